@@ -41,6 +41,15 @@ export interface Best {
   checkpoint: Checkpoint | null;
 }
 
+export interface Finding {
+  code: string;
+  step: number;
+  /** The evidence and the likely fix. */
+  message: string;
+  /** False for a note, such as "still-improving". */
+  problem: boolean;
+}
+
 export interface RunSummary {
   name: string;
   /** Index into the palette (take it modulo its length); stable while the server lives. */
@@ -54,9 +63,12 @@ export interface RunSummary {
   epochs: number | null;
   /** Sentences on what is missing or cannot be known about this run. */
   notes: string[];
+  /** One sentence on what the rate did. */
+  story: string | null;
+  findings: Finding[];
 }
 
-/** GET runs?metric=&mode= */
+/** GET runs?metric=&mode=&rate= */
 export interface Overview {
   /** The metric asked for, else the default; null when no run has a metric. */
   metric: string | null;
@@ -68,6 +80,10 @@ export interface Overview {
   runs: RunSummary[];
   /** Files that could not be read in full, as sentences. */
   problems: string[];
+  /** Tags of stock logs that `rate` can name as the learning rate. Empty without stock logs. */
+  rate_tags: string[];
+  /** Bytes, while a big log is still being read: `runs` has those that are done, so ask again. */
+  loading: { read: number; total: number } | null;
 }
 
 /** A thinned series in columns; x never decreases. It reaches one point past the window. */
@@ -132,6 +148,13 @@ export interface RunCurves {
   /** With many distinct curves: the overall one and those picked; `band` covers the rest. */
   rates: RateCurve[];
   band: Band | null;
+  /** The planned rate, drawn dashed. It may reach beyond the run's last step. */
+  plan: RateCurve[];
+  /** True for a stock log, whose rate is what the writer logged and not what we saw applied. */
+  as_logged: boolean;
+  /** Set when the log offers no way to align the two: then each x counts in its own unit. */
+  separate_axes: { metric: string; rate: string } | null;
+  findings: (Finding & { x: number })[];
   marks: Mark[];
   /** Where the run's best value lies. */
   best: { x: number; y: number } | null;
@@ -142,17 +165,19 @@ export interface RunCurves {
   device: string | null;
 }
 
-/** GET curves?run=&run=&metric=&mode=&x=&from=&to=&width=&group=&group= */
+/** GET curves?run=&run=&metric=&mode=&rate=&x=&from=&to=&width=&group=&group= */
 export interface Curves {
   runs: RunCurves[];
 }
 
-/** GET checkpoint?run=&id=&metric= */
+/** GET checkpoint?run=&id=&metric=&rate= */
 export interface CheckpointDetail extends Checkpoint {
   /** Each group's rate at this step. */
   rates: Record<string, number>;
   snippets: Record<SnippetKind, { code: string } | { error: string }>;
 }
+
+// GET export?format=csv|json&run=&run=&rate= downloads every raw point; with no `run`, of all runs.
 
 /** The body of every 4xx and 5xx answer. */
 export interface Failure {
