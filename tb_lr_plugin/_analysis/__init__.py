@@ -1,0 +1,1 @@
+"""Pure functions over runs. Nothing here touches a file or a framework."""

@@ -1,0 +1,108 @@
+"""Joins a run's attempts into one line that never folds back, and side branches."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from tb_lr_plugin._analysis.model import Axis, Readings, Scale, Stretch
+from tb_lr_plugin._analysis.series import Floats
+
+
+def lineage(attempts: Sequence[Stretch]) -> tuple[Stretch, ...]:
+    """Takes whole attempts, oldest first. What does not lead to the last one is abandoned."""
+    parents = [_parent(attempts, index) for index in range(len(attempts))]
+    placed: list[Stretch] = []
+    for attempt, parent in zip(attempts, parents, strict=True):
+        placed.append(_on_axes(attempt, None if parent is None else placed[parent]))
+
+    used_up_to: dict[int, int] = {}
+    index, step = (len(placed) - 1, placed[-1].end) if placed else (None, 0)
+    while index is not None:
+        used_up_to[index] = step
+        index, step = parents[index], placed[index].start
+
+    stretches: list[Stretch] = []
+    for index, attempt in enumerate(placed):
+        if index not in used_up_to:
+            stretches.append(replace(attempt, abandoned=True))
+        elif used_up_to[index] >= attempt.end:
+            stretches.append(attempt)
+        else:
+            stretches.extend(_split(attempt, used_up_to[index]))
+    return tuple(stretches)
+
+
+def epoch_scale(steps: Floats, epochs: Floats) -> Scale | None:
+    """Anchors each epoch at its last step. Where the count starts anew, the scale carries on."""
+    known = ~np.isnan(epochs)
+    if not known.any():
+        return None
+    steps, epochs = steps[known], epochs[known]
+    last = np.append(epochs[1:] != epochs[:-1], True)
+    steps, epochs = steps[last], epochs[last]
+    gains = np.diff(epochs, prepend=0)
+    return Scale(steps, np.cumsum(np.where(gains < 0, np.maximum(epochs, 1), gains)))
+
+
+def _parent(attempts: Sequence[Stretch], index: int) -> int | None:
+    """The latest attempt that reached this one's start, else the latest that began before it."""
+    start = attempts[index].start
+    earlier = [i for i in reversed(range(index)) if attempts[i].start < start]
+    return next((i for i in earlier if attempts[i].end >= start), earlier[0] if earlier else None)
+
+
+def _on_axes(attempt: Stretch, parent: Stretch | None) -> Stretch:
+    """Rebases the scales, so that they go on from where the parent stood at the attempt's start."""
+    start = np.array([attempt.start], np.float64)
+    inherited = parent.scales if parent else {}
+    scales: dict[Axis, Scale] = {}
+
+    if times := attempt.scales.get("time"):
+        base = inherited["time"].to_x(start)[0] if "time" in inherited else 0.0
+        scales["time"] = Scale(times.steps, times.x - times.x[0] + base)
+
+    epochs, pace = attempt.scales.get("epoch"), attempt.setup.steps_per_epoch
+    origin = inherited["epoch"].to_x(start)[0] if "epoch" in inherited else None
+    if epochs is None and pace:
+        origin = attempt.start / pace if origin is None else origin
+        scales["epoch"] = Scale(np.append(start, start + pace), np.array([origin, origin + 1]))
+    elif epochs is None and "epoch" in inherited:
+        scales["epoch"] = inherited["epoch"]
+    elif epochs is not None:
+        scales["epoch"] = _rebase_epochs(epochs, attempt.start, origin)
+    return replace(attempt, scales=scales)
+
+
+def _rebase_epochs(epochs: Scale, start: int, origin: float | None) -> Scale:
+    first_step, first = epochs.steps[0], epochs.x[0]
+    if first_step <= start:
+        return Scale(epochs.steps, epochs.x + max((origin or 0.0) - first, 0.0))
+    if origin is None:
+        origin = first * start / first_step
+    # A second `fit` counts from 1 again.
+    offset = 0.0 if first > origin else np.ceil(origin - 1e-9)
+    return Scale(np.append(start, epochs.steps), np.append(origin, epochs.x + offset))
+
+
+def _split(attempt: Stretch, step: int) -> tuple[Stretch, Stretch]:
+    halves = {name: curve.split(step) for name, curve in attempt.rates.items()}
+
+    def part(later: bool) -> Stretch:
+        metrics = {}
+        for name, readings in attempt.metrics.items():
+            if (here := (readings.steps > step) == later).any():
+                metrics[name] = Readings(
+                    readings.steps[here], readings.values[here], readings.epochs[here]
+                )
+        return replace(
+            attempt,
+            rates={name: pair[later] for name, pair in halves.items() if pair[later]},
+            metrics=metrics,
+            checkpoints=tuple(c for c in attempt.checkpoints if (c.step > step) == later),
+        )
+
+    return (
+        replace(part(later=False), end=step, outcome=None),
+        replace(part(later=True), start=step, abandoned=True),
+    )

@@ -1,0 +1,150 @@
+"""Decides what is best, for the keeper, the API, the CLI and the tab alike."""
+
+import difflib
+from collections import Counter
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tb_lr_plugin._analysis import names
+from tb_lr_plugin._analysis.model import RunData, Saved, Stretch
+from tb_lr_plugin._analysis.series import Floats
+from tb_lr_plugin._format.records import Mode
+
+
+class NotFoundError(LookupError):
+    """A run, a metric or a checkpoint was asked for that the logs do not have."""
+
+    @classmethod
+    def among(cls, kind: str, name: str, known: Collection[str]) -> "NotFoundError":
+        if near := difflib.get_close_matches(name, known, n=5, cutoff=0.5):
+            hint = f"Did you mean {' or '.join(map(repr, near))}?"
+        else:
+            more = f" and {len(known) - 20} more" if len(known) > 20 else ""
+            hint = f"There are: {', '.join(list(known)[:20])}{more}." if known else "There is none."
+        return cls(f"There is no {kind} {name!r}. {hint}")
+
+
+@dataclass(frozen=True)
+class Winner:
+    run: RunData
+    stretch: Stretch
+    #: As this run spells it.
+    metric: str
+    mode: Mode
+    value: float
+    step: int
+    epoch: int | None
+    checkpoint: Saved | None
+
+
+def ranking(values: Sequence[float] | Floats, mode: Mode) -> NDArray[np.intp]:
+    """The indices of the finite values, best first, and among equals the earliest first."""
+    keys = np.asarray(values, np.float64) * (1 if mode == "min" else -1)
+    finite = np.flatnonzero(np.isfinite(keys))
+    return finite[np.argsort(keys[finite], kind="stable")]
+
+
+def best_index(values: Sequence[float] | Floats, mode: Mode) -> int | None:
+    """The head of `ranking`, without sorting a long series."""
+    array = np.asarray(values, np.float64)
+    finite = array[np.isfinite(array)]
+    if not len(finite):
+        return None
+    extremes = np.flatnonzero((array == finite.min()) | (array == finite.max()))
+    return int(extremes[ranking(array[extremes], mode)[0]])
+
+
+def spelling(run: RunData, metric: str) -> str | None:
+    """The run's own name for a metric."""
+    if metric in run.metric_names:
+        return metric
+    wanted = names.meaning(metric)
+    return next((name for name in run.metric_names if names.meaning(name) == wanted), None)
+
+
+def all_metrics(runs: Iterable[RunData]) -> list[str]:
+    """Each once, however the runs spell it, with the validation loss first."""
+    listed: dict[str, None] = {}
+    meanings = set()
+    for run in runs:
+        # Two names of one run are two metrics, however alike they look.
+        new = [name for name in run.metric_names if names.meaning(name) not in meanings]
+        listed.update(dict.fromkeys(new))
+        meanings.update(map(names.meaning, new))
+    return sorted(listed, key=names.preference)
+
+
+def choose_metric(runs: Collection[RunData], metric: str | None) -> str | None:
+    """Checks a given metric. The default is what most runs monitor, else the validation loss."""
+    if metric is not None:
+        if not any(spelling(run, metric) for run in runs):
+            raise NotFoundError.among("metric", metric, all_metrics(runs))
+        return metric
+    monitors = Counter(run.monitor for run in runs if run.monitor in run.metric_names)
+    return monitors.most_common(1)[0][0] if monitors else next(iter(all_metrics(runs)), None)
+
+
+def choose_mode(runs: Iterable[RunData], metric: str, mode: str | None) -> Mode | None:
+    """The given mode, else the one that it was monitored with, else what its name implies."""
+    if mode == "min":
+        return "min"
+    if mode == "max":
+        return "max"
+    if mode not in (None, "auto"):
+        raise ValueError(f"mode must be 'min' or 'max', not {mode!r}.")
+    recorded = Counter(run.mode for run in runs if run.mode and run.monitor == metric)
+    return recorded.most_common(1)[0][0] if recorded else names.direction(metric)
+
+
+def best_of_run(run: RunData, metric: str, mode: Mode, restorable: bool = False) -> Winner | None:
+    """Looks at every raw value, side branches included."""
+    name = spelling(run, metric)
+    if name is None:
+        return None
+    if restorable:
+        scored = [(part, saved) for part, saved in run.checkpoints() if name in saved.metrics]
+        for index in ranking([saved.metrics[name] for _, saved in scored], mode):
+            part, saved = scored[index]
+            if saved.locate().restorable:
+                value = saved.metrics[name]
+                return Winner(run, part, name, mode, value, saved.step, saved.epoch, saved)
+        return None
+    return best_among((_best_of_stretch(run, part, name, mode) for part in run.stretches), mode)
+
+
+def best_among(winners: Iterable[Winner | None], mode: Mode) -> Winner | None:
+    found = [winner for winner in winners if winner]
+    index = best_index([winner.value for winner in found], mode)
+    return None if index is None else found[index]
+
+
+def best_of_runs(
+    runs: Collection[RunData], metric: str | None, mode: str | None, restorable: bool = False
+) -> Winner | None:
+    """Raises NotFoundError for an unknown metric, and ValueError for an unknown direction."""
+    metric = choose_metric(runs, metric)
+    chosen = choose_mode(runs, metric or "", mode)
+    if metric is None:
+        return None
+    if chosen is None:
+        raise ValueError(f"Is a low or a high {metric!r} better? Set mode to 'min' or 'max'.")
+    return best_among((best_of_run(run, metric, chosen, restorable) for run in runs), chosen)
+
+
+def _best_of_stretch(run: RunData, stretch: Stretch, metric: str, mode: Mode) -> Winner | None:
+    readings = stretch.metrics.get(metric)
+    if readings is None or (index := best_index(readings.values, mode)) is None:
+        return None
+    value, step = float(readings.values[index]), int(readings.steps[index])
+    epoch = readings.epoch(index)
+    own = [
+        saved
+        for saved in stretch.checkpoints
+        if saved.step == step and saved.metrics.get(metric) == value
+        if epoch is None or saved.epoch in (None, epoch)
+    ]
+    checkpoint = next((c for c in own if c.locate().restorable), own[0] if own else None)
+    return Winner(run, stretch, metric, mode, value, step, epoch, checkpoint)

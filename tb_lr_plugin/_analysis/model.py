@@ -1,0 +1,167 @@
+"""A run as the reader hands it on, whoever wrote the log."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, Literal
+
+import numpy as np
+
+from tb_lr_plugin._analysis.series import Curve, Floats, Series, Steps, join
+from tb_lr_plugin._format.records import Group, Mode, Setup
+
+Axis = Literal["step", "epoch", "time"]
+Status = Literal["present", "missing", "overwritten", "inferred", "unchecked"]
+Outcome = Literal["finished", "early-stop", "interrupted"]
+
+
+@dataclass(frozen=True, eq=False)
+class Readings(Series):
+    """A metric's values."""
+
+    #: The epoch of each, as the user counted it; NaN where there is none.
+    epochs: Floats
+
+    def epoch(self, index: int) -> int | None:
+        return None if np.isnan(self.epochs[index]) else int(self.epochs[index])
+
+
+@dataclass(frozen=True, eq=False)
+class Scale:
+    """Maps steps to epochs or seconds through anchors. Neither array ever decreases."""
+
+    steps: Floats
+    x: Floats
+
+    def to_x(self, steps: Steps | Floats) -> Floats:
+        return _interpolate(steps, self.steps, self.x)
+
+    def to_steps(self, x: Floats) -> Floats:
+        return _interpolate(x, self.x, self.steps)
+
+
+def _interpolate(points: Steps | Floats, known: Floats, mapped: Floats) -> Floats:
+    """Carries on beyond the last anchor at the average pace, as a live run needs."""
+    inside = np.interp(points, known, mapped)
+    if known[-1] == known[0] or mapped[-1] == mapped[0]:
+        return inside
+    pace = (mapped[-1] - mapped[0]) / (known[-1] - known[0])
+    return np.asarray(inside + np.maximum(points - known[-1], 0) * pace)
+
+
+@dataclass(frozen=True)
+class Whereabouts:
+    """Where a checkpoint is now."""
+
+    path: str
+    status: Status
+    #: What happened to it, as a sentence.
+    note: str | None = None
+    size: int | None = None
+
+    @property
+    def restorable(self) -> bool:
+        return self.status not in ("missing", "overwritten")
+
+
+@dataclass(frozen=True, eq=False)
+class Saved:
+    """A checkpoint."""
+
+    id: str
+    step: int
+    epoch: int | None
+    #: Measured on these very weights.
+    metrics: Mapping[str, float]
+    #: Chooses the snippets; see `snippets.FORMATS`.
+    format: str
+    #: For the snippets. It comes from the log, so it is untrusted.
+    details: Mapping[str, Any]
+    #: Looks at the files, each time that it is called.
+    locate: Callable[[], Whereabouts]
+
+
+@dataclass(frozen=True, eq=False)
+class Stretch:
+    """An attempt, or the part of one before or after the step that a later attempt went back to."""
+
+    #: Counts the run's attempts from 0.
+    attempt: int
+    #: It holds the steps after `start`, up to and including `end`.
+    start: int
+    end: int
+    rates: Mapping[str, Curve] = field(default_factory=dict)
+    metrics: Mapping[str, Readings] = field(default_factory=dict)
+    checkpoints: tuple[Saved, ...] = ()
+    #: For "epoch" and "time". Readers give epochs as logged and wall times; `lineage` rebases both.
+    scales: Mapping[Axis, Scale] = field(default_factory=dict)
+    plan: Mapping[str, Curve] = field(default_factory=dict)
+    groups: Mapping[str, Group] = field(default_factory=dict)
+    setup: Setup = field(default_factory=Setup)
+    #: None while it runs, after a kill, in a stock log, and for the earlier part of an attempt.
+    outcome: Outcome | None = None
+    abandoned: bool = False
+
+
+@dataclass(frozen=True, eq=False)
+class RunData:
+    """A reader returns the same object until the run's files change, so it can key a cache."""
+
+    name: str
+    #: From `attempts.lineage`: in the order in which they were trained.
+    stretches: tuple[Stretch, ...]
+    monitor: str | None = None
+    mode: Mode | None = None
+    #: Sentences on what is missing or cannot be known.
+    notes: tuple[str, ...] = ()
+    #: A stock log: the rates are what its writer logged.
+    as_logged: bool = False
+    #: The units of the metrics' and of the rates' steps, where the log cannot align the two.
+    separate_axes: tuple[str, str] | None = None
+
+    @cached_property
+    def active(self) -> tuple[Stretch, ...]:
+        """The stretches that lead to the latest weights."""
+        return tuple(stretch for stretch in self.stretches if not stretch.abandoned)
+
+    @cached_property
+    def metric_names(self) -> tuple[str, ...]:
+        return tuple(dict.fromkeys(name for part in self.stretches for name in part.metrics))
+
+    @cached_property
+    def groups(self) -> dict[str, Group]:
+        """The largest first: its rate is the run's overall rate."""
+        groups: dict[str, Group] = {}
+        for stretch in self.stretches:
+            groups.update(stretch.groups)
+            for name in (*stretch.rates, *stretch.plan):
+                groups.setdefault(name, Group(name))
+        current = {name for part in self.active for name in (*part.groups, *part.rates)}
+        order = sorted(groups.values(), key=lambda g: (g.name not in current, -(g.weights or 0)))
+        return {group.name: group for group in order}
+
+    @cached_property
+    def rates(self) -> dict[str, Curve]:
+        """Along the active stretches, in the order of `groups`; a group with none is left out."""
+        curves = {
+            name: Curve(tuple(p for s in self.active for p in s.rates.get(name, Curve()).pieces))
+            for name in self.groups
+        }
+        return {name: curve for name, curve in curves.items() if curve}
+
+    @property
+    def overall(self) -> str | None:
+        return next(iter(self.groups), None)
+
+    @property
+    def steps(self) -> int:
+        return self.active[-1].end if self.active else 0
+
+    def metric(self, name: str) -> Series:
+        """Along the active stretches."""
+        return join(part.metrics[name] for part in self.active if name in part.metrics)
+
+    def checkpoints(self) -> list[tuple[Stretch, Saved]]:
+        return [(part, saved) for part in self.stretches for saved in part.checkpoints]

@@ -1,0 +1,130 @@
+"""Series of points, and long curves whose raw points can stay on disk."""
+
+from __future__ import annotations
+
+import zlib
+from bisect import bisect_left
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tb_lr_plugin._analysis.thinning import BLOCK, outline_indices
+
+Steps = NDArray[np.int64]
+Floats = NDArray[np.float64]
+
+
+@dataclass(frozen=True, eq=False)
+class Series:
+    """`values[i]` belongs to `steps[i]`. Both are NumPy arrays, and steps never decrease."""
+
+    steps: Steps
+    values: Floats
+
+    def __len__(self) -> int:
+        return len(self.steps)
+
+
+def take(series: Series, which: slice | NDArray[np.intp] | NDArray[np.bool_]) -> Series:
+    return Series(series.steps[which], series.values[which])
+
+
+def join(parts: Iterable[Series]) -> Series:
+    listed = [Series(np.empty(0, np.int64), np.empty(0)), *parts]
+    return Series(
+        np.concatenate([part.steps for part in listed]),
+        np.concatenate([part.values for part in listed]),
+    )
+
+
+@dataclass(frozen=True, eq=False)
+class Piece:
+    """Consecutive points of a curve, at least one."""
+
+    count: int
+    checksum: int
+    #: A subset of the raw points with the first, the last and every block's extremes.
+    outline: Series
+    load: Callable[[], Series]
+
+    @staticmethod
+    def of(series: Series, reload: Callable[[], Series] | None = None) -> Piece:
+        """With `reload`, the piece does not hold on to `series`."""
+        return Piece(
+            len(series),
+            zlib.crc32(np.ascontiguousarray(series.values).data),
+            take(series, outline_indices(series.values)),
+            reload or (lambda: series),
+        )
+
+    @property
+    def first(self) -> int:
+        return int(self.outline.steps[0])
+
+    @property
+    def last(self) -> int:
+        return int(self.outline.steps[-1])
+
+
+@dataclass(frozen=True, eq=False)
+class Curve:
+    """One group's rates. With no pieces it is empty, and false."""
+
+    pieces: tuple[Piece, ...] = ()
+
+    @staticmethod
+    def of(series: Series) -> Curve:
+        return Curve((Piece.of(series),) if len(series) else ())
+
+    def __len__(self) -> int:
+        return sum(piece.count for piece in self.pieces)
+
+    @property
+    def signature(self) -> tuple[tuple[int, ...], ...]:
+        """Equal for curves of one run that are identical."""
+        return tuple((p.first, p.last, p.count, p.checksum) for p in self.pieces)
+
+    @cached_property
+    def outline(self) -> Series:
+        return join(piece.outline for piece in self.pieces)
+
+    def series(self) -> Series:
+        """Every raw point."""
+        return join(piece.load() for piece in self.pieces)
+
+    def window(self, low: float, high: float, width: int) -> Series:
+        """Enough of the points around these steps to draw every extreme on `width` pixels."""
+        if not self.pieces:
+            return self.outline
+        first, last = self.pieces[0].first, self.pieces[-1].last
+        share = (min(high, last) - max(low, first) + 1) / (last - first + 1)
+        if share * len(self) > width * BLOCK:
+            return self.outline
+        lasts = [piece.last for piece in self.pieces]
+        start = min(bisect_left(lasts, low), len(lasts) - 1)
+        if start and self.pieces[start].first >= low:
+            start -= 1
+        return Curve(self.pieces[start : bisect_left(lasts, high + 1) + 1]).series()
+
+    def at(self, steps: Steps) -> Floats:
+        """The rate of the latest update up to each step; NaN before the first."""
+        found = np.full(len(steps), np.nan)
+        homes = np.searchsorted([piece.first for piece in self.pieces], steps, "right") - 1
+        for home in np.unique(homes[homes >= 0]):
+            points, here = self.pieces[home].load(), homes == home
+            found[here] = points.values[np.searchsorted(points.steps, steps[here], "right") - 1]
+        return found
+
+    def split(self, step: int) -> tuple[Curve, Curve]:
+        """The points up to `step`, and those after it."""
+        before = [piece for piece in self.pieces if piece.last <= step]
+        after = [piece for piece in self.pieces if piece.first > step]
+        for piece in self.pieces:
+            if piece.first <= step < piece.last:
+                points = piece.load()
+                before.append(Piece.of(take(points, points.steps <= step)))
+                after.insert(0, Piece.of(take(points, points.steps > step)))
+        return Curve(tuple(before)), Curve(tuple(after))

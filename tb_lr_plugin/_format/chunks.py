@@ -1,0 +1,56 @@
+"""Steps and rates as two blobs: at most eight bytes a step, and next to none when constant."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tb_lr_plugin._format.records import MAX_STEP
+
+MAX_POINTS = 65_536
+
+_STEP_RUNS = np.dtype([("value", "<i8"), ("count", "<u4")])
+_VALUE_RUNS = np.dtype([("value", "<u8"), ("count", "<u4")])
+
+
+def encode_steps(steps: NDArray[np.int64]) -> bytes:
+    """Run-length coded differences, the first taken from 0."""
+    return _to_runs(np.diff(steps, prepend=0), _STEP_RUNS)
+
+
+def encode_values(values: NDArray[np.float64]) -> tuple[bytes, bool]:
+    """Returns the smaller of plain and run-length coded float64, and whether it is the latter."""
+    bits = values.astype("<f8").view("<u8")
+    runs = _to_runs(bits, _VALUE_RUNS)
+    return (runs, True) if len(runs) < bits.nbytes else (bits.tobytes(), False)
+
+
+def decode(
+    step_blob: bytes, value_blob: bytes, runs: bool
+) -> tuple[NDArray[np.int64], NDArray[np.float64]]:
+    """Raises ValueError unless the blobs hold equally many points, at rising steps."""
+    differences = _from_runs(step_blob, _STEP_RUNS)
+    values = (
+        _from_runs(value_blob, _VALUE_RUNS) if runs else np.frombuffer(value_blob, "<u8")
+    ).view("<f8")
+    if len(values) != len(differences):
+        raise ValueError(f"a chunk has {len(differences)} steps but {len(values)} rates")
+    if differences[0] < 0 or differences[1:].min(initial=1) < 1:
+        raise ValueError("a chunk's steps do not rise")
+    if differences.sum(dtype=np.float64) > MAX_STEP:
+        raise ValueError(f"a chunk's steps exceed {MAX_STEP}")
+    return np.cumsum(differences, dtype=np.int64), values
+
+
+def _to_runs(items: NDArray[np.integer], layout: np.dtype[np.void]) -> bytes:
+    starts = np.flatnonzero(np.concatenate(([True], items[1:] != items[:-1])))
+    runs = np.empty(len(starts), layout)
+    runs["value"] = items[starts]
+    runs["count"] = np.diff(starts, append=len(items))
+    return runs.tobytes()
+
+
+def _from_runs(blob: bytes, layout: np.dtype[np.void]) -> NDArray[np.int64]:
+    runs = np.frombuffer(blob, layout)
+    total = int(runs["count"].sum(dtype=np.uint64))
+    if not 0 < total <= MAX_POINTS:
+        raise ValueError(f"a chunk has {total} points, where 1 to {MAX_POINTS} are allowed")
+    return np.repeat(runs["value"], runs["count"])

@@ -1,0 +1,120 @@
+"""Records as TensorBoard `Event` messages, and back."""
+
+import json
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import msgspec
+from google.protobuf.message import DecodeError
+from tensorboard.compat.proto import event_pb2, types_pb2
+
+from tb_lr_plugin._format.records import KINDS, MAX_STEP, PLUGIN_NAME, VERSION, Record
+
+TAG_PREFIX = f"{PLUGIN_NAME}/"
+MAX_NESTING = 64
+
+_TAGS = {kind: TAG_PREFIX + name for name, kind in KINDS.items()}
+_FLOAT32_MAX = 3.4028234e38
+
+
+class NewerVersionError(ValueError):
+    """The record was written by a later release."""
+
+
+@dataclass(frozen=True)
+class Entry:
+    record: Record
+    step: int
+    wall_time: float
+    blobs: tuple[bytes, ...] = ()
+
+
+def file_version(wall_time: float) -> bytes:
+    data: bytes = event_pb2.Event(
+        wall_time=wall_time, file_version="brain.Event:2"
+    ).SerializeToString()
+    return data
+
+
+def encode(entry: Entry) -> bytes:
+    event = event_pb2.Event(wall_time=entry.wall_time, step=entry.step)
+    value = event.summary.value.add(tag=_TAGS[type(entry.record)])
+    # With no data class, TensorBoard's own loaders do not hold these tensors in memory.
+    value.metadata.plugin_data.plugin_name = PLUGIN_NAME
+    fields = {"version": VERSION, **msgspec.to_builtins(entry.record)}
+    value.tensor.dtype = types_pb2.DT_STRING
+    value.tensor.tensor_shape.dim.add(size=1 + len(entry.blobs))
+    value.tensor.string_val.append(json.dumps(fields, separators=(",", ":")).encode())
+    value.tensor.string_val.extend(entry.blobs)
+    data: bytes = event.SerializeToString()
+    return data
+
+
+def encode_scalars(scalars: Mapping[str, float], step: int, wall_time: float) -> bytes:
+    """Plain scalars, for a TensorBoard without the plugin."""
+    event = event_pb2.Event(wall_time=wall_time, step=step)
+    for tag, value in scalars.items():
+        too_big = abs(value) > _FLOAT32_MAX
+        event.summary.value.add(tag=tag, simple_value=value * math.inf if too_big else value)
+    data: bytes = event.SerializeToString()
+    return data
+
+
+def decode(data: bytes) -> Entry | None:
+    """Returns None for an event that is not ours or of a kind that we do not know.
+
+    Raises ValueError, with the cause, for one that is malformed or of a newer version.
+    """
+    try:
+        event = event_pb2.Event.FromString(data)
+    except DecodeError as error:
+        raise ValueError("it is not an Event message") from error
+    if len(event.summary.value) != 1:
+        return None
+    value = event.summary.value[0]
+    if value.metadata.plugin_data.plugin_name != PLUGIN_NAME:
+        return None
+    text, *blobs = value.tensor.string_val or [b""]
+    fields = _parse(text)
+    kind = KINDS.get(value.tag.removeprefix(TAG_PREFIX))
+    if kind is None:
+        return None
+    if not 0 <= event.step <= MAX_STEP or not math.isfinite(event.wall_time):
+        raise ValueError("its step or its time is out of range")
+    try:
+        return Entry(msgspec.convert(fields, kind), event.step, event.wall_time, tuple(blobs))
+    except (msgspec.ValidationError, OverflowError) as error:
+        raise ValueError(f"{value.tag}: {error}") from error
+
+
+def _parse(text: bytes) -> dict[str, object]:
+    too_deep = f"it is nested more than {MAX_NESTING} deep"
+    try:
+        fields = json.loads(text)
+    except RecursionError:
+        raise ValueError(too_deep) from None
+    version = fields.get("version") if isinstance(fields, dict) else None
+    if not isinstance(version, int) or version < 1:
+        raise ValueError("it has no format version")
+    if version > VERSION:
+        raise NewerVersionError(
+            f"it has format version {version}, and this release reads up to {VERSION}. "
+            "Upgrade tb_lr_plugin"
+        )
+    if text.count(b"[") + text.count(b"{") > MAX_NESTING and _depth(fields) > MAX_NESTING:
+        raise ValueError(too_deep)
+    return dict(fields)
+
+
+def _depth(fields: object) -> int:
+    depth, level = 0, [fields]
+    while level := [item for item in level if isinstance(item, dict | list)]:
+        depth += 1
+        level = [
+            child
+            for item in level
+            if isinstance(item, dict | list)
+            for child in (item.values() if isinstance(item, dict) else item)
+        ]
+    return depth

@@ -1,0 +1,32 @@
+"""TFRecord framing: length, checksum of the length, data, checksum of the data."""
+
+import struct
+from collections.abc import Iterator
+from typing import IO
+
+import google_crc32c
+
+HEADER = struct.Struct("<QI")
+FOOTER = struct.Struct("<I")
+_LARGEST_OWN_RECORD = 64 << 20
+
+
+def masked_crc(data: bytes) -> int:
+    crc: int = google_crc32c.value(data)
+    return (((crc >> 15) | (crc << 17)) + 0xA282EAD8) & 0xFFFFFFFF
+
+
+def frame(data: bytes) -> bytes:
+    length = struct.pack("<Q", len(data))
+    return b"".join((length, FOOTER.pack(masked_crc(length)), data, FOOTER.pack(masked_crc(data))))
+
+
+def intact_records(file: IO[bytes]) -> Iterator[bytes]:
+    """Yields the records whose checksums hold, up to the first damaged length or the torn tail."""
+    while len(header := file.read(HEADER.size)) == HEADER.size:
+        length, checksum = HEADER.unpack(header)
+        if checksum != masked_crc(header[:8]) or length > _LARGEST_OWN_RECORD:
+            return
+        data = file.read(length)
+        if file.read(FOOTER.size) == FOOTER.pack(masked_crc(data)):
+            yield data

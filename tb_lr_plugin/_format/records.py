@@ -1,0 +1,144 @@
+"""The records of a log. A field, once released, keeps its name and its meaning for good."""
+
+import math
+from typing import Annotated, Any, Literal
+
+import msgspec
+
+VERSION = 1
+PLUGIN_NAME = "lr_curve"
+FOLDER = "lr_curve"
+FILE_SUFFIX = ".lr_curve"
+MAX_STEP = 2**53  # Beyond it, neither a float64 nor a browser tells two steps apart.
+
+Count = Annotated[int, msgspec.Meta(ge=0, le=MAX_STEP)]
+Mode = Literal["min", "max"]
+Number = float | Literal["NaN", "Infinity", "-Infinity"]
+
+
+def to_number(value: float) -> Number:
+    """JSON has no non-finite numbers, so they are spelled out; `float()` reads them back."""
+    if math.isfinite(value):
+        return value
+    return "NaN" if math.isnan(value) else "Infinity" if value > 0 else "-Infinity"
+
+
+class Fields(msgspec.Struct, frozen=True, omit_defaults=True):
+    """Unknown fields are ignored on reading, so one can be added without a new version."""
+
+
+class Place(Fields, frozen=True):
+    """A path, twice: one survives moving the project, the other moving only the log folder."""
+
+    relative: str | None = None
+    absolute: str | None = None
+
+
+class Fingerprint(Fields, frozen=True):
+    #: Size of each file, by what follows the checkpoint's path: "", ".index" or "/sub/file".
+    members: dict[str, Count]
+    sha256: str
+    #: A digest of the files' inodes and times. While it holds, they need no hashing.
+    stamp: str | None = None
+
+
+class Attempt(Fields, frozen=True):
+    """The first record of every file. Its step is the one that the attempt starts from."""
+
+    id: str
+    number: Count
+    monitor: str | None = None
+    mode: Mode | None = None
+
+
+class Shift(Fields, frozen=True):
+    """The attempt turned out to be a resume: add `by` to the step of its earlier records."""
+
+    by: Count
+
+
+class Setup(Fields, frozen=True):
+    replicas: Count | None = None
+    device: str | None = None
+    steps_per_epoch: Count | None = None
+    #: The step at which the attempt is meant to end.
+    last_step: Count | None = None
+
+
+class Group(Fields, frozen=True):
+    name: str
+    optimizer: str | None = None
+    schedule: str | None = None
+    settings: dict[str, Any] = {}
+    weights: Count | None = None
+    #: Why its rate cannot be known, or a limit of what is recorded.
+    note: str | None = None
+
+
+class Rates(Fields, frozen=True):
+    """Heads a chunk of applied rates; `chunks` holds the layout of the two blobs that follow."""
+
+    group: str
+    runs: bool = False
+
+
+class Plan(Rates, frozen=True):
+    """Heads a chunk of planned rates."""
+
+
+class Metrics(Fields, frozen=True):
+    #: Metrics and checkpoints of one attempt with the same moment describe the same weights.
+    moment: Count
+    values: dict[str, Number]
+    epoch: Count | None = None
+    #: The optimizer's own count of updates, by which a later attempt finds its place.
+    counter: Count | None = None
+    #: What a resume from this moment needs and the checkpoint lacks, such as a plateau's state.
+    state: dict[str, Any] = {}
+
+
+class Checkpoint(Fields, frozen=True):
+    id: str
+    moment: Count
+    place: Place
+    format: str
+    fingerprint: Fingerprint | None = None
+    #: What the format's snippets need to know.
+    details: dict[str, Any] = {}
+    counter: Count | None = None
+
+
+class Copy(Fields, frozen=True):
+    """The keeper secured a checkpoint at a second place."""
+
+    checkpoint: str
+    place: Place
+    stamp: str | None = None
+
+
+class Removal(Fields, frozen=True):
+    """Why a checkpoint, perhaps of an earlier attempt, or its kept copy was deleted."""
+
+    checkpoint: str
+    reason: str
+
+
+class End(Fields, frozen=True):
+    outcome: Literal["finished", "early-stop", "interrupted"]
+
+
+Record = Attempt | Shift | Setup | Group | Rates | Metrics | Checkpoint | Copy | Removal | End
+
+KINDS: dict[str, type[Record]] = {
+    "attempt": Attempt,
+    "shift": Shift,
+    "setup": Setup,
+    "group": Group,
+    "rates": Rates,
+    "plan": Plan,
+    "metrics": Metrics,
+    "checkpoint": Checkpoint,
+    "copy": Copy,
+    "removal": Removal,
+    "end": End,
+}

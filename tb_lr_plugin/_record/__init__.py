@@ -1,0 +1,1 @@
+"""From calls during training to event files and kept checkpoints."""
