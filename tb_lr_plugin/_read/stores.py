@@ -1,0 +1,140 @@
+"""Lists and reads files, on a local disk or in a bucket. Every failure is an OSError."""
+
+from __future__ import annotations
+
+import os
+import re
+import stat
+import time
+from collections.abc import Callable, Hashable, Iterator
+from contextlib import AbstractContextManager, contextmanager
+from typing import NamedTuple, Protocol
+
+#: Takes an offset and a count. Returns fewer bytes only at the end of the file.
+ReadAt = Callable[[int, int], bytes]
+
+_URL = re.compile(r"[A-Za-z][A-Za-z0-9+.-]+://")
+_SECOND = 1_000_000_000
+
+
+class Listing(NamedTuple):
+    """The sorted names in a folder."""
+
+    files: tuple[str, ...] = ()
+    folders: tuple[str, ...] = ()
+    #: Those of the folders that are symbolic links.
+    links: tuple[str, ...] = ()
+
+
+class FileState(NamedTuple):
+    size: int
+    #: Changes with every write.
+    stamp: Hashable
+    #: Changes when another file takes the name, where the store can tell.
+    identity: Hashable = None
+
+
+class Store(Protocol):
+    """Paths are absolute and use "/"."""
+
+    local: bool
+
+    def begin(self, root: str) -> None:
+        """Starts a new look at the files: until the next, a folder is listed at most once."""
+
+    def listing(self, folder: str) -> Listing: ...
+
+    def state(self, path: str) -> FileState: ...
+
+    def open(self, path: str) -> AbstractContextManager[ReadAt]: ...
+
+
+def is_url(path: str) -> bool:
+    return _URL.match(path) is not None
+
+
+def normalized(path: str) -> str:
+    if is_url(path) and not path.startswith("file://"):
+        scheme, rest = path.split("://", 1)
+        return f"{scheme}://{rest.rstrip('/')}"
+    return os.path.abspath(os.path.expanduser(path.removeprefix("file://"))).replace(os.sep, "/")
+
+
+def child(folder: str, name: str) -> str:
+    return folder + name if folder.endswith("/") else f"{folder}/{name}"
+
+
+def base_name(path: str) -> str:
+    return path.rpartition("/")[2]
+
+
+def parent(path: str) -> str:
+    """The top of a disk or of a bucket is its own parent."""
+    above = path.rpartition("/")[0]
+    return path if above.endswith(":/") else above or "/"
+
+
+def cause(error: OSError) -> str:
+    return (error.strerror or str(error) or type(error).__name__).rstrip(".")
+
+
+class LocalStore:
+    local = True
+
+    def __init__(self) -> None:
+        self._current: dict[str, tuple[Hashable, Listing]] = {}
+        self._previous: dict[str, tuple[Hashable, Listing]] = {}
+
+    def begin(self, root: str) -> None:
+        self._previous, self._current = self._current, {}
+
+    def listing(self, folder: str) -> Listing:
+        known = self._current.get(folder)
+        if known is None:
+            result = os.stat(folder)
+            stamp = (result.st_mtime_ns, result.st_ctime_ns, result.st_ino)
+            known = self._previous.get(folder)
+            if known is None or known[0] != stamp:
+                # A second change within one tick of the file system's clock leaves no trace.
+                tick = 2 * _SECOND if result.st_mtime_ns % _SECOND == 0 else _SECOND // 20
+                settled = time.time_ns() - result.st_mtime_ns > tick
+                # Some network file systems give folders no time of their own.
+                trusted = settled and result.st_mtime_ns > 0 and result.st_nlink > 1
+                known = (stamp if trusted else None, _list(folder))
+            self._current[folder] = known
+        return known[1]
+
+    def state(self, path: str) -> FileState:
+        result = os.stat(path)
+        if not stat.S_ISREG(result.st_mode):
+            raise OSError("it is not a regular file")
+        return FileState(result.st_size, (result.st_mtime_ns, result.st_ctime_ns), result.st_ino)
+
+    @contextmanager
+    def open(self, path: str) -> Iterator[ReadAt]:
+        with open(path, "rb", opener=_without_blocking) as file:
+
+            def read_at(offset: int, count: int) -> bytes:
+                file.seek(offset)
+                return file.read(count)
+
+            yield read_at
+
+
+def _list(folder: str) -> Listing:
+    files, folders, links = [], [], []
+    with os.scandir(folder) as entries:
+        for entry in entries:
+            if entry.is_symlink() and os.path.isdir(entry.path):
+                folders.append(entry.name)
+                links.append(entry.name)
+            elif entry.is_dir(follow_symlinks=False):
+                folders.append(entry.name)
+            else:
+                files.append(entry.name)
+    return Listing(tuple(sorted(files)), tuple(sorted(folders)), tuple(sorted(links)))
+
+
+def _without_blocking(path: str, flags: int) -> int:
+    """A pipe could have taken the file's name since we looked."""
+    return os.open(path, flags | getattr(os, "O_NONBLOCK", 0))
