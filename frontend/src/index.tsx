@@ -1,9 +1,14 @@
 import { render as mount } from "preact";
+import { App } from "./components/App";
+import { pageFonts } from "./host/page";
 
 /** The bundled style sheets; build.mjs fills this in. */
 declare const STYLES: string;
 
-/** TensorBoard calls this in the plugin's frame. */
+/** TensorBoard calls this in the plugin's frame, and a report in its own page. */
 export function render(): void {
-  mount(<style>{STYLES}</style>, document.body);
+  const style = document.createElement("style");
+  style.textContent = pageFonts() + STYLES;
+  document.head.append(style);
+  mount(<App />, document.body.appendChild(document.createElement("div")));
 }

@@ -1,0 +1,203 @@
+/** Draws a scene on a canvas whose origin is the plotting area's corner, in CSS pixels. */
+
+import type { Band } from "../types";
+import { at, circle, flagGlyph, labeller, pinGlyph, star } from "./glyphs";
+import type { Layer, Role, Trace } from "./layers";
+import { type Hover, nearestIndex, type Reading } from "./probe";
+import { type Area, inWindow, isCrowded, isSelected, type Scene } from "./scene";
+
+type Context = CanvasRenderingContext2D;
+
+const STROKES: Record<Role, { width: number; alpha: number; dash: number[] }> = {
+  metric: { width: 1.75, alpha: 1, dash: [] },
+  twin: { width: 1.25, alpha: 0.25, dash: [] },
+  rate: { width: 1.75, alpha: 1, dash: [] },
+  group: { width: 1.1, alpha: 0.85, dash: [] },
+  plan: { width: 1.25, alpha: 0.75, dash: [5, 5] },
+};
+const ABANDONED_ALPHA = 0.35;
+const CROWD_ALPHA = 0.45;
+/** Flags sit in the padding above the plotting area. */
+const FLAG_Y = -8;
+/** Markers closer than this would only thicken the line, so one stands for them until a zoom. */
+const PIN_SPACING = 7;
+
+function strokeTrace(context: Context, area: Area, { line, stepped }: Trace): void {
+  context.beginPath();
+  let previous: number | null = null;
+  for (let i = 0; i < line.x.length; i++) {
+    const value = line.y[i] ?? null;
+    if (value === null) {
+      previous = null;
+      continue;
+    }
+    const [x, y] = [area.x(line.x[i] ?? 0), area.y(value)];
+    if (previous === null) {
+      context.moveTo(x, y);
+      // A point with no neighbour has no line to show it.
+      if ((line.y[i + 1] ?? null) === null) context.arc(x, y, 1.5, 0, 2 * Math.PI);
+    } else {
+      const oneUpdate = (line.step[i] ?? 0) - (line.step[i - 1] ?? 0) === 1;
+      if (stepped && oneUpdate && x - previous > 4) context.lineTo(previous, y);
+      context.lineTo(x, y);
+    }
+    previous = x;
+  }
+  context.stroke();
+}
+
+function fillBand(context: Context, area: Area, { x, low, high }: Band): void {
+  context.beginPath();
+  for (let i = 0; i < x.length; i++) context.lineTo(area.x(x[i] ?? 0), area.y(high[i] ?? null));
+  for (let i = x.length - 1; i >= 0; i--) context.lineTo(area.x(x[i] ?? 0), area.y(low[i] ?? null));
+  context.fill();
+}
+
+function paintLines(
+  context: Context,
+  area: Area,
+  layer: Layer,
+  weight: "faint" | "plain" | "bold",
+) {
+  context.save();
+  context.beginPath();
+  context.rect(0, 0, area.width, area.height);
+  context.clip();
+  context.strokeStyle = context.fillStyle = layer.color;
+  if (layer.band && weight !== "faint") {
+    context.globalAlpha = 0.14;
+    fillBand(context, area, layer.band);
+  }
+  for (const trace of layer.traces) {
+    if (weight === "faint" && trace.role === "twin") continue;
+    const { width, alpha, dash } = STROKES[trace.role];
+    context.lineWidth = width * { faint: 0.6, plain: 1, bold: 1.35 }[weight];
+    context.globalAlpha =
+      alpha * (trace.line.abandoned ? ABANDONED_ALPHA : 1) * (weight === "faint" ? CROWD_ALPHA : 1);
+    context.setLineDash(dash);
+    strokeTrace(context, area, trace);
+  }
+  context.restore();
+}
+
+function paintPins(context: Context, area: Area, scene: Scene, { pins, color }: Layer): void {
+  const taken = new Set<string>();
+  for (const pin of pins) {
+    if (!inWindow(scene, pin)) continue;
+    const [x, y] = [area.x(pin.x), area.y(pin.y)];
+    const { status } = pin.checkpoint;
+    const cell = `${Math.round(x / PIN_SPACING)} ${Math.round(y / PIN_SPACING)} ${status}`;
+    if (taken.has(cell)) continue;
+    taken.add(cell);
+    at(context, x, y, () => pinGlyph(context, status, color, scene.theme));
+  }
+}
+
+function paintStar(context: Context, area: Area, scene: Scene, { best, run, color }: Layer): void {
+  if (!best || !inWindow(scene, best)) return;
+  const radius = run === scene.winner ? 10 : 7;
+  at(context, area.x(best.x), area.y(best.y), () => star(context, radius, color, scene.theme));
+}
+
+/** Flags, and the names of groups, for these layers. Earlier layers' labels come first. */
+function paintNotes(context: Context, area: Area, scene: Scene, layers: Layer[]): void {
+  const label = labeller(context, scene.theme, area.width);
+  for (const { flags, traces, color, run } of layers) {
+    const shown = flags.filter((flag) => inWindow(scene, flag));
+    for (const [index, flag] of shown.entries()) {
+      const x = area.x(flag.x);
+      if (flag.kind !== "drop") {
+        at(context, x, 0, () => {
+          context.globalAlpha = 0.35;
+          context.fillStyle = color;
+          context.fillRect(-0.5, 0, 1, area.height);
+        });
+      }
+      at(context, x, FLAG_Y, () => flagGlyph(context, flag, color, scene.theme));
+      const alone = layers.every((other) =>
+        other.flags.every((next) => next === flag || Math.abs(area.x(next.x) - x) > 110),
+      );
+      if (alone && (flag.kind !== "drop" || (run === scene.selectedRun && index < 3))) {
+        label(
+          flag.kind === "finding" ? flag.label : flag.kind.replace("-s", " s"),
+          x,
+          FLAG_Y,
+          color,
+        );
+      }
+    }
+    for (const { role, line, label: name } of traces) {
+      if (name === null || line.abandoned || (role !== "rate" && role !== "group")) continue;
+      const [first, last] = [
+        Math.max(line.x[0] ?? 0, scene.window[0]),
+        Math.min(line.x.at(-1) ?? 0, scene.window[1]),
+      ];
+      const index = nearestIndex(line.x, first + (last - first) / 4);
+      const [x = 0, y = null] = [line.x[index], line.y[index]];
+      if (y !== null && inWindow(scene, { x })) label(name, area.x(x), area.y(y) - 9, color, 2);
+    }
+  }
+}
+
+export function paintScene(context: Context, area: Area, scene: Scene): void {
+  const crowded = isCrowded(scene);
+  const leading = ({ run }: Layer) =>
+    run === scene.selectedRun || (crowded && run === scene.winner);
+  const front = scene.layers.filter(leading);
+  const rest = scene.layers.filter((layer) => !leading(layer));
+  const detailed = crowded ? front : [...front, ...rest];
+
+  for (const layer of rest.toReversed())
+    paintLines(context, area, layer, crowded ? "faint" : "plain");
+  for (const layer of front) paintLines(context, area, layer, rest.length ? "bold" : "plain");
+  paintNotes(context, area, scene, detailed);
+  for (const layer of detailed.toReversed()) paintPins(context, area, scene, layer);
+  for (const layer of detailed.toReversed()) paintStar(context, area, scene, layer);
+
+  const selected = front.flatMap(({ pins }) => pins).find((pin) => isSelected(scene, pin));
+  if (selected && inWindow(scene, selected)) {
+    at(context, area.x(selected.x), area.y(selected.y), () =>
+      circle(context, 12, null, scene.theme.text),
+    );
+  }
+}
+
+/** What follows the pointer. It has its own canvas, so that a thousand runs need no redrawing. */
+export interface Overlay {
+  hover: Hover | null;
+  readings: Reading[];
+  /** The run under the pointer in the list: all others fade. */
+  spotlight: string | null;
+}
+
+export function paintOverlay(context: Context, area: Area, scene: Scene, overlay: Overlay): void {
+  const { hover, readings, spotlight } = overlay;
+  const { theme } = scene;
+  const lit = scene.layers.find(({ run }) => run === (hover?.layer.run ?? spotlight));
+  if (lit && !hover) {
+    at(context, 0, 0, () => {
+      context.globalAlpha = 0.75;
+      context.fillStyle = theme.surface;
+      context.fillRect(0, 2 * FLAG_Y, area.width + 14, area.height - 2 * FLAG_Y);
+    });
+  }
+  if (lit && (!hover || isCrowded(scene))) {
+    paintLines(context, area, lit, "bold");
+    if (!hover) paintNotes(context, area, scene, [lit]);
+    paintPins(context, area, scene, lit);
+    paintStar(context, area, scene, lit);
+  }
+  if (!hover) return;
+  context.fillStyle = theme.muted;
+  context.fillRect(Math.round(area.x(hover.x)) - 0.5, 0, 1, area.height);
+  for (const { x, y, layer, trace, kind } of readings) {
+    if (kind !== scene.kind || y === null || trace.role === "twin" || !inWindow(scene, { x }))
+      continue;
+    at(context, area.x(x), area.y(y), () => circle(context, 4, layer.color, theme.surface));
+  }
+  if (hover.pin && hover.kind === scene.kind) {
+    at(context, area.x(hover.x), area.y(hover.pin.y), () =>
+      circle(context, 8, null, hover.layer.color),
+    );
+  }
+}

@@ -1,0 +1,75 @@
+/** Decides which charts share an x axis. Curves in unlike units are never overlaid. */
+
+import type { Range } from "../data/source";
+import type { Axis, Finding, RunCurves } from "../types";
+import type { ChartKind } from "./layers";
+
+/** Charts on one x axis, with one crosshair and one zoom. */
+export interface Stack {
+  id: string;
+  unit: string;
+  kinds: ChartKind[];
+  runs: RunCurves[];
+}
+
+const SHARED = "x";
+
+function stackId(run: RunCurves, kind: ChartKind): string {
+  return run.separate_axes ? `${kind}:${run.separate_axes[kind]}` : SHARED;
+}
+
+export function stacksOf(runs: RunCurves[], axis: Axis): Stack[] {
+  const drawn = runs.filter((run) => run.on_axis);
+  const aligned = drawn.filter((run) => !run.separate_axes);
+  const stacks = new Map<string, Stack>();
+  if (aligned.length || !drawn.length) {
+    stacks.set(SHARED, { id: SHARED, unit: axis, kinds: ["metric", "rate"], runs: aligned });
+  }
+  for (const run of drawn) {
+    if (!run.separate_axes) continue;
+    for (const kind of ["metric", "rate"] as const) {
+      const id = stackId(run, kind);
+      const stack = stacks.get(id) ?? {
+        id,
+        unit: run.separate_axes[kind],
+        kinds: [kind],
+        runs: [],
+      };
+      stack.runs.push(run);
+      stacks.set(id, stack);
+    }
+  }
+  return [...stacks.values()];
+}
+
+/** From 0 to a little past the last thing that these charts show of `runs`. */
+export function extentOf(runs: RunCurves[], kinds: ChartKind[]): Range {
+  let [from, to] = [0, 0];
+  for (const run of runs) {
+    const lines = kinds.flatMap((kind) =>
+      kind === "metric"
+        ? [...run.metric, ...(run.twin?.lines ?? []), { x: run.checkpoints.map(({ x }) => x) }]
+        : [...run.rates, ...run.plan].flatMap((curve) => curve.lines),
+    );
+    for (const x of lines.flatMap((line) => line.x)) {
+      if (x < from) from = x;
+      if (x > to) to = x;
+    }
+  }
+  return [from, to > from ? to : from + 1];
+}
+
+/** `span` around `centre`, moved and cut to lie within `extent`. */
+export function windowAround(centre: number, span: number, extent: Range): Range {
+  const from = Math.max(extent[0], Math.min(centre - span / 2, extent[1] - span));
+  return [from, Math.min(from + span, extent[1])];
+}
+
+const METRIC_FINDINGS = ["non-finite", "best-not-restorable", "still-improving"];
+
+/** The zoom that shows the spot of a finding: a fifth of its run. */
+export function zoomTo(run: RunCurves, finding: Finding & { x: number }): Record<string, Range> {
+  const kind = METRIC_FINDINGS.includes(finding.code) ? "metric" : "rate";
+  const extent = extentOf([run], run.separate_axes ? [kind] : ["metric", "rate"]);
+  return { [stackId(run, kind)]: windowAround(finding.x, (extent[1] - extent[0]) / 5, extent) };
+}

@@ -1,0 +1,78 @@
+import { useEffect, useLayoutEffect, useState } from "preact/hooks";
+import { formatBytes } from "../format";
+import { onReload, useDarkMode } from "../host/page";
+import { type Snapshot, useSnapshot } from "../state/requests";
+import { useView } from "../state/view";
+import { DARK, LIGHT } from "../theme";
+import { EmptyState } from "./EmptyState";
+import { Workspace } from "./Workspace";
+import { Notice, usePages } from "./widgets";
+
+/** Asks for the runs, and shows whichever of loading, error, empty and the workspace applies. */
+export function App() {
+  const dark = useDarkMode();
+  useLayoutEffect(() => {
+    document.documentElement.classList.toggle("dark", dark);
+  }, [dark]);
+
+  const [reloads, setReloads] = useState(0);
+  const reload = () => setReloads((count) => count + 1);
+  useEffect(() => onReload(reload));
+
+  const [view, update] = useView();
+  const { metric, mode, rate } = view;
+  const { data: snapshot, error, pending } = useSnapshot({ metric, mode, rate }, reloads);
+  const loading = snapshot?.overview.loading;
+
+  return (
+    <div class="app" aria-busy={pending}>
+      {error && (
+        <Notice kind="error">
+          {error.message}{" "}
+          <button type="button" class="link" onClick={reload}>
+            Try again
+          </button>
+        </Notice>
+      )}
+      {loading && (
+        <Notice kind="info">
+          Reading the logs: {formatBytes(loading.read)} of {formatBytes(loading.total)}. Runs appear
+          as they are read, so the best may still change.
+          <progress value={loading.read} max={loading.total} aria-label="Bytes read" />
+        </Notice>
+      )}
+      {snapshot && !loading && snapshot.unknown.length > 0 && (
+        <Notice kind="info">
+          These logs have no “{snapshot.unknown.join("” and no “")}”, so this is the default view.
+        </Notice>
+      )}
+      {snapshot && <Problems snapshot={snapshot} />}
+      {snapshot?.overview.runs.length ? (
+        <Workspace
+          snapshot={snapshot}
+          view={view}
+          update={update}
+          theme={dark ? DARK : LIGHT}
+          reload={reload}
+        />
+      ) : snapshot && !loading ? (
+        <EmptyState />
+      ) : (
+        !error && <p class="waiting">Reading the logs…</p>
+      )}
+    </div>
+  );
+}
+
+function Problems({ snapshot }: { snapshot: Snapshot }) {
+  const { rows, pager } = usePages(snapshot.overview.problems, 3, "problems");
+  if (!rows.length) return null;
+  return (
+    <Notice kind="error">
+      {rows.map((problem) => (
+        <p key={problem}>{problem}</p>
+      ))}
+      {pager}
+    </Notice>
+  );
+}

@@ -1,0 +1,88 @@
+import { useMemo, useState } from "preact/hooks";
+import { ChartStack } from "../chart/ChartStack";
+import { stacksOf } from "../chart/stacks";
+import { useDashboard } from "../state/dashboard";
+import type { Snapshot } from "../state/requests";
+import type { Update, View } from "../state/view";
+import type { Theme } from "../theme";
+import type { RunCurves } from "../types";
+import { AnswerLine } from "./AnswerLine";
+import { CheckpointPanel } from "./CheckpointPanel";
+import { CheckpointTable } from "./CheckpointTable";
+import { Findings } from "./Findings";
+import { RunList } from "./RunList";
+import { RunPanel } from "./RunPanel";
+import { Toolbar } from "./Toolbar";
+import { Notice } from "./widgets";
+
+interface Props {
+  snapshot: Snapshot;
+  view: View;
+  update: Update;
+  theme: Theme;
+  reload(): void;
+}
+
+function listed(runs: RunCurves[]): string {
+  const names = runs.slice(0, 3).map(({ name }) => name);
+  return names.join(", ") + (runs.length > 3 ? ` and ${runs.length - 3} more` : "");
+}
+
+/** The layout of the tab once there are runs. */
+export function Workspace({ snapshot, view, update, theme, reload }: Props) {
+  const dashboard = useDashboard(snapshot, view, update, theme);
+  const [spotlight, setSpotlight] = useState<string | null>(null);
+  const { data: curves, error } = dashboard.curves;
+  const stacks = useMemo(() => stacksOf(curves, view.axis), [curves, view.axis]);
+  const absent = curves.filter((run) => !run.on_axis);
+  const unaligned = curves.filter((run) => run.on_axis && run.separate_axes);
+
+  return (
+    <>
+      <AnswerLine dashboard={dashboard} />
+      <Toolbar dashboard={dashboard} />
+      <main class="workspace">
+        <div class="columns">
+          <RunList dashboard={dashboard} onSpotlight={setSpotlight} />
+          <div class="charts">
+            {error && (
+              <Notice kind="error">
+                {error.message}{" "}
+                <button type="button" class="link" onClick={reload}>
+                  Try again
+                </button>
+              </Notice>
+            )}
+            {absent.length > 0 && (
+              <Notice kind="info">
+                Not drawn, as their logs give no {view.axis}: {listed(absent)}.
+              </Notice>
+            )}
+            {unaligned.length > 0 && (
+              <Notice kind="info">
+                Nothing in the log aligns the rate with the metric, so each has its own x axis:{" "}
+                {listed(unaligned)}.
+              </Notice>
+            )}
+            {stacks.map((stack) => (
+              <ChartStack
+                key={stack.id}
+                dashboard={dashboard}
+                stack={stack}
+                spotlight={spotlight}
+              />
+            ))}
+          </div>
+          <aside class="details" aria-label="Selection">
+            <CheckpointPanel dashboard={dashboard} />
+            <RunPanel dashboard={dashboard} />
+          </aside>
+          <div class="lists">
+            <Findings dashboard={dashboard} />
+            <CheckpointTable dashboard={dashboard} />
+          </div>
+        </div>
+      </main>
+    </>
+  );
+}

@@ -1,0 +1,137 @@
+/** Small controls that several parts of the tab use. */
+
+import type { ComponentChildren } from "preact";
+import { useEffect, useState } from "preact/hooks";
+import { formatCount } from "../format";
+import { copyText } from "../host/transfer";
+import type { Status } from "../types";
+
+const ICONS = {
+  check: "M5 13l4 4L19 7",
+  copy: "M9 9h11v11H9zM5 15H4V4h11v1",
+  download: "M12 4v11M7 11l5 5 5-5M5 20h14",
+  info: "M12 3a9 9 0 100 18 9 9 0 000-18zM12 11v5M12 8v.1",
+  next: "M10 7l5 5-5 5",
+  previous: "M14 7l-5 5 5 5",
+  search: "M10 4a6 6 0 100 12 6 6 0 000-12zM15 15l5 5",
+  warning: "M12 4l9.5 16h-19zM12 10v4M12 17v.1",
+};
+
+export function Icon({ name }: { name: keyof typeof ICONS }) {
+  return (
+    <svg class={`icon ${name}`} viewBox="0 0 24 24" aria-hidden="true">
+      <path d={ICONS[name]} />
+    </svg>
+  );
+}
+
+export function Swatch({ color }: { color: string }) {
+  return <i class="swatch" style={{ background: color }} />;
+}
+
+const STATUS_MEANINGS: Record<Status, string> = {
+  present: "It is on disk as it was saved.",
+  missing: "It is no longer on disk.",
+  overwritten: "Its path now holds other weights.",
+  inferred: "It was matched to this epoch by its name.",
+  unchecked: "It could not be looked at from here.",
+};
+
+export function StatusChip({ status }: { status: Status }) {
+  return (
+    <span class={`chip status ${status}`} title={STATUS_MEANINGS[status]}>
+      {status}
+    </span>
+  );
+}
+
+export function Notice(props: { kind: "error" | "info"; children: ComponentChildren }) {
+  const error = props.kind === "error";
+  return (
+    <div class={`notice ${props.kind}`} role={error ? "alert" : "note"}>
+      <Icon name={error ? "warning" : "info"} />
+      <div>{props.children}</div>
+    </div>
+  );
+}
+
+interface ChoiceProps<T> {
+  label: string;
+  options: readonly T[];
+  value: T | null;
+  onChange(value: T): void;
+  look?: "segmented" | "tabs";
+}
+
+/** Radio buttons underneath, so that the arrow keys and screen readers work. */
+export function Choice<T extends string>(props: ChoiceProps<T>) {
+  return (
+    <div class={props.look ?? "segmented"} role="radiogroup" aria-label={props.label}>
+      {props.options.map((option) => (
+        <label key={option}>
+          <input
+            type="radio"
+            name={props.label}
+            checked={option === props.value}
+            onChange={() => props.onChange(option)}
+          />
+          <span>{option}</span>
+        </label>
+      ))}
+    </div>
+  );
+}
+
+const COPIED_MS = 1800;
+
+/** Disabled while `text` is null. */
+export function CopyButton(props: { text: string | null; label: string; primary?: boolean }) {
+  const [outcome, setOutcome] = useState<{ copied: boolean } | null>(null);
+  useEffect(() => {
+    const timer = outcome ? setTimeout(() => setOutcome(null), COPIED_MS) : undefined;
+    return () => clearTimeout(timer);
+  }, [outcome]);
+  return (
+    <button
+      type="button"
+      class={`button ${props.primary ? "primary" : ""}`}
+      disabled={props.text === null}
+      onClick={async () => setOutcome({ copied: await copyText(props.text ?? "") })}
+    >
+      <Icon name={outcome?.copied ? "check" : "copy"} />
+      <span aria-live="polite">
+        {outcome ? (outcome.copied ? "Copied" : "The browser refused") : props.label}
+      </span>
+    </button>
+  );
+}
+
+/** One page of `items`, and the control to turn it: null while all fit on one. */
+export function usePages<T>(items: T[], size: number, noun: string) {
+  const [wanted, setPage] = useState(0);
+  const last = Math.max(0, Math.ceil(items.length / size) - 1);
+  const page = Math.min(wanted, last);
+  const start = page * size;
+  const rows = items.slice(start, start + size);
+  const turner = (name: "previous" | "next", to: number) => (
+    <button
+      type="button"
+      class="round"
+      aria-label={`${name} ${noun}`}
+      disabled={to < 0 || to > last}
+      onClick={() => setPage(to)}
+    >
+      <Icon name={name} />
+    </button>
+  );
+  const pager = last > 0 && (
+    <div class="pager">
+      <span>
+        {formatCount(start + 1)}–{formatCount(start + rows.length)} of {formatCount(items.length)}
+      </span>
+      {turner("previous", page - 1)}
+      {turner("next", page + 1)}
+    </div>
+  );
+  return { rows, start, pager, setPage };
+}

@@ -1,0 +1,61 @@
+/** The answers that `tb-lr report` put into the page. _server/report.py writes them. */
+
+import type { CheckpointDetail, Overview, RateCurve, RunCurves } from "../types";
+import { NotFound, type Source } from "./source";
+
+interface Report {
+  /** Each distinct field value, once: the answers for different metrics share most of theirs. */
+  values: unknown[];
+  /** By the JSON of a question, the answer's fields as indexes into `values`. */
+  answers: [question: unknown[], fields: Record<string, number>][];
+}
+
+/** `rates` as the server draws them by default, and those that only the picker brings up. */
+type StoredCurves = RunCurves & { pickable: RateCurve[] };
+
+async function unpack(base64: string): Promise<Report> {
+  const bytes = Uint8Array.from(atob(base64), (character) => character.charCodeAt(0));
+  const stream = new Blob([bytes]).stream().pipeThrough(new DecompressionStream("gzip"));
+  return new Response(stream).json();
+}
+
+export function embeddedSource(base64: string): Source {
+  const report = unpack(base64).then(({ values, answers }) => ({
+    values,
+    answers: new Map(answers.map(([question, fields]) => [JSON.stringify(question), fields])),
+  }));
+
+  /** The answer to the first of `questions` that the report holds. */
+  async function answer<T>(...questions: unknown[][]): Promise<T> {
+    const { values, answers } = await report;
+    const fields = questions.map((question) => answers.get(JSON.stringify(question))).find(Boolean);
+    if (!fields) throw new NotFound("This report does not hold that.");
+    return Object.fromEntries(
+      Object.entries(fields).map(([name, index]) => [name, values[index]]),
+    ) as T;
+  }
+
+  return {
+    async overview({ metric, mode }) {
+      const fallback = await answer<Overview>(["runs", null, null]);
+      if (metric === null && mode === null) return fallback;
+      return answer<Overview>(["runs", metric ?? fallback.metric, mode]);
+    },
+
+    curves: (runs, { metric, mode, axis, groups }) =>
+      Promise.all(
+        runs.map(async (run) => {
+          const curves = await answer<StoredCurves>(["curves", run, metric, mode, axis]);
+          const picked = curves.pickable.filter((curve) =>
+            curve.groups.some((group) => groups.includes(group)),
+          );
+          return { ...curves, rates: [...curves.rates, ...picked] };
+        }),
+      ),
+
+    checkpoint: ({ run, id }, { metric }) =>
+      answer<CheckpointDetail>(["checkpoint", run, id, metric], ["checkpoint", run, id, null]),
+
+    exportUrl: null,
+  };
+}

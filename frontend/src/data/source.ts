@@ -1,0 +1,39 @@
+/** What the tab needs from the place where the logs are: a server, or a report's own file. */
+
+import type { Axis, CheckpointDetail, Mode, Overview, RunCurves } from "../types";
+
+export type Range = readonly [from: number, to: number];
+
+/** How runs are read and ranked. Null leaves the choice to the source. */
+export interface Query {
+  metric: string | null;
+  mode: Mode | null;
+  rate: string | null;
+}
+
+export interface CurvesQuery extends Query {
+  axis: Axis;
+  window: Range | null;
+  /** Pixels to thin the series for. */
+  width: number;
+  groups: string[];
+}
+
+export interface CheckpointKey {
+  run: string;
+  id: string;
+}
+
+export interface Source {
+  overview(query: Query, signal: AbortSignal): Promise<Overview>;
+  /** Takes at most RUNS_PER_REQUEST runs. */
+  curves(runs: string[], query: CurvesQuery, signal: AbortSignal): Promise<RunCurves[]>;
+  checkpoint(key: CheckpointKey, query: Query, signal: AbortSignal): Promise<CheckpointDetail>;
+  /** Where the raw points can be downloaded; no runs means all. Null if the source lacks them. */
+  exportUrl: ((format: "csv" | "json", runs: string[], query: Query) => string) | null;
+}
+
+export const RUNS_PER_REQUEST = 25;
+
+/** The logs have no such metric, run or checkpoint. */
+export class NotFound extends Error {}

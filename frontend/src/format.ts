@@ -1,0 +1,65 @@
+/** Numbers as text. A small number never reads as 0. */
+
+import type { Axis, Value } from "./types";
+
+export const NONE = "–";
+
+function significant(value: number, digits: number, exponentBelow: number): string {
+  const rounded = Number(value.toPrecision(digits));
+  const size = Math.abs(rounded);
+  if (size === 0 || (size >= exponentBelow && size < 1e7)) return String(rounded);
+  return rounded.toExponential().replace("e+", "e");
+}
+
+export function formatValue(value: Value | null | undefined): string {
+  if (typeof value !== "number") return value ?? NONE;
+  const text = significant(value, 5, 1e-3);
+  // Trailing zeros keep a column of scores aligned.
+  return text.includes(".") && !text.includes("e") ? value.toPrecision(5) : text;
+}
+
+export function formatRate(rate: Value | null | undefined): string {
+  return typeof rate === "number" ? significant(rate, 4, 0.01) : (rate ?? NONE);
+}
+
+/** Labels in one notation, with as many digits as tell them apart. */
+export function formatTicks(ticks: number[]): string[] {
+  const sizes = ticks.map(Math.abs).filter(Boolean);
+  const exponents = Math.min(...sizes) < 1e-3 || Math.max(...sizes) < 0.01;
+  return ticks.map((tick) => significant(tick, 12, exponents ? Infinity : 0));
+}
+
+const counts = new Intl.NumberFormat("en-US", { maximumFractionDigits: 2 });
+
+export function formatCount(count: number | null): string {
+  return count === null ? NONE : counts.format(count);
+}
+
+export function plural(count: number, noun: string): string {
+  return `${formatCount(count)} ${noun}${count === 1 ? "" : "s"}`;
+}
+
+export function formatBytes(bytes: number): string {
+  const units = ["B", "kB", "MB", "GB", "TB"];
+  const power = Math.min(Math.floor(Math.log10(Math.max(bytes, 1)) / 3), units.length - 1);
+  return `${Number((bytes / 1000 ** power).toPrecision(3))} ${units[power]}`;
+}
+
+function formatDuration(seconds: number): string {
+  if (Math.abs(seconds) < 60) return `${Number(seconds.toFixed(3))}s`;
+  const whole = Math.round(seconds);
+  const parts = { h: Math.floor(whole / 3600), m: Math.floor(whole / 60) % 60, s: whole % 60 };
+  return Object.entries(parts)
+    .flatMap(([unit, amount]) => (amount ? `${amount}${unit}` : []))
+    .join(" ");
+}
+
+/** A position on an x axis, without the axis's name. */
+export function formatX(x: number, unit: Axis | string): string {
+  if (unit === "time") return formatDuration(x);
+  return formatCount(unit === "step" ? Math.round(x) : x);
+}
+
+export function groupLabel(groups: string[]): string {
+  return groups.length > 2 ? `${groups[0]} +${groups.length - 1}` : groups.join(", ");
+}

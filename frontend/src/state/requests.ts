@@ -1,0 +1,148 @@
+/** Hooks that ask the source. Each keeps its last answer on screen while it asks again. */
+
+import { useEffect, useMemo, useState } from "preact/hooks";
+import { source } from "../data";
+import {
+  type CheckpointKey,
+  type CurvesQuery,
+  NotFound,
+  type Query,
+  RUNS_PER_REQUEST,
+} from "../data/source";
+import type { CheckpointDetail, Overview, RunCurves } from "../types";
+
+export interface Request<T> {
+  data: T;
+  error: Error | null;
+  pending: boolean;
+}
+
+type Load<T> = (signal: AbortSignal, publish: (partial: T) => void) => Promise<T>;
+
+/** Runs `load` whenever `inputs` change by value, and abandons the load before it. */
+function useRequest<T>(inputs: unknown, load: Load<T>): Request<T | null> {
+  const key = JSON.stringify(inputs);
+  const [state, setState] = useState({
+    key: "",
+    data: null as T | null,
+    error: null as Error | null,
+  });
+  // biome-ignore lint/correctness/useExhaustiveDependencies: `key` stands for what `load` reads.
+  useEffect(() => {
+    const controller = new AbortController();
+    const set = (change: Partial<typeof state>) => {
+      if (!controller.signal.aborted) setState((old) => ({ ...old, ...change }));
+    };
+    load(controller.signal, (data) => set({ data })).then(
+      (data) => set({ key, data, error: null }),
+      (error) => set({ key, error }),
+    );
+    return () => controller.abort();
+  }, [key]);
+  const pending = state.key !== key;
+  return { data: state.data, error: pending ? null : state.error, pending };
+}
+
+export interface Snapshot {
+  overview: Overview;
+  /** The choices in force, with the source's defaults filled in. */
+  query: Query;
+  /** What was asked for but is not in the logs. */
+  unknown: string[];
+  /** Changes whenever the logs may have. */
+  revision: string;
+}
+
+/** The overview, without those parts of a stale link that the logs do not have. */
+async function closestOverview(asked: Query, signal: AbortSignal): Promise<[Overview, Query]> {
+  try {
+    return [await source.overview(asked, signal), asked];
+  } catch (error) {
+    if (!(error instanceof NotFound)) throw error;
+  }
+  const all = await source.overview({ metric: null, mode: null, rate: null }, signal);
+  const metric = all.metrics.find((name) => name === asked.metric) ?? null;
+  const rate = all.rate_tags.find((tag) => tag === asked.rate) ?? null;
+  const known = { metric, mode: metric === asked.metric ? asked.mode : null, rate };
+  return [await source.overview(known, signal), known];
+}
+
+const POLL_MS = 500;
+
+export function useSnapshot(asked: Query, reloads: number): Request<Snapshot | null> {
+  return useRequest<Snapshot>([asked, reloads], async (signal, publish) => {
+    for (;;) {
+      const [overview, known] = await closestOverview(asked, signal);
+      const snapshot = {
+        overview,
+        query: { metric: overview.metric, mode: overview.mode, rate: known.rate },
+        unknown: [asked.metric, asked.rate].flatMap((name) =>
+          name === null || name === known.metric || name === known.rate ? [] : name,
+        ),
+        revision: `${reloads} ${overview.loading ? "loading" : "loaded"}`,
+      };
+      if (!overview.loading) return snapshot;
+      publish(snapshot);
+      await new Promise((resume) => setTimeout(resume, POLL_MS));
+    }
+  });
+}
+
+interface Fetched {
+  /** What the curves show. Those of another subject must not be drawn. */
+  subject: string;
+  /** `edition` is their age and resolution. Those of another edition do until the new ones come. */
+  byRun: Map<string, { edition: string; curves: RunCurves }>;
+}
+
+const PUBLISH_MS = 700;
+
+/** The curves of `runs`, in that order. Asks only for what it lacks, a batch at a time. */
+export function useCurves(
+  runs: string[],
+  query: CurvesQuery,
+  revision: string,
+): Request<RunCurves[]> {
+  const subject = JSON.stringify([query.metric, query.rate, query.axis, query.window]);
+  const edition = JSON.stringify([query.mode, query.width, query.groups, revision]);
+
+  const request: Request<Fetched | null> = useRequest<Fetched>(
+    [runs, subject, edition],
+    async (signal, publish) => {
+      const wanted = new Set(runs);
+      const kept = request.data?.subject === subject ? [...request.data.byRun] : [];
+      const byRun = new Map(kept.filter(([name]) => wanted.has(name)));
+      const lacking = runs.filter((name) => byRun.get(name)?.edition !== edition);
+      let published = 0;
+      while (lacking.length) {
+        for (const curves of await source.curves(
+          lacking.splice(0, RUNS_PER_REQUEST),
+          query,
+          signal,
+        ))
+          byRun.set(curves.name, { edition, curves });
+        if (lacking.length && Date.now() - published > PUBLISH_MS) {
+          publish({ subject, byRun: new Map(byRun) });
+          published = Date.now();
+        }
+      }
+      return { subject, byRun };
+    },
+  );
+
+  const byRun = request.data?.subject === subject ? request.data.byRun : null;
+  const data = useMemo(() => runs.flatMap((name) => byRun?.get(name)?.curves ?? []), [runs, byRun]);
+  return { ...request, data };
+}
+
+/** Never yields another checkpoint's answer, so a stale snippet cannot be copied. */
+export function useCheckpoint(
+  key: CheckpointKey | null,
+  { query, revision }: Snapshot,
+): Request<CheckpointDetail | null> {
+  const request = useRequest([key?.run, key?.id, query, revision], async (signal) =>
+    key ? source.checkpoint({ run: key.run, id: key.id }, query, signal) : null,
+  );
+  const { data } = request;
+  return { ...request, data: data && data.run === key?.run && data.id === key.id ? data : null };
+}
