@@ -6,7 +6,7 @@ import { useView } from "../state/view";
 import { DARK, LIGHT } from "../theme";
 import { EmptyState } from "./EmptyState";
 import { Workspace } from "./Workspace";
-import { Notice, usePages } from "./widgets";
+import { Failure, Notice, usePages } from "./widgets";
 
 /** Asks for the runs, and shows whichever of loading, error, empty and the workspace applies. */
 export function App() {
@@ -26,14 +26,7 @@ export function App() {
 
   return (
     <div class="app" aria-busy={pending}>
-      {error && (
-        <Notice kind="error">
-          {error.message}{" "}
-          <button type="button" class="link" onClick={reload}>
-            Try again
-          </button>
-        </Notice>
-      )}
+      <Failure error={error} retry={reload} />
       {loading && (
         <Notice kind="info">
           Reading the logs: {formatBytes(loading.read)} of {formatBytes(loading.total)}. Runs appear

@@ -13,7 +13,7 @@ import { Findings } from "./Findings";
 import { RunList } from "./RunList";
 import { RunPanel } from "./RunPanel";
 import { Toolbar } from "./Toolbar";
-import { Notice } from "./widgets";
+import { Failure, Notice } from "./widgets";
 
 interface Props {
   snapshot: Snapshot;
@@ -45,14 +45,7 @@ export function Workspace({ snapshot, view, update, theme, reload }: Props) {
         <div class="columns">
           <RunList dashboard={dashboard} onSpotlight={setSpotlight} />
           <div class="charts">
-            {error && (
-              <Notice kind="error">
-                {error.message}{" "}
-                <button type="button" class="link" onClick={reload}>
-                  Try again
-                </button>
-              </Notice>
-            )}
+            <Failure error={error} retry={reload} />
             {absent.length > 0 && (
               <Notice kind="info">
                 Not drawn, as their logs give no {view.axis}: {listed(absent)}.

@@ -55,6 +55,18 @@ export function Notice(props: { kind: "error" | "info"; children: ComponentChild
   );
 }
 
+export function Failure({ error, retry }: { error: Error | null; retry(): void }) {
+  if (!error) return null;
+  return (
+    <Notice kind="error">
+      {error.message}{" "}
+      <button type="button" class="link" onClick={retry}>
+        Try again
+      </button>
+    </Notice>
+  );
+}
+
 interface ChoiceProps<T> {
   label: string;
   options: readonly T[];
