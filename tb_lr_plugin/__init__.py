@@ -1,1 +1,27 @@
-"""The learning rate that was really applied, the best epoch, and the code that restores it."""
+"""The learning rate that was really applied, the best epoch, and the code that restores it.
+
+The callbacks are in `tb_lr_plugin.keras`, `.lightning` and `.huggingface`.
+"""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from tb_lr_plugin._api import load
+    from tb_lr_plugin._frameworks import resolve_learning_rates
+    from tb_lr_plugin._recorder import Recorder
+
+__all__ = ["Recorder", "load", "resolve_learning_rates"]
+
+# TensorBoard imports this package at every start, so nothing is loaded until it is used.
+_HOMES = {"Recorder": "_recorder", "load": "_api", "resolve_learning_rates": "_frameworks"}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

@@ -17,10 +17,10 @@ def lineage(attempts: Sequence[Stretch]) -> tuple[Stretch, ...]:
         placed.append(_on_axes(attempt, None if parent is None else placed[parent]))
 
     used_up_to: dict[int, int] = {}
-    index, step = (len(placed) - 1, placed[-1].end) if placed else (None, 0)
-    while index is not None:
-        used_up_to[index] = step
-        index, step = parents[index], placed[index].start
+    link, step = (len(placed) - 1, placed[-1].end) if placed else (None, 0)
+    while link is not None:
+        used_up_to[link] = step
+        link, step = parents[link], placed[link].start
 
     stretches: list[Stretch] = []
     for index, attempt in enumerate(placed):

@@ -68,7 +68,7 @@ def spelling(run: RunData, metric: str) -> str | None:
 def all_metrics(runs: Iterable[RunData]) -> list[str]:
     """Each once, however the runs spell it, with the validation loss first."""
     listed: dict[str, None] = {}
-    meanings = set()
+    meanings: set[object] = set()
     for run in runs:
         # Two names of one run are two metrics, however alike they look.
         new = [name for name in run.metric_names if names.meaning(name) not in meanings]

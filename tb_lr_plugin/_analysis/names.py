@@ -2,6 +2,7 @@
 
 import re
 from functools import lru_cache
+from itertools import pairwise
 
 from tb_lr_plugin._format.records import Mode
 
@@ -34,7 +35,7 @@ def direction(name: str) -> Mode | None:
     if not spelled:
         return None
     known = {*spelled, *(word.rstrip("0123456789") for word in spelled)}
-    known.update(first + second for first, second in zip(spelled, spelled[1:], strict=False))
+    known.update(first + second for first, second in pairwise(spelled))
     # "dice_loss" and "loss_iou" are losses, while "error_type_accuracy" is an accuracy.
     if spelled[-1] in _ACCURACY and spelled[0] != "loss":
         return "max"

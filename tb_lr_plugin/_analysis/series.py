@@ -5,7 +5,7 @@ from __future__ import annotations
 import zlib
 from bisect import bisect_left
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -117,6 +117,15 @@ class Curve:
             points, here = self.pieces[home].load(), homes == home
             found[here] = points.values[np.searchsorted(points.steps, steps[here], "right") - 1]
         return found
+
+    def shifted(self, by: int) -> Curve:
+        def move(points: Series) -> Series:
+            return Series(points.steps + by, points.values)
+
+        def moved(piece: Piece) -> Piece:
+            return replace(piece, outline=move(piece.outline), load=lambda: move(piece.load()))
+
+        return Curve(tuple(map(moved, self.pieces))) if by else self
 
     def split(self, step: int) -> tuple[Curve, Curve]:
         """The points up to `step`, and those after it."""

@@ -52,7 +52,7 @@ class Attempt(Fields, frozen=True):
 
 
 class Shift(Fields, frozen=True):
-    """The attempt turned out to be a resume: add `by` to the step of its earlier records."""
+    """The attempt turned out to be a resume: add `by` to all of its steps, earlier and later."""
 
     by: Count
 

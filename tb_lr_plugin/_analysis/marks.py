@@ -1,0 +1,80 @@
+"""The moments of a run that the charts point out."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+
+from tb_lr_plugin._analysis.model import RunData, Stretch
+from tb_lr_plugin._analysis.per_run import per_run
+
+MAX_DROPS = 12
+
+
+@dataclass(frozen=True)
+class Mark:
+    kind: Literal["drop", "resume", "restart", "early-stop", "non-finite"]
+    stretch: Stretch
+    step: int
+    label: str
+
+
+@per_run
+def marks(run: RunData) -> list[Mark]:
+    found: list[Mark] = []
+    previous = None
+    for stretch in run.stretches:
+        if previous is not None and stretch.attempt != previous:
+            if stretch.start:
+                found.append(Mark("resume", stretch, stretch.start, "Resumed"))
+            else:
+                found.append(Mark("restart", stretch, 0, "Restarted"))
+        previous = stretch.attempt
+        found += _non_finite(stretch)
+        if stretch.outcome == "early-stop":
+            found.append(Mark("early-stop", stretch, stretch.end, "Stopped early"))
+    return [*found, *_drops(run)]
+
+
+def format_rate(rate: float) -> str:
+    """Three digits, as "2.5e-5" or "0.01", so that a small rate never reads as 0."""
+    if rate == 0 or 0.01 <= abs(rate) < 1e4 or not np.isfinite(rate):
+        return f"{rate:.3g}"
+    return np.format_float_scientific(rate, 2, trim="-", exp_digits=1).replace(".e", "e")
+
+
+def _non_finite(stretch: Stretch) -> Iterator[Mark]:
+    firsts = [
+        (int(readings.steps[bad[0]]), name, readings.values[bad[0]])
+        for name, readings in stretch.metrics.items()
+        if len(bad := np.flatnonzero(~np.isfinite(readings.values)))
+    ]
+    if firsts:
+        step, name, value = min(firsts, key=lambda first: first[0])
+        label = f"{name} is {'NaN' if np.isnan(value) else 'infinite'}"
+        yield Mark("non-finite", stretch, step, label)
+
+
+def _drops(run: RunData) -> list[Mark]:
+    """A drop is a fall of a tenth or more, in one step, from a level rate to a level rate."""
+    curve = run.rates.get(run.overall or "")
+    if curve is None:
+        return []
+    outline = curve.outline.values
+    if not (outline[1:] == outline[:-1]).any():
+        return []  # Nowhere level, so its raw points need not be read.
+    points = curve.series()
+    rates = points.values
+    level = np.concatenate(([True], rates[1:] == rates[:-1], [True]))
+    falls = np.flatnonzero((rates[1:] <= 0.9001 * rates[:-1]) & level[:-2] & level[2:]) + 1
+    falls = falls[rates[falls] < rates[falls - 1]]
+    if len(falls) > MAX_DROPS:
+        return []  # A staircase: marking each stair would bury the curve.
+    found = []
+    for index in falls:
+        step = int(points.steps[index])
+        stretch = next((part for part in run.active if step <= part.end), run.active[-1])
+        label = f"Rate {format_rate(rates[index - 1])} → {format_rate(rates[index])}"
+        found.append(Mark("drop", stretch, step, label))
+    return found

@@ -1,0 +1,26 @@
+"""The `tb-lr` command."""
+
+import click
+
+from tb_lr_plugin._cli.best import best
+from tb_lr_plugin._cli.runs import runs
+from tb_lr_plugin._cli.snippet import snippet
+
+
+@click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
+@click.version_option(package_name="tb_lr_plugin")
+def main() -> None:
+    """Learning rates, best epochs and checkpoints from TensorBoard logs.
+
+    \b
+    Examples:
+      tb-lr runs runs
+      tb-lr best runs --metric val_accuracy
+      tb-lr snippet runs --kind resume > resume.py
+
+    The exit status is 0, 1 when nothing is found or a check fails, and 2 for wrong usage.
+    """
+
+
+for command in (runs, best, snippet):
+    main.add_command(command)

@@ -1,0 +1,127 @@
+"""What the commands share: reading the logs, failing, and printing."""
+
+import functools
+import json
+import os
+import sys
+import threading
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any
+
+import click
+from rich import box
+from rich.console import Console
+from rich.progress import DownloadColumn, Progress
+from rich.table import Table
+from rich.text import Text
+
+from tb_lr_plugin._analysis.best import NotFoundError, Winner, best_of_runs
+from tb_lr_plugin._analysis.model import RunData
+from tb_lr_plugin._analysis.snippets import SnippetError
+from tb_lr_plugin._api import open_directory
+from tb_lr_plugin._read.directory import LogDirectory
+
+Runs = Mapping[str, RunData]
+
+run_option = click.option("--run", metavar="R", help="Only this run.")
+metric_option = click.option(
+    "--metric", metavar="M", help="By default the monitored one, else the validation loss."
+)
+mode_option = click.option(
+    "--mode", type=click.Choice(["min", "max"]), help="Whether low or high is better."
+)
+json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+
+
+def reads_logs(command: Callable[..., None]) -> Callable[..., None]:
+    """Adds LOGDIR and its options, and passes the runs, at least one, as the first argument."""
+
+    @click.argument("logdir")
+    @click.option("--checkpoint-dir", metavar="DIR", help="One more place to look for checkpoints.")
+    @click.option("--rate-tag", metavar="TAG", help="In stock logs, the learning rate's tag.")
+    @functools.wraps(command)
+    def reading(
+        logdir: str, checkpoint_dir: str | None, rate_tag: str | None, **options: Any
+    ) -> None:
+        try:
+            directory = open_directory(logdir, checkpoint_dir)
+        except OSError as error:
+            raise click.UsageError(str(error)) from error
+        _refresh(directory)
+        for problem in directory.problems:
+            click.echo(f"Warning: {printable(problem)}", err=True)
+        try:
+            if not (runs := directory.runs(rate_tag)):
+                raise NotFoundError(f"There is no run in {logdir}.")
+            command(runs, **options)
+        except (NotFoundError, SnippetError) as error:
+            raise click.ClickException(printable(str(error))) from error
+
+    return reading
+
+
+def select(runs: Runs, name: str | None) -> list[RunData]:
+    if name is None:
+        return list(runs.values())
+    if name not in runs and (name := os.path.normpath(name)) not in runs:
+        raise NotFoundError.among("run", name, runs)
+    return [runs[name]]
+
+
+def find_best(
+    runs: Sequence[RunData], metric: str | None, mode: str | None, restorable: bool = False
+) -> Winner | None:
+    try:
+        return best_of_runs(runs, metric, mode, restorable)
+    except ValueError as error:
+        raise click.UsageError(str(error).replace("mode", "--mode")) from error
+
+
+def printable(text: str) -> str:
+    """A name from a log must not steer the terminal."""
+    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
+
+
+def print_json(value: object) -> None:
+    click.echo(json.dumps(value, indent=2, allow_nan=False))
+
+
+def print_table(
+    columns: Sequence[str], rows: Iterable[Sequence[object]], numeric: Iterable[int] = ()
+) -> None:
+    """In a pipe it has no colour and no rule, and a row is never wrapped."""
+    terminal = sys.stdout.isatty()
+    table = Table(box=box.SIMPLE_HEAD if terminal else None, pad_edge=False, show_edge=False)
+    right = set(numeric)
+    for index, title in enumerate(columns):
+        justify: Any = "right" if index in right else "left"
+        table.add_column(Text(printable(title)), justify=justify, overflow="fold")
+    for row in rows:
+        table.add_row(*(Text("-" if cell is None else printable(str(cell))) for cell in row))
+    console = Console(width=None if terminal else 100_000)
+    with console.capture() as captured:
+        console.print(table)
+    click.echo("\n".join(line.rstrip() for line in captured.get().splitlines()))
+
+
+def _refresh(directory: LogDirectory) -> None:
+    """Shows progress on a terminal, once the read has taken long enough to notice."""
+    done = threading.Event()
+
+    def show() -> None:
+        if done.wait(0.5):
+            return
+        columns = (*Progress.get_default_columns(), DownloadColumn())
+        with Progress(*columns, console=Console(stderr=True), transient=True) as progress:
+            task = progress.add_task("Reading")
+            while not done.wait(0.1):
+                read, total = directory.progress
+                progress.update(task, completed=read, total=total or None)
+
+    bar = threading.Thread(target=show if sys.stderr.isatty() else None)
+    bar.start()
+    try:
+        directory.refresh()
+    finally:
+        done.set()
+        bar.join()

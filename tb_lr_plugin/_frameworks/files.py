@@ -1,0 +1,31 @@
+"""Describes a checkpoint that the user has just saved, from its name and its own files."""
+
+import contextlib
+import dataclasses
+import importlib
+import os
+from collections.abc import Mapping
+from typing import Any
+
+from tb_lr_plugin._format import kinds
+from tb_lr_plugin._record.saves import Save
+
+# By format: a module with `describe(path) -> Save`.
+_DESCRIBERS = {
+    "keras": "keras.files",
+    "keras-h5": "keras.files",
+    "keras-weights": "keras.files",
+    "tf-checkpoint": "tensorflow.files",
+}
+
+
+def describe(path: str, details: Mapping[str, Any]) -> Save:
+    """`details` come from the watched objects. The file's own word counts for more."""
+    path = path.removesuffix(".index").rstrip("/")
+    kind = "tf-checkpoint" if os.path.isfile(path + ".index") else kinds.guess(path)
+    save = Save(path, kind)
+    if kind in _DESCRIBERS and "://" not in path:
+        # A file can have a framework's suffix and not be that framework's; it is still kept.
+        with contextlib.suppress(Exception):
+            save = importlib.import_module(f"{__package__}.{_DESCRIBERS[kind]}").describe(path)
+    return dataclasses.replace(save, details={**details, **save.details})

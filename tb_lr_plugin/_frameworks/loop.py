@@ -1,0 +1,109 @@
+"""A custom loop's session, and the objects that are watched for it."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+from tb_lr_plugin._format.records import Group
+from tb_lr_plugin._frameworks import files, ranks
+from tb_lr_plugin._record.faults import Faults
+from tb_lr_plugin._record.rates import Track
+from tb_lr_plugin._record.session import Outcome, Session
+from tb_lr_plugin._record.settings import Settings
+from tb_lr_plugin._record.values import number
+
+
+class Watcher:
+    """Follows one optimizer or checkpoint manager. Override what applies."""
+
+    def __init__(self, watched: Any, loop: Loop) -> None:
+        self.watched = watched
+        self.loop = loop
+
+    def counter(self) -> int | None:
+        """The optimizer's own count of updates, as far as they have been recorded."""
+        return None
+
+    def before_first_step(self) -> None:
+        """The first `Recorder.step` is under way: one update may be done and not yet recorded."""
+
+    def poll(self, session: Session) -> int | None:
+        """Notes the rates of the updates since the last call, from `session.step + 1` on.
+
+        Returns how many there were, or None if it has no say in that.
+        """
+        return None
+
+    def details(self) -> dict[str, Any]:
+        """What it can add to the details of a checkpoint that the user saved by hand."""
+        return {}
+
+    def close(self) -> None:
+        """Leaves the watched object as it was."""
+
+
+class Loop:
+    def __init__(self, settings: Settings) -> None:
+        self.settings = settings
+        self.faults = Faults()
+        self.watchers: list[Watcher] = []
+        self._session: Session | None = None
+        self._given: dict[str, Track] = {}
+        self._closed = False
+        self._stepped = False
+
+    @property
+    def session(self) -> Session:
+        """Begins as late as it can, since a checkpoint is often restored after `watch`."""
+        if self._session is None:
+            if self._closed:
+                raise ValueError("the Recorder is closed")
+            counter = self.counter()
+            self._session = Session(
+                self.settings, self.faults, counter=counter, writes=ranks.is_writer()
+            )
+        return self._session
+
+    def begin_again(self) -> None:
+        """An optimizer's counter went back, as after a restore: what follows is a new attempt."""
+        if self._session:
+            self._session.close(None)
+        self._session, self._given = None, {}
+
+    def counter(self) -> int | None:
+        counters = [count for w in self.watchers if (count := w.counter()) is not None]
+        return max(counters, default=None)
+
+    def step(self, rates: Mapping[str, Any] | None) -> None:
+        if not self._stepped:
+            self._stepped = True
+            for watcher in self.watchers:
+                watcher.before_first_step()
+        counts = [n for w in self.watchers if (n := w.poll(self.session)) is not None]
+        session, updates = self.session, max(counts, default=1)
+        try:
+            for name, rate in rates.items() if rates else ():
+                track = self._given.get(name) or self._track(name)
+                value = rate if type(rate) is float else number(rate)
+                track.pending.append((session.step + updates, value))
+        finally:
+            session.advance(updates)
+
+    def log_checkpoint(self, path: str) -> None:
+        details = {key: value for w in self.watchers for key, value in w.details().items()}
+        self.session.log_save(files.describe(path, details), self.counter())
+
+    def close(self, outcome: Outcome) -> None:
+        self._closed = True
+        if self._session:
+            self._session.close(outcome)
+        self._session = None
+        while self.watchers:
+            with self.faults.guard("stop watching"):
+                self.watchers.pop().close()
+
+    def _track(self, name: str) -> Track:
+        self.session.describe(Group(str(name)))
+        self._given[name] = self.session.track(str(name))
+        return self._given[name]

@@ -1,0 +1,155 @@
+"""Logs checkpoints, and hands the best of them to the keeper."""
+
+import os
+from collections import deque
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from tb_lr_plugin._format import fingerprints, records
+from tb_lr_plugin._record import shelf
+from tb_lr_plugin._record.faults import Faults
+from tb_lr_plugin._record.keeper import Candidate, Keeper
+from tb_lr_plugin._record.moments import Moment
+from tb_lr_plugin._record.settings import Settings
+
+
+@dataclass(frozen=True)
+class Save:
+    """A checkpoint that was just written, or is being written."""
+
+    path: str
+    #: A key of `snippets.FORMATS`.
+    format: str
+    details: Mapping[str, Any] = field(default_factory=dict)
+    #: The format is never rewritten in place, so a hard link keeps it.
+    linkable: bool = False
+    #: False when it lacks the weights that were validated. It then gets no score, and is not kept.
+    validated: bool = True
+    #: For an asynchronous save: whether it is complete, from any thread; and a wait for that.
+    ready: Callable[[], bool] | None = None
+    wait: Callable[[], object] | None = None
+
+
+class Saves:
+    """Not thread-safe."""
+
+    def __init__(
+        self,
+        settings: Settings,
+        attempt: records.Attempt,
+        log: Callable[[records.Record, int], None],
+        faults: Faults,
+    ) -> None:
+        """`log` writes a record at a step, and flushes it."""
+        self._settings, self._attempt, self._log, self._faults = settings, attempt, log, faults
+        self._keeper = Keeper(settings)
+        self._unfinished: deque[tuple[Save, Moment, int | None]] = deque()
+        self._ids: dict[str, str] = {}
+        self._count = 0
+
+    def add(self, save: Save, moment: Moment, counter: int | None) -> None:
+        self._unfinished.append((save, moment, counter))
+        self.settle(wait=False)
+
+    def settle(self, wait: bool) -> None:
+        """Logs and secures the asynchronous saves that are complete, in order."""
+        while self._unfinished:
+            save, moment, counter = self._unfinished[0]
+            if not wait and save.ready and not save.ready():
+                return
+            self._unfinished.popleft()
+            with self._faults.guard("record a checkpoint"):
+                if wait and save.wait:
+                    save.wait()
+                self._record(save, moment, counter)
+            self.secure(moment)
+
+    def removed(self, path: str, reason: str, step: int) -> None:
+        if checkpoint := self._ids.pop(_absolute(path), None):
+            self._log(records.Removal(checkpoint, reason), step)
+
+    def wants(self, moment: Moment) -> bool:
+        return moment.value is not None and not moment.secured and self._keeper.wants(moment.value)
+
+    def secure(self, moment: Moment) -> None:
+        """Keeps a copy of the moment's first save, if it is among the best."""
+        with self._faults.guard("keep the best checkpoint"):
+            if moment.source is None or not self.wants(moment):
+                return
+            saved, linkable = moment.source
+            source, name = saved.place.absolute or "", os.path.basename(saved.place.absolute or "")
+            with self._keeper.shelf.staging() as staging:
+                members = saved.fingerprint.members if saved.fingerprint else {}
+                shelf.duplicate(source, os.path.join(staging, name), members, linkable)
+                stats = fingerprints.stat_members(os.path.join(staging, name), members)
+                stamp = fingerprints.stamp(stats) if fingerprints.settled(stats) else None
+                self._publish(
+                    moment, saved.id, staging, name, lambda at: records.Copy(saved.id, at, stamp)
+                )
+
+    def save_if_best(
+        self, moment: Moment, write: Callable[[str], Save], counter: int | None
+    ) -> None:
+        """Has `write` save the model, unless a save of this moment is there to be kept."""
+        if moment.saves or not self.wants(moment):
+            return
+        with self._keeper.shelf.staging() as staging:
+            save = write(os.path.join(staging, moment.label))
+            fingerprint, new_id = fingerprints.take(save.path), self._new_id()
+
+            def record(at: records.Place) -> records.Checkpoint:
+                details = dict(save.details)
+                return records.Checkpoint(
+                    new_id, moment.number, at, save.format, fingerprint, details, counter
+                )
+
+            self._publish(moment, new_id, staging, os.path.relpath(save.path, staging), record)
+
+    def _record(self, save: Save, moment: Moment, counter: int | None) -> None:
+        path = _absolute(save.path)
+        remote = "://" in path
+        saved = records.Checkpoint(
+            id=self._new_id(),
+            moment=moment.number,
+            place=records.Place(None if remote else self._relative(path), path),
+            format=save.format,
+            fingerprint=None if remote else fingerprints.take(path),
+            details=dict(save.details),
+            counter=counter,
+        )
+        self._ids[path] = saved.id
+        if moment.source is None and not remote:
+            moment.source = saved, save.linkable
+        self._log(saved, moment.step)
+
+    def _publish(
+        self,
+        moment: Moment,
+        checkpoint: str,
+        staging: str,
+        name: str,
+        record: Callable[[records.Place], records.Record],
+    ) -> None:
+        order = self._attempt.number, moment.number
+        candidate = Candidate(checkpoint, moment.value or 0.0, order, moment.label)
+        place = records.Place(self._relative(os.path.join(self._keeper.home(candidate), name)))
+        self._keeper.secure(candidate, staging, lambda: self._log(record(place), moment.step))
+        moment.secured = True
+        for beaten in self._keeper.prune():
+            reason = f"when {moment} did better (keep_best={self._settings.keep_best})"
+            self._log(records.Removal(beaten, reason), moment.step)
+
+    def _new_id(self) -> str:
+        self._count += 1
+        return f"{self._attempt.id}-{self._count}"
+
+    def _relative(self, path: str) -> str | None:
+        try:
+            return os.path.relpath(path, self._settings.log_dir).replace(os.sep, "/")
+        except ValueError:  # Another drive, on Windows.
+            return None
+
+
+def _absolute(path: str) -> str:
+    return path if "://" in path else os.path.realpath(path)

@@ -1,0 +1,99 @@
+"""The Recorder, for custom training loops."""
+
+from __future__ import annotations
+
+import operator
+import os
+from collections.abc import Mapping
+from types import TracebackType
+from typing import Any, SupportsFloat
+
+from tb_lr_plugin import _frameworks
+from tb_lr_plugin._frameworks.loop import Loop
+from tb_lr_plugin._record.rates import DEFAULT_GROUP
+from tb_lr_plugin._record.settings import Settings
+from tb_lr_plugin._record.values import scalars
+
+
+class Recorder:
+    """Records the rates, the metrics and the checkpoints of a custom training loop.
+
+    Wrong arguments raise here and in `watch`. After that a fault of ours warns once and never
+    stops training.
+
+    Args:
+        log_dir: The run's folder. A second Recorder on it adds an attempt to the same run.
+        monitor: The metric that decides which checkpoint is best.
+        mode: "min", "max", or "auto" to go by the metric's name.
+        keep_best: How many of the best checkpoints to secure. With 0 it only records.
+
+    Example:
+        with Recorder("runs/loop") as recorder:
+            recorder.watch(optimizer, manager)
+            for epoch in range(1, 31):
+                for batch in data:
+                    train_step(batch)
+                    recorder.step()
+                recorder.log_metrics({"val_loss": evaluate()}, epoch=epoch)
+                manager.save()
+    """
+
+    def __init__(
+        self,
+        log_dir: str | os.PathLike[str],
+        monitor: str = "val_loss",
+        mode: str = "auto",
+        keep_best: int = 1,
+    ) -> None:
+        self._loop = Loop(Settings.checked(log_dir, monitor, mode, keep_best))
+
+    def watch(self, *objects: object) -> None:
+        """Follows optimizers and checkpoint managers. Raises TypeError for anything else."""
+        for watched in objects:
+            if not any(watched is watcher.watched for watcher in self._loop.watchers):
+                self._loop.watchers.append(_frameworks.watch(watched, self._loop))
+
+    def step(self, lr: SupportsFloat | Mapping[str, SupportsFloat] | None = None) -> None:
+        """Call it after each update; a watched torch optimizer needs no call.
+
+        Args:
+            lr: The rate that the update applied, or a dict of them by group, where no optimizer
+                is watched.
+        """
+        try:
+            self._loop.step(lr if lr is None or isinstance(lr, Mapping) else {DEFAULT_GROUP: lr})
+        except Exception as error:
+            self._loop.faults.report("record a step", error)
+
+    def log_metrics(self, metrics: Mapping[str, Any], epoch: int | None = None) -> None:
+        """Records numbers that were measured on the current weights. Epochs count from 1."""
+        faults = self._loop.faults
+        with faults.guard("record the metrics"):
+            values = scalars(metrics)
+            if skipped := [str(name) for name in metrics if str(name) not in values]:
+                faults.warn(f"{', '.join(skipped)}: not a single number, so not recorded.")
+            if epoch is not None and not (hasattr(epoch, "__index__") and epoch >= 0):
+                faults.warn(f"epoch must be a whole number from 1, not {epoch!r}.", key="epoch")
+                epoch = None
+            epoch = None if epoch is None else operator.index(epoch)
+            self._loop.session.log_metrics(values, epoch, self._loop.counter())
+
+    def log_checkpoint(self, path: str | os.PathLike[str]) -> None:
+        """Records a file, a folder or a TensorFlow prefix that holds the current weights."""
+        with self._loop.faults.guard("record a checkpoint"):
+            self._loop.log_checkpoint(os.fspath(path))
+
+    def close(self) -> None:
+        """Writes all that is left and stops watching. Leaving the `with` block calls it."""
+        self._loop.close("finished")
+
+    def __enter__(self) -> Recorder:
+        return self
+
+    def __exit__(
+        self,
+        kind: type[BaseException] | None,
+        error: BaseException | None,
+        traceback: TracebackType | None,
+    ) -> None:
+        self._loop.close("interrupted" if error else "finished")

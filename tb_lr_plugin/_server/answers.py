@@ -1,0 +1,131 @@
+"""Runs and checkpoints in the shapes of frontend/src/types.ts."""
+
+import json
+import math
+import re
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from tb_lr_plugin._analysis import snippets
+from tb_lr_plugin._analysis.best import Winner, all_metrics, best_of_run, ranking, spelling
+from tb_lr_plugin._analysis.model import RunData, Saved, Stretch
+from tb_lr_plugin._analysis.per_run import per_run
+from tb_lr_plugin._format.records import Mode, to_number
+
+Json = dict[str, Any]
+
+
+def to_json(body: object) -> bytes:
+    """A float that is not finite becomes null."""
+    try:
+        return msgspec.json.encode(body)
+    except UnicodeEncodeError:  # A file name that is not UTF-8.
+        plain = json.loads(json.dumps(body), parse_constant=lambda _: None)
+        return json.dumps(plain).encode()
+
+
+def overview(
+    runs: Collection[RunData], metric: str | None, mode: Mode | None, colors: Mapping[str, int]
+) -> Json:
+    summaries: list[Json] = [{**run_summary(run, metric, mode), "color": colors[run.name]} for run in runs]
+    values = [summary["best"]["value"] if summary["best"] else math.nan for summary in summaries]
+    ranked = [summaries[index] for index in ranking(values, mode or "min")]
+    ranked += [summary for summary in summaries if not summary["best"]]
+    return {"metric": metric, "mode": mode, "metrics": all_metrics(runs), "runs": ranked}
+
+
+def run_summary(run: RunData, metric: str | None, mode: Mode | None) -> Json:
+    best = fallback = None
+    if metric and mode:
+        best = best_of_run(run, metric, mode)
+        if best and not (best.checkpoint and best.checkpoint.locate().restorable):
+            fallback = best_of_run(run, metric, mode, restorable=True)
+    values = run.metric(spelling(run, metric or "") or "").values
+    return {
+        "name": run.name,
+        "best": _best(best),
+        "best_restorable": _best(fallback),
+        "last": to_number(float(values[-1])) if len(values) else None,
+        "steps": run.steps,
+        "epochs": _epochs(run),
+        "notes": run.notes,
+        "story": None,
+        "findings": [],
+    }
+
+
+def checkpoint(run: RunData, saved: Saved) -> Json:
+    where = saved.locate()
+    *_, folder, name = ["", *re.split(r"[/\\]", where.path)]
+    return {
+        "id": saved.id,
+        "run": run.name,
+        "path": where.path,
+        "name": f"{folder}/{name}" if name.isdigit() else name,
+        "step": saved.step,
+        "epoch": saved.epoch,
+        "status": where.status,
+        "restorable": where.restorable,
+        "note": where.note,
+        "size": where.size,
+        "metrics": {key: to_number(value) for key, value in saved.metrics.items()},
+        "rate": _overall_rates(run).get(saved.id),
+    }
+
+
+def checkpoint_detail(run: RunData, stretch: Stretch, saved: Saved, metric: str | None) -> Json:
+    def snippet(kind: str) -> Json:
+        try:
+            return {"code": snippets.snippet(run, stretch, saved, kind, metric)}
+        except snippets.SnippetError as error:
+            return {"error": str(error)}
+
+    rates = {name: _rates_at(run, stretch, name, [saved])[0] for name in run.groups}
+    return checkpoint(run, saved) | {
+        "rates": {name: rate for name, rate in rates.items() if math.isfinite(rate)},
+        "snippets": {kind: snippet(kind) for kind in snippets.KINDS},
+    }
+
+
+def _best(winner: Winner | None) -> Json | None:
+    if winner is None:
+        return None
+    return {
+        "run": winner.run.name,
+        "metric": winner.metric,
+        "mode": winner.mode,
+        "value": winner.value,
+        "step": winner.step,
+        "epoch": winner.epoch,
+        "checkpoint": winner.checkpoint and checkpoint(winner.run, winner.checkpoint),
+    }
+
+
+def _epochs(run: RunData) -> int | None:
+    scale = run.active[-1].scales.get("epoch") if run.active else None
+    if scale is None:
+        return None
+    if run.separate_axes or scale.steps[0] == scale.steps[-1]:
+        return int(scale.x[-1])
+    return int(scale.to_x(np.array([run.steps]))[0] + 1e-9)
+
+
+@per_run
+def _overall_rates(run: RunData) -> dict[str, float]:
+    """At every checkpoint, by its id."""
+    found: dict[str, float] = {}
+    for stretch in run.stretches:
+        rates = _rates_at(run, stretch, run.overall or "", stretch.checkpoints)
+        found.update(zip((saved.id for saved in stretch.checkpoints), rates, strict=True))
+    return found
+
+
+def _rates_at(run: RunData, stretch: Stretch, group: str, saves: Sequence[Saved]) -> list[float]:
+    curve = stretch.rates.get(group)
+    if curve is None or run.separate_axes:
+        return [math.nan] * len(saves)
+    rates: list[float] = curve.at(np.array([saved.step for saved in saves], np.int64)).tolist()
+    return rates

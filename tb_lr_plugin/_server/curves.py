@@ -1,0 +1,189 @@
+"""A run's lines for one view of the charts, thinned to its pixels."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+
+import msgspec
+import numpy as np
+
+from tb_lr_plugin._analysis import names
+from tb_lr_plugin._analysis.best import best_of_run, spelling
+from tb_lr_plugin._analysis.marks import marks
+from tb_lr_plugin._analysis.model import Axis, RunData, Stretch
+from tb_lr_plugin._analysis.series import Curve, Floats, Steps
+from tb_lr_plugin._analysis.thinning import thin
+from tb_lr_plugin._format.records import Mode
+from tb_lr_plugin._server.answers import Json, checkpoint
+
+MAX_CURVES = 6
+
+
+@dataclass(frozen=True)
+class View:
+    metric: str | None
+    mode: Mode | None
+    axis: Axis = "step"
+    low: float = -np.inf
+    high: float = np.inf
+    width: int = 1000
+    #: Drawn one by one even among many.
+    groups: Sequence[str] = ()
+
+    def shows(self, stretch: Stretch) -> bool:
+        return self.axis == "step" or self.axis in stretch.scales
+
+    def x(self, stretch: Stretch, steps: Steps, epochs: Floats | None = None) -> Floats:
+        scale = stretch.scales.get(self.axis)
+        if scale is None:
+            return steps.astype(np.float64)
+        # A loop that never reported a step still has its epochs.
+        if self.axis == "epoch" and epochs is not None and scale.steps[0] == scale.steps[-1]:
+            return np.maximum.accumulate(np.nan_to_num(epochs))
+        return scale.to_x(steps)
+
+    def place(self, stretch: Stretch, step: int, epoch: int | None = None) -> float:
+        epochs = None if epoch is None else np.array([epoch], np.float64)
+        return float(self.x(stretch, np.array([step]), epochs)[0])
+
+    def steps(self, stretch: Stretch) -> tuple[float, float]:
+        window, scale = np.array([self.low, self.high]), stretch.scales.get(self.axis)
+        low, high = (
+            np.where(np.isfinite(window), scale.to_steps(window), window) if scale else window
+        )
+        return float(low), float(high)
+
+
+def of_run(run: RunData, view: View) -> Json:
+    shown = [stretch for stretch in run.stretches if view.shows(stretch)]
+    metric = spelling(run, view.metric or "")
+    twin = _twin(run, metric)
+    best = best_of_run(run, metric, view.mode) if metric and view.mode else None
+
+    rates = _distinct(run, shown, lambda stretch: stretch.rates)
+    drawn = [
+        groups
+        for index, groups in enumerate(rates)
+        if len(rates) <= MAX_CURVES or index == 0 or not set(groups).isdisjoint(view.groups)
+    ]
+    # An earlier attempt's plan was replaced by the latest one's.
+    latest = [stretch for stretch in shown[-1:] if stretch.plan]
+    plans = _distinct(run, latest, lambda stretch: stretch.plan)
+    plans = [groups for groups in plans if len(plans) <= MAX_CURVES or run.overall in groups]
+    setup = run.stretches[-1].setup if run.stretches else None
+    units = run.separate_axes
+    return {
+        "name": run.name,
+        "on_axis": bool(shown),
+        "metric": _metric_lines(shown, metric, view),
+        "twin": twin and {"name": twin, "lines": _metric_lines(shown, twin, view)},
+        "rates": [_curve(run, groups, shown, lambda s: s.rates, view) for groups in drawn],
+        "band": _band([groups for groups in rates if groups not in drawn], shown, view),
+        "plan": [_curve(run, groups, latest, lambda s: s.plan, view) for groups in plans],
+        "as_logged": run.as_logged,
+        "separate_axes": units and {"metric": units[0], "rate": units[1]},
+        "findings": [],
+        "marks": [
+            {"kind": m.kind, "x": view.place(m.stretch, m.step), "step": m.step, "label": m.label}
+            for m in marks(run)
+            if view.shows(m.stretch)
+        ],
+        "best": {"x": view.place(best.stretch, best.step, best.epoch), "y": best.value}
+        if best and view.shows(best.stretch)
+        else None,
+        "checkpoints": [
+            checkpoint(run, saved) | {"x": view.place(stretch, saved.step, saved.epoch)}
+            for stretch, saved in run.checkpoints()
+        ],
+        "groups": [msgspec.structs.asdict(group) for group in run.groups.values()],
+        "replicas": setup and setup.replicas,
+        "device": setup and setup.device,
+    }
+
+
+def _twin(run: RunData, metric: str | None) -> str | None:
+    if metric is None or not names.is_validation(metric):
+        return None
+    wanted = False, names.meaning(metric)[1]
+    return next((name for name in run.metric_names if names.meaning(name) == wanted), None)
+
+
+def _metric_lines(stretches: Sequence[Stretch], metric: str | None, view: View) -> list[Json]:
+    lines: list[tuple[Stretch, Json]] = []
+    for stretch in stretches:
+        if readings := stretch.metrics.get(metric or ""):
+            x = view.x(stretch, readings.steps, readings.epochs)
+            picked = thin(x, readings.values, view.low, view.high, view.width)
+            columns = {
+                "x": x[picked].tolist(),
+                "y": readings.values[picked].tolist(),
+                "step": readings.steps[picked].tolist(),
+                "epoch": [None if e != e else int(e) for e in readings.epochs[picked].tolist()],
+            }
+            lines.append((stretch, columns))
+    return _joined(lines)
+
+
+def _joined(parts: Iterable[tuple[Stretch, Json]]) -> list[Json]:
+    """The active stretches as one line, and then each branch, from the point where it forks."""
+    trunk: Json = {}
+    branches = []
+    for stretch, columns in parts:
+        if stretch.abandoned:
+            forks = bool(trunk) and trunk["step"][-1] == stretch.start
+            branch = {k: (trunk[k][-1:] if forks else []) + v for k, v in columns.items()}
+            branches.append(branch | {"abandoned": True})
+        else:
+            trunk = {key: trunk.get(key, []) + values for key, values in columns.items()}
+    return [trunk | {"abandoned": False}, *branches] if trunk else branches
+
+
+Curves = Callable[[Stretch], Mapping[str, Curve]]
+
+
+def _distinct(run: RunData, stretches: Sequence[Stretch], curves: Curves) -> list[list[str]]:
+    """The groups that have points, gathered by identical curves, the largest first."""
+    alike: dict[object, list[str]] = {}
+    for name in run.groups:
+        signature = tuple(curves(part).get(name, Curve()).signature for part in stretches)
+        if any(signature):
+            alike.setdefault(signature, []).append(name)
+    return list(alike.values())
+
+
+def _curve(
+    run: RunData, groups: list[str], stretches: Sequence[Stretch], curves: Curves, view: View
+) -> Json:
+    lines = []
+    for stretch in stretches:
+        if curve := curves(stretch).get(groups[0]):
+            x, y, steps = _thinned(stretch, curve, view)
+            lines.append((stretch, {"x": x.tolist(), "y": y.tolist(), "step": steps.tolist()}))
+    return {"groups": groups, "overall": run.overall in groups, "lines": _joined(lines)}
+
+
+def _thinned(stretch: Stretch, curve: Curve, view: View) -> tuple[Floats, Floats, Steps]:
+    points = curve.window(*view.steps(stretch), view.width)
+    x = view.x(stretch, points.steps)
+    picked = thin(x, points.values, view.low, view.high, view.width)
+    return x[picked], points.values[picked], points.steps[picked]
+
+
+def _band(rest: Sequence[list[str]], stretches: Sequence[Stretch], view: View) -> Json | None:
+    lines = [
+        _thinned(stretch, curve, view)
+        for groups in rest
+        for stretch in stretches
+        if not stretch.abandoned and (curve := stretch.rates.get(groups[0]))
+    ]
+    if not lines:
+        return None
+    x, y = (np.concatenate([line[column] for line in lines]) for column in (0, 1))
+    order = np.argsort(x, kind="stable")
+    x, y = x[order], y[order]
+    starts = np.unique(np.searchsorted(x, np.linspace(x[0], x[-1], view.width + 1)))
+    return {
+        "groups": sum(map(len, rest)),
+        "x": x[starts].tolist(),
+        "low": np.fmin.reduceat(y, starts).tolist(),
+        "high": np.fmax.reduceat(y, starts).tolist(),
+    }

@@ -1,0 +1,59 @@
+"""What TensorBoard sees of the plugin. The rest is loaded when someone opens the tab."""
+
+from __future__ import annotations
+
+import os
+import re
+import threading
+from collections.abc import Callable, Iterable
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+from tensorboard.plugins import base_plugin
+
+if TYPE_CHECKING:
+    from tb_lr_plugin._server.routes import Routes
+
+ROUTES = ("index.js", "runs", "curves", "checkpoint")
+
+
+class Plugin(base_plugin.TBPlugin):
+    plugin_name = "lr_curve"
+
+    def __init__(self, context: Any) -> None:
+        spec = getattr(context.flags, "logdir_spec", None)
+        self._roots = parse_spec(spec) if spec else {"": context.logdir} if context.logdir else {}
+        self._checkpoint_dir = getattr(context.flags, "lr_curve_checkpoint_dir", None)
+        self._routes: Routes | None = None
+        self._lock = threading.Lock()
+
+    def is_active(self) -> bool:
+        # Finding out would mean reading the logs, and the empty tab tells how to begin.
+        return True
+
+    def frontend_metadata(self) -> Any:
+        return base_plugin.FrontendMetadata(es_module_path="/index.js", tab_name="LR Curve")
+
+    def get_plugin_apps(self) -> dict[str, Callable[..., Iterable[bytes]]]:
+        return {f"/{route}": partial(self._serve, route) for route in ROUTES}
+
+    def _serve(self, route: str, environ: Any, start_response: Any) -> Iterable[bytes]:
+        with self._lock:
+            if self._routes is None:
+                from tb_lr_plugin._server.routes import Routes
+
+                self._routes = Routes(self._roots, self._checkpoint_dir)
+        return self._routes.serve(route, environ, start_response)
+
+
+def parse_spec(spec: str) -> dict[str, str]:
+    """`--logdir_spec name:path,path`, by the prefix that it gives to the names of runs."""
+    roots: dict[str, str] = {}
+    items = [item for item in spec.split(",") if item]
+    for item in items:
+        is_path = re.match(r"[a-zA-Z][\w+.-]*://|/", item) or os.path.splitdrive(item)[0]
+        name, path = item.split(":", 1) if ":" in item and not is_path else ("", item)
+        if not name and len(items) > 1:
+            name = os.path.basename(path.rstrip("/")) or path
+        roots[path if name in roots else name] = path
+    return roots

@@ -1,0 +1,43 @@
+"""Keeps a log directory fresh for requests, without making one wait for a long read."""
+
+import threading
+from concurrent.futures import Future, wait
+
+from tb_lr_plugin._read.directory import LogDirectory
+
+PATIENCE_SECONDS = 1.5
+
+
+class Refresher:
+    def __init__(self, directory: LogDirectory) -> None:
+        self._directory = directory
+        self._lock = threading.Lock()
+        self._latest: Future[None] | None = None
+        self._unclaimed = False
+
+    def refresh(self) -> bool:
+        """Starts a refresh or joins the one under way, and returns whether it is done."""
+        with self._lock:
+            # A slow refresh that nobody saw end is used once, or a slow disk would load for ever.
+            if self._latest is None or (self._latest.done() and not self._unclaimed):
+                self._latest = Future()
+                threading.Thread(target=self._run, args=[self._latest], daemon=True).start()
+            latest = self._latest
+        done = bool(wait([latest], PATIENCE_SECONDS).done)
+        self._unclaimed = not done
+        if done:
+            latest.result()
+        return done
+
+    def ensure_loaded(self) -> None:
+        """For a request that comes before any for the list of runs."""
+        if self._latest is None and not self.refresh() and self._latest:
+            self._latest.result()
+
+    def _run(self, outcome: Future[None]) -> None:
+        try:
+            self._directory.refresh()
+        except Exception as error:
+            outcome.set_exception(error)
+        else:
+            outcome.set_result(None)

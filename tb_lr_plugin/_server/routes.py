@@ -1,0 +1,145 @@
+"""The HTTP routes: parse, delegate, respond. docs/http-api.md describes them."""
+
+import logging
+import math
+from collections.abc import Callable, Iterable, Mapping
+from importlib import resources
+from typing import Any, get_args
+
+from tensorboard.backend import http_util
+from werkzeug import Request
+from werkzeug.exceptions import BadRequest, HTTPException, MethodNotAllowed
+
+from tb_lr_plugin._analysis.best import NotFoundError, choose_metric, choose_mode
+from tb_lr_plugin._analysis.model import Axis, RunData
+from tb_lr_plugin._format.records import Mode
+from tb_lr_plugin._read.directory import LogDirectory
+from tb_lr_plugin._server import answers, curves
+from tb_lr_plugin._server.refresher import Refresher
+
+MAX_WIDTH = 10_000
+
+_logger = logging.getLogger("tb_lr_plugin")
+
+
+class Routes:
+    def __init__(self, roots: Mapping[str, str], checkpoint_dir: str | None) -> None:
+        self._directory = LogDirectory(roots, checkpoint_dir)
+        self._refresher = Refresher(self._directory)
+        self._colors: dict[str, int] = {}
+        self._handlers: dict[str, Callable[[Request], Any]] = {
+            "index.js": self._bundle,
+            "runs": self._overview,
+            "curves": self._curves,
+            "checkpoint": self._checkpoint,
+        }
+
+    def serve(self, route: str, environ: Any, start_response: Any) -> Iterable[bytes]:
+        request = Request(environ)
+        try:
+            if request.method not in ("GET", "HEAD"):
+                raise MethodNotAllowed(description="Only GET is supported.")
+            response = self._handlers[route](request)
+        except HTTPException as error:
+            response = _json(request, {"error": error.description}, error.code or 400)
+        except NotFoundError as error:
+            response = _json(request, {"error": str(error)}, 404)
+        except Exception as error:
+            _logger.exception("LR Curve could not answer %s", request.full_path)
+            response = _json(request, {"error": f"{type(error).__name__}: {error}"}, 500)
+        body: Iterable[bytes] = response(environ, start_response)
+        return body
+
+    def _bundle(self, request: Request) -> Any:
+        bundle = resources.files(__package__) / "static" / "index.js"
+        if not bundle.is_file():
+            raise NotFoundError("The frontend is not built. Install tb_lr_plugin again with pip.")
+        return http_util.Respond(request, bundle.read_bytes(), "text/javascript")
+
+    def _overview(self, request: Request) -> Any:
+        done = self._refresher.refresh()
+        runs = self._runs(request)
+        for name in runs:
+            self._colors.setdefault(name, len(self._colors))
+        try:
+            metric, mode = _metric_and_mode(request, runs)
+        except NotFoundError:
+            if done:
+                raise
+            runs, metric, mode = {}, None, None  # The run that has it may be still to come.
+        read, total = self._directory.progress
+        overview = answers.overview(runs.values(), metric, mode, self._colors) | {
+            "problems": self._directory.problems,
+            "rate_tags": self._directory.rate_tags,
+            "loading": None if done else {"read": read, "total": total},
+        }
+        return _json(request, overview)
+
+    def _curves(self, request: Request) -> Any:
+        runs = self._runs(request)
+        wanted = [_run(runs, name) for name in request.args.getlist("run")]
+        if not wanted:
+            raise BadRequest("The parameter 'run' is required.")
+        axis: Any = _choice(request, "x", get_args(Axis)) or "step"
+        low, high = _number(request, "from", -math.inf), _number(request, "to", math.inf)
+        width = _number(request, "width", 1000)
+        if low > high:
+            raise BadRequest(f"'from' ({low:g}) must not be above 'to' ({high:g}).")
+        if not 1 <= width <= MAX_WIDTH:
+            raise BadRequest(f"'width' must be from 1 to {MAX_WIDTH}, not {width:g}.")
+        metric, mode = _metric_and_mode(request, runs)
+        view = curves.View(metric, mode, axis, low, high, int(width), request.args.getlist("group"))
+        return _json(request, {"runs": [curves.of_run(run, view) for run in wanted]})
+
+    def _checkpoint(self, request: Request) -> Any:
+        runs = self._runs(request)
+        run, wanted = _run(runs, _required(request, "run")), _required(request, "id")
+        metric, _ = _metric_and_mode(request, runs)
+        for stretch, saved in run.checkpoints():
+            if saved.id == wanted:
+                return _json(request, answers.checkpoint_detail(run, stretch, saved, metric))
+        raise NotFoundError(f"The run {run.name!r} has no checkpoint {wanted!r}.")
+
+    def _runs(self, request: Request) -> dict[str, RunData]:
+        self._refresher.ensure_loaded()
+        return self._directory.runs(request.args.get("rate") or None)
+
+
+def _json(request: Request, body: object, code: int = 200) -> Any:
+    return http_util.Respond(request, answers.to_json(body), "application/json", code=code)
+
+
+def _run(runs: Mapping[str, RunData], name: str) -> RunData:
+    if name not in runs:
+        raise NotFoundError.among("run", name, runs)
+    return runs[name]
+
+
+def _metric_and_mode(
+    request: Request, runs: Mapping[str, RunData]
+) -> tuple[str | None, Mode | None]:
+    mode = _choice(request, "mode", get_args(Mode))
+    metric = choose_metric(runs.values(), request.args.get("metric") or None)
+    return metric, choose_mode(runs.values(), metric or "", mode)
+
+
+def _required(request: Request, name: str) -> str:
+    if name not in request.args:
+        raise BadRequest(f"The parameter {name!r} is required.")
+    return request.args[name]
+
+
+def _choice(request: Request, name: str, choices: tuple[str, ...]) -> str | None:
+    value = request.args.get(name) or None
+    if value is not None and value not in choices:
+        raise BadRequest(f"{name!r} must be one of {', '.join(choices)}, not {value!r}.")
+    return value
+
+
+def _number(request: Request, name: str, default: float) -> float:
+    if not request.args.get(name):
+        return default
+    value = request.args.get(name, math.nan, float)
+    if not math.isfinite(value):
+        raise BadRequest(f"{name!r} must be a finite number, not {request.args[name]!r}.")
+    return value
