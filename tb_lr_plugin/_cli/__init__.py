@@ -3,6 +3,7 @@
 import click
 
 from tb_lr_plugin._cli.best import best
+from tb_lr_plugin._cli.report import report
 from tb_lr_plugin._cli.runs import runs
 from tb_lr_plugin._cli.snippet import snippet
 
@@ -22,5 +23,5 @@ def main() -> None:
     """
 
 
-for command in (runs, best, snippet):
+for command in (runs, best, snippet, report):
     main.add_command(command)

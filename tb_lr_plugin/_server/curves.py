@@ -55,10 +55,6 @@ class View:
 
 def of_run(run: RunData, view: View) -> Json:
     shown = [stretch for stretch in run.stretches if view.shows(stretch)]
-    metric = spelling(run, view.metric or "")
-    twin = _twin(run, metric)
-    best = best_of_run(run, metric, view.mode) if metric and view.mode else None
-
     rates = _distinct(run, shown, lambda stretch: stretch.rates)
     drawn = [
         groups
@@ -74,8 +70,7 @@ def of_run(run: RunData, view: View) -> Json:
     return {
         "name": run.name,
         "on_axis": bool(shown),
-        "metric": _metric_lines(shown, metric, view),
-        "twin": twin and {"name": twin, "lines": _metric_lines(shown, twin, view)},
+        **of_metric(run, view),
         "rates": [_curve(run, groups, shown, lambda s: s.rates, view) for groups in drawn],
         "band": _band([groups for groups in rates if groups not in drawn], shown, view),
         "plan": [_curve(run, groups, latest, lambda s: s.plan, view) for groups in plans],
@@ -87,9 +82,6 @@ def of_run(run: RunData, view: View) -> Json:
             for m in marks(run)
             if view.shows(m.stretch)
         ],
-        "best": {"x": view.place(best.stretch, best.step, best.epoch), "y": best.value}
-        if best and view.shows(best.stretch)
-        else None,
         "checkpoints": [
             checkpoint(run, saved) | {"x": view.place(stretch, saved.step, saved.epoch)}
             for stretch, saved in run.checkpoints()
@@ -97,6 +89,21 @@ def of_run(run: RunData, view: View) -> Json:
         "groups": [msgspec.structs.asdict(group) for group in run.groups.values()],
         "replicas": setup and setup.replicas,
         "device": setup and setup.device,
+    }
+
+
+def of_metric(run: RunData, view: View) -> Json:
+    """The fields of `of_run` that depend on the view's metric and mode."""
+    shown = [stretch for stretch in run.stretches if view.shows(stretch)]
+    metric = spelling(run, view.metric or "")
+    twin = _twin(run, metric)
+    best = best_of_run(run, metric, view.mode) if metric and view.mode else None
+    return {
+        "metric": _metric_lines(shown, metric, view),
+        "twin": twin and {"name": twin, "lines": _metric_lines(shown, twin, view)},
+        "best": {"x": view.place(best.stretch, best.step, best.epoch), "y": best.value}
+        if best and view.shows(best.stretch)
+        else None,
     }
 
 

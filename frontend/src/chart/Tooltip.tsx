@@ -1,4 +1,4 @@
-import { StatusChip, Swatch } from "../components/widgets";
+import { RunLabel, StatusChip, Swatch } from "../components/widgets";
 import { formatCount, formatRate, formatValue, formatX } from "../format";
 import { MARGIN } from "./frame";
 import type { Role } from "./layers";
@@ -76,9 +76,8 @@ export function Tooltip({ hover, readings, scenes, metric }: Props) {
             const hovered = run === hover.layer.run;
             return [
               <tr key={run} class={hovered ? "hovered" : ""}>
-                <td class="name">
-                  <Swatch color={color} />
-                  {run}
+                <td>
+                  <RunLabel name={run} color={color} />
                   {row.some(({ trace }) => trace.line.abandoned) && <small> abandoned</small>}
                 </td>
                 {columns.map((role) =>
@@ -90,7 +89,7 @@ export function Tooltip({ hover, readings, scenes, metric }: Props) {
               </tr>,
               ...(hovered ? groups : []).map((reading) => (
                 <tr key={reading.trace}>
-                  <td class="name group">{reading.trace.label}</td>
+                  <td class="group">{reading.trace.label}</td>
                   {columns.map((role) => cell(role === "rate" ? reading : undefined, role))}
                 </tr>
               )),

@@ -28,14 +28,14 @@ export function circle(context: Context, radius: number, fill: string | null, st
   shape(context, path, fill, stroke, fill === null ? 1.5 : 2.5);
 }
 
-export function star(context: Context, radius: number, color: string, theme: Theme): void {
+export function star(context: Context, radius: number, fill: string, stroke: string): void {
   const path = new Path2D();
   for (let corner = 0; corner < 10; corner++) {
     const [reach, angle] = [corner % 2 ? radius * 0.48 : radius, (corner * Math.PI) / 5];
     path.lineTo(reach * Math.sin(angle), -reach * Math.cos(angle));
   }
   path.closePath();
-  shape(context, path, color, theme.surface, 3);
+  shape(context, path, fill, stroke, 3);
 }
 
 const EXCLAMATION = new Path2D("M-.8-3.5h1.6v4.2h-1.6zM-.8 1.8h1.6v1.6h-1.6z");

@@ -16,13 +16,14 @@ const STROKES: Record<Role, { width: number; alpha: number; dash: number[] }> = 
   plan: { width: 1.25, alpha: 0.75, dash: [5, 5] },
 };
 const ABANDONED_ALPHA = 0.35;
-const CROWD_ALPHA = 0.45;
+/** Single updates show as stairs once they are this wide; narrower ones would only look jagged. */
+const STAIR_WIDTH = 12;
 /** Flags sit in the padding above the plotting area. */
 const FLAG_Y = -8;
 /** Markers closer than this would only thicken the line, so one stands for them until a zoom. */
 const PIN_SPACING = 7;
 
-function strokeTrace(context: Context, area: Area, { line, stepped }: Trace): void {
+function followTrace(context: Context, area: Area, { line, stepped }: Trace): void {
   context.beginPath();
   let previous: number | null = null;
   for (let i = 0; i < line.x.length; i++) {
@@ -38,12 +39,11 @@ function strokeTrace(context: Context, area: Area, { line, stepped }: Trace): vo
       if ((line.y[i + 1] ?? null) === null) context.arc(x, y, 1.5, 0, 2 * Math.PI);
     } else {
       const oneUpdate = (line.step[i] ?? 0) - (line.step[i - 1] ?? 0) === 1;
-      if (stepped && oneUpdate && x - previous > 4) context.lineTo(previous, y);
+      if (stepped && oneUpdate && x - previous > STAIR_WIDTH) context.lineTo(previous, y);
       context.lineTo(x, y);
     }
     previous = x;
   }
-  context.stroke();
 }
 
 function fillBand(context: Context, area: Area, { x, low, high }: Band): void {
@@ -53,29 +53,35 @@ function fillBand(context: Context, area: Area, { x, low, high }: Band): void {
   context.fill();
 }
 
-function paintLines(
-  context: Context,
-  area: Area,
-  layer: Layer,
-  weight: "faint" | "plain" | "bold",
-) {
+/** `faint` is one of a crowd; `bold` stands out from other runs. */
+type Weight = "faint" | "plain" | "bold";
+
+function paintLines(context: Context, area: Area, scene: Scene, layer: Layer, weight: Weight) {
+  const faint = weight === "faint";
+  const fade = faint ? Math.max(0.12, 2.2 / Math.sqrt(scene.layers.length)) : 1;
   context.save();
   context.beginPath();
   context.rect(0, 0, area.width, area.height);
   context.clip();
-  context.strokeStyle = context.fillStyle = layer.color;
-  if (layer.band && weight !== "faint") {
+  if (layer.band && !faint) {
     context.globalAlpha = 0.14;
+    context.fillStyle = layer.color;
     fillBand(context, area, layer.band);
   }
   for (const trace of layer.traces) {
-    if (weight === "faint" && trace.role === "twin") continue;
+    if (faint && (trace.role === "twin" || trace.role === "plan")) continue;
     const { width, alpha, dash } = STROKES[trace.role];
-    context.lineWidth = width * { faint: 0.6, plain: 1, bold: 1.35 }[weight];
-    context.globalAlpha =
-      alpha * (trace.line.abandoned ? ABANDONED_ALPHA : 1) * (weight === "faint" ? CROWD_ALPHA : 1);
+    context.globalAlpha = alpha * fade * (trace.line.abandoned ? ABANDONED_ALPHA : 1);
     context.setLineDash(dash);
-    strokeTrace(context, area, trace);
+    followTrace(context, area, trace);
+    if (weight === "bold" && isCrowded(scene) && context.globalAlpha === 1) {
+      context.lineWidth = width + 4;
+      context.strokeStyle = scene.theme.surface;
+      context.stroke();
+    }
+    context.lineWidth = { faint: 1, plain: width, bold: width * 1.35 }[weight];
+    context.strokeStyle = layer.color;
+    context.stroke();
   }
   context.restore();
 }
@@ -93,10 +99,17 @@ function paintPins(context: Context, area: Area, scene: Scene, { pins, color }: 
   }
 }
 
-function paintStar(context: Context, area: Area, scene: Scene, { best, run, color }: Layer): void {
+function paintStar(context: Context, area: Area, scene: Scene, layer: Layer): void {
+  const { best, run, color, pins } = layer;
   if (!best || !inWindow(scene, best)) return;
   const radius = run === scene.winner ? 10 : 7;
-  at(context, area.x(best.x), area.y(best.y), () => star(context, radius, color, scene.theme));
+  // The star covers its checkpoint's marker, so it has to tell of a loss itself.
+  const under = pins.filter(({ x, y }) => x === best.x && y === best.y);
+  const lost = under.length > 0 && !under.some(({ checkpoint }) => checkpoint.restorable);
+  at(context, area.x(best.x), area.y(best.y), () => {
+    star(context, radius, color, scene.theme.surface);
+    if (lost) star(context, radius - 3.5, scene.theme.surface, "transparent");
+  });
 }
 
 /** Flags, and the names of groups, for these layers. Earlier layers' labels come first. */
@@ -148,8 +161,9 @@ export function paintScene(context: Context, area: Area, scene: Scene): void {
   const detailed = crowded ? front : [...front, ...rest];
 
   for (const layer of rest.toReversed())
-    paintLines(context, area, layer, crowded ? "faint" : "plain");
-  for (const layer of front) paintLines(context, area, layer, rest.length ? "bold" : "plain");
+    paintLines(context, area, scene, layer, crowded ? "faint" : "plain");
+  for (const layer of front)
+    paintLines(context, area, scene, layer, rest.length ? "bold" : "plain");
   paintNotes(context, area, scene, detailed);
   for (const layer of detailed.toReversed()) paintPins(context, area, scene, layer);
   for (const layer of detailed.toReversed()) paintStar(context, area, scene, layer);
@@ -182,7 +196,7 @@ export function paintOverlay(context: Context, area: Area, scene: Scene, overlay
     });
   }
   if (lit && (!hover || isCrowded(scene))) {
-    paintLines(context, area, lit, "bold");
+    paintLines(context, area, scene, lit, "bold");
     if (!hover) paintNotes(context, area, scene, [lit]);
     paintPins(context, area, scene, lit);
     paintStar(context, area, scene, lit);

@@ -2,7 +2,7 @@ import { useEffect, useMemo, useState } from "preact/hooks";
 import { formatCount, formatRate, formatValue } from "../format";
 import type { Dashboard } from "../state/dashboard";
 import type { Checkpoint, Value } from "../types";
-import { StatusChip, Swatch, usePages } from "./widgets";
+import { RunLabel, StatusChip, usePages } from "./widgets";
 
 const COLUMNS = ["run", "epoch", "step", "score", "rate", "status", "path"] as const;
 const NUMERIC: readonly Column[] = ["epoch", "step", "score", "rate"];
@@ -86,11 +86,10 @@ export function CheckpointTable({ dashboard }: { dashboard: Dashboard }) {
                   class={isSelected(row) ? "selected" : ""}
                   onClick={() => dashboard.select(row.run, row.id)}
                 >
-                  <td class="name" title={row.run}>
+                  <td>
                     {/* The row takes the click; the button lets the keyboard make one. */}
                     <button type="button" aria-current={isSelected(row)}>
-                      <Swatch color={dashboard.colorOf(row.run)} />
-                      {row.run}
+                      <RunLabel name={row.run} color={dashboard.colorOf(row.run)} />
                     </button>
                   </td>
                   <td class="number">{formatCount(row.epoch)}</td>
@@ -103,7 +102,7 @@ export function CheckpointTable({ dashboard }: { dashboard: Dashboard }) {
                   <td>
                     <StatusChip status={row.status} />
                   </td>
-                  <td class="path" title={row.path}>
+                  <td class="path tail" title={row.path}>
                     <code>
                       <bdi>{row.path}</bdi>
                     </code>

@@ -87,7 +87,6 @@ function RunRow(props: Props & { run: RunSummary; checked: boolean }) {
       <button
         type="button"
         class="name"
-        title={name}
         aria-current={selected}
         onClick={() =>
           update({ ...(checked ? {} : withRun(view, name, true)), run: name, checkpoint: null })

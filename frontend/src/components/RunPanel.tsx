@@ -44,7 +44,7 @@ function Groups({ curves, dashboard }: { curves: RunCurves; dashboard: Dashboard
   const picked = dashboard.view.groups;
   const overall = curves.rates.find((curve) => curve.overall)?.groups ?? [];
   const pickable = curves.band !== null || curves.groups.some(({ name }) => picked.includes(name));
-  if (!rows.length) return null;
+  if (curves.groups.length < 2 && !rows.some((group) => describe(group) || group.note)) return null;
 
   function toggle(name: string): void {
     const others = picked.filter((other) => other !== name);

@@ -29,6 +29,18 @@ export function Swatch({ color }: { color: string }) {
   return <i class="swatch" style={{ background: color }} />;
 }
 
+/** A run's colour and name on one line, for tables. */
+export function RunLabel({ name, color }: { name: string; color: string }) {
+  return (
+    <span class="run-label" title={name}>
+      <Swatch color={color} />
+      <span class="tail">
+        <bdi>{name}</bdi>
+      </span>
+    </span>
+  );
+}
+
 const STATUS_MEANINGS: Record<Status, string> = {
   present: "It is on disk as it was saved.",
   missing: "It is no longer on disk.",

@@ -45,7 +45,10 @@ export function embeddedSource(base64: string): Source {
     curves: (runs, { metric, mode, axis, groups }) =>
       Promise.all(
         runs.map(async (run) => {
-          const curves = await answer<StoredCurves>(["curves", run, metric, mode, axis]);
+          const curves = {
+            ...(await answer<StoredCurves>(["curves", run, axis])),
+            ...(await answer<Partial<RunCurves>>(["curves", run, axis, metric, mode])),
+          };
           const picked = curves.pickable.filter((curve) =>
             curve.groups.some((group) => groups.includes(group)),
           );
@@ -54,7 +57,12 @@ export function embeddedSource(base64: string): Source {
       ),
 
     checkpoint: ({ run, id }, { metric }) =>
-      answer<CheckpointDetail>(["checkpoint", run, id, metric], ["checkpoint", run, id, null]),
+      answer<CheckpointDetail>(
+        ["checkpoint", run, id, metric],
+        ["checkpoint", run, id, null],
+      ).catch(() => {
+        throw new Error("This report leaves out this checkpoint’s code; tb-lr snippet prints it.");
+      }),
 
     exportUrl: null,
   };

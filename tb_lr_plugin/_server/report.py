@@ -1,0 +1,135 @@
+"""The tab as one HTML file: its script, and the routes' answers to all that it can ask.
+
+frontend/src/data/embedded.ts is the reading side.
+"""
+
+import base64
+import dataclasses
+import gzip
+import html
+import math
+from collections.abc import Collection, Iterator, Sequence
+from importlib import resources
+from typing import get_args
+
+from tb_lr_plugin._analysis.best import (
+    NotFoundError,
+    all_metrics,
+    choose_metric,
+    choose_mode,
+    ranking,
+    spelling,
+)
+from tb_lr_plugin._analysis.model import Axis, RunData
+from tb_lr_plugin._format.records import Mode
+from tb_lr_plugin._server import answers, curves
+from tb_lr_plugin._server.answers import Json
+
+MAX_METRICS = 20
+#: How many of a run's checkpoints get snippets, besides the best one by each metric.
+MAX_SNIPPETS = 100
+#: A zoom cannot ask for more, so a few runs get more columns than a screen has, and many share.
+MAX_WIDTH, MIN_WIDTH, TOTAL_WIDTH = 4000, 200, 40_000
+
+Answer = tuple[list[str | None], Json]
+
+_PAGE = """<!doctype html>
+<html lang="en">
+<meta charset="utf-8">
+<meta name="viewport" content="width=device-width, initial-scale=1">
+<meta http-equiv="Content-Security-Policy"
+  content="default-src 'none'; script-src 'unsafe-inline' data:; style-src 'unsafe-inline'">
+<title>LR Curve report</title>
+<body>
+<noscript>This report needs JavaScript.</noscript>
+<pre hidden>{notices}</pre>
+<script type="text/plain" id="lr-curve-report">{data}</script>
+<script type="module">import {{ render }} from "data:text/javascript;base64,{script}"; render();
+</script>
+</body>
+</html>
+"""
+
+
+def page(runs: Collection[RunData], metric: str | None = None, mode: str | None = None) -> str:
+    """The report, opening on `metric`. All text from the logs is inside base64, so none is HTML."""
+    static = resources.files(__package__) / "static"
+    if not (static / "index.js").is_file():
+        raise NotFoundError("The frontend is not built. Install tb_lr_plugin again with pip.")
+    metric = choose_metric(runs, metric)
+    data = _pack(_answers(runs, metric, choose_mode(runs, metric or "", mode)))
+    return _PAGE.format(
+        notices=html.escape((static / "THIRD_PARTY_NOTICES.txt").read_text(encoding="utf-8")),
+        data=base64.b64encode(gzip.compress(data, compresslevel=6, mtime=0)).decode(),
+        script=base64.b64encode((static / "index.js").read_bytes()).decode(),
+    )
+
+
+def _answers(runs: Collection[RunData], metric: str | None, mode: Mode | None) -> Iterator[Answer]:
+    metrics = list(dict.fromkeys(filter(None, [metric, *all_metrics(runs)])))[:MAX_METRICS]
+    colors = {run.name: index for index, run in enumerate(runs)}
+    fixed: Json = {"metrics": metrics, "problems": [], "rate_tags": [], "loading": None}
+    width = max(MIN_WIDTH, min(MAX_WIDTH, TOTAL_WIDTH // max(len(runs), 1)))
+
+    def overview(name: str | None, direction: Mode | None) -> Json:
+        return answers.overview(runs, name, direction, colors) | fixed
+
+    yield ["runs", None, None], overview(metric, mode)
+    views = {(metric, mode): None}
+    #: By run: the checkpoints that an answer line can offer, each with that line's metric.
+    offered: dict[str, set[tuple[str, str]]] = {run.name: set() for run in runs}
+    for name in metrics:
+        usual = mode if name == metric else choose_mode(runs, name, None)
+        for direction in dict.fromkeys([usual, *get_args(Mode)]):
+            views[name, direction] = None
+            answer = overview(name, direction)
+            yield ["runs", name, direction], answer
+            if direction == usual:
+                yield ["runs", name, None], answer
+            for summary in answer["runs"]:
+                for best in (summary["best"], summary["best_restorable"]):
+                    if best and best["checkpoint"]:
+                        offered[summary["name"]].add((best["checkpoint"]["id"], name))
+
+    for run in runs:
+        for axis in get_args(Axis):
+            view = curves.View(metric, mode, axis, width=width)
+            yield ["curves", run.name, axis], _curves(run, view)
+            for choice in views:
+                other = curves.View(*choice, axis, width=width)
+                yield ["curves", run.name, axis, *choice], curves.of_metric(run, other)
+        yield from _checkpoints(run, metric, mode, sorted(offered[run.name]))
+
+
+def _curves(run: RunData, view: curves.View) -> Json:
+    answer = curves.of_run(run, view)
+    if not answer["band"]:
+        return answer | {"pickable": []}
+    every = dataclasses.replace(view, groups=list(run.groups), width=min(view.width, 400))
+    return answer | {"pickable": curves.of_run(run, every)["rates"][len(answer["rates"]) :]}
+
+
+def _checkpoints(
+    run: RunData, metric: str | None, mode: Mode | None, offered: Sequence[tuple[str, str]]
+) -> Iterator[Answer]:
+    places = {saved.id: (stretch, saved) for stretch, saved in run.checkpoints()}
+    ids, name = list(places), spelling(run, metric or "") or ""
+    scores = [saved.metrics.get(name, math.nan) for _, saved in places.values()]
+    # The latest, to resume from; then the best; then those without a score.
+    wanted = [*ids[-1:], *(ids[index] for index in ranking(scores, mode or "min")), *ids[::-1]]
+    for key in list(dict.fromkeys(wanted))[:MAX_SNIPPETS]:
+        detail = answers.checkpoint_detail(run, *places[key], metric)
+        yield ["checkpoint", run.name, key, None], detail
+    for key, asked in offered:
+        detail = answers.checkpoint_detail(run, *places[key], asked)
+        yield ["checkpoint", run.name, key, asked], detail
+
+
+def _pack(found: Iterator[Answer]) -> bytes:
+    """JSON in which each distinct field value stands once."""
+    values: dict[bytes, int] = {}
+    packed = [
+        (question, {k: values.setdefault(answers.to_json(v), len(values)) for k, v in body.items()})
+        for question, body in found
+    ]
+    return b'{"values":[%b],"answers":%b}' % (b",".join(values), answers.to_json(packed))
