@@ -19,6 +19,13 @@ PLAIN_HTTP_HOST = "tensorboard.test"
 """Leads to 127.0.0.1 in `launch_chromium`'s browser, which does not take it for a secure host."""
 
 _START_SECONDS = 120
+# TensorBoard's own switch for running without TensorFlow, whose import takes ten seconds.
+_MAIN = """
+import sys, types
+sys.modules["tensorboard.compat.notf"] = types.ModuleType("notf")
+from tensorboard.main import run_main
+run_main()
+"""
 _BANNER = re.compile(r"TensorBoard \S+ at (http://\S+)")
 
 
@@ -31,10 +38,10 @@ def tensorboard(
 ) -> Iterator[str]:
     """Runs TensorBoard on a free loopback port and yields its URL, which ends in a slash.
 
-    `executable` is a `tensorboard` command; the default is this interpreter's TensorBoard.
-    `env` replaces the environment.
+    `executable` is a `tensorboard` command; the default is this interpreter's TensorBoard, as it
+    runs where TensorFlow is not installed. `env` replaces the environment.
     """
-    program = [executable] if executable else [sys.executable, "-m", "tensorboard.main"]
+    program = [executable] if executable else [sys.executable, "-c", _MAIN]
     command = [*program, "--host", "127.0.0.1", "--port", "0", *args]
     with tempfile.TemporaryDirectory() as folder:
         log = Path(folder, "tensorboard.log")

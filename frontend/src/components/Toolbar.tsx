@@ -3,7 +3,11 @@ import { ExportMenu } from "./ExportMenu";
 import { Choice } from "./widgets";
 
 export function Toolbar({ dashboard }: { dashboard: Dashboard }) {
-  const { overview, query, view, update } = dashboard;
+  const { overview, view, update, unknown } = dashboard;
+  // A control shows a choice at once, ahead of the answer to it.
+  const chosen = (name: string | null) => (name === null || unknown.includes(name) ? null : name);
+  const metric = chosen(view.metric) ?? overview.metric;
+  const mode = (chosen(view.metric) === view.metric && view.mode) || overview.mode;
   const logToggle = (key: "logMetric" | "logRate", label: string) => (
     <label class="toggle">
       <input type="checkbox" checked={view[key]} onChange={() => update({ [key]: !view[key] })} />
@@ -12,15 +16,15 @@ export function Toolbar({ dashboard }: { dashboard: Dashboard }) {
   );
   return (
     <div class="toolbar">
-      {overview.metric !== null && (
+      {metric !== null && (
         <div class="field">
           <label for="metric">Metric</label>
           <select
             id="metric"
-            value={overview.metric}
+            value={metric}
             onChange={(event) => update({ metric: event.currentTarget.value, mode: null })}
           >
-            {[...new Set([...overview.metrics, overview.metric])].map((name) => (
+            {[...new Set([...overview.metrics, metric])].map((name) => (
               <option key={name} value={name}>
                 {name}
               </option>
@@ -29,8 +33,8 @@ export function Toolbar({ dashboard }: { dashboard: Dashboard }) {
           <Choice
             label="Better is"
             options={["min", "max"]}
-            value={overview.mode}
-            onChange={(mode) => update({ metric: overview.metric, mode })}
+            value={mode}
+            onChange={(better) => update({ metric, mode: better })}
           />
         </div>
       )}
@@ -39,7 +43,7 @@ export function Toolbar({ dashboard }: { dashboard: Dashboard }) {
           <label for="rate">Rate tag</label>
           <select
             id="rate"
-            value={query.rate ?? ""}
+            value={chosen(view.rate) ?? ""}
             onChange={(event) => update({ rate: event.currentTarget.value || null })}
           >
             <option value="">automatic</option>

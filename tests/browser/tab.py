@@ -1,0 +1,87 @@
+"""The tab as a user handles it."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from urllib.parse import quote
+
+from playwright.sync_api import Frame, Locator, expect
+
+
+def link(url: str, **view: str) -> str:
+    entries = (f"p.lr_curve.{key}={quote(value, safe='')}" for key, value in view.items())
+    return "&".join([f"{url}#lr_curve", *entries])
+
+
+class Tab:
+    def __init__(self, frame: Frame) -> None:
+        self.frame = frame
+        self.page = frame.page
+        self.answer = frame.locator(".answer .best")
+        self.fallback = frame.locator(".answer .fallback")
+        self.run_names = frame.locator(".runs li .name")
+        self.metric_chart = frame.locator(".plot.metric")
+        self.rate_chart = frame.locator(".plot.rate")
+        self.x_axis = frame.locator(".stack .unit")
+        self.tooltip = frame.locator(".tooltip")
+        self.selected = frame.locator(".checkpoint .subject")
+        self.code = frame.locator(".checkpoint .code")
+        self.rows = frame.locator(".checkpoints tbody tr")
+        self.settle()
+
+    def settle(self) -> None:
+        """Waits until no request is under way."""
+        expect(self.frame.locator(".app")).to_be_attached()
+        expect(self.frame.locator("[aria-busy=true]")).to_have_count(0)
+
+    def button(self, name: str) -> Locator:
+        return self.frame.get_by_role("button", name=name, exact=True)
+
+    def choose(self, option: str) -> None:
+        self.frame.get_by_role("radio", name=option, exact=True).check()
+        self.settle()
+
+    def only(self, run: str) -> None:
+        self.button(f"Show only {run}").click()
+        expect(self.frame.locator(".runs li :checked")).to_have_count(1)
+        self.settle()
+
+    def reload(self) -> None:
+        """Presses TensorBoard's own button."""
+        self.page.locator("app-header-reload button").click()
+
+    def point(self, chart: Locator, across: float, down: float) -> tuple[float, float]:
+        """A place on the page, from shares of the plotting area's width and height."""
+        area = chart.locator(".u-over")
+        area.scroll_into_view_if_needed()
+        box = area.bounding_box()
+        assert box is not None
+        return box["x"] + across * box["width"], box["y"] + down * box["height"]
+
+    def drag(self, chart: Locator, start: float, end: float) -> None:
+        self.page.mouse.move(*self.point(chart, start, 0.5))
+        self.page.mouse.down()
+        self.page.mouse.move(*self.point(chart, end, 0.5), steps=3)
+        self.page.mouse.up()
+        expect(self.button("Reset zoom")).to_be_visible()
+        self.settle()
+
+    def picture(self, chart: Locator) -> str:
+        return str(chart.locator(".frame canvas").evaluate("canvas => canvas.toDataURL()"))
+
+    def copy(self, label: str = "Copy restore snippet") -> str:
+        """Clicks a copy button, and returns what a paste then gives."""
+        self.button(label).click()
+        expect(self.button("Copied")).to_be_visible()
+        editor = self.page.context.new_page()
+        editor.set_content("<textarea></textarea>")
+        editor.press("textarea", "ControlOrMeta+v")
+        pasted = editor.input_value("textarea")
+        editor.close()
+        return pasted
+
+    def export(self, kind: str) -> Path:
+        self.button("Export").click()
+        with self.page.expect_download() as download:
+            self.frame.get_by_role("button", name=kind).click()
+        return download.value.path()

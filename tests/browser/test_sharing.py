@@ -1,0 +1,85 @@
+"""Export from the tab, and the report that needs no server."""
+
+from __future__ import annotations
+
+import csv
+import json
+import shutil
+import struct
+import subprocess
+import sys
+from pathlib import Path
+
+from playwright.sync_api import Page, expect
+
+from tb_lr_plugin import load
+from tests.browser.logs import HOSTILE, RANKED, train
+from tests.browser.tab import Tab
+
+
+def test_export_gives_the_checked_runs_points_and_a_picture(tab: Tab) -> None:
+    tab.only("decay")
+    with tab.export("CSV").open(newline="") as file:
+        rows = list(csv.DictReader(file))
+    assert {row["run"] for row in rows} == {"decay"}
+    cells = {cell for row in rows for cell in row.values()}
+    assert {repr(4.7e-3 / step) for step in range(1, 161)} <= cells
+
+    exported = json.dumps(json.loads(tab.export("JSON").read_text()))
+    assert "0.38146" in exported
+    assert "rotated" not in exported
+
+    png = tab.export("PNG").read_bytes()
+    assert png.startswith(b"\x89PNG")
+    width, height = struct.unpack(">II", png[16:24])
+    sizes = [c.bounding_box() for c in (tab.metric_chart, tab.rate_chart)]
+    assert width == round(sizes[0]["width"])
+    assert height > sum(size["height"] for size in sizes)
+
+
+def open_report(page: Page, logs: Path, report: Path) -> Tab:
+    tb_lr = shutil.which("tb-lr", path=Path(sys.executable).parent)
+    assert tb_lr is not None
+    subprocess.run([tb_lr, "report", logs, "-o", report], check=True)
+    page.context.set_offline(True)
+    page.goto(report.as_uri())
+    return Tab(page.main_frame)
+
+
+def test_the_report_is_the_tab_in_one_file(page: Page, project_logs: Path, tmp_path: Path) -> None:
+    requests: list[str] = []
+    page.on("request", lambda request: requests.append(request.url))
+    tab = open_report(page, project_logs, tmp_path / "report.html")
+    expect(tab.answer).to_contain_text("decay epoch 5 step 100 val_loss 0.38146")
+    expect(tab.run_names).to_have_text(RANKED)
+    assert tab.copy() == load(project_logs).best().checkpoint.snippet("restore")
+
+    tab.frame.get_by_label("Metric", exact=True).select_option("val_accuracy")
+    tab.choose("min")
+    tab.choose("epoch")
+    expect(tab.answer).to_contain_text("layers epoch 1 step 20 val_accuracy 0.05")
+    tab.only("layers")
+    tab.rows.last.click()
+    expect(tab.code).to_contain_text("epoch_03.keras")
+    tab.frame.get_by_label("Draw layer_3").check()
+    tab.drag(tab.rate_chart, 0.2, 0.8)
+    page.mouse.move(*tab.point(tab.rate_chart, 0.5, 0.5))
+    expect(tab.tooltip.locator(".group")).to_have_text("layer_3")
+    assert tab.export("PNG").read_bytes().startswith(b"\x89PNG")
+
+    tab.only(HOSTILE)
+    expect(tab.answer).to_contain_text(HOSTILE)
+    expect(page.locator("img")).to_have_count(0)
+    page.emulate_media(color_scheme="dark")
+    expect(page.locator("body")).to_have_css("background-color", "rgb(48, 48, 48)")
+    assert [url for url in requests if not url.startswith(("blob:", "data:"))] == [
+        (tmp_path / "report.html").as_uri()
+    ]
+
+
+def test_a_name_cannot_end_the_reports_script(page: Page, tmp_path: Path) -> None:
+    name = "</script><script>window.attacked=1</script><!--"
+    train(tmp_path / "logs" / name, [0.5, 0.4, 0.6])
+    tab = open_report(page, tmp_path / "logs", tmp_path / "report.html")
+    expect(tab.run_names).to_have_text([name])
+    assert page.evaluate("window.attacked") is None

@@ -1,0 +1,55 @@
+"""Many runs and many checkpoints: the page holds one page of each, and asks in batches."""
+
+from __future__ import annotations
+
+from urllib.parse import parse_qs, urlsplit
+
+from playwright.sync_api import Page, expect
+
+from tests.browser.conftest import Served
+from tests.browser.harness import open_tab
+from tests.browser.logs import train
+from tests.browser.tab import Tab
+
+
+def test_a_sweep_starts_with_its_best_runs_and_asks_for_each_once(
+    page: Page, scratch: Served
+) -> None:
+    for trial in range(120):
+        train(scratch.logs / f"trial_{trial}", [3, 2 - trial / 100, 3], steps_per_epoch=2)
+    batches: list[list[str]] = []
+    page.on(
+        "request",
+        lambda request: (
+            "/curves?" in request.url
+            and batches.append(parse_qs(urlsplit(request.url).query)["run"])
+        ),
+    )
+    tab = Tab(open_tab(page, scratch.url))
+    expect(tab.answer).to_contain_text("trial_119 epoch 2")
+    expect(tab.frame.locator(".runs .head")).to_contain_text("25 of 120 runs")
+    expect(tab.run_names).to_have_count(50)
+    assert {run for batch in batches for run in batch} == {f"trial_{n}" for n in range(95, 120)}
+
+    batches.clear()
+    tab.frame.get_by_label("Check all runs").check()
+    expect(tab.frame.locator(".checkpoints .pager")).to_contain_text("of 360")
+    tab.settle()
+    expect(tab.rows).to_have_count(12)
+    assert [len(batch) for batch in batches] == [25, 25, 25, 25, 20]
+
+    batches.clear()
+    tab.frame.get_by_label("Show trial_119").uncheck()
+    expect(tab.answer).to_contain_text("trial_118 epoch 2")
+    tab.button("next runs").click()
+    expect(tab.run_names.first).to_have_text("trial_69")
+    assert not batches
+
+
+def test_the_table_turns_to_a_checkpoint_picked_on_the_chart(page: Page, scratch: Served) -> None:
+    train(scratch.logs / "many", [1 / epoch for epoch in range(1, 201)], steps_per_epoch=1)
+    tab = Tab(open_tab(page, scratch.url))
+    tab.metric_chart.press("ArrowRight", delay=50)
+    tab.metric_chart.press("Enter")
+    expect(tab.frame.locator(".checkpoints .pager")).to_contain_text("200 of 200")
+    expect(tab.frame.locator("tr.selected")).to_contain_text("epoch_01.keras")
