@@ -76,6 +76,7 @@ class Recorder:
                 faults.warn(f"epoch must be a whole number from 1, not {epoch!r}.", key="epoch")
                 epoch = None
             epoch = None if epoch is None else operator.index(epoch)
+            self._loop.catch_up()
             self._loop.session.log_metrics(values, epoch, self._loop.counter())
 
     def log_checkpoint(self, path: str | os.PathLike[str]) -> None:

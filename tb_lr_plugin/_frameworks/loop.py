@@ -25,6 +25,9 @@ class Watcher:
         """The optimizer's own count of updates, as far as they have been recorded."""
         return None
 
+    def catch_up(self) -> None:
+        """Metrics or a checkpoint are about to be logged, perhaps of weights just restored."""
+
     def before_first_step(self) -> None:
         """The first `Recorder.step` is under way: one update may be done and not yet recorded."""
 
@@ -71,6 +74,10 @@ class Loop:
             self._session.close(None)
         self._session, self._given = None, {}
 
+    def catch_up(self) -> None:
+        for watcher in self.watchers:
+            watcher.catch_up()
+
     def counter(self) -> int | None:
         counters = [count for w in self.watchers if (count := w.counter()) is not None]
         return max(counters, default=None)
@@ -91,6 +98,7 @@ class Loop:
             session.advance(updates)
 
     def log_checkpoint(self, path: str) -> None:
+        self.catch_up()
         details = {key: value for w in self.watchers for key, value in w.details().items()}
         self.session.log_save(files.describe(path, details), self.counter())
 
