@@ -60,6 +60,16 @@ export function formatX(x: number, unit: Axis | string): string {
   return formatCount(unit === "step" ? Math.round(x) : x);
 }
 
+const compact = new Intl.NumberFormat("en-US", { notation: "compact", maximumFractionDigits: 9 });
+
+/** Long round counts are shortened, as in "250k". */
+export function formatXTicks(ticks: number[], unit: Axis | string): string[] {
+  const round = ticks.every((tick) => tick % 1000 === 0) && (ticks.at(-1) ?? 0) >= 10_000;
+  return ticks.map((tick) =>
+    round && unit !== "time" ? compact.format(tick).replace("K", "k") : formatX(tick, unit),
+  );
+}
+
 export function groupLabel(groups: string[]): string {
   return groups.length > 2 ? `${groups[0]} +${groups.length - 1}` : groups.join(", ");
 }

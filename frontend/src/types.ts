@@ -158,14 +158,14 @@ export interface RunCurves {
   marks: Mark[];
   /** Where the run's best value lies. */
   best: { x: number; y: number } | null;
-  /** All of the run's checkpoints, whatever the window. */
+  /** All of the run's checkpoints, whatever the window; none with `checkpoints=no`. */
   checkpoints: PlacedCheckpoint[];
   groups: Group[];
   replicas: number | null;
   device: string | null;
 }
 
-/** GET curves?run=&run=&metric=&mode=&rate=&x=&from=&to=&width=&group=&group= */
+/** GET curves?run=&run=&metric=&mode=&rate=&x=&from=&to=&width=&group=&group=&checkpoints= */
 export interface Curves {
   runs: RunCurves[];
 }

@@ -28,6 +28,8 @@ class View:
     width: int = 1000
     #: Drawn one by one even among many.
     groups: Sequence[str] = ()
+    #: A zoom has them already, and looking at thousands of files would slow it.
+    checkpoints: bool = True
 
     def shows(self, stretch: Stretch) -> bool:
         return self.axis == "step" or self.axis in stretch.scales
@@ -84,7 +86,7 @@ def of_run(run: RunData, view: View) -> Json:
         ],
         "checkpoints": [
             checkpoint(run, saved) | {"x": view.place(stretch, saved.step, saved.epoch)}
-            for stretch, saved in run.checkpoints()
+            for stretch, saved in (run.checkpoints() if view.checkpoints else ())
         ],
         "groups": [msgspec.structs.asdict(group) for group in run.groups.values()],
         "replicas": setup and setup.replicas,
@@ -108,7 +110,7 @@ def of_metric(run: RunData, view: View) -> Json:
 
 
 def _twin(run: RunData, metric: str | None) -> str | None:
-    if metric is None or not names.is_validation(metric):
+    if metric is None or not names.is_validation(metric) or run.separate_axes:
         return None
     wanted = False, names.meaning(metric)[1]
     return next((name for name in run.metric_names if names.meaning(name) == wanted), None)

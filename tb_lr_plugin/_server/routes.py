@@ -88,7 +88,9 @@ class Routes:
         if not 1 <= width <= MAX_WIDTH:
             raise BadRequest(f"'width' must be from 1 to {MAX_WIDTH}, not {width:g}.")
         metric, mode = _metric_and_mode(request, runs)
-        view = curves.View(metric, mode, axis, low, high, int(width), request.args.getlist("group"))
+        groups = request.args.getlist("group")
+        checkpoints = _choice(request, "checkpoints", ("yes", "no")) != "no"
+        view = curves.View(metric, mode, axis, low, high, int(width), groups, checkpoints)
         return _json(request, {"runs": [curves.of_run(run, view) for run in wanted]})
 
     def _checkpoint(self, request: Request) -> Any:

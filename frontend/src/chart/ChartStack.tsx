@@ -33,7 +33,10 @@ function useScenes(dashboard: Dashboard, { runs, kinds, unit }: Stack, zoom: Ran
     const finerByName = new Map(finer.data.map((run) => [run.name, run]));
     return kinds.map((kind) => {
       const layers = runs.map((run) =>
-        layerOf(finerByName.get(run.name) ?? run, kind, { colorOf, scoreOf }),
+        layerOf({ ...run, ...finerByName.get(run.name), checkpoints: run.checkpoints }, kind, {
+          colorOf,
+          scoreOf,
+        }),
       );
       return {
         kind,

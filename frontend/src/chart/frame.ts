@@ -5,13 +5,13 @@
 
 import uPlot from "uplot";
 import type { Range } from "../data/source";
-import { formatTicks, formatX } from "../format";
+import { formatTicks, formatXTicks } from "../format";
 import { FONT } from "../theme";
 import { paintScene } from "./paint";
 import { type Area, areaOf, type Scene } from "./scene";
 
 /** Every chart has the same margins, so that stacked ones line up. */
-export const MARGIN = { top: 18, right: 18, left: 62 };
+export const MARGIN = { top: 18, right: 24, left: 62 };
 
 const ROUND = Array.from({ length: 16 }, (_, power) =>
   [1, 2, 5].map((n) => n * 10 ** power),
@@ -76,7 +76,7 @@ export function createFrame(parent: HTMLElement, labelled: boolean, inputs: () =
         gap: 8,
         space: 70,
         incrs: () => INCREMENTS[scene().unit] ?? ROUND,
-        values: (_, ticks) => ticks.map((tick) => (labelled ? formatX(tick, scene().unit) : "")),
+        values: (_, ticks) => (labelled ? formatXTicks(ticks, scene().unit) : []),
       },
       {
         ...axis,

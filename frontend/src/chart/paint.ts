@@ -20,8 +20,8 @@ const ABANDONED_ALPHA = 0.35;
 const STAIR_WIDTH = 12;
 /** Flags sit in the padding above the plotting area. */
 const FLAG_Y = -8;
-/** Markers closer than this would only thicken the line, so one stands for them until a zoom. */
-const PIN_SPACING = 7;
+/** Markers with less room than this would bury the line, so they become ticks on the x axis. */
+const PIN_SPACING = 5;
 
 function followTrace(context: Context, area: Area, { line, stepped }: Trace): void {
   context.beginPath();
@@ -87,16 +87,22 @@ function paintLines(context: Context, area: Area, scene: Scene, layer: Layer, we
 }
 
 function paintPins(context: Context, area: Area, scene: Scene, { pins, color }: Layer): void {
-  const taken = new Set<string>();
-  for (const pin of pins) {
-    if (!inWindow(scene, pin)) continue;
-    const [x, y] = [area.x(pin.x), area.y(pin.y)];
-    const { status } = pin.checkpoint;
-    const cell = `${Math.round(x / PIN_SPACING)} ${Math.round(y / PIN_SPACING)} ${status}`;
-    if (taken.has(cell)) continue;
-    taken.add(cell);
-    at(context, x, y, () => pinGlyph(context, status, color, scene.theme));
+  const shown = pins.filter((pin) => inWindow(scene, pin));
+  if (shown.length * PIN_SPACING <= area.width) {
+    for (const { x, y, checkpoint } of shown) {
+      at(context, area.x(x), area.y(y), () =>
+        pinGlyph(context, checkpoint.status, color, scene.theme),
+      );
+    }
+    return;
   }
+  at(context, 0, area.height, () => {
+    context.fillStyle = color;
+    for (const { x, checkpoint } of shown) {
+      const height = checkpoint.restorable ? 7 : 2;
+      context.fillRect(Math.round(area.x(x)), -height, 1, height);
+    }
+  });
 }
 
 function paintStar(context: Context, area: Area, scene: Scene, layer: Layer): void {

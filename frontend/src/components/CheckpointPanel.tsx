@@ -1,3 +1,4 @@
+import { useRef } from "preact/hooks";
 import { formatBytes, formatCount, formatRate, formatValue } from "../format";
 import type { Dashboard } from "../state/dashboard";
 import type { CheckpointDetail } from "../types";
@@ -24,7 +25,10 @@ function properties({ rates, rate, metrics, size }: CheckpointDetail): Property[
 /** The selected checkpoint and its snippets. */
 export function CheckpointPanel({ dashboard }: { dashboard: Dashboard }) {
   const { selected, selectedKey, selectedRun, view, update } = dashboard;
-  const checkpoint = selected.data;
+  // The one before stays, with nothing to copy, until the next has come: the panel does not jump.
+  const shown = useRef(selected.data);
+  if (selected.data || !selected.pending) shown.current = selected.data;
+  const checkpoint = shown.current;
   if (!checkpoint) {
     return (
       <section class="checkpoint" aria-busy={selected.pending}>
@@ -69,7 +73,7 @@ export function CheckpointPanel({ dashboard }: { dashboard: Dashboard }) {
           value={view.snippet}
           onChange={(kind) => update({ snippet: kind })}
         />
-        <CopyButton label="Copy" text={"code" in snippet ? snippet.code : null} />
+        <CopyButton label="Copy" text={selected.data && "code" in snippet ? snippet.code : null} />
       </div>
       {"code" in snippet ? (
         <Code code={snippet.code} />

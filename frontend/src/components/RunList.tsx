@@ -69,7 +69,8 @@ function RunRow(props: Props & { run: RunSummary; checked: boolean }) {
   const problems = run.findings.filter((finding) => finding.problem);
   const selected = run === dashboard.selectedRun;
   const place =
-    best && (best.epoch === null ? `step ${formatCount(best.step)}` : `epoch ${best.epoch}`);
+    best &&
+    (best.epoch === null ? `step ${formatCount(best.step)}` : `epoch ${formatCount(best.epoch)}`);
   const end = best?.epoch === null ? run.steps : run.epochs;
 
   return (

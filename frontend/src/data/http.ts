@@ -27,7 +27,8 @@ export const httpSource: Source = {
   overview: (query, signal) => get("runs", { ...query }, signal),
 
   async curves(run, { axis, window, groups, ...rest }, signal) {
-    const parameters = { run, ...rest, x: axis, from: window?.[0], to: window?.[1], group: groups };
+    const zoom = window && { from: window[0], to: window[1], checkpoints: "no" };
+    const parameters = { run, ...rest, x: axis, group: groups, ...zoom };
     return (await get<Curves>("curves", parameters, signal)).runs;
   },
 

@@ -13,6 +13,7 @@ export interface Query {
 
 export interface CurvesQuery extends Query {
   axis: Axis;
+  /** With a window, the answer need not repeat the checkpoints. */
   window: Range | null;
   /** Pixels to thin the series for. */
   width: number;
