@@ -83,8 +83,12 @@ def choose_metric(runs: Collection[RunData], metric: str | None) -> str | None:
         if not any(spelling(run, metric) for run in runs):
             raise NotFoundError.among("metric", metric, all_metrics(runs))
         return metric
-    monitors = Counter(run.monitor for run in runs if run.monitor in run.metric_names)
-    return monitors.most_common(1)[0][0] if monitors else next(iter(all_metrics(runs)), None)
+    monitors = [run.monitor for run in runs if run.monitor and run.monitor in run.metric_names]
+    votes = Counter(map(names.meaning, monitors))
+    if monitors:
+        return min(monitors, key=lambda name: (-votes[names.meaning(name)], names.preference(name)))
+    # A stock run with no monitor has only training metrics, and those choose no best epoch.
+    return next(iter(all_metrics(run for run in runs if not run.as_logged)), None)
 
 
 def choose_mode(runs: Iterable[RunData], metric: str, mode: str | None) -> Mode | None:

@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
-import os
 import threading
-from collections import deque
 from collections.abc import Mapping
 
 from tb_lr_plugin._analysis.best import NotFoundError
 from tb_lr_plugin._analysis.model import RunData
-from tb_lr_plugin._format.records import FILE_SUFFIX, FOLDER
-from tb_lr_plugin._read import recorded, stores
-from tb_lr_plugin._read.tailing import OwnFile
+from tb_lr_plugin._read.runs import StockRun
+from tb_lr_plugin._read.stock.places import Places
+from tb_lr_plugin._read.stores import normalized
+from tb_lr_plugin._read.survey import Survey
+from tb_lr_plugin._read.tree import Run, Tree
 
 
 class LogDirectory:
@@ -19,59 +19,78 @@ class LogDirectory:
 
     def __init__(self, roots: Mapping[str, str], checkpoint_dir: str | None = None) -> None:
         """`roots` maps the prefix of run names, which may be empty, to a path or a URL."""
-        self._roots = {prefix: stores.normalized(root) for prefix, root in roots.items()}
-        self._checkpoint_dir = stores.normalized(checkpoint_dir) if checkpoint_dir else None
-        self._store = stores.LocalStore()
-        self._files: dict[str, list[OwnFile]] = {}
-        self._runs: dict[str, RunData] = {}
+        paths = {prefix: normalized(root) for prefix, root in roots.items()}
+        self._checkpoint_dir = normalized(checkpoint_dir) if checkpoint_dir else None
+        self._survey = Survey(list(paths.values()))
+        self._trees = [
+            Tree(prefix, root, self._survey, self._checkpoint_dir) for prefix, root in paths.items()
+        ]
         self._lock = threading.Lock()
-        self.problems: list[str] = []
-        self.rate_tags: list[str] = []
-        self.progress = (0, 0)
+        #: Each run under its own rate tag, and what can assemble it under another.
+        self._runs: dict[str, tuple[RunData, Run]] = {}
+        self._problems: list[str] = []
+        self._progress = (0, 0)
+        self._settled = False
+
+    @property
+    def problems(self) -> list[str]:
+        """Sentences on what could not be read, as of the last refresh."""
+        return list(self._problems)
+
+    @property
+    def progress(self) -> tuple[int, int]:
+        """Bytes read and bytes to read, of the refresh under way or the last."""
+        return self._progress
+
+    @property
+    def rate_tags(self) -> list[str]:
+        return list(dict.fromkeys(tag for run in self._stock_runs() for tag in run.rate_tags))
 
     def runs(self, rate_tag: str | None = None) -> dict[str, RunData]:
-        if rate_tag is not None:
+        """Sorted by name. A run is the same object until its files change.
+
+        `rate_tag` names the rate of the stock runs that have it. Raises NotFoundError if none has.
+        """
+        if rate_tag is not None and not any(rate_tag in r.accepted for r in self._stock_runs()):
             raise NotFoundError.among("rate tag", rate_tag, self.rate_tags)
-        with self._lock:
-            return dict(sorted(self._runs.items()))
+        return {
+            name: run.data(rate_tag) if rate_tag is not None and isinstance(run, StockRun) else data
+            for name, (data, run) in self._snapshot()
+        }
 
     def refresh(self) -> None:
-        store, problems, found = self._store, [], {}
-        store.begin("")
-        for prefix, root in self._roots.items():
-            queue, seen = deque([root]), set()
-            while queue:
-                folder = queue.popleft()
-                if (real := os.path.realpath(folder)) in seen:
-                    continue
-                seen.add(real)
-                try:
-                    listing = store.listing(folder)
-                    paths = [f"{folder}/{n}" for n in listing.files if n.endswith(FILE_SUFFIX)]
-                    states = {path: store.state(path) for path in paths}
-                except OSError as error:
-                    problems.append(f"{folder} cannot be read: {stores.cause(error)}.")
-                    continue
-                queue += [f"{folder}/{n}" for n in listing.folders if not (paths and n == "best")]
-                if paths:
-                    home = stores.parent(folder) if stores.base_name(folder) == FOLDER else folder
-                    name = "/".join(filter(None, (prefix, home[len(root) + 1 :]))) or "."
-                    found[name] = home, states
-        for name in self._files.keys() - found.keys():
-            del self._files[name]
-            with self._lock:
-                self._runs.pop(name, None)
-        for name, (home, states) in found.items():
-            known = {file.path: file for file in self._files.get(name, [])}
-            files = self._files[name] = [known.get(p) or OwnFile(store, p) for p in states]
-            if states != {path: file.state for path, file in known.items()}:
-                for file in files:
-                    if file.state != states[file.path]:
-                        file.update(states[file.path], lambda _: None)
-                contents = [file.content for file in files if file.content]
-                if contents:
-                    run = recorded.assemble(name, home, contents, self._checkpoint_dir)
-                    with self._lock:
-                        self._runs[name] = run
-            problems += [problem for file in files for problem in file.problems]
-        self.problems = problems
+        """Finds the files and reads their new bytes. One caller at a time."""
+        survey = self._survey
+        if not survey.begin() and self._settled:
+            self._progress = (0, 0)
+            return
+        self._settled, survey.problems = False, []
+        total = sum(tree.look() for tree in self._trees)
+        self._progress = (0, total)
+        if self._checkpoint_dir:
+            survey.check(self._checkpoint_dir)
+        stock_runs = {home: f for tree in self._trees for home, f in tree.stock_runs.items()}
+        places = Places(survey, self._checkpoint_dir, stock_runs)
+        current = set()
+        for tree in self._trees:
+            for name, run in tree.read(places, self._advance):
+                current.add(name)
+                data = run.data() if isinstance(run, StockRun) else run
+                with self._lock:
+                    self._runs[name] = data, run
+        with self._lock:
+            self._runs = {name: self._runs[name] for name in sorted(current)}
+        self._problems = [*survey.problems, *(p for tree in self._trees for p in tree.problems)]
+        self._progress = (total, total)
+        self._settled = all(tree.settled for tree in self._trees)
+
+    def _advance(self, count: int) -> None:
+        done, total = self._progress
+        self._progress = (min(done + count, total), total)
+
+    def _snapshot(self) -> list[tuple[str, tuple[RunData, Run]]]:
+        with self._lock:
+            return sorted(self._runs.items())
+
+    def _stock_runs(self) -> list[StockRun]:
+        return [run for _, (_, run) in self._snapshot() if isinstance(run, StockRun)]

@@ -164,8 +164,8 @@ class _Chains:
         ends = heads + lengths + FRAME
         checksums = np.ndarray(len(buffer) - 11, "<u4", buffer, 8, (1,))[heads]
         sound = (checksums == _SHORT_HEADER_CHECKSUMS[lengths]) & (ends <= len(buffer))
-        self._heads, ends = heads[sound], ends[sound]
-        self._breaks = np.flatnonzero(ends != np.append(self._heads[1:], -1))
+        self._heads: Offsets = heads[sound]
+        self._breaks = np.flatnonzero(ends[sound] != np.append(self._heads[1:], -1))
 
     def following(self, at: int) -> Offsets:
         first = self._heads.searchsorted(at)

@@ -28,6 +28,8 @@ class Listing(NamedTuple):
 
 class FileState(NamedTuple):
     size: int
+    #: Seconds since 1970.
+    modified: float
     #: Changes with every write.
     stamp: Hashable
     #: Changes when another file takes the name, where the store can tell.
@@ -39,7 +41,7 @@ class Store(Protocol):
 
     local: bool
 
-    def begin(self, root: str) -> None:
+    def begin(self) -> None:
         """Starts a new look at the files: until the next, a folder is listed at most once."""
 
     def listing(self, folder: str) -> Listing: ...
@@ -85,7 +87,7 @@ class LocalStore:
         self._current: dict[str, tuple[Hashable, Listing]] = {}
         self._previous: dict[str, tuple[Hashable, Listing]] = {}
 
-    def begin(self, root: str) -> None:
+    def begin(self) -> None:
         self._previous, self._current = self._current, {}
 
     def listing(self, folder: str) -> Listing:
@@ -98,7 +100,7 @@ class LocalStore:
                 # A second change within one tick of the file system's clock leaves no trace.
                 tick = 2 * _SECOND if result.st_mtime_ns % _SECOND == 0 else _SECOND // 20
                 settled = time.time_ns() - result.st_mtime_ns > tick
-                # Some network file systems give folders no time of their own.
+                # A mounted bucket's folders have no time of their own, and count no links.
                 trusted = settled and result.st_mtime_ns > 0 and result.st_nlink > 1
                 known = (stamp if trusted else None, _list(folder))
             self._current[folder] = known
@@ -106,9 +108,9 @@ class LocalStore:
 
     def state(self, path: str) -> FileState:
         result = os.stat(path)
-        if not stat.S_ISREG(result.st_mode):
+        if not stat.S_ISREG(result.st_mode) and not stat.S_ISDIR(result.st_mode):
             raise OSError("it is not a regular file")
-        return FileState(result.st_size, (result.st_mtime_ns, result.st_ctime_ns), result.st_ino)
+        return FileState(result.st_size, result.st_mtime, result.st_ctime_ns, result.st_ino)
 
     @contextmanager
     def open(self, path: str) -> Iterator[ReadAt]:

@@ -2,11 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import math
+import struct
+from collections import defaultdict
+from collections.abc import Callable, Collection
 from functools import partial
 
 from tb_lr_plugin._format import events, framing
-from tb_lr_plugin._read import recorded
+from tb_lr_plugin._read import recorded, wire
+from tb_lr_plugin._read.extraction import extract
+from tb_lr_plugin._read.scalars import Points
 from tb_lr_plugin._read.scanner import BAD_CHECKSUM, Block, Scanner
 from tb_lr_plugin._read.stores import FileState, ReadAt, Store, cause
 
@@ -24,6 +29,7 @@ class EventFile:
         self.path = path
         self.state: FileState | None = None
         self._failure: str | None = None
+        self._seen: bytes
         self._reset()
 
     @property
@@ -37,6 +43,8 @@ class EventFile:
         return [*listed, self._failure] if self._failure else listed
 
     def unread(self, state: FileState) -> int:
+        if state == self.state:
+            return 0
         return state.size if self._surely_replaced(state) else state.size - self._scanner.offset
 
     def update(self, state: FileState, advance: Callable[[int], None]) -> None:
@@ -48,8 +56,14 @@ class EventFile:
                 done = self._scanner.offset
                 for block in self._scanner.blocks(read, state.size):
                     self._take(block)
-                    advance(max(block.offset - done, 0))
-                    done = max(block.offset, done)
+                    self._widen_span(block)
+                    end = (
+                        block.offset
+                        + int(block.starts[-1] + block.lengths[-1])
+                        + framing.FOOTER.size
+                    )
+                    advance(max(end - done, 0))
+                    done = max(end, done)
                 self._seen = self._witnesses(read)
             self.state, self._failure = state, None
         except OSError as error:
@@ -62,6 +76,14 @@ class EventFile:
         self._seen = b""
         self._damage: dict[int, str] = {}
         self._unlisted = False
+        #: The wall times of the first record and of the latest.
+        self.span = (math.inf, -math.inf)
+
+    def _widen_span(self, block: Block) -> None:
+        for start in (*block.starts[:1].tolist(), *block.starts[-3:].tolist()):
+            key, time = struct.unpack("<Bd", block.read(start, 9).ljust(9, b"\0"))
+            if key == wire.WALL_TIME and 0 < time < math.inf:
+                self.span = min(self.span[0], time), max(self.span[1], time)
 
     def _take(self, block: Block) -> None:
         raise NotImplementedError
@@ -118,3 +140,25 @@ class OwnFile(EventFile):
         if framing.FOOTER.pack(framing.masked_crc(data)) != footer:
             raise OSError(f"{self.path} has changed since it was read. Reload.")
         return data
+
+
+class StockFile(EventFile):
+    """A file that any other writer wrote. Only its scalars are kept."""
+
+    @property
+    def tags(self) -> Collection[str]:
+        return self._parts.keys()
+
+    def scalars(self) -> dict[str, Points]:
+        """Reading on leaves what this returns as it is."""
+        for parts in self._parts.values():
+            parts[:] = [Points.join(parts)]
+        return {tag: parts[0] for tag, parts in self._parts.items()}
+
+    def _reset(self) -> None:
+        super()._reset()
+        self._parts: dict[str, list[Points]] = defaultdict(list)
+
+    def _take(self, block: Block) -> None:
+        for tag, points in extract(block, self._report).items():
+            self._parts[tag].append(points)

@@ -9,6 +9,7 @@ from tb_lr_plugin._analysis.best import best_of_run, choose_metric, spelling
 from tb_lr_plugin._analysis.model import RunData, Saved, Stretch
 from tb_lr_plugin._analysis.snippets import keras, tf_checkpoint
 from tb_lr_plugin._analysis.snippets.subject import SnippetError, Subject
+from tb_lr_plugin._analysis.snippets.toolkits import TOOLKITS
 from tb_lr_plugin._format.records import Mode
 
 __all__ = ["FORMATS", "KINDS", "SnippetError", "label", "nearest", "snippet"]
@@ -30,6 +31,7 @@ FORMATS: dict[str, Writer] = {
     "keras-orbax": keras,
     "keras-weights": keras,
     "tf-checkpoint": tf_checkpoint,
+    **TOOLKITS,
 }
 
 

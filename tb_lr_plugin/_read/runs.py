@@ -1,0 +1,90 @@
+"""What one run is made of, and its assembly, which is repeated only when that changes."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+from tb_lr_plugin._analysis.model import RunData
+from tb_lr_plugin._read.stock import assembly, merging, tracks
+from tb_lr_plugin._read.stock.checkpoints import State
+from tb_lr_plugin._read.stock.folders import Source
+from tb_lr_plugin._read.stock.places import Found
+from tb_lr_plugin._read.tailing import EventFile, StockFile
+
+#: Where Lightning and Hugging Face put their logs, below the folder that they were given.
+_LOGGERS_FOLDER = re.compile(r"/(version_\d+|runs/[^/]+|logs?|tb|tensorboard|tb_logs)$")
+
+
+@dataclass(frozen=True)
+class Part:
+    """A folder of stock files, and what it is to its run; see `Source`."""
+
+    files: tuple[StockFile, ...]
+    part: str
+    keyed: bool
+
+
+def versions(files: Sequence[EventFile]) -> Hashable:
+    return tuple((file.path, file.state) for file in files)
+
+
+def overlap(file: EventFile, others: Sequence[EventFile]) -> bool:
+    """Whether it was being written while one of the others was."""
+    return any(file.span[0] <= other.span[1] and other.span[0] <= file.span[1] for other in others)
+
+
+class StockRun:
+    """A snapshot: it keeps no file, so any thread can assemble it under another rate tag."""
+
+    def __init__(self, name: str, home: str, parts: Sequence[Part], state: State) -> None:
+        self.name, self.home, self._state = name, home, state
+        self._sources = [
+            Source(part.part, tuple(file.scalars() for file in part.files), part.keyed)
+            for part in parts
+        ]
+        self.tracks = tracks.classify(home, self._sources, None)
+        self._found = Found()
+        self._assembled: dict[str | None, RunData] = {}
+
+    def __bool__(self) -> bool:
+        return bool(self.tracks.rates or self.tracks.metrics)
+
+    @cached_property
+    def rate_tags(self) -> list[str]:
+        return [track.name for track in (*self.tracks.rates, *self.tracks.metrics)]
+
+    @cached_property
+    def accepted(self) -> set[str]:
+        """A tag can also be named as it was logged."""
+        return {*self.rate_tags, *(t for s in self._sources for file in s.files for t in file)}
+
+    def set_checkpoints(self, found: Found) -> None:
+        if found != self._found:
+            self._found, self._assembled = found, {}
+
+    def data(self, rate_tag: str | None = None) -> RunData:
+        tag = rate_tag if rate_tag is not None and rate_tag in self.accepted else None
+        assembled = self._assembled
+        if tag not in assembled:
+            sorted_out = tracks.classify(self.home, self._sources, tag) if tag else self.tracks
+            run = assembly.assemble(self.name, self.home, sorted_out, self._found, self._state)
+            assembled.setdefault(tag, run)
+        return assembled[tag]
+
+    def is_twin(self, ours: RunData, concurrent: bool) -> bool:
+        """Whether this log, in a folder below our run's, is of the same training."""
+        if not concurrent:
+            return False
+        return bool(_LOGGERS_FOLDER.search(self.home)) or merging.same_scores(ours, self.data())
+
+
+def merged(ours: RunData, twins: Sequence[RunData], other: RunData | None) -> RunData:
+    """`other` is from the run's own folder, but was written at another time."""
+    if other and merging.same_scores(ours, other):
+        twins, other = [*twins, other], None
+    for twin in twins:
+        ours = merging.with_extra_metrics(ours, twin)
+    return merging.with_earlier(ours, other) if other else ours

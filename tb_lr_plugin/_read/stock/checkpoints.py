@@ -1,0 +1,100 @@
+"""Gives a stock run its inferred checkpoints, and says which files it left out and why."""
+
+import os
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
+from functools import partial
+
+from tb_lr_plugin._analysis.model import Saved, Stretch, Whereabouts
+from tb_lr_plugin._format import fingerprints, kinds
+from tb_lr_plugin._read.stock import numbers
+from tb_lr_plugin._read.stock.conventions import Convention
+from tb_lr_plugin._read.stock.matching import Doubt, Matcher, Timeline
+from tb_lr_plugin._read.stock.places import Found
+from tb_lr_plugin._read.stores import FileState, base_name, is_url
+
+State = Callable[[str], FileState]
+
+_INFERRED = "Matched by the number in its name; the log does not record saves."
+_REASONS: Mapping[Doubt, str] = {
+    "unnumbered": "The name has no epoch or step.",
+    "numbering": "It is ambiguous what the number counts, or whether from 0 or from 1.",
+    "outside": "The log has no such epoch or step.",
+    "repeated": "The log passes that point more than once, so the match is ambiguous.",
+    "shared": (
+        "Other runs use the same folder, so the match is ambiguous. "
+        "Keep each run's files in a subfolder with the run's name."
+    ),
+}
+
+
+def attach(
+    line: Timeline, home: str, found: Found, state: State
+) -> tuple[list[Stretch], list[str]]:
+    """Returns the attempts with their checkpoints, and notes."""
+    convention = line.convention
+    paths = [
+        path for path in found.paths if not path.endswith(".zip") or ".zip" in convention.formats
+    ]
+    matcher = Matcher(line, home, found, state)
+    matcher.match([name for path in paths if (name := numbers.parse(path))])
+
+    saves: list[list[Saved]] = [[] for _ in line.attempts]
+    for name, moment in sorted(matcher.matched, key=lambda m: (m[1].step, not m[0].numbered)):
+        path = name.path.removesuffix(".index")
+        why = _INFERRED if name.numbered else f"{convention.name} saves its latest weights here."
+        locate = partial(_locate, path, name.path, why, state)
+        kind = _format(name.path, convention)
+        saves[moment.attempt].append(
+            Saved(path, moment.step, moment.epoch, line.metrics(moment), kind, {}, locate)
+        )
+    stretches = [
+        replace(
+            built.stretch,
+            checkpoints=tuple(own),
+            end=max([built.stretch.end, *(saved.step for saved in own)]),
+        )
+        for built, own in zip(line.attempts, saves, strict=True)
+    ]
+    notes = list(_notes(matcher.doubts, convention))
+    if not paths and line.monitor:
+        notes.append(
+            "No checkpoint was found. If there are some, give their folder as checkpoint_dir."
+        )
+    return stretches, notes
+
+
+def _format(path: str, convention: Convention) -> str:
+    return convention.formats.get(os.path.splitext(path)[1]) or kinds.guess(path)
+
+
+def _locate(path: str, listed: str, why: str, state: State) -> Whereabouts:
+    if is_url(path):
+        try:
+            size = state(listed).size if path == listed else None
+        except OSError:  # A folder is no object.
+            size = None
+        return Whereabouts(path, "inferred", why, size)
+    try:
+        members = fingerprints.stat_members(path, fingerprints.members_of(path))
+    except OSError:
+        return Whereabouts(path, "inferred", why)
+    size = sum(member.st_size for member in members.values())
+    if not members and not os.path.isdir(path):
+        return Whereabouts(path, "missing", "It was there when the log was last read.")
+    return Whereabouts(path, "inferred", why, size)
+
+
+def _notes(doubts: Mapping[Doubt, list[str]], convention: Convention) -> Iterator[str]:
+    for doubt, paths in doubts.items():
+        listed = [base_name(path).removesuffix(".index") for path in paths]
+        if doubt == "unnumbered" and convention.best_by:
+            for name in [name for name in listed if name.startswith("best")]:
+                listed.remove(name)
+                yield (
+                    f"{name} is not matched to an epoch: {convention.name} chose it by "
+                    f"{convention.best_by}, and does not log when."
+                )
+        if listed:
+            more = f" and {len(listed) - 3} more" if len(listed) > 3 else ""
+            yield f"Not matched to an epoch: {', '.join(listed[:3])}{more}. {_REASONS[doubt]}"

@@ -1,0 +1,169 @@
+"""What each writer's tags, steps and file names mean. One more writer is one more row."""
+
+import re
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field
+
+
+@dataclass(frozen=True)
+class Convention:
+    """The patterns are regular expressions, searched for in a tag. None leaves it to inference."""
+
+    name: str
+    #: Identifies the writer, in "<subfolder>/<tag>" or a plain tag.
+    marker: str
+    #: The tags that count epochs, and those that count steps.
+    by_epoch: str | None = None
+    by_step: str | None = None
+    #: The number of the first epoch in the log, and in a file's name.
+    first_epoch: int | None = None
+    first_file_epoch: int | None = None
+    #: Added to a logged step, and to the one in a file's name, it gives the completed updates.
+    step_shift: int | None = None
+    file_step_shift: int | None = None
+    #: Validation tags that do not say so, and the main one of them.
+    validation: str | None = None
+    main: str | None = None
+    #: Tags that the writer logs once more after training, about other weights or at a late step.
+    repeated_for_best: str | None = None
+    final_is_late: bool = False
+    ignored: str | None = None
+    #: The subfolder that has one point an epoch, where no tag counts them.
+    epoch_folder: str | None = None
+    #: How many folders above the run its checkpoints may lie.
+    reach: int = 2
+    #: Snippet formats by extension, where the name alone would suggest another.
+    formats: Mapping[str, str] = field(default_factory=dict)
+    #: The file that holds the weights at the end of the log.
+    last_file: str | None = None
+    #: How it picks the file that it calls best.
+    best_by: str | None = None
+    note: str | None = None
+
+
+_FITNESS = "fitness, a blend of the validation scores"
+_MAIN_YOLO = r"mAP50-95|mAP_0.5:0.95|top1"
+
+CONVENTIONS = (
+    Convention(
+        "Keras",
+        r"^(train|validation)/(epoch_|evaluation_.*_vs_iterations$)|^epoch_val_",
+        by_epoch="^epoch_",
+        first_epoch=0,
+        first_file_epoch=1,
+        reach=3,
+        formats={".ckpt": "tf-checkpoint"},
+    ),
+    Convention(
+        "Ultralytics",
+        "^lr/pg0$",
+        by_epoch="",
+        first_epoch=1,
+        first_file_epoch=0,
+        validation="^metrics/",
+        main=_MAIN_YOLO,
+        repeated_for_best="^metrics/",
+        reach=0,
+        formats={".pt": "ultralytics"},
+        last_file="last.pt",
+        best_by=_FITNESS,
+    ),
+    Convention(
+        "YOLOv5",
+        "^x/lr0$",
+        by_epoch="",
+        first_epoch=0,
+        first_file_epoch=0,
+        validation="^metrics/",
+        main=_MAIN_YOLO,
+        repeated_for_best="^(metrics|val)/",
+        reach=0,
+        formats={".pt": "yolov5"},
+        last_file="last.pt",
+        best_by=_FITNESS,
+    ),
+    Convention(
+        "Hugging Face",
+        "^train/epoch$",
+        by_step="",
+        first_epoch=1,
+        step_shift=0,
+        file_step_shift=0,
+    ),
+    Convention(
+        "stable-baselines3",
+        r"^time/fps$|^rollout/ep_|^eval/mean_(reward|ep_length)$",
+        by_step="",
+        step_shift=0,
+        file_step_shift=0,
+        formats={".zip": "stable-baselines3"},
+        best_by="the mean reward",
+        note="Its steps are the environment's timesteps.",
+    ),
+    Convention(
+        "detectron2",
+        "^eta_seconds$|^(fast_rcnn|roi_head|rpn)/|^(bbox|segm)/AP$",
+        by_step="",
+        step_shift=1,
+        file_step_shift=1,
+        validation="(^|/)(bbox|segm|keypoints|sem_seg|panoptic_seg)/",
+        main="/(AP|mIoU|PQ)$",
+        final_is_late=True,
+        reach=0,
+        formats={".pth": "detectron2"},
+        last_file="model_final.pth",
+    ),
+    Convention(
+        "mmengine",
+        "^base_lr$|^coco/|^data_time$",
+        by_step="(^|[_/])lr$|^epoch$",
+        first_epoch=1,
+        first_file_epoch=1,
+        step_shift=0,
+        file_step_shift=0,
+        validation=r"^(?!.*(loss|acc_|_seg|lr$)).*/|^(m[A-Z]\w+|aAcc|PSNR|SSIM)$",
+        main="(mAP|/AP|top1|mIoU)$",
+        # Logged by step in training and by epoch in validation, under one tag.
+        ignored="^(data_time|time)$",
+        formats={".pth": "mmengine"},
+    ),
+    Convention(
+        "fairseq",
+        r"^train_inner/|^(train|valid)/(wpb|bsz)$|^valid/best_loss$",
+        by_step="",
+        step_shift=0,
+        first_epoch=1,
+        first_file_epoch=1,
+        file_step_shift=0,
+        epoch_folder="train",
+        formats={".pt": "fairseq"},
+    ),
+    Convention(
+        "Lightning",
+        "^lr-[A-Z]|^hp_metric$|^lightning_logs$",
+        by_step="^(?!lr-)",
+        first_epoch=0,
+        first_file_epoch=0,
+        step_shift=1,
+        # One point a validation batch, on a counter of its own.
+        ignored=r"^(val|test).*_step(/|$)",
+    ),
+    Convention(
+        "TensorFlow",
+        r"(^|/)(global_step/sec|steps_per_sec(ond)?|Loss/total_loss)$",
+        by_step="",
+        step_shift=0,
+        file_step_shift=0,
+    ),
+)
+
+HAND_WRITTEN = Convention("a hand-written loop", "")
+
+
+def recognize(signs: Collection[str]) -> Convention:
+    text = "\n".join(signs)
+    return next((c for c in CONVENTIONS if re.search(c.marker, text, re.M)), HAND_WRITTEN)
+
+
+def matches(pattern: str | None, text: str) -> bool:
+    return pattern is not None and re.search(pattern, text) is not None

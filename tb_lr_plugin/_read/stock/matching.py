@@ -1,0 +1,272 @@
+"""Matches checkpoint files to the moments of a log by their numbers, and never by a guess."""
+
+from __future__ import annotations
+
+import contextlib
+import re
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+from tb_lr_plugin._analysis.model import Readings
+from tb_lr_plugin._read.stock.conventions import Convention
+from tb_lr_plugin._read.stock.numbers import Name
+from tb_lr_plugin._read.stock.places import Found
+from tb_lr_plugin._read.stock.stretches import Built, epochs_at
+from tb_lr_plugin._read.stores import FileState, base_name
+
+Doubt = Literal["unnumbered", "numbering", "outside", "repeated", "shared"]
+#: Where each file of a family would belong, under one way of reading its number.
+Theory = list[list["Moment"]]
+
+_SAVE_COUNTER = re.compile(r"(?<!model\.)ckpt-\d+\.index$")
+#: Coarse file times, and an event file's last flush.
+_SLACK_SECONDS = 2
+
+
+class Moment(NamedTuple):
+    attempt: int
+    step: int
+    epoch: int | None
+    #: Among the main metric's readings, if it was measured then.
+    index_: int | None
+
+
+@dataclass(frozen=True)
+class Timeline:
+    attempts: Sequence[Built]
+    convention: Convention
+    monitor: str | None
+    #: What the main metric's logged step counts, and what was added to it.
+    by_epoch: bool
+    shift: int
+    #: Whether the metrics' steps are updates, and not merely epochs.
+    has_steps: bool
+
+    def readings(self, attempt: int) -> Readings | None:
+        return self.attempts[attempt].stretch.metrics.get(self.monitor or "")
+
+    @cached_property
+    def last_epoch(self) -> int:
+        found = [
+            *(r.epochs for i in range(len(self.attempts)) if (r := self.readings(i))),
+            *(s.x for built in self.attempts if (s := built.stretch.scales.get("epoch"))),
+        ]
+        return int(max((np.ceil(np.nan_to_num(epochs[-1])) for epochs in found), default=0))
+
+    def at_step(self, step: int) -> list[Moment]:
+        found: list[Moment] = []
+        for attempt, built in enumerate(self.attempts):
+            stretch, readings = built.stretch, self.readings(attempt)
+            # The last steps before a save are seldom logged.
+            latest = attempt == len(self.attempts) - 1 and not found
+            if stretch.start < step <= stretch.end * (1.1 if latest else 1):
+                index = int(readings.steps.searchsorted(step)) if readings else 0
+                if readings and index < len(readings) and readings.steps[index] == step:
+                    found.append(Moment(attempt, step, readings.epoch(index), index))
+                elif step <= stretch.end or not self.by_epoch:
+                    ends = stretch.scales.get("epoch")
+                    epoch = int(epochs_at(ends, np.array([float(step)]))[0]) if ends else None
+                    found.append(Moment(attempt, step, epoch, None))
+        return found
+
+    def at_epoch(self, epoch: int) -> list[Moment]:
+        """More than one in an attempt that validated several times in that epoch."""
+        found = []
+        for attempt, built in enumerate(self.attempts):
+            readings, ends = self.readings(attempt), built.stretch.scales.get("epoch")
+            if readings and len(indices := np.flatnonzero(readings.epochs == epoch)):
+                steps = readings.steps[indices].tolist()
+                firsts = dict(zip(reversed(steps), reversed(indices.tolist()), strict=True))
+                found += [Moment(attempt, step, epoch, index) for step, index in firsts.items()]
+            elif ends and ends.x[0] <= epoch <= ends.x[-1]:
+                step = round(float(ends.to_steps(np.array([float(epoch)]))[0]))
+                if built.stretch.start < step <= built.stretch.end:
+                    found.append(Moment(attempt, step, epoch, None))
+        return found
+
+    def metrics(self, moment: Moment) -> dict[str, float]:
+        found = {}
+        for name, readings in self.attempts[moment.attempt].stretch.metrics.items():
+            index, stop = readings.steps.searchsorted([moment.step, moment.step + 1]).tolist()
+            # Where steps are logged sparsely, several epochs share one.
+            while index < stop and readings.epoch(index) not in (None, moment.epoch):
+                index += 1
+            if index < stop:
+                found[name] = float(readings.values[index])
+        return found
+
+
+class Matcher:
+    def __init__(
+        self, line: Timeline, home: str, found: Found, state: Callable[[str], FileState]
+    ) -> None:
+        self._line, self._home, self._found, self._state = line, home, found, state
+        self.matched: list[tuple[Name, Moment]] = []
+        self.doubts: dict[Doubt, list[str]] = defaultdict(list)
+
+    def match(self, names: Sequence[Name]) -> None:
+        families: dict[str, list[Name]] = defaultdict(list)
+        for name in names:
+            if name.numbered:
+                families[name.family].append(name)
+            elif base_name(name.path) == self._line.convention.last_file:
+                self._settle(name, self._last())
+            else:
+                self.doubts["unnumbered"].append(name.path)
+        for family in families.values():
+            theory = self._choose(family, self._theories(family))
+            if theory is None:
+                self.doubts["numbering"] += [name.path for name in family]
+            else:
+                for name, moments in zip(family, theory, strict=True):
+                    self._settle(name, moments)
+
+    def _last(self) -> list[Moment]:
+        """The end of the last attempt that went far enough to have written it."""
+        line = self._line
+        ends = [line.at_step(built.stretch.end) for built in line.attempts]
+        moments = [m for index, found in enumerate(ends) for m in found if m.attempt == index]
+        return moments[-1:] if line.by_epoch else moments
+
+    def _theories(self, family: Sequence[Name]) -> list[Theory]:
+        line = self._line
+        epochs, steps, bare = (
+            [number for name in family if (number := getattr(name, kind)) is not None]
+            for kind in ("epoch", "step", "bare")
+        )
+        if len(steps) == len(family) and line.has_steps:
+            theories = self._by_step(steps)
+            first = line.convention.first_file_epoch
+            if len(epochs) < len(family) or first is None or not line.last_epoch:
+                return theories
+            # With several optimizers, Lightning's file names count more steps than its log.
+            agreeing = [t for t in theories if _agrees(t, [e + 1 - first for e in epochs])]
+            return agreeing or self._by_epoch(epochs)
+        if len(epochs) == len(family):
+            return self._by_epoch(epochs)
+        if len(bare) < len(family):
+            return []
+        fits_epochs = max(bare) <= line.last_epoch + 1
+        if _SAVE_COUNTER.search(family[0].path) and max(bare) < 2 * len(bare) + line.last_epoch:
+            # Its number counts saves, which are epochs only if there was one for each.
+            each = line.by_epoch and max(bare) == line.last_epoch
+            return [[line.at_epoch(number) for number in bare]] if each else []
+        if fits_epochs and (line.by_epoch or line.convention.epoch_folder):
+            return self._by_epoch(bare)
+        if not line.has_steps:
+            return []
+        theories = self._by_step(bare)
+        if line.convention.file_step_shift is not None and not line.convention.epoch_folder:
+            return (
+                [] if _SAVE_COUNTER.search(family[0].path) and not _hits(theories[0]) else theories
+            )
+        theories = [theory for theory in theories if _hits(theory)]
+        return theories or (self._by_epoch(bare) if fits_epochs else [])
+
+    def _by_step(self, numbers: Sequence[int]) -> list[Theory]:
+        line = self._line
+        if (shift := line.convention.file_step_shift) is not None:
+            return [[line.at_step(number + shift) for number in numbers]]
+        theory = [line.at_step(number) for number in numbers]
+        if line.shift and not line.by_epoch and not _hits(theory):
+            # Named after the step as it was logged, as Lightning did before version 1.6.
+            logged = [line.at_step(number + line.shift) for number in numbers]
+            return [logged if _hits(logged) == len(numbers) else theory]
+        return [theory]
+
+    def _by_epoch(self, numbers: Sequence[int]) -> list[Theory]:
+        line = self._line
+        if not line.last_epoch:
+            return []
+        from_0, from_1 = min(numbers) == 0, max(numbers) >= line.last_epoch
+        if from_0 and not from_1:
+            firsts = [0]
+        elif line.convention.first_file_epoch is not None:
+            firsts = [line.convention.first_file_epoch]
+        else:
+            firsts = [1] if from_1 else [0, 1]
+        return [[line.at_epoch(number + 1 - first) for number in numbers] for first in firsts]
+
+    def _choose(self, family: Sequence[Name], theories: list[Theory]) -> Theory | None:
+        """Two theories are left where nothing says whether the files count from 0 or from 1."""
+        if len(theories) == 2:
+            for evidence in (self._shows, self._written_then):
+                fitting = [
+                    theory
+                    for theory in theories
+                    if all(
+                        any(evidence(name, moment) for moment in moments)
+                        for name, moments in zip(family, theory, strict=True)
+                    )
+                ]
+                if len(fitting) == 1:
+                    return fitting[0]
+            # A loop that logs its epochs from 1 does not name its files from 0.
+            return theories[1] if self._line.by_epoch and not self._line.shift else None
+        return theories[0] if theories else None
+
+    def _settle(self, name: Name, moments: list[Moment]) -> None:
+        if not moments:
+            self.doubts["outside"].append(name.path)
+            return
+        if len(moments) > 1 or self._found.shared:
+            shown = [moment for moment in moments if self._shows(name, moment)]
+            precise = not self._found.shared or any(len(score) > 4 for score in name.scores)
+            if len(shown) != 1 or not precise:
+                shown = [moment for moment in moments if self._written_during(name, moment)]
+            moments = shown
+        if len(moments) == 1:
+            self.matched.append((name, moments[0]))
+        else:
+            self.doubts["shared" if self._found.shared else "repeated"].append(name.path)
+
+    def _shows(self, name: Name, moment: Moment) -> bool:
+        return bool(name.scores) and any(map(name.shows, self._line.metrics(moment).values()))
+
+    def _written(self, path: str) -> float:
+        """NaN, which lies in no span of time, if it cannot be told."""
+        with contextlib.suppress(OSError):
+            return self._state(path).modified
+        return np.nan
+
+    def _written_then(self, name: Name, moment: Moment) -> bool:
+        """Whether the file's time is within a quarter of an epoch of that validation's."""
+        times = self._line.attempts[moment.attempt].validated
+        if moment.index_ is None or len(times) < 2:
+            return False
+        epoch = (times[-1] - times[0]) / (len(times) - 1)
+        return bool(epoch > 1 and abs(self._written(name.path) - times[moment.index_]) < epoch / 4)
+
+    def _written_during(self, name: Name, moment: Moment) -> bool:
+        """Whether its time lies in that attempt, and in no other run that could have written it."""
+        time, attempts = self._written(name.path), self._line.attempts
+        first, last = attempts[moment.attempt].span
+        following = attempts[moment.attempt + 1 :]
+        grace = min((last - first) / 10, 60, *((built.span[0] - last) / 2 for built in following))
+        return first <= time <= last + max(grace, 0) and not any(
+            _began(path) <= time <= self._written(path) + _SLACK_SECONDS
+            for home, paths in self._found.neighbours.items()
+            if home != self._home
+            for path in paths
+        )
+
+
+def _hits(theory: Theory) -> int:
+    return sum(any(moment.index_ is not None for moment in moments) for moments in theory)
+
+
+def _agrees(theory: Theory, epochs: Sequence[int]) -> bool:
+    return any(theory) and all(
+        not moments or any(moment.epoch == epoch for moment in moments)
+        for moments, epoch in zip(theory, epochs, strict=True)
+    )
+
+
+def _began(event_file: str) -> float:
+    stamp = re.search(r"tfevents\.(\d{9,10})\b", event_file)
+    return float(stamp[1]) if stamp else 0.0

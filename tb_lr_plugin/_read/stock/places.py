@@ -1,0 +1,132 @@
+"""Finds the files that could be a stock run's checkpoints. It looks at names only."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cache
+
+from tb_lr_plugin._read.stock.folders import may_be_part
+from tb_lr_plugin._read.stores import base_name, child, parent
+from tb_lr_plugin._read.survey import Survey, is_stock
+
+EXTENSION = re.compile(
+    r"(\.weights)?\.(keras|h5|hdf5|pt|pth|pth\.tar|ckpt|safetensors|zip|(ckpt\.)?index)$"
+)
+_CHECKPOINT_FOLDER = re.compile(r"(checkpoint|ckpt|epoch|step|iter)[-_=]?\d+|.*\.ckpt")
+_HOLDER = re.compile(
+    r"(\w+[-_])?(checkpoints?|ch?kpts?|weights|models?|snapshots?|saved?|saves)([-_]?dir)?", re.I
+)
+_MOST_FOLDERS = 5000
+
+#: The stock event files of each run, by its folder.
+Runs = Mapping[str, Sequence[str]]
+
+
+@dataclass(frozen=True)
+class Found:
+    #: Files and folders. A TensorFlow checkpoint is here as its ".index" file.
+    paths: tuple[str, ...] = ()
+    #: Whether other runs would find the same. They are among `neighbours`.
+    shared: bool = False
+    neighbours: Runs = field(default_factory=dict, compare=False)
+
+
+class Places:
+    """Good for one refresh: a folder that many runs look into is sifted once."""
+
+    def __init__(self, survey: Survey, checkpoint_dir: str | None, runs: Runs) -> None:
+        self._survey = survey
+        self._checkpoint_dir = checkpoint_dir
+        self._runs = runs
+        self._sift = cache(self._sift_folder)
+        self._runs_below = cache(self._find_runs)
+
+    def find(self, name: str, home: str, reach: int) -> Found:
+        """The nearest place that has any: `checkpoint_dir`, the run's folder, then those above."""
+        if given := self._checkpoint_dir:
+            for own in dict.fromkeys((name, base_name(home))):
+                if own != "." and (paths := self._within(self._descend(given, own))):
+                    return Found(paths)
+            if paths := self._around(given):
+                return self._claim(paths, home, self._runs)
+        if paths := self._within(home):
+            return Found(paths)
+        above = home
+        for level in range(1, reach + 1):
+            above = parent(above)
+            for holder in self._sift(above)[1]:
+                named = self._descend(holder, base_name(home))
+                if named != home and (paths := self._within(named)):
+                    return Found(paths)
+            if paths := self._around(above):
+                return self._claim(paths, home, self._runs_below(above, level))
+        return Found()
+
+    def _claim(self, paths: tuple[str, ...], home: str, runs: Runs) -> Found:
+        if len(runs) == (home in runs):
+            return Found(paths)
+        mention = re.compile(rf"(?<![^\W_]){re.escape(base_name(home))}(?![^\W_])")
+        named = tuple(path for path in paths if mention.search(base_name(path)))
+        longer = any(run != home and mention.search(base_name(run)) for run in runs)
+        if named and not longer and not base_name(home).isdigit():
+            return Found(named)
+        return Found(paths, True, runs)
+
+    def _descend(self, folder: str, relative: str) -> str | None:
+        for name in relative.split("/"):
+            if name not in self._survey.listing(folder).folders:
+                return None
+            folder = child(folder, name)
+        return folder
+
+    def _around(self, folder: str) -> tuple[str, ...]:
+        """In a folder, and in those of its subfolders that are named for holding checkpoints."""
+        paths, holders = self._sift(folder)
+        return paths + tuple(path for holder in holders for path in self._sift(holder)[0])
+
+    def _within(self, folder: str | None) -> tuple[str, ...]:
+        """A folder of the run's own is searched one level deeper."""
+        if folder is None:
+            return ()
+        paths = list(self._around(folder))
+        taken = set(paths)
+        for holder in self._sift(folder)[1]:
+            for name in self._survey.listing(holder).folders:
+                if (inner := child(holder, name)) not in taken and inner not in self._runs:
+                    paths += self._sift(inner)[0]
+        return tuple(paths)
+
+    def _sift_folder(self, folder: str) -> tuple[tuple[str, ...], tuple[str, ...]]:
+        """Its checkpoints, and its subfolders that are named for holding some."""
+        listing = self._survey.listing(folder)
+        paths = [child(folder, name) for name in listing.files if EXTENSION.search(name)]
+        numbered = _HOLDER.fullmatch(base_name(folder)) or folder == self._checkpoint_dir
+        holders = []
+        for name in listing.folders:
+            path = child(folder, name)
+            if _CHECKPOINT_FOLDER.fullmatch(name) or (numbered and name.isdigit()):
+                paths += [] if any(self._event_files(path)) else [path]
+            elif _HOLDER.fullmatch(name) and not any(self._event_files(path)):
+                holders.append(path)
+        return tuple(paths), tuple(holders)
+
+    def _find_runs(self, top: str, depth: int) -> Runs:
+        """Down to that depth, whether or not they lie in the log directory."""
+        runs, level = {}, [top]
+        for _ in range(depth):
+            level = [
+                child(folder, name)
+                for folder in level
+                for name in self._survey.listing(folder).folders
+                if not name.startswith(".") and not may_be_part(name)
+            ][:_MOST_FOLDERS]
+            runs.update({f: files for f in level if (files := list(self._event_files(f)))})
+        return runs
+
+    def _event_files(self, home: str) -> Iterator[str]:
+        parts = filter(may_be_part, self._survey.listing(home).folders)
+        for folder in (home, *(child(home, name) for name in parts)):
+            for name in filter(is_stock, self._survey.listing(folder).files):
+                yield child(folder, name)
