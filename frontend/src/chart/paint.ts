@@ -10,7 +10,7 @@ type Context = CanvasRenderingContext2D;
 
 const STROKES: Record<Role, { width: number; alpha: number; dash: number[] }> = {
   metric: { width: 1.75, alpha: 1, dash: [] },
-  twin: { width: 1.25, alpha: 0.25, dash: [] },
+  twin: { width: 1.25, alpha: 0.28, dash: [] },
   rate: { width: 1.75, alpha: 1, dash: [] },
   group: { width: 1.1, alpha: 0.85, dash: [] },
   plan: { width: 1.25, alpha: 0.75, dash: [5, 5] },
@@ -118,44 +118,59 @@ function paintStar(context: Context, area: Area, scene: Scene, layer: Layer): vo
   });
 }
 
-/** Flags, and the names of groups, for these layers. Earlier layers' labels come first. */
-function paintNotes(context: Context, area: Area, scene: Scene, layers: Layer[]): void {
-  const label = labeller(context, scene.theme, area.width);
-  for (const { flags, traces, color, run } of layers) {
-    const shown = flags.filter((flag) => inWindow(scene, flag));
-    for (const [index, flag] of shown.entries()) {
-      const x = area.x(flag.x);
-      if (flag.kind !== "drop") {
-        at(context, x, 0, () => {
-          context.globalAlpha = 0.35;
-          context.fillStyle = color;
-          context.fillRect(-0.5, 0, 1, area.height);
-        });
-      }
-      at(context, x, FLAG_Y, () => flagGlyph(context, flag, color, scene.theme));
-      const alone = layers.every((other) =>
-        other.flags.every((next) => next === flag || Math.abs(area.x(next.x) - x) > 110),
-      );
-      if (alone && (flag.kind !== "drop" || (run === scene.selectedRun && index < 3))) {
-        label(
-          flag.kind === "finding" ? flag.label : flag.kind.replace("-s", " s"),
-          x,
-          FLAG_Y,
-          color,
-        );
-      }
+type Label = ReturnType<typeof labeller>;
+
+const FLAG_WORDS = {
+  drop: null,
+  resume: "resume",
+  restart: "restart",
+  "early-stop": "early stop",
+  "non-finite": "non-finite",
+};
+/** A flag gets a word where the next one is at least this far off; the tooltip has the rest. */
+const WORD_ROOM = 110;
+
+function paintFlags(context: Context, area: Area, scene: Scene, layers: Layer[], label: Label) {
+  const flags = layers
+    .flatMap(({ flags, color }) => flags.map((flag) => ({ ...flag, color })))
+    .filter((flag) => inWindow(scene, flag))
+    .sort((a, b) => a.x - b.x);
+  for (const [index, flag] of flags.entries()) {
+    const x = area.x(flag.x);
+    if (flag.kind !== "drop") {
+      at(context, x, 0, () => {
+        context.globalAlpha = 0.35;
+        context.fillStyle = flag.color;
+        context.fillRect(-0.5, 0, 1, area.height);
+      });
     }
-    for (const { role, line, label: name } of traces) {
-      if (name === null || line.abandoned || (role !== "rate" && role !== "group")) continue;
-      const [first, last] = [
-        Math.max(line.x[0] ?? 0, scene.window[0]),
-        Math.min(line.x.at(-1) ?? 0, scene.window[1]),
-      ];
-      const index = nearestIndex(line.x, first + (last - first) / 4);
-      const [x = 0, y = null] = [line.x[index], line.y[index]];
-      if (y !== null && inWindow(scene, { x })) label(name, area.x(x), area.y(y) - 9, color, 2);
+    at(context, x, FLAG_Y, () => flagGlyph(context, flag, flag.color, scene.theme));
+    const word = flag.kind === "finding" ? flag.label : FLAG_WORDS[flag.kind];
+    const next = flags[index + 1]?.x ?? Infinity;
+    if (word && area.x(next) - x > WORD_ROOM) label(word, x, FLAG_Y, flag.color);
+  }
+}
+
+/** Each name sits a little further along its line than the one before, so close lines keep theirs. */
+function paintGroupNames(area: Area, scene: Scene, { traces, color }: Layer, label: Label): void {
+  const named = traces.filter(
+    ({ role, line }) => ["rate", "group"].includes(role) && !line.abandoned,
+  );
+  for (const [order, { line, label: name }] of named.entries()) {
+    const from = Math.max(line.x[0] ?? 0, scene.window[0]);
+    const to = Math.min(line.x.at(-1) ?? 0, scene.window[1]);
+    const index = nearestIndex(line.x, from + (to - from) * (0.25 + 0.15 * (order % 5)));
+    const [x = 0, y = null] = [line.x[index], line.y[index]];
+    if (name !== null && y !== null && inWindow(scene, { x })) {
+      label(name, area.x(x), area.y(y) - 9, color, 2);
     }
   }
+}
+
+function paintNotes(context: Context, area: Area, scene: Scene, layers: Layer[]): void {
+  const label = labeller(context, scene.theme, area.width);
+  paintFlags(context, area, scene, layers, label);
+  for (const layer of layers) paintGroupNames(area, scene, layer, label);
 }
 
 export function paintScene(context: Context, area: Area, scene: Scene): void {
@@ -213,6 +228,7 @@ export function paintOverlay(context: Context, area: Area, scene: Scene, overlay
   for (const { x, y, layer, trace, kind } of readings) {
     if (kind !== scene.kind || y === null || trace.role === "twin" || !inWindow(scene, { x }))
       continue;
+    if (x === layer.best?.x && y === layer.best.y) continue;
     at(context, area.x(x), area.y(y), () => circle(context, 4, layer.color, theme.surface));
   }
   if (hover.pin && hover.kind === scene.kind) {
