@@ -1,3 +1,4 @@
+import { h } from "preact";
 import { formatCount, formatValue, plural } from "../format";
 import type { Dashboard } from "../state/dashboard";
 import { withRun } from "../state/runs";
@@ -62,6 +63,11 @@ export function RunList({ dashboard, onSpotlight }: Props) {
   );
 }
 
+/** Lets a long name wrap after its folders and commas. */
+function breakable(name: string) {
+  return name.split(/(?<=[/,])/).flatMap((part) => [part, h("wbr", null)]);
+}
+
 function RunRow(props: Props & { run: RunSummary; checked: boolean }) {
   const { run, checked, dashboard } = props;
   const { name, best, last } = run;
@@ -93,7 +99,7 @@ function RunRow(props: Props & { run: RunSummary; checked: boolean }) {
           update({ ...(checked ? {} : withRun(view, name, true)), run: name, checkpoint: null })
         }
       >
-        {name}
+        {breakable(name)}
       </button>
       <b class="number">{formatValue(best?.value)}</b>
       <small class="place">
