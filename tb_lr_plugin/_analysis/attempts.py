@@ -70,16 +70,19 @@ def _on_axes(attempt: Stretch, parent: Stretch | None) -> Stretch:
     elif epochs is None and "epoch" in inherited:
         scales["epoch"] = inherited["epoch"]
     elif epochs is not None:
-        scales["epoch"] = _rebase_epochs(epochs, attempt.start, origin)
+        scales["epoch"] = _rebase_epochs(epochs, attempt.start, origin, pace)
     return replace(attempt, scales=scales)
 
 
-def _rebase_epochs(epochs: Scale, start: int, origin: float | None) -> Scale:
+def _rebase_epochs(epochs: Scale, start: int, origin: float | None, pace: float | None) -> Scale:
     first_step, first = epochs.steps[0], epochs.x[0]
     if first_step <= start:
         return Scale(epochs.steps, epochs.x + max((origin or 0.0) - first, 0.0))
     if origin is None:
-        origin = first * start / first_step
+        if not pace and epochs.x[-1] > first:
+            pace = (epochs.steps[-1] - first_step) / (epochs.x[-1] - first)
+        # It may have begun from an epoch that this log never saw.
+        origin = max(first - (first_step - start) / pace, 0) if pace else first * start / first_step
     # A second `fit` counts from 1 again.
     offset = 0.0 if first > origin else np.ceil(origin - 1e-9)
     return Scale(np.append(start, epochs.steps), np.append(origin, epochs.x + offset))

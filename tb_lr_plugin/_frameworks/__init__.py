@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import functools
 import importlib
+import sys
+from collections.abc import Mapping
 from types import ModuleType
 from typing import TYPE_CHECKING
 
@@ -13,7 +16,16 @@ if TYPE_CHECKING:
 # for optimizers has `resolve(optimizer)` too.
 _ADAPTERS = (
     ("keras", "BaseOptimizer", "keras.watcher"),
+    ("tf_keras", "_BaseOptimizer", "keras.watcher"),
+    ("tf_keras", "OptimizerV2", "keras.watcher"),
+    ("tf_keras", "BaseLossScaleOptimizer", "keras.watcher"),
+    ("torch", "Optimizer", "torch.watcher"),
+    ("torch", "LRScheduler", "torch.scheduler_watcher"),
+    ("accelerate", "AcceleratedScheduler", "torch.scheduler_watcher"),
     ("tensorflow", "CheckpointManager", "tensorflow.manager"),
+    ("optax", "GradientTransformation", "jax.optimizer"),
+    ("optax", "MultiSteps", "jax.optimizer"),
+    ("orbax", "CheckpointManager", "jax.manager"),
 )
 
 
@@ -28,19 +40,42 @@ def watch(watched: object, loop: Loop) -> Watcher:
     return watcher
 
 
-def resolve_learning_rates(optimizer: object) -> dict[str, float]:
+def resolve_learning_rates(optimizer: object, state: object = None) -> dict[str, float]:
     """Returns the rate that the optimizer's next update will apply, as a float for each group.
 
     It works whether the rate is a constant, a schedule or a callable, and changes nothing.
+    An optax optimizer needs its `state` too; a state alone will do for an injected constant.
     """
+    if _adapter(optimizer) is None and is_optax_state(optimizer):
+        return dict(_optax().resolve(None, optimizer))
     resolve = getattr(_adapter(optimizer), "resolve", None)
     if resolve is None:
         raise TypeError(f"Expected an optimizer, but got a {type(optimizer).__name__}.")
-    rates: dict[str, float] = resolve(optimizer)
+    rates: dict[str, float] = resolve(optimizer) if state is None else resolve(optimizer, state)
     return rates
 
 
+def is_optax_state(value: object) -> bool:
+    """Every optax state is a tuple, or a dict of them."""
+    if "optax" not in sys.modules:
+        return False
+    if isinstance(value, Mapping):
+        return any(map(is_optax_state, value.values()))
+    return isinstance(value, tuple)
+
+
+def step_optax(state: object, loop: Loop) -> None:
+    _optax().step(state, loop)
+
+
+@functools.cache
+def _optax() -> ModuleType:
+    return importlib.import_module(f"{__name__}.jax.optimizer")
+
+
 def _adapter(watched: object) -> ModuleType | None:
+    if isinstance(watched, Mapping) and watched and "optax" in sys.modules:
+        return _optax() if all(_adapter(part) is _optax() for part in watched.values()) else None
     bases = {(base.__module__.partition(".")[0], base.__name__) for base in type(watched).__mro__}
     for package, name, adapter in _ADAPTERS:
         if (package, name) in bases:

@@ -17,8 +17,16 @@ _VARIABLES = {
 def rebuild(subject: Subject) -> list[str]:
     """Lines that define `callbacks`."""
     lines: list[str] = []
-    if isinstance(rate := subject.details.get("next_rate"), float):
-        lines.append(f"model.optimizer.learning_rate = {literal(rate)}")
+    # The plateau may have lowered the rate after the file was written.
+    rates: list[object] = subject.get("next_rates", [])
+    if len(rates) == 1:
+        lines.append(f"model.optimizer.learning_rate = {literal(rates[0])}")
+    elif rates:
+        lines += [
+            "built = [optimizer for optimizer in model.optimizer.optimizers if optimizer.built]",
+            f"for optimizer, rate in zip(built, {literal(rates)}):",
+            "    optimizer.learning_rate = rate",
+        ]
 
     names: list[str] = []
     assignments: list[str] = []

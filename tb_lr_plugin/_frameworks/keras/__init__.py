@@ -1,0 +1,1 @@
+"""Keras 3, on any backend, and tf_keras."""

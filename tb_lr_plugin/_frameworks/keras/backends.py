@@ -1,0 +1,129 @@
+"""Evaluates a schedule for many counts at once, the way that a backend's compiled step does."""
+
+import functools
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from tb_lr_plugin._analysis.series import Floats, Steps
+from tb_lr_plugin._record.values import number
+
+_JAX_BLOCK = 1024
+
+
+class UnknowableError(Exception):
+    """The rate cannot be had without guessing or changing the training. The message says why."""
+
+
+@dataclass(frozen=True, eq=False)
+class Evaluator:
+    evaluate: Callable[[Steps], Floats]
+    #: It reads variables, so it has to be evaluated at the step and not at the flush.
+    live: bool = False
+
+
+def is_legacy(instance: object) -> bool:
+    """Whether it comes from tf_keras."""
+    return any(base.__module__.startswith("tf_keras.") for base in type(instance).__mro__)
+
+
+def name_of(instance: object) -> str:
+    """The backend that a model or an optimizer runs on."""
+    return "tensorflow" if is_legacy(instance) else str(sys.modules["keras"].backend.backend())
+
+
+def is_tracing(backend: str, *values: object) -> bool:
+    if backend == "tensorflow":
+        return not sys.modules["tensorflow"].executing_eagerly()
+    if backend == "jax":
+        return any(isinstance(value, sys.modules["jax"].core.Tracer) for value in values)
+    return False
+
+
+def constant(backend: str, value: Any) -> float | None:
+    """The number that a trace takes `value` for, or None if the step will compute it."""
+    if backend == "tensorflow":
+        tf = sys.modules["tensorflow"]
+        value = tf.get_static_value(tf.convert_to_tensor(value)) if tf.is_tensor(value) else value
+        if value is None or hasattr(value, "assign"):
+            return None
+    return None if backend == "jax" and is_tracing(backend, value) else rate_of(value)
+
+
+def is_compiling(backend: str) -> bool:
+    """Under `torch.compile`, anything that we did would end up in the user's graph."""
+    return backend == "torch" and bool(sys.modules["torch"].compiler.is_compiling())
+
+
+def freeze(backend: str, schedule: Callable[[Any], Any], dtype: str) -> Evaluator:
+    """Traces `schedule` now, so that it keeps its Python state as the user's own trace did."""
+    if backend == "tensorflow":
+        return _freeze_tensorflow(schedule, dtype)
+    if backend == "jax":
+        return _freeze_jax(schedule, dtype)
+    return one_by_one(schedule, dtype)
+
+
+def one_by_one(schedule: Callable[[Any], Any], dtype: str) -> Evaluator:
+    from keras import ops
+
+    def evaluate(counts: Steps) -> Floats:
+        return np.array([rate_of(schedule(ops.convert_to_tensor(c, dtype))) for c in counts])
+
+    return Evaluator(evaluate, live=True)
+
+
+def rate_of(value: Any) -> float:
+    """Takes a number, a tensor or a variable."""
+    if hasattr(value, "regularizer"):  # A variable of Keras 3, around one of its backend's.
+        value = value.value
+    return float(value.numpy()) if hasattr(value, "read_value") else number(value)
+
+
+def _freeze_tensorflow(schedule: Callable[[Any], Any], dtype: str) -> Evaluator:
+    import tensorflow as tf
+
+    def one(count: Any) -> Any:
+        rate = schedule(tf.cast(count, dtype))
+        rate = tf.constant(rate, tf.float64) if isinstance(rate, float) else rate
+        return tf.reshape(tf.cast(rate, tf.float64), [])
+
+    def many(counts: Any) -> Any:
+        with tf.device("CPU"):
+            return tf.map_fn(one, counts, fn_output_signature=tf.float64, parallel_iterations=1)
+
+    traced = tf.function(many, autograph=False).get_concrete_function(
+        tf.TensorSpec([None], tf.int64)
+    )
+    graph = traced.graph.as_graph_def()
+    nodes = [*graph.node, *(node for body in graph.library.function for node in body.node_def)]
+    if any(word in node.op for node in nodes for word in ("Assign", "Random", "PyFunc")):
+        raise UnknowableError(
+            "The rate is not shown: its schedule assigns variables, draws random numbers or runs "
+            "Python, so asking it again could change the training."
+        )
+    live = any(node.op == "ReadVariableOp" for node in nodes)
+    return Evaluator(lambda counts: traced(tf.constant(counts)).numpy(), live)
+
+
+def _freeze_jax(schedule: Callable[[Any], Any], dtype: str) -> Evaluator:
+    import jax
+    import jax.numpy as jnp
+
+    def many(counts: Any) -> Any:
+        # `vmap` would be faster, but it rounds some schedules differently.
+        return jax.lax.map(lambda count: jnp.reshape(jnp.asarray(schedule(count)), ()), counts)
+
+    lowered = jax.jit(many).lower(jax.ShapeDtypeStruct([_JAX_BLOCK], dtype))
+    compiled = functools.cache(lowered.compile)
+
+    def evaluate(counts: Steps) -> Floats:
+        blocks = np.resize(counts, (-(-len(counts) // _JAX_BLOCK), _JAX_BLOCK)).astype(dtype)
+        return np.concatenate([np.asarray(compiled()(b), np.float64) for b in blocks])[
+            : len(counts)
+        ]
+
+    return Evaluator(evaluate)

@@ -1,0 +1,37 @@
+"""The base class of our callback."""
+
+import os
+import sys
+from typing import Any
+
+from tb_lr_plugin._frameworks.extras import require
+
+
+def _package() -> str:
+    """tf_keras takes a callback of Keras 3 too, but its users may not have Keras 3."""
+    legacy = os.environ.get("TF_USE_LEGACY_KERAS", "").lower() in ("1", "true")
+    return (
+        "tf_keras"
+        if "keras" not in sys.modules and (legacy or "tf_keras" in sys.modules)
+        else "keras"
+    )
+
+
+_Base: Any = require(_package(), "tensorflow").callbacks.Callback
+
+
+class Callback(_Base):
+    """Has what tf_keras asks of a callback, whichever Keras it extends."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._supports_tf_logs = True  # Or tf_keras would convert the logs of every batch for us.
+
+    def _implements_train_batch_hooks(self) -> bool:
+        return True
+
+    def _implements_test_batch_hooks(self) -> bool:
+        return False
+
+    def _implements_predict_batch_hooks(self) -> bool:
+        return False

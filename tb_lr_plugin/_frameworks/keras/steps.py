@@ -1,0 +1,145 @@
+"""Counts the updates of `fit`, from around `model.train_function`.
+
+No callback runs between the start and the end of that call, so their order cannot matter.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+from tb_lr_plugin._frameworks.keras import backends, optimizers
+from tb_lr_plugin._frameworks.keras.backends import rate_of
+from tb_lr_plugin._frameworks.keras.gauge import Gauge, Reader
+from tb_lr_plugin._record.session import Session
+
+#: On JAX: the trainable, the other, the optimizer's and the metrics' variables.
+State = tuple[list[Any], ...]
+
+
+class Steps:
+    """Holds for one compiled step. Compiling again calls for a new one."""
+
+    def __init__(self, model: Any) -> None:
+        function = getattr(model, "train_function", None)
+        self.gauges = [Gauge(leaf, model, function) for leaf in optimizers.leaves_of_model(model)]
+        self._counters = [gauge.leaf.counter for gauge in self.gauges]
+        self.counts = [int(rate_of(counter)) for counter in self._counters]
+        #: Each call makes exactly one micro-step of every optimizer.
+        self._regular = _is_regular(model, [gauge.leaf for gauge in self.gauges])
+        # During `fit` on JAX the variables are empty, and their values travel with the call.
+        self._slots: dict[int, tuple[int, int]] = {}
+        if backends.name_of(model) == "jax":
+            held = {1: model.non_trainable_variables, 2: getattr(model.optimizer, "variables", [])}
+            self._slots = {id(v): (k, i) for k, vs in held.items() for i, v in enumerate(vs)}
+        self._arrays: dict[int, tuple[Any, float]] = {}
+        self._held: dict[int, float] = {}
+        self._model, self._unbuilt = model, not self._slots
+
+    @property
+    def counter(self) -> int:
+        """The most updates that one of the optimizers has made."""
+        pairs = zip(self.gauges, self.counts, strict=True)
+        return max((count // gauge.leaf.accumulation for gauge, count in pairs), default=0)
+
+    def before(self, state: State | None) -> None:
+        for gauge in self.gauges:
+            gauge.forget_reads()
+        if state is not None and self._regular:
+            # Reading an array waits for its step. One that nobody replaced needs no reading.
+            self._arrays = {
+                key: known
+                for key, known in self._arrays.items()
+                if self._at(state, key) is known[0]
+            }
+        elif not self._regular:
+            self.counts = self._count(self._reader(state))
+
+    def after(self, session: Session, state: State | None) -> None:
+        if state is not None and self._regular:
+            counters = set(map(id, self._counters))
+            self._arrays = {
+                key: (self._at(state, key), value + (key in counters))
+                for key, (_, value) in self._arrays.items()
+            }
+        if self._unbuilt:
+            self._add_late_optimizers()
+        read = self._reader(state)
+        now = self._count(read)
+        before = self.counts
+        if self._regular:  # A callback may have set a counter since the last call.
+            before = [new - (new != old) for old, new in zip(before, now, strict=True)]
+        self._record(session, before, now, read)
+
+    def ran_out(self, session: Session) -> None:
+        """For a call that raised, perhaps after some updates. On JAX those are lost with it."""
+        if not self._slots:
+            self._record(session, self.counts, self._count(rate_of), rate_of)
+
+    def poll(self, session: Session) -> None:
+        """For a `fit` of the user's own, which does not call `train_function`.
+
+        Call it as each batch begins: it takes a variable rate as it was at the last call.
+        """
+        now = self._count(rate_of)
+        held = self._held
+        self._record(
+            session, self.counts, now, lambda v: held[id(v)] if id(v) in held else rate_of(v)
+        )
+        sources = (gauge.leaf.source for gauge in self.gauges)
+        self._held = {id(source): rate_of(source) for source in sources if not callable(source)}
+
+    def close(self) -> None:
+        for gauge in self.gauges:
+            gauge.close()
+
+    def _add_late_optimizers(self) -> None:
+        """A MultiOptimizer may learn of its optimizers only in the first step, which builds it."""
+        self._unbuilt = False
+        known = [gauge.leaf for gauge in self.gauges]
+        for leaf in optimizers.distinct([*known, *optimizers.leaves_of_model(self._model)]):
+            if leaf not in known:
+                self.gauges.append(Gauge(leaf, self._model))
+                self._counters.append(leaf.counter)
+                self.counts.append(0)
+
+    def _record(self, session: Session, before: list[int], now: list[int], read: Reader) -> None:
+        self.counts = now
+        updates = 0
+        for gauge, start, end in zip(self.gauges, before, now, strict=True):
+            updates = max(updates, gauge.record(session, start, end, read))
+        session.advance(updates)
+
+    def _count(self, read: Reader) -> list[int]:
+        return [int(read(counter)) for counter in self._counters]
+
+    def _at(self, state: State, key: int) -> Any:
+        kind, index = self._slots[key]
+        return state[kind][index]
+
+    def _reader(self, state: State | None) -> Callable[[Any], float]:
+        if state is None:
+            return rate_of
+
+        def read(variable: Any) -> float:
+            key = id(variable)
+            if key not in self._slots:
+                return rate_of(variable)
+            if key not in self._arrays or not self._regular:
+                array = self._at(state, key)
+                self._arrays[key] = array, float(array)
+            return self._arrays[key][1]
+
+        return read
+
+
+def _is_regular(model: Any, leaves: list[optimizers.Leaf]) -> bool:
+    stock = type(model).train_step.__module__.startswith(("keras.", "tf_keras."))
+    own = [leaf.optimizer for leaf in optimizers.leaves(model.optimizer)] if stock else []
+    per_call = getattr(model, "steps_per_execution", 1)
+    return (
+        [leaf.optimizer for leaf in leaves] == own
+        and "train_step" not in vars(model)
+        and not any(leaf.scaled for leaf in leaves)
+        and rate_of(1 if per_call is None else per_call) == 1
+        and not getattr(model, "autotune_steps_per_execution", False)
+        and bool(model.trainable_weights)
+    )

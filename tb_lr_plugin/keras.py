@@ -1,0 +1,72 @@
+"""The callback for Keras 3, on any backend, and for tf_keras."""
+
+from __future__ import annotations
+
+import os
+from typing import Any
+
+from tb_lr_plugin._frameworks.keras.base import Callback
+from tb_lr_plugin._frameworks.keras.fit import Fit
+from tb_lr_plugin._record.faults import Faults
+from tb_lr_plugin._record.session import Outcome
+from tb_lr_plugin._record.settings import Settings
+
+__all__ = ["LRCurveCallback"]
+
+
+class LRCurveCallback(Callback):
+    """Records the applied learning rate, the metrics and the checkpoints, and keeps the best.
+
+    Its place among the callbacks does not matter.
+
+    Args:
+        log_dir: The run's folder. Training into it again adds an attempt to the same run.
+        monitor: The metric that decides which epoch is best.
+        mode: "min", "max", or "auto" to go by the metric's name.
+        keep_best: How many of the best epochs to keep. With 0 it only records.
+
+    Example:
+        model.fit(x, y, validation_data=val, callbacks=[LRCurveCallback("runs/cosine")])
+    """
+
+    def __init__(
+        self,
+        log_dir: str | os.PathLike[str],
+        monitor: str = "val_loss",
+        mode: str = "auto",
+        keep_best: int = 1,
+    ) -> None:
+        super().__init__()
+        self._settings = Settings.checked(log_dir, monitor, mode, keep_best)
+        self._faults = Faults()
+        self._fit: Fit | None = None
+
+    def on_train_begin(self, logs: Any = None) -> None:
+        self._close("interrupted")
+
+    def on_epoch_begin(self, epoch: int, logs: Any = None) -> None:
+        if self._fit is None:
+            with self._faults.guard("begin recording"):
+                self._fit = Fit(self._settings, self._faults, self, epoch)
+
+    # There is no hook at a batch's end: one would turn off Keras's asynchronous dispatch.
+    def on_train_batch_begin(self, batch: int, logs: Any = None) -> None:
+        try:
+            if self._fit:
+                self._fit.batch_begin()
+        except Exception as error:
+            self._faults.report("record a step", error)
+
+    def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
+        with self._faults.guard("record an epoch"):
+            if self._fit:
+                self._fit.epoch_end(epoch, logs)
+
+    def on_train_end(self, logs: Any = None) -> None:
+        self._close(None)
+
+    def _close(self, outcome: Outcome | None) -> None:
+        fit, self._fit = self._fit, None
+        with self._faults.guard("finish the log"):
+            if fit:
+                fit.close(outcome)
