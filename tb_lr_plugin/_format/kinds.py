@@ -8,7 +8,7 @@ _BY_NAME = (
     (r"\.keras$", "keras"),
     (r"\.weights\.(h5|hdf5)$", "keras-weights"),
     (r"\.(h5|hdf5)$", "keras-h5"),
-    (r"\.(pt|pth|pth\.tar|bin)$", "torch"),
+    (r"\.(pt|pth|pth\.tar|bin|safetensors)$", "torch"),
     (r"\.ckpt$", "lightning"),
     (r"(^|[/\\])checkpoint-\d+$", "huggingface"),
     (r"(\.index|ckpt-\d+)$", "tf-checkpoint"),

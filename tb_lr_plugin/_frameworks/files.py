@@ -15,7 +15,12 @@ _DESCRIBERS = {
     "keras": "keras.files",
     "keras-h5": "keras.files",
     "keras-weights": "keras.files",
+    "orbax": "jax.files",
     "tf-checkpoint": "tensorflow.files",
+    "torch": "torch.files",
+    "lightning": "torch.files",
+    "huggingface": "huggingface.folders",
+    kinds.UNKNOWN: "torch.files",  # torch has no suffix of its own.
 }
 
 
@@ -23,6 +28,8 @@ def describe(path: str, details: Mapping[str, Any]) -> Save:
     """`details` come from the watched objects. The file's own word counts for more."""
     path = path.removesuffix(".index").rstrip("/")
     kind = "tf-checkpoint" if os.path.isfile(path + ".index") else kinds.guess(path)
+    if os.path.isfile(os.path.join(path, "_CHECKPOINT_METADATA")):
+        kind = "orbax"
     save = Save(path, kind)
     if kind in _DESCRIBERS and "://" not in path:
         # A file can have a framework's suffix and not be that framework's; it is still kept.

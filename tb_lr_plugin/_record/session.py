@@ -51,6 +51,8 @@ class Session:
         If none does, the attempt starts from 0, and moves if its first epoch shows it to resume.
         """
         self.settings, self.faults = settings, faults
+        #: Called when the process ends with the session open, for the caller's last steps.
+        self.before_exit: Callable[[], None] = lambda: None
         self._owner = os.getpid() if writes else None
         self._lock = threading.RLock()
         self._closed = threading.Event()
@@ -76,7 +78,7 @@ class Session:
         self._moments = Moments(settings.monitor, self.step, faults)
         self._saves = Saves(settings, attempt, self._log, faults)
         if writes:
-            atexit.register(self.close, None)
+            atexit.register(self._at_exit)
             threading.Thread(target=self._keep_flushing, name="tb_lr_plugin", daemon=True).start()
 
     # Rates
@@ -93,6 +95,12 @@ class Session:
         self._reached = self.step, time.time()
         if self.step - self._flushed_step > _MAX_PENDING_STEPS:
             self.flush()
+
+    @property
+    def judged(self) -> bool:
+        """Whether the current step's weights have been validated or saved, so the step is over."""
+        moment = self._moments.current
+        return moment.step == self.step and (moment.value is not None or moment.saves > 0)
 
     def describe(self, group: records.Group) -> None:
         with self._working("describe a parameter group") as working:
@@ -191,9 +199,15 @@ class Session:
                 self._writer.add(records.End(outcome), self.step)
             self.flush()
             self._closed.set()
-            atexit.unregister(self.close)
+            atexit.unregister(self._at_exit)
             if outcome != "interrupted":
                 self._moments.check_monitor()
+
+    def _at_exit(self) -> None:
+        if self._owner == os.getpid() and not self._closed.is_set():
+            with self.faults.guard("record the last steps"):
+                self.before_exit()
+        self.close(None)
 
     def _drain(self) -> None:
         for track in list(self._tracks):

@@ -7,7 +7,8 @@ import numpy as np
 
 from tb_lr_plugin._analysis.best import best_of_run, choose_metric, spelling
 from tb_lr_plugin._analysis.model import RunData, Saved, Stretch
-from tb_lr_plugin._analysis.snippets import keras, tf_checkpoint
+from tb_lr_plugin._analysis.snippets import keras, orbax, tf_checkpoint
+from tb_lr_plugin._analysis.snippets import huggingface, lightning, torch
 from tb_lr_plugin._analysis.snippets.subject import SnippetError, Subject
 from tb_lr_plugin._analysis.snippets.toolkits import TOOLKITS
 from tb_lr_plugin._format.records import Mode
@@ -30,7 +31,11 @@ FORMATS: dict[str, Writer] = {
     "keras-h5": keras,
     "keras-orbax": keras,
     "keras-weights": keras,
+    "orbax": orbax,
     "tf-checkpoint": tf_checkpoint,
+    "torch": torch,
+    "lightning": lightning,
+    "huggingface": huggingface,
     **TOOLKITS,
 }
 

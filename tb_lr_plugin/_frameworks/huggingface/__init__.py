@@ -1,0 +1,1 @@
+"""Hugging Face: what its callback needs to know of the Trainer."""

@@ -1,0 +1,1 @@
+"""Lightning: what its callback needs to know of the Trainer."""

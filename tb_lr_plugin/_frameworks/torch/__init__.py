@@ -1,0 +1,1 @@
+"""PyTorch: its optimizers, schedulers and files. Lightning and Hugging Face build on it."""

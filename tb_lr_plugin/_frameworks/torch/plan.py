@@ -1,0 +1,104 @@
+"""The rates that a torch scheduler is going to set. The user's objects are left as they are."""
+
+from bisect import bisect_right
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from torch.optim import lr_scheduler as stock
+
+from tb_lr_plugin._analysis.series import Series, Steps
+from tb_lr_plugin._frameworks.torch import optimizers, schedulers
+from tb_lr_plugin._frameworks.torch.shadow import shadow
+
+#: A plan of a longer run holds half of its points at the start, and spreads the rest evenly.
+MAX_POINTS = 10_000
+#: How far a scheduler with no formula is stepped.
+MAX_TICKS = 100_000
+
+# These work from `last_epoch` alone.
+_POSITIONAL = (stock.LambdaLR, stock.OneCycleLR, stock.CyclicLR)
+# These build on the last rate, but use a formula when `step` is given the position.
+_CLOSED_FORM = (
+    stock.StepLR,
+    stock.MultiStepLR,
+    stock.ConstantLR,
+    stock.LinearLR,
+    stock.ExponentialLR,
+    stock.PolynomialLR,
+    stock.CosineAnnealingLR,
+    stock.CosineAnnealingWarmRestarts,
+)
+
+
+class NoPlanError(ValueError):
+    """The rates cannot be told in advance. The message says why."""
+
+
+def next_rates(scheduler: Any, steps: int) -> dict[str, Series]:
+    """Each group's rate at the next `steps` updates, from 1, if it is stepped after every one.
+
+    The series end early where the scheduler refuses to go on, as OneCycleLR does.
+    """
+    return _plan(scheduler, np.arange(1, steps + 1), np.arange(steps), bounded=False)
+
+
+def outline(scheduler: Any, steps: int, ticks: Callable[[Steps], Steps]) -> dict[str, Series]:
+    """As `next_rates`, at a bounded cost: it skips steps, and may end early, in a very long run.
+
+    `ticks` maps numbers of updates to how often the scheduler has been stepped after that many.
+    """
+    head = np.arange(1, min(steps, MAX_POINTS // 2) + 1)
+    at = np.union1d(head, np.linspace(len(head), steps, MAX_POINTS // 2 + 1).round().astype(int))
+    return _plan(scheduler, at, ticks(at - 1), bounded=True)
+
+
+def _plan(scheduler: Any, steps: Steps, ticks: Steps, bounded: bool) -> dict[str, Series]:
+    scheduler = schedulers.unwrap(scheduler)
+    kind, optimizer = type(scheduler).__name__, optimizers.unwrap(scheduler.optimizer)
+    if schedulers.needs_argument(scheduler):
+        raise NoPlanError(f"{kind} depends on a metric, so it has no plan.")
+    rules = [optimizers.rule_for(group) for group in optimizer.param_groups]
+    if any(rule.after is not optimizers.PLAIN.after for rule in rules):
+        raise NoPlanError(f"{type(optimizer).__name__} adapts its own rate, so it has no plan.")
+
+    rows = []
+    with shadow(scheduler) as twin:
+        jumps = bounded and ticks[-1] > MAX_POINTS and _has_formula(twin)
+        done, origin = 0, getattr(twin, "last_epoch", 0)
+        for tick in ticks.tolist():
+            if bounded and not jumps and tick > MAX_TICKS:
+                break
+            try:
+                if jumps and tick > done + 1:
+                    _jump(twin, origin + tick)
+                else:
+                    for _ in range(tick - done):
+                        twin.step()
+            except ValueError:
+                break
+            done = tick
+            rows.append([float(group["lr"]) for group in twin.optimizer.param_groups])
+
+    names = optimizers.names(optimizer)
+    columns = np.array(rows, np.float64).reshape(len(rows), len(names)).T
+    at = steps[: len(rows)].astype(np.int64)
+    return {name: Series(at, rates.copy()) for name, rates in zip(names, columns, strict=True)}
+
+
+def _has_formula(scheduler: Any) -> bool:
+    if type(scheduler) is stock.SequentialLR:
+        return all(map(_has_formula, schedulers.children(scheduler)))
+    return type(scheduler) in (*_POSITIONAL, *_CLOSED_FORM)
+
+
+def _jump(scheduler: Any, position: int) -> None:
+    if (milestones := schedulers.milestones(scheduler)) is not None:
+        index = bisect_right(milestones, position)
+        scheduler.last_epoch = position
+        _jump(schedulers.children(scheduler)[index], position - [0, *milestones][index])
+    elif type(scheduler) in _POSITIONAL:
+        scheduler.last_epoch = position - 1
+        scheduler.step()
+    else:
+        scheduler.step(position)

@@ -1,0 +1,74 @@
+"""The callback for Hugging Face's Trainer."""
+
+from __future__ import annotations
+
+import os
+from typing import Any
+
+from tb_lr_plugin._frameworks.extras import require
+from tb_lr_plugin._record.settings import Settings
+
+__all__ = ["LRCurveCallback"]
+
+require("torch", "huggingface")
+_Callback: Any = require("transformers", "huggingface").TrainerCallback
+
+from tb_lr_plugin._frameworks.huggingface.fit import TrainerFit  # noqa: E402
+
+
+class LRCurveCallback(_Callback):
+    """Records each group's applied rate, the metrics and the checkpoints, and keeps the best.
+
+    Wrong arguments raise here. During training a fault of ours warns once and never stops it.
+
+    Args:
+        log_dir: The run's folder. Training into it again adds an attempt to the same run.
+        monitor: The metric that decides which checkpoint is best.
+        mode: "min", "max", or "auto" to go by the metric's name.
+        keep_best: How many of the best checkpoints to secure. With 0 it only records.
+
+    Example:
+        Trainer(model, args, ..., callbacks=[LRCurveCallback("runs/bert")]).train()
+    """
+
+    def __init__(
+        self,
+        log_dir: str | os.PathLike[str],
+        monitor: str = "eval_loss",
+        mode: str = "auto",
+        keep_best: int = 1,
+    ) -> None:
+        self._settings = Settings.checked(log_dir, monitor, mode, keep_best)
+        self._fit: TrainerFit | None = None
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_fit": None}
+
+    def on_train_begin(self, args: Any, state: Any, control: Any, **objects: Any) -> None:
+        if self._fit:
+            self._fit.close("interrupted")
+        self._fit = TrainerFit(self._settings, args, state, objects)
+
+    def on_step_begin(self, *_: Any, **objects: Any) -> None:
+        if self._fit:
+            self._fit.keep_best()
+
+    # Before the epoch's data loader draws a random number.
+    on_epoch_begin = on_step_begin
+
+    def on_log(self, *_: Any, logs: dict[str, Any], **objects: Any) -> None:
+        if self._fit:
+            self._fit.log_training(logs)
+
+    def on_evaluate(self, *_: Any, metrics: dict[str, Any], **objects: Any) -> None:
+        if self._fit:
+            self._fit.log_evaluation(metrics)
+
+    def on_save(self, *_: Any, **objects: Any) -> None:
+        if self._fit:
+            self._fit.log_save()
+
+    def on_train_end(self, *_: Any, **objects: Any) -> None:
+        if self._fit:
+            self._fit.finish()
+        self._fit = None
