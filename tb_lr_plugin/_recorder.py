@@ -53,14 +53,17 @@ class Recorder:
             if not any(watched is watcher.watched for watcher in self._loop.watchers):
                 self._loop.watchers.append(_frameworks.watch(watched, self._loop))
 
-    def step(self, lr: SupportsFloat | Mapping[str, SupportsFloat] | None = None) -> None:
+    def step(self, lr: SupportsFloat | Mapping[str, Any] | Any = None) -> None:
         """Call it after each update; a watched torch optimizer needs no call.
 
         Args:
             lr: The rate that the update applied, or a dict of them by group, where no optimizer
-                is watched.
+                is watched. For optax, the state that the update returned.
         """
         try:
+            if lr is not None and _frameworks.is_optax_state(lr):
+                _frameworks.step_optax(lr, self._loop)
+                return
             self._loop.step(lr if lr is None or isinstance(lr, Mapping) else {DEFAULT_GROUP: lr})
         except Exception as error:
             self._loop.faults.report("record a step", error)

@@ -66,7 +66,12 @@ class Loop:
             self._session = Session(
                 self.settings, self.faults, counter=counter, writes=ranks.is_writer()
             )
+            self._session.before_exit = self.catch_up
         return self._session
+
+    @property
+    def begun(self) -> bool:
+        return self._session is not None
 
     def begin_again(self) -> None:
         """An optimizer's counter went back, as after a restore: what follows is a new attempt."""
@@ -103,6 +108,8 @@ class Loop:
         self.session.log_save(files.describe(path, details), self.counter())
 
     def close(self, outcome: Outcome) -> None:
+        with self.faults.guard("record the last steps"):
+            self.catch_up()
         self._closed = True
         if self._session:
             self._session.close(outcome)

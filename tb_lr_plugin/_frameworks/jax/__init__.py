@@ -1,0 +1,1 @@
+"""Plain JAX: optax optimizers and Orbax checkpoints."""

@@ -1,0 +1,147 @@
+"""What an optax optimizer is made of.
+
+optax keeps a rate, and the parts of a chain, nowhere but in the closures of its `update`
+functions. This is the one place that looks into them. What it does not recognise is "other", and
+gets no rate.
+"""
+
+import contextlib
+import inspect
+import re
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from tb_lr_plugin._record.values import plain
+
+# By the function that made a transformation: its kind, and our name for each variable we need.
+_MAKERS: dict[str, tuple[str, dict[str, str]]] = {
+    "chain": ("chain", {"parts": "update_fns"}),
+    "named_chain": ("chain", {"parts": "transforms"}),
+    "partition": ("partition", {"parts": "transforms"}),
+    "multi_transform": ("partition", {"parts": "transforms"}),
+    "masked": ("masked", {"inner": "inner"}),
+    "apply_if_finite": ("if_finite", {"inner": "inner"}),
+    "scale": ("scale", {"factor": "step_size"}),
+    "scale_by_schedule": ("schedule", {"schedule": "step_size_fn"}),
+    "set_to_zero": ("frozen", {}),
+    "reduce_on_plateau": ("plateau", {}),
+    "normalize_by_update_norm": ("other", {}),
+    "inject_hyperparams": (
+        "inject",
+        {"factory": "inner_factory", "static": "other_hps", "schedules": "sched_hps"},
+    ),
+}
+# These leave the scale of what passes through them alone.
+_NEUTRAL = re.compile(
+    r"identity|trace|ema|centralize|zero_nans|keep_params_nonnegative|snapshot|monitor"
+    r"|add_(decayed_weights|noise)|clip(_by_\w+)?|adaptive_grad_clip"
+    r"|scale_by_(param_block_\w+|optimistic_gradient)"
+)
+# These are named like a preconditioner, but choose a step size of their own.
+_SELF_TUNING = re.compile(r"polyak|linesearch|rprop|distance_over|dog|dowg")
+
+_STATES = {
+    "InjectHyperparamsState": "inject",
+    "InjectStatefulHyperparamsState": "inject",
+    "PartitionState": "partition",
+    "MultiTransformState": "partition",
+    "MaskedState": "masked",
+    "MultiStepsState": "multi_steps",
+    "ApplyIfFiniteState": "if_finite",
+    "ReduceLROnPlateauState": "plateau",
+    "TraceState": "neutral",
+    "EmaState": "neutral",
+    "ZeroNansState": "neutral",
+    "EmptyState": "stateless",
+}
+
+
+@dataclass(frozen=True)
+class Part:
+    kind: str
+    name: str
+    #: Empty if only its state is known.
+    holds: Mapping[str, Any] = field(default_factory=dict)
+
+    def child(self, key: Any) -> Any:
+        """A part of a chain or of a partition, or None if only the state is known."""
+        return self.holds["parts"][key] if self.holds else None
+
+
+def identify(optimizer: Any, state: Any) -> Part:
+    """`optimizer` is a transformation, its `update`, a dict of them, or None if it is not known."""
+    if optimizer is None:
+        return _by_state(state)
+    if isinstance(optimizer, Mapping):
+        return Part("partition", "optimizers", {"parts": optimizer})
+    update = getattr(optimizer, "update", optimizer)
+    name, held = _maker(update), _closure(update)
+    if not is_optax(update):
+        return Part("other", name)
+    if name == "with_extra_args_support" and "tx" in held:
+        return identify(held["tx"], state)
+    if name == "MultiSteps":
+        return Part("multi_steps", name, {"inner": update.__self__.inner_opt})
+    if name not in _MAKERS:
+        if name == "scale_by_optimistic_gradient" and not isinstance(held["alpha"], int | float):
+            return Part("other", name)
+        return _plain_part(name)
+    kind, wanted = _MAKERS[name]
+    if not set(wanted.values()) <= held.keys():
+        return Part("other", name)
+    holds = {ours: held[theirs] for ours, theirs in wanted.items()}
+    if name == "named_chain":
+        holds["parts"] = dict(holds["parts"])
+    return Part(kind, name, holds)
+
+
+def describe(schedule: Callable[..., Any]) -> tuple[str, dict[str, Any]]:
+    """A schedule's name and settings. optax builds some from others, and those are what show."""
+    name, held = _maker(schedule), _closure(schedule)
+    if not is_optax(schedule):
+        return getattr(schedule, "__name__", type(schedule).__name__), {}
+    if name == "scale_by_learning_rate" and "learning_rate" in held:
+        return describe(held["learning_rate"])
+    if name == "join_schedules" and "schedules" in held:
+        parts = [describe(part) for part in held["schedules"]]
+        held["schedules"] = [{"name": part, **settings} for part, settings in parts]
+    return name, plain(held)
+
+
+def _plain_part(name: str) -> Part:
+    if _NEUTRAL.fullmatch(name):
+        return Part("neutral", name)
+    preconditions = name.startswith("scale_by_") and not _SELF_TUNING.search(name)
+    return Part("preconditioner" if preconditions else "other", name)
+
+
+def _by_state(state: Any) -> Part:
+    if type(state) in (tuple, list) or type(state).__name__ == "OrderedDict":
+        return Part("chain", "chain")
+    if isinstance(state, Mapping):
+        return Part("partition", "optimizers")
+    name = type(state).__name__
+    if name in _STATES:
+        return Part(_STATES[name], name)
+    words = re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name.removesuffix("State")).lower()
+    return Part("other", words) if words == "scale_by_schedule" else _plain_part(words)
+
+
+def is_optax(function: Any) -> bool:
+    return str(getattr(function, "__module__", "")).startswith("optax.")
+
+
+def _maker(function: Any) -> str:
+    """The name of the outermost function or class in which it was defined."""
+    return str(getattr(function, "__qualname__", type(function).__name__)).partition(".")[0]
+
+
+def _closure(function: Any) -> dict[str, Any]:
+    if not inspect.isfunction(function) or not is_optax(function):
+        return {}
+    held = {}
+    for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
+        with contextlib.suppress(ValueError):  # A variable that was never assigned.
+            held[name] = cell.cell_contents
+    return held
