@@ -55,6 +55,7 @@ class Loop:
         self._given: dict[str, Track] = {}
         self._closed = False
         self._stepped = False
+        self._outcome: Outcome | None = None
 
     @property
     def session(self) -> Session:
@@ -76,7 +77,7 @@ class Loop:
     def begin_again(self) -> None:
         """An optimizer's counter went back, as after a restore: what follows is a new attempt."""
         if self._session:
-            self._session.close(None)
+            self._session.close(self._outcome)
         self._session, self._given = None, {}
 
     def catch_up(self) -> None:
@@ -108,6 +109,8 @@ class Loop:
         self.session.log_save(files.describe(path, details), self.counter())
 
     def close(self, outcome: Outcome) -> None:
+        # Loading the best checkpoint just before the end must not hide how the run ended.
+        self._outcome = outcome
         with self.faults.guard("record the last steps"):
             self.catch_up()
         self._closed = True
