@@ -9,9 +9,9 @@ from functools import cached_property
 
 from tb_lr_plugin._analysis.model import RunData
 from tb_lr_plugin._read.stock import assembly, merging, tracks
-from tb_lr_plugin._read.stock.checkpoints import State
 from tb_lr_plugin._read.stock.folders import Source
 from tb_lr_plugin._read.stock.places import Found
+from tb_lr_plugin._read.survey import Survey
 from tb_lr_plugin._read.tailing import EventFile, StockFile
 
 #: Where Lightning and Hugging Face put their logs, below the folder that they were given.
@@ -39,8 +39,8 @@ def overlap(file: EventFile, others: Sequence[EventFile]) -> bool:
 class StockRun:
     """A snapshot: it keeps no file, so any thread can assemble it under another rate tag."""
 
-    def __init__(self, name: str, home: str, parts: Sequence[Part], state: State) -> None:
-        self.name, self.home, self._state = name, home, state
+    def __init__(self, name: str, home: str, parts: Sequence[Part], survey: Survey) -> None:
+        self.name, self.home, self._survey = name, home, survey
         self._sources = [
             Source(part.part, tuple(file.scalars() for file in part.files), part.keyed)
             for part in parts
@@ -70,7 +70,7 @@ class StockRun:
         assembled = self._assembled
         if tag not in assembled:
             sorted_out = tracks.classify(self.home, self._sources, tag) if tag else self.tracks
-            run = assembly.assemble(self.name, self.home, sorted_out, self._found, self._state)
+            run = assembly.assemble(self.name, self.home, sorted_out, self._found, self._survey)
             assembled.setdefault(tag, run)
         return assembled[tag]
 

@@ -165,7 +165,7 @@ class Tree:
         if not any(part.files for part in parts):
             return None
         inputs = tuple((part.part, versions(part.files)) for part in parts)
-        make = partial(StockRun, self._name(home), home, parts, self._survey.state)
+        make = partial(StockRun, self._name(home), home, parts, self._survey)
         run = self._once(kind, home, inputs, make)
         if not run:
             return None

@@ -23,7 +23,7 @@ class Code:
 class Toolkit:
     name: str
     restores: Code
-    #: For a toolkit that resumes only from the command line, the option that does.
+    #: Or what to do instead, where no code can.
     resumes: Code | str
 
     def restore(self, subject: Subject) -> list[str]:
@@ -31,9 +31,7 @@ class Toolkit:
 
     def resume(self, subject: Subject) -> list[str]:
         if isinstance(self.resumes, str):
-            raise SnippetError(
-                f"{self.name} resumes from its command line: pass {self.resumes} {subject.path}."
-            )
+            raise SnippetError(f"No snippet resumes from {subject.path}. Instead, {self.resumes}.")
         return _lines(subject, self.resumes, RESUMES)
 
     def average(self, subject: Subject) -> list[str]:
@@ -50,6 +48,7 @@ def _lines(subject: Subject, code: Code, does: str) -> list[str]:
     ]
 
 
+_MODEL = ("model (built as in training)",)
 _YOLO = "from ultralytics import YOLO"
 _AGENT = ("model (an agent of the same algorithm, on its environment)",)
 _LOAD_AGENT = "model = type(model).load(path, env=model.get_env())"
@@ -67,12 +66,31 @@ TOOLKITS = {
             ('model = torch.hub.load(".", "custom", path=path, source="local")',),
             "import torch",
         ),
-        "--resume",
+        "pass it to train.py with --resume",
+    ),
+    "estimator": Toolkit(
+        "Estimator",
+        Code(
+            (),
+            (
+                "reader = tf.train.load_checkpoint(path)",
+                "names = reader.get_variable_to_shape_map()",
+                "weights = {name: reader.get_tensor(name) for name in names}",
+                "# An Estimator takes the path: estimator.evaluate(..., checkpoint_path=path)",
+            ),
+            "import tensorflow as tf",
+        ),
+        "give a new Estimator this path as warm_start_from",
+    ),
+    "safetensors": Toolkit(
+        "safetensors",
+        Code(_MODEL, ("safetensors.torch.load_model(model, path)",), "import safetensors.torch"),
+        "restore it and train on, since the file has no optimizer state",
     ),
     "mmengine": Toolkit(
         "mmengine",
         Code(
-            ("model (built as in training)",),
+            _MODEL,
             ('load_checkpoint(model, path, map_location="cpu", strict=True)',),
             "from mmengine.runner import load_checkpoint",
         ),
@@ -90,7 +108,7 @@ TOOLKITS = {
     "detectron2": Toolkit(
         "detectron2",
         Code(
-            ("model (built as in training)",),
+            _MODEL,
             ("DetectionCheckpointer(model).load(path)",),
             "from detectron2.checkpoint import DetectionCheckpointer",
         ),
@@ -111,7 +129,7 @@ TOOLKITS = {
             ("(model,), cfg, task = checkpoint_utils.load_model_ensemble_and_task([path])",),
             "from fairseq import checkpoint_utils",
         ),
-        "--restore-file",
+        "pass it to fairseq-train with --restore-file",
     ),
     "stable-baselines3": Toolkit(
         "stable-baselines3",

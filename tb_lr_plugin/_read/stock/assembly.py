@@ -9,23 +9,22 @@ from tb_lr_plugin._read.stock import axes, checkpoints, restarts, stretches, uni
 from tb_lr_plugin._read.stock.matching import Timeline
 from tb_lr_plugin._read.stock.places import Found
 from tb_lr_plugin._read.stock.tracks import Track, Tracks
+from tb_lr_plugin._read.survey import Survey
 
 _LABELS = {"step": "step", "epoch": "epoch", "other": "logged step"}
 
 
-def assemble(
-    name: str, home: str, tracks: Tracks, found: Found, state: checkpoints.State
-) -> RunData:
+def assemble(name: str, home: str, tracks: Tracks, found: Found, survey: Survey) -> RunData:
     """`tracks` has at least one."""
-    attempts = restarts.split(tracks)
-    counted = units.infer(tracks, attempts)
+    attempts, leader = restarts.split(tracks)
+    counted = units.infer(tracks, attempts, leader)
     alignment = axes.align(tracks, counted, attempts)
     monitor, rate = tracks.monitor, next(iter(tracks.rates), None)
     separate = None
     if monitor and rate and (monitor in alignment.apart) != (rate in alignment.apart):
         separate = _LABELS[counted.of[monitor]], _LABELS[counted.of[rate]]
     aligned = not (separate or monitor in alignment.apart or rate in alignment.apart)
-    built = stretches.build(tracks, alignment.attempts, aligned)
+    built = stretches.build(tracks, leader, alignment.attempts, aligned)
 
     judge = monitor or counted.ruler
     line = Timeline(
@@ -36,7 +35,7 @@ def assemble(
         shift=counted.shift[judge],
         has_steps=counted.of[counted.ruler] == "step" and judge not in alignment.apart,
     )
-    whole, unmatched = checkpoints.attach(line, home, found, state)
+    whole, unmatched = checkpoints.attach(line, home, found, survey)
     return RunData(
         name,
         tuple(_with_strays(lineage(whole), built)),

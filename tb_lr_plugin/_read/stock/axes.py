@@ -105,7 +105,8 @@ def _paired(epochs: Points, iterations: Points) -> Scale | None:
 
 
 def _from_counter(counter: Points, first: int) -> Scale | None:
-    counter = counter[(counter.values >= 0) & (counter.values < MAX_STEP)]
+    onward = counter.steps >= np.maximum.accumulate(counter.steps)
+    counter = counter[onward & (counter.values >= 0) & (counter.values < MAX_STEP)]
     if not len(counter):
         return None
     steps, epochs = counter.steps, counter.values

@@ -1,19 +1,18 @@
 """Gives a stock run its inferred checkpoints, and says which files it left out and why."""
 
 import os
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from functools import partial
 
 from tb_lr_plugin._analysis.model import Saved, Stretch, Whereabouts
 from tb_lr_plugin._format import fingerprints, kinds
-from tb_lr_plugin._read.stock import numbers
-from tb_lr_plugin._read.stock.conventions import Convention
+from tb_lr_plugin._read.stock import numbers, trainer_state
+from tb_lr_plugin._read.stock.conventions import Convention, matches
 from tb_lr_plugin._read.stock.matching import Doubt, Matcher, Timeline
 from tb_lr_plugin._read.stock.places import Found
-from tb_lr_plugin._read.stores import FileState, base_name, is_url
-
-State = Callable[[str], FileState]
+from tb_lr_plugin._read.stores import base_name, is_url
+from tb_lr_plugin._read.survey import Survey
 
 _INFERRED = "Matched by the number in its name; the log does not record saves."
 _REASONS: Mapping[Doubt, str] = {
@@ -29,24 +28,26 @@ _REASONS: Mapping[Doubt, str] = {
 
 
 def attach(
-    line: Timeline, home: str, found: Found, state: State
+    line: Timeline, home: str, found: Found, survey: Survey
 ) -> tuple[list[Stretch], list[str]]:
     """Returns the attempts with their checkpoints, and notes."""
     convention = line.convention
     paths = [
-        path for path in found.paths if not path.endswith(".zip") or ".zip" in convention.formats
+        p for p in found.paths if not p.endswith(".zip") or _format(p, convention) != kinds.UNKNOWN
     ]
-    matcher = Matcher(line, home, found, state)
+    matcher = Matcher(line, home, found, survey)
     matcher.match([name for path in paths if (name := numbers.parse(path))])
 
+    contents = dict(found.contents)
     saves: list[list[Saved]] = [[] for _ in line.attempts]
     for name, moment in sorted(matcher.matched, key=lambda m: (m[1].step, not m[0].numbered)):
         path = name.path.removesuffix(".index")
         why = _INFERRED if name.numbered else f"{convention.name} saves its latest weights here."
-        locate = partial(_locate, path, name.path, why, state)
+        locate = partial(_locate, path, name.path, why, survey)
         kind = _format(name.path, convention)
+        details = trainer_state.details(contents.get(path, ()))
         saves[moment.attempt].append(
-            Saved(path, moment.step, moment.epoch, line.metrics(moment), kind, {}, locate)
+            Saved(path, moment.step, moment.epoch, line.metrics(moment), kind, details, locate)
         )
     stretches = [
         replace(
@@ -65,13 +66,15 @@ def attach(
 
 
 def _format(path: str, convention: Convention) -> str:
-    return convention.formats.get(os.path.splitext(path)[1]) or kinds.guess(path)
+    formats = {**convention.formats, r"\.safetensors$": "safetensors"}
+    name = base_name(path)
+    return next((f for p, f in formats.items() if matches(p, name)), None) or kinds.guess(path)
 
 
-def _locate(path: str, listed: str, why: str, state: State) -> Whereabouts:
+def _locate(path: str, listed: str, why: str, survey: Survey) -> Whereabouts:
     if is_url(path):
         try:
-            size = state(listed).size if path == listed else None
+            size = survey.state(listed).size if path == listed else None
         except OSError:  # A folder is no object.
             size = None
         return Whereabouts(path, "inferred", why, size)

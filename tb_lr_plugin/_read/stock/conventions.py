@@ -10,7 +10,7 @@ class Convention:
     """The patterns are regular expressions, searched for in a tag. None leaves it to inference."""
 
     name: str
-    #: Identifies the writer, in "<subfolder>/<tag>" or a plain tag.
+    #: Identifies the writer, in lines of "<subfolder>/<tag>" or of a plain tag.
     marker: str
     #: The tags that count epochs, and those that count steps.
     by_epoch: str | None = None
@@ -28,17 +28,23 @@ class Convention:
     repeated_for_best: str | None = None
     final_is_late: bool = False
     ignored: str | None = None
+    #: Tags whose step starts anew in each training, even in one that resumes.
+    per_process: str | None = None
     #: The subfolder that has one point an epoch, where no tag counts them.
     epoch_folder: str | None = None
     #: How many folders above the run its checkpoints may lie.
     reach: int = 2
-    #: Snippet formats by extension, where the name alone would suggest another.
+    #: Snippet formats by a pattern in the name, where the name alone would suggest another.
     formats: Mapping[str, str] = field(default_factory=dict)
     #: The file that holds the weights at the end of the log.
     last_file: str | None = None
     #: How it picks the file that it calls best.
     best_by: str | None = None
     note: str | None = None
+
+
+def _both(first: str, second: str) -> str:
+    return rf"\A(?=(?s:.*){first})(?=(?s:.*){second})"
 
 
 _FITNESS = "fitness, a blend of the validation scores"
@@ -51,8 +57,9 @@ CONVENTIONS = (
         by_epoch="^epoch_",
         first_epoch=0,
         first_file_epoch=1,
+        per_process="^batch_",
         reach=3,
-        formats={".ckpt": "tf-checkpoint"},
+        formats={r"\.index$": "keras-weights"},
     ),
     Convention(
         "Ultralytics",
@@ -64,7 +71,7 @@ CONVENTIONS = (
         main=_MAIN_YOLO,
         repeated_for_best="^metrics/",
         reach=0,
-        formats={".pt": "ultralytics"},
+        formats={r"\.pt$": "ultralytics"},
         last_file="last.pt",
         best_by=_FITNESS,
     ),
@@ -78,13 +85,13 @@ CONVENTIONS = (
         main=_MAIN_YOLO,
         repeated_for_best="^(metrics|val)/",
         reach=0,
-        formats={".pt": "yolov5"},
+        formats={r"\.pt$": "yolov5"},
         last_file="last.pt",
         best_by=_FITNESS,
     ),
     Convention(
         "Hugging Face",
-        "^train/epoch$",
+        _both("^train/epoch$", "^(eval/|train/train_)runtime$"),
         by_step="",
         first_epoch=1,
         step_shift=0,
@@ -96,7 +103,7 @@ CONVENTIONS = (
         by_step="",
         step_shift=0,
         file_step_shift=0,
-        formats={".zip": "stable-baselines3"},
+        formats={r"\.zip$": "stable-baselines3"},
         best_by="the mean reward",
         note="Its steps are the environment's timesteps.",
     ),
@@ -110,22 +117,22 @@ CONVENTIONS = (
         main="/(AP|mIoU|PQ)$",
         final_is_late=True,
         reach=0,
-        formats={".pth": "detectron2"},
+        formats={r"\.pth$": "detectron2"},
         last_file="model_final.pth",
     ),
     Convention(
         "mmengine",
-        "^base_lr$|^coco/|^data_time$",
+        "^vis_data$|^coco/bbox_mAP$|" + _both("^data_time$", "^(base_lr|iter)$"),
         by_step="(^|[_/])lr$|^epoch$",
         first_epoch=1,
         first_file_epoch=1,
         step_shift=0,
         file_step_shift=0,
-        validation=r"^(?!.*(loss|acc_|_seg|lr$)).*/|^(m[A-Z]\w+|aAcc|PSNR|SSIM)$",
+        validation=r"^(?!.*(train|loss|acc_|_seg|lr$)).*/|^(m[A-Z]\w+|aAcc|PSNR|SSIM)$",
         main="(mAP|/AP|top1|mIoU)$",
         # Logged by step in training and by epoch in validation, under one tag.
         ignored="^(data_time|time)$",
-        formats={".pth": "mmengine"},
+        formats={r"\.pth$": "mmengine"},
     ),
     Convention(
         "fairseq",
@@ -136,12 +143,12 @@ CONVENTIONS = (
         first_file_epoch=1,
         file_step_shift=0,
         epoch_folder="train",
-        formats={".pt": "fairseq"},
+        formats={r"\.pt$": "fairseq"},
     ),
     Convention(
         "Lightning",
         "^lr-[A-Z]|^hp_metric$|^lightning_logs$",
-        by_step="^(?!lr-)",
+        by_step="^epoch$",
         first_epoch=0,
         first_file_epoch=0,
         step_shift=1,
@@ -154,10 +161,11 @@ CONVENTIONS = (
         by_step="",
         step_shift=0,
         file_step_shift=0,
+        formats={r"model\.ckpt-\d+\.index$": "estimator"},
     ),
 )
 
-HAND_WRITTEN = Convention("a hand-written loop", "")
+HAND_WRITTEN = Convention("a hand-written loop", "", formats={r"^(?!epoch=).*\.ckpt$": "torch"})
 
 
 def recognize(signs: Collection[str]) -> Convention:

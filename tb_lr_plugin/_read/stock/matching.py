@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import re
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal, NamedTuple
@@ -13,11 +13,13 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from tb_lr_plugin._analysis.model import Readings
+from tb_lr_plugin._read.stock import trainer_state
 from tb_lr_plugin._read.stock.conventions import Convention
 from tb_lr_plugin._read.stock.numbers import Name
 from tb_lr_plugin._read.stock.places import Found
 from tb_lr_plugin._read.stock.stretches import Built, epochs_at
-from tb_lr_plugin._read.stores import FileState, base_name
+from tb_lr_plugin._read.stores import base_name
+from tb_lr_plugin._read.survey import Survey
 
 Doubt = Literal["unnumbered", "numbering", "outside", "repeated", "shared"]
 #: Where each file of a family would belong, under one way of reading its number.
@@ -102,10 +104,8 @@ class Timeline:
 
 
 class Matcher:
-    def __init__(
-        self, line: Timeline, home: str, found: Found, state: Callable[[str], FileState]
-    ) -> None:
-        self._line, self._home, self._found, self._state = line, home, found, state
+    def __init__(self, line: Timeline, home: str, found: Found, survey: Survey) -> None:
+        self._line, self._home, self._found, self._survey = line, home, found, survey
         self.matched: list[tuple[Name, Moment]] = []
         self.doubts: dict[Doubt, list[str]] = defaultdict(list)
 
@@ -215,15 +215,23 @@ class Matcher:
             self.doubts["outside"].append(name.path)
             return
         if len(moments) > 1 or self._found.shared:
-            shown = [moment for moment in moments if self._shows(name, moment)]
-            precise = not self._found.shared or any(len(score) > 4 for score in name.scores)
-            if len(shown) != 1 or not precise:
-                shown = [moment for moment in moments if self._written_during(name, moment)]
-            moments = shown
+            scored = self._scored(name, moments)
+            moments = scored or [moment for moment in moments if self._written_during(name, moment)]
         if len(moments) == 1:
             self.matched.append((name, moments[0]))
         else:
             self.doubts["shared" if self._found.shared else "repeated"].append(name.path)
+
+    def _scored(self, name: Name, moments: list[Moment]) -> list[Moment]:
+        """The one moment whose score the checkpoint states, in its name or in a Trainer's state."""
+        if stated := trainer_state.score(name.path, self._survey):
+            tag, value = stated
+            found = [moment for moment in moments if self._line.metrics(moment).get(tag) == value]
+        elif not self._found.shared or any(len(score) > len("0.12") for score in name.scores):
+            found = [moment for moment in moments if self._shows(name, moment)]
+        else:  # Two decimals do not tell runs apart.
+            found = []
+        return found if len(found) == 1 else []
 
     def _shows(self, name: Name, moment: Moment) -> bool:
         return bool(name.scores) and any(map(name.shows, self._line.metrics(moment).values()))
@@ -231,7 +239,7 @@ class Matcher:
     def _written(self, path: str) -> float:
         """NaN, which lies in no span of time, if it cannot be told."""
         with contextlib.suppress(OSError):
-            return self._state(path).modified
+            return self._survey.state(path).modified
         return np.nan
 
     def _written_then(self, name: Name, moment: Moment) -> bool:

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cache
 
+from tb_lr_plugin._format import kinds
 from tb_lr_plugin._read.stock.folders import may_be_part
 from tb_lr_plugin._read.stores import base_name, child, parent
 from tb_lr_plugin._read.survey import Survey, is_stock
@@ -31,6 +32,8 @@ class Found:
     #: Whether other runs would find the same. They are among `neighbours`.
     shared: bool = False
     neighbours: Runs = field(default_factory=dict, compare=False)
+    #: The files in each of the folders that Hugging Face's Trainer would have written.
+    contents: tuple[tuple[str, tuple[str, ...]], ...] = ()
 
 
 class Places:
@@ -45,6 +48,11 @@ class Places:
 
     def find(self, name: str, home: str, reach: int) -> Found:
         """The nearest place that has any: `checkpoint_dir`, the run's folder, then those above."""
+        found = self._nearest(name, home, reach)
+        folders = [path for path in found.paths if kinds.guess(path) == "huggingface"]
+        return replace(found, contents=tuple((f, self._survey.listing(f).files) for f in folders))
+
+    def _nearest(self, name: str, home: str, reach: int) -> Found:
         if given := self._checkpoint_dir:
             for own in dict.fromkeys((name, base_name(home))):
                 if own != "." and (paths := self._within(self._descend(given, own))):
@@ -69,8 +77,8 @@ class Places:
             return Found(paths)
         mention = re.compile(rf"(?<![^\W_]){re.escape(base_name(home))}(?![^\W_])")
         named = tuple(path for path in paths if mention.search(base_name(path)))
-        longer = any(run != home and mention.search(base_name(run)) for run in runs)
-        if named and not longer and not base_name(home).isdigit():
+        namesakes = (run for run in runs if run != home and mention.search(base_name(run)))
+        if named and not base_name(home).isdigit() and not any(namesakes):
             return Found(named)
         return Found(paths, True, runs)
 

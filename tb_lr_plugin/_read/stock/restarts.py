@@ -17,24 +17,21 @@ Attempt = dict[Track, Points]
 Indices = NDArray[np.intp]
 
 
-def leader(tracks: Tracks) -> Track:
-    """A validation alone can be run at any time and step, so training speaks first."""
-    training = [track for track in tracks.key if track is not tracks.monitor]
-    return max(training or tracks.key, key=lambda track: len(track.points))
+def split(tracks: Tracks) -> tuple[list[Attempt], Track]:
+    """Returns the attempts, oldest first, and the track by which they were told apart.
 
-
-def split(tracks: Tracks) -> list[Attempt]:
-    """Oldest first. A track other than the leader can still go back within an attempt."""
+    Any other track can still go back within an attempt.
+    """
     points = {track: track.points for track in tracks.every}
     folds = {track: _folds(track) for track in points}
     for track in tracks.key:
         if track is not tracks.monitor and _counts_within_epochs(track, folds[track], tracks):
             points[track], folds[track] = _unfolded(track.points, folds[track]), folds[track][:0]
 
-    first = leader(tracks)
+    first = _leader(tracks, folds)
     cuts = folds[first][-(MAX_ATTEMPTS - 1) :]
     if not len(cuts):
-        return [points]
+        return [points], first
     began = _beginnings(first.points, cuts, [t.points.times[f] for t, f in folds.items()])
     attempts: list[Attempt] = [{} for _ in range(len(cuts) + 1)]
     for track, logged in points.items():
@@ -47,7 +44,21 @@ def split(tracks: Tracks) -> list[Attempt]:
         for attempt, start, stop in zip(attempts, [0, *own], [*own, len(logged)], strict=True):
             if start < stop:
                 attempt[track] = logged[start:stop]
-    return attempts
+    return attempts, first
+
+
+def _leader(tracks: Tracks, folds: dict[Track, Indices]) -> Track:
+    """The densest training track: a validation alone can be run at any time and step."""
+    key = tracks.key
+    fewest = min((len(folds[track]) for track in key if len(track.points) > 2), default=0)
+
+    def rank(track: Track) -> tuple[bool, bool, bool, int]:
+        # A tag that is logged both by step and by epoch goes back far more often than the rest.
+        within_files = len(np.setdiff1d(folds[track], track.joints)) if len(folds[track]) else 0
+        steady = within_files <= 2 * fewest + 2
+        return steady, track is not tracks.epochs, track is not tracks.monitor, len(track.points)
+
+    return max(key, key=rank)
 
 
 def _folds(track: Track) -> Indices:

@@ -11,7 +11,6 @@ from tb_lr_plugin._analysis.series import Curve, Floats, Series
 from tb_lr_plugin._read.scalars import Points
 from tb_lr_plugin._read.stock.axes import Placed
 from tb_lr_plugin._read.stock.conventions import matches
-from tb_lr_plugin._read.stock.restarts import leader
 from tb_lr_plugin._read.stock.tracks import Track, Tracks, gap
 
 _TIME_ANCHORS = 2000
@@ -29,9 +28,8 @@ class Built:
     validated: Floats
 
 
-def build(tracks: Tracks, attempts: Sequence[Placed], aligned: bool) -> list[Built]:
+def build(tracks: Tracks, lead: Track, attempts: Sequence[Placed], aligned: bool) -> list[Built]:
     """Unless `aligned`, steps mean different things, so each attempt stands alone from 0."""
-    lead = leader(tracks)
     built: list[Built] = []
     for index, attempt in enumerate(attempts):
         start = min(0, *(int(points.steps.min()) for points in attempt.points.values()))
@@ -39,7 +37,7 @@ def build(tracks: Tracks, attempts: Sequence[Placed], aligned: bool) -> list[Bui
         if aligned and first > attempts[0].points[lead].steps[0]:
             pace = max((a.points[lead].steps for a in attempts[: index + 1]), key=len)
             start = _resumed_at(tracks, attempt, int(first), gap(pace), built[-1].stretch)
-        built.append(_one(tracks, index, attempt, start, aligned))
+        built.append(_one(tracks, lead, index, attempt, start, aligned))
     return built
 
 
@@ -54,8 +52,10 @@ def _resumed_at(tracks: Tracks, attempt: Placed, first: int, apart: int, before:
     return start
 
 
-def _one(tracks: Tracks, index: int, attempt: Placed, start: int, aligned: bool) -> Built:
-    leading = attempt.points[leader(tracks)]
+def _one(
+    tracks: Tracks, lead: Track, index: int, attempt: Placed, start: int, aligned: bool
+) -> Built:
+    leading = attempt.points[lead]
     last = int(leading.steps.max())
     rates, metrics, strays = {}, {}, {}
     validated: Floats = np.empty(0)

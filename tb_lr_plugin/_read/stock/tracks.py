@@ -54,6 +54,7 @@ class Tracks:
             track
             for track in self.metrics
             if "loss" in names.words(track.name) and not names.is_held_out(track.name)
+            if not matches(self.convention.per_process, track.tag)
         ]
         found = [*self.rates, *losses, *filter(None, (self.monitor, self.epochs))]
         return found or self.every
@@ -75,6 +76,8 @@ def classify(home: str, sources: Sequence[Source], rate_tag: str | None) -> Trac
     }
     if "epoch" in signs and re.search(r"/version_\d+$", home):
         signs.add("lightning_logs")
+    if home.endswith("/vis_data"):
+        signs.add("vis_data")
     convention = recognize(signs)
     found = [
         track

@@ -29,7 +29,7 @@ class Units:
     shift: dict[Track, int]
 
 
-def infer(tracks: Tracks, attempts: Sequence[Attempt]) -> Units:
+def infer(tracks: Tracks, attempts: Sequence[Attempt], leader: Track) -> Units:
     def known(track: Track) -> Unit | None:
         if track is tracks.iterations:
             return "step"
@@ -47,7 +47,9 @@ def infer(tracks: Tracks, attempts: Sequence[Attempt]) -> Units:
     alike = [
         t for t in key if known(t) == known(farthest) and reach(t)[0] * 1.5 >= reach(farthest)[0]
     ]
-    ruler = tracks.iterations or max(alike or [farthest], key=lambda track: len(track.points))
+    ruler = tracks.iterations or max(
+        alike or [farthest], key=lambda t: (t is leader, len(t.points))
+    )
     scale = {
         track: _compare(*fullest(attempts, track, ruler), track is tracks.monitor)
         for track in tracks.every

@@ -1,0 +1,140 @@
+"""Which file belongs to which epoch, and when that cannot be said."""
+
+import os
+
+import pytest
+
+from tb_lr_plugin import load
+from tests.read.logs import LOSSES, Log, by_epoch, notes, opened, touch
+
+ALL = [f"epoch_{epoch}.pt" for epoch in range(1, 6)]
+
+
+def matched(folder, run=None, **options):
+    runs = load(folder, **options).runs
+    checkpoints = runs[run or next(iter(runs))].checkpoints
+    return {os.path.basename(checkpoint.path): checkpoint.epoch for checkpoint in checkpoints}
+
+
+@pytest.mark.parametrize(
+    "template",
+    "epoch{}.pt model_epoch_{}.pth ckpt_{:03}.pt {}.pt resnet50_{}.pth.tar fold2-e{}.pt "
+    "model_{}_epochs.pt net_{}_0.913.pt 2024-05-01_model_{}.pt cp-{:04}.weights.h5".split(),
+)
+@pytest.mark.parametrize("first", [0, 1])
+def test_a_full_set_of_files_shows_where_it_counts_from(tmp_path, template, first):
+    by_epoch(tmp_path)
+    touch(tmp_path, *(template.format(first + index) for index in range(5)))
+    assert matched(tmp_path) == {template.format(first + i): i + 1 for i in range(5)}
+    checkpoint = load(tmp_path).best().checkpoint
+    assert (checkpoint.status, checkpoint.metrics) == ("inferred", {"val_loss": 0.125})
+
+
+def test_a_number_that_could_count_from_0_or_1_is_not_guessed(tmp_path):
+    by_epoch(tmp_path)
+    touch(tmp_path, "epoch_2.pt", "epoch_3.pt")
+    assert matched(tmp_path) == {}
+    assert "epoch_2.pt, epoch_3.pt. It is ambiguous" in notes(tmp_path)
+
+
+def test_a_score_in_the_name_settles_it(tmp_path):
+    by_epoch(tmp_path)
+    touch(tmp_path, "epoch_2_loss_0.125.pt")
+    assert matched(tmp_path) == {"epoch_2_loss_0.125.pt": 3}
+
+
+def test_the_time_of_the_file_settles_it(tmp_path):
+    log = by_epoch(tmp_path)
+    touch(tmp_path, "epoch_2.pt")
+    os.utime(tmp_path / "epoch_2.pt", (0, log.began + 3 * log.tick + 1))
+    assert matched(tmp_path) == {"epoch_2.pt": 3}
+
+
+def test_files_without_a_number_are_named_and_left_alone(tmp_path):
+    log = Log(tmp_path)
+    for epoch, loss in enumerate(LOSSES, 1):
+        log.add(epoch, {"lr/pg0": 0.1, "val/loss": loss})
+    touch(tmp_path, "weights/best.pt", "weights/last.pt", "yolov8n.pt", "optimizer_3.pt")
+    assert matched(tmp_path) == {"last.pt": 5}
+    assert load(tmp_path).best().checkpoint is None
+    assert "best.pt is not matched to an epoch: Ultralytics chose it by fitness" in notes(tmp_path)
+    assert "yolov8n.pt" in notes(tmp_path)
+
+
+def test_a_save_between_validations_has_no_score(tmp_path):
+    log = Log(tmp_path)
+    for epoch, loss in enumerate(LOSSES, 1):
+        log.add(epoch * 100, {"val_loss": loss})
+    touch(tmp_path, "step_250.pt", "step_300.pt", "step_9000.pt")
+    checkpoints = load(tmp_path).runs["."].checkpoints
+    assert [(c.step, c.metrics) for c in checkpoints] == [(250, {}), (300, {"val_loss": 0.125})]
+    assert "step_9000.pt. The log has no such" in notes(tmp_path)
+
+
+def test_a_save_counter_is_not_taken_for_an_epoch(tmp_path):
+    by_epoch(tmp_path, first=1)
+    touch(tmp_path, "ckpt-1.index", "ckpt-2.index")
+    assert matched(tmp_path) == {}
+
+
+def test_after_a_restart_a_file_is_matched_only_if_its_time_tells_the_attempt(tmp_path):
+    second = by_epoch(by_epoch(tmp_path, first=1).again(), [0.875, 0.625], first=1)
+    touch(tmp_path, *ALL)
+    assert matched(tmp_path) == {"epoch_3.pt": 3, "epoch_4.pt": 4, "epoch_5.pt": 5}
+    assert "passes that point more than once" in notes(tmp_path)
+    os.utime(tmp_path / "epoch_2.pt", (0, second.time))
+    last = load(tmp_path).runs["."].checkpoints[-1]
+    assert (last.epoch, last.metrics) == (2, {"val_loss": 0.625})
+
+
+@pytest.mark.parametrize("place", ["runs/a/ckpt", "runs", "checkpoints", "saved_models/a"])
+@pytest.mark.parametrize("opened_at", ["", "runs", "runs/a"])
+def test_the_usual_places_are_searched_from_any_log_directory(tmp_path, place, opened_at):
+    by_epoch(tmp_path / "runs" / "a")
+    touch(tmp_path / place, *ALL)
+    assert load(tmp_path / opened_at).best().checkpoint.path == str(tmp_path / place / ALL[2])
+
+
+@pytest.mark.parametrize("opened_at", ["runs", "runs/a"])
+def test_a_folder_that_two_runs_share_is_ambiguous(tmp_path, opened_at):
+    by_epoch(tmp_path / "runs" / "a")
+    by_epoch(tmp_path / "runs" / "b")
+    touch(tmp_path / "checkpoints", *ALL)
+    assert matched(tmp_path / opened_at) == {}
+    assert "Other runs use the same folder" in notes(tmp_path / "runs" / "a")
+
+
+def test_in_a_shared_folder_a_file_goes_to_the_run_that_was_going_when_it_was_written(tmp_path):
+    first = by_epoch(tmp_path / "runs" / "a", first=1)
+    second = by_epoch(Log(tmp_path / "runs" / "b", first.time + 1000), first=1)
+    touch(tmp_path, ALL[1], ALL[3])
+    for log, name in ((first, ALL[3]), (second, ALL[1])):
+        os.utime(log.path(), (0, log.time))
+        os.utime(tmp_path / name, (0, log.time - 5))
+    assert [matched(tmp_path / "runs", run) for run in "ab"] == [{ALL[3]: 4}, {ALL[1]: 2}]
+
+
+def test_checkpoint_dir_is_divided_by_the_runs_names(tmp_path):
+    for name in ("one", "two", "three"):
+        by_epoch(tmp_path / "project" / "runs" / name, first=1)
+    store = tmp_path / "disk" / "anywhere"
+    touch(store, "one/epoch_2.pt", "two_epoch_3.pt")
+    found = [
+        matched(tmp_path / "project", f"runs/{name}", checkpoint_dir=store)
+        for name in ("one", "two", "three")
+    ]
+    assert found == [{"epoch_2.pt": 2}, {"two_epoch_3.pt": 3}, {}]
+
+
+def test_a_reload_notices_files_that_come_and_go(tmp_path):
+    by_epoch(tmp_path / "logs", first=1)
+    directory = opened(tmp_path / "logs")
+    assert "No checkpoint was found" in " ".join(directory.runs()["."].notes)
+    touch(tmp_path / "checkpoints", "epoch_3.pt")
+    directory.refresh()
+    ((_, saved),) = directory.runs()["."].checkpoints()
+    assert (saved.epoch, saved.locate().status, saved.locate().size) == (3, "inferred", 7)
+    (tmp_path / "checkpoints" / "epoch_3.pt").unlink()
+    assert saved.locate().status == "missing"
+    directory.refresh()
+    assert directory.runs()["."].checkpoints() == []
