@@ -22,7 +22,7 @@ def run_python(code, *arguments, cwd=None, env=None, executable=sys.executable, 
         text=True,
         timeout=timeout,
     )
-    assert done.returncode == 0, f"{code}\n{done.stdout[-2000:]}\n{done.stderr[-4000:]}"
+    assert done.returncode == 0, f"{code[:2000]}\n{done.stdout[-2000:]}\n{done.stderr[-4000:]}"
     return done.stdout
 
 
@@ -38,14 +38,16 @@ def run_snippets(cases, **options):
     }
     driver = f"""
 import json, traceback
-results = {{}}
+results, failures = {{}}, []
 for name, source in {sources!r}.items():
     scope = {{"__name__": "__main__"}}
     try:
         exec(compile(source, name, "exec"), scope)
         results[name] = scope["result"]
     except Exception:
-        sys.exit(f"{{name}} failed:\\n{{traceback.format_exc()}}")
+        failures.append(f"{{name}} failed:\\n{{traceback.format_exc(limit=1)[-700:]}}")
+if failures:
+    sys.exit("\\n".join(failures))
 print("\\n" + json.dumps(results, default=lambda value: value.tolist()))
 """
     return json.loads(run_python(WITHOUT_US + driver, **options).splitlines()[-1])

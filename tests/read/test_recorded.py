@@ -1,0 +1,115 @@
+"""Attempts become one line and its branches, and damage costs only the damaged record."""
+
+import json
+import struct
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from tensorboard.compat.proto import event_pb2
+
+from tb_lr_plugin import Recorder, load
+from tb_lr_plugin._format.framing import frame
+from tb_lr_plugin._read.directory import LogDirectory
+from tb_lr_plugin._server import curves
+from tests.logs import STEPS, event_files, only_run, record
+
+
+def test_a_resume_from_an_earlier_epoch_leaves_a_branch_that_can_hold_the_best(tmp_path):
+    record(tmp_path, [5.0, 4.0, 1.0, 6.0], rate=lambda _: 1.0)
+    record(tmp_path, [3.0, 2.0, 2.5], first_epoch=3, rate=lambda _: 2.0)
+    run = only_run(tmp_path)
+    assert run.metrics["val_loss"].values.tolist() == [5, 4, 3, 2, 2.5]
+    assert run.learning_rates["default"].steps.tolist() == list(range(1, 51))
+    assert run.learning_rates["default"].values.tolist() == [1] * 20 + [2] * 30
+    assert (run.best().value, run.best().epoch, run.best().step) == (1, 3, 30)
+
+
+@settings(max_examples=30)
+@given(st.lists(st.tuples(st.floats(0, 1), st.integers(1, 4)), min_size=1, max_size=4))
+def test_no_line_folds_back_and_no_point_is_lost(tmp_path_factory, attempts):
+    folder, line, everything = tmp_path_factory.mktemp("attempts"), [], []
+    for share, epochs in attempts:
+        del line[round(share * len(line)) :]
+        losses = [float(len(everything) + i) for i in range(epochs)]
+        record(folder, losses, first_epoch=len(line) + 1)
+        line += losses
+        everything += losses
+
+    run = only_run(folder)
+    assert run.metrics["val_loss"].values.tolist() == line
+    assert run.metrics["val_loss"].steps.tolist() == [STEPS * (i + 1) for i in range(len(line))]
+    for axis in ("step", "epoch", "time"):
+        drawn = curves.of_run(run._data, curves.View("val_loss", "min", axis))
+        assert {y for part in drawn["metric"] for y in part["y"]} == set(everything)
+        for part in (*drawn["metric"], *drawn["rates"][0]["lines"]):
+            assert part["x"] == sorted(part["x"])
+        if axis == "epoch":
+            assert drawn["metric"][0]["x"] == drawn["metric"][0]["epoch"]
+
+
+def test_a_long_curve_is_exact_although_it_stays_on_disk(tmp_path):
+    rates = np.random.default_rng(1).random(150_000)
+    with Recorder(tmp_path) as recorder:
+        for rate in rates.tolist():
+            recorder.step(lr=rate)
+    curve = only_run(tmp_path)._data.rates["default"]
+    assert len(curve.outline) < len(rates) / 50
+    steps = np.array([1, 32_768, 32_769, 99_999, 150_000, 200_000])
+    assert curve.at(steps).tolist() == rates[np.minimum(steps, 150_000) - 1].tolist()
+    for low, high in ((100, 200), (32_000, 34_000), (32_770, 32_771), (149_990, 160_000)):
+        window = curve.window(low, high, 1000)
+        assert set(range(low - 1, min(high + 2, 150_001))) <= set(window.steps.tolist())
+        assert np.array_equal(window.values, rates[window.steps - 1])
+
+
+def offsets(data):
+    offset = 0
+    while offset < len(data):
+        yield offset
+        offset += 16 + struct.unpack_from("<Q", data, offset)[0]
+
+
+def test_a_torn_tail_is_waited_for(tmp_path):
+    record(tmp_path, [3.0, 2.0, 1.0])
+    (path,) = event_files(tmp_path)
+    data, directory = path.read_bytes(), LogDirectory({"": str(tmp_path)})
+    cut = data.rindex(b'"val_loss":1.0')
+    path.write_bytes(data[:cut])
+    directory.refresh()
+    assert directory.runs()["."].metric("val_loss").values.tolist() == [3, 2]
+    with path.open("ab") as file:
+        file.write(data[cut:])
+    directory.refresh()
+    assert directory.runs()["."].metric("val_loss").values.tolist() == [3, 2, 1]
+    assert directory.problems == []
+
+
+@pytest.mark.parametrize("part", ["length", "payload"])
+def test_a_corrupt_record_is_reported_and_what_follows_is_recovered(part, tmp_path):
+    record(tmp_path, [3.0, 2.0, 1.0])
+    (path,) = event_files(tmp_path)
+    data = bytearray(path.read_bytes())
+    inside = data.index(b'"val_loss":2.0')
+    start = max(offset for offset in offsets(data) if offset < inside)
+    data[start + 1 if part == "length" else inside + 11] ^= 0x04
+    path.write_bytes(data)
+    with pytest.warns(UserWarning, match=rf"{path.name}.*\b{start:,}\b|{path.name}.*\b{start}\b"):
+        run = only_run(tmp_path)
+    assert run.metrics["val_loss"].values.tolist() == [3, 1]
+
+
+def test_a_newer_format_asks_for_an_upgrade_and_hides_no_other_run(tmp_path):
+    record(tmp_path / "old", [1.0])
+    event = event_pb2.Event()
+    value = event.summary.value.add(tag="lr_curve/attempt")
+    value.metadata.plugin_data.plugin_name = "lr_curve"
+    value.tensor.string_val.append(json.dumps({"version": 2}).encode())
+    (tmp_path / "new" / "lr_curve").mkdir(parents=True)
+    (tmp_path / "new/lr_curve/events.out.tfevents.1.lr_curve").write_bytes(
+        frame(event.SerializeToString()) * 3
+    )
+    with pytest.warns(UserWarning, match="version 2.*Upgrade tb_lr_plugin") as caught:
+        assert load(tmp_path).best().run == "old"
+    assert len(caught) == 1
