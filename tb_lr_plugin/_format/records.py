@@ -37,8 +37,10 @@ class Place(Fields, frozen=True):
 class Fingerprint(Fields, frozen=True):
     #: Size of each file, by what follows the checkpoint's path: "", ".index" or "/sub/file".
     members: dict[str, Count]
+    #: Empty for a checkpoint that was saved to a bucket, since it is not downloaded.
     sha256: str
-    #: A digest of the files' inodes and times. While it holds, they need no hashing.
+    #: A digest of the files' inodes and times, or of a bucket's checksums. While it holds, they
+    #: need no hashing.
     stamp: str | None = None
 
 
@@ -109,11 +111,13 @@ class Checkpoint(Fields, frozen=True):
 
 
 class Copy(Fields, frozen=True):
-    """The keeper secured a checkpoint at a second place."""
+    """The keeper secured a checkpoint at a second place. A checkpoint's latest copy counts."""
 
     checkpoint: str
     place: Place
     stamp: str | None = None
+    #: Only where the checkpoint's own fingerprint has none.
+    sha256: str | None = None
 
 
 class Removal(Fields, frozen=True):

@@ -7,7 +7,8 @@ from dataclasses import dataclass
 from functools import lru_cache
 
 from tb_lr_plugin._analysis.model import Status, Whereabouts
-from tb_lr_plugin._format import fingerprints, records
+from tb_lr_plugin._format import fingerprints, objects, records
+from tb_lr_plugin._read.bucket_status import BucketChecker
 
 
 @dataclass
@@ -26,45 +27,74 @@ class Finder:
         self._remote = "://" in run_folder
         self._folder = run_folder if self._remote else os.path.realpath(run_folder)
         self._checkpoint_dir = checkpoint_dir
+        self._buckets = BucketChecker()
 
     def locate(self, trail: Trail) -> Whereabouts:
         """Prefers the user's own file to the keeper's copy, and either to bad news."""
-        saved, fingerprint = trail.saved, trail.saved.fingerprint
-        paths = list(self._candidates(saved.place))
-        if fingerprint is None or not paths:
-            note = "It is on another kind of file system than the log, so it was not checked."
-            shown = saved.place.absolute or saved.place.relative or ""
-            return Whereabouts(shown, "unchecked", note)
+        saved, fingerprint, copy = trail.saved, trail.saved.fingerprint, trail.copy
+        shown = saved.place.absolute or saved.place.relative or ""
+        if fingerprint is None:
+            return _unseen(shown, trail, "It was not checked when it was saved.")
+        kept = fingerprint
+        if copy:
+            kept = records.Fingerprint(kept.members, kept.sha256 or copy.sha256 or "", copy.stamp)
+        if copy and copy.place == saved.place:  # It was saved for the keeper alone.
+            fingerprint, copy = kept, None
 
         size = sum(fingerprint.members.values())
-        bad: dict[Status, str] = {}
-        for path in paths:
-            status = _status(path, fingerprint, fingerprint.stamp)
-            if status == "present":
-                return Whereabouts(path, status, size=size)
-            bad.setdefault(status, path)
+        path, status = self._look(saved.place, fingerprint) or (shown, None)
+        if status == "present":
+            return Whereabouts(path, status, size=size)
+        # Where the files cannot tell, the log still knows of a later save to the same path.
+        if status == "unchecked" and trail.successor and (self._remote or not fingerprint.sha256):
+            status = "overwritten"
+        fate = _fate(status, trail) if status else "is on another kind of file system"
+        if copy and (found := self._look(copy.place, kept)):
+            lost = status in ("missing", "overwritten")
+            if found[1] == "present" or (found[1] == "unchecked" and lost):
+                note = f"This is the kept copy of {path}. The original {fate}."
+                return Whereabouts(*found, note, size)
+        if status is None:
+            note = "It is on another kind of file system than the log, so it was not checked."
+            return _unseen(shown, trail, note)
+        return Whereabouts(path, status, f"It {fate}.", size)
 
-        status = next(s for s in _BAD_NEWS if s in bad)
-        fate = _fate(status, trail)
-        for path in self._candidates(trail.copy.place) if trail.copy else ():
-            if trail.copy and _status(path, fingerprint, trail.copy.stamp) == "present":
-                note = f"This is the kept copy of {bad[status]}. The original {fate}."
-                return Whereabouts(path, "present", note, size)
-        return Whereabouts(bad[status], status, f"It {fate}.", size)
+    def _look(
+        self, place: records.Place, fingerprint: records.Fingerprint
+    ) -> tuple[str, Status] | None:
+        """None if there is nowhere that we may look."""
+        bad: dict[Status, str] = {}
+        for path in dict.fromkeys(self._candidates(place)):
+            if objects.store_of(path):
+                status = self._buckets.status(path, fingerprint, moved=path != place.absolute)
+            else:
+                status = _status(path, fingerprint)
+            if status == "present":
+                return path, status
+            bad.setdefault(status, path)
+        return next(((bad[status], status) for status in _BAD_NEWS if status in bad), None)
 
     def _candidates(self, place: records.Place) -> Iterator[str]:
-        if self._remote:
-            return
         if place.relative and not _elsewhere(place.relative):
-            yield os.path.normpath(os.path.join(self._folder, place.relative))
-        if place.absolute and not _elsewhere(place.absolute):
+            yield from _joined(self._folder, place.relative)
+        if place.absolute and self._may_follow(place.absolute):
             yield place.absolute
-        if self._checkpoint_dir and not _elsewhere(self._checkpoint_dir):
-            parts = re.split(r"[/\\]", place.absolute or place.relative or "")
+        # The user named this folder, so it may be anywhere.
+        if self._checkpoint_dir:
+            parts = re.split(r"[/\\]+", place.absolute or place.relative or "")
             for count in range(1, min(len(parts), 3) + 1):
-                yield os.path.join(self._checkpoint_dir, *parts[-count:])
+                if relative := "/".join(parts[-count:]).lstrip("/"):
+                    yield from _joined(self._checkpoint_dir, relative)
+
+    def _may_follow(self, path: str) -> bool:
+        if not self._remote:
+            return not _elsewhere(path)
+        # A plain bucket name leaves the host to the user's own settings.
+        store = objects.store_of(self._folder)
+        return bool(store and objects.store_of(path) == store and _PLAIN_URL.match(path))
 
 
+_PLAIN_URL = re.compile(r"\w+://[\w.-]+/[^/]", re.ASCII)
 _BAD_NEWS: tuple[Status, ...] = ("unchecked", "overwritten", "missing")
 
 
@@ -73,15 +103,32 @@ def _elsewhere(path: str) -> bool:
     return "://" in path or path.startswith(("//", "\\\\"))
 
 
+def _joined(folder: str, relative: str) -> Iterator[str]:
+    if "://" not in folder:
+        yield os.path.normpath(os.path.join(folder, relative))
+    elif objects.store_of(folder) and (url := objects.join(folder, relative)):
+        yield url
+
+
+def _unseen(path: str, trail: Trail, note: str) -> Whereabouts:
+    """With no look at the files, what the log says of them stands."""
+    status: Status = "overwritten" if trail.successor else "unchecked"
+    if trail.removal and not trail.successor and not trail.copy:
+        status = "missing"
+    return Whereabouts(
+        path, status, note if status == "unchecked" else f"It {_fate(status, trail)}."
+    )
+
+
 def _fate(status: Status, trail: Trail) -> str:
     if status == "unchecked":
-        return "cannot be read"
+        return "cannot be read or verified"
     if status == "overwritten":
         return f"was overwritten by {trail.successor}" if trail.successor else "has changed since"
     return f"was deleted {trail.removal}" if trail.removal else "was deleted or moved"
 
 
-def _status(path: str, fingerprint: records.Fingerprint, recorded_stamp: str | None) -> Status:
+def _status(path: str, fingerprint: records.Fingerprint) -> Status:
     try:
         stats = fingerprints.stat_members(path, fingerprint.members)
         if not stats:
@@ -91,8 +138,10 @@ def _status(path: str, fingerprint: records.Fingerprint, recorded_stamp: str | N
         if len(stats) < len(fingerprint.members):
             return "missing"
         stamp = fingerprints.stamp(stats)
-        if stamp == recorded_stamp:
+        if stamp == fingerprint.stamp:
             return "present"
+        if not fingerprint.sha256:
+            return "unchecked"
         digest = _digest if fingerprints.settled(stats) else _digest.__wrapped__
         same = digest(path, tuple(fingerprint.members.items()), stamp) == fingerprint.sha256
     except OSError:

@@ -1,13 +1,17 @@
 """What earlier attempts in the same folder did, so that a new one can find its place."""
 
 import contextlib
+import io
 import os
+import time
 from collections import defaultdict
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import IO
 
-from tb_lr_plugin._format import events, records
+from tb_lr_plugin._format import events, objects, records
 from tb_lr_plugin._format.framing import intact_records
+from tb_lr_plugin._record.courier import patiently
 
 
 @dataclass(frozen=True)
@@ -24,19 +28,33 @@ class History:
     attempts: int = 0
     #: Oldest first.
     landmarks: tuple[Landmark, ...] = ()
+    #: The id of the latest checkpoint at each path.
+    checkpoints: Mapping[str, str] = field(default_factory=dict)
+
+    @staticmethod
+    def unknown() -> "History":
+        """For a log that is out of reach. The clock gives a number that sorts after its own."""
+        return History(int(time.time()))
 
     @staticmethod
     def read(folder: str) -> "History":
         """Takes what is legible; reporting damage is the reader's job."""
         attempts: dict[tuple[int, str], list[events.Entry]] = defaultdict(list)
-        for name in sorted(os.listdir(folder)) if os.path.isdir(folder) else ():
+        for name, entries in _objects(folder) if objects.store_of(folder) else _files(folder):
             key = 0, name
-            for entry in _entries(os.path.join(folder, name)):
+            for entry in entries:
                 if isinstance(entry.record, records.Attempt):
                     key = entry.record.number, entry.record.id
                 attempts[key].append(entry)
         landmarks = [mark for key in sorted(attempts) for mark in _landmarks(attempts[key])]
-        return History(max((number for number, _ in attempts), default=0), tuple(landmarks))
+        checkpoints = {
+            entry.record.place.absolute: entry.record.id
+            for key in sorted(attempts)
+            for entry in attempts[key]
+            if isinstance(entry.record, records.Checkpoint) and entry.record.place.absolute
+        }
+        latest = max((number for number, _ in attempts), default=0)
+        return History(latest, tuple(landmarks), checkpoints)
 
     def start(self, counter: int | None, epoch: int | None) -> int | None:
         """The step of a model with this count of updates and of finished epochs, if they tell."""
@@ -54,14 +72,25 @@ class History:
         return max(earlier, key=lambda mark: mark.epoch or 0).step if earlier else 0
 
 
-def _entries(path: str) -> Iterator[events.Entry]:
-    if not path.endswith(records.FILE_SUFFIX) or not os.path.isfile(path):
-        return
-    with contextlib.suppress(OSError), open(path, "rb") as file:
-        for data in intact_records(file):
-            with contextlib.suppress(ValueError):
-                if (entry := events.decode(data)) and not entry.blobs:
-                    yield entry
+def _files(folder: str) -> Iterator[tuple[str, list[events.Entry]]]:
+    for name in sorted(os.listdir(folder)) if os.path.isdir(folder) else ():
+        path = os.path.join(folder, name)
+        if name.endswith(records.FILE_SUFFIX) and os.path.isfile(path):
+            with contextlib.suppress(OSError), open(path, "rb") as file:
+                yield name, list(_entries(file))
+
+
+def _objects(folder: str) -> Iterator[tuple[str, list[events.Entry]]]:
+    for name, stored in sorted(patiently(objects.listing, folder).items()):
+        if stored and name.endswith(records.FILE_SUFFIX):
+            yield name, list(_entries(io.BytesIO(patiently(objects.read, f"{folder}/{name}"))))
+
+
+def _entries(file: IO[bytes]) -> Iterator[events.Entry]:
+    for data in intact_records(file):
+        with contextlib.suppress(ValueError):
+            if (entry := events.decode(data)) and not entry.blobs:
+                yield entry
 
 
 def _landmarks(entries: list[events.Entry]) -> Iterator[Landmark]:

@@ -1,13 +1,20 @@
 """Secures the best checkpoints. The old best goes only after the new one is safe."""
 
+import contextlib
 import os
-from collections.abc import Callable
+import shutil
+import tempfile
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 from tb_lr_plugin._analysis.best import ranking
 from tb_lr_plugin._format import fingerprints, records
+from tb_lr_plugin._record.bucket_shelf import BucketShelf
+from tb_lr_plugin._record.courier import Courier
+from tb_lr_plugin._record.faults import Faults
 from tb_lr_plugin._record.settings import Settings
 from tb_lr_plugin._record.shelf import Manifest, Shelf
+from tb_lr_plugin._record.transit import Parcel, Transit
 
 
 @dataclass(frozen=True)
@@ -20,51 +27,120 @@ class Candidate:
 
 
 class Keeper:
-    """Its memory is the shelf itself, so it holds across restarts and between processes."""
+    """Its memory is the shelf itself, so it holds across restarts and between processes.
 
-    def __init__(self, settings: Settings) -> None:
-        self._settings = settings
-        self.shelf = Shelf(os.path.join(settings.log_dir, records.FOLDER, "best"))
+    What goes to or comes from a bucket is in `transit` for a while. It is a rival from the start,
+    but pushes nothing off the shelf until it has arrived.
+    """
+
+    def __init__(self, settings: Settings, logged: Callable[[], None], faults: Faults) -> None:
+        """`logged` returns once the log is stored."""
+        self._settings, self._faults = settings, faults
+        self._courier = Courier(faults)
+        folder = settings.folder("best")
+        self._shelf = BucketShelf(folder, self._courier) if settings.in_bucket else Shelf(folder)
+        self.transit = Transit(self._shelf, self._courier, logged, faults)
+
+    def recall(self, wait: bool) -> None:
+        """Looks at what earlier attempts kept in a bucket."""
+        if isinstance(self._shelf, BucketShelf) and self._settings.keep_best:
+            self._courier.submit(self._shelf.refresh)
+            if wait:
+                self._courier.wait()
 
     def wants(self, value: float) -> bool:
         """Whether a checkpoint with this value would be among the best."""
         if not self._settings.keep_best:
             return False
-        values = [manifest.value for _, manifest in self._rivals()]
+        values = [manifest.value for _, manifest in self._rivals(self.transit.parcels())]
         return len(values) in self._winners([*values, value])
 
     def home(self, candidate: Candidate) -> str:
-        return os.path.join(self.shelf.folder, f"{candidate.label}-{candidate.checkpoint}")
+        return self._settings.folder("best", f"{candidate.label}-{candidate.checkpoint}")
 
-    def secure(self, candidate: Candidate, staging: str, announce: Callable[[], None]) -> None:
-        """Publishes what is in `staging` at `home(candidate)`.
+    @contextlib.contextmanager
+    def staging(self) -> Iterator[str]:
+        """An empty local folder to write in, and then to `secure`."""
+        if isinstance(self._shelf, Shelf):
+            with self._shelf.staging() as folder:
+                yield folder
+            return
+        folder = tempfile.mkdtemp(prefix="tb_lr_plugin-")
+        try:
+            yield folder
+        finally:
+            if all(parcel.source != folder for parcel in self.transit.parcels()):
+                shutil.rmtree(folder, ignore_errors=True)
+
+    def secure(
+        self, candidate: Candidate, staging: str, name: str, announce: Callable[[], None]
+    ) -> None:
+        """Publishes what is in `staging` at `home(candidate)`. `name` is the checkpoint's there.
 
         `announce` puts it in the log first, so that no kill leaves a best that the log lacks.
         """
         stats = fingerprints.stat_members(staging, fingerprints.members_of(staging))
         files = {member.lstrip("/"): result.st_size for member, result in stats.items()}
-        monitor, mode = self._settings.monitor, self._settings.mode
-        self.shelf.seal(
-            staging,
-            Manifest(candidate.checkpoint, monitor, mode, candidate.value, candidate.order, files),
-        )
-        announce()
-        self.shelf.publish(staging, os.path.basename(self.home(candidate)))
+        manifest = self._manifest(candidate, files)
+        if isinstance(self._shelf, Shelf):
+            self._shelf.seal(staging, manifest)
+            announce()
+            self._shelf.publish(staging, os.path.basename(self.home(candidate)))
+        else:
+            announce()
+            self.transit.send(Parcel(self.home(candidate), manifest, name, staging))
+
+    def secure_from_bucket(
+        self, candidate: Candidate, url: str, fingerprint: records.Fingerprint
+    ) -> None:
+        source, _, name = url.rpartition("/")
+        files = {name + member: size for member, size in fingerprint.members.items()}
+        manifest = self._manifest(candidate, files)
+        self.transit.send(Parcel(self.home(candidate), manifest, name, source, fingerprint.stamp))
 
     def prune(self) -> list[str]:
         """Removes what is no longer among the best, and returns those checkpoints' ids."""
-        rivals = self._rivals()
-        winners = self._winners([manifest.value for _, manifest in rivals])
-        beaten = [rival for index, rival in enumerate(rivals) if index not in winners]
-        for folder, manifest in beaten:
-            self.shelf.remove(folder, manifest)
-        return [manifest.checkpoint for _, manifest in beaten]
+        parcels = self.transit.parcels()
+        overtaken = self._beaten(self._rivals(parcels)) if parcels else {}
+        cancelled = [parcel for parcel in parcels if parcel.home in overtaken]
+        for parcel in cancelled:
+            self.transit.cancel(parcel)
+        beaten = self._beaten(self._rivals([]))
+        for folder, manifest in beaten.items():
+            self._shelf.remove(folder, manifest)
+        return [m.checkpoint for m in (*beaten.values(), *(p.manifest for p in cancelled))]
 
-    def _rivals(self) -> list[tuple[str, Manifest]]:
+    def before_rotation(self) -> None:
+        """Waits for the copies of checkpoints that their owner may be about to delete."""
+        if not self._courier.failing and any(parcel.stamp for parcel in self.transit.parcels()):
+            self.transit.wait()
+
+    def close(self, wait: bool) -> None:
+        if wait:
+            self._courier.wait()
+        self._courier.stop()
+        for parcel in self.transit.parcels():
+            self._faults.warn(
+                f"a best checkpoint did not reach {parcel.home}. It is at "
+                f"{parcel.source}/{parcel.name}; copy it there to complete the run."
+            )
+
+    def _manifest(self, candidate: Candidate, files: dict[str, int]) -> Manifest:
+        monitor, mode = self._settings.monitor, self._settings.mode
+        return Manifest(
+            candidate.checkpoint, monitor, mode, candidate.value, candidate.order, files
+        )
+
+    def _rivals(self, parcels: list[Parcel]) -> list[tuple[str, Manifest]]:
         """Oldest first. What was kept for another metric is not ours to judge."""
         ours = self._settings.monitor, self._settings.mode
-        rivals = [(f, m) for f, m in self.shelf.kept().items() if (m.monitor, m.mode) == ours]
+        known = {parcel.home: parcel.manifest for parcel in parcels} | self._shelf.kept()
+        rivals = [(f, m) for f, m in known.items() if (m.monitor, m.mode) == ours]
         return sorted(rivals, key=lambda rival: (rival[1].order, rival[0]))
+
+    def _beaten(self, rivals: list[tuple[str, Manifest]]) -> dict[str, Manifest]:
+        winners = self._winners([manifest.value for _, manifest in rivals])
+        return dict(rival for index, rival in enumerate(rivals) if index not in winners)
 
     def _winners(self, values: list[float]) -> list[int]:
         return [int(i) for i in ranking(values, self._settings.mode)[: self._settings.keep_best]]

@@ -1,13 +1,17 @@
 """Logs checkpoints, and hands the best of them to the keeper."""
 
 import os
+import posixpath
 from collections import deque
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from tb_lr_plugin._format import fingerprints, records
+import msgspec
+
+from tb_lr_plugin._format import fingerprints, objects, records
 from tb_lr_plugin._record import shelf
+from tb_lr_plugin._record.courier import patiently
 from tb_lr_plugin._record.faults import Faults
 from tb_lr_plugin._record.keeper import Candidate, Keeper
 from tb_lr_plugin._record.moments import Moment
@@ -39,13 +43,17 @@ class Saves:
         settings: Settings,
         attempt: records.Attempt,
         log: Callable[[records.Record, int], None],
+        keeper: Keeper,
+        earlier: Mapping[str, str],
         faults: Faults,
     ) -> None:
-        """`log` writes a record at a step, and flushes it."""
+        """`log` writes a record at a step, and flushes it. `earlier` is `History.checkpoints`."""
         self._settings, self._attempt, self._log, self._faults = settings, attempt, log, faults
-        self._keeper = Keeper(settings)
+        self._keeper = keeper
         self._unfinished: deque[tuple[Save, Moment, int | None]] = deque()
-        self._ids: dict[str, str] = {}
+        self._ids = dict(earlier)
+        #: By their folder on the shelf.
+        self._sent: dict[str, tuple[records.Copy, Moment]] = {}
         self._count = 0
 
     def add(self, save: Save, moment: Moment, counter: int | None) -> None:
@@ -54,6 +62,18 @@ class Saves:
 
     def settle(self, wait: bool) -> None:
         """Logs and secures the asynchronous saves that are complete, in order."""
+        self._settle_saves(wait)
+        if wait:
+            self._keeper.before_rotation()
+        self._note_arrivals()
+
+    def close(self) -> None:
+        self._settle_saves(wait=True)
+        arrived = self._keeper.transit.wait()
+        self._note_arrivals()
+        self._keeper.close(wait=arrived)
+
+    def _settle_saves(self, wait: bool) -> None:
         while self._unfinished:
             save, moment, counter = self._unfinished[0]
             if not wait and save.ready and not save.ready():
@@ -79,11 +99,15 @@ class Saves:
                 return
             saved, linkable = moment.source
             source, name = saved.place.absolute or "", os.path.basename(saved.place.absolute or "")
-            with self._keeper.shelf.staging() as staging:
+            if saved.fingerprint and objects.store_of(source):
+                self._keep_from_bucket(moment, saved.id, source, saved.fingerprint)
+                return
+            with self._keeper.staging() as staging:
                 members = saved.fingerprint.members if saved.fingerprint else {}
                 shelf.duplicate(source, os.path.join(staging, name), members, linkable)
                 stats = fingerprints.stat_members(os.path.join(staging, name), members)
-                stamp = fingerprints.stamp(stats) if fingerprints.settled(stats) else None
+                stays = fingerprints.settled(stats) and not self._settings.in_bucket
+                stamp = fingerprints.stamp(stats) if stays else None
                 self._publish(
                     moment, saved.id, staging, name, lambda at: records.Copy(saved.id, at, stamp)
                 )
@@ -94,9 +118,11 @@ class Saves:
         """Has `write` save the model, unless a save of this moment is there to be kept."""
         if moment.saves or not self.wants(moment):
             return
-        with self._keeper.shelf.staging() as staging:
+        with self._keeper.staging() as staging:
             save = write(os.path.join(staging, moment.label))
             fingerprint, new_id = fingerprints.take(save.path), self._new_id()
+            if self._settings.in_bucket:
+                fingerprint = msgspec.structs.replace(fingerprint, stamp=None)
 
             def record(at: records.Place) -> records.Checkpoint:
                 details = dict(save.details)
@@ -108,20 +134,28 @@ class Saves:
 
     def _record(self, save: Save, moment: Moment, counter: int | None) -> None:
         path = _absolute(save.path)
-        remote = "://" in path
         saved = records.Checkpoint(
             id=self._new_id(),
             moment=moment.number,
-            place=records.Place(None if remote else self._relative(path), path),
+            place=records.Place(self._relative(path), path),
             format=save.format,
-            fingerprint=None if remote else fingerprints.take(path),
+            fingerprint=self._fingerprint(path),
             details=dict(save.details),
             counter=counter,
         )
         self._ids[path] = saved.id
-        if moment.source is None and not remote:
+        if moment.source is None and saved.fingerprint:
             moment.source = saved, save.linkable
         self._log(saved, moment.step)
+
+    def _fingerprint(self, path: str) -> records.Fingerprint | None:
+        if "://" not in path:
+            return fingerprints.take(path)
+        if objects.store_of(path):
+            # It cannot be put off: later, the name may hold other weights.
+            with self._faults.guard("check a checkpoint"):
+                return patiently(objects.take, path)
+        return None
 
     def _publish(
         self,
@@ -131,10 +165,41 @@ class Saves:
         name: str,
         record: Callable[[records.Place], records.Record],
     ) -> None:
+        candidate, place = self._candidate(moment, checkpoint, name)
+        self._keeper.secure(candidate, staging, name, lambda: self._log(record(place), moment.step))
+        if self._settings.in_bucket:
+            self._sent[self._keeper.home(candidate)] = records.Copy(checkpoint, place), moment
+        self._prune(moment)
+
+    def _keep_from_bucket(
+        self, moment: Moment, checkpoint: str, url: str, fingerprint: records.Fingerprint
+    ) -> None:
+        candidate, place = self._candidate(moment, checkpoint, url.rpartition("/")[2])
+        # A store's checksums mostly survive the copy, which then needs no later word.
+        copy = records.Copy(checkpoint, place, fingerprint.stamp)
+        self._log(copy, moment.step)
+        self._keeper.secure_from_bucket(candidate, url, fingerprint)
+        self._sent[self._keeper.home(candidate)] = copy, moment
+        self._prune(moment)
+
+    def _note_arrivals(self) -> None:
+        """Only now is a copy's stamp known, and only now may the old best go."""
+        for receipt in self._keeper.transit.receipts():
+            if sent := self._sent.pop(receipt.home, None):
+                copy, moment = sent
+                copy = msgspec.structs.replace(copy, stamp=receipt.stamp, sha256=receipt.sha256)
+                self._log(copy, moment.step)
+                self._prune(moment)
+
+    def _candidate(
+        self, moment: Moment, checkpoint: str, name: str
+    ) -> tuple[Candidate, records.Place]:
         order = self._attempt.number, moment.number
         candidate = Candidate(checkpoint, moment.value or 0.0, order, moment.label)
-        place = records.Place(self._relative(os.path.join(self._keeper.home(candidate), name)))
-        self._keeper.secure(candidate, staging, lambda: self._log(record(place), moment.step))
+        path = f"{self._keeper.home(candidate)}/{name}"
+        return candidate, records.Place(self._relative(path), path if "://" in path else None)
+
+    def _prune(self, moment: Moment) -> None:
         moment.secured = True
         for beaten in self._keeper.prune():
             reason = f"when {moment} did better (keep_best={self._settings.keep_best})"
@@ -145,6 +210,11 @@ class Saves:
         return f"{self._attempt.id}-{self._count}"
 
     def _relative(self, path: str) -> str | None:
+        if "://" in path or self._settings.in_bucket:
+            here, there = self._settings.log_dir.split("/", 3), path.split("/", 3)
+            if here[:3] != there[:3]:
+                return None
+            return posixpath.relpath("/" + "".join(there[3:]), "/" + "".join(here[3:]))
         try:
             return os.path.relpath(path, self._settings.log_dir).replace(os.sep, "/")
         except ValueError:  # Another drive, on Windows.
@@ -152,4 +222,5 @@ class Saves:
 
 
 def _absolute(path: str) -> str:
-    return path if "://" in path else os.path.realpath(path)
+    path = path.removeprefix("file://")
+    return path.rstrip("/") if "://" in path else os.path.realpath(path)

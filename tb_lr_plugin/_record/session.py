@@ -11,11 +11,14 @@ from typing import Any, Literal
 
 from tb_lr_plugin._analysis.series import Series
 from tb_lr_plugin._format import records
+from tb_lr_plugin._record.courier import call_before_shutdown
 from tb_lr_plugin._record.faults import Faults
 from tb_lr_plugin._record.history import History
+from tb_lr_plugin._record.keeper import Keeper
 from tb_lr_plugin._record.moments import Moments
 from tb_lr_plugin._record.rates import RateLog, Resolver, Track, write_chunks
 from tb_lr_plugin._record.saves import Save, Saves
+from tb_lr_plugin._record.segments import SegmentWriter
 from tb_lr_plugin._record.settings import Settings
 from tb_lr_plugin._record.writer import Writer
 
@@ -59,11 +62,11 @@ class Session:
         self._tracks: list[Track] = []
         self._groups: dict[str, records.Group] = {}
 
-        folder = os.path.join(settings.log_dir, records.FOLDER)
-        self._history = History()
+        folder, recalled = settings.folder(), False
+        self._history = History.unknown() if settings.in_bucket else History()
         with self._working("read the earlier attempts") as working:
             if working:
-                self._history = History.read(folder)
+                self._history, recalled = History.read(folder), True
         start = self._history.start(counter, epoch)
         start = step if start is None else start
         self._placed = start is not None
@@ -73,12 +76,20 @@ class Session:
 
         number = self._history.attempts + 1
         attempt = records.Attempt(uuid.uuid4().hex[:8], number, settings.monitor, settings.mode)
-        self._writer = Writer(folder, attempt, self.step)
+        self._writer = (
+            SegmentWriter(folder, attempt, self.step, faults)
+            if settings.in_bucket
+            else Writer(folder, attempt, self.step)
+        )
         self._rates = RateLog(self._writer)
         self._moments = Moments(settings.monitor, self.step, faults)
-        self._saves = Saves(settings, attempt, self._log, faults)
+        keeper = Keeper(settings, self._writer.sync, faults)
+        self._saves = Saves(settings, attempt, self._log, keeper, self._history.checkpoints, faults)
         if writes:
+            keeper.recall(wait=recalled)
             atexit.register(self._at_exit)
+            if settings.in_bucket:
+                call_before_shutdown(self._at_exit)
             threading.Thread(target=self._keep_flushing, name="tb_lr_plugin", daemon=True).start()
 
     # Rates
@@ -192,7 +203,8 @@ class Session:
         with self._working("finish the log") as working:
             if not working:
                 return
-            self._saves.settle(wait=True)
+            with self.faults.guard("keep the best checkpoint"):
+                self._saves.close()
             self._drain()
             self._rates.finish(self._reached[1])
             if outcome:
@@ -200,6 +212,7 @@ class Session:
             self.flush()
             self._closed.set()
             atexit.unregister(self._at_exit)
+            self._writer.close()
             if outcome != "interrupted":
                 self._moments.check_monitor()
 

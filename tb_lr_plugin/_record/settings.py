@@ -5,16 +5,27 @@ import os
 from dataclasses import dataclass
 
 from tb_lr_plugin._analysis.names import direction
-from tb_lr_plugin._format.records import Mode
+from tb_lr_plugin._format import objects
+from tb_lr_plugin._format.records import FOLDER, Mode
+from tb_lr_plugin._record.courier import patiently
 
 
 @dataclass(frozen=True)
 class Settings:
-    #: Absolute, so that a later change of working directory does not move the log.
+    #: A URL, or absolute so that a later change of working directory does not move the log.
     log_dir: str
     monitor: str
     mode: Mode
     keep_best: int
+
+    @property
+    def in_bucket(self) -> bool:
+        return objects.store_of(self.log_dir) is not None
+
+    def folder(self, *names: str) -> str:
+        """Our own folder in the run's, or one below it."""
+        parts = self.log_dir, FOLDER, *names
+        return "/".join(parts) if self.in_bucket else os.path.join(*parts)
 
     @staticmethod
     def checked(
@@ -28,7 +39,8 @@ class Settings:
             raise TypeError(f"keep_best must be a whole number, not {keep_best!r}.")
         if keep_best < 0:
             raise ValueError(f"keep_best must be 0 or more, not {keep_best}.")
-        return Settings(_folder(log_dir), monitor, _mode(monitor, mode), operator.index(keep_best))
+        chosen = _mode(monitor, mode)
+        return Settings(_folder(log_dir), monitor, chosen, operator.index(keep_best))
 
 
 def _mode(monitor: str, mode: str) -> Mode:
@@ -46,8 +58,13 @@ def _folder(log_dir: str | os.PathLike[str]) -> str:
         raise TypeError(f"log_dir must be a path, not {log_dir!r}.")
     if not path:
         raise ValueError("log_dir is empty. Give each run a folder, such as 'runs/cosine'.")
+    path = path.removeprefix("file://")
+    if objects.store_of(path):
+        return _bucket_folder(path)
+    if path.startswith(("s3:/", "gs:/")):
+        raise ValueError(f"pathlib has made {path!r} of a URL. Pass log_dir as a string.")
     if "://" in path:
-        raise ValueError(f"log_dir must be a local folder, not {path!r}.")
+        raise ValueError(f"log_dir must be a local folder, or on s3:// or gs://, not {path!r}.")
     path = nearest = os.path.realpath(os.path.expanduser(path))
     while not os.path.exists(nearest) and nearest != os.path.dirname(nearest):
         nearest = os.path.dirname(nearest)
@@ -56,3 +73,19 @@ def _folder(log_dir: str | os.PathLike[str]) -> str:
     if not os.access(nearest, os.W_OK | os.X_OK):
         raise PermissionError(f"log_dir cannot be written: there is no permission for {nearest}.")
     return path
+
+
+def _bucket_folder(url: str) -> str:
+    scheme, _, rest = url.partition("://")
+    names = [name for name in rest.split("/") if name not in ("", ".")]
+    if not names or ".." in names:
+        raise ValueError(f"log_dir must look like '{scheme}://bucket/runs/cosine', not {url!r}.")
+    url = f"{scheme}://{'/'.join(names)}"
+    objects.check_driver(url)
+    try:
+        patiently(objects.check_access, url)
+    except (PermissionError, FileNotFoundError) as error:
+        raise type(error)(f"log_dir cannot be used: {error}.") from error
+    except OSError:
+        pass  # An outage is no wrong argument. The log waits for its end.
+    return url

@@ -42,7 +42,7 @@ class Writer:
         if isinstance(record, records.Shift):
             self._shift = record.by
         # After a long outage the curve gets a gap, but every metric and checkpoint is kept.
-        if not blobs or len(self._backlog) < _MAX_BACKLOG:
+        if not blobs or self._held() < _MAX_BACKLOG:
             self._backlog += framed
 
     @property
@@ -51,7 +51,7 @@ class Writer:
         return self._shift
 
     def mirror(self, scalars: Mapping[str, float], step: int, wall_time: float) -> None:
-        if len(self._backlog) < _MAX_BACKLOG:
+        if self._held() < _MAX_BACKLOG:
             self._backlog += frame(events.encode_scalars(scalars, step, wall_time))
 
     def flush(self) -> None:
@@ -67,9 +67,21 @@ class Writer:
             self._append()
             raise FileNotFoundError(f"{error.filename} vanished; the log begins anew") from error
 
+    def sync(self) -> None:
+        """Returns once all that was flushed is stored, as a file's records are at once."""
+
+    def close(self) -> None:
+        """Call it after the last `flush`."""
+
+    def _held(self) -> int:
+        return len(self._backlog)
+
+    def _name(self) -> str:
+        return f"{self._stem}.{self._files:06d}{records.FILE_SUFFIX}"
+
     def _append(self) -> None:
         # The file is opened each time: a held descriptor would write on into a deleted file.
-        path = os.path.join(self._folder, f"{self._stem}.{self._files:06d}{records.FILE_SUFFIX}")
+        path = os.path.join(self._folder, self._name())
         data = self._backlog if self._size else self._preamble + self._backlog
         if not self._size:
             os.makedirs(self._folder, exist_ok=True)

@@ -7,8 +7,15 @@ import numpy as np
 
 from tb_lr_plugin._analysis.best import best_of_run, choose_metric, spelling
 from tb_lr_plugin._analysis.model import RunData, Saved, Stretch
-from tb_lr_plugin._analysis.snippets import keras, orbax, tf_checkpoint
-from tb_lr_plugin._analysis.snippets import huggingface, lightning, torch
+from tb_lr_plugin._analysis.snippets import (
+    huggingface,
+    keras,
+    lightning,
+    orbax,
+    tf_checkpoint,
+    torch,
+)
+from tb_lr_plugin._analysis.snippets.fetch import Fetch
 from tb_lr_plugin._analysis.snippets.subject import SnippetError, Subject
 from tb_lr_plugin._analysis.snippets.toolkits import TOOLKITS
 from tb_lr_plugin._format.records import Mode
@@ -60,8 +67,10 @@ def snippet(run: RunData, stretch: Stretch, saved: Saved, kind: str, metric: str
         return winner.value if winner else None
 
     metric = spelling(run, metric or choose_metric([run], None) or "")
+    paths = _neighbourhood(run, stretch, saved) if kind == "average" else [where.path]
+    fetch = Fetch(paths)
     subject = Subject(
-        path=where.path,
+        path=fetch.local(where.path),
         format=saved.format,
         details=saved.details,
         step=saved.step,
@@ -69,10 +78,14 @@ def snippet(run: RunData, stretch: Stretch, saved: Saved, kind: str, metric: str
         epochs_done=_epochs_done(stretch, saved),
         metric=metric,
         value=saved.metrics.get(metric or ""),
-        paths=_neighbourhood(run, stretch, saved) if kind == "average" else [where.path],
+        paths=[fetch.local(path) for path in paths],
         best=best,
     )
-    return "\n".join(getattr(writer, kind)(subject)) + "\n"
+    try:
+        lines = getattr(writer, kind)(subject)
+    except SnippetError as error:
+        raise SnippetError(fetch.with_urls(str(error))) from None
+    return "\n".join(fetch.added_to(lines)) + "\n"
 
 
 def label(saved: Saved) -> str:
