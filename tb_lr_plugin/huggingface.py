@@ -10,8 +10,8 @@ from tb_lr_plugin._record.settings import Settings
 
 __all__ = ["LRCurveCallback"]
 
-require("torch", "huggingface")
 _Callback: Any = require("transformers", "huggingface").TrainerCallback
+require("torch", "huggingface")
 
 from tb_lr_plugin._frameworks.huggingface.fit import TrainerFit  # noqa: E402
 

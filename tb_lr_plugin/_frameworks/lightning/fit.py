@@ -43,16 +43,17 @@ class LightningFit(Fit):
         self._logged, self._epoch = {}, None
         self.updates.end_step()
 
-    def measure(self, within_epoch: bool) -> None:
+    def measure(self, within_epoch: bool, keep: bool = True) -> None:
         """Logs the metrics that are new, and keeps the weights if they are the best.
 
         Args:
             within_epoch: The trainer has not yet moved on to the next epoch.
+            keep: False if someone else may still save these weights.
         """
         with self.faults.guard("record the metrics"):
             self._log_metrics(within_epoch)
         with self.faults.guard("save the best checkpoint"):
-            if self._saves:
+            if keep and self._saves:
                 self._saves.keep_best()
 
     def close(self, outcome: Outcome) -> None:

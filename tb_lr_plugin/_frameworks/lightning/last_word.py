@@ -18,9 +18,11 @@ class LastWord(Checkpoint):
         trainer.callbacks = [*trainer.callbacks, self]
 
     def on_validation_end(self, trainer: Any, module: Any) -> None:
-        self._fit.measure(within_epoch=True)
+        # After an epoch's last batch, the others have not had their turn yet.
+        self._fit.measure(within_epoch=True, keep=not trainer.is_last_batch)
 
-    on_train_epoch_end = on_validation_end
+    def on_train_epoch_end(self, trainer: Any, module: Any) -> None:
+        self._fit.measure(within_epoch=True)
 
     def on_exception(self, trainer: Any, module: Any, exception: BaseException) -> None:
         self._fit.close("interrupted")
