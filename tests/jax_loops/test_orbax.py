@@ -78,6 +78,14 @@ def test_only_real_saves_are_recorded_and_the_best_is_a_hard_link(tmp_path):
     assert kept.samefile(tmp_path / "checkpoints/epoch_3/default/_METADATA")
 
 
+def test_rotation_after_a_resume_explains_an_earlier_attempts_checkpoint(tmp_path, truth):
+    record(tmp_path, range(1, 5), max_to_keep=1)
+    run = record(tmp_path, [5], truth[4], max_to_keep=1)
+    assert (run.best().epoch, run.best().checkpoint.status) == (3, "present")
+    with pytest.raises(LookupError, match=r"epoch 4.*by the manager"):
+        run.checkpoints[3].snippet()
+
+
 def test_a_manager_that_keeps_the_best_itself(tmp_path):
     run = record(tmp_path, max_to_keep=1, best_fn=lambda m: m["val_loss"], best_mode="min")
     assert run.best().checkpoint.path == str(tmp_path / "checkpoints/3")

@@ -46,6 +46,36 @@ def test_of_two_processes_the_first_writes_and_loses_nothing_at_exit(tmp_path):
     assert len(list(tmp_path.glob("lr_curve/*.lr_curve"))) == 1
 
 
+def test_a_state_that_is_replicated_over_two_devices(tmp_path):
+    code = """
+        import sys
+        import jax, jax.numpy as jnp, numpy as np, optax
+        from tb_lr_plugin import Recorder
+
+        optimizer = optax.inject_hyperparams(optax.sgd)(lambda count: count + 1.0)
+        update = lambda state: optimizer.update(jnp.ones(()), state, jnp.zeros(()))
+        mesh = jax.sharding.Mesh(np.array(jax.devices()), "all")
+        everywhere = jax.sharding.NamedSharding(mesh, jax.sharding.PartitionSpec())
+        start = optimizer.init(jnp.zeros(()))
+        for name, step, state in [
+            ("pmap", jax.pmap(update), jax.tree.map(lambda x: jnp.stack([x, x]), start)),
+            ("mesh", jax.jit(update, donate_argnums=0), jax.device_put(start, everywhere)),
+        ]:
+            with Recorder(f"{sys.argv[1]}/{name}") as recorder:
+                recorder.watch(optimizer)
+                for _ in range(3):
+                    change, state = step(state)
+                    recorder.step(state)
+                    print(-np.ravel(change)[0])
+    """
+    env = {"XLA_FLAGS": "--xla_force_host_platform_device_count=2", "JAX_PLATFORMS": "cpu"}
+    changes = [float(line) for line in run_python(code, tmp_path, env=env).split()]
+    runs = load(tmp_path).runs
+    assert [
+        v for n in ("pmap", "mesh") for v in runs[n].learning_rates["default"].values
+    ] == changes
+
+
 def test_the_demo_keeps_a_best_epoch_that_its_manager_deleted(tmp_path):
     demo = "import runpy, sys; runpy.run_path(sys.argv.pop(1), run_name='__main__')"
     run_python(demo, ROOT / "demo/jax_loop.py", "--log-dir", tmp_path)
