@@ -17,7 +17,8 @@ def lineage(attempts: Sequence[Stretch]) -> tuple[Stretch, ...]:
         placed.append(_on_axes(attempt, None if parent is None else placed[parent]))
 
     used_up_to: dict[int, int] = {}
-    link, step = (len(placed) - 1, placed[-1].end) if placed else (None, 0)
+    link = len(placed) - 1 if placed else None
+    step = placed[-1].end if placed else 0
     while link is not None:
         used_up_to[link] = step
         link, step = parents[link], placed[link].start

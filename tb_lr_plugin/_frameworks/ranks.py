@@ -27,4 +27,7 @@ def _is_tensorflow_chief() -> bool:
     task = getattr(context, "_collective_ops_server_def", None)
     if context is None or task is None:
         return True
-    return context.collective_leader in ("", f"/job:{task.job_name}/replica:0/task:{task.task_index}")
+    return context._collective_leader in (
+        "",
+        f"/job:{task.job_name}/replica:0/task:{task.task_index}",
+    )

@@ -83,8 +83,6 @@ if FLAVOR in ("jax", "torch"):
     SETUPS = {name: SETUPS[name] for name in ("custom_objects", "plateau", "weights", "ema")}
 
 AVERAGED = [name for name in ("plateau", "weights") if name in SETUPS]
-# HDF5 files do not bring back the state of these optimizers.
-STATELESS = {"h5"} if not LEGACY else set()
 
 
 @pytest.fixture(scope="module")
@@ -104,7 +102,9 @@ def trials(tmp_path_factory):
             "result = val_loss(model)",
         )
 
-        start = next(c for c in run.checkpoints if c.status == "present" and c.epoch >= 2)
+        start = next(
+            c for c in run.checkpoints if c.status == "present" and c.epoch > (name in AVERAGED)
+        )
         expected[name] = {
             "run": run,
             "losses": losses,
@@ -115,13 +115,8 @@ def trials(tmp_path_factory):
             cases[f"average {name}"] = before, start.snippet("average"), "result = scores['loss']"
             files = {c.epoch: c.path for c in reversed(run.checkpoints)}
             expected[name]["average"] = loss_of_mean([files[start.epoch + i] for i in (-1, 0, 1)])
-        try:
-            snippet = start.snippet("resume")
-        except LookupError as error:
-            expected[name]["refusal"] = str(error)
-        else:
-            more = "callbacks.append(keras.callbacks.SwapEMAWeights())" if "ema" in name else ""
-            cases[f"resume {name}"] = before, snippet, more + RESUME
+        more = "callbacks.append(keras.callbacks.SwapEMAWeights())" if "ema" in name else ""
+        cases[f"resume {name}"] = before, start.snippet("resume"), more + RESUME
     return expected, run_snippets(cases), cases
 
 
@@ -145,9 +140,6 @@ def test_restore_reproduces_the_best_loss(name, trials):
 @pytest.mark.parametrize("name", SETUPS)
 def test_resume_equals_a_run_that_was_never_interrupted(name, trials):
     expected, results = trials[0][name], trials[1]
-    if name in STATELESS or (LEGACY and name == "weights"):
-        assert "lacks the optimizer's state" in expected["refusal"]
-        return
     resumed = results[f"resume {name}"]
     assert expected["from"] < EPOCHS
     assert resumed["losses"] == pytest.approx(expected["losses"][expected["from"] :], rel=1e-4)

@@ -133,7 +133,8 @@ def build(rate=0.03, extra=(), subclassed=False, seed=0, **options):
     return model
 
 def val_loss(model):
-    predicted = np.asarray(model.predict_on_batch(validation_data[0]))
+    predicted = model(validation_data[0])
+    predicted = np.asarray(predicted.detach() if hasattr(predicted, "detach") else predicted)
     return float(np.mean((predicted - validation_data[1]) ** 2))
 """
 

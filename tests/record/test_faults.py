@@ -46,7 +46,8 @@ def test_a_full_disk_warns_once_and_the_log_catches_up_afterwards(tmp_path):
         path = sys.argv[1] + "/model.pt"
         with open(path, "wb") as file:
             file.write(bytes(50_000))
-        with warnings.catch_warnings(record=True) as caught, Recorder(sys.argv[1] + "/run") as recorder:
+        run = sys.argv[1] + "/run"
+        with warnings.catch_warnings(record=True) as caught, Recorder(run) as recorder:
             warnings.simplefilter("always")
             for epoch in range(1, 9):
                 full = 3 <= epoch <= 6
@@ -55,7 +56,7 @@ def test_a_full_disk_warns_once_and_the_log_catches_up_afterwards(tmp_path):
                     recorder.step(lr=epoch + step / 100)
                 recorder.log_metrics({"val_loss": abs(epoch - 5)}, epoch=epoch)
                 recorder.log_checkpoint(path)
-        print(len(caught), sorted(name[:8] for name in os.listdir(sys.argv[1] + "/run/lr_curve/best")))
+        print(len(caught), sorted(name[:8] for name in os.listdir(run + "/lr_curve/best")))
         """,
         tmp_path,
     )

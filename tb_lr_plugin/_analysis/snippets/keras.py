@@ -33,6 +33,19 @@ def resume(subject: Subject) -> list[str]:
         *_imports(subject, keras=True),
         *_load(subject, literal(subject.path), optimizer=True),
     ]
+    if subject.format == "keras-h5" and subject.get("package", "") != "tf_keras":
+        lines += [
+            "",
+            "# From this format Keras 3 builds the optimizer for no weights, and drops its state.",
+            "import h5py",
+            "",
+            "model.optimizer.built = False",
+            "model.optimizer.build(model.trainable_variables)",
+            f"with h5py.File({literal(subject.path)}) as file:",
+            '    saved = file["optimizer_weights"]',
+            '    state = [saved[name][()] for name in saved.attrs["weight_names"]]',
+            "model.optimizer.set_weights(state)",
+        ]
     if subject.get("ema", "") == "in_model":
         lines += [
             "",
@@ -117,9 +130,10 @@ def _imports(subject: Subject, keras: bool = False, numpy: bool = False) -> list
 
 def _load(subject: Subject, path: str, optimizer: bool) -> list[str]:
     if _weights_only(subject):
+        legacy = subject.get("package", "") == "tf_keras"
         build = [
             "# An optimizer that is not built takes no state from the file.",
-            "if not model.optimizer.built:",
+            'if hasattr(model.optimizer, "build"):' if legacy else "if not model.optimizer.built:",
             "    model.optimizer.build(model.trainable_variables)",
         ]
         wanted = optimizer and not subject.get("own_optimizers", False)

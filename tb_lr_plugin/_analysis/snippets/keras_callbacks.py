@@ -55,6 +55,9 @@ def rebuild(subject: Subject) -> list[str]:
 
 def _arguments(subject: Subject, arguments: dict[str, Any]) -> dict[str, str]:
     source = {name: literal(value) for name, value in arguments.items()}
+    if "directory" in arguments:
+        # Orbax saves no step below the latest one in its folder.
+        source["directory"] = literal(f"{arguments['directory']}-from-step-{subject.step}")
     if arguments.get("save_best_only"):
         # The saver's file holds the best of the whole run, which may lie after this epoch.
         mode: Mode = "max" if arguments["mode"] == "max" else "min"

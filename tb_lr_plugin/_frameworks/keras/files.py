@@ -27,7 +27,9 @@ def of_config(config: Any) -> dict[str, Any]:
     custom, lambdas = [], False
     for item in _objects(config):
         kind, module = item["class_name"], str(item.get("module") or "")
-        lambdas |= kind == "__lambda__"
+        # tf_keras marks a lambda in its layer's config, and Keras 3 as an object of its own.
+        in_layer = kind == "Lambda" and item["config"].get("function_type") == "lambda"
+        lambdas |= kind == "__lambda__" or in_layer
         if "module" in item and module.partition(".")[0] not in _IMPORTED_BY_KERAS:
             name = item.get("config") if kind == "function" else item.get("registered_name")
             custom += [name] if isinstance(name, str) else []
@@ -43,6 +45,8 @@ def _describe_h5(path: str) -> Save:
         if "model_config" not in file.attrs:
             stateless = {} if "optimizer" in file or "vars" in file else {"optimizer": False}
             return Save(path, "keras-weights", {**details, **stateless})
+        if "optimizer_weights" not in file:
+            details["optimizer"] = False
         configs = [
             json.loads(file.attrs.get(key, "{}")) for key in ("model_config", "training_config")
         ]

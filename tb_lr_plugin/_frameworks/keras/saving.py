@@ -104,9 +104,9 @@ class Saving:
         result = original(*arguments, **options)
         with self._faults.guard("record a checkpoint"):
             path = arguments[0] if arguments else options.get("filepath")
-            is_path = isinstance(path, str | os.PathLike)
-            if is_path and not self._own and not self._siblings.is_backup(os.fspath(path)):
-                self._log(self._describe(os.fspath(path), self._siblings.ema()))
+            path = os.fspath(path) if isinstance(path, os.PathLike) else path
+            if isinstance(path, str) and not self._own and not self._siblings.is_backup(path):
+                self._log(self._describe(path, self._siblings.ema()))
         return result
 
     def _saved_by_orbax(self, original: Any, step: int, *arguments: Any, **options: Any) -> Any:
@@ -114,6 +114,8 @@ class Saving:
         result = original(step, *arguments, **options)
         with self._faults.guard("record a checkpoint"):
             saver = original.__self__
+            if (latest := saver.checkpointer.latest) and latest.step > step:
+                return result  # Orbax has skipped it.
             path = os.path.join(os.fspath(saver.directory), str(step))
             details = self._details(self._siblings.ema())
             if saver.save_weights_only:

@@ -1,0 +1,62 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(abspath $(VENV))/bin
+export TF_CPP_MIN_LOG_LEVEL ?= 2
+
+FRONTEND := $(shell find frontend/src -type f) frontend/build.mjs frontend/package-lock.json
+BUNDLE := tb_lr_plugin/_server/static/index.js
+
+.PHONY: demo test lint chromium test-oldest soak fuzz bench
+
+demo: $(VENV)/.demo
+	rm -rf demo/runs
+	"$(BIN)/python" demo/train.py --log-dir demo/runs
+	"$(BIN)/tb-lr" runs demo/runs
+	"$(BIN)/python" demo/serve.py demo/runs
+
+test: lint chromium $(BUNDLE)
+	"$(BIN)/pytest" --numprocesses 2 --dist loadfile
+
+lint: $(VENV)/.dev frontend/node_modules/.dev
+	"$(BIN)/ruff" check
+	"$(BIN)/ruff" format --check
+	"$(BIN)/mypy"
+	"$(BIN)/lint-imports"
+	cd frontend && PATH="$(BIN):$$PATH" npm run --silent check
+
+chromium: $(VENV)/.dev
+	sh .ci/install-chromium "$(BIN)"
+
+soak: $(VENV)/.dev
+	"$(BIN)/python" -m tests.record.crashing 200
+
+fuzz: $(VENV)/.dev
+	TB_LR_FUZZ_EXAMPLES=5000 "$(BIN)/pytest" tests/read/test_fuzz.py
+
+bench: $(VENV)/.dev chromium $(BUNDLE)
+	"$(BIN)/python" -m benchmarks
+
+test-oldest: chromium
+	$${PYTHON310:-python3.10} -m venv .venv-oldest
+	.venv-oldest/bin/pip install "tensorflow==2.17.*" "tensorboard==2.17.*" "setuptools<81" \
+		hypothesis playwright pytest .
+	.venv-oldest/bin/pytest tests/test_main_job.py
+
+$(VENV)/bin/python:
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/.demo: pyproject.toml | $(VENV)/bin/python
+	"$(BIN)/pip" install --editable ".[tensorflow]" scikit-learn
+	touch $@
+
+$(VENV)/.dev: pyproject.toml requirements-dev.txt | $(VENV)/bin/python
+	"$(BIN)/pip" install --editable ".[tensorflow,torch,lightning,huggingface,jax,s3]" \
+		--requirement requirements-dev.txt
+	touch $@ $(VENV)/.demo
+
+frontend/node_modules/.dev: frontend/package-lock.json | $(VENV)/.dev
+	cd frontend && PATH="$(BIN):$$PATH" npm ci --ignore-scripts --no-audit --no-fund
+	touch $@
+
+$(BUNDLE): $(FRONTEND) | frontend/node_modules/.dev
+	cd frontend && PATH="$(BIN):$$PATH" node build.mjs

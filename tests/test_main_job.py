@@ -1,0 +1,43 @@
+"""The README's example, on whatever versions are installed. `make test-oldest` runs it too."""
+
+import json
+import re
+import sys
+from pathlib import Path
+
+import pytest
+
+from tb_lr_plugin import load
+from tests.main_job import copy_from_tab
+from tests.support import ROOT, WITHOUT_US, run_python
+
+DATA = """
+import keras, numpy as np
+random = np.random.default_rng(0)
+features = random.normal(size=(192, 8)).astype("float32")
+targets = (features[:, :1] + random.normal(size=(192, 1))).astype("float32")
+x, y, val = features[:64], targets[:64], (features[64:], targets[64:])
+"""
+MODEL = """
+keras.utils.set_random_seed(0)
+layers = [keras.Input((8,)), keras.layers.Dense(64, "relu"), keras.layers.Dense(1)]
+model = keras.Sequential(layers)
+model.compile(keras.optimizers.Adam(keras.optimizers.schedules.InverseTimeDecay(0.05, 10, 1)), "mse")
+"""
+
+
+def test_one_callback_the_tab_and_a_snippet_that_restores(tmp_path):
+    example = re.search(r"```python\n(.*?)```", (ROOT / "README.md").read_text(), re.DOTALL)[1]
+    report = "\nprint(model.history.history['val_loss'])"
+    here = {"cwd": tmp_path, "env": {"PYTHONPATH": ""}}
+    losses = json.loads(run_python(DATA + MODEL + example + report, **here).splitlines()[-1])
+
+    (run,) = load(tmp_path / "runs").runs.values()
+    expected = [0.05 / (1 + count / 10) for count in range(2 * len(losses))]
+    assert run.learning_rates["default"].values == pytest.approx(expected, rel=1e-6)
+
+    snippet, shown = copy_from_tab(Path(sys.executable).with_name("tensorboard"), tmp_path)
+    check = "print(model.evaluate(*val, verbose=0))"
+    restored = float(run_python(WITHOUT_US + DATA + snippet + check, **here).splitlines()[-1])
+    assert min(losses) < losses[-1]
+    assert [restored, shown] == pytest.approx([min(losses)] * 2, rel=1e-4)
