@@ -23,6 +23,7 @@ Offsets = NDArray[np.intp]
 
 _PEEK = 16 << 10
 _STREAK = 64
+_SLICE = 96 << 10
 # The top half of a length is zero, and some byte below it is not.
 _END_OF_LENGTH = re.compile(rb"[^\0]\0\0\0\0")
 _SHORT_HEADER_CHECKSUMS = np.array(
@@ -151,18 +152,29 @@ def _walk(buffer: bytes, left: int) -> tuple[Offsets, Offsets, int, str | None]:
     return heads + HEADER.size, np.diff(heads, append=at) - FRAME, at, fault
 
 
+def _short_lengths(octets: NDArray[np.uint8]) -> Offsets:
+    """Where a byte is followed by seven zeros, and by room for a checksum."""
+    zero = octets == 0
+    two = zero[:-1] & zero[1:]
+    four = two[:-2] & two[2:]
+    return np.flatnonzero(four[1:-7] & four[4:-4] & ~zero[:-11])
+
+
 class _Chains:
     """All sound headers of records under 256 bytes, and which of them lead to one another."""
 
     def __init__(self, buffer: bytes) -> None:
         octets = np.frombuffer(buffer, np.uint8)
-        zero = octets == 0
-        two = zero[:-1] & zero[1:]
-        four = two[:-2] & two[2:]
-        heads = np.flatnonzero(four[1:-7] & four[4:-4] & ~zero[:-11])
+        # In slices that stay in the processor's cache.
+        heads = np.concatenate(
+            [
+                at + _short_lengths(octets[at : at + _SLICE + 11])
+                for at in range(0, len(octets) - 11, _SLICE)
+            ]
+        )
         lengths = octets[heads]
         ends = heads + lengths + FRAME
-        checksums = np.ndarray(len(buffer) - 11, "<u4", buffer, 8, (1,))[heads]
+        checksums = np.ndarray(len(buffer) - 11, "V4", buffer, 8, (1,))[heads].view("<u4")
         sound = (checksums == _SHORT_HEADER_CHECKSUMS[lengths]) & (ends <= len(buffer))
         self._heads: Offsets = heads[sound]
         self._breaks = np.flatnonzero(ends[sound] != np.append(self._heads[1:], -1))

@@ -163,7 +163,12 @@ def test_damage_costs_only_the_damaged_records_and_is_reported(rng):
     tail = [event("tail", 1.0, step).SerializeToString() for step in range(20)]
     kept = [p for p, damaged in zip(payloads, records, strict=True) if frame(p) == damaged]
     found, problems = by_reader(rng, b"".join([*records, *map(frame, tail)]))
-    assert found == by_protobuf([*kept, *tail])
+    # A cut record takes those after it along, if its length happens to end at another's start.
+    starts = np.cumsum([0, *map(len, [*records, *map(frame, tail)])])
+    expected = by_protobuf([*kept, *tail])
+    if all(starts[i] + len(frame(payloads[i])) not in starts[i + 2 :] for i in hit):
+        assert found == expected
+    assert all(set(points) <= set(expected[tag]) for tag, points in found.items())
     assert bool(problems) == (len(kept) < len(payloads))
 
 

@@ -49,6 +49,7 @@ def _lines(subject: Subject, code: Code, does: str) -> list[str]:
 
 
 _MODEL = ("model (built as in training)",)
+_PICKLED = "# The file holds pickled objects, which can run code. Load only a file you trust."
 _YOLO = "from ultralytics import YOLO"
 _AGENT = ("model (an agent of the same algorithm, on its environment)",)
 _LOAD_AGENT = "model = type(model).load(path, env=model.get_env())"
@@ -91,18 +92,24 @@ TOOLKITS = {
         "mmengine",
         Code(
             _MODEL,
-            ('load_checkpoint(model, path, map_location="cpu", strict=True)',),
-            "from mmengine.runner import load_checkpoint",
+            (
+                _PICKLED,
+                'saved = torch.load(path, map_location="cpu", weights_only=False)',
+                'model.load_state_dict(saved["state_dict"])',
+            ),
+            "import torch",
         ),
         Code(
             ("cfg (the training's config)",),
             (
+                _PICKLED,
+                'os.environ["TORCH_FORCE_NO_WEIGHTS_ONLY_LOAD"] = "1"',
                 "cfg.load_from, cfg.resume = path, True",
                 "runner = Runner.from_cfg(cfg)",
                 "# Now train on:",
                 "# runner.train()",
             ),
-            "from mmengine.runner import Runner",
+            "import os\n\nfrom mmengine.runner import Runner",
         ),
     ),
     "detectron2": Toolkit(

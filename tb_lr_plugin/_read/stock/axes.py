@@ -123,12 +123,12 @@ def _from_counter(counter: Points, first: int) -> Scale | None:
     return _rising(steps[last], epochs[last])
 
 
-def _rising(steps: Steps | Floats, epochs: Floats) -> Scale:
-    """Without the anchors that would make either go back or stand still."""
-    keep = np.ones(len(steps), np.bool_)
+def _rising(steps: Steps | Floats, epochs: Floats) -> Scale | None:
+    """Without the anchors that would make either go back or stand still, from 0 on."""
+    keep = (steps > 0) & (epochs > 0)
     for column in (steps, epochs):
         keep[1:] &= column[1:] > np.maximum.accumulate(column)[:-1]
-    return Scale(steps[keep].astype(np.float64), epochs[keep])
+    return Scale(steps[keep].astype(np.float64), epochs[keep]) if keep.any() else None
 
 
 def _steps_of(epochs: Floats, ends: Scale) -> Steps:

@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass
+from functools import lru_cache
 
 from tb_lr_plugin._read.stock.places import EXTENSION
 from tb_lr_plugin._read.stores import base_name, parent
@@ -46,6 +47,7 @@ class Name:
         return False
 
 
+@lru_cache(maxsize=1 << 14)
 def parse(path: str) -> Name | None:
     """None for a file that holds no weights."""
     full = base_name(path).lower()

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import math
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cache
+from functools import cache, partial
 
 from tb_lr_plugin._format import kinds
 from tb_lr_plugin._read.stock.folders import may_be_part
@@ -32,6 +33,8 @@ class Found:
     #: Whether other runs would find the same. They are among `neighbours`.
     shared: bool = False
     neighbours: Runs = field(default_factory=dict, compare=False)
+    #: When a file was last written; NaN, which lies in no span of time, if that is unknown.
+    written: Callable[[str], float] = field(default=lambda path: math.nan, compare=False)
     #: The files in each of the folders that Hugging Face's Trainer would have written.
     contents: tuple[tuple[str, tuple[str, ...]], ...] = ()
 
@@ -44,13 +47,18 @@ class Places:
         self._checkpoint_dir = checkpoint_dir
         self._runs = runs
         self._sift = cache(self._sift_folder)
+        self._written = cache(partial(_written, survey))
+        self._contents = cache(self._trainer_folders)
         self._runs_below = cache(self._find_runs)
 
     def find(self, name: str, home: str, reach: int) -> Found:
         """The nearest place that has any: `checkpoint_dir`, the run's folder, then those above."""
         found = self._nearest(name, home, reach)
-        folders = [path for path in found.paths if kinds.guess(path) == "huggingface"]
-        return replace(found, contents=tuple((f, self._survey.listing(f).files) for f in folders))
+        return replace(found, written=self._written, contents=self._contents(found.paths))
+
+    def _trainer_folders(self, paths: Sequence[str]) -> tuple[tuple[str, tuple[str, ...]], ...]:
+        folders = [path for path in paths if kinds.guess(path) == "huggingface"]
+        return tuple((folder, self._survey.listing(folder).files) for folder in folders)
 
     def _nearest(self, name: str, home: str, reach: int) -> Found:
         if given := self._checkpoint_dir:
@@ -138,3 +146,10 @@ class Places:
         for folder in (home, *(child(home, name) for name in parts)):
             for name in filter(is_stock, self._survey.listing(folder).files):
                 yield child(folder, name)
+
+
+def _written(survey: Survey, path: str) -> float:
+    try:
+        return survey.state(path).modified
+    except OSError:
+        return math.nan

@@ -124,8 +124,7 @@ def _readings(
 
 def epochs_at(ends: Scale, steps: Floats) -> Floats:
     """The epoch that each step's update belongs to."""
-    if ends.steps[0] > 0 and ends.x[0] > 0:
-        ends = Scale(np.append(0, ends.steps), np.append(0, ends.x))
+    ends = Scale(np.append(0, ends.steps), np.append(0, ends.x))
     return np.asarray(np.ceil(ends.to_x(steps) - 1e-9) + 0.0)
 
 

@@ -37,6 +37,14 @@ def test_a_number_that_could_count_from_0_or_1_is_not_guessed(tmp_path):
     assert "epoch_2.pt, epoch_3.pt. It is ambiguous" in notes(tmp_path)
 
 
+def test_files_that_are_ahead_of_the_log_are_not_taken_to_count_from_1(tmp_path):
+    by_epoch(tmp_path, LOSSES[:3])
+    touch(tmp_path, "epoch_0.pt", *ALL[:3])
+    assert matched(tmp_path) == {}  # Or epoch_0.pt is from before training.
+    touch(tmp_path, ALL[3])
+    assert matched(tmp_path) == {"epoch_0.pt": 1, "epoch_1.pt": 2, "epoch_2.pt": 3}
+
+
 def test_a_score_in_the_name_settles_it(tmp_path):
     by_epoch(tmp_path)
     touch(tmp_path, "epoch_2_loss_0.125.pt")
@@ -69,6 +77,14 @@ def test_a_save_between_validations_has_no_score(tmp_path):
     checkpoints = load(tmp_path).runs["."].checkpoints
     assert [(c.step, c.metrics) for c in checkpoints] == [(250, {}), (300, {"val_loss": 0.125})]
     assert "step_9000.pt. The log has no such" in notes(tmp_path)
+
+
+def test_a_bare_number_is_a_step_only_if_the_files_are_spaced_like_steps(tmp_path):
+    log = Log(tmp_path)
+    for epoch, loss in enumerate(LOSSES, 1):
+        log.add(epoch * 4, {"val_loss": loss})
+    touch(tmp_path, "a_3.pt", "a_4.pt", "b_12.pt", "b_14.pt")
+    assert list(matched(tmp_path)) == ["b_12.pt", "b_14.pt"]
 
 
 def test_a_save_counter_is_not_taken_for_an_epoch(tmp_path):
