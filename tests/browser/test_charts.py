@@ -36,8 +36,10 @@ def test_one_crosshair_reads_both_charts_and_a_marker_selects(tab: Tab) -> None:
     expect(tab.selected).to_have_text("decay · epoch 1 · step 20")
     expect(tab.frame.locator("tr.selected")).to_contain_text("epoch_01.keras")
 
+    tab.frame.get_by_label("Training curve").uncheck()
     tab.choose("epoch")
     tab.page.mouse.move(*tab.point(tab.metric_chart, 3 / 8, 0.1))
+    expect(tab.tooltip.locator("th")).to_have_text(["val_loss", "rate"])
     expect(tab.tooltip).to_contain_text("epoch 3 · step 60")
     tab.choose("time")
     tab.page.mouse.move(*tab.point(tab.rate_chart, 0.5, 0.5))

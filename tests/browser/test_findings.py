@@ -6,7 +6,7 @@ import re
 
 from playwright.sync_api import Page, expect
 
-import tb_lr_plugin
+from tb_lr_plugin import preview
 from tests.browser.conftest import Served
 from tests.browser.harness import open_tab
 from tests.browser.tab import Tab
@@ -19,7 +19,7 @@ def test_a_finding_zooms_to_its_step(tab: Tab) -> None:
 
 
 def test_a_plan_is_drawn_before_any_training(page: Page, scratch: Served) -> None:
-    tb_lr_plugin.preview(lambda step: 2e-4, steps=1000, log_dir=scratch.logs / "plan")
+    preview(lambda step: 2e-4, steps=1000, log_dir=scratch.logs / "plan")
     tab = Tab(open_tab(page, scratch.url))
     expect(tab.frame.locator(".legend").last).to_have_text("plan")
     tab.rate_chart.press("ArrowLeft")

@@ -110,7 +110,7 @@ def test_path_prefix_logdir_spec_the_python_loader_and_a_lost_server(
         expect(tab.code).to_contain_text("epoch_05.keras")
         assert "0.38146" in tab.export("CSV").read_text()
 
-    tab.reload()
+    tab.choose("epoch")
     expect(tab.frame.get_by_role("alert")).to_contain_text("TensorBoard does not answer")
     expect(tab.answer).to_contain_text("0.38146")
 

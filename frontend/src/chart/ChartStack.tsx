@@ -28,23 +28,22 @@ function useScenes(dashboard: Dashboard, { runs, kinds, unit }: Stack, zoom: Ran
   const finer = useCurves(names, { ...curvesQuery, window: zoom }, revision);
   const window = zoom ?? extent;
 
-  const { logMetric, logRate } = view;
+  const { logMetric, logRate, twin } = view;
   const charts = useMemo(() => {
     const finerByName = new Map(finer.data.map((run) => [run.name, run]));
+    const drawn = runs.map((whole) => {
+      const run = finerByName.get(whole.name) ?? whole;
+      return { ...run, checkpoints: whole.checkpoints, twin: twin ? run.twin : null };
+    });
     return kinds.map((kind) => {
-      const layers = runs.map((run) =>
-        layerOf({ ...run, ...finerByName.get(run.name), checkpoints: run.checkpoints }, kind, {
-          colorOf,
-          scoreOf,
-        }),
-      );
+      const layers = drawn.map((run) => layerOf(run, kind, { colorOf, scoreOf }));
       return {
         kind,
         layers,
         scale: scaleFor(layers, window, kind === "rate" ? logRate : logMetric),
       };
     });
-  }, [runs, kinds, finer.data, window, logMetric, logRate, colorOf, scoreOf]);
+  }, [runs, kinds, finer.data, window, logMetric, logRate, twin, colorOf, scoreOf]);
 
   const winner = dashboard.answer?.best.run ?? null;
   const selectedRun = dashboard.selectedRun?.name ?? null;

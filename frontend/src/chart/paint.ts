@@ -12,8 +12,8 @@ const STROKES: Record<Role, { width: number; alpha: number; dash: number[] }> = 
   metric: { width: 1.75, alpha: 1, dash: [] },
   twin: { width: 1.25, alpha: 0.28, dash: [] },
   rate: { width: 1.75, alpha: 1, dash: [] },
-  group: { width: 1.1, alpha: 0.85, dash: [] },
-  plan: { width: 1.25, alpha: 0.75, dash: [5, 5] },
+  group: { width: 1.25, alpha: 1, dash: [] },
+  plan: { width: 1.1, alpha: 0.75, dash: [5, 5] },
 };
 const ABANDONED_ALPHA = 0.35;
 /** Single updates show as stairs once they are this wide; narrower ones would only look jagged. */

@@ -66,6 +66,13 @@ function linearScale(low: number, high: number): Scale {
   return { fraction, ticks: (count) => onChart(roundTicks(low, high, count), fraction) };
 }
 
+/** The ticks within a decade, from the most to the fewest. */
+const LOG_FACTORS = [
+  [1, 1.5, 2, 3, 5, 7],
+  [1, 2, 5],
+  [1, 3],
+];
+
 /** Decades from `least` outwards on both sides, with 0 a short gap below them. */
 function logScale(low: number, high: number, least: number): Scale {
   const bottom = Math.log10(least);
@@ -78,10 +85,15 @@ function logScale(low: number, high: number, least: number): Scale {
 
   function ticks(count: number): number[] {
     const decades = (top - bottom) * (low < 0 && high > 0 ? 2 : 1);
-    const factors = decades * 3 <= count + 1 ? [1, 2, 5] : decades * 2 <= count ? [1, 3] : [1];
+    const factors = LOG_FACTORS.find(({ length }) => decades * length <= count + 1) ?? [1];
     const stride = Math.max(1, Math.ceil(decades / (count + 1)));
-    const sizes = decades < 1 ? roundTicks(least, 10 ** top, count) : [];
-    for (let power = Math.floor(top); decades >= 1 && power >= bottom - 1; power -= stride) {
+    const nearlyLinear = decades < 0.6;
+    const sizes = nearlyLinear ? roundTicks(least, 10 ** top, count) : [];
+    for (
+      let power = Math.floor(top + 0.05);
+      !nearlyLinear && power >= bottom - 1;
+      power -= stride
+    ) {
       sizes.push(...factors.map((factor) => factor * 10 ** power));
     }
     const clear = sizes.filter((size) => Math.log10(size) > (floor + 2 * bottom) / 3);

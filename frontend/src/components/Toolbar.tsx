@@ -8,7 +8,7 @@ export function Toolbar({ dashboard }: { dashboard: Dashboard }) {
   const chosen = (name: string | null) => (name === null || unknown.includes(name) ? null : name);
   const metric = chosen(view.metric) ?? overview.metric;
   const mode = (chosen(view.metric) === view.metric && view.mode) || overview.mode;
-  const logToggle = (key: "logMetric" | "logRate", label: string) => (
+  const toggle = (key: "logMetric" | "logRate" | "twin", label: string) => (
     <label class="toggle">
       <input type="checkbox" checked={view[key]} onChange={() => update({ [key]: !view[key] })} />
       {label}
@@ -65,8 +65,9 @@ export function Toolbar({ dashboard }: { dashboard: Dashboard }) {
         />
       </div>
       <div class="field">
-        {logToggle("logMetric", "Log metric")}
-        {logToggle("logRate", "Log LR")}
+        {toggle("logMetric", "Log metric")}
+        {toggle("logRate", "Log LR")}
+        {dashboard.curves.data.some((run) => run.twin) && toggle("twin", "Training curve")}
       </div>
       <ExportMenu dashboard={dashboard} />
     </div>

@@ -9,6 +9,8 @@ export interface View extends Query {
   axis: Axis;
   logRate: boolean;
   logMetric: boolean;
+  /** Whether the training twin of the metric is drawn. */
+  twin: boolean;
   filter: string;
   /** Which runs are checked, apart from those in `on` and `off`. */
   checked: "top" | "all" | "none";
@@ -63,7 +65,7 @@ function isRange(value: unknown): boolean {
   );
 }
 
-const flag = json(false, (value) => value === true);
+const flag = (initial: boolean) => json(initial, (value) => typeof value === "boolean");
 const names = json<string[]>(
   [],
   (value) => Array.isArray(value) && value.every((name) => typeof name === "string"),
@@ -74,8 +76,9 @@ const FIELDS: { [Key in keyof View]: Field<View[Key]> } = {
   mode: oneOf(null, "min", "max"),
   rate: text(null),
   axis: oneOf("step", "epoch", "time"),
-  logRate: flag,
-  logMetric: flag,
+  logRate: flag(false),
+  logMetric: flag(false),
+  twin: flag(true),
   filter: text(""),
   checked: oneOf("top", "all", "none"),
   on: names,
