@@ -9,12 +9,18 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from tb_lr_plugin._api import load
     from tb_lr_plugin._frameworks import resolve_learning_rates
+    from tb_lr_plugin._preview import preview
     from tb_lr_plugin._recorder import Recorder
 
-__all__ = ["Recorder", "load", "resolve_learning_rates"]
+__all__ = ["Recorder", "load", "preview", "resolve_learning_rates"]
 
 # TensorBoard imports this package at every start, so nothing is loaded until it is used.
-_HOMES = {"Recorder": "_recorder", "load": "_api", "resolve_learning_rates": "_frameworks"}
+_HOMES = {
+    "Recorder": "_recorder",
+    "load": "_api",
+    "preview": "_preview",
+    "resolve_learning_rates": "_frameworks",
+}
 
 
 def __getattr__(name: str) -> Any:

@@ -10,6 +10,7 @@ from functools import cached_property
 
 from tb_lr_plugin._analysis import snippets
 from tb_lr_plugin._analysis.best import Winner, best_of_runs
+from tb_lr_plugin._analysis.findings import Finding, findings
 from tb_lr_plugin._analysis.model import RunData, Saved, Status, Stretch
 from tb_lr_plugin._analysis.series import Series
 from tb_lr_plugin._format.records import Mode
@@ -91,6 +92,11 @@ class Run:
     def checkpoints(self) -> list[Checkpoint]:
         """In the order in which they were saved."""
         return [Checkpoint(self._data, *pair) for pair in self._data.checkpoints()]
+
+    @property
+    def findings(self) -> list[Finding]:
+        """What looks wrong, problems first and then notes. Checkpoints are looked up each time."""
+        return findings(self._data)
 
     def best(
         self, metric: str | None = None, mode: str | None = None, restorable: bool = False

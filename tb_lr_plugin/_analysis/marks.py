@@ -39,7 +39,8 @@ def marks(run: RunData) -> list[Mark]:
 
 def format_rate(rate: float) -> str:
     """Three digits, as "2.5e-5" or "0.01", so that a small rate never reads as 0."""
-    if rate == 0 or 0.01 <= abs(rate) < 1e4 or not np.isfinite(rate):
+    # In float32, 0.01 is a little less than that.
+    if rate == 0 or 0.009995 <= abs(rate) < 1e4 or not np.isfinite(rate):
         return f"{rate:.3g}"
     return np.format_float_scientific(rate, 2, trim="-", exp_digits=1).replace(".e", "e")
 

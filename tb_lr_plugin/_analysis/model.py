@@ -98,6 +98,8 @@ class Stretch:
     #: For "epoch" and "time". Readers give epochs as logged and wall times; `lineage` rebases both.
     scales: Mapping[Axis, Scale] = field(default_factory=dict)
     plan: Mapping[str, Curve] = field(default_factory=dict)
+    #: The plan comes from `preview`, and not from the attempt's own schedule.
+    previewed: bool = False
     groups: Mapping[str, Group] = field(default_factory=dict)
     setup: Setup = field(default_factory=Setup)
     #: None while it runs, after a kill, in a stock log, and for the earlier part of an attempt.

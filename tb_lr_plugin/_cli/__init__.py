@@ -3,6 +3,8 @@
 import click
 
 from tb_lr_plugin._cli.best import best
+from tb_lr_plugin._cli.check import check
+from tb_lr_plugin._cli.export import export
 from tb_lr_plugin._cli.report import report
 from tb_lr_plugin._cli.runs import runs
 from tb_lr_plugin._cli.snippet import snippet
@@ -18,10 +20,11 @@ def main() -> None:
       tb-lr runs runs
       tb-lr best runs --metric val_accuracy
       tb-lr snippet runs --kind resume > resume.py
+      tb-lr check runs
 
     The exit status is 0, 1 when nothing is found or a check fails, and 2 for wrong usage.
     """
 
 
-for command in (runs, best, snippet, report):
+for command in (runs, best, snippet, check, export, report):
     main.add_command(command)

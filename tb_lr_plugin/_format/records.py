@@ -65,6 +65,8 @@ class Setup(Fields, frozen=True):
     steps_per_epoch: Count | None = None
     #: The step at which the attempt is meant to end.
     last_step: Count | None = None
+    #: A callback sets the rate by the metric.
+    follows_metric: bool = False
 
 
 class Group(Fields, frozen=True):
@@ -75,6 +77,8 @@ class Group(Fields, frozen=True):
     weights: Count | None = None
     #: Why its rate cannot be known, or a limit of what is recorded.
     note: str | None = None
+    #: Its scheduler has not been stepped in this attempt, as of the latest update.
+    idle: bool = False
 
 
 class Rates(Fields, frozen=True):
@@ -86,6 +90,13 @@ class Rates(Fields, frozen=True):
 
 class Plan(Rates, frozen=True):
     """Heads a chunk of planned rates."""
+
+
+class Preview(Fields, frozen=True):
+    """The attempt trains nothing: it holds a plan for the training that follows."""
+
+    #: What the plan reveals, to be said when that training starts.
+    warning: str | None = None
 
 
 class Metrics(Fields, frozen=True):
@@ -131,7 +142,9 @@ class End(Fields, frozen=True):
     outcome: Literal["finished", "early-stop", "interrupted"]
 
 
-Record = Attempt | Shift | Setup | Group | Rates | Metrics | Checkpoint | Copy | Removal | End
+Record = (
+    Attempt | Shift | Setup | Group | Rates | Preview | Metrics | Checkpoint | Copy | Removal | End
+)
 
 KINDS: dict[str, type[Record]] = {
     "attempt": Attempt,
@@ -140,6 +153,7 @@ KINDS: dict[str, type[Record]] = {
     "group": Group,
     "rates": Rates,
     "plan": Plan,
+    "preview": Preview,
     "metrics": Metrics,
     "checkpoint": Checkpoint,
     "copy": Copy,

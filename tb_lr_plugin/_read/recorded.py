@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from tb_lr_plugin._analysis import plans
 from tb_lr_plugin._analysis.attempts import epoch_scale, lineage
 from tb_lr_plugin._analysis.model import Axis, Readings, RunData, Saved, Scale, Stretch
 from tb_lr_plugin._analysis.series import Curve, Piece
@@ -31,6 +32,7 @@ class _Attempt:
         self.shift = shifts[-1] if shifts else 0
         headers = self.each(records.Attempt)
         self.header = headers[0][1] if headers else None
+        self.is_preview = bool(self.each(records.Preview))
         self.began = self.files[0].times[0][1]
 
     def each(self, kind: type[_R]) -> list[tuple[int, _R]]:
@@ -68,11 +70,15 @@ def assemble(
 
     finder, trails = Finder(folder, checkpoint_dir), _trails(attempts)
     stretches = [_stretch(index, a, finder, trails) for index, a in enumerate(attempts)]
+    previews = [part for part in stretches if part.previewed]
     # A process that died before its first step has not abandoned anything.
     stretches = [
         part for part in stretches if part.end > part.start or part.metrics or part.checkpoints
     ] or stretches[-1:]
-    header = next((a.header for a in reversed(attempts) if a.header), records.Attempt("", 0))
+    if previews:
+        stretches = plans.with_preview([s for s in stretches if not s.previewed], previews[-1])
+    headers = (a.header for a in reversed(attempts) if a.header and not a.is_preview)
+    header = next(headers, records.Attempt("", 0))
     run = RunData(name, lineage(stretches), header.monitor, header.mode)
     return replace(run, notes=_notes(run))
 
@@ -124,6 +130,7 @@ def _stretch(index: int, attempt: _Attempt, finder: Finder, trails: Mapping[str,
         checkpoints=tuple(checkpoints.values()),
         scales=scales,
         plan=attempt.curves(file.plan for file in attempt.files),
+        previewed=attempt.is_preview,
         groups={group.name: group for _, group in attempt.each(records.Group)},
         setup=setups[-1][1] if setups else records.Setup(),
         outcome=ends[-1][1].outcome if ends else None,
@@ -166,4 +173,6 @@ def _notes(run: RunData) -> tuple[str, ...]:
     ]
     if not notes and run.steps and not any(part.rates for part in run.stretches):
         notes.append("No learning rate was recorded: watch an optimizer, or pass `lr` to `step`.")
+    if plans.follows_metric(run.stretches[-1]) and not run.stretches[-1].plan:
+        notes.append(plans.NO_PLAN)
     return tuple(notes)

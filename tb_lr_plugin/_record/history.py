@@ -30,6 +30,8 @@ class History:
     landmarks: tuple[Landmark, ...] = ()
     #: The id of the latest checkpoint at each path.
     checkpoints: Mapping[str, str] = field(default_factory=dict)
+    #: What a preview revealed, if the latest attempt was one.
+    warning: str | None = None
 
     @staticmethod
     def unknown() -> "History":
@@ -54,7 +56,9 @@ class History:
             if isinstance(entry.record, records.Checkpoint) and entry.record.place.absolute
         }
         latest = max((number for number, _ in attempts), default=0)
-        return History(latest, tuple(landmarks), checkpoints)
+        newest = [entry.record for entry in attempts[max(attempts)]] if attempts else []
+        warning = next((r.warning for r in newest if isinstance(r, records.Preview)), None)
+        return History(latest, tuple(landmarks), checkpoints, warning)
 
     def start(self, counter: int | None, epoch: int | None) -> int | None:
         """The step of a model with this count of updates and of finished epochs, if they tell."""

@@ -9,7 +9,9 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any, Literal
 
-from tb_lr_plugin._analysis.series import Series
+from tb_lr_plugin._analysis.findings import foreseen
+from tb_lr_plugin._analysis.model import Stretch
+from tb_lr_plugin._analysis.series import Curve, Series
 from tb_lr_plugin._format import records
 from tb_lr_plugin._record.courier import call_before_shutdown
 from tb_lr_plugin._record.faults import Faults
@@ -61,6 +63,7 @@ class Session:
         self._closed = threading.Event()
         self._tracks: list[Track] = []
         self._groups: dict[str, records.Group] = {}
+        self._setup = records.Setup()
 
         folder, recalled = settings.folder(), False
         self._history = History.unknown() if settings.in_bucket else History()
@@ -72,7 +75,7 @@ class Session:
         self._placed = start is not None
         self.step = start or 0
         self._reached = self.step, time.time()
-        self._flushed_step = self.step
+        self._flushed_step = self._start = self.step
 
         number = self._history.attempts + 1
         attempt = records.Attempt(uuid.uuid4().hex[:8], number, settings.monitor, settings.mode)
@@ -96,6 +99,8 @@ class Session:
 
     def track(self, group: str, resolve: Resolver | None = None) -> Track:
         """A group may get a new track at any time, when the way to find its rate changes."""
+        if not self._tracks and self._history.warning:
+            self.faults.warn(self._history.warning, key="plan")
         track = Track(group, resolve)
         self._tracks.append(track)
         return track
@@ -122,11 +127,26 @@ class Session:
     def set_up(self, setup: records.Setup) -> None:
         with self._working("describe the run") as working:
             if working:
+                self._setup = setup
                 self._writer.add(setup, self.step)
 
-    def plan(self, group: str, points: Series) -> None:
+    def plan(self, groups: Mapping[str, Series], preview: bool = False) -> None:
+        """Warns of what it reveals, so call it after `set_up` and `describe`.
+
+        A preview leaves its warning to the training that follows.
+        """
         with self._working("record the plan") as working:
-            if working:
+            if not working:
+                return
+            start, curves = self._start, {name: Curve.of(s) for name, s in groups.items() if len(s)}
+            attempt = Stretch(0, start, start, plan=curves, groups=self._groups, setup=self._setup)
+            finding = foreseen(attempt)
+            warning = f"{finding.code} in the plan: {finding.message}" if finding else None
+            if preview:
+                self._writer.add(records.Preview(warning), self.step)
+            elif warning:
+                self.faults.warn(warning, key="plan")
+            for group, points in groups.items():
                 write_chunks(self._writer, records.Plan, group, points, self._reached)
 
     # Metrics and checkpoints

@@ -1,5 +1,6 @@
 """Runs and checkpoints in the shapes of frontend/src/types.ts."""
 
+import dataclasses
 import json
 import math
 import re
@@ -11,8 +12,10 @@ import numpy as np
 
 from tb_lr_plugin._analysis import snippets
 from tb_lr_plugin._analysis.best import Winner, all_metrics, best_of_run, ranking, spelling
+from tb_lr_plugin._analysis.findings import findings
 from tb_lr_plugin._analysis.model import RunData, Saved, Stretch
 from tb_lr_plugin._analysis.per_run import per_run
+from tb_lr_plugin._analysis.story import story
 from tb_lr_plugin._format.records import Mode, to_number
 
 Json = dict[str, Any]
@@ -30,7 +33,9 @@ def to_json(body: object) -> bytes:
 def overview(
     runs: Collection[RunData], metric: str | None, mode: Mode | None, colors: Mapping[str, int]
 ) -> Json:
-    summaries: list[Json] = [{**run_summary(run, metric, mode), "color": colors[run.name]} for run in runs]
+    summaries: list[Json] = [
+        {**run_summary(run, metric, mode), "color": colors[run.name]} for run in runs
+    ]
     values = [summary["best"]["value"] if summary["best"] else math.nan for summary in summaries]
     ranked = [summaries[index] for index in ranking(values, mode or "min")]
     ranked += [summary for summary in summaries if not summary["best"]]
@@ -52,8 +57,8 @@ def run_summary(run: RunData, metric: str | None, mode: Mode | None) -> Json:
         "steps": run.steps,
         "epochs": _epochs(run),
         "notes": run.notes,
-        "story": None,
-        "findings": [],
+        "story": story(run),
+        "findings": [dataclasses.asdict(finding) for finding in findings(run)],
     }
 
 

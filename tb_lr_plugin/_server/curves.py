@@ -1,13 +1,14 @@
 """A run's lines for one view of the charts, thinned to its pixels."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 
 import msgspec
 import numpy as np
 
 from tb_lr_plugin._analysis import names
 from tb_lr_plugin._analysis.best import best_of_run, spelling
+from tb_lr_plugin._analysis.findings import findings
 from tb_lr_plugin._analysis.marks import marks
 from tb_lr_plugin._analysis.model import Axis, RunData, Stretch
 from tb_lr_plugin._analysis.series import Curve, Floats, Steps
@@ -78,7 +79,7 @@ def of_run(run: RunData, view: View) -> Json:
         "plan": [_curve(run, groups, latest, lambda s: s.plan, view) for groups in plans],
         "as_logged": run.as_logged,
         "separate_axes": units and {"metric": units[0], "rate": units[1]},
-        "findings": [],
+        "findings": _findings(run, shown, view),
         "marks": [
             {"kind": m.kind, "x": view.place(m.stretch, m.step), "step": m.step, "label": m.label}
             for m in marks(run)
@@ -107,6 +108,15 @@ def of_metric(run: RunData, view: View) -> Json:
         if best and view.shows(best.stretch)
         else None,
     }
+
+
+def _findings(run: RunData, shown: Sequence[Stretch], view: View) -> list[Json]:
+    placed = []
+    for finding in findings(run) if shown else ():
+        homes = [part for part in shown if part.start <= finding.step <= part.end] or shown[-1:]
+        home = min(homes, key=lambda part: part.abandoned)
+        placed.append(asdict(finding) | {"x": view.place(home, finding.step)})
+    return placed
 
 
 def _twin(run: RunData, metric: str | None) -> str | None:

@@ -14,7 +14,7 @@ from tensorboard.plugins import base_plugin
 if TYPE_CHECKING:
     from tb_lr_plugin._server.routes import Routes
 
-ROUTES = ("index.js", "runs", "curves", "checkpoint")
+ROUTES = ("index.js", "runs", "curves", "checkpoint", "export")
 
 
 class Plugin(base_plugin.TBPlugin):

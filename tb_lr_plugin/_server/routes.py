@@ -7,9 +7,10 @@ from importlib import resources
 from typing import Any, get_args
 
 from tensorboard.backend import http_util
-from werkzeug import Request
+from werkzeug import Request, Response
 from werkzeug.exceptions import BadRequest, HTTPException, MethodNotAllowed
 
+from tb_lr_plugin._analysis import export
 from tb_lr_plugin._analysis.best import NotFoundError, choose_metric, choose_mode
 from tb_lr_plugin._analysis.model import Axis, RunData
 from tb_lr_plugin._format.records import Mode
@@ -32,6 +33,7 @@ class Routes:
             "runs": self._overview,
             "curves": self._curves,
             "checkpoint": self._checkpoint,
+            "export": self._export,
         }
 
     def serve(self, route: str, environ: Any, start_response: Any) -> Iterable[bytes]:
@@ -101,6 +103,19 @@ class Routes:
             if saved.id == wanted:
                 return _json(request, answers.checkpoint_detail(run, stretch, saved, metric))
         raise NotFoundError(f"The run {run.name!r} has no checkpoint {wanted!r}.")
+
+    def _export(self, request: Request) -> Any:
+        form: Any = _choice(request, "format", get_args(export.Format)) or "csv"
+        runs = self._runs(request)
+        wanted = [_run(runs, name) for name in dict.fromkeys(request.args.getlist("run") or runs)]
+        # `http_util.Respond` would hold the whole body in memory.
+        headers = {
+            "Content-Disposition": f'attachment; filename="lr_curve.{form}"',
+            "X-Content-Type-Options": "nosniff",
+            "Cache-Control": "no-store",
+        }
+        mimetype = "text/csv" if form == "csv" else "application/json"
+        return Response(export.export(wanted, form), mimetype=mimetype, headers=headers)
 
     def _runs(self, request: Request) -> dict[str, RunData]:
         self._refresher.ensure_loaded()

@@ -10,7 +10,7 @@ from typing import Any
 
 from tb_lr_plugin._format.records import Setup
 from tb_lr_plugin._frameworks import ranks
-from tb_lr_plugin._frameworks.keras import backends, optimizers, workers
+from tb_lr_plugin._frameworks.keras import backends, optimizers, plan, workers
 from tb_lr_plugin._frameworks.keras.saving import Saving
 from tb_lr_plugin._frameworks.keras.siblings import Siblings, find_list
 from tb_lr_plugin._frameworks.keras.steps import Steps
@@ -23,6 +23,7 @@ from tb_lr_plugin._record.values import scalars
 
 # Callbacks put the next rate among the metrics.
 _NOT_A_METRIC = re.compile(r"lr|learning_rate(_.+)?")
+_SET_THE_RATE = ("LearningRateScheduler", "ReduceLROnPlateau")
 _END_OF_DATA = ("StopIteration", "OutOfRangeError")
 
 # By model and folder. Keras skips `on_train_end` after an exception, so a fit can be left open.
@@ -55,7 +56,10 @@ class Fit:
         self._siblings = Siblings(callback_list.callbacks if callback_list else [])
         self._steps = Steps(model)
         self._session = self._begin(settings, epoch)
-        self._session.set_up(self._setup(callback.params or {}))
+        setup = self._setup(callback.params or {})
+        self._session.set_up(setup)
+        #: The steps that are yet to be planned: those after the first, up to the second.
+        self._unplanned = (self._session.step, setup.last_step) if setup.last_step else None
         self._saving = Saving(model, self._siblings, faults, self._log_save, self._session.settle)
         self._wrap_step()
         #: Whether we run around the other callbacks' `on_epoch_end`, and not among them.
@@ -137,11 +141,20 @@ class Fit:
     def _setup(self, params: Mapping[str, Any]) -> Setup:
         replicas, device = workers.hardware(self._model)
         batches = params.get("steps")
+        plateau = bool(self._siblings.named("ReduceLROnPlateau"))
         if not batches or not self._epochs:
-            return Setup(replicas, device)
+            return Setup(replicas, device, follows_metric=plateau)
         every = min((gauge.leaf.accumulation for gauge in self._steps.gauges), default=1)
         last_step = self._session.step + int(batches) * (self._epochs - self._epoch) // every
-        return Setup(replicas, device, int(batches) // every, last_step)
+        return Setup(replicas, device, int(batches) // every, last_step, plateau)
+
+    def _plan(self, start: int, last: int) -> None:
+        self._unplanned, session = None, self._session
+        if not ranks.is_writer() or self._siblings.named(*_SET_THE_RATE):
+            return
+        with self._faults.guard("work out the plan"):
+            if planned := plan.of_fit(self._model, self._steps, start, session.step, last):
+                session.plan(planned)
 
     def _wrap_step(self) -> None:
         self._wrapper = None
@@ -170,6 +183,8 @@ class Fit:
             raise
         try:
             self._steps.after(self._session, result[1] if stateless else None)
+            if self._unplanned and self._session.step > self._unplanned[0]:
+                self._plan(*self._unplanned)
         except Exception as error:
             self._faults.report("record a step", error)
         except BaseException:

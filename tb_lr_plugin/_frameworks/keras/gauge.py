@@ -81,6 +81,11 @@ class Gauge:
     def close(self) -> None:
         self._patches.undo()
 
+    @property
+    def traced(self) -> Evaluator | None:
+        """Gives the rate as the compiled step does, once an update has been recorded."""
+        return self._trace.evaluator if self._trace and not self._trace.unknown else None
+
     def forget_reads(self) -> None:
         """What a callback has read of the rate is not what the coming update applies."""
         self._eager.clear()

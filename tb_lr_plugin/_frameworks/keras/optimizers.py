@@ -62,9 +62,7 @@ class Leaf:
         return str(getattr(self.counter.dtype, "name", self.counter.dtype))
 
     def as_count(self, count: int) -> Any:
-        if self.backend == "tensorflow":
-            return sys.modules["tensorflow"].constant(count, self.count_dtype)
-        return sys.modules["keras"].ops.convert_to_tensor(count, self.count_dtype)
+        return as_count(self.backend, count, self.count_dtype)
 
     def hook_rate(self, result: Any) -> Any:
         return result
@@ -89,13 +87,7 @@ class Leaf:
         return None
 
     def describe(self, model: Any, source: Any, note: str | None) -> Group:
-        schedule, settings = None, {}
-        if is_schedule(source):
-            schedule = type(source).__name__
-            with contextlib.suppress(Exception):  # A custom schedule need not have a config.
-                settings = plain({k: v for k, v in source.get_config().items() if k != "name"})
-        elif callable(source):
-            schedule = getattr(source, "__name__", type(source).__name__)
+        schedule, settings = describe_source(source)
         kind = type(self.optimizer).__name__
         return Group(self.name, kind, schedule, settings, self.weights(model), note or self.limit())
 
@@ -145,6 +137,22 @@ class TfKerasLegacyLeaf(TfKerasLeaf):
 
 def is_schedule(source: object) -> bool:
     return has_base(source, "LearningRateSchedule")
+
+
+def describe_source(source: Any) -> tuple[str | None, dict[str, Any]]:
+    """The name and the settings of a schedule or a callable."""
+    settings = {}
+    if is_schedule(source):
+        with contextlib.suppress(Exception):  # A custom schedule need not have a config.
+            settings = plain({k: v for k, v in source.get_config().items() if k != "name"})
+    name = getattr(source, "__name__", type(source).__name__) if callable(source) else None
+    return name, settings
+
+
+def as_count(backend: str, count: int, dtype: str) -> Any:
+    if backend == "tensorflow":
+        return sys.modules["tensorflow"].constant(count, dtype)
+    return sys.modules["keras"].ops.convert_to_tensor(count, dtype)
 
 
 def leaves(optimizer: Any, name: str = DEFAULT_GROUP, scaled: bool = False) -> Iterator[Leaf]:

@@ -17,6 +17,11 @@ from tb_lr_plugin._record.settings import Settings
 _LAST_SEEN: weakref.WeakKeyDictionary[Any, tuple[str, int]] = weakref.WeakKeyDictionary()
 
 
+def scaling(scaler: Any) -> dict[str, bool]:
+    """A group's setting that explains a lead on the plan: a scheduler may count skipped updates."""
+    return {"loss_scaling": True} if scaler is not None and scaler.is_enabled() else {}
+
+
 class Fit:
     def __init__(self, settings: Settings, model: Any, global_step: int, writes: bool) -> None:
         self.settings, self.faults, self._model = settings, Faults(), model
@@ -42,8 +47,8 @@ class Fit:
             if flat and hasattr(follower.scheduler, "lr_lambdas"):
                 return
             names = self.updates.names_for(follower)
-            for name, series in zip(names, planned.values(), strict=True):
-                self.session.plan(name, Series(series.steps + self.session.step, series.values))
+            moved = (Series(s.steps + self.session.step, s.values) for s in planned.values())
+            self.session.plan(dict(zip(names, moved, strict=True)))
 
     def close(self, outcome: Outcome) -> None:
         self.session.close(outcome)

@@ -8,6 +8,7 @@ import numpy as np
 from torch.optim import lr_scheduler as stock
 
 from tb_lr_plugin._analysis.series import Series, Steps
+from tb_lr_plugin._format.records import Group
 from tb_lr_plugin._frameworks.torch import optimizers, schedulers
 from tb_lr_plugin._frameworks.torch.shadow import shadow
 
@@ -41,6 +42,18 @@ def next_rates(scheduler: Any, steps: int) -> dict[str, Series]:
     The series end early where the scheduler refuses to go on, as OneCycleLR does.
     """
     return _plan(scheduler, np.arange(1, steps + 1), np.arange(steps), bounded=False)
+
+
+def previewed(scheduler: Any, steps: int) -> list[tuple[Group, Series]]:
+    """Each group and its `next_rates`, numbered on from where the scheduler stands."""
+    scheduler = schedulers.unwrap(scheduler)
+    optimizer, done = optimizers.unwrap(scheduler.optimizer), schedulers.position(scheduler) or 0
+    kinds, found = (type(optimizer).__name__, type(scheduler).__name__), []
+    for index, (name, rates) in enumerate(next_rates(scheduler, steps).items()):
+        weights = optimizers.weights(optimizer.param_groups[index])
+        group = Group(name, *kinds, schedulers.settings(scheduler, index), weights)
+        found.append((group, Series(rates.steps + done, rates.values)))
+    return found
 
 
 def outline(scheduler: Any, steps: int, ticks: Callable[[Steps], Steps]) -> dict[str, Series]:

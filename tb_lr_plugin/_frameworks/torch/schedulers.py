@@ -1,5 +1,6 @@
 """Describes a torch scheduler. Its private attributes are read here and nowhere else."""
 
+import gc
 import inspect
 import json
 from collections import Counter
@@ -32,6 +33,26 @@ def milestones(scheduler: Any) -> list[int] | None:
     """Where a SequentialLR hands over to its next child."""
     found = getattr(scheduler, "_milestones", None)
     return None if found is None else list(found)
+
+
+def position(scheduler: Any) -> int | None:
+    """How often it has been stepped, if it keeps count."""
+    found = (getattr(part, "last_epoch", None) for part in (scheduler, *children(scheduler)))
+    return next((max(count, 0) for count in found if isinstance(count, int)), None)
+
+
+def find(optimizer: Any) -> Any:
+    """The one scheduler of an optimizer, or None. An optimizer has no way to it but this key."""
+    if not any("initial_lr" in group for group in optimizer.param_groups):
+        return None
+    holders = gc.get_referrers(optimizer)
+    # A scheduler refers to it itself or through its __dict__, by the version of Python.
+    if dicts := [holder for holder in holders if type(holder) is dict and "optimizer" in holder]:
+        holders += gc.get_referrers(*dicts)
+    found = {id(h): h for h in holders if any(b.__name__ == "LRScheduler" for b in type(h).__mro__)}
+    parts = {id(child) for scheduler in found.values() for child in children(scheduler)}
+    outermost = [scheduler for key, scheduler in found.items() if key not in parts]
+    return outermost[0] if len(outermost) == 1 else None
 
 
 def needs_argument(scheduler: Any) -> bool:

@@ -10,6 +10,7 @@ from torch.compiler import is_compiling
 
 from tb_lr_plugin._format.records import Group
 from tb_lr_plugin._frameworks.torch import optimizers, schedulers
+from tb_lr_plugin._frameworks.torch.schedulers import position
 from tb_lr_plugin._record.faults import Faults
 from tb_lr_plugin._record.session import Session
 
@@ -68,9 +69,13 @@ class Follower:
         self.count: int | None = None
         self.scheduler: Any = None
         self._more_settings: Mapping[str, Any] = {}
+        #: The scheduler that the log describes: the one that we were told of, or one that we found.
+        self._described: Any = None
+        #: Its position, until it is first stepped.
+        self._idle_at: int | None = None
 
         self._session: Session | None = None
-        self._groups: Sequence[optimizers.ParamGroup] = ()
+        self._last_group: optimizers.ParamGroup | None = None
         self._size = 0
         # For each group with a known rate: its index, its reading and where the rate goes.
         self._early: list[tuple[int, optimizers.Reading, Callable[[Any], None]]] = []
@@ -95,7 +100,7 @@ class Follower:
 
     def schedule(self, scheduler: Any, **settings: Any) -> None:
         self.scheduler, self._more_settings = scheduler, settings
-        self._groups = ()
+        self._last_group = None
 
     def counter(self) -> int:
         if self.count is None:
@@ -110,7 +115,8 @@ class Follower:
         """Describes the groups as they are now, and returns their names."""
         groups, names = self.optimizer.param_groups, self._updates.names_for(self)
         self._early, self._late = [], []
-        self._session, self._groups, self._size = session, groups, len(groups)
+        self._notice_scheduler(anew=session is not self._session)
+        self._session, self._last_group, self._size = session, groups[-1], len(groups)
         for index, (name, group) in enumerate(zip(names, groups, strict=True)):
             rule = optimizers.rule_for(group)
             if reading := rule.after or rule.before:
@@ -121,13 +127,23 @@ class Follower:
         self.counter()
         return names
 
+    def _notice_scheduler(self, anew: bool) -> None:
+        scheduler = self.scheduler or self._described
+        if scheduler is None and anew:
+            scheduler = schedulers.find(self.optimizer)
+        if anew or scheduler is not self._described:
+            self._described, self._idle_at = scheduler, position(scheduler)
+        elif position(scheduler) != self._idle_at:
+            self._idle_at = None
+
     def _describe(self, name: str, index: int, note: str | None) -> Group:
         kind, group = type(self.optimizer).__name__, self.optimizer.param_groups[index]
         schedule, settings = None, {}
-        if self.scheduler is not None:
-            schedule = type(self.scheduler).__name__
-            settings = {**schedulers.settings(self.scheduler, index), **self._more_settings}
-        return Group(name, kind, schedule, settings, optimizers.weights(group), note)
+        if self._described is not None:
+            schedule = type(self._described).__name__
+            settings = {**schedulers.settings(self._described, index), **self._more_settings}
+        idle = self._idle_at is not None
+        return Group(name, kind, schedule, settings, optimizers.weights(group), note, idle)
 
     def _before(self, optimizer: Any, args: Any, kwargs: Any) -> None:
         if is_compiling():
@@ -135,12 +151,10 @@ class Follower:
             return
         try:
             session, groups = self._updates.session(), optimizer.param_groups
-            # `load_state_dict` replaces the list, and `add_param_group` extends it.
-            if (
-                session is not self._session
-                or groups is not self._groups
-                or len(groups) != self._size
-            ):
+            # `load_state_dict` replaces the groups, and `add_param_group` adds one.
+            changed = groups[-1] is not self._last_group or len(groups) != self._size
+            woke = self._idle_at is not None and self._idle_at != position(self._described)
+            if changed or woke or session is not self._session:
                 self.bind(session)
             if self._early:
                 self._read_early = [

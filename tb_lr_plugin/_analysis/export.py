@@ -1,0 +1,119 @@
+"""Every raw point and checkpoint as one tidy table, a few thousand rows at a time."""
+
+import csv
+import io
+import json
+import math
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import Literal
+
+from tb_lr_plugin._analysis.model import Readings, RunData, Stretch
+from tb_lr_plugin._analysis.series import Series
+from tb_lr_plugin._format.records import to_number
+
+Format = Literal["csv", "json"]
+
+COLUMNS = (
+    "run",
+    "attempt",
+    "abandoned",
+    "kind",
+    "name",
+    "step",
+    "epoch",
+    "value",
+    "path",
+    "status",
+)
+
+_BATCH = 8192
+# A spreadsheet takes a cell that begins with one of these for a formula.
+_FORMULA = ("=", "+", "-", "@")
+
+Point = tuple[int, int | None, float | None]
+
+
+@dataclass(frozen=True)
+class _Rows:
+    """Rows that differ only in their step, epoch and value. There is at least one."""
+
+    before: tuple[str, int, bool, str, str | None]
+    points: list[Point]
+    after: tuple[str | None, str | None] = (None, None)
+
+
+def export(runs: Iterable[RunData], form: Format) -> Iterator[bytes]:
+    batches = (rows for run in runs for stretch in run.stretches for rows in _rows(run, stretch))
+    for text in _as_csv(batches) if form == "csv" else _as_json(batches):
+        yield text.encode(errors="backslashreplace")  # A file's name need not be UTF-8.
+
+
+def _rows(run: RunData, stretch: Stretch) -> Iterator[_Rows]:
+    origin = run.name, stretch.attempt + 1, stretch.abandoned
+    # As in the tab, the latest plan replaces the earlier ones.
+    plan = stretch.plan if stretch is run.stretches[-1] else {}
+    for kind, curves in (("rate", stretch.rates), ("plan", plan)):
+        for name, curve in curves.items():
+            for piece in curve.pieces:
+                yield from (_Rows((*origin, kind, name), p) for p in _points(piece.load()))
+    for name, readings in stretch.metrics.items():
+        yield from (_Rows((*origin, "metric", name), points) for points in _points(readings))
+    for saved in stretch.checkpoints:
+        where, score = saved.locate(), saved.metrics.get(run.monitor or "")
+        before = (*origin, "checkpoint", None if score is None else run.monitor)
+        yield _Rows(before, [(saved.step, saved.epoch, score)], (where.path, where.status))
+
+
+def _points(series: Series) -> Iterator[list[Point]]:
+    for start in range(0, len(series), _BATCH):
+        part = slice(start, start + _BATCH)
+        steps = series.steps[part].tolist()
+        epochs: list[int | None] = [None] * len(steps)
+        if isinstance(series, Readings):
+            epochs = [int(e) if math.isfinite(e) else None for e in series.epochs[part].tolist()]
+        yield list(zip(steps, epochs, series.values[part].tolist(), strict=True))
+
+
+def _as_csv(batches: Iterable[_Rows]) -> Iterator[str]:
+    yield ",".join(COLUMNS) + "\n"
+    for rows in batches:
+        before, after = _cells(rows.before), _cells(rows.after)
+        yield "".join(
+            f"{before},{step},{'' if epoch is None else epoch},"
+            f"{'' if value is None else value},{after}\n"
+            for step, epoch, value in rows.points
+        )
+
+
+def _cells(values: Iterable[object]) -> str:
+    line = io.StringIO()
+    csv.writer(line).writerow(
+        f"'{value}" if isinstance(value, str) and value.lstrip().startswith(_FORMULA) else value
+        for value in values
+    )
+    return line.getvalue().removesuffix("\r\n")
+
+
+def _as_json(batches: Iterable[_Rows]) -> Iterator[str]:
+    yield "["
+    separator = "\n"
+    for rows in batches:
+        before, after = _members(COLUMNS[:5], rows.before), _members(COLUMNS[-2:], rows.after)
+        yield separator + ",\n".join(
+            f'{{{before},"step":{step},"epoch":{"null" if epoch is None else epoch},'
+            f'"value":{_number(value)},{after}}}'
+            for step, epoch, value in rows.points
+        )
+        separator = ",\n"
+    yield "\n]\n"
+
+
+def _members(names: Iterable[str], values: Iterable[object]) -> str:
+    return json.dumps(dict(zip(names, values, strict=True)), separators=(",", ":"))[1:-1]
+
+
+def _number(value: float | None) -> str:
+    if value is None:
+        return "null"
+    return repr(value) if math.isfinite(value) else f'"{to_number(value)}"'

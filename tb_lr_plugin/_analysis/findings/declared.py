@@ -1,0 +1,92 @@
+"""What a schedule's name and settings say that it is meant to do."""
+
+import math
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+from tb_lr_plugin._format.records import Group
+
+
+@dataclass(frozen=True)
+class Setting:
+    name: str
+    value: float
+
+    def __str__(self) -> str:
+        return f"{self.name}={self.value:,.0f}"
+
+
+@dataclass(frozen=True)
+class Declared:
+    """Lengths count the schedule's own steps, which may be updates, batches or epochs."""
+
+    warmup: Setting | None = None
+    #: Of a finite decay; with `stairs`, the place of the first stair.
+    decay: Setting | None = None
+    stairs: bool = False
+    #: Where the decay ends, as a rate or as a share of the peak.
+    end_rate: float = 0.0
+    end_share: float = 0.0
+    cyclic: bool = False
+
+    def floor(self, peak: float) -> float:
+        return max(self.end_rate, self.end_share * peak)
+
+
+# The finite decays, and the setting that holds their length.
+_LENGTHS = {
+    "CosineDecay": "decay_steps",
+    "PolynomialDecay": "decay_steps",
+    "CosineAnnealingLR": "T_max",
+    "LinearLR": "total_iters",
+    "PolynomialLR": "total_iters",
+    "OneCycleLR": "total_steps",
+    "LambdaLR": "num_training_steps",  # As transformers makes it.
+    "cosine_decay_schedule": "decay_steps",
+    "polynomial_schedule": "transition_steps",
+}
+_STAIRS = {"PiecewiseConstantDecay": "boundaries", "MultiStepLR": "milestones"}
+_CYCLIC = re.compile(r"restart|(?<!one)cyclic", re.IGNORECASE)
+# The settings that hold a ramp's two ends. One that rises is a warm-up.
+_RAMPS = (
+    ("initial_learning_rate", "end_learning_rate"),
+    ("start_factor", "end_factor"),
+    ("init_value", "end_value"),
+)
+
+
+def declared(group: Group) -> Declared:
+    return _read(group.schedule or "", group.settings)
+
+
+def _read(name: str, settings: Mapping[str, Any]) -> Declared:
+    """The settings come from the log, so any of them may be missing or of another type."""
+    parts = settings.get("schedulers") or settings.get("schedules")
+    if isinstance(parts, list) and all(isinstance(part, dict) for part in parts):
+        read = [_read(str(part.get("schedule") or part.get("name")), part) for part in parts]
+        again = any(part.cyclic for part in read) or any(part.warmup for part in read[1:])
+        return replace(read[-1], warmup=read[0].warmup, cyclic=again)
+
+    def number(*keys: str) -> float:
+        values = (settings.get(key) for key in keys)
+        found = (v[0] if isinstance(v, list) and v else v for v in values)
+        return next((v for v in found if isinstance(v, int | float) and 0 < v < 1e18), 0.0)
+
+    def setting(*keys: str) -> Setting | None:
+        return next((Setting(key, number(key)) for key in keys if number(key)), None)
+
+    length = setting(_LENGTHS.get(name, ""), _STAIRS.get(name, ""))
+    if any(first in settings and number(first) < number(last) for first, last in _RAMPS):
+        return Declared(warmup=length)
+    # Keras ignores `warmup_steps` when it has no target.
+    warms_up = settings.get("warmup_target", math.inf) is not None
+    return Declared(
+        warmup=setting("warmup_steps", "num_warmup_steps") if warms_up else None,
+        decay=length,
+        stairs=name in _STAIRS,
+        end_rate=number("end_learning_rate", "eta_min", "lr_end", "end_value"),
+        end_share=number("alpha", "min_lr_rate", "end_factor") / (number("start_factor") or 1),
+        cyclic=bool(_CYCLIC.search(f"{name} {settings.get('lr_lambda')}") or settings.get("cycle")),
+    )

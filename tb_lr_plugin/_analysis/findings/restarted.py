@@ -1,0 +1,72 @@
+"""`schedule-restarted`: after a resume, the schedule plays again from its beginning."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from tb_lr_plugin._analysis.findings.course import Subject, phase
+from tb_lr_plugin._analysis.findings.declared import declared
+from tb_lr_plugin._analysis.findings.finding import Finding
+from tb_lr_plugin._analysis.landmarks import shape
+from tb_lr_plugin._analysis.marks import format_rate
+from tb_lr_plugin._analysis.model import Stretch
+from tb_lr_plugin._analysis.series import Curve, Floats
+from tb_lr_plugin._format.records import Group
+
+#: How many rates of the two beginnings are compared, and how closely.
+COMPARED, TOLERANCE = 50, 1e-4
+#: The rate must jump by this share, or the resume has lost nothing.
+JUMP = 0.01
+#: A decay within this share of its peak from its floor is over, and another round is deliberate.
+OVER = 0.01
+
+
+def check(subject: Subject) -> Finding | None:
+    for name in subject.run.groups:
+        stretches = phase([part for part in subject.run.active if name in part.rates], name)
+        for index, resumed in enumerate(stretches[1:], 1):
+            before = stretches[index - 1].rates[name].pieces[-1].outline.values[-1]
+            replay = _replay(stretches[0].rates[name], resumed.rates[name], before)
+            if replay and not _deliberate(stretches[:index], name, before):
+                return Finding(
+                    "schedule-restarted",
+                    replay[0],
+                    f"{subject.rate_of(name)} went from {format_rate(before)} back to "
+                    f"{format_rate(replay[1])} after the resume at {subject.at(resumed.start)}, "
+                    "and repeats the beginning of the run. Restore the optimizer and the "
+                    "scheduler with the weights, as the resume snippet does.",
+                )
+    return None
+
+
+def _replay(original: Curve, resumed: Curve, before: float) -> tuple[int, float] | None:
+    """The step and the rate at which `resumed` jumps to repeat the beginning of `original`."""
+    new = resumed.pieces[0].load()
+    skip = 0
+    if _near(new.values[0], before):
+        # A restored optimizer keeps its rate until the new scheduler is first stepped.
+        skip = int(np.argmax(new.values != new.values[0]))
+        if _near(new.values[skip], before):
+            return None
+    old = original.pieces[0].load().values[skip : skip + COMPARED]
+    again = new.values[skip : skip + len(old)]
+    same = len(again) > 1 and np.allclose(again, old[: len(again)], rtol=TOLERANCE, atol=0)
+    return (int(new.steps[skip]), float(again[0])) if same else None
+
+
+def _near(rate: float, other: float) -> bool:
+    return bool(np.isclose(rate, other, rtol=JUMP, atol=0))
+
+
+def _deliberate(earlier: Sequence[Stretch], name: str, before: float) -> bool:
+    curves = [part.rates[name] for part in earlier]
+    if not any(np.ptp(curve.outline.values) for curve in curves):
+        return True  # Constant rates, which the user changes between attempts.
+    rates: Floats = shape(Curve(tuple(p for curve in curves for p in curve.pieces))).values
+    meant = declared(earlier[-1].groups.get(name, Group(name)))
+    if meant.cyclic or not len(rates):
+        return True
+    after_peak = rates[rates.argmax() :]
+    peak = after_peak[0]
+    cycles = (after_peak - np.minimum.accumulate(after_peak)).max() > JUMP * peak
+    return bool(cycles or before - meant.floor(peak) <= OVER * peak)

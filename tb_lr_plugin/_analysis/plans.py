@@ -1,0 +1,49 @@
+"""Which plan a run is held to."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from tb_lr_plugin._analysis.model import Stretch
+from tb_lr_plugin._analysis.series import Curve
+
+NO_PLAN = "The schedule depends on the metric, so it has no plan."
+
+
+def follows_metric(stretch: Stretch) -> bool:
+    schedules = (group.schedule or "" for group in stretch.groups.values())
+    return stretch.setup.follows_metric or any("plateau" in name.lower() for name in schedules)
+
+
+def with_preview(attempts: Sequence[Stretch], preview: Stretch) -> list[Stretch]:
+    """A preview says what the user meant, so it replaces the plan of the training that it precedes.
+
+    That training goes on through resumes, and ends with a restart. A preview that nothing follows
+    applies to the latest training.
+    """
+    if not attempts:
+        return [preview]
+    starts = [index for index, attempt in enumerate(attempts) if not attempt.start]
+    following = (i for i, attempt in enumerate(attempts) if attempt.attempt > preview.attempt)
+    first = next(following, max(starts, default=0))
+    stop = next((index for index in starts if index > first), len(attempts))
+    return [
+        replace(attempt, plan=_named_as(attempt, preview.plan), previewed=True)
+        if first <= index < stop and attempt.start < (preview.setup.last_step or 0)
+        else attempt
+        for index, attempt in enumerate(attempts)
+    ]
+
+
+def _named_as(attempt: Stretch, plan: Mapping[str, Curve]) -> Mapping[str, Curve]:
+    """A lone schedule does not know its group's name, so it goes to the group nearest to it."""
+    if len(plan) != 1 or not attempt.rates:
+        return plan
+    (planned,) = plan.values()
+
+    def distance(name: str) -> float:
+        points = attempt.rates[name].pieces[0].outline
+        return float(np.nansum(np.abs(planned.at(points.steps) - points.values)))
+
+    return {min(attempt.rates, key=distance): planned}

@@ -1,0 +1,69 @@
+"""A user's own torch loop, with the knobs that its mistakes need."""
+
+import torch
+
+from tb_lr_plugin import Recorder, load
+
+BATCHES, EPOCHS = 20, 10
+STEPS = BATCHES * EPOCHS
+
+
+def sgd(*rates):
+    """Loss = w, so each weight falls by the rate that was applied."""
+    weights = (torch.nn.Parameter(torch.zeros(1, dtype=torch.float64)) for _ in rates or [0])
+    groups = zip(weights, rates or [0.1], strict=True)
+    return torch.optim.SGD([{"params": [weight], "lr": rate} for weight, rate in groups])
+
+
+def overfitting(epoch):
+    """Best in the last epoch but one, so it neither still improves nor looks stopped early."""
+    return 1 + abs(epoch - (EPOCHS - 1)) / 10
+
+
+def run_epochs(recorder, optimizer, scheduler, every, epochs, loss=overfitting):
+    """`every` is "batch", "epoch", "metric" or "never". Returns the first group's applied rates."""
+    applied, weight = [], optimizer.param_groups[0]["params"][0]
+    for epoch in epochs:
+        for _ in range(BATCHES):
+            before = weight.item()
+            for group in optimizer.param_groups:
+                group["params"][0].grad = torch.ones_like(weight)
+            optimizer.step()
+            applied.append(before - weight.item())
+            if every == "batch":
+                scheduler.step()
+        recorder.log_metrics({"val_loss": loss(epoch)}, epoch=epoch)
+        if every in ("epoch", "metric"):
+            scheduler.step(*[loss(epoch)] if every == "metric" else [])
+    return applied
+
+
+def train(folder, make, every="batch", optimizer=None, first=1, last=EPOCHS, **options):
+    """Watches only the optimizer, as the shortest loop does."""
+    optimizer = optimizer or sgd()
+    scheduler = make(optimizer) if make else None
+    with Recorder(folder) as recorder:
+        recorder.watch(optimizer)
+        epochs = range(first, last + 1)
+        return run_epochs(recorder, optimizer, scheduler, make and every, epochs, **options)
+
+
+def by_hand(folder, rate, steps=STEPS):
+    """`rate` is given the number of updates that are done."""
+    with Recorder(folder) as recorder:
+        for step in range(steps):
+            recorder.step(lr=rate(step))
+
+
+def found(folder):
+    return {finding.code: finding for finding in load(folder).runs["."].findings}
+
+
+def only(folder, code):
+    findings = found(folder)
+    assert list(findings) == [code]
+    return findings[code]
+
+
+def problems(folder):
+    return [finding for finding in found(folder).values() if finding.problem]
