@@ -48,7 +48,7 @@ class Recorder:
         self._loop = Loop(Settings.checked(log_dir, monitor, mode, keep_best))
 
     def watch(self, *objects: object) -> None:
-        """Follows optimizers and checkpoint managers. Raises TypeError for anything else."""
+        """Follows optimizers, torch schedulers and checkpoint managers, or raises TypeError."""
         for watched in objects:
             if not any(watched is watcher.watched for watcher in self._loop.watchers):
                 self._loop.watchers.append(_frameworks.watch(watched, self._loop))

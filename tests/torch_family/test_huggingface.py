@@ -133,6 +133,16 @@ def test_a_last_best_is_saved_before_the_trainer_loads_its_own(tmp_path):
     assert data_of(tmp_path).stretches[0].outcome == "early-stop"
 
 
+def test_one_rank_never_saves_a_sharded_model(tmp_path, monkeypatch):
+    trainer = hf.oracle(tmp_path / "out", [LRCurveCallback(tmp_path)])
+    # Sharding needs a GPU, so the launcher's flag is set only once the Trainer is built.
+    monkeypatch.setenv("ACCELERATE_USE_FSDP", "true")
+    with pytest.warns(UserWarning, match="the model is sharded"):
+        trainer.train()
+
+    assert (data_of(tmp_path).steps, run_of(tmp_path).checkpoints) == (12, [])
+
+
 def test_save_only_model_offers_no_resume(tmp_path):
     train(tmp_path, save_only_model=True)
     with pytest.raises(LookupError, match="lacks the optimizer's state"):

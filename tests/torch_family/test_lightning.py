@@ -74,6 +74,7 @@ def test_an_update_that_the_scaler_skips_is_no_step(tmp_path):
     fit(tmp_path, model, plugins=[scaling], max_epochs=1)
 
     assert model.falls == [1, 3, 4]
+    assert data_of(tmp_path).groups["default"].settings["loss_scaling"]
     assert_rates(run_of(tmp_path).learning_rates["default"], model.falls)
 
 

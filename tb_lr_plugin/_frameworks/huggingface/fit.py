@@ -9,7 +9,7 @@ from typing import Any
 from tb_lr_plugin._format.records import Setup
 from tb_lr_plugin._frameworks.huggingface import folders
 from tb_lr_plugin._frameworks.torch import schedulers
-from tb_lr_plugin._frameworks.torch.fit import Fit
+from tb_lr_plugin._frameworks.torch.fit import Fit, scaling
 from tb_lr_plugin._record.saves import Save
 from tb_lr_plugin._record.session import Outcome
 from tb_lr_plugin._record.settings import Settings
@@ -113,13 +113,15 @@ class TrainerFit(Fit):
         self.session.set_up(Setup(replicas, args.device.type, per_epoch, self.session.step + left))
 
         follower = self.updates.follow(self._objects["optimizer"])
-        follower.schedule(schedulers.unwrap(self._objects["lr_scheduler"]))
+        scaled = scaling(getattr(self._objects["optimizer"], "scaler", None))
+        follower.schedule(schedulers.unwrap(self._objects["lr_scheduler"]), **scaled)
         follower.bind(self.session)
         self.plan(follower, left, lambda updates: updates)
 
 
 def _sharded(args: Any, model: Any) -> bool:
-    spread = any(type(weight).__name__ == "DTensor" for weight in model.parameters())
-    return bool(
-        spread or args.fsdp or args.deepspeed or getattr(args, "deepspeed_plugin", None)
-    ) or (os.environ.get("ACCELERATE_USE_FSDP", "").lower() == "true")
+    """By the training arguments, by `accelerate launch`, or by how the model was loaded."""
+    launched = (os.environ.get(f"ACCELERATE_USE_{name}", "") for name in ("FSDP", "DEEPSPEED"))
+    if args.fsdp or args.deepspeed or "true" in map(str.lower, launched):
+        return True
+    return any(type(weight).__name__ == "DTensor" for weight in model.parameters())

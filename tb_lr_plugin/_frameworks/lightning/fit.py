@@ -8,7 +8,7 @@ from typing import Any
 from tb_lr_plugin._analysis.series import Steps
 from tb_lr_plugin._format.records import Setup
 from tb_lr_plugin._frameworks.lightning.saves import SaveWatcher
-from tb_lr_plugin._frameworks.torch.fit import Fit
+from tb_lr_plugin._frameworks.torch.fit import Fit, scaling
 from tb_lr_plugin._record.session import Outcome
 from tb_lr_plugin._record.settings import Settings
 from tb_lr_plugin._record.values import scalars
@@ -104,7 +104,8 @@ class LightningFit(Fit):
                 follower.scheduler is not c.scheduler for c in self._configs(follower.optimizer)
             ):
                 pace = {"interval": config.interval, "frequency": config.frequency}
-                follower.schedule(config.scheduler, **(pace if automatic else {}))
+                scaled = scaling(getattr(self._trainer.precision_plugin, "scaler", None))
+                follower.schedule(config.scheduler, **(pace if automatic else {}), **scaled)
 
     def _configs(self, optimizer: Any) -> list[Any]:
         return [c for c in self._trainer.lr_scheduler_configs if c.scheduler.optimizer is optimizer]
