@@ -219,7 +219,8 @@ class Matcher:
         # Files can be ahead of the log, which is flushed less often.
         if has_0:
             return theories[0] if highest > line.last_epoch else None
-        from_1 = highest == line.last_epoch or set(numbers) >= set(range(1, line.last_epoch + 1))
+        complete = len({n for n in numbers if n <= line.last_epoch}) == line.last_epoch
+        from_1 = complete or highest == line.last_epoch
         return theories[1] if from_1 else None
 
     def _settle(self, name: Name, moments: list[Moment]) -> None:

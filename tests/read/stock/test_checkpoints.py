@@ -1,6 +1,7 @@
 """Which file belongs to which epoch, and when that cannot be said."""
 
 import os
+import tracemalloc
 
 import pytest
 
@@ -43,6 +44,17 @@ def test_files_that_are_ahead_of_the_log_are_not_taken_to_count_from_1(tmp_path)
     assert matched(tmp_path) == {}  # Or epoch_0.pt is from before training.
     touch(tmp_path, ALL[3])
     assert matched(tmp_path) == {"epoch_0.pt": 1, "epoch_1.pt": 2, "epoch_2.pt": 3}
+
+
+def test_a_huge_epoch_number_costs_no_memory(tmp_path):
+    Log(tmp_path).add(10**6, {"val_loss": 1.0}).add(10**6 + 1, {"val_loss": 0.5})
+    touch(tmp_path, "epoch_2.pt")
+    tracemalloc.start()
+    found = matched(tmp_path)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert found == {}
+    assert peak < 10 << 20
 
 
 def test_a_score_in_the_name_settles_it(tmp_path):
