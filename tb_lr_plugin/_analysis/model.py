@@ -105,6 +105,8 @@ class Stretch:
     #: None while it runs, after a kill, in a stock log, and for the earlier part of an attempt.
     outcome: Outcome | None = None
     abandoned: bool = False
+    #: In a stock log: the first step of each later file, where a resume may have carried on.
+    joints: tuple[int, ...] = ()
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,6 +1,7 @@
 """One sentence on what a run's rate did."""
 
 from collections.abc import Iterator
+from functools import partial
 
 import numpy as np
 
@@ -47,11 +48,10 @@ def _clauses(curve: Curve, points: Series, noun: str) -> Iterator[str]:
         return
 
     long_enough = max(LEVEL_SHARE * (steps[-1] - steps[0]), 2)
-    level_from = 0
+    level_from, change = 0, partial(_change, curve, points)
     for leg in np.split(moves, turns):
         start, stop = leg[0], leg[-1] + 1
         before, after = rates[start], rates[stop]
-        departure, arrival = _change(curve, points, start), _change(curve, points, stop - 1)
         sudden = len(leg) == 1
         # The first of many stairs is no level stretch.
         stair = 0 if sudden else np.diff(steps[leg]).max()
@@ -59,11 +59,11 @@ def _clauses(curve: Curve, points: Series, noun: str) -> Iterator[str]:
         origin = "" if level_from or held else f" from {format_rate(before)}"
         if held:
             level = "held it" if level_from else f"stayed at {format_rate(before)}"
-            yield level if sudden else f"{level} until {noun} {departure - 1:,}"
+            yield level if sudden else f"{level} until {noun} {change(start) - 1:,}"
         target = format_rate(after)
         if sudden:
             verb = "jumped" if after > before else "dropped"
-            yield f"{verb}{origin} to {target} at {noun} {arrival:,}"
+            yield f"{verb}{origin} to {target} at {noun} {change(start):,}"
         elif after > before and origin:
             length = _warmup_length(points, stop)
             yield f"warmed up to {target} over {length:,} {noun}s"
@@ -75,7 +75,7 @@ def _clauses(curve: Curve, points: Series, noun: str) -> Iterator[str]:
             yield f"fell{origin} to {target}"
         level_from = stop
     if not sudden and steps[-1] - steps[level_from] >= max(long_enough, 2 * stair):
-        yield f"stayed there from {noun} {arrival:,}"
+        yield f"stayed there from {noun} {change(stop - 1):,}"
 
 
 def _change(curve: Curve, points: Series, index: int) -> int:

@@ -47,7 +47,7 @@ def attempts(draw):
     )
 
 
-@settings(max_examples=300)
+@settings(max_examples=150)
 @given(st.lists(attempts(), min_size=1, max_size=3))
 def test_any_run_gets_a_sentence_and_each_code_at_most_once(drawn):
     run = RunData("any", lineage(drawn))

@@ -1,4 +1,4 @@
-"""The plan of a Keras `fit`. KERAS_UNDER_TEST chooses the backend; see test_backends.py."""
+"""The plan of a Keras `fit`. keras_fit/test_backends.py runs this on the other backends."""
 
 import numpy as np
 import pytest
@@ -156,9 +156,21 @@ def test_a_rate_that_a_callback_sets_has_no_plan(tmp_path, callback, notes):
 def test_an_unknown_length_has_no_plan(tmp_path):
     batches = ((np.ones((1, 1), "float32"),) * 2 for _ in range(STEPS))
     ours = toy.LRCurveCallback(tmp_path, monitor="loss", keep_best=0)
-    oracle_model(SGD(warm_cosine())).fit(batches, shuffle=False, verbose=0, callbacks=[ours])
+    model = oracle_model(SGD(warm_cosine()))
+    model.fit(batches, shuffle=False, verbose=0, callbacks=[ours])
     assert plan_of(tmp_path) == {}
-    assert len(load(tmp_path).runs["."].learning_rates["default"]) == STEPS
+    assert_rates(load(tmp_path).runs["."].learning_rates["default"], applied(model))
+
+
+def test_the_log_of_the_stock_callback_is_checked_by_epoch(tmp_path):
+    x, stock = np.ones((2, 1), "float32"), keras.callbacks.TensorBoard(tmp_path, write_graph=False)
+    model = oracle_model(SGD(schedules.CosineDecay(0.5, decay_steps=8)))
+    model.fit(x, x, batch_size=1, epochs=12, verbose=0, callbacks=[stock])
+    (finding,) = load(tmp_path).runs["."].findings
+    assert finding.code == "rate-zero"
+    # It logs the last applied rate or the next one, by the version of Keras.
+    assert finding.step in (4, 5)
+    assert f"from epoch {finding.step} of 12" in finding.message
 
 
 def test_a_preview_is_what_a_fit_then_applies(tmp_path):

@@ -2,13 +2,14 @@
 
 import math
 
+import pytest
 import torch
 from torch.optim import lr_scheduler as lr
 from torch.utils.tensorboard import SummaryWriter
 
 from tb_lr_plugin._analysis.story import story
 from tests.findings.loops import BATCHES, EPOCHS, STEPS, found, only, overfitting, sgd
-from tests.torch_family.oracle import data_of
+from tests.torch_family.oracle import data_of, falls
 
 
 def log(folder, make, first=1, last=EPOCHS, loss=overfitting):
@@ -48,8 +49,20 @@ def test_a_loss_that_is_nan(tmp_path):
     assert "NaN at step 80, where the rate was 0.01." in only(tmp_path, "non-finite").message
 
 
-def test_a_resume_from_an_earlier_epoch_with_a_fresh_scheduler(tmp_path):
-    log(tmp_path, cosine, last=6)
+def test_a_resume_that_restores_the_scheduler_is_silent(tmp_path):
+    def restored(optimizer):
+        scheduler = cosine(optimizer)
+        falls(optimizer, scheduler, 5 * BATCHES)
+        return scheduler
+
+    log(tmp_path, cosine, last=5)
+    log(tmp_path, restored, first=6)
+    assert not found(tmp_path)
+
+
+@pytest.mark.parametrize("reached", [5, 6])
+def test_a_resume_with_a_fresh_scheduler(tmp_path, reached):
+    log(tmp_path, cosine, last=reached)
     log(tmp_path, cosine, first=6)
     assert only(tmp_path, "schedule-restarted").step == 5 * BATCHES + 1
 

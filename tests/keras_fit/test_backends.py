@@ -15,6 +15,7 @@ HERE = Path(__file__).parent
 @pytest.mark.parametrize("flavor", ["jax", "torch", "tf_keras"])
 def test_the_same_tests_pass_on(flavor, tmp_path):
     files = [HERE / f"test_{part}.py" for part in ("rates", "checkpoints", "snippets")]
+    files.append(HERE.parent / "findings/test_keras.py")
     done = subprocess.run(
         [
             sys.executable,

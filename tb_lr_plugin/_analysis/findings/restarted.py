@@ -1,6 +1,7 @@
 """`schedule-restarted`: after a resume, the schedule plays again from its beginning."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -19,11 +20,13 @@ COMPARED, TOLERANCE = 50, 1e-4
 JUMP = 0.01
 #: A decay within this share of its peak from its floor is over, and another round is deliberate.
 OVER = 0.01
+#: Each one that is looked at costs a pass over the curve.
+MAX_JOINTS = 20
 
 
 def check(subject: Subject) -> Finding | None:
     for name in subject.run.groups:
-        stretches = phase([part for part in subject.run.active if name in part.rates], name)
+        stretches = phase([p for part in subject.run.active for p in _by_file(part, name)], name)
         for index, resumed in enumerate(stretches[1:], 1):
             before = stretches[index - 1].rates[name].pieces[-1].outline.values[-1]
             replay = _replay(stretches[0].rates[name], resumed.rates[name], before)
@@ -37,6 +40,18 @@ def check(subject: Subject) -> Finding | None:
                     "scheduler with the weights, as the resume snippet does.",
                 )
     return None
+
+
+def _by_file(stretch: Stretch, name: str) -> Iterator[Stretch]:
+    """The parts of the group's curve. A stock log may show a resume only by its new file."""
+    start, rest = stretch.start, stretch.rates.get(name, Curve())
+    for joint in stretch.joints[:MAX_JOINTS]:
+        part, rest = rest.split(joint - 1)
+        if part:
+            yield replace(stretch, start=start, rates={name: part})
+            start = joint - 1
+    if rest:
+        yield replace(stretch, start=start, rates={name: rest})
 
 
 def _replay(original: Curve, resumed: Curve, before: float) -> tuple[int, float] | None:

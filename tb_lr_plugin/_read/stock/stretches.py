@@ -59,6 +59,7 @@ def _one(
     last = int(leading.steps.max())
     rates, metrics, strays = {}, {}, {}
     validated: Floats = np.empty(0)
+    joints: set[int] = set()
     end = start
     for track in tracks.rates:
         if points := attempt.points.get(track):
@@ -67,6 +68,9 @@ def _one(
                 points = points[np.append(~repeated, True)]
             if len(points):
                 rates[track.name] = Curve.of(Series(points.steps, points.values))
+                if track.joints:
+                    began = np.isin(points.times, track.points.times[list(track.joints)])
+                    joints.update(points.steps[1:][began[1:] & ~began[:-1]].tolist())
                 end = max(end, int(points.steps[-1]))
     for track in tracks.metrics:
         if points := attempt.points.get(track):
@@ -86,7 +90,9 @@ def _one(
     if aligned and (clock := _clock(leading)):
         scales["time"] = clock
     times = [t for points in attempt.points.values() for t in (points.times[0], points.times[-1])]
-    stretch = Stretch(index, start, end, rates, metrics, scales=scales)
+    stretch = Stretch(
+        index, start, end, rates, metrics, scales=scales, joints=tuple(sorted(joints))
+    )
     return Built(stretch, strays, (float(min(times)), float(max(times))), validated)
 
 
