@@ -8,7 +8,7 @@ from tb_lr_plugin._analysis.findings.finding import Finding
 from tb_lr_plugin._analysis.marks import format_rate
 
 #: A declared decay has barely begun if it has come less than this share of its way.
-BARELY = 0.3
+BARELY = 0.25
 #: With no settings to go by, a curve is judged by its shape, which takes this many steps.
 MIN_UNDECLARED = 30
 BARELY_UNDECLARED = 0.1
