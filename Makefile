@@ -50,7 +50,7 @@ $(VENV)/.demo: pyproject.toml | $(VENV)/bin/python
 	touch $@
 
 $(VENV)/.dev: pyproject.toml requirements-dev.txt | $(VENV)/bin/python
-	"$(BIN)/pip" install --editable ".[tensorflow,torch,lightning,huggingface,jax,s3]" \
+	"$(BIN)/pip" install --editable ".[tensorflow,torch,lightning,huggingface,jax,s3,gcs]" \
 		--requirement requirements-dev.txt
 	touch $@ $(VENV)/.demo
 

@@ -18,7 +18,7 @@ def copy_from_tab(executable, cwd, env=None):
             sync_playwright() as playwright,
         ):
             expect.set_options(timeout=60_000)
-            tab = Tab(open_tab(launch_chromium(playwright).new_page(), url))
+            tab = Tab(open_tab(launch_chromium(playwright).new_context().new_page(), url))
             expect(tab.answer).to_contain_text("present")
             return tab.copy(), float(re.search(r"val_loss\s*([\d.]+)", tab.answer.inner_text())[1])
 

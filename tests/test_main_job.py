@@ -22,7 +22,8 @@ MODEL = """
 keras.utils.set_random_seed(0)
 layers = [keras.Input((8,)), keras.layers.Dense(64, "relu"), keras.layers.Dense(1)]
 model = keras.Sequential(layers)
-model.compile(keras.optimizers.Adam(keras.optimizers.schedules.InverseTimeDecay(0.05, 10, 1)), "mse")
+schedule = keras.optimizers.schedules.InverseTimeDecay(0.05, 10, 1)
+model.compile(keras.optimizers.Adam(schedule), "mse")
 """
 
 
