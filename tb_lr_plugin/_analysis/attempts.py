@@ -21,7 +21,8 @@ def lineage(attempts: Sequence[Stretch]) -> tuple[Stretch, ...]:
     step = placed[-1].end if placed else 0
     while link is not None:
         used_up_to[link] = step
-        link, step = parents[link], placed[link].start
+        step = placed[link].start
+        link = parents[link]
 
     stretches: list[Stretch] = []
     for index, attempt in enumerate(placed):

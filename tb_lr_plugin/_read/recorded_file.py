@@ -12,6 +12,7 @@ from tb_lr_plugin._format.events import Entry
 Reread = Callable[[], bytes]
 
 _PIECE_POINTS = 32_768
+_MAX_REREADS = 256
 
 
 @dataclass
@@ -29,7 +30,8 @@ class CurveBuilder:
         self.count += len(points)
         if self.count >= _PIECE_POINTS:
             rereads = [reread for _, reread in self.pending if reread]
-            on_disk = len(rereads) == len(self.pending)
+            # Reading thousands of tiny chunks again would take longer than a zoom may.
+            on_disk = len(rereads) == len(self.pending) <= _MAX_REREADS
             points = join(points for points, _ in self.pending)
             self.sealed.append(Piece.of(points, partial(_reload, rereads) if on_disk else None))
             self.pending, self.count = [], 0

@@ -44,7 +44,9 @@ with strategy.scope():
     w, optimizer = tf.Variable(0.0), keras.optimizers.SGD(rate())
     optimizer.build([w])
 share = 1 / strategy.num_replicas_in_sync
-step = tf.function(lambda: strategy.run(lambda: optimizer.apply_gradients([(tf.constant(share), w)])))
+def update():
+    optimizer.apply_gradients([(tf.constant(share), w)])
+step = tf.function(lambda: strategy.run(update))
 looped = [0.0]
 with Recorder(folder + "/loop") as recorder:
     recorder.watch(optimizer)
@@ -70,11 +72,11 @@ strategy = tf.distribute.MultiWorkerMirroredStrategy()
 def check(folder, printed):
     for name, weights in json.loads(printed.splitlines()[-1]).items():
         assert len(event_files(folder / name)) == 1
-        rates = only_run(folder / name).learning_rates["default"]
-        assert rates.values == pytest.approx(-np.diff(weights), rel=1e-5)
+        run = only_run(folder / name)
+        assert run.learning_rates["default"].values == pytest.approx(-np.diff(weights), rel=1e-5)
+        assert run._data.stretches[0].setup.replicas == 2
     run = only_run(folder / "fit")
     assert (run.best().epoch, run.best().checkpoint.status) == (2, "present")
-    assert run._data.stretches[0].setup.replicas == 2
 
 
 def test_mirrored_strategy(tmp_path):

@@ -19,7 +19,8 @@ features = random.normal(size=(96, 8)).astype("float32")
 targets = (features[:, :1] + random.normal(size=(96, 1))).astype("float32")
 
 keras.utils.set_random_seed(seed)
-object_1 = keras.Sequential([keras.Input((8,)), keras.layers.Dense(32, "relu"), keras.layers.Dense(1)])
+layers = [keras.Input((8,)), keras.layers.Dense(32, "relu"), keras.layers.Dense(1)]
+object_1 = keras.Sequential(layers)
 optimizer = keras.optimizers.Adam(keras.optimizers.schedules.InverseTimeDecay(0.02, 20, 1.0))
 
 def loss(rows):
@@ -32,7 +33,8 @@ def evaluate():
 def train_step():
     with tf.GradientTape() as tape:
         value = loss(slice(32))
-    optimizer.apply(tape.gradient(value, object_1.trainable_variables), object_1.trainable_variables)
+    variables = object_1.trainable_variables
+    optimizer.apply(tape.gradient(value, variables), variables)
 """
 # TensorFlow cannot save the variables of Keras 3 asynchronously.
 PLAIN_USER_CODE = """

@@ -4,7 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from tb_lr_plugin._frameworks.keras import optimizers
+from tb_lr_plugin._format.records import Setup
+from tb_lr_plugin._frameworks.keras import optimizers, workers
 from tb_lr_plugin._frameworks.keras.backends import rate_of
 from tb_lr_plugin._frameworks.keras.gauge import Gauge
 from tb_lr_plugin._frameworks.loop import Loop, Watcher
@@ -18,6 +19,7 @@ class OptimizerWatcher(Watcher):
         #: With each gauge, its counter as far as its updates are recorded.
         self._counts: dict[Gauge, int] = {}
         self._stepping = False
+        self._described: Session | None = None
         self._find_leaves()
 
     def counter(self) -> int | None:
@@ -46,6 +48,9 @@ class OptimizerWatcher(Watcher):
         if self._went_back(now):
             self._begin_at({gauge: max(count - 1, 0) for gauge, count in now.items()})
             session = self.loop.session
+        if session is not self._described:
+            self._described = session
+            session.set_up(Setup(*workers.hardware(self.watched)))
         before, self._counts, self._stepping = self._counts, now, True
         return max((gauge.record(session, before[gauge], now[gauge]) for gauge in now), default=0)
 

@@ -9,20 +9,22 @@ from typing import Any
 from tb_lr_plugin._frameworks.keras import backends
 
 
-def hardware(model: Any) -> tuple[int, str]:
-    """The number of replicas, and the kind of device that they run on."""
-    backend = backends.name_of(model)
+def hardware(owner: Any) -> tuple[int, str]:
+    """Of a model or an optimizer: the number of replicas, and the kind of their device."""
+    backend = backends.name_of(owner)
     if backend == "tensorflow":
         devices = sys.modules["tensorflow"].config.list_logical_devices
         kind = next((kind for kind in ("TPU", "GPU") if devices(kind)), "CPU")
-        return model.distribute_strategy.num_replicas_in_sync, kind
+        strategy = getattr(getattr(owner, "inner_optimizer", owner), "_distribution_strategy", None)
+        strategy = getattr(owner, "distribute_strategy", strategy)
+        return strategy.num_replicas_in_sync if strategy else 1, kind
     if backend == "jax":
         jax = sys.modules["jax"]
         spread = sys.modules["keras"].distribution.distribution() is not None
         return jax.device_count() if spread else 1, jax.default_backend().upper()
     torch = sys.modules["torch"]
     joined = torch.distributed.is_available() and torch.distributed.is_initialized()
-    device = next((weight.value.device.type for weight in model.weights), "cpu")
+    device = next((weight.value.device.type for weight in owner.variables), "cpu")
     return torch.distributed.get_world_size() if joined else 1, device.upper()
 
 
