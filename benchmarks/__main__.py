@@ -1,0 +1,18 @@
+"""Runs every benchmark, each in its own process. `python -m benchmarks.<name>` runs one."""
+
+import os
+import subprocess
+import sys
+
+for name, variables in (
+    ("keras_fit", {"KERAS_BACKEND": "tensorflow"}),
+    ("keras_fit", {"KERAS_BACKEND": "jax"}),
+    ("torch_step", {}),
+    ("recording", {}),
+    ("read_stock", {}),
+    ("serving", {}),
+    ("polling", {}),
+):
+    command = [sys.executable, "-m", f"benchmarks.{name}"]
+    subprocess.run(command, env={**os.environ, **variables}, check=True)
+    print(flush=True)
