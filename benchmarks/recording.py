@@ -22,7 +22,8 @@ with Recorder(sys.argv[1]) as recorder:
         recorder.step(lr=1 / step)
         if step % 10_000 == 0:
             recorder.log_metrics({"val_loss": 1 / step}, epoch=step // 10_000)
-print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (1e6 if sys.platform == "darwin" else 976.6))
+peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+print(peak / 1e6 * (1 if sys.platform == "darwin" else 1024))
 """
 
 

@@ -103,7 +103,7 @@ def test_a_save_runs_in_the_background_and_its_failure_reaches_the_user(tmp_path
         save_interval_steps=10, async_options=ocp.AsyncOptions(post_finalization_callback=fail)
     )
     manager = ocp.CheckpointManager(tmp_path / "checkpoints", options=options)
-    with pytest.warns(UserWarning, match="no checkpoint at"), Recorder(tmp_path) as recorder:  # noqa: PT031
+    with pytest.warns(UserWarning, match="no checkpoint at"), Recorder(tmp_path) as recorder:
         recorder.watch(manager)
         saved = [manager.save(step, args=standard(job.new_state())) for step in range(3)]
         assert saved == [True, False, False]
