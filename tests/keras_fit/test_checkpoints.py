@@ -2,6 +2,7 @@
 
 import copy
 import os
+import pathlib
 import pickle
 
 import numpy as np
@@ -195,6 +196,39 @@ def test_an_exception_flushes_everything_and_fit_can_be_called_again(error, tmp_
 
     fit(model, ours, initial_epoch=2, epochs=3)
     assert run_of(tmp_path).learning_rates["default"].steps.tolist() == list(range(1, 12))
+
+
+def test_ctrl_c_in_validation_ends_the_attempt_and_a_failure_that_is_caught_does_not(tmp_path):
+    class Meddler(keras.callbacks.Callback):
+        validations = 0
+
+        def on_epoch_end(self, epoch, logs=None):
+            with pytest.raises(ValueError, match="data"):
+                self.model.evaluate(object())
+
+        def on_test_begin(self, logs=None):
+            self.validations += 1
+            if self.validations == 3:
+                raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        fit(build(), Meddler(), LRCurveCallback(tmp_path, keep_best=0))
+    (attempt,) = run_of(tmp_path)._data.stretches
+    assert (len(attempt.rates["default"]), attempt.outcome) == (12, "interrupted")
+
+
+def test_a_model_that_cannot_be_saved_whole_is_kept_as_weights(tmp_path):
+    def refuse(path):
+        pathlib.Path(path).write_text("half a file")
+        raise NotImplementedError
+
+    model = build()
+    model.save = refuse
+    losses = fit(model, LRCurveCallback(tmp_path), epochs=1)
+    path = pathlib.Path(run_of(tmp_path).best().checkpoint.path)
+    assert sorted(os.listdir(path.parent)) == ["epoch_01.weights.h5", "kept.json"]
+    (other := build(seed=9)).load_weights(str(path))
+    assert val_loss(other) == pytest.approx(losses[0], rel=1e-5)
 
 
 def test_backup_and_restore_resumes_at_its_step_and_offers_no_checkpoint(tmp_path):

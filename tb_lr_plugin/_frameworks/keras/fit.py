@@ -69,7 +69,7 @@ class Fit:
             self._patches.wrap(callback_list, "on_train_end", self._before_train_end)
             for hook in ("on_epoch_begin", "on_train_batch_begin", "on_train_batch_end"):
                 self._patches.wrap(callback_list, hook, self._closing_on_error)
-        self._patches.wrap(model, "evaluate", self._closing_on_error)
+        self._patches.wrap(model, "evaluate", self._evaluate)
         _OPEN[self._key] = self
 
     def batch_begin(self) -> None:
@@ -198,6 +198,12 @@ class Fit:
         except BaseException:
             self._interrupted()
             raise
+
+    def _evaluate(self, original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        # Only `fit` passes this. A callback's own call may fail, and be caught, without ending it.
+        if kwargs.get("_use_cached_eval_dataset"):
+            return self._closing_on_error(original, *args, **kwargs)
+        return original(*args, **kwargs)
 
     def _interrupted(self) -> None:
         with contextlib.suppress(Exception):  # On JAX the counter went with the failed call.

@@ -71,8 +71,15 @@ class Saving:
         if self._whole is None:
             self._whole = self._can_be_rebuilt()
         if self._whole:
-            self._model.save(stem + ".keras")
-            return stem + ".keras"
+            try:
+                self._model.save(stem + ".keras")
+                return stem + ".keras"
+            except OSError:
+                raise
+            except Exception:  # Some part of it cannot be serialized. Its weights still can.
+                self._whole = False
+                with contextlib.suppress(FileNotFoundError):
+                    os.remove(stem + ".keras")
         self._model.save_weights(stem + ".weights.h5")
         return stem + ".weights.h5"
 
