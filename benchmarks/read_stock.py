@@ -1,6 +1,6 @@
 """Opens stock logs: a million scalars beside TensorBoard's Rust data server, and 2 GB of images.
 
-    python benchmarks/read_stock.py [--scalars N] [--rounds N] [--image-gb N] [--runs N]
+    python -m benchmarks.read_stock [--scalars N] [--rounds N] [--image-gb N] [--runs N]
 
 Every measurement has a process of its own. Ours is timed from `load` to the best value and the raw
 series, with checksums. The server is timed by its own report of its load cycle, without them.
@@ -11,16 +11,19 @@ import json
 import math
 import os
 import re
-import statistics
 import struct
 import subprocess
 import sys
 import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 import tensorboard_data_server
 from tensorboard.compat.proto import event_pb2, types_pb2
 
+from benchmarks.common import ratio, spread, verdict
 from tb_lr_plugin._format.framing import frame
 
 TAGS = ("lr", "Loss/train", "grad_norm", "Loss/val")
@@ -53,7 +56,7 @@ print(json.dumps({"first": seconds[0], "again": sorted(seconds[1:])[2], "runs": 
 """
 
 
-def scalar(tag, step, value, tensor):
+def scalar(tag: str, step: int, value: float, tensor: bool) -> bytes:
     """As Keras 3 writes it, or else as PyTorch does."""
     event = event_pb2.Event(wall_time=1.7e9 + step / 10, step=step)
     entry = event.summary.value.add(tag=tag)
@@ -67,7 +70,7 @@ def scalar(tag, step, value, tensor):
     return frame(event.SerializeToString())
 
 
-def write_log(folder, steps, tensor=False, image=b""):
+def write_log(folder: Path, steps: int, tensor: bool = False, image: bytes = b"") -> float:
     """Returns the lowest validation loss."""
     folder.mkdir(parents=True)
     lowest = math.inf
@@ -82,19 +85,22 @@ def write_log(folder, steps, tensor=False, image=b""):
                 event = event_pb2.Event(wall_time=1.7e9 + step / 10, step=step)
                 event.summary.value.add(tag="sample").image.encoded_image_string = image
                 file.write(frame(event.SerializeToString()))
-    return struct.unpack("<f", struct.pack("<f", lowest))[0]
+    return float(struct.unpack("<f", struct.pack("<f", lowest))[0])
 
 
-def ours(code, folder):
+def ours(code: str, folder: Path) -> Any:
     return json.loads(subprocess.check_output([sys.executable, "-c", code, folder]))
 
 
-def rust(folder):
+def rust(folder: Path) -> float:
     command = [tensorboard_data_server.server_binary(), f"--logdir={folder}", "--verbose"]
     command += ["--host=127.0.0.1", "--port=0", "--die-after-stdin", "--reload=once"]
     command += ["--samples-per-plugin=scalars=all"]
-    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.DEVNULL, "stderr": subprocess.PIPE}
-    with subprocess.Popen(command, text=True, **pipes) as server:
+    with subprocess.Popen(
+        command, text=True, stdin=subprocess.PIPE, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE
+    ) as server:
+        assert server.stdin
+        assert server.stderr
         for line in server.stderr:
             if done := re.search(r"Finished load cycle \(([\d.]+)(s|ms)\)", line):
                 server.stdin.close()
@@ -102,15 +108,7 @@ def rust(folder):
     raise RuntimeError("The data server did not report a load cycle.")
 
 
-def spread(values, unit="s"):
-    return f"{statistics.median(values):.3f} {unit} ({min(values):.3f} to {max(values):.3f})"
-
-
-def verdict(value, target):
-    return f"target {target}: {'met' if value <= target else 'MISSED'}"
-
-
-def scalars(folder, count, rounds, tensor):
+def scalars(folder: Path, count: int, rounds: int, tensor: bool) -> None:
     lowest = write_log(folder, count // len(TAGS), tensor)
     own, peer = [], []
     for _ in range(rounds):
@@ -118,14 +116,14 @@ def scalars(folder, count, rounds, tensor):
         assert (result["points"], result["best"]) == (count // len(TAGS) * len(TAGS), lowest)
         own.append(result["seconds"])
         peer.append(rust(folder))
-    ratio = statistics.median(own) / statistics.median(peer)
+    share = ratio(own, peer)
     print(f"{count:,} {'tensor' if tensor else 'simple_value'} scalars")
     print(f"  ours         {spread(own)}")
     print(f"  Rust server  {spread(peer)}")
-    print(f"  ratio        {ratio:.2f}, {verdict(ratio, 0.5)}")
+    print(f"  ratio        {share:.2f}, {verdict(share, 0.5)}")
 
 
-def images(folder, gigabytes):
+def images(folder: Path, gigabytes: float) -> None:
     image = os.urandom(250_000)
     lowest = write_log(folder, round(gigabytes * 1e9 / len(image)), image=image)
     result = ours(OPEN, folder)
@@ -135,35 +133,42 @@ def images(folder, gigabytes):
     print(f"  peak memory  {result['megabytes']:.0f} MB, {verdict(result['megabytes'], 200)}")
 
 
-def sweep(folder, runs, rounds):
+def sweep(folder: Path, runs: int, rounds: int) -> None:
     for index in range(runs):
         write_log(folder / f"run_{index}", 100)
     results = [ours(RELOAD, folder) for _ in range(rounds)]
     assert all(result["runs"] == runs for result in results)
     first, again = ([result[key] for result in results] for key in ("first", "again"))
-    ratio = statistics.median(again) / statistics.median(first)
+    share = ratio(again, first)
     print(f"{runs:,} stock runs of 400 scalars")
     print(f"  first load   {spread(first)}")
     print(f"  nothing new  {spread(again)}")
-    print(f"  ratio        {ratio:.3f}, {verdict(ratio, 0.02)}")
+    print(f"  ratio        {share:.3f}, {verdict(share, 0.02)}")
 
 
-def main():
+@contextmanager
+def log_dir() -> Iterator[Path]:
+    """Two folders deep, because the reader looks that far up for checkpoints."""
+    with tempfile.TemporaryDirectory() as root:
+        yield Path(root, "project", "runs")
+
+
+def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("--scalars", type=int, default=1_000_000)
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--image-gb", type=float, default=2)
     parser.add_argument("--runs", type=int, default=1000)
     options = parser.parse_args()
-    for measure, arguments in (
-        (scalars, (options.scalars, options.rounds, False)),
-        (scalars, (options.scalars, options.rounds, True)),
-        (sweep, (options.runs, options.rounds)),
-        (images, (options.image_gb,)),
-    ):
-        if arguments[0]:
-            with tempfile.TemporaryDirectory() as root:
-                measure(Path(root, "project", "runs"), *arguments)
+    for tensor in (False, True) if options.scalars else ():
+        with log_dir() as folder:
+            scalars(folder, options.scalars, options.rounds, tensor)
+    if options.runs:
+        with log_dir() as folder:
+            sweep(folder, options.runs, options.rounds)
+    if options.image_gb:
+        with log_dir() as folder:
+            images(folder, options.image_gb)
 
 
 if __name__ == "__main__":

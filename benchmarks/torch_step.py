@@ -1,35 +1,37 @@
 """What recording two groups' rates adds to a PyTorch step, beside `SummaryWriter.add_scalar`.
 
-    python benchmarks/torch_step.py [--steps N] [--rounds N]
+    python -m benchmarks.torch_step [--steps N] [--rounds N]
 
 The optimizer's update is empty, so that its noise does not drown the difference. The rates change
 at every step. Each time includes the final flush, and the same round's bare loop is subtracted.
 """
 
 import argparse
-import statistics
 import tempfile
-import time
+from collections.abc import Callable
+from functools import partial
+from typing import Any
 
 import torch
 from torch.utils.tensorboard import SummaryWriter
 
+from benchmarks.common import interleaved, ratio, spread, timed, verdict
 from tb_lr_plugin import Recorder, load
 
-TARGET = 10
+TARGET = 0.1
 GROUPS = ("head", "backbone")
 
 
 class Idle(torch.optim.Optimizer):
-    def __init__(self):
+    def __init__(self) -> None:
         groups = [{"params": [torch.zeros(1)], "name": name} for name in GROUPS]
         super().__init__(groups, {"lr": 1.0})
 
-    def step(self):
+    def step(self, closure: Any = None) -> Any:
         pass
 
 
-def train(optimizer, steps, writer=None):
+def train(optimizer: Idle, steps: int, writer: SummaryWriter | None = None) -> None:
     for step in range(1, steps + 1):
         optimizer.step()
         for group in optimizer.param_groups:
@@ -38,54 +40,46 @@ def train(optimizer, steps, writer=None):
             group["lr"] *= 0.99999
 
 
-def bare(steps, folder):
+def bare(steps: int, folder: str) -> None:
     train(Idle(), steps)
 
 
-def recorder(steps, folder):
+def recorder(steps: int, folder: str) -> None:
     optimizer = Idle()
     with Recorder(folder) as recording:
         recording.watch(optimizer)
         train(optimizer, steps)
 
 
-def add_scalar(steps, folder):
+def add_scalar(steps: int, folder: str) -> None:
     with SummaryWriter(folder) as writer:
         train(Idle(), steps, writer)
 
 
-def microseconds(method, steps):
+def microseconds(method: Callable[[int, str], None], steps: int) -> float:
     with tempfile.TemporaryDirectory() as folder:
-        began = time.perf_counter()
-        method(steps, folder)
-        seconds = time.perf_counter() - began
+        seconds = timed(lambda: method(steps, folder))
         if method is recorder:
             rates = load(folder).runs["."].learning_rates
             assert [len(rates[name]) for name in GROUPS] == [steps] * len(GROUPS)
     return seconds / steps * 1e6
 
 
-def spread(values):
-    return f"{statistics.median(values):8.2f}   ({min(values):.2f} to {max(values):.2f})"
-
-
-def main(steps, rounds):
-    methods = [bare, recorder, add_scalar]
+def main(steps: int, rounds: int) -> None:
+    methods = bare, recorder, add_scalar
     for method in methods:
         microseconds(method, 100)
-    rows = []
-    for number in range(rounds):
-        order = methods[number % 3 :] + methods[: number % 3]
-        rows.append({method: microseconds(method, steps) for method in order})
-
-    ours, theirs = ([row[method] - row[bare] for row in rows] for method in methods[1:])
-    ratio = statistics.median(theirs) / statistics.median(ours)
-    verdict = "met" if ratio >= TARGET else "missed"
-    print(f"Microseconds a step: median and range of {rounds} rounds of {steps:,} steps")
-    print(f"the bare loop     {spread([row[bare] for row in rows])}")
-    print(f"Recorder adds     {spread(ours)}")
-    print(f"add_scalar adds   {spread(theirs)}")
-    print(f"{ratio:.1f} times cheaper; the target of {TARGET} is {verdict}")
+    times = interleaved({m.__name__: partial(microseconds, m, steps) for m in methods}, rounds)
+    ours, theirs = (
+        [whole - loop for whole, loop in zip(times[name], times["bare"], strict=True)]
+        for name in ("recorder", "add_scalar")
+    )
+    share = ratio(ours, theirs)
+    print(f"A PyTorch step with two groups, in {rounds} rounds of {steps:,} steps")
+    print(f"  the bare loop    {spread(times['bare'], 'µs', 2)}")
+    print(f"  Recorder adds    {spread(ours, 'µs', 2)}")
+    print(f"  add_scalar adds  {spread(theirs, 'µs', 2)}")
+    print(f"  ratio            {share:.3f}, {verdict(share, TARGET)}")
 
 
 if __name__ == "__main__":
