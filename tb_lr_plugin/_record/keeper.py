@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 import shutil
 import tempfile
 from collections.abc import Callable, Iterator
@@ -135,7 +136,9 @@ class Keeper:
         """Oldest first. What was kept for another metric is not ours to judge."""
         ours = self._settings.monitor, self._settings.mode
         known = {parcel.home: parcel.manifest for parcel in parcels} | self._shelf.kept()
-        rivals = [(f, m) for f, m in known.items() if (m.monitor, m.mode) == ours]
+        rivals = [
+            (f, m) for f, m in known.items() if (m.monitor, m.mode) == ours and _is_home(f, m)
+        ]
         return sorted(rivals, key=lambda rival: (rival[1].order, rival[0]))
 
     def _beaten(self, rivals: list[tuple[str, Manifest]]) -> dict[str, Manifest]:
@@ -144,3 +147,9 @@ class Keeper:
 
     def _winners(self, values: list[float]) -> list[int]:
         return [int(i) for i in ranking(values, self._settings.mode)[: self._settings.keep_best]]
+
+
+def _is_home(folder: str, manifest: Manifest) -> bool:
+    """A folder that the user has copied or renamed has our manifest, but is theirs."""
+    pattern = rf"(epoch|step)_\d+-{re.escape(manifest.checkpoint)}"
+    return re.fullmatch(pattern, os.path.basename(folder)) is not None

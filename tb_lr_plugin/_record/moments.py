@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from tb_lr_plugin._analysis.names import is_validation
+from tb_lr_plugin._analysis.names import is_held_out, is_validation
 from tb_lr_plugin._format.records import Checkpoint
 from tb_lr_plugin._record.faults import Faults
 
@@ -35,12 +35,13 @@ class Moment:
 class Moments:
     """A moment ends with the next update.
 
-    A loop that never reports its steps is followed by its pattern: its moment ends when a metric
-    or the epoch comes again, or, if it saves before it measures, with the next save.
+    So it does with a new epoch or a second validation. A loop that never reports its steps is
+    followed by its pattern: its moment also ends when any metric comes again, or, if it saves
+    before it measures, with the next save.
     """
 
     def __init__(self, monitor: str, step: int, faults: Faults) -> None:
-        self._monitor, self._start, self._faults = monitor, step, faults
+        self._monitor, self.start, self._faults = monitor, step, faults
         self._count = 0
         self._saves_first: bool | None = None
         self._seen: dict[str, None] = {}
@@ -50,7 +51,7 @@ class Moments:
     def measured(self, step: int, values: Mapping[str, float], epoch: int | None) -> Moment:
         now = self.current
         new_epoch = None not in (epoch, now.epoch) and epoch != now.epoch
-        if step != now.step or new_epoch or not now.names.isdisjoint(values):
+        if step != now.step or new_epoch or any(map(self._ends, now.names.intersection(values))):
             now = self.current = self.aside(step)
         if self._saves_first is None:
             self._saves_first = now.saves > 0
@@ -68,7 +69,7 @@ class Moments:
 
     def saved(self, step: int) -> Moment:
         now = self.current
-        stepless = step == self._start
+        stepless = step == self.start
         if step != now.step or (stepless and self._saves_first and now.names):
             now = self.current = self.aside(step)
         now.saves += 1
@@ -79,7 +80,7 @@ class Moments:
         return Moment(self._count, step)
 
     def shift(self, by: int) -> None:
-        self._start += by
+        self.start += by
         self.current.step += by
 
     def check_monitor(self) -> None:
@@ -89,3 +90,8 @@ class Moments:
                 f"is kept. Set monitor to one of: {', '.join(self._seen)}.",
                 key="monitor",
             )
+
+    def _ends(self, repeated: str) -> bool:
+        """A training loss may come twice for the same weights: of the batch, then of the epoch."""
+        stepless = self.current.step == self.start
+        return stepless or repeated == self._monitor or is_held_out(repeated)

@@ -82,7 +82,11 @@ class Saves:
             with self._faults.guard("record a checkpoint"):
                 if wait and save.wait:
                     save.wait()
-                self._record(save, moment, counter)
+                try:
+                    self._record(save, moment, counter)
+                except FileNotFoundError as error:
+                    # A wrong path must not use up the one warning that the disk gets.
+                    self._faults.warn(f"{error}, so it is not recorded.", key="no checkpoint")
             self.secure(moment)
 
     def removed(self, path: str, reason: str, step: int) -> None:
@@ -144,13 +148,13 @@ class Saves:
             counter=counter,
         )
         self._ids[path] = saved.id
-        if moment.source is None and saved.fingerprint:
+        if saved.fingerprint and (moment.source is None or moment.source[0].place == saved.place):
             moment.source = saved, save.linkable
         self._log(saved, moment.step)
 
     def _fingerprint(self, path: str) -> records.Fingerprint | None:
         if "://" not in path:
-            return fingerprints.take(path)
+            return _without_logs(path, self._settings.folder())
         if objects.store_of(path):
             # It cannot be put off: later, the name may hold other weights.
             with self._faults.guard("check a checkpoint"):
@@ -219,6 +223,20 @@ class Saves:
             return os.path.relpath(path, self._settings.log_dir).replace(os.sep, "/")
         except ValueError:  # Another drive, on Windows.
             return None
+
+
+def _without_logs(path: str, own_folder: str) -> records.Fingerprint:
+    """A model may be saved to a folder that also holds growing logs, and the copies we keep."""
+    members = [member for member in fingerprints.members_of(path) if "tfevents" not in member]
+    if own_folder.startswith(path + os.sep):
+        ours = own_folder.removeprefix(path).replace(os.sep, "/") + "/"
+        members = [member for member in members if not member.startswith(ours)]
+    if not (stats := fingerprints.stat_members(path, members)):
+        raise FileNotFoundError(f"there is no checkpoint at {path}")
+    sizes = {member: result.st_size for member, result in stats.items()}
+    digest = fingerprints.digest(path, sizes)
+    stamp = fingerprints.stamp(stats) if fingerprints.settled(stats) else None
+    return records.Fingerprint(sizes, digest, stamp)
 
 
 def _absolute(path: str) -> str:

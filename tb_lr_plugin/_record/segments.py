@@ -33,17 +33,6 @@ class SegmentWriter(Writer):
         self._unsent: dict[str, bytes] = {}
         self._unsent_bytes = 0
 
-    def add(
-        self,
-        record: records.Record,
-        step: int,
-        wall_time: float | None = None,
-        blobs: tuple[bytes, ...] = (),
-    ) -> None:
-        super().add(record, step, wall_time, blobs)
-        validation = isinstance(record, records.Metrics) and self._monitor in record.values
-        self._urgent |= validation or isinstance(record, _URGENT)
-
     def flush(self) -> None:
         """Each upload is paid for, so rates alone go less often as the run gets older."""
         now = time.monotonic()
@@ -71,6 +60,10 @@ class SegmentWriter(Writer):
             f"the end of the log did not reach the bucket. Copy the files in {folder} to "
             f"{self._folder}/ to complete it."
         )
+
+    def _added(self, record: records.Record) -> None:
+        validation = isinstance(record, records.Metrics) and self._monitor in record.values
+        self._urgent |= validation or isinstance(record, _URGENT)
 
     def _held(self) -> int:
         return len(self._backlog) + self._unsent_bytes

@@ -7,10 +7,10 @@ import time
 import uuid
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from typing import Any, Literal
+from typing import Any
 
 from tb_lr_plugin._analysis.findings import foreseen
-from tb_lr_plugin._analysis.model import Stretch
+from tb_lr_plugin._analysis.model import Outcome, Stretch
 from tb_lr_plugin._analysis.series import Curve, Series
 from tb_lr_plugin._format import records
 from tb_lr_plugin._record.courier import call_before_shutdown
@@ -24,7 +24,7 @@ from tb_lr_plugin._record.segments import SegmentWriter
 from tb_lr_plugin._record.settings import Settings
 from tb_lr_plugin._record.writer import Writer
 
-Outcome = Literal["finished", "early-stop", "interrupted"]
+__all__ = ["Outcome", "Session"]
 
 FLUSH_SECONDS = 3.0
 _MAX_PENDING_STEPS = 32_768
@@ -58,6 +58,8 @@ class Session:
         self.settings, self.faults = settings, faults
         #: Called when the process ends with the session open, for the caller's last steps.
         self.before_exit: Callable[[], None] = lambda: None
+        #: Called when the monitored metric has been logged.
+        self.after_score: Callable[[], None] = lambda: None
         self._owner = os.getpid() if writes else None
         self._lock = threading.RLock()
         self._closed = threading.Event()
@@ -111,6 +113,10 @@ class Session:
         self._reached = self.step, time.time()
         if self.step - self._flushed_step > _MAX_PENDING_STEPS:
             self.flush()
+
+    @property
+    def has_stepped(self) -> bool:
+        return self.step != self._moments.start
 
     @property
     def judged(self) -> bool:
@@ -173,6 +179,7 @@ class Session:
             if self.settings.monitor in values:
                 self.flush()
                 self._saves.secure(moment)
+                self.after_score()
 
     def log_save(self, save: Save, counter: int | None = None) -> None:
         with self._working("record a checkpoint") as working:

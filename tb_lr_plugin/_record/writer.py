@@ -37,6 +37,7 @@ class Writer:
     ) -> None:
         entry = Entry(record, step - self._shift, wall_time or time.time(), blobs)
         framed = frame(events.encode(entry))
+        self._added(record)
         if isinstance(record, _PREAMBLE):
             self._preamble += framed
         if isinstance(record, records.Shift):
@@ -72,6 +73,9 @@ class Writer:
 
     def close(self) -> None:
         """Call it after the last `flush`."""
+
+    def _added(self, record: records.Record) -> None:
+        """For a writer that sends some records sooner than others."""
 
     def _held(self) -> int:
         return len(self._backlog)

@@ -1,9 +1,11 @@
 import os
 import pathlib
+import shutil
 
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from tb_lr_plugin import Recorder
 from tests.logs import only_run, record, weights
 
 
@@ -74,3 +76,37 @@ def test_a_file_that_is_rewritten_in_place_is_copied_and_not_linked(tmp_path):
     record(tmp_path / "run", [1.0], save=lambda _: tmp_path / "model.pt")
     assert os.stat(tmp_path / "model.pt").st_nlink == 1
     assert kept(tmp_path / "run") == [weights(1, 1.0)]
+
+
+def test_a_copy_that_the_user_made_of_a_kept_folder_is_left_alone(tmp_path):
+    options = {"save": lambda _: tmp_path / "model.pt"}
+    record(tmp_path / "run", [2.0], **options)
+    (first,) = (tmp_path / "run" / "lr_curve" / "best").iterdir()
+    shutil.copytree(first, first.with_name("for_the_paper"))
+    record(tmp_path / "run", [1.0], first_epoch=2, **options)
+    assert kept(tmp_path / "run") == [weights(1, 2.0), weights(2, 1.0)]
+    assert not first.exists()
+
+
+def test_a_checkpoint_folder_may_hold_the_log(tmp_path):
+    with Recorder(tmp_path / "logs") as recorder:
+        for epoch, loss in enumerate([3.0, 2.0, 1.0, 4.0], 1):
+            recorder.step(lr=0.1)
+            recorder.log_metrics({"val_loss": loss}, epoch=epoch)
+            (tmp_path / "model.pt").write_text(weights(epoch, loss))
+            (tmp_path / "events.out.tfevents.1.host").touch()
+            recorder.log_checkpoint(tmp_path)
+    best = only_run(tmp_path / "logs").best().checkpoint
+    assert best.status == "present"
+    assert [p.read_text() for p in pathlib.Path(best.path).iterdir()] == [weights(3, 1.0)]
+
+
+def test_of_two_saves_to_one_path_before_the_score_the_second_is_kept(tmp_path):
+    with Recorder(tmp_path / "run") as recorder:
+        recorder.step(lr=0.1)
+        for content in ("every 100 steps", "every epoch"):
+            (tmp_path / "model.pt").write_text(content)
+            recorder.log_checkpoint(tmp_path / "model.pt")
+        recorder.log_metrics({"val_loss": 1.0}, epoch=1)
+    (tmp_path / "model.pt").unlink()
+    assert only_run(tmp_path / "run").best().checkpoint.status == "present"

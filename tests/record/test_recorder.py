@@ -1,5 +1,6 @@
 import math
 import pathlib
+import shutil
 
 import numpy as np
 import pytest
@@ -145,3 +146,40 @@ def test_a_change_of_working_directory_does_not_move_the_log(tmp_path, monkeypat
         monkeypatch.chdir("/")
         recorder.step(lr=0.1)
     assert list(load(tmp_path / "runs").runs) == ["a"]
+
+
+@pytest.mark.parametrize("save_first", [False, True])
+def test_a_training_loss_by_step_and_by_epoch_does_not_cost_a_save_its_score(save_first, tmp_path):
+    (tmp_path / "model.pt").write_text("weights")
+    with Recorder(tmp_path / "run") as recorder:
+        recorder.step(lr=0.1)
+        recorder.log_metrics({"loss": 0.5})
+        if save_first:
+            recorder.log_checkpoint(tmp_path / "model.pt")
+            recorder.log_metrics({"loss": 0.7, "val_loss": 1.0}, epoch=1)
+        else:
+            recorder.log_metrics({"val_loss": 1.0}, epoch=1)
+            recorder.log_metrics({"loss": 0.7}, epoch=1)
+            recorder.log_checkpoint(tmp_path / "model.pt")
+    (tmp_path / "model.pt").unlink()
+    assert only_run(tmp_path / "run").best().checkpoint.status == "present"
+
+
+def test_a_second_validation_at_one_step_is_of_other_weights(tmp_path):
+    (tmp_path / "model.pt").write_text("weights")
+    with Recorder(tmp_path / "run") as recorder:
+        recorder.step(lr=0.1)
+        recorder.log_metrics({"val_loss": 2.0})
+        recorder.log_checkpoint(tmp_path / "model.pt")
+        recorder.log_metrics({"val_loss": 1.0})
+    assert only_run(tmp_path / "run").best().checkpoint is None
+
+
+def test_a_wrong_checkpoint_path_does_not_silence_a_later_fault_of_the_disk(tmp_path):
+    with Recorder(tmp_path / "run") as recorder:
+        with pytest.warns(UserWarning, match="there is no checkpoint"):
+            recorder.log_checkpoint(tmp_path / "nowhere.pt")
+        recorder.log_metrics({"val_loss": 2.0})
+        shutil.rmtree(tmp_path / "run")
+        with pytest.warns(UserWarning, match="vanished"):
+            recorder.log_metrics({"val_loss": 1.0})
