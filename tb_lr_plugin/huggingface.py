@@ -51,7 +51,7 @@ class LRCurveCallback(_Callback):
 
     def on_step_begin(self, *_: Any, **objects: Any) -> None:
         if self._fit:
-            self._fit.keep_best()
+            self._fit.begin_step()
 
     # Before the epoch's data loader draws a random number.
     on_epoch_begin = on_step_begin

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 from collections.abc import Mapping
 from typing import Any
 
@@ -38,6 +39,13 @@ class Watcher:
         """
         return None
 
+    def validated(self) -> None:
+        """The current weights have been given a score."""
+
+    def is_as_validated(self) -> bool:
+        """False if it knows that the weights have changed since."""
+        return True
+
     def details(self) -> dict[str, Any]:
         """What it can add to the details of a checkpoint that the user saved by hand."""
         return {}
@@ -56,6 +64,7 @@ class Loop:
         self._closed = False
         self._stepped = False
         self._outcome: Outcome | None = None
+        self._validated_at: tuple[Session, int] | None = None
 
     @property
     def session(self) -> Session:
@@ -68,6 +77,7 @@ class Loop:
                 self.settings, self.faults, counter=counter, writes=ranks.is_writer()
             )
             self._session.before_exit = self.catch_up
+            self._session.after_score = self._note_weights
         return self._session
 
     @property
@@ -106,7 +116,11 @@ class Loop:
     def log_checkpoint(self, path: str) -> None:
         self.catch_up()
         details = {key: value for w in self.watchers for key, value in w.details().items()}
-        self.session.log_save(files.describe(path, details), self.counter())
+        save, session = files.describe(path, details), self.session
+        scored = self._validated_at == (session, session.step)
+        if scored and not all(watcher.is_as_validated() for watcher in self.watchers):
+            save = dataclasses.replace(save, validated=False)
+        session.log_save(save, self.counter())
 
     def close(self, outcome: Outcome) -> None:
         # Loading the best checkpoint just before the end must not hide how the run ended.
@@ -120,6 +134,13 @@ class Loop:
         while self.watchers:
             with self.faults.guard("stop watching"):
                 self.watchers.pop().close()
+
+    def _note_weights(self) -> None:
+        # Where no step is reported, other weights are no surprise.
+        if self.session.has_stepped:
+            self._validated_at = self.session, self.session.step
+            for watcher in self.watchers:
+                watcher.validated()
 
     def _track(self, name: str) -> Track:
         self.session.describe(Group(str(name)))

@@ -102,3 +102,37 @@ def test_a_resume_goes_on_from_its_checkpoint(tmp_path, kind, load_first):
 
     assert branches(tmp_path) == [(0, 4, False), (4, 6, True), (4, 6, False)]
     assert_rates(run_of(tmp_path).learning_rates["default"], truth)
+
+
+def test_a_resume_that_is_placed_by_a_training_metric_loses_no_update(tmp_path):
+    first, resumed = Training(torch.optim.SGD), Training(torch.optim.SGD)
+    with Recorder(tmp_path) as recorder:
+        recorder.watch(first.optimizer)
+        truth = first.train(3)
+        recorder.log_metrics({"val_loss": 2.0}, epoch=1)
+    resumed.load(first.save())
+    with Recorder(tmp_path) as recorder:
+        recorder.watch(resumed.optimizer)
+        for _ in range(3):
+            truth += resumed.train(1)
+            recorder.log_metrics({"loss": 1.0}, epoch=2)
+        recorder.log_metrics({"val_loss": 1.0}, epoch=2)
+    assert_rates(run_of(tmp_path).learning_rates["default"], truth)
+
+
+def test_earlier_weights_that_are_put_back_do_not_get_the_last_score(tmp_path):
+    training = Training(torch.optim.Adam)
+    with Recorder(tmp_path) as recorder:
+        recorder.watch(training.optimizer)
+        training.train(2)
+        recorder.log_metrics({"val_loss": 1.0}, epoch=1)
+        best = copy.deepcopy(training.model.state_dict())
+        training.train(2)
+        recorder.log_metrics({"val_loss": 2.0}, epoch=2)
+        training.model.load_state_dict(best)
+        torch.save(best, tmp_path / "final.pt")
+        with pytest.warns(UserWarning, match="changed"):
+            recorder.log_checkpoint(tmp_path / "final.pt")
+        recorder.log_metrics({"val_loss": 1.0})
+        recorder.log_checkpoint(tmp_path / "final.pt")
+    assert [c.metrics for c in run_of(tmp_path).checkpoints] == [{}, {"val_loss": 1.0}]

@@ -175,3 +175,15 @@ def test_a_best_that_cannot_be_written_warns_once_and_stops_nothing(tmp_path):
 
     assert sum("tb_lr_plugin" in str(warning.message) for warning in caught) == 1
     assert data_of(tmp_path).steps == 12
+
+
+@pytest.mark.parametrize("saving", ["no", "steps"])
+def test_weights_that_change_after_evaluation_do_not_get_its_score(tmp_path, saving):
+    class Halves(transformers.TrainerCallback):
+        def on_evaluate(self, *_, model, **__):
+            model.head.data /= 2
+
+    saves = {"save_strategy": saving, "save_steps": 4}
+    with pytest.warns(UserWarning, match="changed"):
+        train(tmp_path, [Halves()], eval_strategy="steps", eval_steps=4, **saves)
+    assert run_of(tmp_path).best(restorable=True) is None

@@ -1,5 +1,6 @@
 """What the Lightning callback records."""
 
+import contextlib
 import pickle
 import sys
 
@@ -12,7 +13,7 @@ from lightning.pytorch.strategies import SingleDeviceStrategy
 
 from tb_lr_plugin._format.records import Setup
 from tb_lr_plugin.lightning import LRCurveCallback
-from tests.torch_family import lit
+from tests.torch_family import lit, loop
 from tests.torch_family.oracle import assert_rates, data_of, run_of, weight
 
 
@@ -262,3 +263,34 @@ def test_it_works_with_pytorch_lightning_too(tmp_path, monkeypatch):
 
         assert_rates(run_of(folder).learning_rates["default"], model.falls)
         assert saved_weight(run_of(folder).best().checkpoint) == -sum(model.falls[:8])
+
+
+class Halves(pl.Callback):
+    def on_train_epoch_end(self, trainer, module):
+        module.w.data /= 2
+
+
+@pytest.mark.parametrize("saver", [False, True])
+def test_weights_that_change_after_validation_do_not_get_its_score(tmp_path, saver):
+    class Witness(lit.Oracle):
+        def validation_step(self, *_):
+            self.log("val_loss", self.w.item())
+
+    others = [Halves(), *([callbacks.ModelCheckpoint(tmp_path, save_top_k=-1)] if saver else [])]
+    warns = pytest.warns(UserWarning, match="changed") if saver else contextlib.nullcontext()
+    with warns:
+        fit(tmp_path, Witness(), others, enable_checkpointing=saver)
+
+    run = run_of(tmp_path)
+    scored = [c for c in run.checkpoints if c.metrics and c.status == "present"]
+    assert [saved_weight(c) for c in scored] == [c.metrics["val_loss"] for c in scored]
+    assert run.best().checkpoint in scored
+
+
+def test_a_pruned_model_does_not_get_the_score_of_the_one_before(tmp_path):
+    pruning = callbacks.ModelPruning("l1_unstructured", amount=0.1, parameter_names=["weight"])
+    saver = callbacks.ModelCheckpoint(tmp_path / "out", save_top_k=-1)
+    listed = [LRCurveCallback(tmp_path, keep_best=0), pruning, saver]
+    with pytest.warns(UserWarning, match="changed"):
+        lit.trainer(tmp_path, callbacks=listed).fit(lit.Regression(), lit.TRAIN, lit.VALIDATION)
+    assert [c.metrics for c in run_of(tmp_path).checkpoints] == [{}] * loop.EPOCHS

@@ -1,6 +1,7 @@
 """One `Trainer.train` being recorded."""
 
 import atexit
+import dataclasses
 import math
 import os
 from collections.abc import Mapping
@@ -44,6 +45,14 @@ class TrainerFit(Fit):
     def log_evaluation(self, metrics: Mapping[str, Any]) -> None:
         self._log({k: value for k, value in metrics.items() if not k.endswith(_NOT_METRICS)})
         self._judge_due = True
+        with self.faults.guard("look at the weights"):
+            scored = self.writes and self.settings.monitor in metrics
+            if scored and not _sharded(self._args, self._objects["model"]):
+                self.probe.note()
+
+    def begin_step(self) -> None:
+        self.keep_best()
+        self.probe.forget()
 
     def keep_best(self) -> None:
         """Call it once the Trainer has had its own chance to save the evaluated weights."""
@@ -51,7 +60,7 @@ class TrainerFit(Fit):
             return
         self._judge_due = False
         with self.faults.guard("save the best checkpoint"):
-            if not self.session.wants_save():
+            if not (self.session.wants_save() and self.probe.is_as_validated()):
                 return
             if _sharded(self._args, self._objects["model"]):
                 self.faults.warn(
@@ -70,7 +79,9 @@ class TrainerFit(Fit):
                 return
             if self._ranks > 1 and not folders.wait_for_ranks(path, self._ranks):
                 self._ranks = 1
-            self.session.log_save(folders.describe(path, self._model_itself()), step)
+            save = folders.describe(path, self._model_itself())
+            validated = self.probe.is_as_validated()
+            self.session.log_save(dataclasses.replace(save, validated=validated), step)
             self._folders.append(path)
         self._log_removals()
 

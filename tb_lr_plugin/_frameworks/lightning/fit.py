@@ -7,7 +7,7 @@ from typing import Any
 
 from tb_lr_plugin._analysis.series import Steps
 from tb_lr_plugin._format.records import Setup
-from tb_lr_plugin._frameworks.lightning.saves import SaveWatcher
+from tb_lr_plugin._frameworks.lightning.saves import SaveWatcher, is_sharded
 from tb_lr_plugin._frameworks.torch.fit import Fit, scaling
 from tb_lr_plugin._record.session import Outcome
 from tb_lr_plugin._record.settings import Settings
@@ -30,7 +30,7 @@ class LightningFit(Fit):
         self._logged: dict[str, float] = {}
         self._epoch: int | None = None
         with self.faults.guard("watch the checkpoints"):
-            self._saves = SaveWatcher(trainer, self.session)
+            self._saves = SaveWatcher(trainer, self.session, self.probe)
         with self.faults.guard("watch the optimizers"):
             self._follow()
             self._describe_run()
@@ -42,6 +42,7 @@ class LightningFit(Fit):
                 self._follow()
         self._logged, self._epoch = {}, None
         self.updates.end_step()
+        self.probe.forget()
 
     def measure(self, within_epoch: bool, keep: bool = True) -> None:
         """Logs the metrics that are new, and keeps the weights if they are the best.
@@ -53,8 +54,8 @@ class LightningFit(Fit):
         with self.faults.guard("record the metrics"):
             self._log_metrics(within_epoch)
         with self.faults.guard("save the best checkpoint"):
-            if keep and self._saves:
-                self._saves.keep_best()
+            if self._saves:
+                self._saves.keep_best(last_chance=keep)
 
     def close(self, outcome: Outcome) -> None:
         super().close(outcome)
@@ -76,6 +77,8 @@ class LightningFit(Fit):
         if news:
             state = self._plateaus(scalars(metrics)) if ends_epoch else None
             self.session.log_metrics(values, self._epoch, trainer.global_step, state)
+        if self.settings.monitor in values and self.writes and not is_sharded(trainer.strategy):
+            self.probe.note()
 
     def _plateaus(self, metrics: Mapping[str, float]) -> dict[str, Any]:
         """They are stepped after the epoch's checkpoints are saved, so a resume must catch up."""

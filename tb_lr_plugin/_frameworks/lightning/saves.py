@@ -1,5 +1,6 @@
 """Notices what a Lightning Trainer saves and deletes, and saves the best where nobody else does."""
 
+import dataclasses
 import inspect
 import os
 from typing import Any
@@ -8,15 +9,21 @@ import torch
 
 from tb_lr_plugin._frameworks import files
 from tb_lr_plugin._frameworks.patches import Patches
+from tb_lr_plugin._frameworks.torch.probe import Probe
 from tb_lr_plugin._record.saves import Save
 from tb_lr_plugin._record.session import Session
+
+
+def is_sharded(strategy: Any) -> bool:
+    """Such a strategy writes past the IO, each rank its own part."""
+    return bool(type(strategy).save_checkpoint.__qualname__ != "Strategy.save_checkpoint")
 
 
 class SaveWatcher:
     """Wraps the checkpoint IO, because no hook is told a checkpoint's path."""
 
-    def __init__(self, trainer: Any, session: Session) -> None:
-        self._trainer, self._session = trainer, session
+    def __init__(self, trainer: Any, session: Session, probe: Probe) -> None:
+        self._trainer, self._session, self._probe = trainer, session, probe
         self._io = trainer.strategy.checkpoint_io
         self._patches = Patches()
         self._patches.wrap(self._io, "save_checkpoint", self._saving)
@@ -24,15 +31,18 @@ class SaveWatcher:
         self._keeping = False
         self._details = {"asks_trust": "weights_only" in inspect.signature(trainer.fit).parameters}
 
-    def keep_best(self) -> None:
-        """Every rank must call it: the ranks collect a checkpoint together, and one writes it."""
+    def keep_best(self, last_chance: bool) -> None:
+        """Every rank must call it: the ranks collect a checkpoint together, and one writes it.
+
+        Before the last chance it waits for another's save, unless the weights may change by then.
+        """
         strategy = self._trainer.strategy
         if not self._session.settings.keep_best:
             return
-        if not strategy.broadcast(self._session.wants_save()):
+        wanted = (last_chance or self._probe.has_seen_a_change) and self._session.wants_save()
+        if not strategy.broadcast(wanted and self._probe.is_as_validated()):
             return
-        # Sharded strategies write past the IO, each rank its own part.
-        if type(strategy).save_checkpoint.__qualname__ != "Strategy.save_checkpoint":
+        if is_sharded(strategy):
             self._session.faults.warn(
                 f"{type(strategy).__name__} saves in its own way, so the best checkpoint is not "
                 "kept. Use a ModelCheckpoint with a monitor, and set keep_best=0."
@@ -56,7 +66,8 @@ class SaveWatcher:
         self._session.settle()
         save(checkpoint, path, *args, **kwargs)
         with self._session.faults.guard("record a checkpoint"):
-            self._session.log_save(self._describe(os.fspath(path)), counter)
+            saved, validated = self._describe(os.fspath(path)), self._probe.is_as_validated()
+            self._session.log_save(dataclasses.replace(saved, validated=validated), counter)
 
     def _removing(self, remove: Any, path: Any) -> None:
         self._session.settle()

@@ -8,6 +8,7 @@ import numpy as np
 
 from tb_lr_plugin._analysis.series import Series, Steps
 from tb_lr_plugin._frameworks.torch import plan
+from tb_lr_plugin._frameworks.torch.probe import Probe, tensors_of
 from tb_lr_plugin._frameworks.torch.updates import Follower, Updates
 from tb_lr_plugin._record.faults import Faults
 from tb_lr_plugin._record.session import Outcome, Session
@@ -31,6 +32,7 @@ class Fit:
             step = last if log_dir == settings.log_dir else 0
         self.session = Session(settings, self.faults, counter=global_step, step=step, writes=writes)
         self.updates = Updates(lambda: self.session, self.faults)
+        self.probe = Probe(lambda: tensors_of(model), self.faults)
         self.writes = writes
 
     def plan(self, follower: Follower, steps: int, ticks: Callable[[Steps], Steps]) -> None:

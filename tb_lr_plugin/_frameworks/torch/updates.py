@@ -24,8 +24,8 @@ class Updates:
     def __init__(self, session: Callable[[], Session], faults: Faults) -> None:
         self.session, self.faults = session, faults
         self.followers: list[Follower] = []
-        #: Whether an optimizer that has not updated in the current step may still join it.
-        self.step_open = False
+        #: The step that an optimizer may still join. A run that finds its place moves past it.
+        self.open_step: int | None = None
 
     def follow(self, optimizer: Any) -> Follower:
         """Raises TypeError if the optimizer takes no hooks."""
@@ -37,7 +37,7 @@ class Updates:
         return self.followers[-1]
 
     def end_step(self) -> None:
-        self.step_open = False
+        self.open_step = None
 
     def names_for(self, follower: Follower) -> list[str]:
         """The same in every attempt, whichever optimizer updates first."""
@@ -178,9 +178,9 @@ class Follower:
             if skip is not None and skip:
                 return
             updates, step = self._updates, session.step
-            if self._last_step == step or not updates.step_open or session.judged:
+            if self._last_step == step or updates.open_step != step or session.judged:
                 step += 1
-            self._last_step, updates.step_open = step, True
+            self._last_step = updates.open_step = step
             self.count = (self.count or 0) + 1
             try:
                 groups = optimizer.param_groups

@@ -11,6 +11,7 @@ from tb_lr_plugin._format.records import Setup
 from tb_lr_plugin._frameworks.loop import Loop, Watcher
 from tb_lr_plugin._frameworks.torch import optimizers, schedulers
 from tb_lr_plugin._frameworks.torch.optimizers import resolve
+from tb_lr_plugin._frameworks.torch.probe import Probe, is_at_hand
 from tb_lr_plugin._frameworks.torch.updates import Updates
 from tb_lr_plugin._record.session import Session
 
@@ -41,6 +42,7 @@ class OptimizerWatcher(Watcher):
         self.follower = self.updates.follow(optimizer)
         self._set_up: Session | None = None
         self._saved: deque[tuple[list[torch.Tensor], int]] = deque(maxlen=_REMEMBERED_SAVES)
+        self._probe = Probe(self._few_weights, loop.faults)
         self._handles = []
         if len(self.updates.followers) > known:
             self._handles = [
@@ -58,6 +60,12 @@ class OptimizerWatcher(Watcher):
     def poll(self, session: Session) -> int:
         self.updates.end_step()
         return 0
+
+    def validated(self) -> None:
+        self._probe.note()
+
+    def is_as_validated(self) -> bool:
+        return self._probe.is_as_validated()
 
     def details(self) -> dict[str, Any]:
         scheduler = self.follower.scheduler
@@ -104,13 +112,14 @@ class OptimizerWatcher(Watcher):
     def _weights(self) -> list[torch.Tensor]:
         return [p for group in self.follower.optimizer.param_groups for p in group["params"]]
 
+    def _few_weights(self) -> list[torch.Tensor]:
+        trained = [p for p in self._weights() if p.requires_grad and is_at_hand(p)]
+        return trained[:: -(len(trained) // _SAMPLED_TENSORS + 1)]
+
     def _sample(self) -> list[torch.Tensor]:
-        # A subclass may be sharded, and reading it would then wait for the other ranks.
-        trained = [p for p in self._weights() if p.requires_grad]
-        ordinary = [p for p in trained if type(p) in (torch.nn.Parameter, torch.Tensor)]
         return [
             p.detach().reshape(-1)[:: p.numel() // _SAMPLED_WEIGHTS + 1].clone()
-            for p in ordinary[:: -(len(ordinary) // _SAMPLED_TENSORS + 1)]
+            for p in self._few_weights()
         ]
 
 
