@@ -4,6 +4,7 @@ import contextlib
 import hashlib
 import os
 import posixpath
+import re
 import tempfile
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple
@@ -16,7 +17,8 @@ _LOGINS = {
     "s3": "Set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or AWS_PROFILE,",
     "gcs": "Run `gcloud auth application-default login`, or set GOOGLE_APPLICATION_CREDENTIALS,",
 }
-_SIGNS_OF_REFUSAL = ("credential", "forbidden", "unauthorized", "anonymous caller")
+# A message may quote the URL, and "tokenizer" is a common name.
+_REFUSAL = re.compile(r"credential|forbidden|unauthorized|anonymous caller|token(?!i[sz])", re.I)
 # The first two go by the content alone, and so mostly does an ETag: they survive a copy.
 _CHECKSUMS = ("md5Hash", "crc32c", "ETag", "etag", "generation")
 _BLOCK = 8 << 20
@@ -51,10 +53,22 @@ def check_driver(url: str) -> None:
 
     try:
         fsspec.get_filesystem_class(url.partition("://")[0])
-    except ImportError as error:
-        raise ImportError(
-            f"There is no driver for {url}. Run `pip install 'tb_lr_plugin[{store_of(url)}]'`."
-        ) from error
+    except (ImportError, ValueError) as error:
+        extra = store_of(url)
+        advice = f"Run `pip install 'tb_lr_plugin[{extra}]'`." if extra else error
+        raise ImportError(f"There is no driver for {url}. {advice}") from error
+
+
+def said(error: Exception) -> str:
+    return f"{type(error).__name__}: {error}".rstrip(".")
+
+
+def refusal(url: str, error: Exception, rights: str) -> str | None:
+    """If the error is a refused login: "was refused", why, and how to get these rights."""
+    if not (isinstance(error, PermissionError) or _REFUSAL.search(said(error))):
+        return None
+    login = _LOGINS.get(store_of(url) or "", "Log in")
+    return f"was refused ({said(error)}). {login} as someone who may {rights}"
 
 
 def check_access(url: str) -> None:
@@ -174,10 +188,6 @@ def _driver(url: str) -> Iterator[Any]:
     except FileNotFoundError as error:
         raise FileNotFoundError(f"there is no such bucket or object as {url}") from error
     except Exception as error:
-        said = f"{type(error).__name__}: {error}".rstrip(".")
-        if isinstance(error, PermissionError) or any(s in said.lower() for s in _SIGNS_OF_REFUSAL):
-            raise PermissionError(
-                f"access to {url} was refused ({said}). {_LOGINS[store_of(url) or '']} "
-                "as someone who may list, read, write and delete there"
-            ) from error
-        raise OSError(f"{url} cannot be reached ({said})") from error
+        if refused := refusal(url, error, "list, read, write and delete there"):
+            raise PermissionError(f"access to {url} {refused}") from error
+        raise OSError(f"{url} cannot be reached ({said(error)})") from error

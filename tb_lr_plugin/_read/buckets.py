@@ -10,16 +10,11 @@ from typing import Any
 
 import fsspec
 
+from tb_lr_plugin._format import objects
 from tb_lr_plugin._read.stores import FileState, Listing, ReadAt, base_name, parent
 
-_EXTRAS = {"s3": "s3", "s3a": "s3", "gs": "gcs", "gcs": "gcs"}
-_LOGINS = {
-    "s3": "Set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or AWS_PROFILE,",
-    "gcs": "Run `gcloud auth application-default login`, or set GOOGLE_APPLICATION_CREDENTIALS,",
-}
 _VERSIONS = ("ETag", "generation", "etag")
 _TIMES = ("LastModified", "mtime", "updated", "last_modified", "created")
-_SIGNS_OF_REFUSAL = ("credential", "forbidden", "unauthorized", "anonymous caller", "token")
 
 
 class BucketStore:
@@ -106,24 +101,18 @@ class BucketStore:
     @contextmanager
     def _driver(self) -> Iterator[Any]:
         """Turns whatever a driver raises into an OSError that says what to do."""
-        extra = _EXTRAS.get(self._scheme)
+        url = f"{self._scheme}://"
         try:
-            fsspec.get_filesystem_class(self._scheme)
-        except (ImportError, ValueError) as error:
-            advice = f"Run `pip install 'tb_lr_plugin[{extra}]'`" if extra else str(error)
-            raise OSError(f"there is no driver for {self._scheme}://. {advice}") from error
+            objects.check_driver(url)
+        except ImportError as error:
+            raise OSError(str(error)) from error
         try:
             yield fsspec.filesystem(self._scheme)
         except FileNotFoundError as error:
             raise FileNotFoundError("there is no such bucket or object") from error
         except Exception as error:
-            said = f"{type(error).__name__}: {error}".rstrip(".")
-            if isinstance(error, PermissionError) or any(
-                sign in said.lower() for sign in _SIGNS_OF_REFUSAL
-            ):
-                advice = _LOGINS.get(extra or "", "Log in")
-                said = f"access was refused ({said}). {advice} as someone who may list and read it"
-            raise OSError(said) from error
+            refused = objects.refusal(url, error, "list and read it")
+            raise OSError(f"access {refused}" if refused else objects.said(error)) from error
 
 
 def _state(info: Mapping[str, Any]) -> FileState:

@@ -86,7 +86,7 @@ class Tree:
 
         parts: dict[str, list[Part]] = defaultdict(list)
         twins: dict[str, list[RunData]] = defaultdict(list)
-        # A folder weighs at least as much as any below it, so its parts come before it.
+        # A folder weighs at least as much as any part of it, so those come before it.
         for home in sorted(weights, key=lambda folder: (weights[folder], -len(folder))):
             if files := self._stock.get(home):
                 self._update(files, advance)
@@ -111,7 +111,7 @@ class Tree:
 
     def _name(self, home: str) -> str:
         relative = home[len(self._root) :].lstrip("/")
-        if home == self._root and parent(home) in self._own:
+        if home == self._root != parent(home) and parent(home) in self._own:
             relative = FOLDER  # The root is the folder of one run of ours, and itself a run.
         return "/".join(filter(None, (self._prefix, relative))) or "."
 
@@ -120,6 +120,8 @@ class Tree:
             yield (folder := parent(folder))
 
     def _gatherer(self, folder: str) -> str:
+        if training := folders.training_twin(folder, self._stock):
+            return training
         inner = folder != self._root and folders.may_be_part(base_name(folder))
         return parent(folder) if inner else folder
 
@@ -132,6 +134,8 @@ class Tree:
         for folder, files in self._stock.items():
             for holder in (folder, *self._above(folder)):
                 sizes[holder] += self._size(files)
+            if training := folders.training_twin(folder, self._stock):
+                sizes[training] += self._size(files) + 1
         homes = {*self._stock, *map(self._gatherer, self._stock), *self._own}
         return {folder: size for folder, size in sizes.items() if folder in homes}
 

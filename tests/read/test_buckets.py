@@ -175,3 +175,11 @@ def test_a_login_that_google_refuses_says_what_to_run(monkeypatch):
         point_gcs_at(endpoint, monkeypatch)
         (problem,) = opened("gs://b/runs").problems
     assert "gcloud auth application-default login" in problem
+
+
+def test_a_run_at_the_top_of_a_bucket_is_named_as_at_the_top_of_a_folder(bucket, tmp_path):
+    with Recorder(tmp_path, keep_best=0) as recorder:
+        recorder.step(lr=0.5)
+    (file,) = (tmp_path / "lr_curve").iterdir()
+    bucket.files.pipe(f"{bucket.url}/lr_curve/{file.name}", file.read_bytes())
+    assert list(load(bucket.url).runs) == ["."]

@@ -29,6 +29,15 @@ def may_be_part(name: str) -> bool:
     return bool(_SPLIT.fullmatch(name) or _DEPENDENT.fullmatch(name))
 
 
+def training_twin(folder: str, logged: Container[str]) -> str | None:
+    """For "val/<date>": "train/<date>", if that has event files."""
+    split = base_name(parent(folder))
+    if not (_SPLIT.fullmatch(split) and names.is_validation(split)):
+        return None
+    twin = child(child(parent(parent(folder)), "train"), base_name(folder))
+    return twin if twin in logged else None
+
+
 def home_of(
     folder: str, tags: Collection[str], root: str, logged: Container[str]
 ) -> tuple[str, str, bool]:
@@ -44,6 +53,8 @@ def home_of(
         home = above.removesuffix(f"/{tag}")
         if home != above and home in logged:  # tensorboardX
             return home, name, True
+    if (training := training_twin(folder, logged)) and not _whole(tags):
+        return training, base_name(above), False
     accompanied = above in logged or child(above, "train") in logged
     if (_SPLIT.fullmatch(name) or (accompanied and may_be_part(name))) and not _whole(tags):
         return above, name, False

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field, replace
 from functools import cache, partial
 
 from tb_lr_plugin._format import kinds
-from tb_lr_plugin._read.stock.folders import may_be_part
+from tb_lr_plugin._read.stock.folders import may_be_part, training_twin
 from tb_lr_plugin._read.stores import base_name, child, parent
 from tb_lr_plugin._read.survey import Survey, is_stock
 
@@ -136,10 +136,16 @@ class Places:
                 child(folder, name)
                 for folder in level
                 for name in self._survey.listing(folder).folders
-                if not name.startswith(".") and not may_be_part(name)
+                if not name.startswith(".") and not self._is_part(child(folder, name))
             ][:_MOST_FOLDERS]
             runs.update({f: files for f in level if (files := list(self._event_files(f)))})
-        return runs
+        return {home: files for home, files in runs.items() if not training_twin(home, runs)}
+
+    def _is_part(self, folder: str) -> bool:
+        """With no event file of its own, a folder named "train" may hold whole runs."""
+        return may_be_part(base_name(folder)) and any(
+            map(is_stock, self._survey.listing(folder).files)
+        )
 
     def _event_files(self, home: str) -> Iterator[str]:
         parts = filter(may_be_part, self._survey.listing(home).folders)

@@ -166,3 +166,27 @@ def test_a_reload_notices_files_that_come_and_go(tmp_path):
     assert saved.locate().status == "missing"
     directory.refresh()
     assert directory.runs()["."].checkpoints() == []
+
+
+def split_by_date(folder, date, losses):
+    training, validation = Log(folder / "train" / date), Log(folder / "val" / date)
+    for epoch, loss in enumerate(losses, 1):
+        training.add(epoch, {"lr": 0.5**epoch, "loss": 1 / epoch})
+        validation.add(epoch, {"loss": loss})
+
+
+def test_train_and_val_folders_with_one_date_are_one_run(tmp_path):
+    split_by_date(tmp_path / "logs", "0501", LOSSES)
+    touch(tmp_path / "logs" / "checkpoints", *ALL)
+    (run,) = load(tmp_path / "logs").runs.values()
+    assert (run.name, list(run.learning_rates)) == ("train/0501", ["lr"])
+    best = run.best()
+    assert (best.metric, best.value) == ("val/loss", 0.125)
+    assert best.checkpoint.path.endswith("epoch_3.pt")
+
+
+def test_runs_in_a_folder_named_train_do_not_both_claim_the_files_beside_it(tmp_path):
+    by_epoch(tmp_path / "train" / "0501")
+    by_epoch(tmp_path / "train" / "0502", LOSSES[::-1])
+    touch(tmp_path / "checkpoints", *ALL)
+    assert [run.checkpoints for run in load(tmp_path).runs.values()] == [[], []]
