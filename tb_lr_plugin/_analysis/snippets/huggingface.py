@@ -3,6 +3,7 @@
 from tb_lr_plugin._analysis.snippets import torch
 from tb_lr_plugin._analysis.snippets.subject import (
     AVERAGES,
+    COMPARE,
     RESTORES,
     RESUMES,
     SnippetError,
@@ -62,7 +63,7 @@ def average(subject: Subject) -> list[str]:
         *body,
         into,
         "",
-        torch.COMPARE,
+        COMPARE,
         "scores = trainer.evaluate()",
         "print(scores)",
     ]

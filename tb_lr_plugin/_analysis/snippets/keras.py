@@ -3,6 +3,7 @@
 from tb_lr_plugin._analysis.snippets import keras_callbacks
 from tb_lr_plugin._analysis.snippets.subject import (
     AVERAGES,
+    COMPARE,
     RESTORES,
     RESUMES,
     SnippetError,
@@ -84,7 +85,7 @@ def average(subject: Subject) -> list[str]:
         "    for alike in zip(*weights)",
         "])",
         "",
-        "# An average is not always better, so compare this with the value above.",
+        COMPARE,
         "data = validation_data if type(validation_data) in (tuple, list) else [validation_data]",
         "scores = model.evaluate(",
         '    **dict(zip(("x", "y", "sample_weight"), data)), return_dict=True, verbose=0',

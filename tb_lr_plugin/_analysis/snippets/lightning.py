@@ -3,6 +3,7 @@
 from tb_lr_plugin._analysis.snippets import torch
 from tb_lr_plugin._analysis.snippets.subject import (
     AVERAGES,
+    COMPARE,
     RESTORES,
     RESUMES,
     SnippetError,
@@ -53,7 +54,7 @@ def average(subject: Subject) -> list[str]:
         *torch.collect(torch.load(subject, "path"), 'checkpoint["state_dict"]'),
         "model.load_state_dict(mean)",
         "",
-        torch.COMPARE,
+        COMPARE,
         "scores = trainer.validate(model, validation_data)",
     ]
 

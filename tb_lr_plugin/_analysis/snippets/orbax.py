@@ -2,6 +2,7 @@
 
 from tb_lr_plugin._analysis.snippets.subject import (
     AVERAGES,
+    COMPARE,
     RESTORES,
     RESUMES,
     Subject,
@@ -55,7 +56,7 @@ def average(subject: Subject) -> list[str]:
         "",
         f"[{names}] = jax.tree.map(mean, *restored)",
         "",
-        "# An average is not always better, so compare this with the value above.",
+        COMPARE,
         f"print(evaluate({names}))",
     ]
 

@@ -66,6 +66,7 @@ class Subject:
 RESTORES = "Restores"
 RESUMES = "Resumes training after"
 AVERAGES = "Averages the weights around"
+COMPARE = "# An average is not always better, so compare this with the value above."
 
 
 def literal(value: object) -> str:

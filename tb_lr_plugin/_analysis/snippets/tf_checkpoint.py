@@ -2,6 +2,7 @@
 
 from tb_lr_plugin._analysis.snippets.subject import (
     AVERAGES,
+    COMPARE,
     RESTORES,
     RESUMES,
     Subject,
@@ -52,7 +53,7 @@ def average(subject: Subject) -> list[str]:
         "for variable, alike in zip(variables, zip(*values)):",
         "    variable.assign(sum(alike) / len(alike))",
         "",
-        "# An average is not always better, so compare this with the value above.",
+        COMPARE,
         "print(evaluate())",
     ]
 

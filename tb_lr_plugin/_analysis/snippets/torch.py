@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from tb_lr_plugin._analysis.snippets.subject import (
     AVERAGES,
+    COMPARE,
     RESTORES,
     RESUMES,
     SnippetError,
@@ -15,7 +16,6 @@ from tb_lr_plugin._analysis.snippets.subject import (
     literal,
 )
 
-COMPARE = "# An average is not always better, so compare this with the value above."
 TRUST = "# The file holds Python objects, whose code runs on loading. Load only a file you trust."
 
 _USUAL_KEYS = {
