@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from tb_lr_plugin._analysis import names
 from tb_lr_plugin._analysis.model import RunData, Saved, Stretch
+from tb_lr_plugin._analysis.per_run import per_run
 from tb_lr_plugin._analysis.series import Floats
 from tb_lr_plugin._format.records import Mode
 
@@ -25,6 +26,18 @@ class NotFoundError(LookupError):
             more = f" and {len(known) - 20} more" if len(known) > 20 else ""
             hint = f"There are: {', '.join(list(known)[:20])}{more}." if known else "There is none."
         return cls(f"There is no {kind} {name!r}. {hint}")
+
+
+@dataclass(frozen=True)
+class Peak:
+    """A run's best value. Unlike a `Winner` it holds neither the run nor a file's status."""
+
+    stretch: Stretch
+    value: float
+    step: int
+    epoch: int | None
+    #: The checkpoints of those weights.
+    saves: tuple[Saved, ...]
 
 
 @dataclass(frozen=True)
@@ -116,7 +129,13 @@ def best_of_run(run: RunData, metric: str, mode: Mode, restorable: bool = False)
                 value = saved.metrics[name]
                 return Winner(run, part, name, mode, value, saved.step, saved.epoch, saved)
         return None
-    return best_among((_best_of_stretch(run, part, name, mode) for part in run.stretches), mode)
+    top = peak(run, name, mode)
+    if top is None:
+        return None
+    checkpoint = top.saves[0] if top.saves else None
+    if len(top.saves) > 1:
+        checkpoint = next((saved for saved in top.saves if saved.locate().restorable), checkpoint)
+    return Winner(run, top.stretch, name, mode, top.value, top.step, top.epoch, checkpoint)
 
 
 def best_among(winners: Iterable[Winner | None], mode: Mode) -> Winner | None:
@@ -138,17 +157,25 @@ def best_of_runs(
     return best_among((best_of_run(run, metric, chosen, restorable) for run in runs), chosen)
 
 
-def _best_of_stretch(run: RunData, stretch: Stretch, metric: str, mode: Mode) -> Winner | None:
-    readings = stretch.metrics.get(metric)
-    if readings is None or (index := best_index(readings.values, mode)) is None:
+@per_run
+def peak(run: RunData, metric: str, mode: Mode) -> Peak | None:
+    """`metric` is as the run spells it."""
+    heads = [
+        (part, readings, index)
+        for part in run.stretches
+        if (readings := part.metrics.get(metric))
+        and (index := best_index(readings.values, mode)) is not None
+    ]
+    first = best_index([readings.values[index] for _, readings, index in heads], mode)
+    if first is None:
         return None
+    stretch, readings, index = heads[first]
     value, step = float(readings.values[index]), int(readings.steps[index])
     epoch = readings.epoch(index)
-    own = [
+    saves = tuple(
         saved
         for saved in stretch.checkpoints
         if saved.step == step and saved.metrics.get(metric) == value
         if epoch is None or saved.epoch in (None, epoch)
-    ]
-    checkpoint = next((c for c in own if c.locate().restorable), own[0] if own else None)
-    return Winner(run, stretch, metric, mode, value, step, epoch, checkpoint)
+    )
+    return Peak(stretch, value, step, epoch, saves)

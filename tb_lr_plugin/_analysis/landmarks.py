@@ -25,7 +25,7 @@ def first_step(
     """The first step after `low` whose rate passes `test`, given that the one at `high` does."""
     for piece in curve.pieces:
         if piece.last > low and piece.first < high:
-            points = piece.load()
+            points = piece.around(low, high)
             hits = points.steps[test(points.values) & (points.steps > low)]
             if len(hits):
                 return min(int(hits[0]), high)

@@ -2,22 +2,26 @@
 
 import functools
 import weakref
-from collections.abc import Callable
-from typing import TypeVar
+from collections.abc import Callable, Hashable
+from typing import Concatenate, ParamSpec, TypeVar
 
 from tb_lr_plugin._analysis.model import RunData
 
+_P = ParamSpec("_P")
 _T = TypeVar("_T")
 
 
-def per_run(function: Callable[[RunData], _T]) -> Callable[[RunData], _T]:
+def per_run(
+    function: Callable[Concatenate[RunData, _P], _T],
+) -> Callable[Concatenate[RunData, _P], _T]:
     """The result must not refer to the run, or neither would ever be freed."""
-    results: weakref.WeakKeyDictionary[RunData, _T] = weakref.WeakKeyDictionary()
+    results: weakref.WeakKeyDictionary[RunData, dict[Hashable, _T]] = weakref.WeakKeyDictionary()
 
     @functools.wraps(function)
-    def remembered(run: RunData) -> _T:
-        if run not in results:
-            results[run] = function(run)
-        return results[run]
+    def remembered(run: RunData, /, *arguments: _P.args, **options: _P.kwargs) -> _T:
+        known, key = results.setdefault(run, {}), (arguments, *options.items())
+        if key not in known:
+            known[key] = function(run, *arguments, **options)
+        return known[key]
 
     return remembered

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import math
 import zlib
 from bisect import bisect_left
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -40,6 +41,16 @@ def join(parts: Iterable[Series]) -> Series:
     )
 
 
+#: Takes two steps. Returns at least the points between them and the nearest on either side.
+Loader = Callable[[float, float], Series]
+
+
+def covering(firsts: Sequence[int], lasts: Sequence[int], low: float, high: float) -> slice:
+    """Which of consecutive parts, given by their first and last steps, a `Loader` needs."""
+    start = max(bisect_left(firsts, low) - 1, 0)
+    return slice(start, max(bisect_left(lasts, high + 1), start) + 1)
+
+
 @dataclass(frozen=True, eq=False)
 class Piece:
     """Consecutive points of a curve, at least one."""
@@ -48,23 +59,26 @@ class Piece:
     checksum: int
     #: A subset of the raw points with the first, the last and every block's extremes.
     outline: Series
-    load: Callable[[], Series]
+    around: Loader
 
     @staticmethod
-    def of(series: Series, reload: Callable[[], Series] | None = None) -> Piece:
+    def of(series: Series, reload: Loader | None = None) -> Piece:
         """With `reload`, the piece does not hold on to `series`."""
         return Piece(
             len(series),
             zlib.crc32(np.ascontiguousarray(series.values).data),
             take(series, outline_indices(series.values)),
-            reload or (lambda: series),
+            reload or (lambda low, high: series),
         )
 
-    @property
+    def load(self) -> Series:
+        return self.around(-math.inf, math.inf)
+
+    @cached_property
     def first(self) -> int:
         return int(self.outline.steps[0])
 
-    @property
+    @cached_property
     def last(self) -> int:
         return int(self.outline.steps[-1])
 
@@ -82,7 +96,7 @@ class Curve:
     def __len__(self) -> int:
         return sum(piece.count for piece in self.pieces)
 
-    @property
+    @cached_property
     def signature(self) -> tuple[tuple[int, ...], ...]:
         """Equal for curves of one run that are identical."""
         return tuple((p.first, p.last, p.count, p.checksum) for p in self.pieces)
@@ -93,7 +107,12 @@ class Curve:
 
     def series(self) -> Series:
         """Every raw point."""
-        return join(piece.load() for piece in self.pieces)
+        # Filled in place: joining would hold a long curve twice.
+        whole, at = Series(np.empty(len(self), np.int64), np.empty(len(self))), 0
+        for piece in self.pieces:
+            points, part = piece.load(), slice(at, at + piece.count)
+            whole.steps[part], whole.values[part], at = points.steps, points.values, part.stop
+        return whole
 
     def window(self, low: float, high: float, width: int) -> Series:
         """Enough of the points around these steps to draw every extreme on `width` pixels."""
@@ -103,18 +122,20 @@ class Curve:
         share = (min(high, last) - max(low, first) + 1) / (last - first + 1)
         if share * len(self) > width * BLOCK:
             return self.outline
-        lasts = [piece.last for piece in self.pieces]
-        start = min(bisect_left(lasts, low), len(lasts) - 1)
-        if start and self.pieces[start].first >= low:
-            start -= 1
-        return Curve(self.pieces[start : bisect_left(lasts, high + 1) + 1]).series()
+        pieces = self.pieces[covering(*self._ends, low, high)]
+        return join(piece.around(low, high) for piece in pieces)
+
+    @cached_property
+    def _ends(self) -> tuple[list[int], list[int]]:
+        return [piece.first for piece in self.pieces], [piece.last for piece in self.pieces]
 
     def at(self, steps: Steps) -> Floats:
         """The rate of the latest update up to each step; NaN before the first."""
         found = np.full(len(steps), np.nan)
-        homes = np.searchsorted([piece.first for piece in self.pieces], steps, "right") - 1
+        homes = np.searchsorted(self._ends[0], steps, "right") - 1
         for home in np.unique(homes[homes >= 0]):
-            points, here = self.pieces[home].load(), homes == home
+            here = homes == home
+            points = self.pieces[home].around(steps[here].min(), steps[here].max())
             found[here] = points.values[np.searchsorted(points.steps, steps[here], "right") - 1]
         return found
 
@@ -123,7 +144,10 @@ class Curve:
             return Series(points.steps + by, points.values)
 
         def moved(piece: Piece) -> Piece:
-            return replace(piece, outline=move(piece.outline), load=lambda: move(piece.load()))
+            def around(low: float, high: float) -> Series:
+                return move(piece.around(low - by, high - by))
+
+            return replace(piece, outline=move(piece.outline), around=around)
 
         return Curve(tuple(map(moved, self.pieces))) if by else self
 

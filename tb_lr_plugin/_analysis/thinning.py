@@ -14,7 +14,7 @@ def outline_indices(values: NDArray[np.float64]) -> NDArray[np.intp]:
     if whole < len(values):
         picks.append(whole + np.array([values[whole:].argmin(), values[whole:].argmax()]))
     # A NaN or an infinity wins argmin or argmax, and would hide its block's real extremes.
-    picked = np.unique(np.concatenate(picks))
+    picked = _union(picks)
     if np.isfinite(values[picked]).all():
         return picked
     return _extremes(values, np.arange(0, len(values), BLOCK))
@@ -29,7 +29,7 @@ def thin(
     if stop - start <= 2 * width:
         return np.arange(start, stop)
     edges = np.linspace(max(low, x[start]), min(high, x[stop - 1]), width + 1)[:-1]
-    starts = np.unique([0, stop - start - 1, *np.searchsorted(x[start:stop], edges)])
+    starts = _union([np.array([0, stop - start - 1]), np.searchsorted(x[start:stop], edges)])
     return start + _extremes(y[start:stop], starts)
 
 
@@ -47,4 +47,10 @@ def _extremes(y: NDArray[np.float64], starts: NDArray[np.intp]) -> NDArray[np.in
         hits = np.flatnonzero(wanted)
         firsts = np.searchsorted(hits, starts)
         picks.append(hits[firsts[firsts < len(hits)]])
-    return np.unique(np.concatenate(picks))
+    return _union(picks)
+
+
+def _union(parts: list[NDArray[np.intp]]) -> NDArray[np.intp]:
+    """As `np.unique`, which hashes and is several times slower on a few thousand indices."""
+    merged = np.sort(np.concatenate(parts))
+    return np.append(merged[:1], merged[1:][merged[1:] != merged[:-1]])

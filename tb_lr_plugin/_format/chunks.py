@@ -1,5 +1,7 @@
 """Steps and rates as two blobs: at most eight bytes a step, and next to none when constant."""
 
+import struct
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -9,6 +11,7 @@ MAX_POINTS = 65_536
 
 _STEP_RUNS = np.dtype([("value", "<i8"), ("count", "<u4")])
 _VALUE_RUNS = np.dtype([("value", "<u8"), ("count", "<u4")])
+_TWO_RUNS = struct.Struct("<qIqI")
 
 
 def encode_steps(steps: NDArray[np.int64]) -> bytes:
@@ -27,17 +30,28 @@ def decode(
     step_blob: bytes, value_blob: bytes, runs: bool
 ) -> tuple[NDArray[np.int64], NDArray[np.float64]]:
     """Raises ValueError unless the blobs hold equally many points, at rising steps."""
-    differences = _from_runs(step_blob, _STEP_RUNS)
+    steps = _decode_steps(step_blob)
     values = (
         _from_runs(value_blob, _VALUE_RUNS) if runs else np.frombuffer(value_blob, "<u8")
     ).view("<f8")
-    if len(values) != len(differences):
-        raise ValueError(f"a chunk has {len(differences)} steps but {len(values)} rates")
+    if len(values) != len(steps):
+        raise ValueError(f"a chunk has {len(steps)} steps but {len(values)} rates")
+    return steps, values
+
+
+def _decode_steps(blob: bytes) -> NDArray[np.int64]:
+    if len(blob) == _TWO_RUNS.size:  # Nearly always: a first step, and then every one.
+        first, once, stride, more = _TWO_RUNS.unpack(blob)
+        if once == stride == 1 and more < MAX_POINTS and 0 <= first <= MAX_STEP - more:
+            return np.arange(first, first + more + 1, dtype=np.int64)
+    differences = _from_runs(blob, _STEP_RUNS)
     if differences[0] < 0 or differences[1:].min(initial=1) < 1:
         raise ValueError("a chunk's steps do not rise")
-    if differences.sum(dtype=np.float64) > MAX_STEP:
+    steps = np.cumsum(differences, dtype=np.int64)
+    # The first sum cannot overflow, and the second does not round.
+    if differences.sum(dtype=np.float64) > MAX_STEP or steps[-1] > MAX_STEP:
         raise ValueError(f"a chunk's steps exceed {MAX_STEP}")
-    return np.cumsum(differences, dtype=np.int64), values
+    return steps
 
 
 def _to_runs(items: NDArray[np.integer], layout: np.dtype[np.void]) -> bytes:

@@ -15,6 +15,7 @@ TAG_PREFIX = f"{PLUGIN_NAME}/"
 MAX_NESTING = 64
 
 _TAGS = {kind: TAG_PREFIX + name for name, kind in KINDS.items()}
+_MARK = PLUGIN_NAME.encode()
 _FLOAT32_MAX = 3.4028234e38
 
 
@@ -61,6 +62,11 @@ def encode_scalars(scalars: Mapping[str, float], step: int, wall_time: float) ->
     return data
 
 
+def may_be_ours(data: bytes) -> bool:
+    """False for the plain scalars, which are most of a file's events, without parsing them."""
+    return _MARK in data
+
+
 def decode(data: bytes) -> Entry | None:
     """Returns None for an event that is not ours or of a kind that we do not know.
 
@@ -70,20 +76,22 @@ def decode(data: bytes) -> Entry | None:
         event = event_pb2.Event.FromString(data)
     except DecodeError as error:
         raise ValueError("it is not an Event message") from error
-    if len(event.summary.value) != 1:
+    values = event.summary.value
+    if len(values) != 1:
         return None
-    value = event.summary.value[0]
+    value = values[0]
     if value.metadata.plugin_data.plugin_name != PLUGIN_NAME:
         return None
-    text, *blobs = value.tensor.string_val or [b""]
+    text, *blobs = value.tensor.string_val[:] or [b""]
     fields = _parse(text)
     kind = KINDS.get(value.tag.removeprefix(TAG_PREFIX))
     if kind is None:
         return None
-    if not 0 <= event.step <= MAX_STEP or not math.isfinite(event.wall_time):
+    step, wall_time = event.step, event.wall_time
+    if not 0 <= step <= MAX_STEP or not math.isfinite(wall_time):
         raise ValueError("its step or its time is out of range")
     try:
-        return Entry(msgspec.convert(fields, kind), event.step, event.wall_time, tuple(blobs))
+        return Entry(msgspec.convert(fields, kind), step, wall_time, tuple(blobs))
     except (msgspec.ValidationError, OverflowError) as error:
         raise ValueError(f"{value.tag}: {error}") from error
 
@@ -91,11 +99,11 @@ def decode(data: bytes) -> Entry | None:
 def _parse(text: bytes) -> dict[str, object]:
     too_deep = f"it is nested more than {MAX_NESTING} deep"
     try:
-        fields = json.loads(text)
+        fields = _loads(text)
     except RecursionError:
         raise ValueError(too_deep) from None
     version = fields.get("version") if isinstance(fields, dict) else None
-    if not isinstance(version, int) or version < 1:
+    if not isinstance(fields, dict) or not isinstance(version, int) or version < 1:
         raise ValueError("it has no format version")
     if version > VERSION:
         raise NewerVersionError(
@@ -104,7 +112,14 @@ def _parse(text: bytes) -> dict[str, object]:
         )
     if text.count(b"[") + text.count(b"{") > MAX_NESTING and _depth(fields) > MAX_NESTING:
         raise ValueError(too_deep)
-    return dict(fields)
+    return fields
+
+
+def _loads(text: bytes) -> object:
+    try:
+        return msgspec.json.decode(text)
+    except ValueError:  # It is much faster, but refuses NaN and file names that are not UTF-8.
+        return json.loads(text)
 
 
 def _depth(fields: object) -> int:

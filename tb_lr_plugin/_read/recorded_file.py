@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 
-from tb_lr_plugin._analysis.series import Curve, Piece, Series, join
+from tb_lr_plugin._analysis.series import Curve, Piece, Series, covering, join
 from tb_lr_plugin._format import chunks, events, records
 from tb_lr_plugin._format.events import Entry
 
@@ -32,8 +32,10 @@ class CurveBuilder:
             rereads = [reread for _, reread in self.pending if reread]
             # Reading thousands of tiny chunks again would take longer than a zoom may.
             on_disk = len(rereads) == len(self.pending) <= _MAX_REREADS
-            points = join(points for points, _ in self.pending)
-            self.sealed.append(Piece.of(points, partial(_reload, rereads) if on_disk else None))
+            parts = [points for points, _ in self.pending]
+            firsts, lasts = ([int(part.steps[end]) for part in parts] for end in (0, -1))
+            reload = partial(_reload, rereads, firsts, lasts)
+            self.sealed.append(Piece.of(join(parts), reload if on_disk else None))
             self.pending, self.count = [], 0
 
     def curve(self) -> Curve:
@@ -79,5 +81,8 @@ def _points(entry: Entry | None) -> Series:
     return Series(*chunks.decode(entry.blobs[0], entry.blobs[1], entry.record.runs))
 
 
-def _reload(rereads: Sequence[Reread]) -> Series:
-    return join(_points(events.decode(reread())) for reread in rereads)
+def _reload(
+    rereads: Sequence[Reread], firsts: Sequence[int], lasts: Sequence[int], low: float, high: float
+) -> Series:
+    needed = rereads[covering(firsts, lasts, low, high)]
+    return join(_points(events.decode(reread())) for reread in needed)

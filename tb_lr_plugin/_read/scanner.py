@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import lru_cache
 
 import google_crc32c
 import numpy as np
@@ -26,9 +27,14 @@ _STREAK = 64
 _SLICE = 96 << 10
 # The top half of a length is zero, and some byte below it is not.
 _END_OF_LENGTH = re.compile(rb"[^\0]\0\0\0\0")
-_SHORT_HEADER_CHECKSUMS = np.array(
-    [masked_crc(length.to_bytes(8, "little")) for length in range(256)], np.uint32
-)
+
+
+@lru_cache(maxsize=4096)
+def _checksum_of(length: int) -> int:
+    return masked_crc(length.to_bytes(8, "little"))
+
+
+_SHORT_HEADER_CHECKSUMS = np.array([_checksum_of(length) for length in range(256)], np.uint32)
 
 
 @dataclass(frozen=True)
@@ -49,9 +55,12 @@ class Block:
 
     def data(self, start: int, length: int) -> bytes | None:
         """None if its checksum is wrong."""
-        data = self.read(start, length)
-        intact = self.read(start + length, FOOTER.size) == FOOTER.pack(masked_crc(data))
-        return data if intact else None
+        buffer, end = self.buffer, start + length
+        if end + FOOTER.size <= len(buffer):
+            data, footer = buffer[start:end], buffer[end : end + FOOTER.size]
+        else:
+            data, footer = self.read(start, length), self.read(end, FOOTER.size)
+        return data if footer == FOOTER.pack(masked_crc(data)) else None
 
     def position(self, start: int) -> int:
         """Where the record begins in the file."""
@@ -127,10 +136,10 @@ def _walk(buffer: bytes, left: int) -> tuple[Offsets, Offsets, int, str | None]:
     parts: list[Offsets | list[int]] = [[]]
     single: list[int] = []
     chains: _Chains | None = None
-    at, streak, fault = 0, 0, None
-    while at + HEADER.size <= len(buffer):
+    at, streak, fault, last = 0, 0, None, len(buffer) - HEADER.size
+    while at <= last:
         length, checksum = HEADER.unpack_from(buffer, at)
-        if checksum != masked_crc(buffer[at : at + 8]):
+        if checksum != _checksum_of(length):
             fault = "its length is damaged"
             break
         if length > MAX_RECORD:

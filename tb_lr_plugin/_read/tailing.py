@@ -114,15 +114,15 @@ class OwnFile(EventFile):
 
     def _take(self, block: Block) -> None:
         for start, length in zip(block.starts.tolist(), block.lengths.tolist(), strict=True):
-            position = block.position(start)
             if length > MAX_OWN_RECORD:
-                self._report(position, f"it has {length:,} bytes, over {MAX_OWN_RECORD:,}")
+                why = f"it has {length:,} bytes, over {MAX_OWN_RECORD:,}"
+                self._report(block.position(start), why)
             elif (data := block.data(start, length)) is None:
-                self._report(position, BAD_CHECKSUM)
-            else:
+                self._report(block.position(start), BAD_CHECKSUM)
+            elif events.may_be_ours(data):
                 footer = block.read(start + length, framing.FOOTER.size)
                 reread = partial(self._reread, block.offset + start, length, footer)
-                self._add(position, data, reread if self.store.local else None)
+                self._add(block.position(start), data, reread if self.store.local else None)
 
     def _add(self, position: int, data: bytes, reread: Callable[[], bytes] | None) -> None:
         try:

@@ -64,7 +64,8 @@ class Mirror:
         picked = []
         while (index := int(np.searchsorted(steps, self.due))) < len(steps):
             point = int(steps[index]), float(values[index])
-            self.due = point[0] + min(max(point[0] // 20, 1), 1000)
+            # Under a thousand in ten million steps, which is all that TensorBoard would keep.
+            self.due = point[0] + max(min(point[0] // 20, 1000), point[0] // 100, 1)
             if point[1] == self.written:
                 self.skipped = point
                 continue

@@ -45,15 +45,14 @@ def overview(
 def run_summary(run: RunData, metric: str | None, mode: Mode | None) -> Json:
     best = fallback = None
     if metric and mode:
-        best = best_of_run(run, metric, mode)
-        if best and not (best.checkpoint and best.checkpoint.locate().restorable):
-            fallback = best_of_run(run, metric, mode, restorable=True)
-    values = run.metric(spelling(run, metric or "") or "").values
+        best = _best(best_of_run(run, metric, mode))
+        if best and not (best["checkpoint"] and best["checkpoint"]["restorable"]):
+            fallback = _best(best_of_run(run, metric, mode, restorable=True))
     return {
         "name": run.name,
-        "best": _best(best),
-        "best_restorable": _best(fallback),
-        "last": to_number(float(values[-1])) if len(values) else None,
+        "best": best,
+        "best_restorable": fallback,
+        "last": _last(run, spelling(run, metric or "") or ""),
         "steps": run.steps,
         "epochs": _epochs(run),
         "notes": run.notes,
@@ -109,6 +108,13 @@ def _best(winner: Winner | None) -> Json | None:
     }
 
 
+@per_run
+def _last(run: RunData, metric: str) -> float | str | None:
+    values = run.metric(metric).values
+    return to_number(float(values[-1])) if len(values) else None
+
+
+@per_run
 def _epochs(run: RunData) -> int | None:
     scale = run.active[-1].scales.get("epoch") if run.active else None
     if scale is None:

@@ -21,6 +21,13 @@ def test_a_chunk_keeps_every_bit(runs):
     assert len(blob) <= values.nbytes
 
 
+@pytest.mark.parametrize(("first", "count"), [(-1, 3), (2**53, 3), (1, 65_537)])
+def test_consecutive_steps_have_the_same_limits_as_others(first, count):
+    blob = chunks.encode_steps(np.arange(first, first + count))
+    with pytest.raises(ValueError, match="a chunk"):
+        chunks.decode(blob, bytes(8 * count), runs=False)
+
+
 def test_a_chunk_that_claims_billions_of_points_is_refused_before_it_is_unpacked():
     with pytest.raises(ValueError, match="4294967295 points"):
         chunks.decode((1).to_bytes(8, "little") + b"\xff" * 4, b"", runs=False)

@@ -49,19 +49,43 @@ def test_no_line_folds_back_and_no_point_is_lost(tmp_path_factory, attempts):
             assert drawn["metric"][0]["x"] == drawn["metric"][0]["epoch"]
 
 
-def test_a_long_curve_is_exact_although_it_stays_on_disk(tmp_path):
-    rates = np.random.default_rng(1).random(150_000)
-    with Recorder(tmp_path) as recorder:
-        for rate in rates.tolist():
+RATES = np.random.default_rng(1).random(150_000)
+
+
+@pytest.fixture(scope="module")
+def long_curve(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("long")
+    with Recorder(folder) as recorder:
+        for step, rate in enumerate(RATES.tolist(), 1):
             recorder.step(lr=rate)
-    curve = only_run(tmp_path)._data.rates["default"]
-    assert len(curve.outline) < len(rates) / 50
-    steps = np.array([1, 32_768, 32_769, 99_999, 150_000, 200_000])
-    assert curve.at(steps).tolist() == rates[np.minimum(steps, 150_000) - 1].tolist()
-    for low, high in ((100, 200), (32_000, 34_000), (32_770, 32_771), (149_990, 160_000)):
-        window = curve.window(low, high, 1000)
-        assert set(range(low - 1, min(high + 2, 150_001))) <= set(window.steps.tolist())
-        assert np.array_equal(window.values, rates[window.steps - 1])
+            if step % 1000 == 0:  # Ends a chunk.
+                recorder.log_metrics({"val_loss": 1})
+    return only_run(folder)._data.rates["default"]
+
+
+def test_a_long_curve_is_exact_although_it_stays_on_disk(long_curve):
+    assert len(long_curve.outline) < len(RATES) / 50
+    assert np.array_equal(long_curve.series().values, RATES)
+    steps = np.array([1, 1001, 33_000, 33_001, 99_999, 150_000, 200_000])
+    assert long_curve.at(steps).tolist() == RATES[np.minimum(steps, 150_000) - 1].tolist()
+
+
+@given(
+    st.sampled_from([0, 1000, 32_000, 33_000, 66_000, 149_000, 150_000]),
+    st.integers(-2, 2),
+    st.sampled_from([0, 1, 999, 1000, 1001, 40_000]),
+    st.sampled_from([0, 7]),
+)
+def test_a_zoom_reads_its_steps_and_their_neighbours_and_little_more(
+    long_curve, edge, offset, span, shift
+):
+    low, high = edge + offset, edge + offset + span
+    window = long_curve.shifted(shift).window(low + shift, high + shift, 1000)
+    steps = window.steps - shift
+    assert set(np.clip(range(low - 1, high + 2), 1, len(RATES))) <= set(steps)
+    assert np.array_equal(window.values, RATES[steps - 1])
+    if high < 130_000:  # The last steps are in memory anyway.
+        assert len(steps) <= span + 2002
 
 
 def offsets(data):
