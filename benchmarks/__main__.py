@@ -11,6 +11,7 @@ for name, variables in (
     ("recording", {}),
     ("read_stock", {}),
     ("serving", {}),
+    ("tab", {}),
     ("polling", {}),
 ):
     command = [sys.executable, "-m", f"benchmarks.{name}"]

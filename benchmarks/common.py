@@ -1,14 +1,25 @@
 """What the benchmarks share: interleaving, and how a result is printed."""
 
+import re
+import resource
 import statistics
+import sys
 import time
 from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
 
 
 def timed(action: Callable[[], object]) -> float:
     began = time.perf_counter()
     action()
     return time.perf_counter() - began
+
+
+def peak_megabytes() -> float:
+    if sys.platform == "linux":  # There, `ru_maxrss` starts from the parent's peak.
+        status = Path("/proc/self/status").read_text()
+        return int(re.findall(r"VmHWM:\s*(\d+)", status)[0]) * 1024 / 1e6
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
 
 
 def interleaved(methods: Mapping[str, Callable[[], float]], rounds: int) -> dict[str, list[float]]:

@@ -6,6 +6,7 @@ validations, its saves and its last flush. The step is compiled beforehand.
 
 import argparse
 import tempfile
+from collections.abc import Callable
 from functools import partial
 
 import keras
@@ -39,7 +40,7 @@ METHODS = {
 }
 
 
-def prepared(name: str, steps: int):
+def prepared(name: str, steps: int) -> Callable[[], float]:
     make = METHODS[name]
     # Evaluating a schedule eagerly takes JAX so long that a tenth of the steps will do.
     steps //= 10 if make is ByHand and keras.backend.backend() == "jax" else 1

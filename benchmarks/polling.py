@@ -12,14 +12,16 @@ from benchmarks.server import Server, serve
 
 SECONDS, CLIENTS, WRITERS = 60, 8, 4
 
-# Every value follows from its step, so that a client can check all that it gets.
+# Every value follows from its step, so that a client can check all that it gets. A run begins
+# long, or its answers would grow through the minute, and the memory that it takes to make them.
 WRITER = """
 import sys, time
 from tb_lr_plugin import Recorder
 
 with Recorder(sys.argv[1]) as recorder:
+    step = 0
     for epoch in range(1, int(sys.argv[2]) * 4):
-        for step in range(500 * epoch - 499, 500 * epoch + 1):
+        for step in range(step + 1, 200_000 + 500 * epoch):
             recorder.step(lr=1 / step)
         recorder.log_metrics({"val_loss": 1 / step}, epoch=epoch)
         with open(sys.argv[1] + "/last.pt", "w") as file:
@@ -30,7 +32,8 @@ with Recorder(sys.argv[1]) as recorder:
 
 
 def poll(server: Server, until: float) -> int:
-    answers, reached = 0, {}
+    answers = 0
+    reached: dict[str, int] = {}
     while time.monotonic() < until:
         overview = server.get("runs")
         assert overview["problems"] == []

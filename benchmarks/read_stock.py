@@ -21,25 +21,27 @@ from pathlib import Path
 from typing import Any
 
 import tensorboard_data_server
-from tensorboard.compat.proto import event_pb2, types_pb2
+from tensorboard.compat.proto import event_pb2
 
 from benchmarks.common import ratio, spread, verdict
+from benchmarks.logs import scalar
 from tb_lr_plugin._format.framing import frame
 
 TAGS = ("lr", "Loss/train", "grad_norm", "Loss/val")
 
 OPEN = """
-import json, resource, sys, time
+import json, sys, time
+from benchmarks.common import peak_megabytes
 from tb_lr_plugin import load
 
 began = time.perf_counter()
 logs = load(sys.argv[1])
 best, (run,) = logs.best(), logs.runs.values()
+opened = time.perf_counter() - began
 points = sum(map(len, (*run.learning_rates.values(), *run.metrics.values())))
 seconds = time.perf_counter() - began
-peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-peak /= 1e6 if sys.platform == "darwin" else 1e6 / 1024
-print(json.dumps({"seconds": seconds, "points": points, "best": best.value, "megabytes": peak}))
+facts = {"points": points, "best": best.value, "megabytes": peak_megabytes()}
+print(json.dumps({"opened": opened, "seconds": seconds, **facts}))
 """
 
 RELOAD = """
@@ -54,20 +56,6 @@ for _ in range(6):
     seconds.append(time.perf_counter() - began)
 print(json.dumps({"first": seconds[0], "again": sorted(seconds[1:])[2], "runs": len(runs)}))
 """
-
-
-def scalar(tag: str, step: int, value: float, tensor: bool) -> bytes:
-    """As Keras 3 writes it, or else as PyTorch does."""
-    event = event_pb2.Event(wall_time=1.7e9 + step / 10, step=step)
-    entry = event.summary.value.add(tag=tag)
-    if tensor:
-        entry.metadata.plugin_data.plugin_name = "scalars"
-        entry.tensor.dtype = types_pb2.DT_FLOAT
-        entry.tensor.tensor_shape.SetInParent()
-        entry.tensor.tensor_content = struct.pack("<f", value)
-    else:
-        entry.simple_value = value
-    return frame(event.SerializeToString())
 
 
 def write_log(folder: Path, steps: int, tensor: bool = False, image: bytes = b"") -> float:

@@ -10,6 +10,7 @@ import urllib.request
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 from urllib.parse import urlencode
 
 import psutil
@@ -22,10 +23,13 @@ from tensorboard import main
 if sys.argv.pop(1) == "without":
     from importlib import metadata
     every = metadata.entry_points
-    metadata.entry_points = lambda **k: [e for e in every(**k) if e.name != "lr_curve"]
+    metadata.entry_points = lambda **k: metadata.EntryPoints(
+        e for e in every().select(group="tensorboard_plugins") if e.name != "lr_curve"
+    )
 main.run_main()
 """
-RUNS_PER_REQUEST = 25
+# These, and the widths in `curves`, are the tab's.
+RUNS_PER_REQUEST = CHECKED_AT_FIRST = 25
 
 
 class Server:
@@ -37,7 +41,7 @@ class Server:
     def megabytes(self) -> float:
         return self._process.memory_info().rss / 1e6
 
-    def fetch(self, path: str) -> dict:
+    def fetch(self, path: str) -> Any:
         request = urllib.request.Request(self.url + path, headers={"Accept-Encoding": "gzip"})
         with self._opener.open(request) as response:
             body = response.read()
@@ -45,7 +49,7 @@ class Server:
                 gzip.decompress(body) if response.headers["Content-Encoding"] else body
             )
 
-    def get(self, route: str, **query: object) -> dict:
+    def get(self, route: str, **query: object) -> Any:
         return self.fetch(f"data/plugin/lr_curve/{route}?{urlencode(query, doseq=True)}")
 
     def runs(self) -> list[str]:
@@ -53,11 +57,10 @@ class Server:
             pass
         return [run["name"] for run in overview["runs"]]
 
-    def curves(self, runs: list[str], **view: object) -> list[dict]:
+    def curves(self, runs: list[str], **view: object) -> list[Any]:
         batches = (runs[i : i + RUNS_PER_REQUEST] for i in range(0, len(runs), RUNS_PER_REQUEST))
-        return [
-            run for b in batches for run in self.get("curves", run=b, width=800, **view)["runs"]
-        ]
+        view["width"] = 100 if len(runs) > 200 else 400 if len(runs) > CHECKED_AT_FIRST else 800
+        return [run for batch in batches for run in self.get("curves", run=batch, **view)["runs"]]
 
 
 @contextmanager
@@ -67,10 +70,12 @@ def serve(log_dir: Path, plugin: bool = True) -> Iterator[Server]:
     began = time.perf_counter()
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
         try:
-            for line in process.stderr:
+            lines = []
+            for line in process.stderr or ():
+                lines.append(line)
                 if banner := re.search(r"TensorBoard \S+ at (http://\S+)", line):
                     yield Server(banner[1], process.pid, time.perf_counter() - began)
                     return
-            raise RuntimeError("TensorBoard did not start.")
+            raise RuntimeError(f"TensorBoard did not start. It wrote:\n{''.join(lines)}")
         finally:
             process.terminate()

@@ -1,39 +1,41 @@
 """Opens logs of ours at scale, in a real TensorBoard, each beside a tenth of it."""
 
 import argparse
-import shutil
-import statistics
 import tempfile
 from collections import defaultdict
+from functools import partial
 from pathlib import Path
 
 from benchmarks import read_stock
 from benchmarks.common import interleaved, ratio, spread, timed, verdict
-from benchmarks.recording import STEPS, cosine, write_run
+from benchmarks.logs import SPIKE, STEPS, copies, cosine, long_run, saving_run, scalar, spiked
 from benchmarks.server import serve
-from tb_lr_plugin import Recorder
 
-SPIKE = 654_321
+#: In steps: within one chunk, the most that is read raw, and one that the outline serves.
+ZOOMS = (1000, 40_000, 400_000)
 
 
 def one_long_run(root: Path, rounds: int) -> None:
-    write_run(root / "ours")
     (root / "stock").mkdir()
     with open(root / "stock" / "events.out.tfevents.1.host", "wb") as file:
         for step in range(1, STEPS + 1):
-            file.write(read_stock.scalar("lr", step, cosine(step), tensor=False))
-    times = interleaved(
-        {
-            "ours": lambda: read_stock.ours(read_stock.OPEN, root / "ours")["seconds"],
-            "Rust server": lambda: read_stock.rust(root / "stock"),
-        },
-        rounds,
-    )
-    print("A run of 1M steps, to its raw series; the peer has the same rates as scalars")
-    for name, values in times.items():
-        print(f"  {name:12} {spread(values)}")
-    factor = ratio(*times.values())
-    print(f"  ratio        {factor:.3f}, {verdict(factor, 0.05)}")
+            file.write(scalar("lr", step, cosine(step), tensor=False))
+
+    def ours(folder: Path, until: str) -> float:
+        return float(read_stock.ours(read_stock.OPEN, folder)[until])
+
+    methods = {
+        "opened": partial(ours, long_run(root / "fast"), "opened"),
+        "and raw arrays": partial(ours, root / "fast", "seconds"),
+        "flushed often": partial(ours, long_run(root / "slow", slow=True), "opened"),
+        "Rust server": partial(read_stock.rust, root / "stock"),
+    }
+    *own, (peer, theirs) = interleaved(methods, rounds).items()
+    print("A run of 1M steps; the peer has the same rates as scalars")
+    print(f"  {peer:14} {spread(theirs)}")
+    for name, values in own:
+        factor = ratio(values, theirs)
+        print(f"  {name:14} {spread(values)}, {factor:.3f}x, {verdict(factor, 0.05)}")
 
 
 def visit(log_dir: Path, long: bool) -> dict[str, float]:
@@ -48,9 +50,9 @@ def visit(log_dir: Path, long: bool) -> dict[str, float]:
         measured = {"first chart": timed(open_tab), "reload": timed(server.runs)}
         if long:
             assert all(SPIKE in run["rates"][0]["lines"][0]["step"] for run in drawn)
-            zooms = [{"from": SPIKE - half, "to": SPIKE + half} for half in (500, 20_000, 200_000)]
-            seconds = [timed(lambda zoom=zoom: server.curves(names, **zoom)) for zoom in zooms]
-            measured["zoom"] = statistics.median(seconds)
+            for span in ZOOMS:
+                view = {"from": SPIKE - span // 2, "to": SPIKE + span // 2, "checkpoints": "no"}
+                measured[f"zoom {span:,}"] = timed(partial(server.curves, names, **view))
         return {**measured, "memory": server.megabytes}
 
 
@@ -61,39 +63,18 @@ def scaling(title: str, small: Path, large: Path, rounds: int, long: bool = Fals
             for name, value in visit(folder, long).items():
                 results[name][index].append(value)
     print(title)
+    memory, _ = results.pop("memory")
     for name, (whole, tenth) in results.items():
-        if name == "memory":
-            print(f"  {name:12} {spread(whole, 'MB', 0)}, {verdict(max(whole), 500)}")
-        else:
-            factor = ratio(whole, tenth)
-            print(f"  {name:12} {spread(whole)}, a tenth {spread(tenth)}", end=", ")
-            print(f"{factor:.1f}x, {verdict(factor, 10)}")
-
-
-def copies(run: Path, count: int) -> tuple[Path, Path]:
-    small, large = run.with_name("small"), run.with_name("large")
-    for index in range(count):
-        shutil.copytree(run, large / f"run_{index}")
-        if index < count // 10:
-            shutil.copytree(run, small / f"run_{index}")
-    return small, large
-
-
-def saving_run(folder: Path, epochs: int) -> Path:
-    (folder / "checkpoints").mkdir(parents=True)
-    with Recorder(folder) as recorder:
-        for epoch in range(1, epochs + 1):
-            for step in range(20 * epoch, 20 * epoch + 20):
-                recorder.step(lr=1 / step)
-            recorder.log_metrics({"val_loss": abs(epoch - 3), "loss": 1 / epoch}, epoch=epoch)
-            (path := folder / "checkpoints" / f"{epoch}.keras").write_bytes(b"%d" % epoch)
-            recorder.log_checkpoint(path)
-    return folder
+        factor = ratio(whole, tenth)
+        print(f"  {name:14} {spread(whole)}, a tenth {spread(tenth)}", end=", ")
+        print(f"{factor:.1f}x, {verdict(factor, 10)}")
+    share = ratio(results["reload"][0], results["first chart"][0])
+    print(f"  reload / first {share:.3f}, {verdict(share, 0.02)}")
+    print(f"  memory         {spread(memory, 'MB', 0)}, {verdict(max(memory), 500)}")
 
 
 def long_runs(root: Path, rounds: int) -> None:
-    write_run(root / "run", lambda step: 1.0 if step == SPIKE else cosine(step))
-    scaling("100 runs of 1M steps", *copies(root / "run", 100), rounds, long=True)
+    scaling("100 runs of 1M steps", *copies(long_run(root / "run", spiked), 100), rounds, True)
 
 
 def sweep(root: Path, rounds: int) -> None:
@@ -106,7 +87,7 @@ def checkpoints(root: Path, rounds: int) -> None:
 
 
 def tab_never_opened(root: Path, rounds: int) -> None:
-    write_run(root / "run")
+    long_run(root / "run")
     memory: dict[bool, list[float]] = {True: [], False: []}
 
     def start(plugin: bool) -> float:
@@ -115,7 +96,7 @@ def tab_never_opened(root: Path, rounds: int) -> None:
             memory[plugin].append(server.megabytes)
             return server.startup
 
-    times = interleaved({"with": lambda: start(True), "without": lambda: start(False)}, 3 * rounds)
+    times = interleaved({"with": lambda: start(True), "without": lambda: start(False)}, 6 * rounds)
     print("TensorBoard with the tab never opened, and without the plugin")
     for name, unit, pair in (("start-up", "s", times.values()), ("memory", "MB", memory.values())):
         factor, (ours, peer) = ratio(*pair), (spread(values, unit, 2) for values in pair)

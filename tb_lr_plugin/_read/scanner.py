@@ -70,9 +70,12 @@ class Block:
 class Scanner:
     """Carries on where it stopped, so a torn tail is waited for."""
 
-    def __init__(self, report: Callable[[int, str], None], local: bool = True) -> None:
+    def __init__(
+        self, report: Callable[[int, str], None], local: bool = True, dense: bool = True
+    ) -> None:
+        """`dense` says that short records may fill whole blocks, which repays a search of each."""
         self.offset = 0
-        self._report = report
+        self._report, self._dense = report, dense
         # A request to a bucket costs more than the bytes that it would save.
         self._least = _PEEK if local else BLOCK
         self._lost = False
@@ -88,7 +91,7 @@ class Scanner:
             if self._lost:
                 self._search(buffer)
                 continue
-            starts, lengths, end, fault = _walk(buffer, size - offset)
+            starts, lengths, end, fault = _walk(buffer, size - offset, self._dense)
             if len(starts):
                 yield Block(offset, buffer, starts, lengths, read)
                 self._last = offset + int(starts[-1]), int(lengths[-1])
@@ -131,7 +134,7 @@ def is_intact(read: ReadAt, start: int, length: int) -> bool:
     return read(start + length, FOOTER.size) == FOOTER.pack(masked)
 
 
-def _walk(buffer: bytes, left: int) -> tuple[Offsets, Offsets, int, str | None]:
+def _walk(buffer: bytes, left: int, dense: bool) -> tuple[Offsets, Offsets, int, str | None]:
     """Follows the lengths. Returns starts, lengths, where it stopped, and the damage there."""
     parts: list[Offsets | list[int]] = [[]]
     single: list[int] = []
@@ -148,7 +151,7 @@ def _walk(buffer: bytes, left: int) -> tuple[Offsets, Offsets, int, str | None]:
         end = at + FRAME + length
         if end > left or (end > len(buffer) and at and length < _PEEK):
             break
-        streak = streak + 1 if length < 256 else 0
+        streak = streak + 1 if dense and length < 256 else 0
         if streak >= _STREAK and end <= len(buffer):
             chains = chains or _Chains(buffer)
             if len(chain := chains.following(at)):

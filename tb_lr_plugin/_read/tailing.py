@@ -24,6 +24,8 @@ _WITNESS = 64
 class EventFile:
     """Subclasses say what becomes of the records."""
 
+    _dense = True
+
     def __init__(self, store: Store, path: str) -> None:
         self.store = store
         self.path = path
@@ -72,7 +74,7 @@ class EventFile:
             self._failure = f"{self.path} cannot be read: {cause(error)}."
 
     def _reset(self) -> None:
-        self._scanner = Scanner(self._report, self.store.local)
+        self._scanner = Scanner(self._report, self.store.local, self._dense)
         self._seen = b""
         self._damage: dict[int, str] = {}
         self._unlisted = False
@@ -106,6 +108,8 @@ class EventFile:
 
 class OwnFile(EventFile):
     """A file that our recorder wrote."""
+
+    _dense = False
 
     def _reset(self) -> None:
         super()._reset()

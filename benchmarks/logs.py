@@ -1,0 +1,73 @@
+"""The logs that the benchmarks open."""
+
+import math
+import shutil
+import struct
+from collections.abc import Callable
+from pathlib import Path
+
+from tensorboard.compat.proto import event_pb2, types_pb2
+
+from tb_lr_plugin import Recorder
+from tb_lr_plugin._format.framing import frame
+
+STEPS = 1_000_000
+SPIKE = 654_321
+#: The steps between two flushes, when training makes ten a second.
+SLOW_FLUSH = 30
+
+
+def cosine(step: int) -> float:
+    return 1e-3 * (1 + math.cos(math.pi * step / (STEPS + 1))) / 2
+
+
+def spiked(step: int) -> float:
+    return 1.0 if step == SPIKE else cosine(step)
+
+
+def long_run(folder: Path, rate: Callable[[int], float] = cosine, slow: bool = False) -> Path:
+    """A million steps in a hundred epochs."""
+    with Recorder(folder) as recorder:
+        for step in range(1, STEPS + 1):
+            recorder.step(lr=rate(step))
+            if step % 10_000 == 0:
+                recorder.log_metrics({"val_loss": abs(step / STEPS - 0.7)}, epoch=step // 10_000)
+            elif slow and step % SLOW_FLUSH == 0:
+                recorder._loop.session.flush()  # What its timer would do, without the day's wait.
+    return folder
+
+
+def saving_run(folder: Path, epochs: int) -> Path:
+    (folder / "checkpoints").mkdir(parents=True)
+    with Recorder(folder) as recorder:
+        for epoch in range(1, epochs + 1):
+            for step in range(20 * epoch, 20 * epoch + 20):
+                recorder.step(lr=1 / step)
+            recorder.log_metrics({"val_loss": abs(epoch - 3), "loss": 1 / epoch}, epoch=epoch)
+            (path := folder / "checkpoints" / f"{epoch}.keras").write_bytes(b"%d" % epoch)
+            recorder.log_checkpoint(path)
+    return folder
+
+
+def copies(run: Path, count: int) -> tuple[Path, Path]:
+    """Two log directories: with a tenth of `count` copies of the run, and with all."""
+    small, large = run.with_name("small"), run.with_name("large")
+    for index in range(count):
+        shutil.copytree(run, large / f"run_{index}")
+        if index < count // 10:
+            shutil.copytree(run, small / f"run_{index}")
+    return small, large
+
+
+def scalar(tag: str, step: int, value: float, tensor: bool) -> bytes:
+    """As Keras 3 writes it, or else as PyTorch does."""
+    event = event_pb2.Event(wall_time=1.7e9 + step / 10, step=step)
+    entry = event.summary.value.add(tag=tag)
+    if tensor:
+        entry.metadata.plugin_data.plugin_name = "scalars"
+        entry.tensor.dtype = types_pb2.DT_FLOAT
+        entry.tensor.tensor_shape.SetInParent()
+        entry.tensor.tensor_content = struct.pack("<f", value)
+    else:
+        entry.simple_value = value
+    return frame(event.SerializeToString())
