@@ -40,14 +40,14 @@ METHODS = {
 }
 
 
-def prepared(name: str, steps: int) -> Callable[[], float]:
+def prepared(name: str, steps: int, constant: bool) -> Callable[[], float]:
     make = METHODS[name]
-    # Evaluating a schedule eagerly takes JAX so long that a tenth of the steps will do.
-    steps //= 10 if make is ByHand and keras.backend.backend() == "jax" else 1
+    # The peers have little fixed cost and are slow, so fewer steps will do.
+    steps //= 1 if make in (None, LRCurveCallback) else 5
     x = np.random.default_rng(0).normal(size=(steps // EPOCHS * BATCH, 8)).astype("float32")
     model = keras.Sequential([keras.Input((8,)), keras.layers.Dense(16), keras.layers.Dense(8)])
     rate = keras.optimizers.schedules.CosineDecay(0.0, steps, warmup_target=1e-3, warmup_steps=50)
-    model.compile(keras.optimizers.Adam(rate), "mse")
+    model.compile(keras.optimizers.Adam(1e-3 if constant else rate), "mse")
     options = {"epochs": EPOCHS, "verbose": 0, "validation_data": (x[:BATCH], x[:BATCH])}
 
     def microseconds() -> float:
@@ -66,11 +66,13 @@ def prepared(name: str, steps: int) -> Callable[[], float]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--steps", type=int, default=10_000)
-    parser.add_argument("--rounds", type=int, default=7)
+    parser.add_argument("--rounds", type=int, default=15)
     parser.add_argument("--no-peers", action="store_true")
+    parser.add_argument("--constant", action="store_true", help="a variable, not a schedule")
     options = parser.parse_args()
     names = list(METHODS)[: 2 if options.no_peers else None]
-    times = interleaved({name: prepared(name, options.steps) for name in names}, options.rounds)
+    methods = {name: prepared(name, options.steps, options.constant) for name in names}
+    times = interleaved(methods, options.rounds)
     print(f"Keras on {keras.backend.backend()}, {options.steps:,} steps, {options.rounds} rounds")
     for name, values in times.items():
         factor = ratio(values, times["no callback"])

@@ -70,6 +70,22 @@ def test_a_callback_that_assigns_at_each_batch(hook, place, tmp_path):
     assert_rates(run.learning_rates["default"], applied(model))
 
 
+@pytest.mark.parametrize(
+    "hook", ["on_train_batch_begin", "on_batch_end", "on_epoch_begin", "on_epoch_end"]
+)
+def test_a_callback_that_sets_the_counter(hook, tmp_path):
+    def rewind(index, logs=None):
+        if index % 3 == 1:
+            if FLAVOR == "jax":
+                (getattr(model, "state_sync", None) or model.jax_state_sync)()
+            model.optimizer.iterations.assign(2)
+
+    model = oracle_model(SGD(Counting()))
+    run = train(model, tmp_path, after=[keras.callbacks.LambdaCallback(**{hook: rewind})])
+    assert applied(model).tolist().count(3) > 1
+    assert_rates(run.learning_rates["default"], applied(model))
+
+
 @pytest.mark.parametrize("place", ["before", "after"])
 def test_the_stock_callbacks_that_change_the_rate(place, tmp_path):
     changers = [

@@ -80,6 +80,9 @@ def rate_of(value: Any) -> float:
     """Takes a number, a tensor or a variable."""
     if hasattr(value, "regularizer"):  # A variable of Keras 3, around one of its backend's.
         value = value.value
+    if type(value).__name__ == "ResourceVariable":  # `numpy` runs a second op, and takes longer.
+        read = sys.modules["tensorflow"].raw_ops.ReadVariableOp
+        return float(read(resource=value.handle, dtype=value.dtype))
     return float(value.numpy()) if hasattr(value, "read_value") else number(value)
 
 

@@ -54,7 +54,10 @@ class Fit:
 
         callback_list = find_list(callback)
         self._siblings = Siblings(callback_list.callbacks if callback_list else [])
-        self._steps = Steps(model)
+        self._undisturbed = callback_list is not None and not self._siblings.act_on_batches(
+            callback
+        )
+        self._steps = Steps(model, self._undisturbed)
         self._session = self._begin(settings, epoch)
         setup = self._setup(callback.params or {})
         self._session.set_up(setup)
@@ -80,7 +83,7 @@ class Fit:
             self._step_patches.undo()  # A callback has compiled the model again.
             self._steps.close()
             self._sync()
-            self._steps = Steps(self._model)
+            self._steps = Steps(self._model, self._undisturbed)
             self._wrap_step()
         if not self._wrapper_works:
             self._steps.poll(self._session)
@@ -97,6 +100,7 @@ class Fit:
         """The epoch is over, and no other callback has yet had its turn."""
         if not self._wrapper_works:
             self._steps.poll(self._session)
+        self._steps.epoch_ended()
         self._epoch, self._logged = epoch + 1, set()
         self._saving.validated()
         self._log_metrics(logs, {})

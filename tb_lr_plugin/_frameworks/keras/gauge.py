@@ -71,6 +71,8 @@ class Gauge:
         self._session: Session | None = None
         self._track = Track(leaf.name)
         self._described: object = None
+        #: What the last update left to the flush, if each micro-step is an update.
+        self._deferred: Evaluator | None = None
         self._eager: dict[int, float] = {}
         self._new_trace: Trace | None = None
         step, trace = _TRACES.get(leaf.optimizer, (None, None))
@@ -109,6 +111,8 @@ class Gauge:
             tokens, note = [], str(error)
         for step, token in enumerate(tokens, session.step + 1):
             self._track.pending.append((step, token))
+        last = tokens[-1][1] if tokens and every == 1 else None
+        self._deferred = last if isinstance(last, Evaluator) else None
         self._eager.clear()
         if self._described != (id(source), note):
             self._described = id(source), note
@@ -116,6 +120,13 @@ class Gauge:
             if note:
                 session.faults.warn(note)
         return len(counts)
+
+    def repeat(self, session: Session, count: int) -> bool:
+        """A short cut for `record` of one update, if its schedule is traced as for the last one."""
+        if self._deferred is None or self._new_trace:
+            return False
+        self._track.pending.append((session.step + 1, (count, self._deferred)))
+        return True
 
     def check(self, faults: Faults) -> None:
         """Warns of a change to the rate that the compiled step cannot see."""

@@ -16,6 +16,7 @@ _STATE = {
     "ModelCheckpoint": (),
     "OrbaxCheckpoint": (),
 }
+_BATCH_HOOKS = ("on_batch_begin", "on_batch_end", "on_train_batch_begin", "on_train_batch_end")
 
 
 def find_list(callback: Any) -> Any:
@@ -42,6 +43,12 @@ class Siblings:
 
     def save_each_epoch(self) -> bool:
         return any(c.save_freq == "epoch" for c in self.named("ModelCheckpoint", "OrbaxCheckpoint"))
+
+    def act_on_batches(self, ours: Any) -> bool:
+        """Whether one of them runs code that is not Keras's own between two training batches."""
+        hooks = (getattr(c, h) for c in self._callbacks if c is not ours for h in _BATCH_HOOKS)
+        modules = (str(getattr(hook, "__module__", "")) for hook in hooks)
+        return not all(module.startswith(("keras.", "tf_keras.")) for module in modules)
 
     def is_backup(self, path: str) -> bool:
         """BackupAndRestore deletes its files when training ends, so they are no checkpoints."""

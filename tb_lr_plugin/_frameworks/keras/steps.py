@@ -18,13 +18,17 @@ State = tuple[list[Any], ...]
 class Steps:
     """Holds for one compiled step. Compiling again calls for a new one."""
 
-    def __init__(self, model: Any) -> None:
+    def __init__(self, model: Any, undisturbed: bool) -> None:
+        """`undisturbed` says that no code of the user's runs between two batches of an epoch."""
         function = getattr(model, "train_function", None)
         self.gauges = [Gauge(leaf, model, function) for leaf in optimizers.leaves_of_model(model)]
         self._counters = [gauge.leaf.counter for gauge in self.gauges]
         self.counts = [int(rate_of(counter)) for counter in self._counters]
         #: Each call makes exactly one micro-step of every optimizer.
         self._regular = _is_regular(model, [gauge.leaf for gauge in self.gauges])
+        self._predictable = self._regular and undisturbed
+        #: The counters go unread until the epoch ends: a read costs a tenth of a small step.
+        self._coasting = False
         # During `fit` on JAX the variables are empty, and their values travel with the call.
         self._slots: dict[int, tuple[int, int]] = {}
         if backends.name_of(model) == "jax":
@@ -43,6 +47,8 @@ class Steps:
     def before(self, state: State | None) -> None:
         for gauge in self.gauges:
             gauge.forget_reads()
+        if self._coasting:
+            return
         if state is not None and self._regular:
             # Reading an array waits for its step. One that nobody replaced needs no reading.
             self._arrays = {
@@ -54,6 +60,9 @@ class Steps:
             self.counts = self._count(self._reader(state))
 
     def after(self, session: Session, state: State | None) -> None:
+        if self._coasting:
+            self._coast(session, state)
+            return
         if state is not None and self._regular:
             counters = set(map(id, self._counters))
             self._arrays = {
@@ -68,6 +77,11 @@ class Steps:
         if self._regular:  # A callback may have set a counter since the last call.
             before = [new - (new != old) for old, new in zip(before, now, strict=True)]
         self._record(session, before, now, read)
+        self._coasting = self._predictable and now == [count + 1 for count in before]
+
+    def epoch_ended(self) -> None:
+        """Any callback may now set a counter or a rate."""
+        self._coasting, self._arrays = False, {}
 
     def ran_out(self, session: Session) -> None:
         """For a call that raised, perhaps after some updates. On JAX those are lost with it."""
@@ -90,6 +104,17 @@ class Steps:
     def close(self) -> None:
         for gauge in self.gauges:
             gauge.close()
+
+    def _coast(self, session: Session, state: State | None) -> None:
+        counts, updates = self.counts, 0
+        for index, gauge in enumerate(self.gauges):
+            count = counts[index]
+            counts[index] = count + 1
+            if gauge.repeat(session, count):
+                updates = 1
+            else:
+                updates |= gauge.record(session, count, count + 1, self._reader(state))
+        session.advance(updates)
 
     def _add_late_optimizers(self) -> None:
         """A MultiOptimizer may learn of its optimizers only in the first step, which builds it."""
