@@ -64,11 +64,11 @@ def _clauses(curve: Curve, points: Series, noun: str) -> Iterator[str]:
         if sudden:
             verb = "jumped" if after > before else "dropped"
             yield f"{verb}{origin} to {target} at {noun} {change(start):,}"
-        elif after > before and origin:
+        elif after > before and origin and stop < len(rates) - 1:
             length = _warmup_length(points, stop)
             yield f"warmed up to {target} over {length:,} {noun}s"
         elif after > before:
-            yield f"rose to {target}"
+            yield f"rose{origin} to {target}"
         elif len(leg) <= MAX_DROPS and np.diff(leg).min() > 1:
             yield f"dropped {len(leg)} times{origin} to {target}"
         else:

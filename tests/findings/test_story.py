@@ -37,6 +37,7 @@ def warm_then_linear(warmup, total):
             70_000,
             "stayed at 0.1, then dropped to 0.01 at step 40,002",
         ),
+        (lambda t: 0.01 * 2**t, 6, "rose from 0.01 to 0.32"),
         (lambda t: 0.1 ** (1 + t // 30), 100, "dropped 3 times from 0.1 to 1e-4"),
         (
             lambda t: 0.1 * max(1 - t / 10, 0),
