@@ -63,9 +63,9 @@ export function RunList({ dashboard, onSpotlight }: Props) {
   );
 }
 
-/** Lets a long name wrap after its folders and commas. */
+/** Lets a long name wrap between its parts, and not inside "1e-04". */
 function breakable(name: string) {
-  return name.split(/(?<=[/,])/).flatMap((part) => [part, h("wbr", null)]);
+  return name.split(/(?<=[/,_])/).flatMap((part) => [part, h("wbr", null)]);
 }
 
 function RunRow(props: Props & { run: RunSummary; checked: boolean }) {
