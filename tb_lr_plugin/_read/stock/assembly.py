@@ -6,8 +6,8 @@ from dataclasses import replace
 from tb_lr_plugin._analysis.attempts import lineage
 from tb_lr_plugin._analysis.model import RunData, Stretch
 from tb_lr_plugin._read.stock import axes, checkpoints, restarts, stretches, units
-from tb_lr_plugin._read.stock.matching import Timeline
 from tb_lr_plugin._read.stock.places import Found
+from tb_lr_plugin._read.stock.timeline import Timeline
 from tb_lr_plugin._read.stock.tracks import Track, Tracks
 from tb_lr_plugin._read.survey import Survey
 

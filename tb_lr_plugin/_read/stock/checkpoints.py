@@ -9,8 +9,9 @@ from tb_lr_plugin._analysis.model import Saved, Stretch, Whereabouts
 from tb_lr_plugin._format import fingerprints, kinds
 from tb_lr_plugin._read.stock import numbers, trainer_state
 from tb_lr_plugin._read.stock.conventions import Convention, matches
-from tb_lr_plugin._read.stock.matching import Doubt, Matcher, Timeline
+from tb_lr_plugin._read.stock.matching import Doubt, Matcher
 from tb_lr_plugin._read.stock.places import Found
+from tb_lr_plugin._read.stock.timeline import Timeline
 from tb_lr_plugin._read.stores import base_name, is_url
 from tb_lr_plugin._read.survey import Survey
 
