@@ -1,6 +1,7 @@
 """The best epoch is kept, the user's own saves are noticed, and training is left as it was."""
 
 import copy
+import gc
 import os
 import pathlib
 import pickle
@@ -9,6 +10,7 @@ import numpy as np
 import pytest
 
 from tb_lr_plugin import load
+from tb_lr_plugin._frameworks.keras.siblings import find_list
 from tests.keras_fit.toy import (
     FLAVOR,
     LEGACY,
@@ -290,3 +292,12 @@ def test_a_fault_of_ours_warns_once_and_training_goes_on(tmp_path):
     with pytest.warns(UserWarning, match="Training goes on") as caught:
         assert len(fit(build(), ours, epochs=3)) == 3
     assert sum("tb_lr_plugin" in str(warning.message) for warning in caught) == 1
+
+
+@pytest.mark.parametrize("generation", [None, 0, 2])
+def test_the_other_callbacks_are_found_whatever_the_collector_has_done(generation):
+    ours, other = keras.callbacks.Callback(), keras.callbacks.Callback()
+    lists = [keras.callbacks.CallbackList([ours, other], epochs=n) for n in (1, 2)]
+    if generation is not None:
+        gc.collect(generation)
+    assert find_list(ours) is lists[-1]

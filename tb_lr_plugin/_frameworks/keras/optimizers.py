@@ -20,10 +20,14 @@ from tb_lr_plugin._record.values import plain
 
 
 def has_base(instance: object, *names: str) -> bool:
+    return derives(type(instance), *names)
+
+
+def derives(kind: type, *names: str) -> bool:
     """Goes by name, so that one test serves Keras 3 and tf_keras and imports neither."""
     return any(
         base.__name__ in names and base.__module__.startswith(("keras.", "tf_keras."))
-        for base in type(instance).__mro__
+        for base in kind.__mro__
     )
 
 

@@ -6,7 +6,7 @@ import os
 from collections.abc import Sequence
 from typing import Any
 
-from tb_lr_plugin._frameworks.keras.optimizers import has_base
+from tb_lr_plugin._frameworks.keras.optimizers import derives, has_base
 from tb_lr_plugin._record.values import plain
 
 # The stock callbacks that a resume rebuilds, with the state that Keras resets when `fit` begins.
@@ -22,15 +22,18 @@ _BATCH_HOOKS = ("on_batch_begin", "on_batch_end", "on_train_batch_begin", "on_tr
 def find_list(callback: Any) -> Any:
     """The CallbackList that drives `callback`, or None.
 
-    Keras gives a callback no way to it, but both hold the same `params` dict.
+    Keras gives a callback no way to it, but both hold the same `params` dict. `fit` has only just
+    made the list, so it is nearly always among the few objects that the collector counts as young.
     """
     params = getattr(callback, "params", None)
-    holders = gc.get_referrers(params) if params is not None else []
-    for _ in range(2):  # The list refers to it itself or, before Python 3.11, through __dict__.
-        for holder in holders:
-            if has_base(holder, "CallbackList") and any(c is callback for c in holder.callbacks):
+    for generation in range(3) if params is not None else ():
+        objects = gc.get_objects(generation)
+        kinds = {kind for kind in set(map(type, objects)) if derives(kind, "CallbackList")}
+        for holder in (found for found in objects if type(found) in kinds):
+            if vars(holder).get("params") is params and any(
+                c is callback for c in holder.callbacks
+            ):
                 return holder
-        holders = gc.get_referrers(*(h for h in holders if type(h) is dict and "callbacks" in h))
     return None
 
 
