@@ -44,5 +44,12 @@ def ratio(ours: Sequence[float], peers: Sequence[float]) -> float:
     return statistics.median(own / peer for own, peer in zip(ours, peers, strict=True))
 
 
+def interval(ours: Sequence[float], peers: Sequence[float]) -> str:
+    """Where the true median of those ratios lies, with about 95% confidence."""
+    ratios = sorted(own / peer for own, peer in zip(ours, peers, strict=True))
+    rank = max(int(len(ratios) / 2 - 0.98 * len(ratios) ** 0.5), 0)
+    return f"{ratios[rank]:.2f} to {ratios[-1 - rank]:.2f}"
+
+
 def verdict(value: float, target: float) -> str:
     return f"target {target:g}: {'met' if value <= target else 'MISSED'}"

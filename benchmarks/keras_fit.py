@@ -13,7 +13,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from benchmarks.common import interleaved, ratio, spread, timed, verdict
+from benchmarks.common import interleaved, interval, ratio, spread, timed, verdict
 from tb_lr_plugin import load
 from tb_lr_plugin.keras import LRCurveCallback
 
@@ -42,8 +42,9 @@ METHODS = {
 
 def prepared(name: str, steps: int, constant: bool) -> Callable[[], float]:
     make = METHODS[name]
-    # The peers have little fixed cost and are slow, so fewer steps will do.
-    steps //= 1 if make in (None, LRCurveCallback) else 5
+    # The peers are slow, so fewer steps will do. On JAX, evaluating a schedule eagerly is slowest.
+    if make not in (None, LRCurveCallback):
+        steps //= 50 if make is ByHand and keras.backend.backend() == "jax" else 5
     x = np.random.default_rng(0).normal(size=(steps // EPOCHS * BATCH, 8)).astype("float32")
     model = keras.Sequential([keras.Input((8,)), keras.layers.Dense(16), keras.layers.Dense(8)])
     rate = keras.optimizers.schedules.CosineDecay(0.0, steps, warmup_target=1e-3, warmup_steps=50)
@@ -76,7 +77,8 @@ def main() -> None:
     print(f"Keras on {keras.backend.backend()}, {options.steps:,} steps, {options.rounds} rounds")
     for name, values in times.items():
         factor = ratio(values, times["no callback"])
-        outcome = f", {verdict(factor, 1.05)}" if name == OURS else ""
+        bounds = interval(values, times["no callback"])
+        outcome = f" ({bounds}), {verdict(factor, 1.05)}" if name == OURS else ""
         print(f"  {name:24} {spread(values, 'µs a step', 0)}, {factor:.2f}x{outcome}")
 
 
