@@ -2,14 +2,12 @@
 
 import math
 import shutil
-import struct
 from collections.abc import Callable
 from pathlib import Path
 
-from tensorboard.compat.proto import event_pb2, types_pb2
-
 from tb_lr_plugin import Recorder
 from tb_lr_plugin._format.framing import frame
+from tests.read.logs import event
 
 STEPS = 1_000_000
 SPIKE = 654_321
@@ -61,13 +59,4 @@ def copies(run: Path, count: int) -> tuple[Path, Path]:
 
 def scalar(tag: str, step: int, value: float, tensor: bool) -> bytes:
     """As Keras 3 writes it, or else as PyTorch does."""
-    event = event_pb2.Event(wall_time=1.7e9 + step / 10, step=step)
-    entry = event.summary.value.add(tag=tag)
-    if tensor:
-        entry.metadata.plugin_data.plugin_name = "scalars"
-        entry.tensor.dtype = types_pb2.DT_FLOAT
-        entry.tensor.tensor_shape.SetInParent()
-        entry.tensor.tensor_content = struct.pack("<f", value)
-    else:
-        entry.simple_value = value
-    return frame(event.SerializeToString())
+    return frame(event(tag, value, step, 1.7e9 + step / 10, tensor).SerializeToString())
