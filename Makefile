@@ -31,7 +31,7 @@ soak: $(VENV)/.dev
 	"$(BIN)/python" -m tests.record.crashing 200
 
 fuzz: $(VENV)/.dev
-	TB_LR_FUZZ_EXAMPLES=5000 "$(BIN)/pytest" tests/read/test_fuzz.py
+	TB_LR_FUZZ_EXAMPLES=5000 "$(BIN)/pytest" tests/read/events/test_fuzz.py
 
 bench: $(VENV)/.dev chromium $(BUNDLE)
 	"$(BIN)/python" -m benchmarks

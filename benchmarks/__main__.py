@@ -9,7 +9,7 @@ for name, variables in (
     ("keras_fit", {"KERAS_BACKEND": "jax"}),
     ("torch_step", {}),
     ("recording", {}),
-    ("read_stock", {}),
+    ("read_third_party", {}),
     ("serving", {}),
     ("tab", {}),
     ("polling", {}),

@@ -6,7 +6,7 @@ from collections import defaultdict
 from functools import partial
 from pathlib import Path
 
-from benchmarks import read_stock
+from benchmarks import read_third_party
 from benchmarks.common import interleaved, ratio, spread, timed, verdict
 from benchmarks.logs import SPIKE, STEPS, copies, cosine, long_run, saving_run, scalar, spiked
 from benchmarks.server import serve
@@ -16,19 +16,19 @@ ZOOMS = (1000, 40_000, 400_000)
 
 
 def one_long_run(root: Path, rounds: int) -> None:
-    (root / "stock").mkdir()
-    with open(root / "stock" / "events.out.tfevents.1.host", "wb") as file:
+    (root / "third_party").mkdir()
+    with open(root / "third_party" / "events.out.tfevents.1.host", "wb") as file:
         for step in range(1, STEPS + 1):
             file.write(scalar("lr", step, cosine(step), tensor=False))
 
     def ours(folder: Path, until: str) -> float:
-        return float(read_stock.ours(read_stock.OPEN, folder)[until])
+        return float(read_third_party.ours(read_third_party.OPEN, folder)[until])
 
     methods = {
         "opened": partial(ours, long_run(root / "fast"), "opened"),
         "and raw arrays": partial(ours, root / "fast", "seconds"),
         "flushed often": partial(ours, long_run(root / "slow", slow=True), "opened"),
-        "Rust server": partial(read_stock.rust, root / "stock"),
+        "Rust server": partial(read_third_party.rust, root / "third_party"),
     }
     *own, (peer, theirs) = interleaved(methods, rounds).items()
     print("A run of 1M steps; the peer has the same rates as scalars")

@@ -7,18 +7,18 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from tb_lr_plugin._api import load
+    from tb_lr_plugin._api.logs import load
+    from tb_lr_plugin._api.preview import preview
+    from tb_lr_plugin._api.recorder import Recorder
     from tb_lr_plugin._frameworks import resolve_learning_rates
-    from tb_lr_plugin._preview import preview
-    from tb_lr_plugin._recorder import Recorder
 
 __all__ = ["Recorder", "load", "preview", "resolve_learning_rates"]
 
 # TensorBoard imports this package at every start, so nothing is loaded until it is used.
 _HOMES = {
-    "Recorder": "_recorder",
-    "load": "_api",
-    "preview": "_preview",
+    "Recorder": "_api.recorder",
+    "load": "_api.logs",
+    "preview": "_api.preview",
     "resolve_learning_rates": "_frameworks",
 }
 

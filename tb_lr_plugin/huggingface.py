@@ -13,7 +13,7 @@ __all__ = ["LRCurveCallback"]
 _Callback: Any = require("transformers", "huggingface").TrainerCallback
 require("torch", "huggingface")
 
-from tb_lr_plugin._frameworks.huggingface.fit import TrainerFit  # noqa: E402
+from tb_lr_plugin._frameworks.huggingface.hooks import TrainerFit  # noqa: E402
 
 
 class LRCurveCallback(_Callback):

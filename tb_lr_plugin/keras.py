@@ -6,7 +6,7 @@ import os
 from typing import Any
 
 from tb_lr_plugin._frameworks.keras.base import Callback
-from tb_lr_plugin._frameworks.keras.fit import Fit
+from tb_lr_plugin._frameworks.keras.hooks import Fit
 from tb_lr_plugin._record.faults import Faults
 from tb_lr_plugin._record.session import Outcome
 from tb_lr_plugin._record.settings import Settings

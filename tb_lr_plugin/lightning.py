@@ -9,8 +9,8 @@ from typing import Any
 from tb_lr_plugin._frameworks.lightning.packages import Callback
 
 # isort: split
-from tb_lr_plugin._frameworks.lightning.fit import LightningFit
-from tb_lr_plugin._frameworks.lightning.last_word import LastWord
+from tb_lr_plugin._frameworks.lightning.after_checkpoints import AfterCheckpoints
+from tb_lr_plugin._frameworks.lightning.hooks import LightningFit
 from tb_lr_plugin._record.settings import Settings
 
 __all__ = ["LRCurveCallback"]
@@ -40,7 +40,7 @@ class LRCurveCallback(Callback):
     ) -> None:
         self._settings = Settings.checked(log_dir, monitor, mode, keep_best)
         self._fit: LightningFit | None = None
-        self._has_last_word = True
+        self._runs_last = True
 
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "_fit": None}
@@ -49,9 +49,9 @@ class LRCurveCallback(Callback):
         if trainer.fast_dev_run:
             return
         self._fit = LightningFit(self._settings, trainer)
-        self._has_last_word = not trainer.checkpoint_callbacks
-        if not self._has_last_word:
-            LastWord(self._fit, trainer)
+        self._runs_last = not trainer.checkpoint_callbacks
+        if not self._runs_last:
+            AfterCheckpoints(self._fit, trainer)
 
     def on_train_epoch_start(self, trainer: Any, module: Any) -> None:
         if self._fit:
@@ -64,7 +64,7 @@ class LRCurveCallback(Callback):
             self._fit.begin_batch()
 
     def on_validation_end(self, trainer: Any, module: Any) -> None:
-        if self._fit and self._has_last_word:
+        if self._fit and self._runs_last:
             self._fit.measure(within_epoch=True)
 
     on_train_epoch_end = on_validation_end
@@ -75,6 +75,6 @@ class LRCurveCallback(Callback):
         self._fit = None
 
     def on_exception(self, trainer: Any, module: Any, exception: BaseException) -> None:
-        if self._fit and self._has_last_word:
+        if self._fit and self._runs_last:
             self._fit.close("interrupted")
         self._fit = None

@@ -80,7 +80,7 @@ export interface Overview {
   runs: RunSummary[];
   /** Files that could not be read in full, as sentences. */
   problems: string[];
-  /** Tags of stock logs that `rate` can name as the learning rate. Empty without stock logs. */
+  /** Tags of third-party logs that `rate` can name as the learning rate. Empty without third-party logs. */
   rate_tags: string[];
   /** Bytes, while a big log is still being read: `runs` has those that are done, so ask again. */
   loading: { read: number; total: number } | null;
@@ -150,7 +150,7 @@ export interface RunCurves {
   band: Band | null;
   /** The planned rate, drawn dashed. It may reach beyond the run's last step. */
   plan: RateCurve[];
-  /** True for a stock log, whose rate is what the writer logged and not what we saw applied. */
+  /** True for a third-party log, whose rate is what the writer logged and not what we saw applied. */
   as_logged: boolean;
   /** Set when the log offers no way to align the two: then each x counts in its own unit. */
   separate_axes: { metric: string; rate: string } | null;

@@ -5,14 +5,14 @@ from dataclasses import replace
 
 import numpy as np
 
-from tb_lr_plugin._analysis.model import Axis, Readings, Scale, Stretch
+from tb_lr_plugin._analysis.model import Axis, Readings, Scale, Segment
 from tb_lr_plugin._analysis.series import Floats
 
 
-def lineage(attempts: Sequence[Stretch]) -> tuple[Stretch, ...]:
+def lineage(attempts: Sequence[Segment]) -> tuple[Segment, ...]:
     """Takes whole attempts, oldest first. What does not lead to the last one is abandoned."""
     parents = [_parent(attempts, index) for index in range(len(attempts))]
-    placed: list[Stretch] = []
+    placed: list[Segment] = []
     for attempt, parent in zip(attempts, parents, strict=True):
         placed.append(_on_axes(attempt, None if parent is None else placed[parent]))
 
@@ -24,15 +24,15 @@ def lineage(attempts: Sequence[Stretch]) -> tuple[Stretch, ...]:
         step = placed[link].start
         link = parents[link]
 
-    stretches: list[Stretch] = []
+    segments: list[Segment] = []
     for index, attempt in enumerate(placed):
         if index not in used_up_to:
-            stretches.append(replace(attempt, abandoned=True))
+            segments.append(replace(attempt, abandoned=True))
         elif used_up_to[index] >= attempt.end:
-            stretches.append(attempt)
+            segments.append(attempt)
         else:
-            stretches.extend(_split(attempt, used_up_to[index]))
-    return tuple(stretches)
+            segments.extend(_split(attempt, used_up_to[index]))
+    return tuple(segments)
 
 
 def epoch_scale(steps: Floats, epochs: Floats) -> Scale | None:
@@ -47,14 +47,14 @@ def epoch_scale(steps: Floats, epochs: Floats) -> Scale | None:
     return Scale(steps, np.cumsum(np.where(gains < 0, np.maximum(epochs, 1), gains)))
 
 
-def _parent(attempts: Sequence[Stretch], index: int) -> int | None:
+def _parent(attempts: Sequence[Segment], index: int) -> int | None:
     """The latest attempt that reached this one's start, else the latest that began before it."""
     start = attempts[index].start
     earlier = [i for i in reversed(range(index)) if attempts[i].start < start]
     return next((i for i in earlier if attempts[i].end >= start), earlier[0] if earlier else None)
 
 
-def _on_axes(attempt: Stretch, parent: Stretch | None) -> Stretch:
+def _on_axes(attempt: Segment, parent: Segment | None) -> Segment:
     """Rebases the scales, so that they go on from where the parent stood at the attempt's start."""
     start = np.array([attempt.start], np.float64)
     inherited = parent.scales if parent else {}
@@ -90,10 +90,10 @@ def _rebase_epochs(epochs: Scale, start: int, origin: float | None, pace: float 
     return Scale(np.append(start, epochs.steps), np.append(origin, epochs.x + offset))
 
 
-def _split(attempt: Stretch, step: int) -> tuple[Stretch, Stretch]:
+def _split(attempt: Segment, step: int) -> tuple[Segment, Segment]:
     halves = {name: curve.split(step) for name, curve in attempt.rates.items()}
 
-    def part(later: bool) -> Stretch:
+    def part(later: bool) -> Segment:
         metrics = {}
         for name, readings in attempt.metrics.items():
             if (here := (readings.steps > step) == later).any():

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tb_lr_plugin._analysis import names
-from tb_lr_plugin._analysis.model import RunData, Saved, Stretch
+from tb_lr_plugin._analysis.model import CheckpointInfo, RunData, Segment
 from tb_lr_plugin._analysis.per_run import per_run
 from tb_lr_plugin._analysis.series import Floats
 from tb_lr_plugin._format.records import Mode
@@ -32,25 +32,25 @@ class NotFoundError(LookupError):
 class Peak:
     """A run's best value. Unlike a `Winner` it holds neither the run nor a file's status."""
 
-    stretch: Stretch
+    segment: Segment
     value: float
     step: int
     epoch: int | None
     #: The checkpoints of those weights.
-    saves: tuple[Saved, ...]
+    saves: tuple[CheckpointInfo, ...]
 
 
 @dataclass(frozen=True)
 class Winner:
     run: RunData
-    stretch: Stretch
+    segment: Segment
     #: As this run spells it.
     metric: str
     mode: Mode
     value: float
     step: int
     epoch: int | None
-    checkpoint: Saved | None
+    checkpoint: CheckpointInfo | None
 
 
 def ranking(values: Sequence[float] | Floats, mode: Mode) -> NDArray[np.intp]:
@@ -100,7 +100,7 @@ def choose_metric(runs: Collection[RunData], metric: str | None) -> str | None:
     votes = Counter(map(names.meaning, monitors))
     if monitors:
         return min(monitors, key=lambda name: (-votes[names.meaning(name)], names.preference(name)))
-    # A stock run with no monitor has only training metrics, and those choose no best epoch.
+    # A third-party run with no monitor has only training metrics, and those choose no best epoch.
     return next(iter(all_metrics(run for run in runs if not run.as_logged)), None)
 
 
@@ -135,7 +135,7 @@ def best_of_run(run: RunData, metric: str, mode: Mode, restorable: bool = False)
     checkpoint = top.saves[0] if top.saves else None
     if len(top.saves) > 1:
         checkpoint = next((saved for saved in top.saves if saved.locate().restorable), checkpoint)
-    return Winner(run, top.stretch, name, mode, top.value, top.step, top.epoch, checkpoint)
+    return Winner(run, top.segment, name, mode, top.value, top.step, top.epoch, checkpoint)
 
 
 def best_among(winners: Iterable[Winner | None], mode: Mode) -> Winner | None:
@@ -162,20 +162,20 @@ def peak(run: RunData, metric: str, mode: Mode) -> Peak | None:
     """`metric` is as the run spells it."""
     heads = [
         (part, readings, index)
-        for part in run.stretches
+        for part in run.segments
         if (readings := part.metrics.get(metric))
         and (index := best_index(readings.values, mode)) is not None
     ]
     first = best_index([readings.values[index] for _, readings, index in heads], mode)
     if first is None:
         return None
-    stretch, readings, index = heads[first]
+    segment, readings, index = heads[first]
     value, step = float(readings.values[index]), int(readings.steps[index])
     epoch = readings.epoch(index)
     saves = tuple(
         saved
-        for saved in stretch.checkpoints
+        for saved in segment.checkpoints
         if saved.step == step and saved.metrics.get(metric) == value
         if epoch is None or saved.epoch in (None, epoch)
     )
-    return Peak(stretch, value, step, epoch, saves)
+    return Peak(segment, value, step, epoch, saves)

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Literal
 
-from tb_lr_plugin._analysis.model import Readings, RunData, Stretch
+from tb_lr_plugin._analysis.model import Readings, RunData, Segment
 from tb_lr_plugin._analysis.series import Series
 from tb_lr_plugin._format.records import to_number
 
@@ -44,22 +44,22 @@ class _Rows:
 
 
 def export(runs: Iterable[RunData], form: Format) -> Iterator[bytes]:
-    batches = (rows for run in runs for stretch in run.stretches for rows in _rows(run, stretch))
+    batches = (rows for run in runs for segment in run.segments for rows in _rows(run, segment))
     for text in _as_csv(batches) if form == "csv" else _as_json(batches):
         yield text.encode(errors="backslashreplace")  # A file's name need not be UTF-8.
 
 
-def _rows(run: RunData, stretch: Stretch) -> Iterator[_Rows]:
-    origin = run.name, stretch.attempt + 1, stretch.abandoned
+def _rows(run: RunData, segment: Segment) -> Iterator[_Rows]:
+    origin = run.name, segment.attempt + 1, segment.abandoned
     # As in the tab, the latest plan replaces the earlier ones.
-    plan = stretch.plan if stretch is run.stretches[-1] else {}
-    for kind, curves in (("rate", stretch.rates), ("plan", plan)):
+    plan = segment.plan if segment is run.segments[-1] else {}
+    for kind, curves in (("rate", segment.rates), ("plan", plan)):
         for name, curve in curves.items():
             for piece in curve.pieces:
                 yield from (_Rows((*origin, kind, name), p) for p in _points(piece.load()))
-    for name, readings in stretch.metrics.items():
+    for name, readings in segment.metrics.items():
         yield from (_Rows((*origin, "metric", name), points) for points in _points(readings))
-    for saved in stretch.checkpoints:
+    for saved in segment.checkpoints:
         where, score = saved.locate(), saved.metrics.get(run.monitor or "")
         before = (*origin, "checkpoint", None if score is None else run.monitor)
         yield _Rows(before, [(saved.step, saved.epoch, score)], (where.path, where.status))

@@ -33,7 +33,7 @@ def first_step(
 
 
 def unit(run: RunData) -> str:
-    """What the rates' steps count. Some stock logs have only epochs."""
+    """What the rates' steps count. Some third-party logs have only epochs."""
     if run.separate_axes:
         return run.separate_axes[1]
     scale = run.active[-1].scales.get("epoch") if run.active and run.as_logged else None

@@ -6,7 +6,7 @@ from typing import Literal
 
 import numpy as np
 
-from tb_lr_plugin._analysis.model import RunData, Stretch
+from tb_lr_plugin._analysis.model import RunData, Segment
 from tb_lr_plugin._analysis.per_run import per_run
 
 MAX_DROPS = 12
@@ -15,7 +15,7 @@ MAX_DROPS = 12
 @dataclass(frozen=True)
 class Mark:
     kind: Literal["drop", "resume", "restart", "early-stop", "non-finite"]
-    stretch: Stretch
+    segment: Segment
     step: int
     label: str
 
@@ -24,16 +24,16 @@ class Mark:
 def marks(run: RunData) -> list[Mark]:
     found: list[Mark] = []
     previous = None
-    for stretch in run.stretches:
-        if previous is not None and stretch.attempt != previous:
-            if stretch.start:
-                found.append(Mark("resume", stretch, stretch.start, "Resumed"))
+    for segment in run.segments:
+        if previous is not None and segment.attempt != previous:
+            if segment.start:
+                found.append(Mark("resume", segment, segment.start, "Resumed"))
             else:
-                found.append(Mark("restart", stretch, 0, "Restarted"))
-        previous = stretch.attempt
-        found += _non_finite(stretch)
-        if stretch.outcome == "early-stop":
-            found.append(Mark("early-stop", stretch, stretch.end, "Stopped early"))
+                found.append(Mark("restart", segment, 0, "Restarted"))
+        previous = segment.attempt
+        found += _non_finite(segment)
+        if segment.outcome == "early-stop":
+            found.append(Mark("early-stop", segment, segment.end, "Stopped early"))
     return [*found, *_drops(run)]
 
 
@@ -45,16 +45,16 @@ def format_rate(rate: float) -> str:
     return np.format_float_scientific(rate, 2, trim="-", exp_digits=1).replace(".e", "e")
 
 
-def _non_finite(stretch: Stretch) -> Iterator[Mark]:
+def _non_finite(segment: Segment) -> Iterator[Mark]:
     firsts = [
         (int(readings.steps[bad[0]]), name, readings.values[bad[0]])
-        for name, readings in stretch.metrics.items()
+        for name, readings in segment.metrics.items()
         if len(bad := np.flatnonzero(~np.isfinite(readings.values)))
     ]
     if firsts:
         step, name, value = min(firsts, key=lambda first: first[0])
         label = f"{name} is {'NaN' if np.isnan(value) else 'infinite'}"
-        yield Mark("non-finite", stretch, step, label)
+        yield Mark("non-finite", segment, step, label)
 
 
 def _drops(run: RunData) -> list[Mark]:
@@ -75,7 +75,7 @@ def _drops(run: RunData) -> list[Mark]:
     found = []
     for index in falls:
         step = int(points.steps[index])
-        stretch = next((part for part in run.active if step <= part.end), run.active[-1])
+        segment = next((part for part in run.active if step <= part.end), run.active[-1])
         label = f"Rate {format_rate(rates[index - 1])} → {format_rate(rates[index])}"
-        found.append(Mark("drop", stretch, step, label))
+        found.append(Mark("drop", segment, step, label))
     return found

@@ -52,7 +52,7 @@ def _interpolate(points: Steps | Floats, known: Floats, mapped: Floats) -> Float
 
 
 @dataclass(frozen=True)
-class Whereabouts:
+class CheckpointLocation:
     """Where a checkpoint is now."""
 
     path: str
@@ -67,7 +67,7 @@ class Whereabouts:
 
 
 @dataclass(frozen=True, eq=False)
-class Saved:
+class CheckpointInfo:
     """A checkpoint."""
 
     id: str
@@ -80,11 +80,11 @@ class Saved:
     #: For the snippets. It comes from the log, so it is untrusted.
     details: Mapping[str, Any]
     #: Looks at the files, each time that it is called.
-    locate: Callable[[], Whereabouts]
+    locate: Callable[[], CheckpointLocation]
 
 
 @dataclass(frozen=True, eq=False)
-class Stretch:
+class Segment:
     """An attempt, or the part of one before or after the step that a later attempt went back to."""
 
     #: Counts the run's attempts from 0.
@@ -94,7 +94,9 @@ class Stretch:
     end: int
     rates: Mapping[str, Curve] = field(default_factory=dict)
     metrics: Mapping[str, Readings] = field(default_factory=dict)
-    checkpoints: tuple[Saved, ...] = ()
+    checkpoints: tuple[CheckpointInfo, ...] = ()
+    #: By step: why the keeper could not keep weights that were among the best.
+    not_kept: Mapping[int, str] = field(default_factory=dict)
     #: For "epoch" and "time". Readers give epochs as logged and wall times; `lineage` rebases both.
     scales: Mapping[Axis, Scale] = field(default_factory=dict)
     plan: Mapping[str, Curve] = field(default_factory=dict)
@@ -102,10 +104,10 @@ class Stretch:
     previewed: bool = False
     groups: Mapping[str, Group] = field(default_factory=dict)
     setup: Setup = field(default_factory=Setup)
-    #: None while it runs, after a kill, in a stock log, and for the earlier part of an attempt.
+    #: None while it runs, after a kill, in a third-party log, and for an attempt's earlier part.
     outcome: Outcome | None = None
     abandoned: bool = False
-    #: In a stock log: the first step of each later file, where a resume may have carried on.
+    #: In a third-party log: the first step of each later file, where a resume may have carried on.
     joints: tuple[int, ...] = ()
 
 
@@ -115,32 +117,32 @@ class RunData:
 
     name: str
     #: From `attempts.lineage`: in the order in which they were trained.
-    stretches: tuple[Stretch, ...]
+    segments: tuple[Segment, ...]
     monitor: str | None = None
     mode: Mode | None = None
     #: Sentences on what is missing or cannot be known.
     notes: tuple[str, ...] = ()
-    #: A stock log: the rates are what its writer logged.
+    #: A third-party log: the rates are what its writer logged.
     as_logged: bool = False
     #: The units of the metrics' and of the rates' steps, where the log cannot align the two.
     separate_axes: tuple[str, str] | None = None
 
     @cached_property
-    def active(self) -> tuple[Stretch, ...]:
-        """The stretches that lead to the latest weights."""
-        return tuple(stretch for stretch in self.stretches if not stretch.abandoned)
+    def active(self) -> tuple[Segment, ...]:
+        """The segments that lead to the latest weights."""
+        return tuple(segment for segment in self.segments if not segment.abandoned)
 
     @cached_property
     def metric_names(self) -> tuple[str, ...]:
-        return tuple(dict.fromkeys(name for part in self.stretches for name in part.metrics))
+        return tuple(dict.fromkeys(name for part in self.segments for name in part.metrics))
 
     @cached_property
     def groups(self) -> dict[str, Group]:
         """The largest first: its rate is the run's overall rate."""
         groups: dict[str, Group] = {}
-        for stretch in self.stretches:
-            groups.update(stretch.groups)
-            for name in (*stretch.rates, *stretch.plan):
+        for segment in self.segments:
+            groups.update(segment.groups)
+            for name in (*segment.rates, *segment.plan):
                 groups.setdefault(name, Group(name))
         current = {name for part in self.active for name in (*part.groups, *part.rates)}
         order = sorted(groups.values(), key=lambda g: (g.name not in current, -(g.weights or 0)))
@@ -148,7 +150,7 @@ class RunData:
 
     @cached_property
     def rates(self) -> dict[str, Curve]:
-        """Along the active stretches, in the order of `groups`; a group with none is left out."""
+        """Along the active segments, in the order of `groups`; a group with none is left out."""
         curves = {
             name: Curve(tuple(p for s in self.active for p in s.rates.get(name, Curve()).pieces))
             for name in self.groups
@@ -164,8 +166,8 @@ class RunData:
         return self.active[-1].end if self.active else 0
 
     def metric(self, name: str) -> Series:
-        """Along the active stretches."""
+        """Along the active segments."""
         return join(part.metrics[name] for part in self.active if name in part.metrics)
 
-    def checkpoints(self) -> list[tuple[Stretch, Saved]]:
-        return [(part, saved) for part in self.stretches for saved in part.checkpoints]
+    def checkpoints(self) -> list[tuple[Segment, CheckpointInfo]]:
+        return [(part, saved) for part in self.segments for saved in part.checkpoints]

@@ -5,18 +5,18 @@ from dataclasses import replace
 
 import numpy as np
 
-from tb_lr_plugin._analysis.model import Stretch
+from tb_lr_plugin._analysis.model import Segment
 from tb_lr_plugin._analysis.series import Curve
 
 NO_PLAN = "The schedule depends on the metric, so it has no plan."
 
 
-def follows_metric(stretch: Stretch) -> bool:
-    schedules = (group.schedule or "" for group in stretch.groups.values())
-    return stretch.setup.follows_metric or any("plateau" in name.lower() for name in schedules)
+def follows_metric(segment: Segment) -> bool:
+    schedules = (group.schedule or "" for group in segment.groups.values())
+    return segment.setup.follows_metric or any("plateau" in name.lower() for name in schedules)
 
 
-def with_preview(attempts: Sequence[Stretch], preview: Stretch) -> list[Stretch]:
+def with_preview(attempts: Sequence[Segment], preview: Segment) -> list[Segment]:
     """A preview says what the user meant, so it replaces the plan of the training that it precedes.
 
     That training goes on through resumes, and ends with a restart. A preview that nothing follows
@@ -36,7 +36,7 @@ def with_preview(attempts: Sequence[Stretch], preview: Stretch) -> list[Stretch]
     ]
 
 
-def _named_as(attempt: Stretch, plan: Mapping[str, Curve]) -> Mapping[str, Curve]:
+def _named_as(attempt: Segment, plan: Mapping[str, Curve]) -> Mapping[str, Curve]:
     """A lone schedule does not know its group's name, so it goes to the group nearest to it."""
     if len(plan) != 1 or not attempt.rates:
         return plan

@@ -17,8 +17,8 @@ from rich.text import Text
 
 from tb_lr_plugin._analysis.best import NotFoundError, Winner, best_of_runs
 from tb_lr_plugin._analysis.model import RunData
-from tb_lr_plugin._analysis.snippets import SnippetError
-from tb_lr_plugin._api import open_directory
+from tb_lr_plugin._api.logs import open_directory
+from tb_lr_plugin._checkpoints.snippets import SnippetError
 from tb_lr_plugin._read.directory import LogDirectory
 
 Runs = Mapping[str, RunData]
@@ -38,7 +38,7 @@ def reads_logs(command: Callable[..., None]) -> Callable[..., None]:
 
     @click.argument("logdir")
     @click.option("--checkpoint-dir", metavar="DIR", help="One more place to look for checkpoints.")
-    @click.option("--rate-tag", metavar="TAG", help="In stock logs, the learning rate's tag.")
+    @click.option("--rate-tag", metavar="TAG", help="In third-party logs, the learning rate's tag.")
     @functools.wraps(command)
     def reading(
         logdir: str, checkpoint_dir: str | None, rate_tag: str | None, **options: Any

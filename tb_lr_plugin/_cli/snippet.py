@@ -4,9 +4,9 @@ import math
 
 import click
 
-from tb_lr_plugin._analysis import snippets
 from tb_lr_plugin._analysis.best import NotFoundError, choose_metric
-from tb_lr_plugin._analysis.model import RunData, Saved, Stretch
+from tb_lr_plugin._analysis.model import CheckpointInfo, RunData, Segment
+from tb_lr_plugin._checkpoints import snippets
 from tb_lr_plugin._cli import common
 from tb_lr_plugin._cli.best import required_best, why_not
 
@@ -43,20 +43,20 @@ def snippet(
         winner = required_best(selected, metric, mode)
         if not (winner.checkpoint and winner.checkpoint.locate().restorable):
             raise NotFoundError(why_not(selected, winner))
-        chosen, stretch, saved = winner.run, winner.stretch, winner.checkpoint
+        chosen, segment, saved = winner.run, winner.segment, winner.checkpoint
     else:
         chosen = selected[0] if len(selected) == 1 else required_best(selected, metric, mode).run
         unit, number = ("step", step or 0) if epoch is None else ("epoch", epoch)
-        stretch, saved = _at(chosen, unit, number)
+        segment, saved = _at(chosen, unit, number)
         if len(selected) > 1:
             click.echo(f"Using the best run, {chosen.name!r}. Pass --run for another.", err=True)
-    click.echo(snippets.snippet(chosen, stretch, saved, kind, metric), nl=False)
+    click.echo(snippets.snippet(chosen, segment, saved, kind, metric), nl=False)
 
 
-def _at(run: RunData, unit: str, number: int) -> tuple[Stretch, Saved]:
+def _at(run: RunData, unit: str, number: int) -> tuple[Segment, CheckpointInfo]:
     """Of several attempts' checkpoints, the latest that can be restored."""
 
-    def distance(saved: Saved) -> float:
+    def distance(saved: CheckpointInfo) -> float:
         value = getattr(saved, unit)
         return math.inf if value is None else abs(value - number)
 

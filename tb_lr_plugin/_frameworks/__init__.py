@@ -22,10 +22,10 @@ _ADAPTERS = (
     ("torch", "Optimizer", "torch.watcher"),
     ("torch", "LRScheduler", "torch.scheduler_watcher"),
     ("accelerate", "AcceleratedScheduler", "torch.scheduler_watcher"),
-    ("tensorflow", "CheckpointManager", "tensorflow.manager"),
-    ("optax", "GradientTransformation", "jax.optimizer"),
-    ("optax", "MultiSteps", "jax.optimizer"),
-    ("orbax", "CheckpointManager", "jax.manager"),
+    ("tensorflow", "CheckpointManager", "tensorflow.saves"),
+    ("optax", "GradientTransformation", "jax.watcher"),
+    ("optax", "MultiSteps", "jax.watcher"),
+    ("orbax", "CheckpointManager", "jax.saves"),
 )
 
 
@@ -70,7 +70,7 @@ def step_optax(state: object, loop: Loop) -> None:
 
 @functools.cache
 def _optax() -> ModuleType:
-    return importlib.import_module(f"{__name__}.jax.optimizer")
+    return importlib.import_module(f"{__name__}.jax.watcher")
 
 
 def _adapter(watched: object) -> ModuleType | None:

@@ -9,7 +9,7 @@ from typing import Any
 from tb_lr_plugin._format.records import Group
 from tb_lr_plugin._frameworks import files, ranks
 from tb_lr_plugin._record.faults import Faults
-from tb_lr_plugin._record.rates import Track
+from tb_lr_plugin._record.rates import SeriesBuffer
 from tb_lr_plugin._record.session import Outcome, Session
 from tb_lr_plugin._record.settings import Settings
 from tb_lr_plugin._record.values import number
@@ -60,7 +60,7 @@ class Loop:
         self.faults = Faults()
         self.watchers: list[Watcher] = []
         self._session: Session | None = None
-        self._given: dict[str, Track] = {}
+        self._given: dict[str, SeriesBuffer] = {}
         self._closed = False
         self._stepped = False
         self._outcome: Outcome | None = None
@@ -142,7 +142,7 @@ class Loop:
             for watcher in self.watchers:
                 watcher.validated()
 
-    def _track(self, name: str) -> Track:
+    def _track(self, name: str) -> SeriesBuffer:
         self.session.describe(Group(str(name)))
         self._given[name] = self.session.track(str(name))
         return self._given[name]

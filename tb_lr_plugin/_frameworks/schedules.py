@@ -45,9 +45,9 @@ def _of_keras(schedule: Any, steps: int) -> tuple[Group, Floats]:
 
 def _of_function(schedule: Callable[[int], Any], steps: int) -> tuple[Group, Floats]:
     if str(getattr(schedule, "__module__", "")).startswith("optax."):
-        from tb_lr_plugin._frameworks.jax import anatomy, schedules
+        from tb_lr_plugin._frameworks.jax import introspection, schedules
 
-        group = Group(DEFAULT_GROUP, None, *anatomy.describe(schedule))
+        group = Group(DEFAULT_GROUP, None, *introspection.describe(schedule))
         return group, schedules.evaluate(schedule, np.arange(steps))
 
     group = Group(DEFAULT_GROUP, None, getattr(schedule, "__name__", type(schedule).__name__))

@@ -7,11 +7,11 @@ from collections.abc import Mapping
 
 from tb_lr_plugin._analysis.best import NotFoundError
 from tb_lr_plugin._analysis.model import RunData
-from tb_lr_plugin._read.runs import StockRun
-from tb_lr_plugin._read.stock.places import Places
-from tb_lr_plugin._read.stores import normalized
-from tb_lr_plugin._read.survey import Survey
+from tb_lr_plugin._read.file_index import FileIndex
+from tb_lr_plugin._read.runs import ThirdPartyRun
+from tb_lr_plugin._read.third_party.places import Places
 from tb_lr_plugin._read.tree import Run, Tree
+from tb_lr_plugin._storage.stores import normalized
 
 
 class LogDirectory:
@@ -21,9 +21,10 @@ class LogDirectory:
         """`roots` maps the prefix of run names, which may be empty, to a path or a URL."""
         paths = {prefix: normalized(root) for prefix, root in roots.items()}
         self._checkpoint_dir = normalized(checkpoint_dir) if checkpoint_dir else None
-        self._survey = Survey(list(paths.values()))
+        self._file_index = FileIndex(list(paths.values()))
         self._trees = [
-            Tree(prefix, root, self._survey, self._checkpoint_dir) for prefix, root in paths.items()
+            Tree(prefix, root, self._file_index, self._checkpoint_dir)
+            for prefix, root in paths.items()
         ]
         self._lock = threading.Lock()
         #: Each run under its own rate tag, and what can assemble it under another.
@@ -44,43 +45,49 @@ class LogDirectory:
 
     @property
     def rate_tags(self) -> list[str]:
-        return list(dict.fromkeys(tag for run in self._stock_runs() for tag in run.rate_tags))
+        return list(dict.fromkeys(tag for run in self._third_party_runs() for tag in run.rate_tags))
 
     def runs(self, rate_tag: str | None = None) -> dict[str, RunData]:
         """Sorted by name. A run is the same object until its files change.
 
-        `rate_tag` names the rate of the stock runs that have it. Raises NotFoundError if none has.
+        `rate_tag` names the rate in third-party runs. Raises NotFoundError if none has that tag.
         """
-        if rate_tag is not None and not any(rate_tag in r.accepted for r in self._stock_runs()):
+        if rate_tag is not None and not any(
+            rate_tag in r.accepted for r in self._third_party_runs()
+        ):
             raise NotFoundError.among("rate tag", rate_tag, self.rate_tags)
         return {
-            name: run.data(rate_tag) if rate_tag is not None and isinstance(run, StockRun) else data
+            name: run.data(rate_tag)
+            if rate_tag is not None and isinstance(run, ThirdPartyRun)
+            else data
             for name, (data, run) in self._snapshot()
         }
 
     def refresh(self) -> None:
         """Finds the files and reads their new bytes. One caller at a time."""
-        survey = self._survey
-        if not survey.begin() and self._settled:
+        file_index = self._file_index
+        if not file_index.begin() and self._settled:
             self._progress = (0, 0)
             return
-        self._settled, survey.problems = False, []
+        self._settled, file_index.problems = False, []
         total = sum(tree.look() for tree in self._trees)
         self._progress = (0, total)
         if self._checkpoint_dir:
-            survey.check(self._checkpoint_dir)
-        stock_runs = {home: f for tree in self._trees for home, f in tree.stock_runs.items()}
-        places = Places(survey, self._checkpoint_dir, stock_runs)
+            file_index.check(self._checkpoint_dir)
+        third_party_runs = {
+            home: f for tree in self._trees for home, f in tree.third_party_runs.items()
+        }
+        places = Places(file_index, self._checkpoint_dir, third_party_runs)
         current = set()
         for tree in self._trees:
             for name, run in tree.read(places, self._advance):
                 current.add(name)
-                data = run.data() if isinstance(run, StockRun) else run
+                data = run.data() if isinstance(run, ThirdPartyRun) else run
                 with self._lock:
                     self._runs[name] = data, run
         with self._lock:
             self._runs = {name: self._runs[name] for name in sorted(current)}
-        self._problems = [*survey.problems, *(p for tree in self._trees for p in tree.problems)]
+        self._problems = [*file_index.problems, *(p for tree in self._trees for p in tree.problems)]
         self._progress = (total, total)
         self._settled = all(tree.settled for tree in self._trees)
 
@@ -92,5 +99,5 @@ class LogDirectory:
         with self._lock:
             return sorted(self._runs.items())
 
-    def _stock_runs(self) -> list[StockRun]:
-        return [run for _, (_, run) in self._snapshot() if isinstance(run, StockRun)]
+    def _third_party_runs(self) -> list[ThirdPartyRun]:
+        return [run for _, (_, run) in self._snapshot() if isinstance(run, ThirdPartyRun)]

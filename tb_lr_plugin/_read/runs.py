@@ -8,11 +8,11 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from tb_lr_plugin._analysis.model import RunData
-from tb_lr_plugin._read.stock import assembly, merging, tracks
-from tb_lr_plugin._read.stock.folders import Source
-from tb_lr_plugin._read.stock.places import Found
-from tb_lr_plugin._read.survey import Survey
-from tb_lr_plugin._read.tailing import EventFile, StockFile
+from tb_lr_plugin._read.events.tailing import EventFile, ThirdPartyFile
+from tb_lr_plugin._read.file_index import FileIndex
+from tb_lr_plugin._read.third_party import assembly, merging, tags
+from tb_lr_plugin._read.third_party.folders import Source
+from tb_lr_plugin._read.third_party.places import Found
 
 #: Where Lightning and Hugging Face put their logs, below the folder that they were given.
 _LOGGERS_FOLDER = re.compile(r"/(version_\d+|runs/[^/]+|logs?|tb|tensorboard|tb_logs)$")
@@ -20,9 +20,9 @@ _LOGGERS_FOLDER = re.compile(r"/(version_\d+|runs/[^/]+|logs?|tb|tensorboard|tb_
 
 @dataclass(frozen=True)
 class Part:
-    """A folder of stock files, and what it is to its run; see `Source`."""
+    """A folder of third-party files, and what it is to its run; see `Source`."""
 
-    files: tuple[StockFile, ...]
+    files: tuple[ThirdPartyFile, ...]
     part: str
     keyed: bool
 
@@ -36,16 +36,16 @@ def overlap(file: EventFile, others: Sequence[EventFile]) -> bool:
     return any(file.span[0] <= other.span[1] and other.span[0] <= file.span[1] for other in others)
 
 
-class StockRun:
+class ThirdPartyRun:
     """A snapshot: it keeps no file, so any thread can assemble it under another rate tag."""
 
-    def __init__(self, name: str, home: str, parts: Sequence[Part], survey: Survey) -> None:
-        self.name, self.home, self._survey = name, home, survey
+    def __init__(self, name: str, home: str, parts: Sequence[Part], file_index: FileIndex) -> None:
+        self.name, self.home, self._file_index = name, home, file_index
         self._sources = [
             Source(part.part, tuple(file.scalars() for file in part.files), part.keyed)
             for part in parts
         ]
-        self.tracks = tracks.classify(home, self._sources, None)
+        self.tracks = tags.classify(home, self._sources, None)
         self._found = Found()
         self._assembled: dict[str | None, RunData] = {}
 
@@ -69,8 +69,8 @@ class StockRun:
         tag = rate_tag if rate_tag is not None and rate_tag in self.accepted else None
         assembled = self._assembled
         if tag not in assembled:
-            sorted_out = tracks.classify(self.home, self._sources, tag) if tag else self.tracks
-            run = assembly.assemble(self.name, self.home, sorted_out, self._found, self._survey)
+            sorted_out = tags.classify(self.home, self._sources, tag) if tag else self.tracks
+            run = assembly.assemble(self.name, self.home, sorted_out, self._found, self._file_index)
             assembled.setdefault(tag, run)
         return assembled[tag]
 

@@ -10,28 +10,30 @@ from typing import Any, TypeVar
 
 from tb_lr_plugin._analysis.model import RunData
 from tb_lr_plugin._format.records import FOLDER
-from tb_lr_plugin._read import recorded
-from tb_lr_plugin._read.runs import Part, StockRun, merged, overlap, versions
-from tb_lr_plugin._read.stock import folders
-from tb_lr_plugin._read.stock.places import Places
-from tb_lr_plugin._read.stores import base_name, parent
-from tb_lr_plugin._read.survey import Files, Survey, is_own
-from tb_lr_plugin._read.tailing import EventFile, OwnFile, StockFile
+from tb_lr_plugin._read.events.tailing import EventFile, OwnFile, ThirdPartyFile
+from tb_lr_plugin._read.file_index import FileIndex, Files, is_own
+from tb_lr_plugin._read.recorded import assembly
+from tb_lr_plugin._read.runs import Part, ThirdPartyRun, merged, overlap, versions
+from tb_lr_plugin._read.third_party import folders
+from tb_lr_plugin._read.third_party.places import Places
+from tb_lr_plugin._storage.stores import base_name, parent
 
-Run = RunData | StockRun
+Run = RunData | ThirdPartyRun
 Advance = Callable[[int], None]
 
 _T = TypeVar("_T")
 
 
 class Tree:
-    def __init__(self, prefix: str, root: str, survey: Survey, checkpoint_dir: str | None) -> None:
+    def __init__(
+        self, prefix: str, root: str, file_index: FileIndex, checkpoint_dir: str | None
+    ) -> None:
         self._prefix, self._root = prefix, root
-        self._survey, self._checkpoint_dir = survey, checkpoint_dir
+        self._file_index, self._checkpoint_dir = file_index, checkpoint_dir
         self._states: Files = {}
         self._files: dict[str, EventFile] = {}
         self._own: dict[str, list[OwnFile]] = {}
-        self._stock: dict[str, list[StockFile]] = {}
+        self._third_party: dict[str, list[ThirdPartyFile]] = {}
         self._made: dict[Hashable, tuple[Hashable, Any]] = {}
         self._made_before: dict[Hashable, tuple[Hashable, Any]] = {}
         self._failures: list[str] = []
@@ -46,29 +48,29 @@ class Tree:
         return all(file.state for file in self._files.values())
 
     @property
-    def stock_runs(self) -> dict[str, list[str]]:
-        """The stock files of each run, as far as the folders' names tell."""
+    def third_party_runs(self) -> dict[str, list[str]]:
+        """The third-party files of each run, as far as the folders' names tell."""
         found: dict[str, list[str]] = defaultdict(list)
-        for folder, files in self._stock.items():
+        for folder, files in self._third_party.items():
             found[self._gatherer(folder)] += [file.path for file in files]
         return found
 
     def look(self) -> int:
         """Finds the files. Returns how many bytes of them are unread."""
-        store, known = self._survey.store(self._root), self._files
+        store, known = self._file_index.store(self._root), self._files
         self._states, self._files = {}, {}
-        self._own, self._stock = defaultdict(list), defaultdict(list)
-        for folder, states in self._survey.event_files(self._root).items():
+        self._own, self._third_party = defaultdict(list), defaultdict(list)
+        for folder, states in self._file_index.event_files(self._root).items():
             self._states.update(states)
             for path in states:
-                kind = OwnFile if is_own(base_name(path)) else StockFile
+                kind = OwnFile if is_own(base_name(path)) else ThirdPartyFile
                 file = self._files[path] = known.get(path) or kind(store, path)
                 if isinstance(file, OwnFile):
                     self._own[parent(folder) if base_name(folder) == FOLDER else folder].append(
                         file
                     )
-                elif isinstance(file, StockFile):
-                    self._stock[folder].append(file)
+                elif isinstance(file, ThirdPartyFile):
+                    self._third_party[folder].append(file)
         return sum(file.unread(self._states[path]) for path, file in self._files.items())
 
     def read(self, places: Places, advance: Advance) -> Iterator[tuple[str, Run]]:
@@ -76,7 +78,7 @@ class Tree:
         self._made_before, self._made, self._failures = self._made, {}, []
         weights = self._weights()
         ours: dict[str, RunData] = {}
-        # Ours go first: they are quick, and a stock log below one may be of the same training.
+        # Ours go first: they are quick, and a third-party log below one may be of its training.
         for home in sorted(self._own, key=lambda home: self._size(self._own[home])):
             self._update(self._own[home], advance)
             if run := self._once("own", home, versions(self._own[home]), partial(self._ours, home)):
@@ -88,10 +90,10 @@ class Tree:
         twins: dict[str, list[RunData]] = defaultdict(list)
         # A folder weighs at least as much as any part of it, so those come before it.
         for home in sorted(weights, key=lambda folder: (weights[folder], -len(folder))):
-            if files := self._stock.get(home):
+            if files := self._third_party.get(home):
                 self._update(files, advance)
                 tags = {tag for file in files for tag in file.tags}
-                owner, part, keyed = folders.home_of(home, tags, self._root, self._stock)
+                owner, part, keyed = folders.home_of(home, tags, self._root, self._third_party)
                 if home in ours:
                     owner, part, keyed = home, "", False
                 ordered = tuple(sorted(files, key=lambda file: (file.span[0], file.path)))
@@ -99,14 +101,14 @@ class Tree:
             if home in ours:
                 run = self._merged(home, ours[home], parts[home], twins[home], places)
                 yield run.name, run
-            elif stock := self._stock_run("stock", home, parts[home], places):
+            elif third_party := self._third_party_run("third_party", home, parts[home], places):
                 host = next((folder for folder in self._above(home) if folder in ours), None)
                 own = self._own[host] if host else []
                 concurrent = any(overlap(file, own) for p in parts[home] for file in p.files)
-                if host and stock.is_twin(ours[host], concurrent):
-                    twins[host].append(stock.data())
+                if host and third_party.is_twin(ours[host], concurrent):
+                    twins[host].append(third_party.data())
                 else:
-                    yield stock.name, stock
+                    yield third_party.name, third_party
         self._made_before = {}
 
     def _name(self, home: str) -> str:
@@ -120,7 +122,7 @@ class Tree:
             yield (folder := parent(folder))
 
     def _gatherer(self, folder: str) -> str:
-        if training := folders.training_twin(folder, self._stock):
+        if training := folders.training_twin(folder, self._third_party):
             return training
         inner = folder != self._root and folders.may_be_part(base_name(folder))
         return parent(folder) if inner else folder
@@ -129,14 +131,14 @@ class Tree:
         return sum(self._states[file.path].size for file in files)
 
     def _weights(self) -> dict[str, int]:
-        """The bytes of stock files in and below each folder that may be a run with some."""
+        """The bytes of third-party files in and below each folder that may be a run with some."""
         sizes: Counter[str] = Counter()
-        for folder, files in self._stock.items():
+        for folder, files in self._third_party.items():
             for holder in (folder, *self._above(folder)):
                 sizes[holder] += self._size(files)
-            if training := folders.training_twin(folder, self._stock):
+            if training := folders.training_twin(folder, self._third_party):
                 sizes[training] += self._size(files) + 1
-        homes = {*self._stock, *map(self._gatherer, self._stock), *self._own}
+        homes = {*self._third_party, *map(self._gatherer, self._third_party), *self._own}
         return {folder: size for folder, size in sizes.items() if folder in homes}
 
     def _update(self, files: Sequence[EventFile], advance: Advance) -> None:
@@ -161,15 +163,15 @@ class Tree:
         contents = [file.content for file in self._own[home] if file.content]
         if not contents:
             return None
-        return recorded.assemble(self._name(home), home, contents, self._checkpoint_dir)
+        return assembly.assemble(self._name(home), home, contents, self._checkpoint_dir)
 
-    def _stock_run(
+    def _third_party_run(
         self, kind: str, home: str, parts: list[Part], places: Places
-    ) -> StockRun | None:
+    ) -> ThirdPartyRun | None:
         if not any(part.files for part in parts):
             return None
         inputs = tuple((part.part, versions(part.files)) for part in parts)
-        make = partial(StockRun, self._name(home), home, parts, self._survey)
+        make = partial(ThirdPartyRun, self._name(home), home, parts, self._file_index)
         run = self._once(kind, home, inputs, make)
         if not run:
             return None
@@ -186,7 +188,7 @@ class Tree:
                 replace(part, files=tuple(f for f in part.files if overlap(f, own) == meanwhile))
                 for part in parts
             ]
-            run = self._stock_run(f"meanwhile {meanwhile}", home, chosen, places)
+            run = self._third_party_run(f"meanwhile {meanwhile}", home, chosen, places)
             return run.data() if run else None
 
         own = self._own[home]

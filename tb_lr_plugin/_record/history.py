@@ -9,9 +9,10 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import IO
 
-from tb_lr_plugin._format import events, objects, records
+from tb_lr_plugin._format import events, records
 from tb_lr_plugin._format.framing import intact_records
-from tb_lr_plugin._record.courier import patiently
+from tb_lr_plugin._record.retry import call_with_timeout
+from tb_lr_plugin._storage import objects
 
 
 @dataclass(frozen=True)
@@ -85,9 +86,12 @@ def _files(folder: str) -> Iterator[tuple[str, list[events.Entry]]]:
 
 
 def _objects(folder: str) -> Iterator[tuple[str, list[events.Entry]]]:
-    for name, stored in sorted(patiently(objects.listing, folder).items()):
+    for name, stored in sorted(call_with_timeout(objects.listing, folder).items()):
         if stored and name.endswith(records.FILE_SUFFIX):
-            yield name, list(_entries(io.BytesIO(patiently(objects.read, f"{folder}/{name}"))))
+            yield (
+                name,
+                list(_entries(io.BytesIO(call_with_timeout(objects.read, f"{folder}/{name}")))),
+            )
 
 
 def _entries(file: IO[bytes]) -> Iterator[events.Entry]:

@@ -17,7 +17,7 @@ DEFAULT_GROUP = "default"
 CHUNK = 4096
 
 
-class Track:
+class SeriesBuffer:
     """One group's steps since the last flush.
 
     The training thread only appends `(step, token)` to `pending`. A token is whatever is cheapest

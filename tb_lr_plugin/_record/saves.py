@@ -9,17 +9,19 @@ from typing import Any
 
 import msgspec
 
-from tb_lr_plugin._format import fingerprints, objects, records
-from tb_lr_plugin._record import shelf
-from tb_lr_plugin._record.courier import patiently
+from tb_lr_plugin._checkpoints import fingerprints
+from tb_lr_plugin._format import records
+from tb_lr_plugin._record.best import store
+from tb_lr_plugin._record.best.keeper import Candidate, Keeper
 from tb_lr_plugin._record.faults import Faults
-from tb_lr_plugin._record.keeper import Candidate, Keeper
 from tb_lr_plugin._record.moments import Moment
+from tb_lr_plugin._record.retry import call_with_timeout
 from tb_lr_plugin._record.settings import Settings
+from tb_lr_plugin._storage import objects
 
 
 @dataclass(frozen=True)
-class Save:
+class SaveEvent:
     """A checkpoint that was just written, or is being written."""
 
     path: str
@@ -35,7 +37,7 @@ class Save:
     wait: Callable[[], object] | None = None
 
 
-class Saves:
+class CheckpointLog:
     """Not thread-safe."""
 
     def __init__(
@@ -50,13 +52,13 @@ class Saves:
         """`log` writes a record at a step, and flushes it. `earlier` is `History.checkpoints`."""
         self._settings, self._attempt, self._log, self._faults = settings, attempt, log, faults
         self._keeper = keeper
-        self._unfinished: deque[tuple[Save, Moment, int | None]] = deque()
+        self._unfinished: deque[tuple[SaveEvent, Moment, int | None]] = deque()
         self._ids = dict(earlier)
         #: By their folder on the shelf.
         self._sent: dict[str, tuple[records.Copy, Moment]] = {}
         self._count = 0
 
-    def add(self, save: Save, moment: Moment, counter: int | None) -> None:
+    def add(self, save: SaveEvent, moment: Moment, counter: int | None) -> None:
         self._unfinished.append((save, moment, counter))
         self.settle(wait=False)
 
@@ -108,7 +110,7 @@ class Saves:
                 return
             with self._keeper.staging() as staging:
                 members = saved.fingerprint.members if saved.fingerprint else {}
-                shelf.duplicate(source, os.path.join(staging, name), members, linkable)
+                store.duplicate(source, os.path.join(staging, name), members, linkable)
                 stats = fingerprints.stat_members(os.path.join(staging, name), members)
                 stays = fingerprints.settled(stats) and not self._settings.in_bucket
                 stamp = fingerprints.stamp(stats) if stays else None
@@ -117,7 +119,7 @@ class Saves:
                 )
 
     def save_if_best(
-        self, moment: Moment, write: Callable[[str], Save], counter: int | None
+        self, moment: Moment, write: Callable[[str], SaveEvent], counter: int | None
     ) -> None:
         """Has `write` save the model, unless a save of this moment is there to be kept."""
         if moment.saves or not self.wants(moment):
@@ -136,7 +138,7 @@ class Saves:
 
             self._publish(moment, new_id, staging, os.path.relpath(save.path, staging), record)
 
-    def _record(self, save: Save, moment: Moment, counter: int | None) -> None:
+    def _record(self, save: SaveEvent, moment: Moment, counter: int | None) -> None:
         path = _absolute(save.path)
         saved = records.Checkpoint(
             id=self._new_id(),
@@ -158,7 +160,7 @@ class Saves:
         if objects.store_of(path):
             # It cannot be put off: later, the name may hold other weights.
             with self._faults.guard("check a checkpoint"):
-                return patiently(objects.take, path)
+                return call_with_timeout(objects.take, path)
         return None
 
     def _publish(

@@ -10,17 +10,17 @@ from contextlib import contextmanager
 from typing import Any
 
 from tb_lr_plugin._analysis.findings import foreseen
-from tb_lr_plugin._analysis.model import Outcome, Stretch
+from tb_lr_plugin._analysis.model import Outcome, Segment
 from tb_lr_plugin._analysis.series import Curve, Series
 from tb_lr_plugin._format import records
-from tb_lr_plugin._record.courier import call_before_shutdown
+from tb_lr_plugin._record.best.keeper import Keeper
 from tb_lr_plugin._record.faults import Faults
 from tb_lr_plugin._record.history import History
-from tb_lr_plugin._record.keeper import Keeper
 from tb_lr_plugin._record.moments import Moments
-from tb_lr_plugin._record.rates import RateLog, Resolver, Track, write_chunks
-from tb_lr_plugin._record.saves import Save, Saves
-from tb_lr_plugin._record.segments import SegmentWriter
+from tb_lr_plugin._record.parts import PartWriter
+from tb_lr_plugin._record.rates import RateLog, Resolver, SeriesBuffer, write_chunks
+from tb_lr_plugin._record.retry import call_before_shutdown
+from tb_lr_plugin._record.saves import CheckpointLog, SaveEvent
 from tb_lr_plugin._record.settings import Settings
 from tb_lr_plugin._record.writer import Writer
 
@@ -63,7 +63,7 @@ class Session:
         self._owner = os.getpid() if writes else None
         self._lock = threading.RLock()
         self._closed = threading.Event()
-        self._tracks: list[Track] = []
+        self._tracks: list[SeriesBuffer] = []
         self._groups: dict[str, records.Group] = {}
         self._setup = records.Setup()
 
@@ -82,14 +82,16 @@ class Session:
         number = self._history.attempts + 1
         attempt = records.Attempt(uuid.uuid4().hex[:8], number, settings.monitor, settings.mode)
         self._writer = (
-            SegmentWriter(folder, attempt, self.step, faults)
+            PartWriter(folder, attempt, self.step, faults)
             if settings.in_bucket
             else Writer(folder, attempt, self.step)
         )
         self._rates = RateLog(self._writer)
         self._moments = Moments(settings.monitor, self.step, faults)
         keeper = Keeper(settings, self._writer.sync, faults)
-        self._saves = Saves(settings, attempt, self._log, keeper, self._history.checkpoints, faults)
+        self._saves = CheckpointLog(
+            settings, attempt, self._log, keeper, self._history.checkpoints, faults
+        )
         if writes:
             keeper.recall(wait=recalled)
             atexit.register(self._at_exit)
@@ -99,11 +101,11 @@ class Session:
 
     # Rates
 
-    def track(self, group: str, resolve: Resolver | None = None) -> Track:
+    def track(self, group: str, resolve: Resolver | None = None) -> SeriesBuffer:
         """A group may get a new track at any time, when the way to find its rate changes."""
         if not self._tracks and self._history.warning:
             self.faults.warn(self._history.warning, key="plan")
-        track = Track(group, resolve)
+        track = SeriesBuffer(group, resolve)
         self._tracks.append(track)
         return track
 
@@ -145,7 +147,7 @@ class Session:
             if not working:
                 return
             start, curves = self._start, {name: Curve.of(s) for name, s in groups.items() if len(s)}
-            attempt = Stretch(0, start, start, plan=curves, groups=self._groups, setup=self._setup)
+            attempt = Segment(0, start, start, plan=curves, groups=self._groups, setup=self._setup)
             finding = foreseen(attempt)
             warning = f"{finding.code} in the plan: {finding.message}" if finding else None
             if preview:
@@ -181,7 +183,7 @@ class Session:
                 self._saves.secure(moment)
                 self.after_score()
 
-    def log_save(self, save: Save, counter: int | None = None) -> None:
+    def log_save(self, save: SaveEvent, counter: int | None = None) -> None:
         with self._working("record a checkpoint") as working:
             if working:
                 moments = self._moments
@@ -207,7 +209,7 @@ class Session:
             return working and not moment.saves and self._saves.wants(moment)
         return False
 
-    def save_if_best(self, write: Callable[[str], Save], counter: int | None = None) -> None:
+    def save_if_best(self, write: Callable[[str], SaveEvent], counter: int | None = None) -> None:
         """If `wants_save`, calls `write` with a path that lacks only its suffix."""
         with self._working("save the best checkpoint") as working:
             if working and self._moments.current.step == self.step:

@@ -5,9 +5,9 @@ import os
 from dataclasses import dataclass
 
 from tb_lr_plugin._analysis.names import direction
-from tb_lr_plugin._format import objects
 from tb_lr_plugin._format.records import FOLDER, Mode
-from tb_lr_plugin._record.courier import patiently
+from tb_lr_plugin._record.retry import call_with_timeout
+from tb_lr_plugin._storage import objects
 
 
 @dataclass(frozen=True)
@@ -83,7 +83,7 @@ def _bucket_folder(url: str) -> str:
     url = f"{scheme}://{'/'.join(names)}"
     objects.check_driver(url)
     try:
-        patiently(objects.check_access, url)
+        call_with_timeout(objects.check_access, url)
     except (PermissionError, FileNotFoundError) as error:
         raise type(error)(f"log_dir cannot be used: {error}.") from error
     except OSError:

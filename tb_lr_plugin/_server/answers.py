@@ -10,12 +10,12 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from tb_lr_plugin._analysis import snippets
 from tb_lr_plugin._analysis.best import Winner, all_metrics, best_of_run, ranking, spelling
 from tb_lr_plugin._analysis.findings import findings
-from tb_lr_plugin._analysis.model import RunData, Saved, Stretch
+from tb_lr_plugin._analysis.model import CheckpointInfo, RunData, Segment
 from tb_lr_plugin._analysis.per_run import per_run
 from tb_lr_plugin._analysis.story import story
+from tb_lr_plugin._checkpoints import snippets
 from tb_lr_plugin._format.records import Mode, to_number
 
 Json = dict[str, Any]
@@ -61,7 +61,7 @@ def run_summary(run: RunData, metric: str | None, mode: Mode | None) -> Json:
     }
 
 
-def checkpoint(run: RunData, saved: Saved) -> Json:
+def checkpoint(run: RunData, saved: CheckpointInfo) -> Json:
     where = saved.locate()
     *_, folder, name = ["", *re.split(r"[/\\]", where.path)]
     return {
@@ -80,14 +80,16 @@ def checkpoint(run: RunData, saved: Saved) -> Json:
     }
 
 
-def checkpoint_detail(run: RunData, stretch: Stretch, saved: Saved, metric: str | None) -> Json:
+def checkpoint_detail(
+    run: RunData, segment: Segment, saved: CheckpointInfo, metric: str | None
+) -> Json:
     def snippet(kind: str) -> Json:
         try:
-            return {"code": snippets.snippet(run, stretch, saved, kind, metric)}
+            return {"code": snippets.snippet(run, segment, saved, kind, metric)}
         except snippets.SnippetError as error:
             return {"error": str(error)}
 
-    rates = {name: _rates_at(run, stretch, name, [saved])[0] for name in run.groups}
+    rates = {name: _rates_at(run, segment, name, [saved])[0] for name in run.groups}
     return checkpoint(run, saved) | {
         "rates": {name: rate for name, rate in rates.items() if math.isfinite(rate)},
         "snippets": {kind: snippet(kind) for kind in snippets.KINDS},
@@ -128,14 +130,16 @@ def _epochs(run: RunData) -> int | None:
 def _overall_rates(run: RunData) -> dict[str, float]:
     """At every checkpoint, by its id."""
     found: dict[str, float] = {}
-    for stretch in run.stretches:
-        rates = _rates_at(run, stretch, run.overall or "", stretch.checkpoints)
-        found.update(zip((saved.id for saved in stretch.checkpoints), rates, strict=True))
+    for segment in run.segments:
+        rates = _rates_at(run, segment, run.overall or "", segment.checkpoints)
+        found.update(zip((saved.id for saved in segment.checkpoints), rates, strict=True))
     return found
 
 
-def _rates_at(run: RunData, stretch: Stretch, group: str, saves: Sequence[Saved]) -> list[float]:
-    curve = stretch.rates.get(group)
+def _rates_at(
+    run: RunData, segment: Segment, group: str, saves: Sequence[CheckpointInfo]
+) -> list[float]:
+    curve = segment.rates.get(group)
     if curve is None or run.separate_axes:
         return [math.nan] * len(saves)
     rates: list[float] = curve.at(np.array([saved.step for saved in saves], np.int64)).tolist()

@@ -10,7 +10,7 @@ from tb_lr_plugin._analysis import names
 from tb_lr_plugin._analysis.best import best_of_run, spelling
 from tb_lr_plugin._analysis.findings import findings
 from tb_lr_plugin._analysis.marks import marks
-from tb_lr_plugin._analysis.model import Axis, RunData, Stretch
+from tb_lr_plugin._analysis.model import Axis, RunData, Segment
 from tb_lr_plugin._analysis.series import Curve, Floats, Steps
 from tb_lr_plugin._analysis.thinning import thin
 from tb_lr_plugin._format.records import Mode
@@ -32,11 +32,11 @@ class View:
     #: A zoom has them already, and looking at thousands of files would slow it.
     checkpoints: bool = True
 
-    def shows(self, stretch: Stretch) -> bool:
-        return self.axis == "step" or self.axis in stretch.scales
+    def shows(self, segment: Segment) -> bool:
+        return self.axis == "step" or self.axis in segment.scales
 
-    def x(self, stretch: Stretch, steps: Steps, epochs: Floats | None = None) -> Floats:
-        scale = stretch.scales.get(self.axis)
+    def x(self, segment: Segment, steps: Steps, epochs: Floats | None = None) -> Floats:
+        scale = segment.scales.get(self.axis)
         if scale is None:
             return steps.astype(np.float64)
         # A loop that never reported a step still has its epochs.
@@ -44,12 +44,12 @@ class View:
             return np.maximum.accumulate(np.nan_to_num(epochs))
         return scale.to_x(steps)
 
-    def place(self, stretch: Stretch, step: int, epoch: int | None = None) -> float:
+    def place(self, segment: Segment, step: int, epoch: int | None = None) -> float:
         epochs = None if epoch is None else np.array([epoch], np.float64)
-        return float(self.x(stretch, np.array([step]), epochs)[0])
+        return float(self.x(segment, np.array([step]), epochs)[0])
 
-    def steps(self, stretch: Stretch) -> tuple[float, float]:
-        window, scale = np.array([self.low, self.high]), stretch.scales.get(self.axis)
+    def steps(self, segment: Segment) -> tuple[float, float]:
+        window, scale = np.array([self.low, self.high]), segment.scales.get(self.axis)
         low, high = (
             np.where(np.isfinite(window), scale.to_steps(window), window) if scale else window
         )
@@ -57,18 +57,18 @@ class View:
 
 
 def of_run(run: RunData, view: View) -> Json:
-    shown = [stretch for stretch in run.stretches if view.shows(stretch)]
-    rates = _distinct(run, shown, lambda stretch: stretch.rates)
+    shown = [segment for segment in run.segments if view.shows(segment)]
+    rates = _distinct(run, shown, lambda segment: segment.rates)
     drawn = [
         groups
         for index, groups in enumerate(rates)
         if len(rates) <= MAX_CURVES or index == 0 or not set(groups).isdisjoint(view.groups)
     ]
     # An earlier attempt's plan was replaced by the latest one's.
-    latest = [stretch for stretch in shown[-1:] if stretch.plan]
-    plans = _distinct(run, latest, lambda stretch: stretch.plan)
+    latest = [segment for segment in shown[-1:] if segment.plan]
+    plans = _distinct(run, latest, lambda segment: segment.plan)
     plans = [groups for groups in plans if len(plans) <= MAX_CURVES or run.overall in groups]
-    setup = run.stretches[-1].setup if run.stretches else None
+    setup = run.segments[-1].setup if run.segments else None
     units = run.separate_axes
     return {
         "name": run.name,
@@ -81,13 +81,13 @@ def of_run(run: RunData, view: View) -> Json:
         "separate_axes": units and {"metric": units[0], "rate": units[1]},
         "findings": _findings(run, shown, view),
         "marks": [
-            {"kind": m.kind, "x": view.place(m.stretch, m.step), "step": m.step, "label": m.label}
+            {"kind": m.kind, "x": view.place(m.segment, m.step), "step": m.step, "label": m.label}
             for m in marks(run)
-            if view.shows(m.stretch)
+            if view.shows(m.segment)
         ],
         "checkpoints": [
-            checkpoint(run, saved) | {"x": view.place(stretch, saved.step, saved.epoch)}
-            for stretch, saved in (run.checkpoints() if view.checkpoints else ())
+            checkpoint(run, saved) | {"x": view.place(segment, saved.step, saved.epoch)}
+            for segment, saved in (run.checkpoints() if view.checkpoints else ())
         ],
         "groups": [msgspec.structs.asdict(group) for group in run.groups.values()],
         "replicas": setup and setup.replicas,
@@ -97,20 +97,20 @@ def of_run(run: RunData, view: View) -> Json:
 
 def of_metric(run: RunData, view: View) -> Json:
     """The fields of `of_run` that depend on the view's metric and mode."""
-    shown = [stretch for stretch in run.stretches if view.shows(stretch)]
+    shown = [segment for segment in run.segments if view.shows(segment)]
     metric = spelling(run, view.metric or "")
     twin = _twin(run, metric)
     best = best_of_run(run, metric, view.mode) if metric and view.mode else None
     return {
         "metric": _metric_lines(shown, metric, view),
         "twin": twin and {"name": twin, "lines": _metric_lines(shown, twin, view)},
-        "best": {"x": view.place(best.stretch, best.step, best.epoch), "y": best.value}
-        if best and view.shows(best.stretch)
+        "best": {"x": view.place(best.segment, best.step, best.epoch), "y": best.value}
+        if best and view.shows(best.segment)
         else None,
     }
 
 
-def _findings(run: RunData, shown: Sequence[Stretch], view: View) -> list[Json]:
+def _findings(run: RunData, shown: Sequence[Segment], view: View) -> list[Json]:
     placed = []
     for finding in findings(run) if shown else ():
         homes = [part for part in shown if part.start <= finding.step <= part.end] or shown[-1:]
@@ -126,11 +126,11 @@ def _twin(run: RunData, metric: str | None) -> str | None:
     return next((name for name in run.metric_names if names.meaning(name) == wanted), None)
 
 
-def _metric_lines(stretches: Sequence[Stretch], metric: str | None, view: View) -> list[Json]:
-    lines: list[tuple[Stretch, Json]] = []
-    for stretch in stretches:
-        if readings := stretch.metrics.get(metric or ""):
-            x = view.x(stretch, readings.steps, readings.epochs)
+def _metric_lines(segments: Sequence[Segment], metric: str | None, view: View) -> list[Json]:
+    lines: list[tuple[Segment, Json]] = []
+    for segment in segments:
+        if readings := segment.metrics.get(metric or ""):
+            x = view.x(segment, readings.steps, readings.epochs)
             picked = thin(x, readings.values, view.low, view.high, view.width)
             columns = {
                 "x": x[picked].tolist(),
@@ -138,17 +138,17 @@ def _metric_lines(stretches: Sequence[Stretch], metric: str | None, view: View) 
                 "step": readings.steps[picked].tolist(),
                 "epoch": [None if e != e else int(e) for e in readings.epochs[picked].tolist()],
             }
-            lines.append((stretch, columns))
+            lines.append((segment, columns))
     return _joined(lines)
 
 
-def _joined(parts: Iterable[tuple[Stretch, Json]]) -> list[Json]:
-    """The active stretches as one line, and then each branch, from the point where it forks."""
+def _joined(parts: Iterable[tuple[Segment, Json]]) -> list[Json]:
+    """The active segments as one line, and then each branch, from the point where it forks."""
     trunk: Json = {}
     branches = []
-    for stretch, columns in parts:
-        if stretch.abandoned:
-            forks = bool(trunk) and trunk["step"][-1] == stretch.start
+    for segment, columns in parts:
+        if segment.abandoned:
+            forks = bool(trunk) and trunk["step"][-1] == segment.start
             branch = {k: (trunk[k][-1:] if forks else []) + v for k, v in columns.items()}
             branches.append(branch | {"abandoned": True})
         else:
@@ -156,43 +156,43 @@ def _joined(parts: Iterable[tuple[Stretch, Json]]) -> list[Json]:
     return [trunk | {"abandoned": False}, *branches] if trunk else branches
 
 
-Curves = Callable[[Stretch], Mapping[str, Curve]]
+Curves = Callable[[Segment], Mapping[str, Curve]]
 
 
-def _distinct(run: RunData, stretches: Sequence[Stretch], curves: Curves) -> list[list[str]]:
+def _distinct(run: RunData, segments: Sequence[Segment], curves: Curves) -> list[list[str]]:
     """The groups that have points, gathered by identical curves, the largest first."""
     alike: dict[object, list[str]] = {}
     for name in run.groups:
-        signature = tuple(curves(part).get(name, Curve()).signature for part in stretches)
+        signature = tuple(curves(part).get(name, Curve()).signature for part in segments)
         if any(signature):
             alike.setdefault(signature, []).append(name)
     return list(alike.values())
 
 
 def _curve(
-    run: RunData, groups: list[str], stretches: Sequence[Stretch], curves: Curves, view: View
+    run: RunData, groups: list[str], segments: Sequence[Segment], curves: Curves, view: View
 ) -> Json:
     lines = []
-    for stretch in stretches:
-        if curve := curves(stretch).get(groups[0]):
-            x, y, steps = _thinned(stretch, curve, view)
-            lines.append((stretch, {"x": x.tolist(), "y": y.tolist(), "step": steps.tolist()}))
+    for segment in segments:
+        if curve := curves(segment).get(groups[0]):
+            x, y, steps = _thinned(segment, curve, view)
+            lines.append((segment, {"x": x.tolist(), "y": y.tolist(), "step": steps.tolist()}))
     return {"groups": groups, "overall": run.overall in groups, "lines": _joined(lines)}
 
 
-def _thinned(stretch: Stretch, curve: Curve, view: View) -> tuple[Floats, Floats, Steps]:
-    points = curve.window(*view.steps(stretch), view.width)
-    x = view.x(stretch, points.steps)
+def _thinned(segment: Segment, curve: Curve, view: View) -> tuple[Floats, Floats, Steps]:
+    points = curve.window(*view.steps(segment), view.width)
+    x = view.x(segment, points.steps)
     picked = thin(x, points.values, view.low, view.high, view.width)
     return x[picked], points.values[picked], points.steps[picked]
 
 
-def _band(rest: Sequence[list[str]], stretches: Sequence[Stretch], view: View) -> Json | None:
+def _band(rest: Sequence[list[str]], segments: Sequence[Segment], view: View) -> Json | None:
     lines = [
-        _thinned(stretch, curve, view)
+        _thinned(segment, curve, view)
         for groups in rest
-        for stretch in stretches
-        if not stretch.abandoned and (curve := stretch.rates.get(groups[0]))
+        for segment in segments
+        if not segment.abandoned and (curve := segment.rates.get(groups[0]))
     ]
     if not lines:
         return None

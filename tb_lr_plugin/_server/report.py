@@ -112,7 +112,7 @@ def _curves(run: RunData, view: curves.View) -> Json:
 def _checkpoints(
     run: RunData, metric: str | None, mode: Mode | None, offered: Sequence[tuple[str, str]]
 ) -> Iterator[Answer]:
-    places = {saved.id: (stretch, saved) for stretch, saved in run.checkpoints()}
+    places = {saved.id: (segment, saved) for segment, saved in run.checkpoints()}
     ids, name = list(places), spelling(run, metric or "") or ""
     scores = [saved.metrics.get(name, math.nan) for _, saved in places.values()]
     # The latest, to resume from; then the best; then those without a score.

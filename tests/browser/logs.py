@@ -67,7 +67,7 @@ def write_project(root: Path) -> None:
     train(root / "diverged", [0.9, 0.7, 0.8, 0.85, math.nan, math.nan], lambda step: 4e-3)
 
 
-def write_stock(folder: Path, scalars: Mapping[str, Mapping[int, float]]) -> None:
+def write_third_party(folder: Path, scalars: Mapping[str, Mapping[int, float]]) -> None:
     """Plain scalars by tag and step, as a hand-written loop without the plugin logs them."""
     folder.mkdir(parents=True)
     with (folder / "events.out.tfevents.1700000000.host").open("wb") as file:

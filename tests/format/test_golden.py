@@ -42,7 +42,7 @@ def test_version_1_opens_whole(version_1):
     assert Path(best.checkpoint.path).read_text() == "epoch 3 scored 0.25\n"
     assert "keras.models.load_model" in best.checkpoint.snippet()
 
-    last, group = run._data.stretches[-1], run._data.groups["head"]
+    last, group = run._data.segments[-1], run._data.groups["head"]
     assert (last.outcome, last.setup.replicas, last.setup.device) == ("finished", 2, "CPU")
     assert (group.optimizer, group.settings, group.weights) == ("Adam", {"decay_rate": 1.0}, 650)
     assert last.plan["head"].series().values.tolist() == (1 / steps).tolist()

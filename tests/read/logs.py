@@ -1,4 +1,4 @@
-"""Writes stock event files for tests, with TensorBoard's own messages and its own framing."""
+"""Writes third-party event files for tests, with TensorBoard's own messages and its own framing."""
 
 import io
 import struct

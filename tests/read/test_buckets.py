@@ -10,8 +10,8 @@ import fsspec
 import pytest
 
 from tb_lr_plugin import Recorder, load
-from tests.buckets import bucket, point_s3_at, s3_server  # noqa: F401
 from tests.read.logs import LOSSES, by_epoch, opened, record, touch
+from tests.storage.buckets import bucket, point_s3_at, s3_server  # noqa: F401
 from tests.support import run_python
 
 # ruff: noqa: F811
@@ -21,7 +21,7 @@ EVENTS = "events.out.tfevents.1.host"
 
 @pytest.fixture
 def project(tmp_path):
-    by_epoch(tmp_path / "runs" / "stock", first=1)
+    by_epoch(tmp_path / "runs" / "third_party", first=1)
     touch(tmp_path / "checkpoints", "epoch_3.pt")
     return tmp_path
 
@@ -58,7 +58,7 @@ def test_a_bucket_gives_what_the_folder_gives(bucket, project):
     bucket.upload(project, "project")
     logs = load(f"{bucket.url}/project/runs/")
     best = logs.best()
-    assert (best.run, best.value, best.epoch) == ("stock", 0.125, 3)
+    assert (best.run, best.value, best.epoch) == ("third_party", 0.125, 3)
     assert best.checkpoint.path == f"{bucket.url}/project/checkpoints/epoch_3.pt"
     assert best.checkpoint.status == "inferred"
     (rates,) = logs.runs["ours"].learning_rates.values()
@@ -74,7 +74,7 @@ def test_checkpoints_can_be_in_a_bucket_while_the_log_is_local(bucket, project):
 def test_a_run_beyond_the_first_thousand_objects_is_found(bucket, project):
     bucket.files.pipe({f"{bucket.url}/images/{index}.png": b"" for index in range(1001)})
     bucket.upload(project / "runs", "zebra")
-    assert load(bucket.url).best().run == "zebra/stock"
+    assert load(bucket.url).best().run == "zebra/third_party"
 
 
 def test_a_reload_follows_objects_that_grow_change_and_go(bucket):

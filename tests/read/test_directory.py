@@ -10,10 +10,10 @@ from tensorboard.compat.proto import event_pb2
 
 from tb_lr_plugin import Recorder, load
 from tb_lr_plugin._format.framing import masked_crc
-from tb_lr_plugin._read import scalars
 from tb_lr_plugin._read.directory import LogDirectory
-from tb_lr_plugin._read.stock import assembly
-from tb_lr_plugin._read.stores import LocalStore
+from tb_lr_plugin._read.events import scalars
+from tb_lr_plugin._read.third_party import assembly
+from tb_lr_plugin._storage.stores import LocalStore
 from tests.read.logs import LOSSES, Log, by_epoch, event, framed, opened, record
 
 NAME = "events.out.tfevents.1.host"

@@ -11,16 +11,16 @@ import numpy as np
 import pytest
 
 from tb_lr_plugin import Recorder, load
+from tb_lr_plugin._checkpoints import bucket_status
+from tb_lr_plugin._checkpoints.status import CheckpointHistory, Locator
 from tb_lr_plugin._format import records
-from tb_lr_plugin._read import bucket_status
-from tb_lr_plugin._read.whereabouts import Finder, Trail
-from tb_lr_plugin._record import courier, segments
+from tb_lr_plugin._record import parts, retry
 from tb_lr_plugin._record.faults import Faults
-from tb_lr_plugin._record.saves import Save
+from tb_lr_plugin._record.saves import SaveEvent
 from tb_lr_plugin._record.session import Session
 from tb_lr_plugin._record.settings import Settings
-from tests.buckets import bucket, s3_server  # noqa: F401
-from tests.record.gated_s3 import gate  # noqa: F401
+from tests.storage.buckets import bucket, s3_server  # noqa: F401
+from tests.storage.gated_s3 import gate  # noqa: F401
 from tests.support import run_python, run_snippets
 
 LOSSES = {1: 0.9, 2: 0.5, 3: 0.3, 4: 0.4, 5: 0.6}
@@ -121,7 +121,9 @@ def test_a_callback_saves_the_best_itself(bucket, gate):
     for epoch, loss in LOSSES.items():
         session.advance()
         session.log_metrics({"val_loss": loss}, epoch)
-        session.save_if_best(lambda stem, epoch=epoch: Save(saver(stem + ".pt")(epoch), "torch"))
+        session.save_if_best(
+            lambda stem, epoch=epoch: SaveEvent(saver(stem + ".pt")(epoch), "torch")
+        )
     session.close()
     gate.requests.clear()
     run = load(bucket.url).runs["run"]
@@ -135,7 +137,7 @@ def test_a_callback_saves_the_best_itself(bucket, gate):
 
 
 def test_objects_go_with_the_size_of_the_log_and_not_with_its_flushes(bucket, gate, monkeypatch):
-    monkeypatch.setattr(segments, "SEGMENT_BYTES", 30_000)
+    monkeypatch.setattr(parts, "PART_BYTES", 30_000)
     rates = np.random.default_rng(0).random(5000)
     with Recorder(f"{bucket.url}/run") as recorder:
         for step, rate in enumerate(rates.tolist(), 1):
@@ -150,7 +152,7 @@ def test_objects_go_with_the_size_of_the_log_and_not_with_its_flushes(bucket, ga
 
 
 def test_training_goes_on_while_the_store_does_not_answer(bucket, gate, tmp_path, monkeypatch):
-    monkeypatch.setattr(courier, "PATIENCE_SECONDS", 100)
+    monkeypatch.setattr(retry, "PATIENCE_SECONDS", 100)
     with Recorder(f"{bucket.url}/run") as recorder:
         train(recorder, [1])
         gate.open.clear()
@@ -162,7 +164,7 @@ def test_training_goes_on_while_the_store_does_not_answer(bucket, gate, tmp_path
 
 
 def test_an_outage_warns_once_and_loses_nothing(bucket, gate, tmp_path, monkeypatch):
-    monkeypatch.setattr(segments, "SEGMENT_BYTES", 500)
+    monkeypatch.setattr(parts, "PART_BYTES", 500)
     save = saver(tmp_path / "last.pt")
     with warnings.catch_warnings(record=True) as warned, Recorder(f"{bucket.url}/run") as recorder:
         warnings.simplefilter("always", UserWarning)
@@ -188,7 +190,7 @@ def test_an_outage_at_the_end_leaves_the_rest_on_disk(bucket, gate, tmp_path, mo
         warnings.simplefilter("always", UserWarning)
         train(recorder, [1], save)
         eventually(lambda: bucket.files.glob(f"{bucket.url}/run/lr_curve/best/*/kept.json"))
-        monkeypatch.setattr(courier, "PATIENCE_SECONDS", 0.2)
+        monkeypatch.setattr(retry, "PATIENCE_SECONDS", 0.2)
         gate.error = lambda request: 503
         train(recorder, [2, 3], save)
     said = " ".join(str(w.message) for w in warned)
@@ -318,7 +320,10 @@ def test_a_log_in_a_bucket_leads_nowhere_else(bucket, gate, tmp_path):
         records.Place(relative=str(tmp_path / "file")),
     ):
         saved = records.Checkpoint("id", 1, place, "torch", records.Fingerprint({"": 1}, "0"))
-        assert Finder(f"{bucket.url}/run", None).locate(Trail(saved)).status == "unchecked"
+        assert (
+            Locator(f"{bucket.url}/run", None).locate(CheckpointHistory(saved)).status
+            == "unchecked"
+        )
     assert not gate.requests
 
 

@@ -126,7 +126,7 @@ export function ChartStack({ dashboard, stack, spotlight }: Props) {
               {scene.kind === "rate" && logged > 0 && (
                 <span
                   class="chip"
-                  title="From a stock log: the value that the trainer wrote, which can be a step off the one applied."
+                  title="From a third-party log: the value that the trainer wrote, which can be a step off the one applied."
                 >
                   as logged
                   {logged < stack.runs.length && ` in ${logged} of ${stack.runs.length} runs`}

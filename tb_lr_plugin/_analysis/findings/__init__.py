@@ -13,7 +13,7 @@ from tb_lr_plugin._analysis.findings import (
 )
 from tb_lr_plugin._analysis.findings.course import Subject
 from tb_lr_plugin._analysis.findings.finding import Finding
-from tb_lr_plugin._analysis.model import RunData, Stretch
+from tb_lr_plugin._analysis.model import RunData, Segment
 from tb_lr_plugin._analysis.per_run import per_run
 
 __all__ = ["Finding", "findings", "foreseen"]
@@ -37,7 +37,7 @@ def findings(run: RunData) -> list[Finding]:
     return sorted(found, key=lambda finding: (not finding.problem, finding.step))
 
 
-def foreseen(attempt: Stretch) -> Finding | None:
+def foreseen(attempt: Segment) -> Finding | None:
     """What the plan of an attempt reveals before it has trained."""
     # A later attempt's plan lacks the beginning, which the other two rules need.
     rules = (zero.check,) if attempt.start else (zero.check, unfinished.warmup, unfinished.decay)

@@ -9,7 +9,7 @@ import numpy as np
 from tb_lr_plugin._analysis import landmarks
 from tb_lr_plugin._analysis.findings.declared import Declared, declared
 from tb_lr_plugin._analysis.findings.departures import Departure, departure
-from tb_lr_plugin._analysis.model import RunData, Stretch
+from tb_lr_plugin._analysis.model import RunData, Segment
 from tb_lr_plugin._analysis.series import Curve, Series
 from tb_lr_plugin._format.records import Group
 
@@ -41,7 +41,7 @@ class Subject:
     def __init__(self, run: RunData) -> None:
         self.run, self.last = run, run.active[-1]
         self.unit = landmarks.unit(run)
-        # A stock log does not say that it is over, but Hugging Face's ends with its runtime.
+        # A third-party log does not say that it is over, but Hugging Face's ends with its runtime.
         ended = run.as_logged and any(name.endswith("train_runtime") for name in self.last.metrics)
         self.finished = ended or self.last.outcome == "finished"
 
@@ -61,19 +61,19 @@ class Subject:
         return int(np.nan_to_num(ended - began + 1e-9, posinf=0))
 
     @cached_property
-    def departures(self) -> list[tuple[str, Stretch, Departure]]:
+    def departures(self) -> list[tuple[str, Segment, Departure]]:
         """From the plan: the first of each group in each attempt."""
         pairs = {
-            (stretch.rates[name].signature, plan.signature): (name, stretch)
-            for stretch in self.run.active
-            for name, plan in reversed(list(stretch.plan.items()))
-            if name in stretch.rates
+            (segment.rates[name].signature, plan.signature): (name, segment)
+            for segment in self.run.active
+            for name, plan in reversed(list(segment.plan.items()))
+            if name in segment.rates
         }
         scaled = any(group.settings.get("loss_scaling") for group in self.run.groups.values())
         return [
-            (name, stretch, found)
-            for name, stretch in pairs.values()
-            if (found := departure(stretch.rates[name], stretch.plan[name], scaled))
+            (name, segment, found)
+            for name, segment in pairs.values()
+            if (found := departure(segment.rates[name], segment.plan[name], scaled))
         ]
 
     @cached_property
@@ -91,12 +91,12 @@ class Subject:
         end = last.setup.last_step or max(
             (c.pieces[-1].last for c in last.plan.values()), default=0
         )
-        ahead = ahead and not any(stretch is last for _, stretch, _ in self.departures)
+        ahead = ahead and not any(segment is last for _, segment, _ in self.departures)
         for name, group in self.run.groups.items():
             if name not in last.rates and name not in last.plan:
                 continue
-            stretches = phase(self.run.active, name)
-            pieces = [piece for s in stretches for piece in s.rates.get(name, Curve()).pieces]
+            segments = phase(self.run.active, name)
+            pieces = [piece for s in segments for piece in s.rates.get(name, Curve()).pieces]
             if ahead and name in last.plan:
                 pieces += last.plan[name].split(last.end)[1].split(end)[0].pieces
             curve = Curve(tuple(pieces))
@@ -106,14 +106,14 @@ class Subject:
                 yield Course(group, declared(group), curve, points, complete)
 
 
-def phase(stretches: Sequence[Stretch], name: str) -> Sequence[Stretch]:
-    """The last of these stretches, as far back as they give the group the same schedule."""
+def phase(segments: Sequence[Segment], name: str) -> Sequence[Segment]:
+    """The last of these segments, as far back as they give the group the same schedule."""
 
-    def schedule(stretch: Stretch) -> object:
-        group = stretch.groups.get(name)
+    def schedule(segment: Segment) -> object:
+        group = segment.groups.get(name)
         return group and (group.schedule, group.settings, group.weights)
 
-    first = len(stretches) - 1
-    while first > 0 and schedule(stretches[first - 1]) == schedule(stretches[-1]):
+    first = len(segments) - 1
+    while first > 0 and schedule(segments[first - 1]) == schedule(segments[-1]):
         first -= 1
-    return stretches[first:]
+    return segments[first:]

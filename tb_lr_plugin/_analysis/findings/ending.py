@@ -52,7 +52,7 @@ def still_improving(subject: Subject) -> Finding | None:
 
 def not_restorable(run: RunData) -> Finding | None:
     best = _best(run)
-    if best is None or not any(stretch.checkpoints for stretch in run.stretches):
+    if best is None or not any(segment.checkpoints for segment in run.segments):
         return None  # It only records, or its checkpoints are not here.
     places = [saved.locate() for saved in best.peak.saves]
     if any(place.restorable for place in places):
@@ -60,7 +60,7 @@ def not_restorable(run: RunData) -> Finding | None:
     fix = "With keep_best=1 a copy of the best is kept."
     if places:
         why = f"{places[0].path} is {places[0].status}. {places[0].note or ''}".rstrip()
-    elif not best.later and best.peak.stretch.outcome is None:
+    elif not best.later and best.peak.segment.outcome is None:
         return None  # Its save may be under way.
     elif run.as_logged:
         why, fix = "none of the checkpoints that were found matches it.", "It may be elsewhere."
@@ -73,6 +73,6 @@ def not_restorable(run: RunData) -> Finding | None:
         best.peak.step,
         f"The best, {best.label}, cannot be restored: {why} {fix} "
         "`tb-lr best --restorable` names the best that can.",
-        # A stock log does not record saves, so the file may have a name that tells nothing.
+        # A third-party log does not record saves, so the file may have a name that tells nothing.
         problem=not run.as_logged,
     )

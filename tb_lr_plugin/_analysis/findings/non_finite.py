@@ -13,8 +13,8 @@ def check(subject: Subject) -> Finding | None:
     run = subject.run
     firsts = [
         (int(readings.steps[bad[0]]), name, readings.values[bad[0]])
-        for stretch in run.active
-        for name, readings in stretch.metrics.items()
+        for segment in run.active
+        for name, readings in segment.metrics.items()
         if _is_loss(name) or (name == run.monitor and names.direction(name) == "min")
         if len(bad := np.flatnonzero(~np.isfinite(readings.values)))
     ]

@@ -8,12 +8,12 @@ from tb_lr_plugin._analysis.marks import format_rate
 def check(subject: Subject) -> Finding | None:
     if not subject.departures:
         return None
-    name, stretch, found = min(subject.departures, key=lambda item: item[2].first)
+    name, segment, found = min(subject.departures, key=lambda item: item[2].first)
     rates = [format_rate(rate) for rate in (found.applied, found.planned)]
     if rates[0] == rates[1]:
         rates = [f"{rate:.5g}" for rate in (found.applied, found.planned)]
     where = "there" if found.step == found.first else f"at {subject.at(found.step)}"
-    again = " If the change is meant, preview the new schedule." if stretch.previewed else ""
+    again = " If the change is meant, preview the new schedule." if segment.previewed else ""
     return Finding(
         "off-plan",
         found.first,

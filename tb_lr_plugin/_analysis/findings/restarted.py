@@ -10,7 +10,7 @@ from tb_lr_plugin._analysis.findings.declared import declared
 from tb_lr_plugin._analysis.findings.finding import Finding
 from tb_lr_plugin._analysis.landmarks import shape
 from tb_lr_plugin._analysis.marks import format_rate
-from tb_lr_plugin._analysis.model import Stretch
+from tb_lr_plugin._analysis.model import Segment
 from tb_lr_plugin._analysis.series import Curve, Floats
 from tb_lr_plugin._format.records import Group
 
@@ -26,11 +26,11 @@ MAX_JOINTS = 20
 
 def check(subject: Subject) -> Finding | None:
     for name in subject.run.groups:
-        stretches = phase([p for part in subject.run.active for p in _by_file(part, name)], name)
-        for index, resumed in enumerate(stretches[1:], 1):
-            before = stretches[index - 1].rates[name].pieces[-1].outline.values[-1]
-            replay = _replay(stretches[0].rates[name], resumed.rates[name], before)
-            if replay and not _deliberate(stretches[:index], name, before):
+        segments = phase([p for part in subject.run.active for p in _by_file(part, name)], name)
+        for index, resumed in enumerate(segments[1:], 1):
+            before = segments[index - 1].rates[name].pieces[-1].outline.values[-1]
+            replay = _replay(segments[0].rates[name], resumed.rates[name], before)
+            if replay and not _deliberate(segments[:index], name, before):
                 return Finding(
                     "schedule-restarted",
                     replay[0],
@@ -42,16 +42,16 @@ def check(subject: Subject) -> Finding | None:
     return None
 
 
-def _by_file(stretch: Stretch, name: str) -> Iterator[Stretch]:
-    """The parts of the group's curve. A stock log may show a resume only by its new file."""
-    start, rest = stretch.start, stretch.rates.get(name, Curve())
-    for joint in stretch.joints[:MAX_JOINTS]:
+def _by_file(segment: Segment, name: str) -> Iterator[Segment]:
+    """The parts of the group's curve. A third-party log may show a resume only by its new file."""
+    start, rest = segment.start, segment.rates.get(name, Curve())
+    for joint in segment.joints[:MAX_JOINTS]:
         part, rest = rest.split(joint - 1)
         if part:
-            yield replace(stretch, start=start, rates={name: part})
+            yield replace(segment, start=start, rates={name: part})
             start = joint - 1
     if rest:
-        yield replace(stretch, start=start, rates={name: rest})
+        yield replace(segment, start=start, rates={name: rest})
 
 
 def _replay(original: Curve, resumed: Curve, before: float) -> tuple[int, float] | None:
@@ -73,7 +73,7 @@ def _near(rate: float, other: float) -> bool:
     return bool(np.isclose(rate, other, rtol=JUMP, atol=0))
 
 
-def _deliberate(earlier: Sequence[Stretch], name: str, before: float) -> bool:
+def _deliberate(earlier: Sequence[Segment], name: str, before: float) -> bool:
     curves = [part.rates[name] for part in earlier]
     if not any(np.ptp(curve.outline.values) for curve in curves):
         return True  # Constant rates, which the user changes between attempts.

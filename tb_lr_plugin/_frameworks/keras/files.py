@@ -7,18 +7,18 @@ import zipfile
 from collections.abc import Iterator
 from typing import Any
 
-from tb_lr_plugin._record.saves import Save
+from tb_lr_plugin._record.saves import SaveEvent
 
 _IMPORTED_BY_KERAS = ("keras", "tf_keras", "keras_hub", "keras_cv", "keras_nlp")
 _NAMESPACES = "layers models initializers regularizers constraints optimizers losses metrics"
 
 
-def describe(path: str) -> Save:
+def describe(path: str) -> SaveEvent:
     if zipfile.is_zipfile(path):
         with zipfile.ZipFile(path) as archive:
             config = json.loads(archive.read("config.json"))
             version = json.loads(archive.read("metadata.json"))["keras_version"]
-        return Save(path, "keras", {**_package(version), **of_config(config)})
+        return SaveEvent(path, "keras", {**_package(version), **of_config(config)})
     return _describe_h5(path)
 
 
@@ -37,14 +37,14 @@ def of_config(config: Any) -> dict[str, Any]:
     return {key: value for key, value in details.items() if value}
 
 
-def _describe_h5(path: str) -> Save:
+def _describe_h5(path: str) -> SaveEvent:
     import h5py
 
     with h5py.File(path, "r") as file:
         details = _package(file.attrs.get("keras_version", "3"))
         if "model_config" not in file.attrs:
             stateless = {} if "optimizer" in file or "vars" in file else {"optimizer": False}
-            return Save(path, "keras-weights", {**details, **stateless})
+            return SaveEvent(path, "keras-weights", {**details, **stateless})
         if "optimizer_weights" not in file:
             details["optimizer"] = False
         configs = [
@@ -64,7 +64,7 @@ def _describe_h5(path: str) -> Save:
         details["custom_objects"] = custom
     if "__lambda__" in names:
         details["lambdas"] = True
-    return Save(path, "keras-h5", details)
+    return SaveEvent(path, "keras-h5", details)
 
 
 def _package(version: str | bytes) -> dict[str, Any]:

@@ -8,7 +8,7 @@ import numpy as np
 
 from tb_lr_plugin._analysis.series import Floats, Series, Steps
 from tb_lr_plugin._frameworks.keras import backends, optimizers
-from tb_lr_plugin._frameworks.keras.gauge import Gauge
+from tb_lr_plugin._frameworks.keras.rates import RateReader
 from tb_lr_plugin._frameworks.keras.steps import Steps as StepCounter
 
 #: A longer `fit` is planned at its first `HEAD` steps, and evenly after them.
@@ -22,9 +22,9 @@ def of_fit(model: Any, steps: StepCounter, start: int, now: int, last: int) -> d
     step is traced, so the plan is of the schedule as the step has it, and asks it nothing more.
     """
     counts = {
-        gauge: count for gauge, count in zip(steps.gauges, steps.counts, strict=True) if count
+        reader: count for reader, count in zip(steps.readers, steps.counts, strict=True) if count
     }
-    leaves = [gauge.leaf for gauge in counts]
+    leaves = [reader.leaf for reader in counts]
     # How often other optimizers update is known only to the user's own `train_step`.
     own = [leaf.optimizer for leaf in optimizers.leaves(model.optimizer)]
     per_call = backends.rate_of(getattr(model, "steps_per_execution", None) or 1)
@@ -35,8 +35,8 @@ def of_fit(model: Any, steps: StepCounter, start: int, now: int, last: int) -> d
         return {}
 
     plan = {}
-    for gauge, count in counts.items():
-        leaf, evaluator = gauge.leaf, _evaluator(gauge)
+    for reader, count in counts.items():
+        leaf, evaluator = reader.leaf, _evaluator(reader)
         if evaluator is None:
             continue
         # A schedule counts micro-steps: the update of step s comes at `(s + lead) * pace - 1`.
@@ -69,18 +69,18 @@ def of_schedule(schedule: Any, counts: Steps) -> Floats:
     )
 
 
-def _evaluator(gauge: Gauge) -> backends.Evaluator | None:
+def _evaluator(reader: RateReader) -> backends.Evaluator | None:
     """None where something other than the step's number may have a say in the rate."""
-    source = gauge.leaf.source
+    source = reader.leaf.source
     if not optimizers.is_schedule(source):
         return None
-    if traced := gauge.traced:
+    if traced := reader.traced:
         return None if traced.live else traced
     # Without a trace, a user's own schedule could keep state anywhere, so it is not asked.
     stock = type(source).__module__.startswith(("keras.", "tf_keras."))
     if not stock or any(hasattr(value, "assign") for value in vars(source).values()):
         return None
-    return backends.freeze(gauge.leaf.backend, copy.copy(source), gauge.leaf.count_dtype)
+    return backends.freeze(reader.leaf.backend, copy.copy(source), reader.leaf.count_dtype)
 
 
 def _spread(count: int) -> Steps:

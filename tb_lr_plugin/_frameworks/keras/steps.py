@@ -8,7 +8,7 @@ from typing import Any
 
 from tb_lr_plugin._frameworks.keras import backends, optimizers
 from tb_lr_plugin._frameworks.keras.backends import rate_of
-from tb_lr_plugin._frameworks.keras.gauge import Gauge, Reader
+from tb_lr_plugin._frameworks.keras.rates import RateReader, Reader
 from tb_lr_plugin._record.session import Session
 
 #: On JAX: the trainable, the other, the optimizer's and the metrics' variables.
@@ -21,11 +21,13 @@ class Steps:
     def __init__(self, model: Any, undisturbed: bool) -> None:
         """`undisturbed` says that no code of the user's runs between two batches of an epoch."""
         function = getattr(model, "train_function", None)
-        self.gauges = [Gauge(leaf, model, function) for leaf in optimizers.leaves_of_model(model)]
-        self._counters = [gauge.leaf.counter for gauge in self.gauges]
+        self.readers = [
+            RateReader(leaf, model, function) for leaf in optimizers.leaves_of_model(model)
+        ]
+        self._counters = [reader.leaf.counter for reader in self.readers]
         self.counts = [int(rate_of(counter)) for counter in self._counters]
         #: Each call makes exactly one micro-step of every optimizer.
-        self._regular = _is_regular(model, [gauge.leaf for gauge in self.gauges])
+        self._regular = _is_regular(model, [reader.leaf for reader in self.readers])
         self._predictable = self._regular and undisturbed
         #: The counters go unread until the epoch ends: a read costs a tenth of a small step.
         self._coasting = False
@@ -41,12 +43,12 @@ class Steps:
     @property
     def counter(self) -> int:
         """The most updates that one of the optimizers has made."""
-        pairs = zip(self.gauges, self.counts, strict=True)
-        return max((count // gauge.leaf.accumulation for gauge, count in pairs), default=0)
+        pairs = zip(self.readers, self.counts, strict=True)
+        return max((count // reader.leaf.accumulation for reader, count in pairs), default=0)
 
     def before(self, state: State | None) -> None:
-        for gauge in self.gauges:
-            gauge.forget_reads()
+        for reader in self.readers:
+            reader.forget_reads()
         if self._coasting:
             return
         if state is not None and self._regular:
@@ -98,39 +100,39 @@ class Steps:
         self._record(
             session, self.counts, now, lambda v: held[id(v)] if id(v) in held else rate_of(v)
         )
-        sources = (gauge.leaf.source for gauge in self.gauges)
+        sources = (reader.leaf.source for reader in self.readers)
         self._held = {id(source): rate_of(source) for source in sources if not callable(source)}
 
     def close(self) -> None:
-        for gauge in self.gauges:
-            gauge.close()
+        for reader in self.readers:
+            reader.close()
 
     def _coast(self, session: Session, state: State | None) -> None:
         counts, updates = self.counts, 0
-        for index, gauge in enumerate(self.gauges):
+        for index, reader in enumerate(self.readers):
             count = counts[index]
             counts[index] = count + 1
-            if gauge.repeat(session, count):
+            if reader.repeat(session, count):
                 updates = 1
             else:
-                updates |= gauge.record(session, count, count + 1, self._reader(state))
+                updates |= reader.record(session, count, count + 1, self._reader(state))
         session.advance(updates)
 
     def _add_late_optimizers(self) -> None:
         """A MultiOptimizer may learn of its optimizers only in the first step, which builds it."""
         self._unbuilt = False
-        known = [gauge.leaf for gauge in self.gauges]
+        known = [reader.leaf for reader in self.readers]
         for leaf in optimizers.distinct([*known, *optimizers.leaves_of_model(self._model)]):
             if leaf not in known:
-                self.gauges.append(Gauge(leaf, self._model))
+                self.readers.append(RateReader(leaf, self._model))
                 self._counters.append(leaf.counter)
                 self.counts.append(0)
 
     def _record(self, session: Session, before: list[int], now: list[int], read: Reader) -> None:
         self.counts = now
         updates = 0
-        for gauge, start, end in zip(self.gauges, before, now, strict=True):
-            updates = max(updates, gauge.record(session, start, end, read))
+        for reader, start, end in zip(self.readers, before, now, strict=True):
+            updates = max(updates, reader.record(session, start, end, read))
         session.advance(updates)
 
     def _count(self, read: Reader) -> list[int]:

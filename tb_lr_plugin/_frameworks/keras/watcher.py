@@ -7,7 +7,7 @@ import numpy as np
 from tb_lr_plugin._format.records import Setup
 from tb_lr_plugin._frameworks.keras import optimizers, workers
 from tb_lr_plugin._frameworks.keras.backends import rate_of
-from tb_lr_plugin._frameworks.keras.gauge import Gauge
+from tb_lr_plugin._frameworks.keras.rates import RateReader
 from tb_lr_plugin._frameworks.loop import Loop, Watcher
 from tb_lr_plugin._record.rates import DEFAULT_GROUP
 from tb_lr_plugin._record.session import Session
@@ -16,8 +16,8 @@ from tb_lr_plugin._record.session import Session
 class OptimizerWatcher(Watcher):
     def __init__(self, watched: Any, loop: Loop) -> None:
         super().__init__(watched, loop)
-        #: With each gauge, its counter as far as its updates are recorded.
-        self._counts: dict[Gauge, int] = {}
+        #: With each reader, its counter as far as its updates are recorded.
+        self._counts: dict[RateReader, int] = {}
         self._stepping = False
         self._described: Session | None = None
         self._find_leaves()
@@ -25,57 +25,59 @@ class OptimizerWatcher(Watcher):
     def counter(self) -> int | None:
         if not self._stepping:
             self._counts = self._read()
-        return max((n // gauge.leaf.accumulation for gauge, n in self._counts.items()), default=0)
+        return max((n // reader.leaf.accumulation for reader, n in self._counts.items()), default=0)
 
     def catch_up(self) -> None:
         now = self._read()
         if self._stepping and self._went_back(now):
             self._begin_at(now)
-        for gauge in self._counts:
-            gauge.check(self.loop.faults)
+        for reader in self._counts:
+            reader.check(self.loop.faults)
 
     def before_first_step(self) -> None:
         # Over one update since `watch` is taken for a checkpoint that was restored in between.
         self._find_leaves()
         self._counts = {
-            gauge: self._counts[gauge] if now == self._counts[gauge] else max(now - 1, 0)
-            for gauge, now in self._read().items()
+            reader: self._counts[reader] if now == self._counts[reader] else max(now - 1, 0)
+            for reader, now in self._read().items()
         }
         self._stepping = True
 
     def poll(self, session: Session) -> int:
         now = self._read()
         if self._went_back(now):
-            self._begin_at({gauge: max(count - 1, 0) for gauge, count in now.items()})
+            self._begin_at({reader: max(count - 1, 0) for reader, count in now.items()})
             session = self.loop.session
         if session is not self._described:
             self._described = session
             session.set_up(Setup(*workers.hardware(self.watched)))
         before, self._counts, self._stepping = self._counts, now, True
-        return max((gauge.record(session, before[gauge], now[gauge]) for gauge in now), default=0)
+        return max(
+            (reader.record(session, before[reader], now[reader]) for reader in now), default=0
+        )
 
     def close(self) -> None:
-        for gauge in self._counts:
-            gauge.close()
+        for reader in self._counts:
+            reader.close()
 
-    def _read(self) -> dict[Gauge, int]:
-        return {gauge: int(rate_of(gauge.leaf.counter)) for gauge in self._counts}
+    def _read(self) -> dict[RateReader, int]:
+        return {reader: int(rate_of(reader.leaf.counter)) for reader in self._counts}
 
-    def _went_back(self, now: dict[Gauge, int]) -> bool:
-        return any(count < self._counts[gauge] for gauge, count in now.items())
+    def _went_back(self, now: dict[RateReader, int]) -> bool:
+        return any(count < self._counts[reader] for reader, count in now.items())
 
-    def _begin_at(self, counts: dict[Gauge, int]) -> None:
+    def _begin_at(self, counts: dict[RateReader, int]) -> None:
         self._counts = counts
         self.loop.begin_again()
 
     def _find_leaves(self) -> None:
         """A MultiOptimizer may learn of its optimizers only when it is built."""
         watchers = [w for w in self.loop.watchers if isinstance(w, OptimizerWatcher)]
-        known = [gauge.leaf for watcher in {self, *watchers} for gauge in watcher._counts]
+        known = [reader.leaf for watcher in {self, *watchers} for reader in watcher._counts]
         name = type(self.watched).__name__.lower() if known else DEFAULT_GROUP
         for leaf in optimizers.distinct([*known, *optimizers.leaves(self.watched, name)]):
             if leaf not in known:
-                self._counts[Gauge(leaf)] = int(rate_of(leaf.counter))
+                self._counts[RateReader(leaf)] = int(rate_of(leaf.counter))
 
 
 def watch(optimizer: Any, loop: Loop) -> Watcher:

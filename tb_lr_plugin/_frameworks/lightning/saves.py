@@ -10,7 +10,7 @@ import torch
 from tb_lr_plugin._frameworks import files
 from tb_lr_plugin._frameworks.patches import Patches
 from tb_lr_plugin._frameworks.torch.probe import Probe
-from tb_lr_plugin._record.saves import Save
+from tb_lr_plugin._record.saves import SaveEvent
 from tb_lr_plugin._record.session import Session
 
 
@@ -19,7 +19,7 @@ def is_sharded(strategy: Any) -> bool:
     return bool(type(strategy).save_checkpoint.__qualname__ != "Strategy.save_checkpoint")
 
 
-class SaveWatcher:
+class SaveHooks:
     """Wraps the checkpoint IO, because no hook is told a checkpoint's path."""
 
     def __init__(self, trainer: Any, session: Session, probe: Probe) -> None:
@@ -74,15 +74,15 @@ class SaveWatcher:
         remove(path)
         self._session.log_removal(os.fspath(path), "by ModelCheckpoint (save_top_k)")
 
-    def _write(self, checkpoint: Any, stem: str) -> Save:
+    def _write(self, checkpoint: Any, stem: str) -> SaveEvent:
         torch.save(checkpoint, stem + ".ckpt")
         return files.describe(stem + ".ckpt", self._details)
 
-    def _describe(self, path: str) -> Save:
+    def _describe(self, path: str) -> SaveEvent:
         # AsyncCheckpointIO has no way to wait. It has one thread, so a job behind the save tells.
         executor = getattr(self._io, "_executor", None)
         if executor is None:
-            return Save(path, "lightning", files.describe(path, self._details).details)
+            return SaveEvent(path, "lightning", files.describe(path, self._details).details)
         details: dict[str, Any] = {}
         job = executor.submit(lambda: details.update(files.describe(path, self._details).details))
-        return Save(path, "lightning", details, ready=job.done, wait=job.result)
+        return SaveEvent(path, "lightning", details, ready=job.done, wait=job.result)

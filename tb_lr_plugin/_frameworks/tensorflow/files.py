@@ -5,18 +5,20 @@ from typing import Any
 
 import tensorflow as tf
 
-from tb_lr_plugin._record.saves import Save
+from tb_lr_plugin._record.saves import SaveEvent
 
 # A checkpoint of an object itself, and not of keys that name objects, has such children.
 _OF_A_ROOT = frozenset(["root", "layer-0", "layer_with_weights-0", "_operations", "_layers"])
 _OF_AN_OPTIMIZER = frozenset(["_iterations", "iter"])
 
 
-def describe(path: str) -> Save:
+def describe(path: str) -> SaveEvent:
     # `list_variables` would leave out a model whose weights an optimizer reaches first.
     view = tf.train.CheckpointView(path)
     # TensorFlow writes to a temporary name and renames, so a hard link keeps the old bytes.
-    return Save(path, "tf-checkpoint", _details(view.children(0), view.children), linkable=True)
+    return SaveEvent(
+        path, "tf-checkpoint", _details(view.children(0), view.children), linkable=True
+    )
 
 
 def details_of(checkpoint: Any) -> dict[str, Any]:

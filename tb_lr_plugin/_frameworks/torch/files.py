@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from tb_lr_plugin._frameworks.torch.pickles import StandIn, outline
-from tb_lr_plugin._record.saves import Save
+from tb_lr_plugin._record.saves import SaveEvent
 
 _MAX_DEPTH = 3
 _MAX_PARTS = 32
@@ -20,17 +20,19 @@ _ROLES = {
 _WRAPPERS = re.compile(r"(module\.|_orig_mod\.)*")
 
 
-def describe(path: str) -> Save:
+def describe(path: str) -> SaveEvent:
     """The content decides between Lightning's format and plain torch, whatever the suffix."""
     found = outline(path)
     details: dict[str, Any] = {"weights_only": found.weights_only, "classes": found.own_names}
     if found.script:
         whole = {"keys": [], "role": "model", "whole": True}
-        return Save(path, "torch", {"script": True, "parts": [whole]})
+        return SaveEvent(path, "torch", {"script": True, "parts": [whole]})
     if isinstance(found.content, dict) and "pytorch-lightning_version" in found.content:
         details["optimizer"] = "optimizer_states" in found.content
-        return Save(path, "lightning", details)
-    return Save(path, "torch", {**details, "parts": list(_parts(found.content, []))[:_MAX_PARTS]})
+        return SaveEvent(path, "lightning", details)
+    return SaveEvent(
+        path, "torch", {**details, "parts": list(_parts(found.content, []))[:_MAX_PARTS]}
+    )
 
 
 def _parts(value: Any, keys: list[str | int]) -> Iterator[dict[str, Any]]:

@@ -9,7 +9,7 @@ import numpy as np
 from tb_lr_plugin._analysis.series import Series, Steps
 from tb_lr_plugin._frameworks.torch import plan
 from tb_lr_plugin._frameworks.torch.probe import Probe, tensors_of
-from tb_lr_plugin._frameworks.torch.updates import Follower, Updates
+from tb_lr_plugin._frameworks.torch.rates import OptimizerHooks, Updates
 from tb_lr_plugin._record.faults import Faults
 from tb_lr_plugin._record.session import Outcome, Session
 from tb_lr_plugin._record.settings import Settings
@@ -35,7 +35,7 @@ class Fit:
         self.probe = Probe(lambda: tensors_of(model), self.faults)
         self.writes = writes
 
-    def plan(self, follower: Follower, steps: int, ticks: Callable[[Steps], Steps]) -> None:
+    def plan(self, follower: OptimizerHooks, steps: int, ticks: Callable[[Steps], Steps]) -> None:
         """Records the plan for the next `steps` updates, if the scheduler has one."""
         if not self.writes or steps < 1:
             return

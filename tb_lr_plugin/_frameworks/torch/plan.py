@@ -10,7 +10,7 @@ from torch.optim import lr_scheduler as stock
 from tb_lr_plugin._analysis.series import Series, Steps
 from tb_lr_plugin._format.records import Group
 from tb_lr_plugin._frameworks.torch import optimizers, schedulers
-from tb_lr_plugin._frameworks.torch.shadow import shadow
+from tb_lr_plugin._frameworks.torch.scheduler_copy import scheduler_copy
 
 #: A plan of a longer run holds half of its points at the start, and spreads the rest evenly.
 MAX_POINTS = 10_000
@@ -76,7 +76,7 @@ def _plan(scheduler: Any, steps: Steps, ticks: Steps, bounded: bool) -> dict[str
         raise NoPlanError(f"{type(optimizer).__name__} adapts its own rate, so it has no plan.")
 
     rows = []
-    with shadow(scheduler) as twin:
+    with scheduler_copy(scheduler) as twin:
         jumps = bounded and ticks[-1] > MAX_POINTS and _has_formula(twin)
         done, origin = 0, getattr(twin, "last_epoch", 0)
         for tick in ticks.tolist():

@@ -12,7 +12,7 @@ from tb_lr_plugin._frameworks.loop import Loop, Watcher
 from tb_lr_plugin._frameworks.torch import optimizers, schedulers
 from tb_lr_plugin._frameworks.torch.optimizers import resolve
 from tb_lr_plugin._frameworks.torch.probe import Probe, is_at_hand
-from tb_lr_plugin._frameworks.torch.updates import Updates
+from tb_lr_plugin._frameworks.torch.rates import Updates
 from tb_lr_plugin._record.session import Session
 
 __all__ = ["resolve", "watch"]

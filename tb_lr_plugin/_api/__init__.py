@@ -1,0 +1,1 @@
+"""What `tb_lr_plugin` exports, apart from the callbacks."""

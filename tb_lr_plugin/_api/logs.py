@@ -1,0 +1,180 @@
+"""`load`, and the objects that it returns."""
+
+from __future__ import annotations
+
+import os
+import warnings
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cached_property
+
+from tb_lr_plugin._analysis.best import Winner, best_of_runs
+from tb_lr_plugin._analysis.findings import Finding, findings
+from tb_lr_plugin._analysis.model import CheckpointInfo, RunData, Segment, Status
+from tb_lr_plugin._analysis.series import Series
+from tb_lr_plugin._checkpoints import snippets
+from tb_lr_plugin._format.records import Mode
+from tb_lr_plugin._read.directory import LogDirectory
+
+
+class Checkpoint:
+    """A save that the log knows of. `path` and `status` are looked up each time they are read."""
+
+    def __init__(
+        self, run: RunData, segment: Segment, saved: CheckpointInfo, metric: str | None = None
+    ) -> None:
+        self._run, self._segment, self._saved, self._metric = run, segment, saved, metric
+        self.step: int = saved.step
+        self.epoch: int | None = saved.epoch
+        #: Measured on these very weights; empty if it was saved between two validations.
+        self.metrics: dict[str, float] = dict(saved.metrics)
+
+    @property
+    def path(self) -> str:
+        """Where it is now: the file that was saved or, if that is gone, the kept copy."""
+        return self._saved.locate().path
+
+    @property
+    def status(self) -> Status:
+        return self._saved.locate().status
+
+    def snippet(self, kind: str = "restore") -> str:
+        """Python source for "restore", "resume" or "average".
+
+        Raises LookupError, with the reason, if the checkpoint cannot be used for that.
+        """
+        return snippets.snippet(self._run, self._segment, self._saved, kind, self._metric)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Checkpoint) and other._saved is self._saved
+
+    def __hash__(self) -> int:
+        return hash(self._saved)
+
+    def __repr__(self) -> str:
+        return f"<Checkpoint of {snippets.label(self._saved)}, {self.status}: {self.path}>"
+
+
+@dataclass(frozen=True)
+class Best:
+    #: The run's name.
+    run: str
+    metric: str
+    mode: Mode
+    value: float
+    step: int
+    epoch: int | None
+    #: None if those weights were never saved.
+    checkpoint: Checkpoint | None
+
+
+class Run:
+    """One experiment.
+
+    The series follow the attempts that led to the latest weights. `checkpoints` and `best` cover
+    the abandoned attempts as well.
+    """
+
+    def __init__(self, data: RunData) -> None:
+        self._data = data
+        self.name: str = data.name
+
+    @cached_property
+    def learning_rates(self) -> dict[str, Series]:
+        """By parameter group, the largest first."""
+        return {name: curve.series() for name, curve in self._data.rates.items()}
+
+    @cached_property
+    def metrics(self) -> dict[str, Series]:
+        return {name: self._data.metric(name) for name in self._data.metric_names}
+
+    @cached_property
+    def checkpoints(self) -> list[Checkpoint]:
+        """In the order in which they were saved."""
+        return [Checkpoint(self._data, *pair) for pair in self._data.checkpoints()]
+
+    @property
+    def findings(self) -> list[Finding]:
+        """What looks wrong, problems first and then notes. Checkpoints are looked up each time."""
+        return findings(self._data)
+
+    def best(
+        self, metric: str | None = None, mode: str | None = None, restorable: bool = False
+    ) -> Best | None:
+        """As `Logs.best`, within this run."""
+        return _best(best_of_runs([self._data], metric, mode, restorable))
+
+    def __repr__(self) -> str:
+        return f"<Run {self.name!r}, {self._data.steps} steps>"
+
+
+class Logs:
+    """The runs of a log directory, as they stood when it was loaded."""
+
+    def __init__(self, runs: Iterable[RunData]) -> None:
+        self.runs: dict[str, Run] = {data.name: Run(data) for data in runs}
+
+    def best(
+        self, metric: str | None = None, mode: str | None = None, restorable: bool = False
+    ) -> Best | None:
+        """The earliest best finite value of all runs, or None if there is none.
+
+        Args:
+            metric: By default the monitored one, else the validation loss.
+            mode: "min" or "max"; by default as it was monitored, else as its name implies.
+            restorable: Consider only weights whose checkpoint can be restored.
+
+        Raises:
+            LookupError: No run has that metric.
+            ValueError: Its direction is unknown, so `mode` is needed.
+        """
+        runs = [run._data for run in self.runs.values()]
+        return _best(best_of_runs(runs, metric, mode, restorable))
+
+    def __repr__(self) -> str:
+        return f"<Logs of {len(self.runs)} runs>"
+
+
+def load(
+    log_dir: str | os.PathLike[str],
+    checkpoint_dir: str | os.PathLike[str] | None = None,
+    *,
+    rate_tag: str | None = None,
+) -> Logs:
+    """Reads every run under `log_dir`, exactly and with no framework.
+
+    A damaged file gets a warning, and what is legible in it is used.
+
+    Args:
+        log_dir: A folder, or the URL of one.
+        checkpoint_dir: One more place to look for checkpoints.
+        rate_tag: In logs that we did not write, the tag that holds the learning rate.
+    """
+    directory = open_directory(log_dir, checkpoint_dir)
+    directory.refresh()
+    for problem in directory.problems:
+        warnings.warn(problem, stacklevel=2)
+    return Logs(directory.runs(rate_tag).values())
+
+
+def open_directory(
+    log_dir: str | os.PathLike[str], checkpoint_dir: str | os.PathLike[str] | None
+) -> LogDirectory:
+    """Raises if a local folder is not there, since no run can appear in it later."""
+    root, extra = os.fspath(log_dir), os.fspath(checkpoint_dir or "")
+    for path in (root, *filter(None, [extra])):
+        if "://" not in path and not os.path.isdir(os.path.expanduser(path)):
+            if os.path.exists(os.path.expanduser(path)):
+                raise NotADirectoryError(f"{path} is a file. Pass the folder that holds it.")
+            raise FileNotFoundError(f"There is no folder {path!r}.")
+    return LogDirectory({"": root}, extra or None)
+
+
+def _best(winner: Winner | None) -> Best | None:
+    if winner is None:
+        return None
+    run, saved = winner.run, winner.checkpoint
+    checkpoint = Checkpoint(run, winner.segment, saved, winner.metric) if saved else None
+    return Best(
+        run.name, winner.metric, winner.mode, winner.value, winner.step, winner.epoch, checkpoint
+    )

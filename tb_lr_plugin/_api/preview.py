@@ -1,0 +1,84 @@
+"""`preview`: what a schedule will do, with no training."""
+
+from __future__ import annotations
+
+import operator
+import os
+from dataclasses import dataclass, field
+from html import escape
+from typing import Any
+
+from tb_lr_plugin._analysis.findings import findings
+from tb_lr_plugin._analysis.model import RunData, Segment
+from tb_lr_plugin._analysis.series import Curve, Series
+from tb_lr_plugin._analysis.sketch import sketch
+from tb_lr_plugin._analysis.story import story
+from tb_lr_plugin._format.records import Setup
+from tb_lr_plugin._frameworks import ranks, schedules
+from tb_lr_plugin._record.faults import Faults
+from tb_lr_plugin._record.session import Session
+from tb_lr_plugin._record.settings import Settings
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Plan(Series):
+    """The planned rates of the largest parameter group."""
+
+    #: Those of every group, the largest first.
+    groups: dict[str, Series]
+    _run: RunData = field(kw_only=True)
+
+    def __repr__(self) -> str:
+        return "\n".join(self._sentences())
+
+    def _repr_svg_(self) -> str:
+        return sketch(self.groups)
+
+    def _repr_html_(self) -> str:
+        return self._repr_svg_() + "".join(f"<p>{escape(text)}</p>" for text in self._sentences())
+
+    def _sentences(self) -> list[str]:
+        return [story(self._run) or "The plan has no finite rate.", *map(str, findings(self._run))]
+
+
+def preview(schedule: Any, steps: int, log_dir: str | os.PathLike[str] | None = None) -> Plan:
+    """Returns the rate of each of `steps` updates, and leaves the schedule as it was.
+
+    The result has `.steps` and `.values`, and `.groups` for an optimizer with several. It prints
+    as a sentence with any findings, and shows as a chart in a notebook.
+
+    Args:
+        schedule: A Keras or optax schedule or a function, of which update k gets `schedule(k - 1)`;
+            or a torch scheduler, taken to be stepped after every update from where it stands.
+        steps: The length of the run, in optimizer updates.
+        log_dir: A run's folder. The plan shows in the tab, and training there is compared with it.
+
+    Raises:
+        ValueError: The schedule depends on a metric, so it has no plan.
+
+    Example:
+        preview(keras.optimizers.schedules.CosineDecay(1e-3, 10_000), steps=10_000)
+    """
+    if isinstance(steps, bool) or not hasattr(steps, "__index__"):
+        raise TypeError(f"steps must be a whole number, not {steps!r}.")
+    if steps < 1:
+        raise ValueError(f"steps must be 1 or more, not {steps}.")
+    settings = None if log_dir is None else Settings.checked(log_dir, "val_loss", "min", 0)
+
+    steps = operator.index(steps)
+    planned = sorted(schedules.planned(schedule, steps), key=lambda pair: -(pair[0].weights or 0))
+    groups = {group.name: group for group, _ in planned}
+    rates = {group.name: series for group, series in planned}
+    largest = planned[0][1]
+    setup = Setup(last_step=int(largest.steps[0]) + steps - 1)
+    if settings:
+        session = Session(settings, Faults(), step=0, writes=ranks.is_writer())
+        session.set_up(setup)
+        for group in groups.values():
+            session.describe(group)
+        session.plan(rates, preview=True)
+        session.close(None)
+
+    curves = {name: Curve.of(series) for name, series in rates.items()}
+    run = RunData("", (Segment(0, 0, 0, plan=curves, groups=groups, setup=setup),))
+    return Plan(largest.steps, largest.values, rates, _run=run)

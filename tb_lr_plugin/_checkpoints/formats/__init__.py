@@ -1,0 +1,1 @@
+"""One module for each checkpoint format: how to recognise it, its details and its snippets."""

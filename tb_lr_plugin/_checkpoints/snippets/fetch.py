@@ -1,0 +1,58 @@
+"""Makes any format's snippet work for a bucket, by downloading the checkpoints first.
+
+A format's writer gets a stand-in for each URL, and need know nothing of buckets.
+"""
+
+import itertools
+import re
+import uuid
+from collections.abc import Sequence
+
+from tb_lr_plugin._checkpoints.snippets.subject import literal
+
+_DOWNLOAD = """\
+import os
+import tempfile
+
+import fsspec
+
+fetched = tempfile.mkdtemp()
+urls = [
+{urls}
+]
+for number, url in enumerate(urls):
+    store, key = fsspec.core.url_to_fs(url, use_listings_cache=False)
+    parent = key.rpartition("/")[0]
+    # An object, a folder, or the objects of a TensorFlow prefix.
+    parts = (key + ".index", key + ".data-")
+    for name in store.find(key) or [n for n in store.ls(parent) if n.startswith(parts)]:
+        if not name.endswith("/") and ".." not in name.split("/"):
+            target = f"{{fetched}}/{{number}}{{name[len(parent):]}}"
+            os.makedirs(os.path.dirname(target), exist_ok=True)
+            store.get_file(name, target)
+"""
+
+
+class Fetch:
+    def __init__(self, paths: Sequence[str]) -> None:
+        self._urls = list(dict.fromkeys(path for path in paths if "://" in path))
+        # No log can hold it, so the only quotes before it are those that open a writer's literal.
+        self._mark = uuid.uuid4().hex[:12]
+
+    def local(self, path: str) -> str:
+        if path not in self._urls:
+            return path
+        return f"{self._mark}/{self._urls.index(path)}/{path.rpartition('/')[2]}"
+
+    def added_to(self, lines: list[str]) -> list[str]:
+        if not self._urls:
+            return lines
+        header = list(itertools.takewhile(lambda line: line.startswith("#"), lines))
+        urls = "\n".join(f"    {literal(url)}," for url in self._urls)
+        body = [re.sub(f"(['\"]){self._mark}", r"fetched + \1", line) for line in lines]
+        return [*header, *_DOWNLOAD.format(urls=urls).split("\n"), *body[len(header) :]]
+
+    def with_urls(self, message: str) -> str:
+        for url in self._urls:
+            message = message.replace(self.local(url), url)
+        return message

@@ -1,0 +1,169 @@
+"""Snippets for Keras's whole-model files, its weight files and its Orbax folders."""
+
+from tb_lr_plugin._checkpoints.snippets import keras_callbacks
+from tb_lr_plugin._checkpoints.snippets.subject import (
+    AVERAGES,
+    COMPARE,
+    RESTORES,
+    RESUMES,
+    SnippetError,
+    Subject,
+    call,
+    identifier,
+    literal,
+)
+
+
+def restore(subject: Subject) -> list[str]:
+    return [
+        *subject.header(_needs(subject, compiled=_ema_apart(subject)), RESTORES),
+        *_imports(subject),
+        *_load(subject, literal(subject.path), optimizer=_ema_apart(subject)),
+        *_apply_ema(subject),
+    ]
+
+
+def resume(subject: Subject) -> list[str]:
+    if subject.details.get("optimizer") is False:
+        raise SnippetError(
+            f"{subject.path} lacks the optimizer's state, so training cannot carry on exactly. "
+            "Use the restore snippet, and save as .keras from now on."
+        )
+    lines = [
+        *subject.header(_needs(subject, compiled=True), RESUMES),
+        *_imports(subject, keras=True),
+        *_load(subject, literal(subject.path), optimizer=True),
+    ]
+    if subject.format == "keras-h5" and subject.get("package", "") != "tf_keras":
+        lines += [
+            "",
+            "# From this format Keras 3 builds the optimizer for no weights, and drops its state.",
+            "import h5py",
+            "",
+            "model.optimizer.built = False",
+            "model.optimizer.build(model.trainable_variables)",
+            f"with h5py.File({literal(subject.path)}) as file:",
+            '    saved = file["optimizer_weights"]',
+            '    state = [saved[name][()] for name in saved.attrs["weight_names"]]',
+            "model.optimizer.set_weights(state)",
+        ]
+    if subject.get("ema", "") == "in_model":
+        lines += [
+            "",
+            "# The file has the averaged weights in the model. Training needs the raw ones there.",
+            'optimizer = getattr(model.optimizer, "inner_optimizer", model.optimizer)',
+            "averages = optimizer._model_variables_moving_average",
+            "for variable, other in zip(model.trainable_variables, averages):",
+            "    averaged, raw = variable.numpy().copy(), other.numpy().copy()",
+            "    variable.assign(raw)",
+            "    other.assign(averaged)",
+        ]
+    return [
+        *lines,
+        "",
+        subject.initial_epoch(),
+        *keras_callbacks.rebuild(subject),
+        "",
+        "# Now train as before, with your other callbacks added:",
+        "# model.fit(..., initial_epoch=initial_epoch, callbacks=[*callbacks, ...])",
+    ]
+
+
+def average(subject: Subject) -> list[str]:
+    needs = [*_needs(subject, compiled=True), "validation_data (as given to fit)"]
+    body = [*_load(subject, "path", optimizer=_ema_apart(subject)), *_apply_ema(subject)]
+    return [
+        *subject.header(needs, AVERAGES),
+        *_imports(subject, numpy=True),
+        *subject.path_list(),
+        "weights = []",
+        "for path in paths:",
+        *(f"    {line}" for line in body),
+        "    weights.append(model.get_weights())",
+        "model.set_weights([",
+        '    alike[-1] if alike[0].dtype.kind in "iub" else np.mean(alike, axis=0)',
+        "    for alike in zip(*weights)",
+        "])",
+        "",
+        COMPARE,
+        "data = validation_data if type(validation_data) in (tuple, list) else [validation_data]",
+        "scores = model.evaluate(",
+        '    **dict(zip(("x", "y", "sample_weight"), data)), return_dict=True, verbose=0',
+        ")",
+        "print(scores)",
+    ]
+
+
+def _weights_only(subject: Subject) -> bool:
+    return subject.format == "keras-weights" or subject.get("weights_only", False)
+
+
+def _ema_apart(subject: Subject) -> bool:
+    return subject.get("ema", "") == "in_optimizer"
+
+
+def _custom_objects(subject: Subject) -> dict[str, str]:
+    """From the name in the file, such as "package>Class", to the variable that must hold it."""
+    listed: list[object] = subject.get("custom_objects", [])
+    return {str(name): identifier(str(name).rpartition(">")[2]) for name in listed}
+
+
+def _needs(subject: Subject, compiled: bool) -> list[str]:
+    if not _weights_only(subject):
+        return list(dict.fromkeys(_custom_objects(subject).values()))
+    if compiled and subject.get("own_optimizers", False):
+        return ["model (built and compiled as in training; its optimizers built too)"]
+    return [f"model (built {'and compiled ' if compiled else ''}as in training)"]
+
+
+def _imports(subject: Subject, keras: bool = False, numpy: bool = False) -> list[str]:
+    whole = not _weights_only(subject)
+    lines = []
+    if whole and subject.format == "keras-orbax":
+        lines += ["import os", "import shutil", "import tempfile", ""]
+    if whole or keras:
+        legacy = subject.get("package", "") == "tf_keras"
+        lines.append("import tf_keras as keras" if legacy else "import keras")
+    if numpy:
+        lines.append("import numpy as np")
+    return [*lines, ""] if lines else []
+
+
+def _load(subject: Subject, path: str, optimizer: bool) -> list[str]:
+    if _weights_only(subject):
+        legacy = subject.get("package", "") == "tf_keras"
+        build = [
+            "# An optimizer that is not built takes no state from the file.",
+            'if hasattr(model.optimizer, "build"):' if legacy else "if not model.optimizer.built:",
+            "    model.optimizer.build(model.trainable_variables)",
+        ]
+        wanted = optimizer and not subject.get("own_optimizers", False)
+        return [*(build if wanted else []), *call("model.load_weights", [path])]
+
+    options = []
+    if custom := _custom_objects(subject):
+        pairs = ", ".join(f"{literal(name)}: {variable}" for name, variable in custom.items())
+        options.append(f"custom_objects={{{pairs}}}")
+    caution = []
+    if subject.get("lambdas", False):
+        caution = ["# The file holds a lambda, which runs on loading. Load only a file you trust."]
+        options.append("safe_mode=False")
+    if subject.format != "keras-orbax":
+        return [*caution, *call("model = keras.models.load_model", [path, *options])]
+    return [
+        *caution,
+        "# Keras loads the latest step of a folder, so it gets a folder with this step alone.",
+        "with tempfile.TemporaryDirectory() as root:",
+        f"    step = {path}",
+        "    shutil.copytree(step, os.path.join(root, os.path.basename(step)))",
+        *call("model = keras.models.load_model", ["root", *options], indent="    "),
+    ]
+
+
+def _apply_ema(subject: Subject) -> list[str]:
+    if not _ema_apart(subject):
+        return []
+    return [
+        "# Validation ran on the moving average of the weights, which the optimizer holds.",
+        "model.optimizer.finalize_variable_values(model.trainable_variables)",
+    ]

@@ -1,0 +1,117 @@
+"""Snippets for Orbax checkpoints. They need no manager, so a kept copy restores as it lies."""
+
+from tb_lr_plugin._checkpoints.snippets.subject import (
+    AVERAGES,
+    COMPARE,
+    RESTORES,
+    RESUMES,
+    Subject,
+    identifier,
+    literal,
+)
+
+_TAKEN = "jax jnp json ocp os fsspec tempfile Path path paths checkpointer restored mean evaluate"
+
+
+def restore(subject: Subject) -> list[str]:
+    return _one(subject, RESTORES)
+
+
+def resume(subject: Subject) -> list[str]:
+    return [
+        *_one(subject, RESUMES),
+        "",
+        subject.initial_epoch(),
+        "# Now train as before, with: for epoch in range(initial_epoch + 1, epochs + 1)",
+        "# The schedule carries on from the optimizer's state, if that was saved.",
+        "# A CheckpointManager saves no step before its latest: if it holds later ones,",
+        "# delete them or give it a new folder.",
+    ]
+
+
+def average(subject: Subject) -> list[str]:
+    trees = _variables(subject, "tree")
+    names = ", ".join(trees.values())
+    own = list(subject.paths).index(subject.path)
+    return [
+        *subject.header([*_needs(subject), f"evaluate (takes {names})"], AVERAGES),
+        "from pathlib import Path",
+        "",
+        "import jax",
+        "import jax.numpy as jnp",
+        "import orbax.checkpoint as ocp",
+        "",
+        *subject.path_list(),
+        "checkpointer = ocp.StandardCheckpointer()",
+        "restored = []",
+        "for path in map(Path, paths):",
+        *(f"    {line}" for line in _load(trees)),
+        f"    restored.append([{names}])",
+        "",
+        "",
+        "def mean(*alike):",
+        '    floats = jnp.issubdtype(getattr(alike[0], "dtype", int), jnp.floating)',
+        f"    return sum(alike) / len(alike) if floats else alike[{own}]",
+        "",
+        "",
+        f"[{names}] = jax.tree.map(mean, *restored)",
+        "",
+        COMPARE,
+        f"print(evaluate({names}))",
+    ]
+
+
+def _one(subject: Subject, does: str) -> list[str]:
+    texts = _variables(subject, "json")
+    listed: dict[str, object] = subject.get("items", {})
+    others = [identifier(item) for item, kind in listed.items() if kind not in ("tree", "json")]
+    return [
+        *subject.header(_needs(subject), does),
+        *(["import json"] if texts else []),
+        "from pathlib import Path",
+        "",
+        "import orbax.checkpoint as ocp",
+        "",
+        f"path = Path({literal(subject.path)})",
+        "checkpointer = ocp.StandardCheckpointer()",
+        *_load(_variables(subject, "tree")),
+        *(
+            f'{name} = json.loads((path / {literal(item)} / "metadata").read_text())'
+            for item, name in texts.items()
+        ),
+        *([f"# Restore these with their own handlers: {', '.join(others)}"] if others else []),
+    ]
+
+
+def _variables(subject: Subject, kind: str) -> dict[str | None, str]:
+    """From each item of that kind to its variable. None stands for a tree of unknown name."""
+    listed: dict[str, object] = subject.get("items", {})
+    if kind == "tree" and "tree" not in listed.values():
+        return {None: "state"}
+    names: dict[str, str] = {}
+    for item in listed:
+        name = "state" if item == "default" else identifier(item)
+        while name in (*_TAKEN.split(), *names.values()):
+            name += "_"
+        names[item] = name
+    return {item: name for item, name in names.items() if listed[item] == kind}
+
+
+def _needs(subject: Subject) -> list[str]:
+    keys: list[object] = subject.get("keys", [])
+    names = ", ".join(_variables(subject, "tree").values())
+    shape = f"a dict of {', '.join(map(identifier, keys))}, " if keys else ""
+    return [f"{names} ({shape}built as in training)"]
+
+
+def _load(trees: dict[str | None, str]) -> list[str]:
+    if None in trees:
+        return [
+            "# This expects one saved tree. If there are several, name the folder of each.",
+            '[tree] = [file.parent for file in path.glob("**/_METADATA")]',
+            "state = checkpointer.restore(tree, state)",
+        ]
+    return [
+        f"{name} = checkpointer.restore(path / {literal(item)}, {name})"
+        for item, name in trees.items()
+    ]

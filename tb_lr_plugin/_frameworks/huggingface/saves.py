@@ -1,0 +1,87 @@
+"""The Trainer's checkpoint folders: describes one, waits for one and writes one."""
+
+import os
+import random
+import time
+import zipfile
+from typing import Any
+
+import numpy as np
+import safetensors.torch
+import torch
+
+from tb_lr_plugin._record.saves import SaveEvent
+
+_WEIGHTS = "model.safetensors"
+# DeepSpeed keeps the optimizer in "global_step<N>".
+_OPTIMIZER = ("optimizer", "global_step")
+_PATIENCE_SECONDS = 10.0
+
+
+def describe(path: str, model: Any = None) -> SaveEvent:
+    """It is never linkable: a restart writes over the files of `checkpoint-<step>`."""
+    names = os.listdir(path)
+    details: dict[str, Any] = {"optimizer": any(name.startswith(_OPTIMIZER) for name in names)}
+    if "adapter_config.json" in names:
+        details["adapter"] = True
+    elif "config.json" not in names:
+        details["state_file"] = _WEIGHTS if _WEIGHTS in names else "pytorch_model.bin"
+    elif model is not None:
+        kind = type(model)
+        details["class"] = kind.__name__
+        details["own_class"] = not kind.__module__.startswith("transformers.")
+    return SaveEvent(path, "huggingface", details)
+
+
+def wait_for_ranks(path: str, ranks: int) -> bool:
+    """`on_save` can fire before the other ranks have written their last file, the random state.
+
+    Returns whether those came. Where the machines share no disk, they never do.
+    """
+    files = [os.path.join(path, _random_state_file(rank, ranks)) for rank in range(ranks)]
+    deadline = time.monotonic() + _PATIENCE_SECONDS
+    while os.path.exists(files[0]) and not all(map(zipfile.is_zipfile, files)):
+        if time.monotonic() > deadline:
+            return False
+        time.sleep(0.01)
+    return True
+
+
+def write(path: str, model: Any, args: Any, state: Any, objects: dict[str, Any]) -> SaveEvent:
+    """Writes what `Trainer.train` resumes from. One rank does it, without the others.
+
+    Asking the Trainer to save would rotate the user's checkpoints, could change which of them
+    `load_best_model_at_end` loads, and would end the run if the disk were full.
+    """
+    os.makedirs(path)
+    if hasattr(model, "save_pretrained"):
+        model.save_pretrained(path)
+    else:
+        safetensors.torch.save_file(model.state_dict(), f"{path}/{_WEIGHTS}", {"format": "pt"})
+    if hasattr(objects.get("processing_class"), "save_pretrained"):
+        objects["processing_class"].save_pretrained(path)
+    if not args.save_only_model:
+        optimizer = objects["optimizer"]
+        scaler = getattr(optimizer, "scaler", None)
+        parts = {"optimizer": optimizer, "scheduler": objects["lr_scheduler"], "scaler": scaler}
+        for name, part in parts.items():
+            if part is not None:
+                torch.save(part.state_dict(), os.path.join(path, f"{name}.pt"))
+        file = _random_state_file(args.process_index, args.world_size)
+        torch.save(_random_state(args), os.path.join(path, file))
+    state.save_to_json(os.path.join(path, "trainer_state.json"))
+    return describe(path, model)
+
+
+def _random_state_file(rank: int, ranks: int) -> str:
+    return f"rng_state_{rank}.pth" if ranks > 1 else "rng_state.pth"
+
+
+def _random_state(args: Any) -> dict[str, Any]:
+    states = {"python": random.getstate(), "numpy": np.random.get_state()}
+    states["cpu"] = torch.get_rng_state()
+    if args.device.type in ("cuda", "npu", "hpu", "mlu", "musa"):
+        device = getattr(torch, args.device.type)
+        read = device.get_rng_state_all if args.world_size > 1 else device.get_rng_state
+        states[args.device.type] = read()
+    return states

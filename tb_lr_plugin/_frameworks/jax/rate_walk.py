@@ -1,0 +1,259 @@
+"""Follows a gradient through an optax optimizer, and finds each group's rate on the way.
+
+A group's rate is the product of all that scales its update after the last preconditioner, which
+would cancel any earlier factor. The state's numbers may be traced.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal
+
+import jax
+import jax.numpy as jnp
+
+from tb_lr_plugin._format.records import Group
+from tb_lr_plugin._frameworks.jax import introspection
+from tb_lr_plugin._frameworks.jax.introspection import Part
+from tb_lr_plugin._record.rates import DEFAULT_GROUP
+
+#: Which update: the one that led to the state; that one again, but going by the state's counts
+#: alone, because they were turned back; or the one to come.
+When = Literal["last", "recounted", "next"]
+
+_BY_HAND = "Pass the rate to `step(lr=...)`."
+_WATCH = "Watch the optimizer as well."
+_LIKE_WEIGHTS = ("mu", "trace", "nu", "sum_of_squares", "e_g")
+
+
+@dataclass(frozen=True)
+class GroupRate:
+    """What has happened so far to one group's gradient."""
+
+    labels: tuple[str, ...] = ()
+    factor: Any = None
+    #: Why the rate cannot be known.
+    problem: str | None = None
+    caveat: str | None = None
+    optimizer: str | None = None
+    schedule: str | None = None
+    settings: Mapping[str, Any] = field(default_factory=dict)
+    weights: int | None = None
+    #: Of the updates that were applied. Without one, each call counts unless it is `skipped`.
+    count: Any = None
+    skipped: Any = 0
+    #: The latest call changed no weights.
+    idle: Any = False
+    #: It has left a wrapper that holds updates back, so a later count is one of calls.
+    gated: bool = False
+    #: It has left a partition or a mask, so later states cover other weights too.
+    split: bool = False
+
+    @property
+    def name(self) -> str:
+        return "/".join(self.labels) or DEFAULT_GROUP
+
+    @property
+    def touched(self) -> bool:
+        return self.factor is not None or bool(self.problem or self.optimizer)
+
+    @property
+    def unknown(self) -> str | None:
+        if self.factor is None and not self.problem:
+            return f"The rate cannot be known: no rate was found in the optimizer. {_BY_HAND}"
+        return f"The rate cannot be known: {self.problem}" if self.problem else None
+
+    @property
+    def rate(self) -> Any:
+        """Without the sign, which optax flips so that updates can be added."""
+        return math.nan if self.unknown else abs(self.factor)
+
+    def group(self, replicas: int) -> Group:
+        optimizer = self.optimizer or (None if self.unknown else "sgd")
+        weights = self.weights // replicas if self.weights else None
+        note = self.unknown or self.caveat
+        return Group(self.name, optimizer, self.schedule, dict(self.settings), weights, note)
+
+    def times(self, factor: Any) -> GroupRate:
+        if jnp.ndim(factor):
+            return replace(self, problem=f"it is an array, not one number. {_BY_HAND}")
+        return replace(self, factor=factor if self.factor is None else self.factor * factor)
+
+    def counted(self, count: Any) -> GroupRate:
+        return self if self.gated or self.count is not None else replace(self, count=count)
+
+    def scheduled(self, schedule: Callable[..., Any]) -> GroupRate:
+        name, settings = introspection.describe(schedule)
+        if self.schedule:
+            return replace(self, schedule=f"{self.schedule} * {name}")
+        return replace(self, schedule=name, settings=settings)
+
+
+def follow(optimizer: Any, state: Any, when: When) -> list[GroupRate]:
+    """`optimizer` may be None: the state alone shows a rate that was injected."""
+    return _Walk(when).through(optimizer, state, GroupRate())
+
+
+@dataclass(frozen=True)
+class _Walk:
+    """Has a method for each kind of `Part`."""
+
+    when: When
+
+    def through(self, optimizer: Any, state: Any, flow: GroupRate) -> list[GroupRate]:
+        part = introspection.identify(optimizer, state)
+        flows: list[GroupRate] = getattr(self, part.kind)(part, state, flow)
+        return flows
+
+    def chain(self, part: Part, state: Any, flow: GroupRate) -> list[GroupRate]:
+        if part.holds and len(part.holds["parts"]) != len(state):
+            raise ValueError("the state is not that of the watched optimizer")
+        flows = [flow]
+        for key, inner in state.items() if isinstance(state, Mapping) else enumerate(state):
+            flows = [out for one in flows for out in self.through(part.child(key), inner, one)]
+        return flows
+
+    def partition(self, part: Part, state: Any, flow: GroupRate) -> list[GroupRate]:
+        states = state if isinstance(state, Mapping) else state.inner_states
+        # Each branch is masked to its own weights, which its label already says.
+        states = {key: s if states is state else s.inner_state for key, s in states.items()}
+
+        def branches(start: GroupRate) -> list[GroupRate]:
+            return [
+                replace(out, split=True)
+                for key, inner in states.items()
+                for out in self.through(
+                    part.child(key),
+                    inner,
+                    replace(start, labels=(*start.labels, str(key)), weights=None),
+                )
+            ]
+
+        if not any(branch.touched for branch in branches(GroupRate())):
+            return [flow]
+        return [_overlapping(flow)] if flow.split else branches(flow)
+
+    def masked(self, part: Part, state: Any, flow: GroupRate) -> list[GroupRate]:
+        inner = part.holds.get("inner")
+        if introspection.identify(inner, state.inner_state).kind == "frozen":
+            return [flow]
+        alone = self.through(inner, state.inner_state, GroupRate())
+        if not any(out.touched for out in alone):
+            return [flow]
+        if flow.factor is not None or flow.split:
+            return [_overlapping(flow)]
+        if all(out.factor is None and not out.problem for out in alone):
+            return [flow]
+        return [replace(out, split=True) for out in self.through(inner, state.inner_state, flow)]
+
+    def multi_steps(self, part: Part, state: Any, flow: GroupRate) -> list[GroupRate]:
+        return [
+            replace(
+                out,
+                count=state.gradient_step - out.skipped if out.count is None else out.count,
+                idle=out.idle | (state.mini_step != 0),
+            )
+            for out in self._gate(part, state.inner_opt_state, flow)
+        ]
+
+    def if_finite(self, part: Part, state: Any, flow: GroupRate) -> list[GroupRate]:
+        skipped, idle = state.total_notfinite, state.notfinite_count != 0
+        return [
+            replace(out, skipped=out.skipped + skipped, idle=out.idle | idle)
+            for out in self._gate(part, state.inner_state, flow)
+        ]
+
+    def inject(self, part: Part, state: Any, flow: GroupRate) -> list[GroupRate]:
+        if not part.holds:
+            return [self._injected_alone(state, flow)]
+        values, schedules = dict(state.hyperparams), part.holds["schedules"]
+        for name, schedule in schedules.items() if self.when != "last" else ():
+            # A schedule with a state of its own is not a function of the count.
+            function = getattr(schedule, "schedule_fn", None)
+            value = function(self._at(state.hyperparams_states[name])) if function else math.nan
+            values[name] = jnp.asarray(value, jnp.result_type(values[name]))
+        factory = part.holds["factory"]
+        inner = factory(**part.holds["static"], **values)
+        flows = self.through(inner, state.inner_state, flow.counted(state.count))
+        if rate := schedules.get("learning_rate"):
+            flows = [out.scheduled(getattr(rate, "schedule_fn", rate)) for out in flows]
+        if introspection.is_optax(factory) and not factory.__name__.startswith("scale"):
+            flows = [replace(out, optimizer=factory.__name__) for out in flows]
+        return flows
+
+    def scale(self, part: Part, state: Any, flow: GroupRate) -> list[GroupRate]:
+        return [flow.times(part.holds["factor"])]
+
+    def schedule(self, part: Part, state: Any, flow: GroupRate) -> list[GroupRate]:
+        schedule = part.holds["schedule"]
+        return [flow.times(schedule(self._at(state))).scheduled(schedule).counted(state.count)]
+
+    def plateau(self, part: Part, state: Any, flow: GroupRate) -> list[GroupRate]:
+        name = " * ".join(filter(None, (flow.schedule, "reduce_on_plateau")))
+        return [replace(flow.times(state.scale), schedule=name)]
+
+    def frozen(self, part: Part, state: Any, flow: GroupRate) -> list[GroupRate]:
+        return [replace(flow, factor=0.0, problem=None, optimizer=part.name)]
+
+    def preconditioner(self, part: Part, state: Any, flow: GroupRate) -> list[GroupRate]:
+        name = flow.optimizer or part.name.removeprefix("scale_by_")
+        flow = replace(flow, factor=None, problem=None, schedule=None, settings={}, optimizer=name)
+        return [_noting(state, flow)]
+
+    def neutral(self, part: Part, state: Any, flow: GroupRate) -> list[GroupRate]:
+        decays = part.name == "add_decayed_weights" and flow.optimizer == "adam"
+        return [_noting(state, replace(flow, optimizer="adamw") if decays else flow)]
+
+    def stateless(self, part: Part, state: Any, flow: GroupRate) -> list[GroupRate]:
+        problem = f"the state does not show a constant rate or a chained scale. {_WATCH}"
+        return [replace(flow, problem=problem)]
+
+    def other(self, part: Part, state: Any, flow: GroupRate) -> list[GroupRate]:
+        problem = f"{part.name} may scale the update. {_BY_HAND}"
+        if part.name == "scale_by_schedule":
+            problem = f"the state does not show a schedule. {_WATCH}"
+        return [_noting(state, replace(flow, problem=problem))]
+
+    def _at(self, state: Any) -> Any:
+        """After an update, a schedule's count is one ahead of the one that was applied."""
+        return state.count if self.when == "next" else jnp.maximum(state.count - 1, 0)
+
+    def _gate(self, part: Part, state: Any, flow: GroupRate) -> list[GroupRate]:
+        inside = replace(flow, count=None, gated=False)
+        return [
+            replace(o, gated=True) for o in self.through(part.holds.get("inner"), state, inside)
+        ]
+
+    def _injected_alone(self, state: Any, flow: GroupRate) -> GroupRate:
+        flow = flow.counted(state.count)
+        if "learning_rate" not in state.hyperparams:
+            return replace(flow, problem=f"no learning_rate was injected. {_WATCH}")
+        inside = self.through(None, state.inner_state, GroupRate())[0]
+        if inside.optimizer:
+            flow = replace(flow, factor=None, problem=None, optimizer=inside.optimizer)
+        rate = state.hyperparams["learning_rate"]
+        if self.when != "last" and "learning_rate" in getattr(state, "hyperparams_states", ()):
+            rate = math.nan
+        caveat = (
+            "This is the injected learning_rate. Watch the optimizer to take in any other factor."
+        )
+        return replace(flow.times(rate), caveat=caveat, weights=inside.weights)
+
+
+def _overlapping(flow: GroupRate) -> GroupRate:
+    problem = "masks give some weights a rate of their own. Use one optax.multi_transform."
+    return replace(flow, problem=problem)
+
+
+def _noting(state: Any, flow: GroupRate) -> GroupRate:
+    """Takes from a plain part's state how many weights it covers and how often it has run."""
+    fields = getattr(state, "_fields", ())
+    name = next((name for name in _LIKE_WEIGHTS if name in fields), None)
+    if name and flow.weights is None and not flow.split:
+        leaves = jax.tree.leaves(getattr(state, name))
+        flow = replace(flow, weights=sum(math.prod(leaf.shape) for leaf in leaves))
+    # `apply_every` counts round and round, and a custom state may count anything.
+    counts = type(state).__module__.startswith("optax.") and "ApplyEvery" not in str(type(state))
+    return flow.counted(state.count) if counts and "count" in fields else flow

@@ -1,0 +1,169 @@
+"""Turns the states that an optimizer goes through into rates.
+
+A step costs one asynchronous copy of the state's few scalars. It must be a copy: a training step
+that donates its state deletes the originals.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.tree_util import DictKey, GetAttrKey, SequenceKey
+from numpy.typing import NDArray
+
+from tb_lr_plugin._format.records import Group
+from tb_lr_plugin._frameworks.jax.rate_walk import GroupRate, When, follow
+from tb_lr_plugin._frameworks.jax.schedules import InBulk
+
+_COUNTS = ("count", "gradient_step")
+_INTEGERS = (*_COUNTS, "mini_step", "total_notfinite", "notfinite_count")
+
+Path = tuple[Any, ...]
+
+
+class Snapshot(NamedTuple):
+    integers: Any
+    floats: Any
+
+
+@dataclass(frozen=True)
+class Reading:
+    """A snapshot, on the host. The last four have an item for each group."""
+
+    integers: NDArray[Any]
+    floats: NDArray[Any]
+    rates: list[float]
+    #: -1 where the state counts nothing.
+    counts: list[int]
+    skipped: list[int]
+    idle: list[bool]
+
+
+class RateReader:
+    def __init__(self, optimizer: Any, state: Any) -> None:
+        self._optimizer = optimizer
+        leaves, self._structure = jax.tree_util.tree_flatten_with_path(state)
+        if any(isinstance(leaf, jax.core.Tracer) for _, leaf in leaves):
+            raise ValueError("`step` was called under `jax.jit`; call it after the jitted function")
+        self._paths: list[Path] = [path for path, _ in leaves]
+        # Holding on to the leaves themselves would keep a whole state in memory.
+        self._skeleton = [
+            jax.ShapeDtypeStruct(jnp.shape(leaf), getattr(leaf, "dtype", None) or np.float32)
+            for _, leaf in leaves
+        ]
+        self._integers = [i for i, path in enumerate(self._paths) if _last(path) in _INTEGERS]
+        # Under `pmap` and `vmap` every leaf has leading axes.
+        shape = min((self._skeleton[i].shape for i in self._integers), key=len, default=())
+        self._integers = [i for i in self._integers if self._skeleton[i].shape == shape]
+        self._floats = [
+            i
+            for i, path in enumerate(self._paths)
+            if _last(path) == "scale" or _last(path[:-1]) == "hyperparams"
+            if self._skeleton[i].shape == shape
+        ]
+        self._replicas = math.prod(shape)
+        self._flows: list[GroupRate] = []
+        self._last_update = InBulk(partial(self._follow, "last"))
+        self._recounted = InBulk(partial(self._follow, "recounted"))
+
+    @property
+    def groups(self) -> list[Group]:
+        """Known once something has been read."""
+        return [flow.group(self._replicas) for flow in self._flows]
+
+    @property
+    def known(self) -> list[bool]:
+        return [not flow.unknown for flow in self._flows]
+
+    def snapshot(self, state: Any) -> Snapshot:
+        integers = [_leaf(state, self._paths[i]) for i in self._integers]
+        floats = [_leaf(state, self._paths[i]) for i in self._floats]
+        return Snapshot(*_copy(integers, floats)) if integers or floats else Snapshot(None, None)
+
+    def read(self, snapshots: Sequence[Snapshot]) -> list[Reading]:
+        integers = _table([s.integers for s in snapshots], np.int32)
+        floats = _table([s.floats for s in snapshots], np.float32)
+        columns = [
+            np.stack(by_group, 1).tolist() for by_group in self._last_update(integers, floats)
+        ]
+        return [Reading(*row) for row in zip(integers, floats, *columns, strict=True)]
+
+    def between(self, before: Reading, after: Reading, updates: int) -> NDArray[np.float64] | None:
+        """By group, the rates of all but the last of several updates that were made in one go.
+
+        They are known only where they follow from the counts; elsewhere they are NaN.
+        """
+        counts = np.array([_last(self._paths[i]) in _COUNTS for i in self._integers], bool)
+        moved = (after.integers - before.integers) * counts
+        fixed = [k for k, i in enumerate(self._floats) if not self._is_scheduled(self._paths[i])]
+        if set(moved.tolist()) - {0, updates} or any(after.floats[fixed] != before.floats[fixed]):
+            return None
+        back = np.arange(updates - 1, 0, -1, dtype=np.int32)[:, None] * (moved != 0)
+        rates = self._recounted(after.integers - back, np.tile(after.floats, (len(back), 1)))[0]
+        return np.array(rates, np.float64)
+
+    def _is_scheduled(self, path: Path) -> bool:
+        own_state = (*path[:-2], GetAttrKey("hyperparams_states"), path[-1])
+        return any(other[: len(path)] == own_state for other in self._paths)
+
+    def _follow(self, when: When, integers: Any, floats: Any) -> tuple[list[Any], ...]:
+        leaves = list(self._skeleton)
+        for column, index in enumerate(self._integers):
+            leaves[index] = integers[column]
+        for column, index in enumerate(self._floats):
+            rounded = jnp.issubdtype(leaves[index].dtype, jnp.floating)
+            leaves[index] = floats[column].astype(leaves[index].dtype if rounded else floats.dtype)
+        self._flows = flows = follow(self._optimizer, self._structure.unflatten(leaves), when)
+        return (
+            [jnp.asarray(flow.rate, float) for flow in flows],
+            [jnp.asarray(-1 if flow.count is None else flow.count) for flow in flows],
+            [jnp.asarray(flow.skipped) for flow in flows],
+            [jnp.asarray(flow.idle) for flow in flows],
+        )
+
+
+def is_ready(snapshot: Snapshot) -> bool:
+    return all(part is None or part.is_ready() for part in snapshot)
+
+
+def _stack(integers: list[Any], floats: list[Any]) -> tuple[Any, Any]:
+    return (
+        jnp.stack(integers).astype(jnp.int32) if integers else None,
+        jnp.stack([jnp.asarray(value, float) for value in floats]) if floats else None,
+    )
+
+
+_copy = jax.jit(_stack)
+
+
+def _table(arrays: Sequence[Any], dtype: type[np.generic]) -> NDArray[Any]:
+    """A row for each snapshot and a column for each leaf."""
+    if arrays[0] is None:
+        return np.zeros((len(arrays), 0), dtype)
+    local = [array if array.is_fully_addressable else array.addressable_data(0) for array in arrays]
+    table = np.array([np.asarray(array) for array in local])
+    table = table.reshape(*table.shape[:2], -1)
+    if not np.array_equal(table, np.broadcast_to(table[..., :1], table.shape), equal_nan=True):
+        raise ValueError("the state is a batch of different optimizers; record each on its own")
+    return table[..., 0]
+
+
+def _last(path: Path) -> str | None:
+    """The field that a path ends in, if `_leaf` can follow it."""
+    if not path or not all(isinstance(key, GetAttrKey | DictKey | SequenceKey) for key in path):
+        return None
+    return str(path[-1].name) if isinstance(path[-1], GetAttrKey) else None
+
+
+def _leaf(tree: Any, path: Path) -> Any:
+    for key in path:
+        if type(key) is GetAttrKey:
+            tree = getattr(tree, key.name)
+        else:
+            tree = tree[key.key if type(key) is DictKey else key.idx]
+    return tree

@@ -1,0 +1,160 @@
+"""Watches an optax optimizer, whose states the loop hands to `Recorder.step`."""
+
+import math
+import time
+from typing import Any
+
+import jax
+
+from tb_lr_plugin._format.records import Setup
+from tb_lr_plugin._frameworks.jax.rate_walk import follow
+from tb_lr_plugin._frameworks.jax.rates import RateReader, Reading, Snapshot, is_ready
+from tb_lr_plugin._frameworks.loop import Loop, Watcher
+from tb_lr_plugin._record.rates import SeriesBuffer
+from tb_lr_plugin._record.session import Session
+
+_READ_SECONDS = 1.0
+# A longer leap of the count is taken for a restore, not for updates under `lax.scan`.
+_MAX_UPDATES_IN_ONE_GO = 1_000_000
+
+
+def watch(optimizer: Any, loop: Loop) -> Watcher:
+    """An optimizer that comes later in the run, as for fine-tuning, takes the earlier's place."""
+    if earlier := _watcher(loop):
+        if not earlier.has_stepped:
+            raise TypeError(
+                "Watch several optax optimizers as one dict, such as {'generator': ..., "
+                "'critic': ...}, and pass `step` a dict of their states."
+            )
+        loop.catch_up()
+        loop.watchers.remove(earlier)
+    return OptaxWatcher(optimizer, loop)
+
+
+def step(state: Any, loop: Loop) -> None:
+    watcher = _watcher(loop)
+    if watcher is None:
+        loop.watchers.append(watcher := OptaxWatcher(None, loop))
+    watcher.note(state)
+
+
+def resolve(optimizer: Any, state: Any = None) -> dict[str, float]:
+    """`optimizer` is None if only the state is known."""
+    if state is None:
+        raise TypeError(
+            "An optax optimizer does not know its step. "
+            "Call resolve_learning_rates(optimizer, opt_state)."
+        )
+    flows = follow(optimizer, state, "next")
+    rates = {flow.name: float(flow.rate) for flow in flows}
+    if unknown := next((flow for flow in flows if math.isnan(rates[flow.name])), None):
+        why = "Call resolve_learning_rates(optimizer, opt_state): the state alone does not show it."
+        if optimizer is not None:
+            why = unknown.unknown or "Its schedule has a state of its own."
+        raise ValueError(f"The next rate of {unknown.name!r} is not known. {why}")
+    return rates
+
+
+class OptaxWatcher(Watcher):
+    """Only the device knows whether a call was an update, so the run's step catches up later."""
+
+    def __init__(self, optimizer: Any, loop: Loop) -> None:
+        super().__init__(optimizer, loop)
+        self._reader: RateReader | None = None
+        self._snapshots: list[Snapshot] = []
+        self._due = 0.0
+        self._before: Reading | None = None
+        self._counter: int | None = None
+        self._session: Session | None = None
+        self._tracks: dict[int, SeriesBuffer] = {}
+
+    @property
+    def has_stepped(self) -> bool:
+        return self._reader is not None
+
+    def counter(self) -> int | None:
+        return self._counter
+
+    def poll(self, session: Session) -> int | None:
+        self.loop.faults.warn("an optax optimizer's rate needs its state: call `step(opt_state)`.")
+        return None
+
+    def note(self, state: Any) -> None:
+        if self._reader is None:
+            self._reader = RateReader(self.watched, state)
+        self._snapshots.append(self._reader.snapshot(state))
+        if (now := time.monotonic()) >= self._due:
+            count, self._due = len(self._snapshots), now + _READ_SECONDS
+            # The first is waited for: it tells where the attempt starts.
+            while self._before and count and not is_ready(self._snapshots[count - 1]):
+                count -= 1
+            self._read(count)
+
+    def catch_up(self) -> None:
+        self._read(len(self._snapshots))
+
+    def _read(self, count: int) -> None:
+        snapshots, self._snapshots = self._snapshots[:count], self._snapshots[count:]
+        if not self._reader or not snapshots:
+            return
+        try:
+            readings = self._reader.read(snapshots)
+        except Exception as error:
+            # Metrics and checkpoints still need their steps, so each call counts as one.
+            self.loop.faults.report("work out the learning rate", error)
+            self.loop.session.advance(len(snapshots))
+            return
+        for reading in readings:
+            self._record(self._reader, reading)
+
+    def _record(self, reader: RateReader, now: Reading) -> None:
+        before, self._before = self._before, now
+        updates = _updates(before, now)
+        if not 0 <= min(updates) <= max(updates) <= _MAX_UPDATES_IN_ONE_GO:
+            self.loop.begin_again()
+            before, updates = None, _updates(None, now)
+        most, counter = max(updates), max(now.counts)
+        if before is None:
+            self._counter = counter - most if counter >= 0 else None
+            # Metrics that were logged before the first step began an attempt without a count.
+            if self._counter and self.loop.begun and self.loop.session.step != self._counter:
+                self.loop.begin_again()
+        session = self.loop.session
+        if session is not self._session:
+            self._introduce(reader, session)
+
+        earlier = reader.between(before, now, most) if before and most > 1 else None
+        for index, track in self._tracks.items():
+            if earlier is not None and (updates[index] == most or now.counts[index] < 0):
+                points = enumerate(earlier[index].tolist(), session.step + 1)
+                track.pending.extend(point for point in points if not math.isnan(point[1]))
+            if updates[index]:
+                track.pending.append((session.step + most, now.rates[index]))
+        self._counter = counter if counter >= 0 else None
+        if most:
+            session.advance(most)
+
+    def _introduce(self, reader: RateReader, session: Session) -> None:
+        self._session, self._tracks = session, {}
+        session.set_up(Setup(jax.device_count(), jax.local_devices()[0].device_kind))
+        for index, (group, known) in enumerate(zip(reader.groups, reader.known, strict=True)):
+            session.describe(group)
+            if known:
+                self._tracks[index] = session.track(group.name)
+            else:
+                self.loop.faults.warn(f"{group.name}: {group.note}")
+
+
+def _watcher(loop: Loop) -> OptaxWatcher | None:
+    return next((w for w in loop.watchers if isinstance(w, OptaxWatcher)), None)
+
+
+def _updates(before: Reading | None, now: Reading) -> list[int]:
+    """For each group, how many updates lie between two readings."""
+    if before is None:
+        fresh = max(now.counts) == 0
+        return [
+            int(not (fresh or idle or n == 0)) for n, idle in zip(now.counts, now.idle, strict=True)
+        ]
+    pairs = zip(before.counts, now.counts, before.skipped, now.skipped, strict=True)
+    return [new - old if new >= 0 else int(skips == skipped) for old, new, skipped, skips in pairs]

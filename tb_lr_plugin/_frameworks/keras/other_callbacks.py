@@ -1,0 +1,96 @@
+"""The other callbacks of a `fit`, and what a checkpoint's snippets must know of them."""
+
+import gc
+import inspect
+import os
+from collections.abc import Sequence
+from typing import Any
+
+from tb_lr_plugin._frameworks.keras.optimizers import derives, has_base
+from tb_lr_plugin._record.values import plain
+
+# The stock callbacks that a resume rebuilds, with the state that Keras resets when `fit` begins.
+_STATE = {
+    "ReduceLROnPlateau": ("best", "wait", "cooldown_counter"),
+    "EarlyStopping": ("best", "wait"),
+    "ModelCheckpoint": (),
+    "OrbaxCheckpoint": (),
+}
+_BATCH_HOOKS = ("on_batch_begin", "on_batch_end", "on_train_batch_begin", "on_train_batch_end")
+
+
+def find_list(callback: Any) -> Any:
+    """The CallbackList that drives `callback`, or None.
+
+    Keras gives a callback no way to it, but both hold the same `params` dict. `fit` has only just
+    made the list, so it is nearly always among the few objects that the collector counts as young.
+    """
+    params = getattr(callback, "params", None)
+    for generation in range(3) if params is not None else ():
+        objects = gc.get_objects(generation)
+        kinds = {kind for kind in set(map(type, objects)) if derives(kind, "CallbackList")}
+        for holder in (found for found in objects if type(found) in kinds):
+            if vars(holder).get("params") is params and any(
+                c is callback for c in holder.callbacks
+            ):
+                return holder
+    return None
+
+
+class OtherCallbacks:
+    def __init__(self, callbacks: Sequence[Any]) -> None:
+        self._callbacks = callbacks
+
+    def named(self, *names: str) -> list[Any]:
+        return [callback for callback in self._callbacks if has_base(callback, *names)]
+
+    def save_each_epoch(self) -> bool:
+        return any(c.save_freq == "epoch" for c in self.named("ModelCheckpoint", "OrbaxCheckpoint"))
+
+    def act_on_batches(self, ours: Any) -> bool:
+        """Whether one of them runs code that is not Keras's own between two training batches."""
+        hooks = (getattr(c, h) for c in self._callbacks if c is not ours for h in _BATCH_HOOKS)
+        modules = (str(getattr(hook, "__module__", "")) for hook in hooks)
+        return not all(module.startswith(("keras.", "tf_keras.")) for module in modules)
+
+    def is_backup(self, path: str) -> bool:
+        """BackupAndRestore deletes its files when training ends, so they are no checkpoints."""
+        folders = (os.path.abspath(c.backup_dir) for c in self.named("BackupAndRestore"))
+        return any(os.path.abspath(path).startswith(folder + os.sep) for folder in folders)
+
+    def ema(self) -> str | None:
+        """Where the averaged weights are now, if validation runs on them."""
+        for swapper in self.named("SwapEMAWeights"):
+            return "in_model" if swapper._ema_weights_in_model else "in_optimizer"
+        return None
+
+    def state(self) -> list[dict[str, Any]]:
+        stock = [c for c in self.named(*_STATE) if type(c).__name__ in _STATE]
+        return [
+            {
+                "class": type(callback).__name__,
+                "arguments": _arguments(callback),
+                "state": {
+                    key: plain(getattr(callback, key)) for key in _STATE[type(callback).__name__]
+                },
+            }
+            for callback in stock
+        ]
+
+
+def _arguments(callback: Any) -> dict[str, Any]:
+    """Those that differ from their defaults."""
+    arguments = {}
+    for name, parameter in inspect.signature(type(callback)).parameters.items():
+        value = plain(getattr(callback, name, parameter.default))
+        if name in ("filepath", "directory"):
+            value = str(getattr(callback, name))
+        if hasattr(callback, name) and value != parameter.default:
+            arguments[name] = value
+    arguments.pop("initial_value_threshold", None)
+    if "min_delta" in arguments:
+        arguments["min_delta"] = abs(arguments["min_delta"])  # Keras negates it for mode="min".
+    if arguments.get("save_best_only") or (callback.monitor_op and "mode" not in vars(callback)):
+        arguments["monitor"] = callback.monitor
+        arguments["mode"] = "max" if callback.monitor_op and callback.monitor_op(1, 0) else "min"
+    return arguments

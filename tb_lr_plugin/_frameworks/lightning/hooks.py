@@ -1,0 +1,152 @@
+"""One `Trainer.fit` being recorded."""
+
+import math
+from collections.abc import Mapping
+from functools import partial
+from typing import Any
+
+from tb_lr_plugin._analysis.series import Steps
+from tb_lr_plugin._format.records import Setup
+from tb_lr_plugin._frameworks.lightning.saves import SaveHooks, is_sharded
+from tb_lr_plugin._frameworks.torch.fit import Fit, scaling
+from tb_lr_plugin._record.session import Outcome
+from tb_lr_plugin._record.settings import Settings
+from tb_lr_plugin._record.values import scalars
+
+# Callbacks that change the rates, or the pace of the updates, on their own.
+_UNPLANNED = {"BaseFinetuning", "GradientAccumulationScheduler", "StochasticWeightAveraging"}
+
+
+class LightningFit(Fit):
+    """No method raises. Every rank must call each of them."""
+
+    def __init__(self, settings: Settings, trainer: Any) -> None:
+        model = trainer.lightning_module
+        super().__init__(settings, model, trainer.global_step, trainer.is_global_zero)
+        self._trainer = trainer
+        self._saves: SaveHooks | None = None
+        self._seen: dict[str, Any] = dict(trainer.callback_metrics)
+        #: What was logged since the last batch, and the epoch that this batch completed.
+        self._logged: dict[str, float] = {}
+        self._epoch: int | None = None
+        with self.faults.guard("watch the checkpoints"):
+            self._saves = SaveHooks(trainer, self.session, self.probe)
+        with self.faults.guard("watch the optimizers"):
+            self._follow()
+            self._describe_run()
+
+    def begin_batch(self) -> None:
+        # Between epochs a callback may have replaced an optimizer or a scheduler.
+        if self._epoch is not None:
+            with self.faults.guard("watch the optimizers"):
+                self._follow()
+        self._logged, self._epoch = {}, None
+        self.updates.end_step()
+        self.probe.forget()
+
+    def measure(self, within_epoch: bool, keep: bool = True) -> None:
+        """Logs the metrics that are new, and keeps the weights if they are the best.
+
+        Args:
+            within_epoch: The trainer has not yet moved on to the next epoch.
+            keep: False if someone else may still save these weights.
+        """
+        with self.faults.guard("record the metrics"):
+            self._log_metrics(within_epoch)
+        with self.faults.guard("save the best checkpoint"):
+            if self._saves:
+                self._saves.keep_best(last_chance=keep)
+
+    def close(self, outcome: Outcome) -> None:
+        super().close(outcome)
+        if self._saves:
+            self._saves.close()
+
+    def _log_metrics(self, within_epoch: bool) -> None:
+        trainer = self._trainer
+        # Lightning keeps a metric until it is logged again, and then has a new tensor for it.
+        metrics = dict(trainer.callback_metrics)
+        new = {name: value for name, value in metrics.items() if self._seen.get(name) is not value}
+        self._seen = metrics
+        values = {name: value for name, value in scalars(new).items() if name not in self._logged}
+        self._logged.update(values)
+        ends_epoch = within_epoch and trainer.is_last_batch
+        news = values or (ends_epoch and self._epoch is None)
+        if ends_epoch:
+            self._epoch = trainer.current_epoch + 1
+        if news:
+            state = self._plateaus(scalars(metrics)) if ends_epoch else None
+            self.session.log_metrics(values, self._epoch, trainer.global_step, state)
+        if self.settings.monitor in values and self.writes and not is_sharded(trainer.strategy):
+            self.probe.note()
+
+    def _plateaus(self, metrics: Mapping[str, float]) -> dict[str, Any]:
+        """They are stepped after the epoch's checkpoints are saved, so a resume must catch up."""
+        trainer = self._trainer
+        due = [
+            [index, config.scheduler.last_epoch, metrics[config.monitor]]
+            for index, config in enumerate(trainer.lr_scheduler_configs)
+            if config.reduce_on_plateau and config.interval == "epoch"
+            if (trainer.current_epoch + 1) % config.frequency == 0
+            if math.isfinite(metrics.get(config.monitor, math.nan))
+        ]
+        if not due or not trainer.lightning_module.automatic_optimization:
+            return {}
+        package = type(trainer.fit_loop).__module__.partition(".")[0]
+        return {"plateaus": due, "package": package}
+
+    def _follow(self) -> None:
+        for optimizer in self._trainer.optimizers:
+            # Without an optimizer, Lightning makes one up that has no groups.
+            if optimizer.param_groups:
+                self.updates.follow(optimizer)
+        automatic = self._trainer.lightning_module.automatic_optimization
+        for config in self._trainer.lr_scheduler_configs:
+            follower = self.updates.follow(config.scheduler.optimizer)
+            if all(
+                follower.scheduler is not c.scheduler for c in self._configs(follower.optimizer)
+            ):
+                pace = {"interval": config.interval, "frequency": config.frequency}
+                scaled = scaling(getattr(self._trainer.precision_plugin, "scaler", None))
+                follower.schedule(config.scheduler, **(pace if automatic else {}), **scaled)
+
+    def _configs(self, optimizer: Any) -> list[Any]:
+        return [c for c in self._trainer.lr_scheduler_configs if c.scheduler.optimizer is optimizer]
+
+    def _describe_run(self) -> None:
+        trainer = self._trainer
+        for follower in self.updates.followers:
+            follower.bind(self.session)
+        per_epoch = left = None
+        # With manual optimization, only the user's code knows how many updates a batch has.
+        automatic = trainer.lightning_module.automatic_optimization
+        if automatic and math.isfinite(trainer.num_training_batches):
+            per_epoch = math.ceil(trainer.num_training_batches / trainer.accumulate_grad_batches)
+        if automatic and 0 < (total := trainer.estimated_stepping_batches) < math.inf:
+            left = max(int(total) - trainer.global_step, 0)
+        last_step = None if left is None else self.session.step + left
+        device = trainer.strategy.root_device.type
+        self.session.set_up(Setup(trainer.world_size, device, per_epoch, last_step))
+
+        kinds = {base.__name__ for other in trainer.callbacks for base in type(other).__mro__}
+        if not left or kinds & _UNPLANNED or len(trainer.lr_scheduler_configs) != 1:
+            return
+        config = trainer.lr_scheduler_configs[0]
+        every_update = config.interval == "step" and config.frequency == 1
+        regular = per_epoch and (config.interval == "epoch" or trainer.accumulate_grad_batches == 1)
+        if every_update or regular:
+            ticks = partial(_ticks, config, per_epoch or 1, trainer.global_step)
+            self.plan(self.updates.follow(config.scheduler.optimizer), left, ticks)
+
+
+def _ticks(config: Any, per_epoch: int, start: int, updates: Steps) -> Steps:
+    """How often Lightning steps a scheduler during so many updates after `start`."""
+
+    def since_the_beginning(done: Any) -> Any:
+        epochs, batches = divmod(done, per_epoch)
+        if config.interval == "epoch":
+            return epochs // config.frequency
+        return epochs * (per_epoch // config.frequency) + batches // config.frequency
+
+    ticks: Steps = since_the_beginning(start + updates) - since_the_beginning(start)
+    return ticks

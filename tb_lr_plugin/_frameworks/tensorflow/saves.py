@@ -1,0 +1,65 @@
+"""`tf.train.CheckpointManager`."""
+
+import os
+from collections.abc import Callable
+from typing import Any
+
+import tensorflow as tf
+
+from tb_lr_plugin._frameworks.loop import Loop, Watcher
+from tb_lr_plugin._frameworks.patches import Patches
+from tb_lr_plugin._frameworks.tensorflow import files
+from tb_lr_plugin._record.saves import SaveEvent
+
+
+class ManagerWatcher(Watcher):
+    def __init__(self, watched: Any, loop: Loop) -> None:
+        super().__init__(watched, loop)
+        self._known: list[str] = list(watched.checkpoints)
+        self._patches = Patches()
+        self._patches.wrap(watched, "save", self._save)
+
+    def close(self) -> None:
+        self._patches.undo()
+
+    def _save(self, original: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
+        with self.loop.faults.guard("record a checkpoint"):
+            self.loop.catch_up()
+            self.loop.session.settle()  # This save may rotate the last one away.
+            self._log_rotation()
+        prefix = original(*arguments, **options)
+        with self.loop.faults.guard("record a checkpoint"):
+            if prefix is not None:  # With `checkpoint_interval` it does not always save.
+                self._log_save(prefix.numpy().decode() if tf.is_tensor(prefix) else prefix)
+                self._log_rotation()
+        return prefix
+
+    def _log_save(self, prefix: str) -> None:
+        manager = self.watched
+        if prefix in self._known:
+            manager.sync()  # It replaces an older one, so its being listed would tell us nothing.
+        self._known.append(prefix)
+        save = SaveEvent(
+            prefix,
+            "tf-checkpoint",
+            files.details_of(manager.checkpoint),
+            linkable=True,
+            # An asynchronous save returns at once. The manager lists it when it is written.
+            ready=lambda: manager.latest_checkpoint == prefix,
+            wait=manager.sync,
+        )
+        self.loop.session.log_save(save, self.loop.counter())
+
+    def _log_rotation(self) -> None:
+        reason = f"by the CheckpointManager (max_to_keep={self.watched._max_to_keep})"
+        listed = set(self.watched.checkpoints)
+        older, newest = self._known[:-1], self._known[-1:]
+        for prefix in older:
+            # With `keep_checkpoint_every_n_hours` it stops listing files that it keeps.
+            if prefix not in listed and not os.path.exists(prefix + ".index"):
+                self.loop.session.log_removal(prefix, reason)
+        self._known = [prefix for prefix in older if prefix in listed] + newest
+
+
+def watch(manager: Any, loop: Loop) -> Watcher:
+    return ManagerWatcher(manager, loop)

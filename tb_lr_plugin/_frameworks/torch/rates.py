@@ -1,0 +1,206 @@
+"""Hooks a run's torch optimizers, notes the rate of every update and counts the run's steps."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import torch
+from torch.compiler import is_compiling
+
+from tb_lr_plugin._format.records import Group
+from tb_lr_plugin._frameworks.torch import optimizers, schedulers
+from tb_lr_plugin._frameworks.torch.schedulers import position
+from tb_lr_plugin._record.faults import Faults
+from tb_lr_plugin._record.session import Session
+
+
+class Updates:
+    """Several optimizers share a step, which ends when one of them updates for the second time.
+
+    A validation, a checkpoint or `end_step` ends it too.
+    """
+
+    def __init__(self, session: Callable[[], Session], faults: Faults) -> None:
+        self.session, self.faults = session, faults
+        self.followers: list[OptimizerHooks] = []
+        #: The step that an optimizer may still join. A run that finds its place moves past it.
+        self.open_step: int | None = None
+
+    def follow(self, optimizer: Any) -> OptimizerHooks:
+        """Raises TypeError if the optimizer takes no hooks."""
+        optimizer = optimizers.unwrap(optimizer)
+        for follower in self.followers:
+            if follower.optimizer is optimizer:
+                return follower
+        self.followers.append(OptimizerHooks(optimizer, self))
+        return self.followers[-1]
+
+    def end_step(self) -> None:
+        self.open_step = None
+
+    def names_for(self, follower: OptimizerHooks) -> list[str]:
+        """The same in every attempt, whichever optimizer updates first."""
+        taken: list[str] = []
+        labels: list[str] = []
+        for other in self.followers:
+            kind = optimizers.unique(type(other.optimizer).__name__, labels)
+            labels.append(kind)
+            if other.label is None:
+                other.label = kind if len(self.followers) > 1 else ""
+            names = optimizers.names(other.optimizer, other.label, taken)
+            if other is follower:
+                break
+            taken += names
+        return names
+
+    def close(self) -> None:
+        while self.followers:
+            self.followers.pop().close()
+
+
+class OptimizerHooks:
+    """One optimizer. Its hooks are no part of what it pickles, copies or saves."""
+
+    def __init__(self, optimizer: Any, updates: Updates) -> None:
+        self.optimizer, self._updates = optimizer, updates
+        self.label: str | None = None
+        #: The optimizer's count of updates. None until its state is next asked for that.
+        self.count: int | None = None
+        self.scheduler: Any = None
+        self._more_settings: Mapping[str, Any] = {}
+        #: The scheduler that the log describes: the one that we were told of, or one that we found.
+        self._described: Any = None
+        #: Its position, until it is first stepped.
+        self._idle_at: int | None = None
+
+        self._session: Session | None = None
+        self._last_group: optimizers.ParamGroup | None = None
+        self._size = 0
+        # For each group with a known rate: its index, its reading and where the rate goes.
+        self._early: list[tuple[int, optimizers.Reading, Callable[[Any], None]]] = []
+        self._late: list[tuple[int, optimizers.Reading, Callable[[Any], None]]] = []
+        self._read_early: list[Any] = []
+        self._updating = False
+        self._last_step = -1
+
+        # Traced, a hook would be compiled anew for each step. Opting out costs time, so it is done
+        # only while tracing.
+        self._untraced = torch.compiler.disable(lambda hook, *arguments: hook(*arguments))
+        try:
+            self._handles = [
+                optimizer.register_step_pre_hook(self._before),
+                optimizer.register_step_post_hook(self._after),
+            ]
+        except AttributeError as error:
+            raise TypeError(
+                f"A {type(optimizer).__name__} takes no step hooks. Watch the optimizer that it "
+                "wraps, or pass its rate to `step(lr=...)`."
+            ) from error
+
+    def schedule(self, scheduler: Any, **settings: Any) -> None:
+        self.scheduler, self._more_settings = scheduler, settings
+        self._last_group = None
+
+    def counter(self) -> int:
+        if self.count is None:
+            self.count = optimizers.own_count(self.optimizer)
+        return self.count
+
+    def close(self) -> None:
+        for handle in self._handles:
+            handle.remove()
+
+    def bind(self, session: Session) -> list[str]:
+        """Describes the groups as they are now, and returns their names."""
+        groups, names = self.optimizer.param_groups, self._updates.names_for(self)
+        self._early, self._late = [], []
+        self._notice_scheduler(anew=session is not self._session)
+        self._session, self._last_group, self._size = session, groups[-1], len(groups)
+        for index, (name, group) in enumerate(zip(names, groups, strict=True)):
+            rule = optimizers.rule_for(group)
+            if reading := rule.after or rule.before:
+                note = session.track(name, _to_floats).pending.append
+                (self._late if rule.after else self._early).append((index, reading, note))
+            with self._updates.faults.guard("describe a parameter group"):
+                session.describe(self._describe(name, index, rule.note))
+        self.counter()
+        return names
+
+    def _notice_scheduler(self, anew: bool) -> None:
+        scheduler = self.scheduler or self._described
+        if scheduler is None and anew:
+            scheduler = schedulers.find(self.optimizer)
+        if anew or scheduler is not self._described:
+            self._described, self._idle_at = scheduler, position(scheduler)
+        elif position(scheduler) != self._idle_at:
+            self._idle_at = None
+
+    def _describe(self, name: str, index: int, note: str | None) -> Group:
+        kind, group = type(self.optimizer).__name__, self.optimizer.param_groups[index]
+        schedule, settings = None, {}
+        if self._described is not None:
+            schedule = type(self._described).__name__
+            settings = {**schedulers.settings(self._described, index), **self._more_settings}
+        idle = self._idle_at is not None
+        return Group(name, kind, schedule, settings, optimizers.weights(group), note, idle)
+
+    def _before(self, optimizer: Any, args: Any, kwargs: Any) -> None:
+        if is_compiling():
+            self._untraced(self._before, optimizer, args, kwargs)
+            return
+        try:
+            session, groups = self._updates.session(), optimizer.param_groups
+            # `load_state_dict` replaces the groups, and `add_param_group` adds one.
+            changed = groups[-1] is not self._last_group or len(groups) != self._size
+            woke = self._idle_at is not None and self._idle_at != position(self._described)
+            if changed or woke or session is not self._session:
+                self.bind(session)
+            if self._early:
+                self._read_early = [
+                    _token(read(optimizer, groups[i])) for i, read, _ in self._early
+                ]
+            self._updating = True
+        except Exception as error:
+            self._updates.faults.report("read the learning rate", error)
+
+    def _after(self, optimizer: Any, args: Any, kwargs: Any) -> None:
+        if is_compiling():
+            self._untraced(self._after, optimizer, args, kwargs)
+            return
+        # With `super().step()` both hooks fire twice; the inner pair is the one that counts.
+        session, updating, self._updating = self._session, self._updating, False
+        if not updating or session is None:
+            return
+        try:
+            # GradScaler calls a fused optimizer even for an update that it must skip.
+            skip = getattr(optimizer, "found_inf", None)
+            if skip is not None and skip:
+                return
+            updates, step = self._updates, session.step
+            if self._last_step == step or updates.open_step != step or session.judged:
+                step += 1
+            self._last_step = updates.open_step = step
+            self.count = (self.count or 0) + 1
+            try:
+                groups = optimizer.param_groups
+                for index, read, note in self._late:
+                    rate = read(optimizer, groups[index])
+                    note((step, rate if type(rate) is float else _token(rate)))
+                if self._early:
+                    for (_, _, note), rate in zip(self._early, self._read_early, strict=True):
+                        note((step, rate))
+            finally:
+                if step > session.step:
+                    session.advance()
+        except Exception as error:
+            self._updates.faults.report("read the learning rate", error)
+
+
+def _token(rate: Any) -> Any:
+    """A scheduler changes a tensor in place. A copy stays on its device, so nothing waits."""
+    return rate.detach().clone() if isinstance(rate, torch.Tensor) else float(rate)
+
+
+def _to_floats(tokens: Sequence[Any]) -> Sequence[float]:
+    return tokens if set(map(type, tokens)) == {float} else [float(token) for token in tokens]

@@ -1,0 +1,83 @@
+"""A stand-in for a scheduler, which can be stepped without touching the user's objects."""
+
+import copy
+import random
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
+from types import CellType, FunctionType, MethodType
+from typing import Any
+
+import numpy as np
+import torch
+
+_MAX_DEPTH = 12
+_MAX_ITEMS = 10_000
+
+
+@contextmanager
+def scheduler_copy(scheduler: Any) -> Iterator[Any]:
+    """No weight and no optimizer state is copied, and no random number is used up."""
+    real = scheduler.optimizer
+    optimizer = object.__new__(torch.optim.Optimizer)
+    copies: dict[int, Any] = {id(real): optimizer}
+    groups = [
+        {key: item if key == "params" else _copy(item, copies, 0) for key, item in group.items()}
+        for group in real.param_groups
+    ]
+    vars(optimizer).update(param_groups=groups, defaults=dict(real.defaults), state={})
+
+    python_state, numpy_state = random.getstate(), np.random.get_state()
+    try:
+        # torch warns of a scheduler that steps without its optimizer.
+        with warnings.catch_warnings(), torch.random.fork_rng(devices=[]):
+            warnings.simplefilter("ignore")
+            yield _copy_object(scheduler, copies, 0)
+    finally:
+        random.setstate(python_state)
+        np.random.set_state(numpy_state)
+
+
+def _copy(value: Any, copies: dict[int, Any], depth: int) -> Any:
+    """Copies what a schedule could keep state in.
+
+    `deepcopy` will not do: it shares a function's closure, and follows a method to a whole model.
+    """
+    if id(value) in copies or depth > _MAX_DEPTH:
+        return copies.get(id(value), value)
+    inner = partial(_copy, copies=copies, depth=depth + 1)
+    if isinstance(value, torch.Tensor):
+        return value.detach().to("cpu", copy=True) if value.numel() == 1 else value
+    if type(value) in (list, tuple) and len(value) <= _MAX_ITEMS:
+        return type(value)(map(inner, value))
+    if isinstance(value, dict) and len(value) <= _MAX_ITEMS:
+        copied = copies[id(value)] = copy.copy(value)
+        for key, item in value.items():
+            copied[key] = inner(item)
+        return copied
+    if isinstance(value, FunctionType) and value.__closure__:
+        cells = tuple(CellType(inner(cell.cell_contents)) for cell in value.__closure__)
+        function = FunctionType(value.__code__, value.__globals__, None, value.__defaults__, cells)
+        function.__kwdefaults__ = value.__kwdefaults__
+        return function
+    if isinstance(value, MethodType):
+        return MethodType(value.__func__, inner(value.__self__))
+    if isinstance(value, partial):
+        return partial(inner(value.func), *inner(value.args), **inner(value.keywords))
+    # A copy with a finaliser would release what the original still uses.
+    kind: Any = type(value)
+    ordinary = kind.__new__ is object.__new__ and not hasattr(kind, "__del__")
+    if ordinary and hasattr(value, "__dict__"):
+        return _copy_object(value, copies, depth)
+    return value
+
+
+def _copy_object(value: Any, copies: dict[int, Any], depth: int) -> Any:
+    copied = copies[id(value)] = object.__new__(type(value))
+    # A schedule may refer to a model or a trainer, which is too large to follow any further.
+    schedule = not depth or callable(value) or hasattr(value, "last_epoch")
+    shallow = isinstance(value, torch.nn.Module) or not schedule
+    for name, item in vars(value).items():
+        vars(copied)[name] = item if shallow else _copy(item, copies, depth + 1)
+    return copied

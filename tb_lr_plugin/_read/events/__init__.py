@@ -1,0 +1,1 @@
+"""Turns the bytes of event files into records."""

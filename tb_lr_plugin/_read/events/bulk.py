@@ -1,0 +1,174 @@
+"""The fast path: records of one length are rows of a byte matrix, decoded a column at a time.
+
+One row is parsed by protobuf. Rows that differ from it only in their time, step, tag and value are
+decoded here; every other row, and all rows if a checksum fails, is left to the plain path.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import google_crc32c
+import numpy as np
+from numpy.typing import NDArray
+
+from tb_lr_plugin._read.events import scalars, wire
+from tb_lr_plugin._read.events.scalars import Points
+from tb_lr_plugin._read.events.scanner import Offsets
+from tb_lr_plugin._read.events.wire import Field
+
+Rows = NDArray[np.uint8]
+#: A tag, where its records start, and its points.
+Decoded = tuple[str, Offsets, Points]
+
+#: Below this many rows, the plain path is as fast.
+MIN_ROWS = 32
+
+_MAX_LAYOUTS = 16
+#: The CRC-32C of any data that is followed by its own CRC-32C.
+_RESIDUE = 0x48674BC7
+#: Type, field and size of the tensors that hold one float.
+_FLOAT_TENSORS = {
+    (b"\1", wire.CONTENT, 4),
+    (b"\1", wire.FLOAT_VAL, 4),
+    (b"\2", wire.CONTENT, 8),
+    (b"\2", wire.DOUBLE_VAL, 8),
+}
+
+
+class _Layout(NamedTuple):
+    time: Field
+    step: Field
+    tag: Field
+    value: Field
+
+
+def decode(buffer: bytes, starts: Offsets, length: int) -> tuple[list[Decoded], Offsets]:
+    """Takes records of one length. Returns their scalars, and the records that it left."""
+    width = length + 4
+    windows = np.ndarray(len(buffer) - width + 1, f"V{width}", buffer, 0, (1,))
+    if length < 16 or not _all_intact(_matrix(windows[starts])):
+        return [], starts
+    decoded: list[Decoded] = []
+    left = []
+    for _ in range(_MAX_LAYOUTS):
+        if len(starts) < MIN_ROWS:
+            break
+        layout = _layout(buffer[starts[0] : starts[0] + length])
+        if layout is None:
+            left.append(starts[:1])
+            starts = starts[1:]
+            continue
+        rows = _matrix(windows[starts])
+        alike = _alike(rows, layout)
+        here, starts = starts[alike], starts[~alike]
+        rows = _matrix(windows[here]) if len(starts) else rows
+        points = _points(rows, layout)
+        for which in _by_tag(rows, layout.tag):
+            first = here[which][0]
+            try:
+                tag = buffer[first + layout.tag.start : first + layout.tag.end].decode()
+            except UnicodeDecodeError:
+                left.append(here[which])
+            else:
+                decoded.append((tag, here[which], points[which]))
+    return decoded, np.concatenate([*left, starts])
+
+
+def _matrix(records: NDArray[np.void]) -> Rows:
+    return records.view(np.uint8).reshape(len(records), -1)
+
+
+def _column(rows: Rows, at: int, dtype: str) -> NDArray[Any]:
+    return np.ndarray(len(rows), dtype, rows, at, (rows.shape[1],))
+
+
+def _all_intact(rows: Rows) -> bool:
+    """Checks every row with one checksum, and spoils the rows.
+
+    With its checksum unmasked, a sound row takes the CRC from its initial state to the residue.
+    Folding the residue into the next row's first bytes makes that row start afresh.
+    """
+    footers = _column(rows, rows.shape[1] - 4, "<u4")
+    rotated = footers - np.uint32(0xA282EAD8)
+    footers[:] = (rotated >> np.uint32(17)) | (rotated << np.uint32(15))
+    _column(rows, 0, "<u4")[1:] ^= np.uint32(_RESIDUE)
+    return bool(google_crc32c.value(rows.tobytes()) == _RESIDUE)
+
+
+def _layout(data: bytes) -> _Layout | None:
+    """None unless the event is one float, with no field repeated or unknown."""
+
+    def inside(field: Field, *allowed: int) -> dict[int, Field]:
+        found = list(wire.fields(lambda at, n: data[at : at + n], field.start, field.end))
+        by_key = {inner.key: inner for inner in found if inner.key in allowed}
+        if len(by_key) != len(found):
+            raise ValueError("irregular")
+        return by_key
+
+    try:
+        (_,) = scalars.parse(data)
+        event = inside(Field(0, 0, len(data)), wire.WALL_TIME, wire.STEP, wire.SUMMARY)
+        entry = inside(event[wire.SUMMARY], wire.VALUE)[wire.VALUE]
+        value = inside(entry, wire.TAG, wire.METADATA, wire.SIMPLE_VALUE, wire.TENSOR)
+        (number,) = (value[key] for key in (wire.SIMPLE_VALUE, wire.TENSOR) if key in value)
+        if number.key == wire.TENSOR:
+            holders = (wire.CONTENT, wire.FLOAT_VAL, wire.DOUBLE_VAL)
+            tensor = inside(number, wire.DTYPE, wire.SHAPE, *holders)
+            (number,) = (tensor[key] for key in holders if key in tensor)
+            dtype = data[tensor[wire.DTYPE].start : tensor[wire.DTYPE].end]
+            if (dtype, number.key, number.size) not in _FLOAT_TENSORS:
+                return None
+        step = event.get(wire.STEP, Field(wire.STEP, 0, 0))
+        layout = _Layout(event[wire.WALL_TIME], step, value[wire.TAG], number)
+    except (ValueError, KeyError):
+        return None
+    return layout if step.size < 10 and layout.tag.size else None
+
+
+def _words(rows: Rows, mask: Rows) -> Iterator[NDArray[np.uint64]]:
+    """The bits of each row that the mask selects, eight bytes at a time."""
+    at = 0
+    while len(rest := np.flatnonzero(mask[at:])):
+        at = min(at + int(rest[0]), len(mask) - 8)
+        yield _column(rows, at, "<u8") & mask[at : at + 8].view("<u8")[0]
+        at += 8
+
+
+def _alike(rows: Rows, layout: _Layout) -> NDArray[np.bool_]:
+    mask = np.full(rows.shape[1], 0xFF, np.uint8)
+    mask[-4:] = 0
+    for field in layout:
+        # The top bits of a varint say how long it is.
+        mask[field.start : field.end] = 0x80 if field is layout.step else 0
+    alike = np.ones(len(rows), np.bool_)
+    for word in _words(rows, mask):
+        alike &= word == word[0]
+    return alike
+
+
+def _points(rows: Rows, layout: _Layout) -> Points:
+    steps = np.zeros(len(rows), np.int64)
+    for index in range(layout.step.size):
+        steps |= (rows[:, layout.step.start + index] & 0x7F).astype(np.int64) << 7 * index
+    with np.errstate(invalid="ignore"):  # A signalling NaN.
+        values = _column(rows, layout.value.start, f"<f{layout.value.size}").astype(np.float64)
+    return Points(steps, values, _column(rows, layout.time.start, "<f8").copy())
+
+
+def _by_tag(rows: Rows, tag: Field) -> list[slice] | list[Offsets]:
+    """Groups of rows with one tag. A tag whose hash collides merely comes in several groups."""
+    mask = np.zeros(rows.shape[1], np.uint8)
+    mask[tag.start : tag.end] = 0xFF
+    words = [word for word in _words(rows, mask) if (word != word[0]).any()]
+    if not words:
+        return [slice(None)]
+    hashes = np.zeros(len(rows), np.uint64)
+    for word in words:
+        hashes = (hashes + word) * np.uint64(0x9E3779B97F4A7C15)
+    order = np.argsort((hashes >> np.uint64(48)).astype(np.uint16), kind="stable")
+    changes = np.zeros(len(rows) - 1, np.bool_)
+    for word in words:
+        changes |= np.diff(word[order]) != 0
+    return np.split(order, np.flatnonzero(changes) + 1)

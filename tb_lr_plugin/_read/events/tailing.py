@@ -1,0 +1,169 @@
+"""Follows one event file as it grows, and starts over when it is replaced."""
+
+from __future__ import annotations
+
+import math
+import struct
+from collections import defaultdict
+from collections.abc import Callable, Collection
+from functools import partial
+
+from tb_lr_plugin._format import events, framing
+from tb_lr_plugin._read.events import wire
+from tb_lr_plugin._read.events.extraction import extract
+from tb_lr_plugin._read.events.scalars import Points
+from tb_lr_plugin._read.events.scanner import BAD_CHECKSUM, Block, Scanner
+from tb_lr_plugin._read.recorded.files import RecordedFile
+from tb_lr_plugin._storage.stores import FileState, ReadAt, Store, cause
+
+MAX_OWN_RECORD = 64 << 20
+MAX_REPORTS = 10
+
+_WITNESS = 64
+
+
+class EventFile:
+    """Subclasses say what becomes of the records."""
+
+    _dense = True
+
+    def __init__(self, store: Store, path: str) -> None:
+        self.store = store
+        self.path = path
+        self.state: FileState | None = None
+        self._failure: str | None = None
+        self._seen: bytes
+        self._reset()
+
+    @property
+    def problems(self) -> list[str]:
+        listed = [
+            f"{self.path}: the record at byte {offset} was skipped: {why}."
+            for offset, why in sorted(self._damage.items())
+        ]
+        if self._unlisted:
+            listed.append(f"{self.path}: further records were skipped too.")
+        return [*listed, self._failure] if self._failure else listed
+
+    def unread(self, state: FileState) -> int:
+        if state == self.state:
+            return 0
+        return state.size if self._surely_replaced(state) else state.size - self._scanner.offset
+
+    def update(self, state: FileState, advance: Callable[[int], None]) -> None:
+        """Reads what is new, and tells `advance` of the bytes as it goes."""
+        try:
+            with self.store.open(self.path) as read:
+                if self._surely_replaced(state) or self._witnesses(read) != self._seen:
+                    self._reset()
+                done = self._scanner.offset
+                for block in self._scanner.blocks(read, state.size):
+                    self._take(block)
+                    self._widen_span(block)
+                    end = (
+                        block.offset
+                        + int(block.starts[-1] + block.lengths[-1])
+                        + framing.FOOTER.size
+                    )
+                    advance(max(end - done, 0))
+                    done = max(end, done)
+                self._seen = self._witnesses(read)
+            self.state, self._failure = state, None
+        except OSError as error:
+            # Half a block may have been taken in, so the next try starts from the beginning.
+            self.state = None
+            self._failure = f"{self.path} cannot be read: {cause(error)}."
+
+    def _reset(self) -> None:
+        self._scanner = Scanner(self._report, self.store.local, self._dense)
+        self._seen = b""
+        self._damage: dict[int, str] = {}
+        self._unlisted = False
+        #: The wall times of the first record and of the latest.
+        self.span = (math.inf, -math.inf)
+
+    def _widen_span(self, block: Block) -> None:
+        for start in (*block.starts[:1].tolist(), *block.starts[-3:].tolist()):
+            key, time = struct.unpack("<Bd", block.read(start, 9).ljust(9, b"\0"))
+            if key == wire.WALL_TIME and 0 < time < math.inf:
+                self.span = min(self.span[0], time), max(self.span[1], time)
+
+    def _take(self, block: Block) -> None:
+        raise NotImplementedError
+
+    def _report(self, offset: int, why: str) -> None:
+        if len(self._damage) < MAX_REPORTS:
+            self._damage.setdefault(offset, why.rstrip("."))
+        elif offset not in self._damage:
+            self._unlisted = True
+
+    def _surely_replaced(self, state: FileState) -> bool:
+        old = self.state
+        return old is None or state.identity != old.identity or state.size <= old.size
+
+    def _witnesses(self, read: ReadAt) -> bytes:
+        """The first and the last bytes that were read: appending changes neither."""
+        count = min(self._scanner.offset, _WITNESS)
+        return read(0, count) + read(self._scanner.offset - count, count) if count else b""
+
+
+class OwnFile(EventFile):
+    """A file that our recorder wrote."""
+
+    _dense = False
+
+    def _reset(self) -> None:
+        super()._reset()
+        self.content = RecordedFile(self.path)
+        self._too_new = False
+
+    def _take(self, block: Block) -> None:
+        for start, length in zip(block.starts.tolist(), block.lengths.tolist(), strict=True):
+            if length > MAX_OWN_RECORD:
+                why = f"it has {length:,} bytes, over {MAX_OWN_RECORD:,}"
+                self._report(block.position(start), why)
+            elif (data := block.data(start, length)) is None:
+                self._report(block.position(start), BAD_CHECKSUM)
+            elif events.may_be_ours(data):
+                footer = block.read(start + length, framing.FOOTER.size)
+                reread = partial(self._reread, block.offset + start, length, footer)
+                self._add(block.position(start), data, reread if self.store.local else None)
+
+    def _add(self, position: int, data: bytes, reread: Callable[[], bytes] | None) -> None:
+        try:
+            self.content.add(data, reread)
+        except events.NewerVersionError as error:
+            if not self._too_new:
+                self._damage[position] = str(error).rstrip(".")
+            self._too_new = True
+        except ValueError as error:
+            self._report(position, str(error))
+
+    def _reread(self, start: int, length: int, footer: bytes) -> bytes:
+        with self.store.open(self.path) as read:
+            data = read(start, length)
+        if framing.FOOTER.pack(framing.masked_crc(data)) != footer:
+            raise OSError(f"{self.path} has changed since it was read. Reload.")
+        return data
+
+
+class ThirdPartyFile(EventFile):
+    """A file that any other writer wrote. Only its scalars are kept."""
+
+    @property
+    def tags(self) -> Collection[str]:
+        return self._parts.keys()
+
+    def scalars(self) -> dict[str, Points]:
+        """Reading on leaves what this returns as it is."""
+        for parts in self._parts.values():
+            parts[:] = [Points.join(parts)]
+        return {tag: parts[0] for tag, parts in self._parts.items()}
+
+    def _reset(self) -> None:
+        super()._reset()
+        self._parts: dict[str, list[Points]] = defaultdict(list)
+
+    def _take(self, block: Block) -> None:
+        for tag, points in extract(block, self._report).items():
+            self._parts[tag].append(points)

@@ -1,0 +1,1 @@
+"""Makes runs of the event files that our own recorder wrote."""

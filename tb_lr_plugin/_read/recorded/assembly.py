@@ -1,0 +1,178 @@
+"""Assembles a run from the files that our own recorder wrote."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Any, TypeVar
+
+import numpy as np
+
+from tb_lr_plugin._analysis import plans
+from tb_lr_plugin._analysis.attempts import epoch_scale, lineage
+from tb_lr_plugin._analysis.model import Axis, CheckpointInfo, Readings, RunData, Scale, Segment
+from tb_lr_plugin._analysis.series import Curve, Piece
+from tb_lr_plugin._checkpoints.status import CheckpointHistory, Locator
+from tb_lr_plugin._format import records
+from tb_lr_plugin._format.events import Entry
+from tb_lr_plugin._read.recorded.files import CurveBuilder, RecordedFile
+
+_R = TypeVar("_R")
+
+
+class _Attempt:
+    """The records of one attempt. On an object store they span many files."""
+
+    def __init__(self, files: Sequence[RecordedFile]) -> None:
+        self.files = sorted(files, key=lambda file: file.path)
+        self.entries: list[Entry] = [entry for file in self.files for entry in file.entries]
+        shifts = [e.record.by for e in self.entries if isinstance(e.record, records.Shift)]
+        self.shift = shifts[-1] if shifts else 0
+        headers = self.each(records.Attempt)
+        self.header = headers[0][1] if headers else None
+        self.is_preview = bool(self.each(records.Preview))
+        self.began = self.files[0].times[0][1]
+
+    def each(self, kind: type[_R]) -> list[tuple[int, _R]]:
+        return [(e.step + self.shift, e.record) for e in self.entries if isinstance(e.record, kind)]
+
+    def curves(self, per_file: Iterable[Mapping[str, CurveBuilder]]) -> dict[str, Curve]:
+        pieces: dict[str, list[Piece]] = defaultdict(list)
+        for builders in per_file:
+            for name, builder in builders.items():
+                # A copy of a file, as a sync tool leaves one, repeats its steps.
+                last = pieces[name][-1].last if pieces[name] else -1
+                pieces[name].extend(builder.curve().split(last)[1].pieces)
+        return {name: Curve(tuple(p)).shifted(self.shift) for name, p in pieces.items() if p}
+
+
+@dataclass
+class _Moment:
+    epoch: int | None = None
+    metrics: dict[str, float] = field(default_factory=dict)
+    state: dict[str, Any] = field(default_factory=dict)
+
+
+def assemble(
+    name: str, folder: str, files: Sequence[RecordedFile], checkpoint_dir: str | None
+) -> RunData:
+    """`folder` is the run's own, to which checkpoints' paths are relative."""
+    by_id: dict[str, list[RecordedFile]] = defaultdict(list)
+    for file in files:
+        ids = (e.record.id for e in file.entries if isinstance(e.record, records.Attempt))
+        by_id[next(ids, file.path)].append(file)
+    attempts = sorted(map(_Attempt, by_id.values()), key=lambda attempt: attempt.began)
+    if all(attempt.header for attempt in attempts):
+        # The clocks of a cluster's machines can disagree.
+        attempts.sort(key=lambda attempt: attempt.header.number if attempt.header else 0)
+
+    locator, trails = Locator(folder, checkpoint_dir), _trails(attempts)
+    segments = [_segment(index, a, locator, trails) for index, a in enumerate(attempts)]
+    previews = [part for part in segments if part.previewed]
+    # A process that died before its first step has not abandoned anything.
+    segments = [
+        part for part in segments if part.end > part.start or part.metrics or part.checkpoints
+    ] or segments[-1:]
+    if previews:
+        segments = plans.with_preview([s for s in segments if not s.previewed], previews[-1])
+    headers = (a.header for a in reversed(attempts) if a.header and not a.is_preview)
+    header = next(headers, records.Attempt("", 0))
+    run = RunData(name, lineage(segments), header.monitor, header.mode)
+    return replace(run, notes=_notes(run))
+
+
+def _segment(
+    index: int, attempt: _Attempt, locator: Locator, trails: Mapping[str, CheckpointHistory]
+) -> Segment:
+    rates = attempt.curves(file.rates for file in attempt.files)
+    times = np.array([pair for file in attempt.files for pair in file.times], np.float64)
+    steps = times[:, 0] + attempt.shift
+    firsts = [curve.pieces[0].first - 1 for curve in rates.values()]
+    start = max(int(min([steps.min(), *firsts])), 0)
+    end = int(max([steps.max(), *(curve.pieces[-1].last for curve in rates.values())]))
+
+    moments: dict[int, _Moment] = defaultdict(_Moment)
+    columns: dict[str, list[tuple[int, float, float]]] = defaultdict(list)
+    anchors = []
+    for step, logged in sorted(attempt.each(records.Metrics), key=lambda pair: pair[0]):
+        moment, values = moments[logged.moment], {k: float(v) for k, v in logged.values.items()}
+        moment.metrics.update(values)
+        moment.state.update(logged.state)
+        if logged.epoch is not None:
+            moment.epoch = logged.epoch
+            anchors.append((step, logged.epoch))
+        for metric, value in values.items():
+            columns[metric].append((step, value, np.nan if moment.epoch is None else moment.epoch))
+
+    steps, first_at_step = np.unique(steps, return_index=True)
+    scales: dict[Axis, Scale] = {
+        "time": Scale(steps, np.maximum.accumulate(times[first_at_step, 1]))
+    }
+    if anchors and (epochs := epoch_scale(*np.array(anchors, np.float64).T)):
+        scales["epoch"] = epochs
+
+    checkpoints = {}
+    for step, saved in attempt.each(records.Checkpoint):
+        moment = moments[saved.moment]
+        details = {**saved.details, **moment.state}
+        locate = partial(locator.locate, trails[saved.id])
+        checkpoints[saved.id] = CheckpointInfo(
+            saved.id, step, moment.epoch, moment.metrics, saved.format, details, locate
+        )
+
+    setups, ends = attempt.each(records.Setup), attempt.each(records.End)
+    return Segment(
+        attempt=index,
+        start=start,
+        end=end,
+        rates=rates,
+        metrics={metric: _readings(rows) for metric, rows in columns.items()},
+        checkpoints=tuple(checkpoints.values()),
+        scales=scales,
+        plan=attempt.curves(file.plan for file in attempt.files),
+        previewed=attempt.is_preview,
+        groups={group.name: group for _, group in attempt.each(records.Group)},
+        setup=setups[-1][1] if setups else records.Setup(),
+        outcome=ends[-1][1].outcome if ends else None,
+    )
+
+
+def _readings(rows: Sequence[tuple[int, float, float]]) -> Readings:
+    steps, values, epochs = np.array(rows, np.float64).T.copy()
+    return Readings(steps.astype(np.int64), values, epochs)
+
+
+def _trails(attempts: Sequence[_Attempt]) -> dict[str, CheckpointHistory]:
+    """What became of each checkpoint, in its own attempt or a later one."""
+    trails: dict[str, CheckpointHistory] = {}
+    latest_at: dict[records.Place, CheckpointHistory] = {}
+    for attempt in attempts:
+        epochs = {m.moment: m.epoch for _, m in attempt.each(records.Metrics) if m.epoch}
+        for step, saved in attempt.each(records.Checkpoint):
+            trail = trails[saved.id] = CheckpointHistory(saved)
+            if earlier := latest_at.get(saved.place):
+                epoch = epochs.get(saved.moment)
+                earlier.successor = f"epoch {epoch}" if epoch else f"step {step}"
+            latest_at[saved.place] = trail
+    for attempt in attempts:
+        for _, copy in attempt.each(records.Copy):
+            if copy.checkpoint in trails:
+                trails[copy.checkpoint].copy = copy
+        for _, removal in attempt.each(records.Removal):
+            if removal.checkpoint in trails:
+                trail = trails[removal.checkpoint]
+                trail.removal = trail.removal or removal.reason
+    return trails
+
+
+def _notes(run: RunData) -> tuple[str, ...]:
+    notes = [
+        f"{group.name}: {group.note}" if len(run.groups) > 1 else group.note
+        for group in run.groups.values()
+        if group.note
+    ]
+    if not notes and run.steps and not any(part.rates for part in run.segments):
+        notes.append("No learning rate was recorded: watch an optimizer, or pass `lr` to `step`.")
+    if plans.follows_metric(run.segments[-1]) and not run.segments[-1].plan:
+        notes.append(plans.NO_PLAN)
+    return tuple(notes)

@@ -1,0 +1,111 @@
+"""Does the work for a bucket off the training thread, and bounds every wait for it."""
+
+import contextlib
+import importlib
+import queue
+import threading
+import time
+import weakref
+from collections.abc import Callable
+from concurrent.futures import Future
+from typing import TypeVar
+
+from tb_lr_plugin._record.faults import Faults
+
+_T = TypeVar("_T")
+
+#: The longest that the training thread waits for a store.
+PATIENCE_SECONDS = 30.0
+_FIRST_PAUSE = 0.5
+_LONGEST_PAUSE = 30.0
+
+
+class RetryWorker:
+    """Runs jobs in order on a thread of its own. One that raises OSError runs again, for good."""
+
+    def __init__(self, faults: Faults) -> None:
+        self._faults = faults
+        self._jobs: queue.SimpleQueue[Callable[[], object]] = queue.SimpleQueue()
+        self._thread: threading.Thread | None = None
+        self._hurry = threading.Event()
+        self._stopped = False
+        #: The latest try went wrong.
+        self.failing = False
+
+    def submit(self, job: Callable[[], object]) -> None:
+        self._jobs.put(job)
+        if self._thread is None:
+            self._thread = threading.Thread(target=self._run, name="tb_lr_plugin", daemon=True)
+            self._thread.start()
+
+    def wait(self, extra_seconds: float = 0.0) -> bool:
+        """Whether the jobs so far got done in time. `extra_seconds` count while none fails."""
+        if self._thread is None:
+            return True
+        done, began = threading.Event(), time.monotonic()
+        self.submit(done.set)
+        while time.monotonic() - began < PATIENCE_SECONDS + (0 if self.failing else extra_seconds):
+            self._hurry.set()
+            if done.wait(_FIRST_PAUSE):
+                return True
+        return False
+
+    def stop(self) -> None:
+        """Drops the jobs that have not begun."""
+        self._stopped = True
+        self._jobs.put(lambda: None)
+        self._hurry.set()
+
+    def _run(self) -> None:
+        while not self._stopped:
+            job, pause = self._jobs.get(), _FIRST_PAUSE
+            while not self._stopped and not self._try(job):
+                self._hurry.clear()
+                self._hurry.wait(pause)
+                pause = min(2 * pause, _LONGEST_PAUSE)
+
+    def _try(self, job: Callable[[], object]) -> bool:
+        try:
+            job()
+        except OSError as error:
+            if not self._stopped:
+                self._faults.warn(
+                    f"{error}. Training goes on, and what it records is sent when that is over.",
+                    key="storage",
+                )
+            self.failing = True
+            return False
+        except Exception as error:
+            self._faults.report("write to the bucket", error)
+        self.failing = False
+        return True
+
+
+def call_with_timeout(function: Callable[[str], _T], url: str) -> _T:
+    """For the few answers that the training thread needs. A driver can retry for minutes."""
+    answer: Future[_T] = Future()
+
+    def ask() -> None:
+        try:
+            answer.set_result(function(url))
+        except Exception as error:
+            answer.set_exception(error)
+
+    thread = threading.Thread(target=ask, name="tb_lr_plugin", daemon=True)
+    thread.start()
+    thread.join(PATIENCE_SECONDS)
+    if not answer.done():
+        raise TimeoutError(f"{url} did not answer within {PATIENCE_SECONDS:g} seconds")
+    return answer.result()
+
+
+def call_before_shutdown(method: Callable[[], None]) -> None:
+    """`atexit` comes too late for a driver: thread pools, which look up host names, are shut.
+
+    They are shut through this private hook, whose latest entry runs first.
+    """
+    importlib.import_module("concurrent.futures.thread")
+    weak = weakref.WeakMethod(method)
+    if register := getattr(threading, "_register_atexit", None):
+        with contextlib.suppress(RuntimeError):  # The shutdown has begun.
+            register(lambda: (alive := weak()) and alive())

@@ -1,0 +1,1 @@
+"""Local disks and buckets behind one interface."""

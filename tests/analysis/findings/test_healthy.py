@@ -1,0 +1,195 @@
+"""Silence on setups that are right."""
+
+import math
+import random
+
+import pytest
+from torch.optim import lr_scheduler as lr
+
+from tb_lr_plugin import Recorder, preview
+from tests.analysis.findings.loops import (
+    EPOCHS,
+    STEPS,
+    by_hand,
+    found,
+    problems,
+    run_epochs,
+    sgd,
+    train,
+)
+
+
+def stages(optimizer, *parts):
+    """Each part is a scheduler and its length."""
+    ends = [sum(length for _, length in parts[: i + 1]) for i in range(len(parts) - 1)]
+    return lr.SequentialLR(optimizer, [scheduler for scheduler, _ in parts], ends)
+
+
+def warm_cosine(o, warmup=20, total=STEPS):
+    rest = total - warmup
+    return stages(
+        o, (lr.LinearLR(o, 0.01, 1, warmup), warmup), (lr.CosineAnnealingLR(o, rest), rest)
+    )
+
+
+def warm_stable_decay(o):
+    ramp, level = lr.LinearLR(o, 0.01, 1, 20), lr.ConstantLR(o, 1.0, 160)
+    return stages(o, (ramp, 20), (level, 160), (lr.LinearLR(o, 1, 0, 20), 20))
+
+
+SCHEDULERS = {
+    "cosine to 0 at the very end": (lambda o: lr.CosineAnnealingLR(o, STEPS - 1), "batch"),
+    "cosine by epoch": (lambda o: lr.CosineAnnealingLR(o, EPOCHS), "epoch"),
+    "cosine to a high floor": (lambda o: lr.CosineAnnealingLR(o, STEPS, eta_min=0.09), "batch"),
+    "linear to 0": (lambda o: lr.LinearLR(o, 1, 0, STEPS), "batch"),
+    "linear to 0 in the last epoch": (lambda o: lr.LinearLR(o, 1, 0, EPOCHS - 1), "epoch"),
+    "linear to nine tenths": (lambda o: lr.LinearLR(o, 1, 0.9, STEPS), "batch"),
+    "polynomial": (lambda o: lr.PolynomialLR(o, STEPS, power=4), "batch"),
+    "warm restarts": (lambda o: lr.CosineAnnealingWarmRestarts(o, 30, 2), "batch"),
+    "warm restarts by epoch": (lambda o: lr.CosineAnnealingWarmRestarts(o, 5), "epoch"),
+    "one-cycle": (lambda o: lr.OneCycleLR(o, 0.1, total_steps=STEPS), "batch"),
+    "cyclic from 0": (lambda o: lr.CyclicLR(o, 0, 0.1, 20), "batch"),
+    "cyclic, ending on a rise": (lambda o: lr.CyclicLR(o, 0.01, 0.1, 70), "batch"),
+    "warm-up and cosine": (warm_cosine, "batch"),
+    "warm-up and cosine by epoch": (lambda o: warm_cosine(o, 3, EPOCHS), "epoch"),
+    "warm-up, stable, decay": (warm_stable_decay, "batch"),
+    "warm-up and then level": (lambda o: lr.LinearLR(o, 0.1, 1, 150), "batch"),
+    "warm-up from 0 by epoch": (lambda o: lr.LambdaLR(o, lambda e: min(e / 3, 1)), "epoch"),
+    "inverse square root": (
+        lambda o: lr.LambdaLR(o, lambda t: min((t + 1) / 50, (50 / (t + 1)) ** 0.5)),
+        "batch",
+    ),
+    "slow exponential": (lambda o: lr.ExponentialLR(o, 0.9999), "batch"),
+    "stairs": (lambda o: lr.MultiStepLR(o, [3, 6, 9]), "epoch"),
+    "stairs that have no end": (lambda o: lr.StepLR(o, 30), "epoch"),
+    "a constant scheduler": (lambda o: lr.LambdaLR(o, lambda _: 1), "batch"),
+    "plateau that never drops": (lambda o: lr.ReduceLROnPlateau(o), "metric"),
+    "plateau that always drops": (
+        lambda o: lr.ReduceLROnPlateau(o, factor=0.01, patience=0, threshold=0.9),
+        "metric",
+    ),
+    "a range test": (lambda o: lr.LambdaLR(o, lambda t: 1e-6 * 1.07**t), "batch"),
+    "a constant rate": (None, "never"),
+}
+
+
+@pytest.mark.parametrize("name", SCHEDULERS)
+def test_silence_after_every_epoch_and_at_the_end(tmp_path, name):
+    make, every = SCHEDULERS[name]
+    optimizer = sgd()
+    scheduler = make(optimizer) if make else None
+    if every == "batch":
+        preview(scheduler, STEPS, tmp_path)
+    with Recorder(tmp_path) as recorder:
+        recorder.watch(optimizer)
+        for epoch in range(1, EPOCHS + 1):
+            run_epochs(recorder, optimizer, scheduler, every, [epoch])
+            assert not found(tmp_path)
+    assert not found(tmp_path)
+
+
+@pytest.mark.parametrize("name", SCHEDULERS)
+def test_silence_on_a_resume_that_restores_everything(tmp_path, name):
+    make, every = SCHEDULERS[name]
+    optimizer = sgd()
+    scheduler = make(optimizer) if make else None
+    for first, last in ((1, 2), (3, 5), (6, EPOCHS)):
+        train(tmp_path, make and (lambda _: scheduler), every, optimizer, first, last)
+    assert not found(tmp_path)
+
+
+@pytest.mark.parametrize("rates", [(0.1, 0.0), (0.0, 0.1)])
+def test_a_frozen_group(tmp_path, rates):
+    train(tmp_path, lambda o: lr.CosineAnnealingLR(o, STEPS), optimizer=sgd(*rates))
+    assert not found(tmp_path)
+
+
+def test_a_group_that_is_frozen_part_way(tmp_path):
+    factors = [lambda _: 1, lambda step: float(step < 50)]
+    train(tmp_path, lambda o: lr.LambdaLR(o, factors), optimizer=sgd(0.1, 0.01))
+    assert not found(tmp_path)
+
+
+@pytest.mark.parametrize(("length", "every"), [(100, "epoch"), (10 * STEPS, "batch")])
+def test_a_loop_that_stops_early(tmp_path, length, every):
+    train(tmp_path, lambda o: lr.CosineAnnealingLR(o, length), every, loss=lambda e: abs(e - 7))
+    assert not found(tmp_path)
+
+
+def test_a_loop_that_is_interrupted_in_its_warmup(tmp_path):
+    def loss(epoch):
+        if epoch == 4:
+            raise KeyboardInterrupt
+        return 1 / epoch
+
+    with pytest.raises(KeyboardInterrupt):
+        train(tmp_path, lambda o: warm_cosine(o, 100, 1000), loss=loss)
+    assert not found(tmp_path)
+
+
+def test_a_single_epoch_with_a_scheduler_for_epochs(tmp_path):
+    train(tmp_path, lambda o: lr.CosineAnnealingLR(o, 1), "epoch", last=1)
+    assert not found(tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("make", "rate"),
+    [
+        (None, 1e-4),
+        (None, 0.1),
+        (lambda o: lr.CosineAnnealingLR(o, 100), 0.01),
+        (lambda o: lr.CosineAnnealingLR(o, 100), 0.1),
+        (lambda o: warm_cosine(o, 20, 100), 0.1),
+    ],
+)
+def test_fine_tuning_with_a_new_optimizer(tmp_path, make, rate):
+    train(tmp_path, lambda o: lr.CosineAnnealingLR(o, 100), last=5)
+    train(tmp_path, make, optimizer=sgd(rate), first=6)
+    assert not found(tmp_path)
+
+
+def test_training_again_from_scratch_with_another_schedule_than_was_previewed(tmp_path):
+    preview(lambda _: 0.1, STEPS, tmp_path)
+    by_hand(tmp_path, lambda _: 0.1)
+    by_hand(tmp_path, lambda _: 0.01)
+    assert not found(tmp_path)
+
+
+@pytest.mark.parametrize("lead", [1, 4])
+def test_a_rate_that_is_a_few_steps_ahead_of_its_plan(tmp_path, lead):
+    def rate(step):
+        return 0.1 * min(step / 40, (1 + math.cos(math.pi * step / 400)) / 2)
+
+    preview(rate, 400, tmp_path)
+    by_hand(tmp_path, lambda step: rate(step + lead), 400 - lead)
+    assert not found(tmp_path)
+
+
+def test_a_lone_schedule_is_the_plan_of_the_group_that_follows_it(tmp_path):
+    preview(lambda step: 0.1 * 0.99**step, STEPS, tmp_path)
+    by_hand(tmp_path, lambda step: {"backbone": 1e-5, "head": 0.1 * 0.99**step})
+    assert not found(tmp_path)
+
+
+def test_a_rate_that_adapts_at_random(tmp_path):
+    source = random.Random(0)
+    by_hand(tmp_path, lambda _: 10 ** source.uniform(-5, -2))
+    assert not found(tmp_path)
+
+
+def test_metrics_that_may_be_non_finite(tmp_path):
+    with Recorder(tmp_path) as recorder:
+        recorder.step(lr=0.1)
+        others = {"grad_norm": math.inf, "val_precision": math.nan, "best_loss": math.inf}
+        recorder.log_metrics({"val_loss": 1.0, **others})
+    assert not found(tmp_path)
+
+
+def test_a_best_whose_save_is_still_to_come(tmp_path):
+    with Recorder(tmp_path) as recorder:
+        for epoch in (1, 2):
+            recorder.step(lr=0.1)
+            recorder.log_metrics({"val_loss": 1 / epoch}, epoch=epoch)
+            assert not problems(tmp_path)
+            (tmp_path / f"{epoch}.bin").write_text(str(epoch))
+            recorder.log_checkpoint(tmp_path / f"{epoch}.bin")

@@ -1,0 +1,54 @@
+"""The warning at the start, under Lightning and Hugging Face."""
+
+import pytest
+import torch
+from torch.optim import lr_scheduler as lr
+
+from tb_lr_plugin import huggingface, lightning
+from tests.analysis.findings.loops import problems
+from tests.frameworks.huggingface import hf
+from tests.frameworks.lightning import lit
+
+
+def fit(folder, length, interval):
+    class Module(lit.Oracle):
+        def configure_optimizers(self):
+            optimizer = torch.optim.SGD([self.w], lr=0.1)
+            scheduler = lr.CosineAnnealingLR(optimizer, length)
+            return [optimizer], [{"scheduler": scheduler, "interval": interval}]
+
+    trainer = lit.trainer(folder, max_epochs=3, callbacks=[lightning.LRCurveCallback(folder)])
+    trainer.fit(Module(), lit.batches(10), lit.batches(1))
+
+
+def said(caught):
+    return [warning for warning in caught if "tb_lr_plugin" in str(warning.message)]
+
+
+@pytest.mark.parametrize(
+    ("length", "interval", "code"), [(30, "epoch", "decay-unfinished"), (3, "step", "rate-zero")]
+)
+def test_lightning_with_the_wrong_interval(tmp_path, length, interval, code):
+    with pytest.warns(UserWarning, match=f"{code} in the plan") as caught:
+        fit(tmp_path, length, interval)
+    assert len(said(caught)) == 1
+    assert [finding.code for finding in problems(tmp_path)] == [code]
+
+
+@pytest.mark.parametrize(("length", "interval"), [(30, "step"), (3, "epoch")])
+def test_lightning_with_the_right_interval(tmp_path, length, interval):
+    fit(tmp_path, length, interval)
+    assert not problems(tmp_path)
+
+
+def test_hugging_face_with_too_long_a_warmup_in_two_groups(tmp_path):
+    with pytest.warns(UserWarning, match="num_warmup_steps=500") as caught:
+        hf.oracle(tmp_path, [huggingface.LRCurveCallback(tmp_path)], warmup_steps=500).train()
+    assert len(said(caught)) == 1
+    assert [finding.code for finding in problems(tmp_path)] == ["warmup-unfinished"]
+
+
+@pytest.mark.parametrize("kind", ["linear", "cosine", "constant_with_warmup", "inverse_sqrt"])
+def test_the_schedules_of_hugging_face(tmp_path, kind):
+    hf.oracle(tmp_path, [huggingface.LRCurveCallback(tmp_path)], lr_scheduler_type=kind).train()
+    assert not problems(tmp_path)
