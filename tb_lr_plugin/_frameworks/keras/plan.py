@@ -7,12 +7,15 @@ from typing import Any
 import numpy as np
 
 from tb_lr_plugin._analysis.series import Floats, Series, Steps
+from tb_lr_plugin._frameworks import planning
 from tb_lr_plugin._frameworks.keras import backends, optimizers
 from tb_lr_plugin._frameworks.keras.rates import RateReader
 from tb_lr_plugin._frameworks.keras.steps import Steps as StepCounter
 
-#: A longer `fit` is planned at its first `HEAD` steps, and evenly after them.
-MAX_POINTS, HEAD = 1000, 200
+_MODULES = (
+    "keras.src.optimizers.schedules.learning_rate_schedule",
+    "tf_keras.src.optimizers.schedules.learning_rate_schedule",
+)
 
 
 def of_fit(model: Any, steps: StepCounter, start: int, now: int, last: int) -> dict[str, Series]:
@@ -20,6 +23,7 @@ def of_fit(model: Any, steps: StepCounter, start: int, now: int, last: int) -> d
 
     Call it after the first call that made updates, which took the run to step `now`. By then the
     step is traced, so the plan is of the schedule as the step has it, and asks it nothing more.
+    The result is empty where there is no plan. Raises `planning.NotPureError`.
     """
     counts = {
         reader: count for reader, count in zip(steps.readers, steps.counts, strict=True) if count
@@ -42,7 +46,7 @@ def of_fit(model: Any, steps: StepCounter, start: int, now: int, last: int) -> d
         # A schedule counts micro-steps: the update of step s comes at `(s + lead) * pace - 1`.
         lead, every = count // pace - now, leaf.accumulation // pace
         first = start + 1 + -(start + 1 + lead) % every
-        at = first + every * _spread((last - first) // every + 1)
+        at = first + every * planning.spread((last - first) // every + 1)
         if len(at):
             asked = (at + lead) * pace - 1
             plan[leaf.name] = Series(at, leaf.effective(asked, evaluator.evaluate(asked)))
@@ -74,18 +78,11 @@ def _evaluator(reader: RateReader) -> backends.Evaluator | None:
     source = reader.leaf.source
     if not optimizers.is_schedule(source):
         return None
+    # A trace is a graph with no effects, and evaluating it runs none of the schedule's Python.
     if traced := reader.traced:
         return None if traced.live else traced
-    # Without a trace, a user's own schedule could keep state anywhere, so it is not asked.
-    stock = type(source).__module__.startswith(("keras.", "tf_keras."))
-    if not stock or any(hasattr(value, "assign") for value in vars(source).values()):
+    if any(hasattr(value, "assign") for value in vars(source).values()):
         return None
+    tensor = type(reader.leaf.as_count(0))
+    planning.require_pure(source, planning.Library(_MODULES, (tensor,)))
     return backends.freeze(reader.leaf.backend, copy.copy(source), reader.leaf.count_dtype)
-
-
-def _spread(count: int) -> Steps:
-    """At most `MAX_POINTS` of the numbers below `count`, with the first ones and the last."""
-    if count <= MAX_POINTS:
-        return np.arange(count)
-    rest = np.linspace(HEAD, count - 1, MAX_POINTS - HEAD).round().astype(np.int64)
-    return np.append(np.arange(HEAD), rest)

@@ -5,18 +5,23 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+import torch
 from torch.optim import lr_scheduler as stock
 
 from tb_lr_plugin._analysis.series import Series, Steps
 from tb_lr_plugin._format.records import Group
+from tb_lr_plugin._frameworks import planning
 from tb_lr_plugin._frameworks.torch import optimizers, schedulers
 from tb_lr_plugin._frameworks.torch.scheduler_copy import scheduler_copy
 
-#: A plan of a longer run holds half of its points at the start, and spreads the rest evenly.
-MAX_POINTS = 10_000
 #: How far a scheduler with no formula is stepped.
 MAX_TICKS = 100_000
 
+_LIBRARY = planning.Library(
+    ("torch.optim.lr_scheduler", "torch.optim.swa_utils", "transformers.optimization"),
+    # A scheduler's copy has tensors of its own, and a stand-in for the optimizer.
+    (torch.Tensor, torch.optim.Optimizer),
+)
 # These work from `last_epoch` alone.
 _POSITIONAL = (stock.LambdaLR, stock.OneCycleLR, stock.CyclicLR)
 # These build on the last rate, but use a formula when `step` is given the position.
@@ -33,7 +38,7 @@ _CLOSED_FORM = (
 
 
 class NoPlanError(ValueError):
-    """The rates cannot be told in advance. The message says why."""
+    """A scheduler whose rates cannot be told in advance. The message says why."""
 
 
 def next_rates(scheduler: Any, steps: int) -> dict[str, Series]:
@@ -41,6 +46,9 @@ def next_rates(scheduler: Any, steps: int) -> dict[str, Series]:
 
     The series end early where the scheduler refuses to go on, as OneCycleLR does.
     """
+    scheduler = schedulers.unwrap(scheduler)
+    if why := _why_unforeseeable(scheduler):
+        raise NoPlanError(why)
     return _plan(scheduler, np.arange(1, steps + 1), np.arange(steps), bounded=False)
 
 
@@ -56,28 +64,40 @@ def previewed(scheduler: Any, steps: int) -> list[tuple[Group, Series]]:
     return found
 
 
-def outline(scheduler: Any, steps: int, ticks: Callable[[Steps], Steps]) -> dict[str, Series]:
+def of_training(scheduler: Any, steps: int, ticks: Callable[[Steps], Steps]) -> dict[str, Series]:
     """As `next_rates`, at a bounded cost: it skips steps, and may end early, in a very long run.
 
     `ticks` maps numbers of updates to how often the scheduler has been stepped after that many.
+    The result is empty where there is no plan. Raises `planning.NotPureError`.
     """
-    head = np.arange(1, min(steps, MAX_POINTS // 2) + 1)
-    at = np.union1d(head, np.linspace(len(head), steps, MAX_POINTS // 2 + 1).round().astype(int))
-    return _plan(scheduler, at, ticks(at - 1), bounded=True)
+    scheduler = schedulers.unwrap(scheduler)
+    if scheduler is None or steps < 1 or _why_unforeseeable(scheduler):
+        return {}
+    planning.require_pure(scheduler, _LIBRARY)
+    done = planning.spread(steps)
+    planned = _plan(scheduler, done + 1, ticks(done), bounded=True)
+    # A function that reads a variable that the training sets, not its argument, looks constant.
+    flat = all(len(set(series.values)) < 2 for series in planned.values())
+    return {} if flat and hasattr(scheduler, "lr_lambdas") else planned
+
+
+outline = of_training
+
+
+def _why_unforeseeable(scheduler: Any) -> str | None:
+    if schedulers.needs_argument(scheduler):
+        return f"{type(scheduler).__name__} depends on a metric, so it has no plan."
+    optimizer = optimizers.unwrap(scheduler.optimizer)
+    rules = [optimizers.rule_for(group) for group in optimizer.param_groups]
+    if any(rule.after is not optimizers.PLAIN.after for rule in rules):
+        return f"{type(optimizer).__name__} adapts its own rate, so it has no plan."
+    return None
 
 
 def _plan(scheduler: Any, steps: Steps, ticks: Steps, bounded: bool) -> dict[str, Series]:
-    scheduler = schedulers.unwrap(scheduler)
-    kind, optimizer = type(scheduler).__name__, optimizers.unwrap(scheduler.optimizer)
-    if schedulers.needs_argument(scheduler):
-        raise NoPlanError(f"{kind} depends on a metric, so it has no plan.")
-    rules = [optimizers.rule_for(group) for group in optimizer.param_groups]
-    if any(rule.after is not optimizers.PLAIN.after for rule in rules):
-        raise NoPlanError(f"{type(optimizer).__name__} adapts its own rate, so it has no plan.")
-
     rows = []
     with scheduler_copy(scheduler) as twin:
-        jumps = bounded and ticks[-1] > MAX_POINTS and _has_formula(twin)
+        jumps = bounded and ticks[-1] > planning.MAX_POINTS and _has_formula(twin)
         done, origin = 0, getattr(twin, "last_epoch", 0)
         for tick in ticks.tolist():
             if bounded and not jumps and tick > MAX_TICKS:
@@ -93,7 +113,7 @@ def _plan(scheduler: Any, steps: Steps, ticks: Steps, bounded: bool) -> dict[str
             done = tick
             rows.append([float(group["lr"]) for group in twin.optimizer.param_groups])
 
-    names = optimizers.names(optimizer)
+    names = optimizers.names(optimizers.unwrap(scheduler.optimizer))
     columns = np.array(rows, np.float64).reshape(len(rows), len(names)).T
     at = steps[: len(rows)].astype(np.int64)
     return {name: Series(at, rates.copy()) for name, rates in zip(names, columns, strict=True)}

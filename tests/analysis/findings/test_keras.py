@@ -94,7 +94,7 @@ def test_a_very_long_fit_has_a_small_plan_to_its_last_step_and_may_stop_early(tm
     model = oracle_model(SGD(schedules.PolynomialDecay(1.0, last, 0.0)))
     run = train(model, tmp_path, after=[stop], epochs=10**7)
     plan = plan_of(tmp_path)["default"]
-    assert (len(plan), plan.steps[0], plan.steps[-1]) == (1000, 1, last)
+    assert (len(plan), plan.steps[0], plan.steps[-1]) == (2000, 1, last)
     np.testing.assert_allclose(plan.values, 1 - (plan.steps - 1) / last, atol=1e-6)
     assert not problems(run)
 

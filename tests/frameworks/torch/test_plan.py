@@ -8,6 +8,7 @@ import pytest
 import torch
 from torch.optim import SGD, lr_scheduler
 
+from tb_lr_plugin._frameworks import planning
 from tb_lr_plugin._frameworks.torch import plan
 from tests.frameworks.torch.oracle import assert_rates, falls, weight
 from tests.frameworks.torch.schedules import SCHEDULERS
@@ -32,12 +33,12 @@ def test_the_plan_comes_true_and_changes_nothing(name):
 
 
 @pytest.mark.parametrize("name", SCHEDULERS)
-def test_an_outline_that_skips_steps_comes_true(name, monkeypatch):
-    monkeypatch.setattr(plan, "MAX_POINTS", 20)
+def test_a_plan_that_skips_steps_comes_true(name, monkeypatch):
+    monkeypatch.setattr(planning, "MAX_POINTS", 20)
     optimizer = two_groups()
     scheduler = SCHEDULERS[name](optimizer, 120)
     falls(optimizer, scheduler, 7)
-    planned = plan.outline(scheduler, 110, lambda updates: updates)["default"]
+    planned = plan.of_training(scheduler, 110, lambda updates: updates)["default"]
 
     assert (len(planned), planned.steps[-1]) == (20, 110)
     truth = falls(optimizer, scheduler, 110)[:, 0]
@@ -45,18 +46,16 @@ def test_an_outline_that_skips_steps_comes_true(name, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("kind", "last"), [(lr_scheduler.LambdaLR, 10**9), (lr_scheduler.MultiplicativeLR, 50)]
+    ("kind", "last"), [(lr_scheduler.LambdaLR, 10**9), (lr_scheduler.MultiplicativeLR, 51)]
 )
-def test_a_billion_steps_cost_a_bounded_number_of_calls(kind, last, monkeypatch):
-    monkeypatch.setattr(plan, "MAX_POINTS", 100)
+def test_a_billion_steps_are_planned_to_the_end_only_by_a_formula(kind, last, monkeypatch):
+    monkeypatch.setattr(planning, "MAX_POINTS", 100)
     monkeypatch.setattr(plan, "MAX_TICKS", 1000)
-    calls = set()
-    note = calls.add  # A built-in method is shared with the stand-in.
-    scheduler = kind(SGD([weight()], lr=1.0), lambda t: note(t) or 1.0)
-    planned = plan.outline(scheduler, 10**9, lambda updates: updates)["default"]
+    scheduler = kind(SGD([weight()], lr=1.0), lambda t: 1 / (t + 1))
+    planned = plan.of_training(scheduler, 10**9, lambda updates: updates)["default"]
 
     assert planned.steps[-1] == last
-    assert 10 < len(calls) <= 1000
+    assert len(planned) <= 100
 
 
 def counting_closure():
