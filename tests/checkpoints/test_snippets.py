@@ -7,8 +7,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tb_lr_plugin._checkpoints.snippets import FORMATS, KINDS, SnippetError
-from tb_lr_plugin._checkpoints.snippets.subject import Subject, literal
+from tb_lr_plugin._checkpoints.formats import FORMATS
+from tb_lr_plugin._checkpoints.formats.subject import Subject, literal
+from tb_lr_plugin._checkpoints.snippets import KINDS, SnippetError
 from tests.logs import only_run, record
 
 HOSTILE = [
@@ -37,14 +38,17 @@ def test_a_literal_evaluates_to_its_value(value):
 @pytest.mark.parametrize("text", HOSTILE)
 def test_nothing_from_a_log_becomes_code(text, format_name):
     callback = {"class": "ReduceLROnPlateau", "arguments": {text: text}, "state": {text: 1}}
-    details = {
-        key: [text, callback] for key in ("keys", "custom_objects", "callbacks", "next_rates")
-    }
-    details |= {"package": text, "ema": text}
+    part = {"keys": [text], "role": "model", "prefix": text}
+    stored = {key: [text] for key in ("keys", "custom_objects", "classes", "next_rates")}
+    stored |= dict.fromkeys(("package", "ema", "class", "state_file"), text)
+    stored |= {"callbacks": [callback], "items": {text: "tree"}, "scheduler": {text: text}}
+    stored |= {"parts": [part, part, {"keys": [text], "role": "optimizer"}]}
+    row = FORMATS[format_name]
+    details = row.checked(stored)
     subject = Subject(text, format_name, details, 1, 1, 1, text, 0.5, [text] * 2, lambda *_: 0.5)
     for kind in KINDS:
         with contextlib.suppress(SnippetError):
-            tree = ast.parse("\n".join(getattr(FORMATS[format_name], kind)(subject)).encode())
+            tree = ast.parse("\n".join(getattr(row.writer, kind)(subject)).encode())
             assert "boom" not in {node.id for node in ast.walk(tree) if isinstance(node, ast.Name)}
 
 

@@ -1,1 +1,80 @@
-"""One module for each checkpoint format: how to recognise it, its details and its snippets."""
+"""The checkpoint formats: how to recognise each, its details and its snippets.
+
+A new format is one module and one row of `FORMATS`. Importing this imports no framework.
+"""
+
+import contextlib
+import re
+from collections.abc import Mapping
+from typing import Any
+
+from tb_lr_plugin._checkpoints.formats import (
+    huggingface,
+    keras,
+    lightning,
+    orbax,
+    tensorflow,
+    torch,
+)
+from tb_lr_plugin._checkpoints.formats.base import Description, Format
+from tb_lr_plugin._checkpoints.formats.toolkits import TOOLKITS
+
+__all__ = ["FORMATS", "UNKNOWN", "Description", "describe", "guess", "holds_weights"]
+
+UNKNOWN = "unknown"
+
+#: By the name that a log stores. The first row that fits a path wins.
+FORMATS: Mapping[str, Format] = {
+    "tf-checkpoint": Format(
+        tensorflow,
+        tensorflow.Details,
+        r"(\.index|ckpt-\d+)$",
+        tensorflow.recognise,
+        tensorflow.holds_weights,
+    ),
+    "orbax": Format(orbax, orbax.Details, r"(^|[/\\])\d+$", orbax.recognise),
+    "huggingface": Format(
+        huggingface, huggingface.Details, r"(^|[/\\])checkpoint-\d+$", huggingface.recognise
+    ),
+    "keras": Format(keras, keras.Details, r"\.keras$", keras.recognise),
+    "keras-weights": Format(keras, keras.Details, r"\.weights\.(h5|hdf5|json)$"),
+    "keras-h5": Format(keras, keras.Details, r"\.(h5|hdf5)$"),
+    "keras-orbax": Format(keras, keras.Details),
+    "torch": Format(
+        torch,
+        torch.Details,
+        r"\.(pt|pth|pth\.tar|(bin|safetensors)(\.index\.json)?)$",
+        torch.recognise,
+        torch.holds_weights,
+    ),
+    "lightning": Format(lightning, lightning.Details, r"\.ckpt$"),
+    **{name: Format(toolkit) for name, toolkit in TOOLKITS.items()},
+}
+
+
+def guess(path: str) -> str:
+    """The format that a checkpoint's name implies."""
+    fits = (name for name, row in FORMATS.items() if row.pattern and re.search(row.pattern, path))
+    return next(fits, UNKNOWN)
+
+
+def describe(path: str) -> Description:
+    """Says what a checkpoint is from its own files or, failing that, from its name.
+
+    It never raises, runs none of the file's code and opens no URL.
+    """
+    path = path.rstrip("/") or path
+    implied, path = guess(path), path.removesuffix(".index")
+    if "://" not in path:
+        for row in FORMATS.values():
+            # A file can have a framework's suffix and not be that framework's.
+            with contextlib.suppress(Exception):
+                if row.recognise and (found := row.recognise(path, implied)):
+                    return found
+    return Description(path, implied)
+
+
+def holds_weights(format: str, details: Mapping[str, Any]) -> bool:
+    """False only for a file that is known to hold no model, such as an optimizer's state."""
+    row = FORMATS.get(format)
+    return row is None or row.holds_weights(row.checked(details))

@@ -1,50 +1,19 @@
 """The code that restores a checkpoint, resumes from it, or averages it with its neighbours."""
 
 from collections.abc import Callable, Iterable
-from typing import Protocol
 
 import numpy as np
 
 from tb_lr_plugin._analysis.best import best_of_run, choose_metric, spelling
 from tb_lr_plugin._analysis.model import CheckpointInfo, RunData, Segment
-from tb_lr_plugin._checkpoints.snippets import (
-    huggingface,
-    keras,
-    lightning,
-    orbax,
-    tf_checkpoint,
-    torch,
-)
+from tb_lr_plugin._checkpoints.formats import FORMATS
+from tb_lr_plugin._checkpoints.formats.subject import SnippetError, Subject
 from tb_lr_plugin._checkpoints.snippets.fetch import Fetch
-from tb_lr_plugin._checkpoints.snippets.subject import SnippetError, Subject
-from tb_lr_plugin._checkpoints.snippets.toolkits import TOOLKITS
 from tb_lr_plugin._format.records import Mode
 
-__all__ = ["FORMATS", "KINDS", "SnippetError", "label", "nearest", "snippet"]
+__all__ = ["KINDS", "SnippetError", "label", "nearest", "snippet"]
 
 KINDS = ("restore", "resume", "average")
-
-
-class Writer(Protocol):
-    """A module whose functions return a snippet's lines, or raise SnippetError."""
-
-    def restore(self, subject: Subject) -> list[str]: ...
-    def resume(self, subject: Subject) -> list[str]: ...
-    def average(self, subject: Subject) -> list[str]: ...
-
-
-FORMATS: dict[str, Writer] = {
-    "keras": keras,
-    "keras-h5": keras,
-    "keras-orbax": keras,
-    "keras-weights": keras,
-    "orbax": orbax,
-    "tf-checkpoint": tf_checkpoint,
-    "torch": torch,
-    "lightning": lightning,
-    "huggingface": huggingface,
-    **TOOLKITS,
-}
 
 
 def snippet(
@@ -60,8 +29,8 @@ def snippet(
             f"The checkpoint of {label(saved)}, {where.path}, is {where.status}. "
             + " ".join(filter(None, (where.note, instead)))
         )
-    writer = FORMATS.get(saved.format)
-    if writer is None:
+    row = FORMATS.get(saved.format)
+    if row is None:
         raise SnippetError(f"There is no snippet for the format of {where.path}.")
 
     def best(name: str, mode: Mode) -> float | None:
@@ -74,7 +43,7 @@ def snippet(
     subject = Subject(
         path=fetch.local(where.path),
         format=saved.format,
-        details=saved.details,
+        details=row.checked(saved.details),
         step=saved.step,
         epoch=saved.epoch,
         epochs_done=_epochs_done(segment, saved),
@@ -84,7 +53,7 @@ def snippet(
         best=best,
     )
     try:
-        lines = getattr(writer, kind)(subject)
+        lines = getattr(row.writer, kind)(subject)
     except SnippetError as error:
         raise SnippetError(fetch.with_urls(str(error))) from None
     return "\n".join(fetch.added_to(lines)) + "\n"

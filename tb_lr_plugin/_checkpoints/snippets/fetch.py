@@ -8,7 +8,7 @@ import re
 import uuid
 from collections.abc import Sequence
 
-from tb_lr_plugin._checkpoints.snippets.subject import literal
+from tb_lr_plugin._checkpoints.formats.subject import literal
 
 _DOWNLOAD = """\
 import os

@@ -1,6 +1,10 @@
-"""Snippets for Orbax checkpoints. They need no manager, so a kept copy restores as it lies."""
+"""Orbax checkpoints. Their snippets need no manager, so a kept copy restores as it lies."""
 
-from tb_lr_plugin._checkpoints.snippets.subject import (
+import os
+from typing import TypedDict
+
+from tb_lr_plugin._checkpoints.formats.base import Description
+from tb_lr_plugin._checkpoints.formats.subject import (
     AVERAGES,
     COMPARE,
     RESTORES,
@@ -13,11 +17,34 @@ from tb_lr_plugin._checkpoints.snippets.subject import (
 _TAKEN = "jax jnp json ocp os fsspec tempfile Path path paths checkpointer restored mean evaluate"
 
 
-def restore(subject: Subject) -> list[str]:
+class Details(TypedDict, total=False):
+    """What the snippets of an Orbax checkpoint need to know."""
+
+    #: By the name of each saved item: "tree", "json" or "other".
+    items: dict[str, str]
+    #: The top keys of the only tree.
+    keys: list[str]
+
+
+def recognise(path: str, implied: str) -> Description | None:
+    def has(*names: str) -> bool:
+        return os.path.isfile(os.path.join(path, *names))
+
+    if not has("_CHECKPOINT_METADATA") and (implied != "orbax" or has("trainer_state.json")):
+        return None
+    names = [] if has("_METADATA") else sorted(os.listdir(path))
+    items = {name: "tree" for name in names if has(name, "_METADATA")}
+    for name in names:
+        if name != "metrics" and has(name, "metadata"):
+            items.setdefault(name, "json")
+    return Description(path, "orbax", {"items": items} if items else {})
+
+
+def restore(subject: Subject[Details]) -> list[str]:
     return _one(subject, RESTORES)
 
 
-def resume(subject: Subject) -> list[str]:
+def resume(subject: Subject[Details]) -> list[str]:
     return [
         *_one(subject, RESUMES),
         "",
@@ -29,7 +56,7 @@ def resume(subject: Subject) -> list[str]:
     ]
 
 
-def average(subject: Subject) -> list[str]:
+def average(subject: Subject[Details]) -> list[str]:
     trees = _variables(subject, "tree")
     names = ", ".join(trees.values())
     own = list(subject.paths).index(subject.path)
@@ -61,9 +88,9 @@ def average(subject: Subject) -> list[str]:
     ]
 
 
-def _one(subject: Subject, does: str) -> list[str]:
+def _one(subject: Subject[Details], does: str) -> list[str]:
     texts = _variables(subject, "json")
-    listed: dict[str, object] = subject.get("items", {})
+    listed = subject.details.get("items", {})
     others = [identifier(item) for item, kind in listed.items() if kind not in ("tree", "json")]
     return [
         *subject.header(_needs(subject), does),
@@ -83,9 +110,9 @@ def _one(subject: Subject, does: str) -> list[str]:
     ]
 
 
-def _variables(subject: Subject, kind: str) -> dict[str | None, str]:
+def _variables(subject: Subject[Details], kind: str) -> dict[str | None, str]:
     """From each item of that kind to its variable. None stands for a tree of unknown name."""
-    listed: dict[str, object] = subject.get("items", {})
+    listed = subject.details.get("items", {})
     if kind == "tree" and "tree" not in listed.values():
         return {None: "state"}
     names: dict[str, str] = {}
@@ -97,8 +124,8 @@ def _variables(subject: Subject, kind: str) -> dict[str | None, str]:
     return {item: name for item, name in names.items() if listed[item] == kind}
 
 
-def _needs(subject: Subject) -> list[str]:
-    keys: list[object] = subject.get("keys", [])
+def _needs(subject: Subject[Details]) -> list[str]:
+    keys = subject.details.get("keys", [])
     names = ", ".join(_variables(subject, "tree").values())
     shape = f"a dict of {', '.join(map(identifier, keys))}, " if keys else ""
     return [f"{names} ({shape}built as in training)"]

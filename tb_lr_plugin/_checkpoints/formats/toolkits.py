@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from tb_lr_plugin._checkpoints.snippets.subject import (
+from tb_lr_plugin._checkpoints.formats.subject import (
     RESTORES,
     RESUMES,
     SnippetError,
@@ -26,19 +26,19 @@ class Toolkit:
     #: Or what to do instead, where no code can.
     resumes: Code | str
 
-    def restore(self, subject: Subject) -> list[str]:
+    def restore(self, subject: Subject[object]) -> list[str]:
         return _lines(subject, self.restores, RESTORES)
 
-    def resume(self, subject: Subject) -> list[str]:
+    def resume(self, subject: Subject[object]) -> list[str]:
         if isinstance(self.resumes, str):
             raise SnippetError(f"No snippet resumes from {subject.path}. Instead, {self.resumes}.")
         return _lines(subject, self.resumes, RESUMES)
 
-    def average(self, subject: Subject) -> list[str]:
+    def average(self, subject: Subject[object]) -> list[str]:
         raise SnippetError(f"There is no snippet that averages checkpoints of {self.name}.")
 
 
-def _lines(subject: Subject, code: Code, does: str) -> list[str]:
+def _lines(subject: Subject[object], code: Code, does: str) -> list[str]:
     imports = [code.imports, ""] if code.imports else []
     return [
         *subject.header(code.needs, does),

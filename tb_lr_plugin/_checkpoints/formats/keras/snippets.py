@@ -1,7 +1,8 @@
 """Snippets for Keras's whole-model files, its weight files and its Orbax folders."""
 
-from tb_lr_plugin._checkpoints.snippets import keras_callbacks
-from tb_lr_plugin._checkpoints.snippets.subject import (
+from tb_lr_plugin._checkpoints.formats.keras.callbacks import rebuild
+from tb_lr_plugin._checkpoints.formats.keras.files import Details
+from tb_lr_plugin._checkpoints.formats.subject import (
     AVERAGES,
     COMPARE,
     RESTORES,
@@ -14,7 +15,7 @@ from tb_lr_plugin._checkpoints.snippets.subject import (
 )
 
 
-def restore(subject: Subject) -> list[str]:
+def restore(subject: Subject[Details]) -> list[str]:
     return [
         *subject.header(_needs(subject, compiled=_ema_apart(subject)), RESTORES),
         *_imports(subject),
@@ -23,7 +24,7 @@ def restore(subject: Subject) -> list[str]:
     ]
 
 
-def resume(subject: Subject) -> list[str]:
+def resume(subject: Subject[Details]) -> list[str]:
     if subject.details.get("optimizer") is False:
         raise SnippetError(
             f"{subject.path} lacks the optimizer's state, so training cannot carry on exactly. "
@@ -34,7 +35,7 @@ def resume(subject: Subject) -> list[str]:
         *_imports(subject, keras=True),
         *_load(subject, literal(subject.path), optimizer=True),
     ]
-    if subject.format == "keras-h5" and subject.get("package", "") != "tf_keras":
+    if subject.format == "keras-h5" and subject.details.get("package", "") != "tf_keras":
         lines += [
             "",
             "# From this format Keras 3 builds the optimizer for no weights, and drops its state.",
@@ -47,7 +48,7 @@ def resume(subject: Subject) -> list[str]:
             '    state = [saved[name][()] for name in saved.attrs["weight_names"]]',
             "model.optimizer.set_weights(state)",
         ]
-    if subject.get("ema", "") == "in_model":
+    if subject.details.get("ema", "") == "in_model":
         lines += [
             "",
             "# The file has the averaged weights in the model. Training needs the raw ones there.",
@@ -62,14 +63,14 @@ def resume(subject: Subject) -> list[str]:
         *lines,
         "",
         subject.initial_epoch(),
-        *keras_callbacks.rebuild(subject),
+        *rebuild(subject),
         "",
         "# Now train as before, with your other callbacks added:",
         "# model.fit(..., initial_epoch=initial_epoch, callbacks=[*callbacks, ...])",
     ]
 
 
-def average(subject: Subject) -> list[str]:
+def average(subject: Subject[Details]) -> list[str]:
     needs = [*_needs(subject, compiled=True), "validation_data (as given to fit)"]
     body = [*_load(subject, "path", optimizer=_ema_apart(subject)), *_apply_ema(subject)]
     return [
@@ -94,50 +95,50 @@ def average(subject: Subject) -> list[str]:
     ]
 
 
-def _weights_only(subject: Subject) -> bool:
-    return subject.format == "keras-weights" or subject.get("weights_only", False)
+def _weights_only(subject: Subject[Details]) -> bool:
+    return subject.format == "keras-weights" or subject.details.get("weights_only")
 
 
-def _ema_apart(subject: Subject) -> bool:
-    return subject.get("ema", "") == "in_optimizer"
+def _ema_apart(subject: Subject[Details]) -> bool:
+    return subject.details.get("ema", "") == "in_optimizer"
 
 
-def _custom_objects(subject: Subject) -> dict[str, str]:
+def _custom_objects(subject: Subject[Details]) -> dict[str, str]:
     """From the name in the file, such as "package>Class", to the variable that must hold it."""
-    listed: list[object] = subject.get("custom_objects", [])
-    return {str(name): identifier(str(name).rpartition(">")[2]) for name in listed}
+    listed = subject.details.get("custom_objects", [])
+    return {name: identifier(name.rpartition(">")[2]) for name in listed}
 
 
-def _needs(subject: Subject, compiled: bool) -> list[str]:
+def _needs(subject: Subject[Details], compiled: bool) -> list[str]:
     if not _weights_only(subject):
         return list(dict.fromkeys(_custom_objects(subject).values()))
-    if compiled and subject.get("own_optimizers", False):
+    if compiled and subject.details.get("own_optimizers"):
         return ["model (built and compiled as in training; its optimizers built too)"]
     return [f"model (built {'and compiled ' if compiled else ''}as in training)"]
 
 
-def _imports(subject: Subject, keras: bool = False, numpy: bool = False) -> list[str]:
+def _imports(subject: Subject[Details], keras: bool = False, numpy: bool = False) -> list[str]:
     whole = not _weights_only(subject)
     lines = []
     if whole and subject.format == "keras-orbax":
         lines += ["import os", "import shutil", "import tempfile", ""]
     if whole or keras:
-        legacy = subject.get("package", "") == "tf_keras"
+        legacy = subject.details.get("package", "") == "tf_keras"
         lines.append("import tf_keras as keras" if legacy else "import keras")
     if numpy:
         lines.append("import numpy as np")
     return [*lines, ""] if lines else []
 
 
-def _load(subject: Subject, path: str, optimizer: bool) -> list[str]:
+def _load(subject: Subject[Details], path: str, optimizer: bool) -> list[str]:
     if _weights_only(subject):
-        legacy = subject.get("package", "") == "tf_keras"
+        legacy = subject.details.get("package", "") == "tf_keras"
         build = [
             "# An optimizer that is not built takes no state from the file.",
             'if hasattr(model.optimizer, "build"):' if legacy else "if not model.optimizer.built:",
             "    model.optimizer.build(model.trainable_variables)",
         ]
-        wanted = optimizer and not subject.get("own_optimizers", False)
+        wanted = optimizer and not subject.details.get("own_optimizers")
         return [*(build if wanted else []), *call("model.load_weights", [path])]
 
     options = []
@@ -145,7 +146,7 @@ def _load(subject: Subject, path: str, optimizer: bool) -> list[str]:
         pairs = ", ".join(f"{literal(name)}: {variable}" for name, variable in custom.items())
         options.append(f"custom_objects={{{pairs}}}")
     caution = []
-    if subject.get("lambdas", False):
+    if subject.details.get("lambdas"):
         caution = ["# The file holds a lambda, which runs on loading. Load only a file you trust."]
         options.append("safe_mode=False")
     if subject.format != "keras-orbax":
@@ -160,7 +161,7 @@ def _load(subject: Subject, path: str, optimizer: bool) -> list[str]:
     ]
 
 
-def _apply_ema(subject: Subject) -> list[str]:
+def _apply_ema(subject: Subject[Details]) -> list[str]:
     if not _ema_apart(subject):
         return []
     return [

@@ -5,11 +5,11 @@ import math
 import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Generic, TypeVar
 
 from tb_lr_plugin._format.records import Mode
 
-_T = TypeVar("_T")
+_Details_co = TypeVar("_Details_co", covariant=True)
 
 
 class SnippetError(LookupError):
@@ -17,11 +17,13 @@ class SnippetError(LookupError):
 
 
 @dataclass(frozen=True)
-class Subject:
+class Subject(Generic[_Details_co]):
+    """The checkpoint that a snippet is written for."""
+
     path: str
     format: str
-    #: Untrusted. Read it with `get`, and write it only through `literal` and `identifier`.
-    details: Mapping[str, Any]
+    #: Of the right types, but untrusted: write them only through `literal` and `identifier`.
+    details: _Details_co
     step: int
     epoch: int | None
     #: Whole epochs behind it, also when it was saved in the middle of one.
@@ -32,11 +34,6 @@ class Subject:
     paths: Sequence[str]
     #: The run's best value of a metric.
     best: Callable[[str, Mode], float | None]
-
-    def get(self, key: str, default: _T) -> _T:
-        """A detail, if it has the type of `default`."""
-        value = self.details.get(key)
-        return value if isinstance(value, type(default)) else default
 
     @property
     def label(self) -> str:

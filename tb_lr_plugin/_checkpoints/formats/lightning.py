@@ -1,7 +1,6 @@
-"""Snippets for Lightning's `.ckpt` files."""
+"""Lightning's `.ckpt` files. They are torch files, so `torch.recognise` tells them."""
 
-from tb_lr_plugin._checkpoints.snippets import torch
-from tb_lr_plugin._checkpoints.snippets.subject import (
+from tb_lr_plugin._checkpoints.formats.subject import (
     AVERAGES,
     COMPARE,
     RESTORES,
@@ -10,31 +9,49 @@ from tb_lr_plugin._checkpoints.snippets.subject import (
     Subject,
     literal,
 )
+from tb_lr_plugin._checkpoints.formats.torch import snippets as torch
+from tb_lr_plugin._checkpoints.formats.torch.files import Loading
 
 _MODEL = "model (the LightningModule)"
 
 
-def restore(subject: Subject) -> list[str]:
+class Details(Loading, total=False):
+    """What the snippets of a Lightning checkpoint need to know."""
+
+    #: Whether the file has the optimizers' state.
+    optimizer: bool
+    #: `Trainer.fit` takes `weights_only`.
+    asks_trust: bool
+    #: For each plateau scheduler that is yet to see the epoch's result: its index, its
+    #: `last_epoch` and that result.
+    plateaus: list[tuple[int, int, float]]
+    #: "lightning" or "pytorch_lightning".
+    package: str
+
+
+def restore(subject: Subject[Details]) -> list[str]:
     return [
-        *subject.header([_MODEL, *torch.classes(subject)], RESTORES),
+        *subject.header([_MODEL, *torch.classes(subject.details)], RESTORES),
         "import torch",
         "",
-        *torch.load(subject, literal(subject.path)),
+        *torch.load(subject.details, literal(subject.path)),
         'model.load_state_dict(checkpoint["state_dict"])',
         "model.eval()",
     ]
 
 
-def resume(subject: Subject) -> list[str]:
+def resume(subject: Subject[Details]) -> list[str]:
     if subject.details.get("optimizer") is False:
         raise SnippetError(
             f"{subject.path} lacks the optimizer's state, so training cannot carry on exactly. "
             "Use the restore snippet, and leave save_weights_only off from now on."
         )
     # Lightning has had the argument since 2.6. Earlier versions load anything.
-    trust = not subject.get("weights_only", True) and subject.get("asks_trust", True)
+    trust = not subject.details.get("weights_only", True) and subject.details.get(
+        "asks_trust", True
+    )
     return [
-        *subject.header([_MODEL, "trainer (a new one)", *torch.classes(subject)], RESUMES),
+        *subject.header([_MODEL, "trainer (a new one)", *torch.classes(subject.details)], RESUMES),
         *_catch_up(subject),
         f"ckpt_path = {literal(subject.path)}",
         "",
@@ -44,14 +61,14 @@ def resume(subject: Subject) -> list[str]:
     ]
 
 
-def average(subject: Subject) -> list[str]:
+def average(subject: Subject[Details]) -> list[str]:
     needs = [_MODEL, "trainer", "validation_data (a DataLoader or a LightningDataModule)"]
     return [
-        *subject.header([*needs, *torch.classes(subject)], AVERAGES),
+        *subject.header([*needs, *torch.classes(subject.details)], AVERAGES),
         "import torch",
         "",
         *subject.path_list(),
-        *torch.collect(torch.load(subject, "path"), 'checkpoint["state_dict"]'),
+        *torch.collect(torch.load(subject.details, "path"), 'checkpoint["state_dict"]'),
         "model.load_state_dict(mean)",
         "",
         COMPARE,
@@ -59,12 +76,11 @@ def average(subject: Subject) -> list[str]:
     ]
 
 
-def _catch_up(subject: Subject) -> list[str]:
-    listed = subject.get("plateaus", list[object]())
-    plateaus = [row for row in listed if isinstance(row, list) and len(row) == 3]
+def _catch_up(subject: Subject[Details]) -> list[str]:
+    plateaus = subject.details.get("plateaus")
     if not plateaus:
         return []
-    old = subject.get("package", "") == "pytorch_lightning"
+    old = subject.details.get("package", "") == "pytorch_lightning"
     package = "pytorch_lightning" if old else "lightning.pytorch"
     lines = [
         f"from {package}.callbacks import LambdaCallback",

@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from tb_lr_plugin._checkpoints.snippets.subject import (
+from tb_lr_plugin._checkpoints.formats.subject import (
     AVERAGES,
     COMPARE,
     RESTORES,
@@ -15,6 +15,7 @@ from tb_lr_plugin._checkpoints.snippets.subject import (
     identifier,
     literal,
 )
+from tb_lr_plugin._checkpoints.formats.torch.files import Details, Loading
 
 TRUST = "# The file holds Python objects, whose code runs on loading. Load only a file you trust."
 
@@ -59,18 +60,18 @@ class _Part:
         return call(f"{self.variable}.load_state_dict", [self.state])
 
 
-def restore(subject: Subject) -> list[str]:
+def restore(subject: Subject[Details]) -> list[str]:
     models = _models(subject)
     return [
         *subject.header(_needs(subject, models), RESTORES),
         *_imports(subject),
-        *load(subject, literal(subject.path)),
+        *_load(subject, literal(subject.path)),
         *(line for part in models for line in part.load()),
         *(f"{part.variable}.eval()" for part in models),
     ]
 
 
-def resume(subject: Subject) -> list[str]:
+def resume(subject: Subject[Details]) -> list[str]:
     parts = _parts(subject)
     if not {"model", "optimizer"} <= {part.role for part in parts}:
         raise SnippetError(
@@ -91,7 +92,7 @@ def resume(subject: Subject) -> list[str]:
         ]
     elif "scheduler" in subject.details and all(part.role != "scheduler" for part in parts):
         extra = ["# The file lacks the scheduler's state, so the schedule starts over."]
-        if state := subject.get("scheduler", dict[str, object]()):
+        if state := subject.details.get("scheduler", {}):
             needs.append("scheduler")
             extra = [
                 "# The file lacks the scheduler's state. This is what it was:",
@@ -102,7 +103,7 @@ def resume(subject: Subject) -> list[str]:
     return [
         *subject.header(needs, RESUMES),
         *_imports(subject),
-        *load(subject, literal(subject.path)),
+        *_load(subject, literal(subject.path)),
         *(line for part in parts for line in part.load()),
         *extra,
         "",
@@ -111,7 +112,7 @@ def resume(subject: Subject) -> list[str]:
     ]
 
 
-def average(subject: Subject) -> list[str]:
+def average(subject: Subject[Details]) -> list[str]:
     models = _models(subject)
     lines = [
         *subject.header([*_needs(subject, models), "evaluate (takes no arguments)"], AVERAGES),
@@ -119,7 +120,7 @@ def average(subject: Subject) -> list[str]:
         *subject.path_list(),
     ]
     for part in models:
-        lines += collect(load(subject, "path"), part.state)
+        lines += collect(_load(subject, "path"), part.state)
         lines += [*(part.load() if part.whole else []), f"{part.variable}.load_state_dict(mean)"]
         lines.append(f"{part.variable}.eval()")
     return [*lines, "", COMPARE, "print(evaluate())"]
@@ -140,41 +141,45 @@ def collect(loading: Sequence[str], state: str) -> list[str]:
     ]
 
 
-def load(subject: Subject, path: str) -> list[str]:
+def _load(subject: Subject[Details], path: str) -> list[str]:
     """Sets `checkpoint`."""
     if subject.path.endswith(".safetensors"):
         return call("checkpoint = safetensors.torch.load_file", [path])
-    if subject.get("script", False):
+    return load(subject.details, path)
+
+
+def load(details: Loading, path: str) -> list[str]:
+    if details.get("script"):
         return call("checkpoint = torch.jit.load", [path, 'map_location="cpu"'])
-    safe = subject.get("weights_only", True)
+    safe = details.get("weights_only", True)
     caution = [] if safe else [TRUST]
-    if "weights_only" not in subject.details:
+    if "weights_only" not in details:
         caution = ["# If this refuses a file that you trust, set weights_only=False."]
     arguments = [path, 'map_location="cpu"', f"weights_only={safe}"]
     return [*caution, *call("checkpoint = torch.load", arguments)]
 
 
-def classes(subject: Subject) -> list[str]:
+def classes(details: Loading) -> list[str]:
     """Those of the training script itself, which a pickle cannot import."""
-    return [identifier(name) for name in subject.get("classes", list[object]())]
+    return [identifier(name) for name in details.get("classes", [])]
 
 
-def _imports(subject: Subject) -> list[str]:
+def _imports(subject: Subject[Details]) -> list[str]:
     safetensors = ["import safetensors.torch"] if subject.path.endswith(".safetensors") else []
     return [*safetensors, "import torch", ""]
 
 
-def _needs(subject: Subject, parts: Sequence[_Part]) -> list[str]:
-    return [*(need for part in parts for need in part.needs), *classes(subject)]
+def _needs(subject: Subject[Details], parts: Sequence[_Part]) -> list[str]:
+    return [*(need for part in parts for need in part.needs), *classes(subject.details)]
 
 
-def _models(subject: Subject) -> list[_Part]:
+def _models(subject: Subject[Details]) -> list[_Part]:
     if models := [part for part in _parts(subject) if part.role == "model"]:
         return models
     raise SnippetError(f"{subject.path} holds neither a module nor a module's state dict.")
 
 
-def _parts(subject: Subject) -> list[_Part]:
+def _parts(subject: Subject[Details]) -> list[_Part]:
     if subject.path.endswith(".safetensors"):
         return [_Part("model", "model", "checkpoint")]
     if "parts" not in subject.details:
@@ -182,7 +187,7 @@ def _parts(subject: Subject) -> list[_Part]:
         find = "next((checkpoint[k] for k in {} if k in checkpoint), checkpoint)"
         return [_Part(role, role, find.format(literal(_USUAL_KEYS[role]))) for role in _ROLES[:2]]
 
-    listed = [part for part in subject.get("parts", list[object]()) if isinstance(part, dict)]
+    listed = subject.details["parts"]
     parts: list[_Part] = []
     for role in _ROLES:
         alike = [part for part in listed if part.get("role") == role]

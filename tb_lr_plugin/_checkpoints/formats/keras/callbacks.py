@@ -3,7 +3,8 @@
 import contextlib
 from typing import Any
 
-from tb_lr_plugin._checkpoints.snippets.subject import Subject, call, identifier, keywords, literal
+from tb_lr_plugin._checkpoints.formats.keras.files import Details
+from tb_lr_plugin._checkpoints.formats.subject import Subject, call, identifier, keywords, literal
 from tb_lr_plugin._format.records import Mode
 
 _VARIABLES = {
@@ -14,11 +15,11 @@ _VARIABLES = {
 }
 
 
-def rebuild(subject: Subject) -> list[str]:
+def rebuild(subject: Subject[Details]) -> list[str]:
     """Lines that define `callbacks`."""
     lines: list[str] = []
     # The plateau may have lowered the rate after the file was written.
-    rates: list[object] = subject.get("next_rates", [])
+    rates = subject.details.get("next_rates", [])
     if len(rates) == 1:
         lines.append(f"model.optimizer.learning_rate = {literal(rates[0])}")
     elif rates:
@@ -30,17 +31,17 @@ def rebuild(subject: Subject) -> list[str]:
 
     names: list[str] = []
     assignments: list[str] = []
-    listed: list[Any] = subject.get("callbacks", [])
+    listed = subject.details.get("callbacks", [])
     for callback in listed:
-        # An entry of another shape is from a later release, or not ours.
-        with contextlib.suppress(AttributeError, KeyError, TypeError, ValueError):
+        # An entry that we cannot rebuild is from a later release, or not ours.
+        with contextlib.suppress(KeyError, ValueError):
             kind = callback["class"]
             name = _VARIABLES[kind]
             name += f"_{len(names) + 1}" if name in names else ""
             arguments = _arguments(subject, callback["arguments"])
             state = [
                 f"    {name}.{identifier(key)} = {literal(_number(value))}"
-                for key, value in callback.get("state", {}).items()
+                for key, value in callback["state"].items()
             ]
             lines += call(f"{name} = keras.callbacks.{kind}", keywords(arguments))
             names.append(name)
@@ -53,7 +54,7 @@ def rebuild(subject: Subject) -> list[str]:
     return [*lines, f"callbacks = [{', '.join(names)}]"]
 
 
-def _arguments(subject: Subject, arguments: dict[str, Any]) -> dict[str, str]:
+def _arguments(subject: Subject[Details], arguments: dict[str, Any]) -> dict[str, str]:
     source = {name: literal(value) for name, value in arguments.items()}
     if "directory" in arguments:
         # Orbax saves no step below the latest one in its folder.

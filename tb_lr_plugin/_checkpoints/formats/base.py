@@ -1,0 +1,63 @@
+"""What the module of a format provides, and what it says of a file."""
+
+import contextlib
+import functools
+import typing
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any, Protocol
+
+import msgspec
+
+from tb_lr_plugin._checkpoints.formats.subject import Subject
+
+
+@dataclass(frozen=True)
+class Description:
+    """What a checkpoint is."""
+
+    #: What its loader takes: a TensorFlow prefix has no ".index", and shards have their index.
+    path: str
+    format: str
+    #: The format's `Details`, as they are stored in the log.
+    details: dict[str, Any] = field(default_factory=dict)
+
+
+class Writer(Protocol):
+    """A module whose functions return a snippet's lines, or raise SnippetError."""
+
+    def restore(self, subject: Subject[Any]) -> list[str]: ...
+    def resume(self, subject: Subject[Any]) -> list[str]: ...
+    def average(self, subject: Subject[Any]) -> list[str]: ...
+
+
+class NoDetails(typing.TypedDict):
+    """The details of a format whose snippets need only a path."""
+
+
+@dataclass(frozen=True)
+class Format:
+    """A row of the table of formats."""
+
+    writer: Writer
+    #: A TypedDict in which every key is optional.
+    details: type = NoDetails
+    #: A pattern that is found in the paths which imply this format.
+    pattern: str | None = None
+    #: Looks at a local path, given the format that its name implies. It returns None, at next to
+    #: no cost, for another format's files, and may raise for a damaged one.
+    recognise: Callable[[str, str], Description | None] | None = None
+    #: Given the details. False only where they show that the file has no model.
+    holds_weights: Callable[[Any], bool] = lambda details: True
+
+    def checked(self, stored: Mapping[str, Any]) -> Any:
+        """The details from a log, without those that are unknown or of the wrong type."""
+        details = {}
+        for key, kind in _fields(self.details).items():
+            if key in stored:
+                with contextlib.suppress(msgspec.ValidationError):
+                    details[key] = msgspec.convert(stored[key], kind)
+        return details
+
+
+_fields = functools.cache(typing.get_type_hints)

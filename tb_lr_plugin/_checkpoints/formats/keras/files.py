@@ -1,0 +1,129 @@
+"""Reads from a Keras file what its snippets need. It loads no model and runs none of its code."""
+
+import importlib
+import json
+import os
+import sys
+import zipfile
+from collections.abc import Iterator
+from typing import Any, TypedDict
+
+from tb_lr_plugin._checkpoints.formats.base import Description
+
+_IMPORTED_BY_KERAS = ("keras", "tf_keras", "keras_hub", "keras_cv", "keras_nlp")
+_NAMESPACES = "layers models initializers regularizers constraints optimizers losses metrics"
+
+#: One of Keras's own callbacks: its class's name, its arguments, and the attributes to put back.
+Callback = TypedDict(
+    "Callback", {"class": str, "arguments": dict[str, Any], "state": dict[str, Any]}
+)
+
+
+class Details(TypedDict, total=False):
+    """What the snippets of a Keras checkpoint need to know."""
+
+    #: "tf_keras", where that wrote the file.
+    package: str
+    #: The names that `load_model` must be given.
+    custom_objects: list[str]
+    lambdas: bool
+    weights_only: bool
+    #: False where the file lacks the optimizer's state.
+    optimizer: bool
+    #: The model has optimizers besides the one that it was compiled with.
+    own_optimizers: bool
+    #: Where the averaged weights that were validated are: "in_model" or "in_optimizer".
+    ema: str
+    callbacks: list[Callback]
+    #: The rate of each optimizer once the epoch's callbacks had run.
+    next_rates: list[float]
+
+
+def recognise(path: str, implied: str) -> Description | None:
+    if os.path.isfile(os.path.join(path, "keras_metadata.pb")):  # A SavedModel.
+        return Description(path, "keras", {"package": "tf_keras"})
+    if not implied.startswith("keras"):
+        return None
+    if index := _index_of_shards(path):
+        return Description(index, "keras-weights")
+    if not zipfile.is_zipfile(path):
+        return _describe_h5(path)
+    with zipfile.ZipFile(path) as archive:
+        config = json.loads(archive.read("config.json"))
+        version = json.loads(archive.read("metadata.json"))["keras_version"]
+    return Description(path, "keras", {**_package(version), **of_config(config)})
+
+
+def _index_of_shards(path: str) -> str | None:
+    """Asked for shards of "x.weights.h5", Keras writes "x.weights.json" in its place."""
+    index = os.path.splitext(path)[0] + ".json"
+    if not index.endswith(".weights.json") or not os.path.isfile(index):
+        return None
+    if path == index:
+        return index
+    # Either may be left from an earlier save, and a user's own notes may have such a name.
+    if os.path.exists(path) and os.stat(path).st_mtime_ns >= os.stat(index).st_mtime_ns:
+        return None
+    with open(index, "rb") as file:
+        return index if b'"weight_map"' in file.read(1024) else None
+
+
+def of_config(config: Any) -> Details:
+    """What `load_model` must be told in order to rebuild a model with this config."""
+    custom: list[str] = []
+    lambdas = False
+    for item in _objects(config):
+        kind, module = item["class_name"], str(item.get("module") or "")
+        # tf_keras marks a lambda in its layer's config, and Keras 3 as an object of its own.
+        in_layer = kind == "Lambda" and item["config"].get("function_type") == "lambda"
+        lambdas |= kind == "__lambda__" or in_layer
+        if "module" in item and module.partition(".")[0] not in _IMPORTED_BY_KERAS:
+            name = item.get("config") if kind == "function" else item.get("registered_name")
+            custom += [name] if isinstance(name, str) else []
+    details: Details = {"custom_objects": list(dict.fromkeys(custom))} if custom else {}
+    if lambdas:
+        details["lambdas"] = True
+    return details
+
+
+def _describe_h5(path: str) -> Description:
+    import h5py
+
+    with h5py.File(path, "r") as file:
+        details = _package(file.attrs.get("keras_version", "3"))
+        if "model_config" not in file.attrs:
+            stateless = {} if "optimizer" in file or "vars" in file else {"optimizer": False}
+            return Description(path, "keras-weights", {**details, **stateless})
+        if "optimizer_weights" not in file:
+            details["optimizer"] = False
+        configs = [
+            json.loads(file.attrs.get(key, "{}")) for key in ("model_config", "training_config")
+        ]
+    # This format names classes without their modules, so we ask Keras which ones are its own.
+    keras = sys.modules.get(details.get("package", "keras")) or importlib.import_module("keras")
+    spaces = [keras, keras.optimizers.schedules, *(getattr(keras, n) for n in _NAMESPACES.split())]
+    names = dict.fromkeys(item["class_name"] for item in _objects(configs))
+    custom = [
+        name
+        for name in names
+        if not name.startswith("__") and name not in ("Functional", "function", "DTypePolicy")
+        if not any(hasattr(space, name.removeprefix("Custom>")) for space in spaces)
+    ]
+    if custom:
+        details["custom_objects"] = custom
+    if "__lambda__" in names:
+        details["lambdas"] = True
+    return Description(path, "keras-h5", dict(details))
+
+
+def _package(version: str | bytes) -> Details:
+    text = version.decode() if isinstance(version, bytes) else str(version)
+    return {"package": "tf_keras"} if text.startswith("2.") else {}
+
+
+def _objects(config: Any) -> Iterator[dict[str, Any]]:
+    if isinstance(config, dict) and isinstance(config.get("class_name"), str):
+        yield config
+    if isinstance(config, dict | list | tuple):
+        for child in config.values() if isinstance(config, dict) else config:
+            yield from _objects(child)
