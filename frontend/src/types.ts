@@ -1,13 +1,21 @@
-/** The server's answers. docs/http-api.md lists the routes. */
+// The server's answers, generated from tb_lr_plugin/_server/schema.py. Make changes there, and run
+// `python frontend/write_types.py`.
 
 export type Mode = "min" | "max";
+
 /** "time" is seconds since the run began, without the pauses between attempts. */
 export type Axis = "step" | "epoch" | "time";
+
 export type Status = "present" | "missing" | "overwritten" | "inferred" | "unchecked";
+
+export type MarkKind = "drop" | "resume" | "restart" | "early-stop" | "non-finite";
+
 export type SnippetKind = "restore" | "resume" | "average";
+
 /** JSON has no non-finite numbers, so they travel as words. */
 export type Value = number | "NaN" | "Infinity" | "-Infinity";
 
+/** A save that the log knows of, and the state of its files. */
 export interface Checkpoint {
   /** Unique within the run, and stable across reloads. */
   id: string;
@@ -30,6 +38,7 @@ export interface Checkpoint {
   rate: number | null;
 }
 
+/** The best value of a metric in one run. */
 export interface Best {
   run: string;
   metric: string;
@@ -37,10 +46,11 @@ export interface Best {
   value: number;
   step: number;
   epoch: number | null;
-  /** Null when that epoch was never saved. */
+  /** Null when that epoch was never saved, or could not be kept. */
   checkpoint: Checkpoint | null;
 }
 
+/** Something that looks wrong in a run, or is worth a note. */
 export interface Finding {
   code: string;
   step: number;
@@ -50,6 +60,7 @@ export interface Finding {
   problem: boolean;
 }
 
+/** One row of the list of runs. */
 export interface RunSummary {
   name: string;
   /** Index into the palette (take it modulo its length); stable while the server lives. */
@@ -68,7 +79,13 @@ export interface RunSummary {
   findings: Finding[];
 }
 
-/** GET runs?metric=&mode=&rate= */
+/** How many bytes of the logs have been read. */
+export interface Progress {
+  read: number;
+  total: number;
+}
+
+/** The answer to GET runs. */
 export interface Overview {
   /** The metric asked for, else the default; null when no run has a metric. */
   metric: string | null;
@@ -80,10 +97,10 @@ export interface Overview {
   runs: RunSummary[];
   /** Files that could not be read in full, as sentences. */
   problems: string[];
-  /** Tags of third-party logs that `rate` can name as the learning rate. Empty without third-party logs. */
+  /** The tags of third-party logs that `rate` can name as the learning rate. */
   rate_tags: string[];
-  /** Bytes, while a big log is still being read: `runs` has those that are done, so ask again. */
-  loading: { read: number; total: number } | null;
+  /** Set while a big log is still being read: `runs` has those that are done, so ask again. */
+  loading: Progress | null;
 }
 
 /** A thinned series in columns; x never decreases. It reaches one point past the window. */
@@ -96,11 +113,24 @@ export interface Line {
   abandoned: boolean;
 }
 
+/** A metric's line, with the epoch of each point. */
 export interface MetricLine extends Line {
   epoch: (number | null)[];
 }
 
-/** The rate of one or more groups whose curves are identical. Each value was applied at its x. */
+/** The training metric that belongs to a validation metric: "loss" for "val_loss". */
+export interface Twin {
+  name: string;
+  lines: MetricLine[];
+}
+
+/** A place on a chart. */
+export interface Point {
+  x: number;
+  y: number;
+}
+
+/** The rate of one or more groups with identical curves. Each value was applied at its x. */
 export interface RateCurve {
   groups: string[];
   /** Whether the run's largest group is among them. That curve comes first. */
@@ -112,21 +142,36 @@ export interface RateCurve {
 export interface Band {
   groups: number;
   x: number[];
-  low: number[];
-  high: number[];
+  /** Null, like `high`, where the rate is not finite. */
+  low: (number | null)[];
+  high: (number | null)[];
 }
 
+/** The units of the two charts' x, for a log that offers no way to align them. */
+export interface SeparateAxes {
+  metric: string;
+  rate: string;
+}
+
+/** A moment that the charts point out. */
 export interface Mark {
-  kind: "drop" | "resume" | "restart" | "early-stop" | "non-finite";
+  kind: MarkKind;
   x: number;
   step: number;
   label: string;
 }
 
+/** A finding, with its place on the chosen axis. */
+export interface PlacedFinding extends Finding {
+  x: number;
+}
+
+/** A checkpoint, with its place on the chosen axis. */
 export interface PlacedCheckpoint extends Checkpoint {
   x: number;
 }
 
+/** A parameter group of an optimizer. */
 export interface Group {
   name: string;
   optimizer: string | null;
@@ -136,28 +181,33 @@ export interface Group {
   weights: number | null;
   /** Why its rate cannot be known, or a limit of what is shown. */
   note: string | null;
+  /** Its scheduler has not been stepped in the latest attempt. */
+  idle: boolean;
 }
 
-export interface RunCurves {
+/** The part of a run's curves that depends on the chosen metric and mode. */
+export interface MetricCurves {
+  metric: MetricLine[];
+  twin: Twin | null;
+  /** Where the run's best value lies. */
+  best: Point | null;
+}
+
+/** All that the charts draw of one run. */
+export interface RunCurves extends MetricCurves {
   name: string;
   /** False when the run has nothing on this axis, such as no epochs. */
   on_axis: boolean;
-  metric: MetricLine[];
-  /** The training twin of a validation metric: "loss" for "val_loss". */
-  twin: { name: string; lines: MetricLine[] } | null;
   /** With many distinct curves: the overall one and those picked; `band` covers the rest. */
   rates: RateCurve[];
   band: Band | null;
   /** The planned rate, drawn dashed. It may reach beyond the run's last step. */
   plan: RateCurve[];
-  /** True for a third-party log, whose rate is what the writer logged and not what we saw applied. */
+  /** True for a third-party log, whose rate is what its writer logged, not what we saw applied. */
   as_logged: boolean;
-  /** Set when the log offers no way to align the two: then each x counts in its own unit. */
-  separate_axes: { metric: string; rate: string } | null;
-  findings: (Finding & { x: number })[];
+  separate_axes: SeparateAxes | null;
+  findings: PlacedFinding[];
   marks: Mark[];
-  /** Where the run's best value lies. */
-  best: { x: number; y: number } | null;
   /** All of the run's checkpoints, whatever the window; none with `checkpoints=no`. */
   checkpoints: PlacedCheckpoint[];
   groups: Group[];
@@ -165,21 +215,30 @@ export interface RunCurves {
   device: string | null;
 }
 
-/** GET curves?run=&run=&metric=&mode=&rate=&x=&from=&to=&width=&group=&group=&checkpoints= */
+/** A run's curves in an HTML report, which has no server to ask for more. */
+export interface StoredCurves extends RunCurves {
+  /** The rates that are drawn only when the user picks one of their groups. */
+  pickable: RateCurve[];
+}
+
+/** The answer to GET curves. */
 export interface Curves {
   runs: RunCurves[];
 }
 
-/** GET checkpoint?run=&id=&metric=&rate= */
+/** Python source that brings a checkpoint back. */
+export interface Snippet {
+  code: string;
+}
+
+/** The body of every 4xx and 5xx answer, and the stand-in for a snippet that cannot be made. */
+export interface Failure {
+  error: string;
+}
+
+/** The answer to GET checkpoint. */
 export interface CheckpointDetail extends Checkpoint {
   /** Each group's rate at this step. */
   rates: Record<string, number>;
-  snippets: Record<SnippetKind, { code: string } | { error: string }>;
-}
-
-// GET export?format=csv|json&run=&run=&rate= downloads every raw point; with no `run`, of all runs.
-
-/** The body of every 4xx and 5xx answer. */
-export interface Failure {
-  error: string;
+  snippets: Record<SnippetKind, Snippet | Failure>;
 }

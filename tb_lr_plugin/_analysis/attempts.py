@@ -105,6 +105,7 @@ def _split(attempt: Segment, step: int) -> tuple[Segment, Segment]:
             rates={name: pair[later] for name, pair in halves.items() if pair[later]},
             metrics=metrics,
             checkpoints=tuple(c for c in attempt.checkpoints if (c.step > step) == later),
+            not_kept={at: why for at, why in attempt.not_kept.items() if (at > step) == later},
         )
 
     return (

@@ -2,7 +2,7 @@
 
 import difflib
 from collections import Counter
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -30,7 +30,7 @@ class NotFoundError(LookupError):
 
 @dataclass(frozen=True)
 class Peak:
-    """A run's best value. Unlike a `Winner` it holds neither the run nor a file's status."""
+    """A run's best value. Unlike a `Winner` it does not refer to the run, so it can be cached."""
 
     segment: Segment
     value: float
@@ -42,6 +42,8 @@ class Peak:
 
 @dataclass(frozen=True)
 class Winner:
+    """The best value of a metric in a run, and the checkpoint of those weights, if any."""
+
     run: RunData
     segment: Segment
     #: As this run spells it.
@@ -51,6 +53,11 @@ class Winner:
     step: int
     epoch: int | None
     checkpoint: CheckpointInfo | None
+
+    @property
+    def not_kept(self) -> str | None:
+        """Why these weights could not be kept, if the log says."""
+        return self.segment.not_kept.get(self.step)
 
 
 def ranking(values: Sequence[float] | Floats, mode: Mode) -> NDArray[np.intp]:
@@ -116,45 +123,30 @@ def choose_mode(runs: Iterable[RunData], metric: str, mode: str | None) -> Mode 
     return recorded.most_common(1)[0][0] if recorded else names.direction(metric)
 
 
-def best_of_run(run: RunData, metric: str, mode: Mode, restorable: bool = False) -> Winner | None:
-    """Looks at every raw value, side branches included."""
+def best_of_run(run: RunData, metric: str, mode: Mode) -> Winner | None:
+    """The best of every raw value, side branches included, with its first checkpoint."""
     name = spelling(run, metric)
-    if name is None:
-        return None
-    if restorable:
-        scored = [(part, saved) for part, saved in run.checkpoints() if name in saved.metrics]
-        for index in ranking([saved.metrics[name] for _, saved in scored], mode):
-            part, saved = scored[index]
-            if saved.locate().restorable:
-                value = saved.metrics[name]
-                return Winner(run, part, name, mode, value, saved.step, saved.epoch, saved)
-        return None
-    top = peak(run, name, mode)
-    if top is None:
+    if name is None or (top := peak(run, name, mode)) is None:
         return None
     checkpoint = top.saves[0] if top.saves else None
-    if len(top.saves) > 1:
-        checkpoint = next((saved for saved in top.saves if saved.locate().restorable), checkpoint)
     return Winner(run, top.segment, name, mode, top.value, top.step, top.epoch, checkpoint)
+
+
+def saved_candidates(run: RunData, metric: str, mode: Mode) -> Iterator[Winner]:
+    """Each checkpoint that has a finite score, the best first."""
+    name = spelling(run, metric)
+    if name is None:
+        return
+    scored = [(part, saved) for part, saved in run.checkpoints() if name in saved.metrics]
+    for index in ranking([saved.metrics[name] for _, saved in scored], mode):
+        part, saved = scored[index]
+        yield Winner(run, part, name, mode, saved.metrics[name], saved.step, saved.epoch, saved)
 
 
 def best_among(winners: Iterable[Winner | None], mode: Mode) -> Winner | None:
     found = [winner for winner in winners if winner]
     index = best_index([winner.value for winner in found], mode)
     return None if index is None else found[index]
-
-
-def best_of_runs(
-    runs: Collection[RunData], metric: str | None, mode: str | None, restorable: bool = False
-) -> Winner | None:
-    """Raises NotFoundError for an unknown metric, and ValueError for an unknown direction."""
-    metric = choose_metric(runs, metric)
-    chosen = choose_mode(runs, metric or "", mode)
-    if metric is None:
-        return None
-    if chosen is None:
-        raise ValueError(f"Is a low or a high {metric!r} better? Set mode to 'min' or 'max'.")
-    return best_among((best_of_run(run, metric, chosen, restorable) for run in runs), chosen)
 
 
 @per_run

@@ -4,11 +4,17 @@ import csv
 import io
 import json
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Literal
 
-from tb_lr_plugin._analysis.model import Readings, RunData, Segment
+from tb_lr_plugin._analysis.model import (
+    CheckpointInfo,
+    CheckpointLocation,
+    Readings,
+    RunData,
+    Segment,
+)
 from tb_lr_plugin._analysis.series import Series
 from tb_lr_plugin._format.records import to_number
 
@@ -32,6 +38,8 @@ _BATCH = 8192
 _FORMULA = ("=", "+", "-", "@")
 
 Point = tuple[int, int | None, float | None]
+#: Where each of a run's checkpoints is now.
+Locations = Mapping[CheckpointInfo, CheckpointLocation]
 
 
 @dataclass(frozen=True)
@@ -43,13 +51,18 @@ class _Rows:
     after: tuple[str | None, str | None] = (None, None)
 
 
-def export(runs: Iterable[RunData], form: Format) -> Iterator[bytes]:
-    batches = (rows for run in runs for segment in run.segments for rows in _rows(run, segment))
+def export(runs: Iterable[tuple[RunData, Locations]], form: Format) -> Iterator[bytes]:
+    batches = (
+        rows
+        for run, locations in runs
+        for segment in run.segments
+        for rows in _rows(run, segment, locations)
+    )
     for text in _as_csv(batches) if form == "csv" else _as_json(batches):
         yield text.encode(errors="backslashreplace")  # A file's name need not be UTF-8.
 
 
-def _rows(run: RunData, segment: Segment) -> Iterator[_Rows]:
+def _rows(run: RunData, segment: Segment, locations: Locations) -> Iterator[_Rows]:
     origin = run.name, segment.attempt + 1, segment.abandoned
     # As in the tab, the latest plan replaces the earlier ones.
     plan = segment.plan if segment is run.segments[-1] else {}
@@ -60,7 +73,7 @@ def _rows(run: RunData, segment: Segment) -> Iterator[_Rows]:
     for name, readings in segment.metrics.items():
         yield from (_Rows((*origin, "metric", name), points) for points in _points(readings))
     for saved in segment.checkpoints:
-        where, score = saved.locate(), saved.metrics.get(run.monitor or "")
+        where, score = locations[saved], saved.metrics.get(run.monitor or "")
         before = (*origin, "checkpoint", None if score is None else run.monitor)
         yield _Rows(before, [(saved.step, saved.epoch, score)], (where.path, where.status))
 

@@ -11,10 +11,14 @@ from tb_lr_plugin._analysis.per_run import per_run
 
 MAX_DROPS = 12
 
+MarkKind = Literal["drop", "resume", "restart", "early-stop", "non-finite"]
+
 
 @dataclass(frozen=True)
 class Mark:
-    kind: Literal["drop", "resume", "restart", "early-stop", "non-finite"]
+    """A moment of a run that the charts point out."""
+
+    kind: MarkKind
     segment: Segment
     step: int
     label: str

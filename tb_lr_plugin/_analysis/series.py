@@ -5,9 +5,10 @@ from __future__ import annotations
 import math
 import zlib
 from bisect import bisect_left
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Protocol
 
 import numpy as np
 from numpy.typing import NDArray
@@ -20,7 +21,7 @@ Floats = NDArray[np.float64]
 
 @dataclass(frozen=True, eq=False)
 class Series:
-    """`values[i]` belongs to `steps[i]`. Both are NumPy arrays, and steps never decrease."""
+    """Values by step, as two NumPy arrays of one length. The steps never decrease."""
 
     steps: Steps
     values: Floats
@@ -41,12 +42,19 @@ def join(parts: Iterable[Series]) -> Series:
     )
 
 
-#: Takes two steps. Returns at least the points between them and the nearest on either side.
-Loader = Callable[[float, float], Series]
+class PointLoader(Protocol):
+    """The source of a piece's raw points, and the only way from this package to a disk.
+
+    The reader supplies one that reads a long curve's event file again, so that only the curve's
+    outline stays in memory.
+    """
+
+    def __call__(self, low: float, high: float, /) -> Series:
+        """At least the points between two steps, and the nearest on either side."""
 
 
 def covering(firsts: Sequence[int], lasts: Sequence[int], low: float, high: float) -> slice:
-    """Which of consecutive parts, given by their first and last steps, a `Loader` needs."""
+    """Which of consecutive parts, given by their first and last steps, a `PointLoader` needs."""
     start = max(bisect_left(firsts, low) - 1, 0)
     return slice(start, max(bisect_left(lasts, high + 1), start) + 1)
 
@@ -59,10 +67,11 @@ class Piece:
     checksum: int
     #: A subset of the raw points with the first, the last and every block's extremes.
     outline: Series
-    around: Loader
+    #: May read a file, so prefer `outline` where it is enough.
+    around: PointLoader
 
     @staticmethod
-    def of(series: Series, reload: Loader | None = None) -> Piece:
+    def of(series: Series, reload: PointLoader | None = None) -> Piece:
         """With `reload`, the piece does not hold on to `series`."""
         return Piece(
             len(series),

@@ -8,11 +8,12 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 
-from tb_lr_plugin._analysis.best import Winner, best_of_runs
-from tb_lr_plugin._analysis.findings import Finding, findings
+from tb_lr_plugin._analysis.best import Winner
+from tb_lr_plugin._analysis.findings import Finding
 from tb_lr_plugin._analysis.model import CheckpointInfo, RunData, Segment, Status
 from tb_lr_plugin._analysis.series import Series
 from tb_lr_plugin._checkpoints import snippets
+from tb_lr_plugin._checkpoints.restorable import all_findings, best_of_runs
 from tb_lr_plugin._format.records import Mode
 from tb_lr_plugin._read.directory import LogDirectory
 
@@ -57,6 +58,8 @@ class Checkpoint:
 
 @dataclass(frozen=True)
 class Best:
+    """The best value of a metric: the run and epoch that reached it, and their checkpoint."""
+
     #: The run's name.
     run: str
     metric: str
@@ -64,7 +67,7 @@ class Best:
     value: float
     step: int
     epoch: int | None
-    #: None if those weights were never saved.
+    #: None if those weights were never saved, or could not be kept.
     checkpoint: Checkpoint | None
 
 
@@ -96,7 +99,7 @@ class Run:
     @property
     def findings(self) -> list[Finding]:
         """What looks wrong, problems first and then notes. Checkpoints are looked up each time."""
-        return findings(self._data)
+        return all_findings(self._data)
 
     def best(
         self, metric: str | None = None, mode: str | None = None, restorable: bool = False

@@ -4,8 +4,10 @@ from typing import Any
 
 import click
 
-from tb_lr_plugin._analysis.best import NotFoundError, Winner, best_of_runs
+from tb_lr_plugin._analysis.best import NotFoundError, Winner
+from tb_lr_plugin._analysis.findings.ending import why_lost
 from tb_lr_plugin._analysis.model import RunData
+from tb_lr_plugin._checkpoints.restorable import best_of_runs
 from tb_lr_plugin._cli import common
 from tb_lr_plugin._format.records import to_number
 
@@ -72,9 +74,13 @@ def describe(winner: Winner) -> str:
 def why_not(runs: list[RunData], winner: Winner) -> str:
     """Says why the best cannot be restored, and which is the best that can."""
     where = winner.checkpoint.locate() if winner.checkpoint else None
-    reason = f"{where.path} is {where.status}. {where.note}" if where else "it was never saved."
+    reason = why_lost(where, winner.not_kept)
     other = best_of_runs(runs, winner.metric, winner.mode, restorable=True)
-    instead = f"The best that can is {describe(other)}." if other else "Nor can any other."
+    instead = (
+        f"The best that can is {describe(other)}."
+        if other
+        else "No other checkpoint can be restored."
+    )
     return f"The best cannot be restored: {reason} {instead}"
 
 

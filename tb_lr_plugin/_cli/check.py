@@ -7,9 +7,10 @@ import textwrap
 
 import click
 
-from tb_lr_plugin._analysis.findings import Finding, findings
+from tb_lr_plugin._analysis.findings import Finding
 from tb_lr_plugin._analysis.model import RunData
 from tb_lr_plugin._analysis.story import story
+from tb_lr_plugin._checkpoints.restorable import all_findings
 from tb_lr_plugin._cli import common
 
 
@@ -27,7 +28,7 @@ def check(runs: common.Runs, run: str | None, as_json: bool) -> None:
       tb-lr check runs && ./publish.sh
       tb-lr check runs --json | jq -r '.[].findings[].code'
     """
-    checked = [(data, findings(data)) for data in common.select(runs, run)]
+    checked = [(data, all_findings(data)) for data in common.select(runs, run)]
     problems = sum(finding.problem for _, found in checked for finding in found)
     if as_json:
         common.print_json([_fields(*pair) for pair in checked])

@@ -15,9 +15,10 @@ from rich.progress import DownloadColumn, Progress
 from rich.table import Table
 from rich.text import Text
 
-from tb_lr_plugin._analysis.best import NotFoundError, Winner, best_of_runs
+from tb_lr_plugin._analysis.best import NotFoundError, Winner
 from tb_lr_plugin._analysis.model import RunData
 from tb_lr_plugin._api.logs import open_directory
+from tb_lr_plugin._checkpoints.restorable import best_of_runs
 from tb_lr_plugin._checkpoints.snippets import SnippetError
 from tb_lr_plugin._read.directory import LogDirectory
 

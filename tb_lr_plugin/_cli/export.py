@@ -9,7 +9,8 @@ from typing import get_args
 
 import click
 
-from tb_lr_plugin._analysis import export as tables
+from tb_lr_plugin._analysis.export import Format
+from tb_lr_plugin._checkpoints.restorable import export_table
 from tb_lr_plugin._cli import common
 
 
@@ -19,7 +20,7 @@ from tb_lr_plugin._cli import common
 @click.option(
     "--format",
     "form",
-    type=click.Choice(get_args(tables.Format)),
+    type=click.Choice(get_args(Format)),
     help="By default json for a FILE that ends in .json, else csv.",
 )
 @click.option(
@@ -28,9 +29,7 @@ from tb_lr_plugin._cli import common
     type=click.Path(dir_okay=False, readable=False, path_type=Path),
     help="The file to write, in place of the standard output.",
 )
-def export(
-    runs: common.Runs, run: str | None, form: tables.Format | None, output: Path | None
-) -> None:
+def export(runs: common.Runs, run: str | None, form: Format | None, output: Path | None) -> None:
     """Write every raw point and checkpoint as one tidy table.
 
     \b
@@ -39,7 +38,7 @@ def export(
       tb-lr export runs --run cosine --format json | jq '.[] | select(.kind == "checkpoint")'
     """
     form = form or ("json" if output and output.suffix.lower() == ".json" else "csv")
-    chunks = tables.export(common.select(runs, run), form)
+    chunks = export_table(common.select(runs, run), form)
     if output is None or str(output) == "-":
         # Flushed here, a closed pipe is click's to handle, and it ends quietly.
         sys.stdout.buffer.writelines(chunks)

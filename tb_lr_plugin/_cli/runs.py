@@ -4,9 +4,10 @@ import math
 
 import click
 
-from tb_lr_plugin._analysis.best import Winner, best_of_run, choose_metric, choose_mode, ranking
+from tb_lr_plugin._analysis.best import Winner, choose_metric, choose_mode, ranking
 from tb_lr_plugin._analysis.marks import format_rate
 from tb_lr_plugin._analysis.model import RunData
+from tb_lr_plugin._checkpoints.restorable import best_in_run
 from tb_lr_plugin._cli import common
 from tb_lr_plugin._cli.best import as_fields
 
@@ -28,7 +29,7 @@ def runs(found: common.Runs, metric: str | None, mode: str | None, as_json: bool
     metric = choose_metric(listed, metric)
     direction = choose_mode(listed, metric or "", mode)
     pairs = [
-        (run, best_of_run(run, metric, direction) if metric and direction else None)
+        (run, best_in_run(run, metric, direction) if metric and direction else None)
         for run in listed
     ]
     order = ranking([best.value if best else math.nan for _, best in pairs], direction or "min")

@@ -1,24 +1,23 @@
-"""Runs and checkpoints in the shapes of frontend/src/types.ts."""
+"""Builds the answers about runs and checkpoints. `schema` has their types."""
 
-import dataclasses
 import json
 import math
 import re
 from collections.abc import Collection, Mapping, Sequence
-from typing import Any
+from typing import get_args
 
 import msgspec
 import numpy as np
+from msgspec.structs import asdict
 
-from tb_lr_plugin._analysis.best import Winner, all_metrics, best_of_run, ranking, spelling
-from tb_lr_plugin._analysis.findings import findings
+from tb_lr_plugin._analysis.best import Winner, all_metrics, ranking, spelling
 from tb_lr_plugin._analysis.model import CheckpointInfo, RunData, Segment
 from tb_lr_plugin._analysis.per_run import per_run
 from tb_lr_plugin._analysis.story import story
 from tb_lr_plugin._checkpoints import snippets
+from tb_lr_plugin._checkpoints.restorable import all_findings, best_in_run
 from tb_lr_plugin._format.records import Mode, to_number
-
-Json = dict[str, Any]
+from tb_lr_plugin._server import schema
 
 
 def to_json(body: object) -> bytes:
@@ -26,92 +25,99 @@ def to_json(body: object) -> bytes:
     try:
         return msgspec.json.encode(body)
     except UnicodeEncodeError:  # A file name that is not UTF-8.
-        plain = json.loads(json.dumps(body), parse_constant=lambda _: None)
+        plain = json.loads(json.dumps(msgspec.to_builtins(body)), parse_constant=lambda _: None)
         return json.dumps(plain).encode()
 
 
 def overview(
     runs: Collection[RunData], metric: str | None, mode: Mode | None, colors: Mapping[str, int]
-) -> Json:
-    summaries: list[Json] = [
-        {**run_summary(run, metric, mode), "color": colors[run.name]} for run in runs
-    ]
-    values = [summary["best"]["value"] if summary["best"] else math.nan for summary in summaries]
+) -> schema.Overview:
+    summaries = [_summary(run, metric, mode, colors[run.name]) for run in runs]
+    values = [summary.best.value if summary.best else math.nan for summary in summaries]
     ranked = [summaries[index] for index in ranking(values, mode or "min")]
-    ranked += [summary for summary in summaries if not summary["best"]]
-    return {"metric": metric, "mode": mode, "metrics": all_metrics(runs), "runs": ranked}
+    ranked += [summary for summary in summaries if not summary.best]
+    return schema.Overview(metric=metric, mode=mode, metrics=all_metrics(runs), runs=ranked)
 
 
-def run_summary(run: RunData, metric: str | None, mode: Mode | None) -> Json:
-    best = fallback = None
-    if metric and mode:
-        best = _best(best_of_run(run, metric, mode))
-        if best and not (best["checkpoint"] and best["checkpoint"]["restorable"]):
-            fallback = _best(best_of_run(run, metric, mode, restorable=True))
-    return {
-        "name": run.name,
-        "best": best,
-        "best_restorable": fallback,
-        "last": _last(run, spelling(run, metric or "") or ""),
-        "steps": run.steps,
-        "epochs": _epochs(run),
-        "notes": run.notes,
-        "story": story(run),
-        "findings": [dataclasses.asdict(finding) for finding in findings(run)],
-    }
-
-
-def checkpoint(run: RunData, saved: CheckpointInfo) -> Json:
+def checkpoint(run: RunData, saved: CheckpointInfo) -> schema.Checkpoint:
     where = saved.locate()
     *_, folder, name = ["", *re.split(r"[/\\]", where.path)]
-    return {
-        "id": saved.id,
-        "run": run.name,
-        "path": where.path,
-        "name": f"{folder}/{name}" if name.isdigit() else name,
-        "step": saved.step,
-        "epoch": saved.epoch,
-        "status": where.status,
-        "restorable": where.restorable,
-        "note": where.note,
-        "size": where.size,
-        "metrics": {key: to_number(value) for key, value in saved.metrics.items()},
-        "rate": _overall_rates(run).get(saved.id),
-    }
+    return schema.Checkpoint(
+        id=saved.id,
+        run=run.name,
+        path=where.path,
+        name=f"{folder}/{name}" if name.isdigit() else name,
+        step=saved.step,
+        epoch=saved.epoch,
+        status=where.status,
+        restorable=where.restorable,
+        note=where.note,
+        size=where.size,
+        metrics={key: to_number(value) for key, value in saved.metrics.items()},
+        rate=_overall_rates(run).get(saved.id),
+    )
 
 
 def checkpoint_detail(
     run: RunData, segment: Segment, saved: CheckpointInfo, metric: str | None
-) -> Json:
-    def snippet(kind: str) -> Json:
+) -> schema.CheckpointDetail:
+    def snippet(kind: str) -> schema.Snippet | schema.Failure:
         try:
-            return {"code": snippets.snippet(run, segment, saved, kind, metric)}
+            return schema.Snippet(snippets.snippet(run, segment, saved, kind, metric))
         except snippets.SnippetError as error:
-            return {"error": str(error)}
+            return schema.Failure(str(error))
 
     rates = {name: _rates_at(run, segment, name, [saved])[0] for name in run.groups}
-    return checkpoint(run, saved) | {
-        "rates": {name: rate for name, rate in rates.items() if math.isfinite(rate)},
-        "snippets": {kind: snippet(kind) for kind in snippets.KINDS},
-    }
+    return schema.CheckpointDetail(
+        **asdict(checkpoint(run, saved)),
+        rates={name: rate for name, rate in rates.items() if math.isfinite(rate)},
+        snippets={kind: snippet(kind) for kind in get_args(schema.SnippetKind)},
+    )
 
 
-def _best(winner: Winner | None) -> Json | None:
+def findings(run: RunData) -> list[schema.Finding]:
+    return [
+        schema.Finding(code=f.code, step=f.step, message=f.message, problem=f.problem)
+        for f in all_findings(run)
+    ]
+
+
+def _summary(run: RunData, metric: str | None, mode: Mode | None, color: int) -> schema.RunSummary:
+    best = fallback = None
+    if metric and mode:
+        best = _best(best_in_run(run, metric, mode))
+        if best and not (best.checkpoint and best.checkpoint.restorable):
+            fallback = _best(best_in_run(run, metric, mode, restorable=True))
+    return schema.RunSummary(
+        name=run.name,
+        color=color,
+        best=best,
+        best_restorable=fallback,
+        last=_last(run, spelling(run, metric or "") or ""),
+        steps=run.steps,
+        epochs=_epochs(run),
+        notes=list(run.notes),
+        story=story(run),
+        findings=findings(run),
+    )
+
+
+def _best(winner: Winner | None) -> schema.Best | None:
     if winner is None:
         return None
-    return {
-        "run": winner.run.name,
-        "metric": winner.metric,
-        "mode": winner.mode,
-        "value": winner.value,
-        "step": winner.step,
-        "epoch": winner.epoch,
-        "checkpoint": winner.checkpoint and checkpoint(winner.run, winner.checkpoint),
-    }
+    return schema.Best(
+        run=winner.run.name,
+        metric=winner.metric,
+        mode=winner.mode,
+        value=winner.value,
+        step=winner.step,
+        epoch=winner.epoch,
+        checkpoint=checkpoint(winner.run, winner.checkpoint) if winner.checkpoint else None,
+    )
 
 
 @per_run
-def _last(run: RunData, metric: str) -> float | str | None:
+def _last(run: RunData, metric: str) -> schema.Value | None:
     values = run.metric(metric).values
     return to_number(float(values[-1])) if len(values) else None
 

@@ -1,26 +1,31 @@
 """A run's lines for one view of the charts, thinned to its pixels."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
+from typing import Any
 
-import msgspec
 import numpy as np
+from msgspec.structs import asdict
 
 from tb_lr_plugin._analysis import names
 from tb_lr_plugin._analysis.best import best_of_run, spelling
-from tb_lr_plugin._analysis.findings import findings
 from tb_lr_plugin._analysis.marks import marks
 from tb_lr_plugin._analysis.model import Axis, RunData, Segment
 from tb_lr_plugin._analysis.series import Curve, Floats, Steps
 from tb_lr_plugin._analysis.thinning import thin
-from tb_lr_plugin._format.records import Mode
-from tb_lr_plugin._server.answers import Json, checkpoint
+from tb_lr_plugin._format.records import Group, Mode
+from tb_lr_plugin._server import answers, schema
 
 MAX_CURVES = 6
+
+#: A line's lists of equal length, by the name of their field.
+Columns = dict[str, list[Any]]
 
 
 @dataclass(frozen=True)
 class View:
+    """What the charts show: a metric, an axis, a window on it and a width in pixels."""
+
     metric: str | None
     mode: Mode | None
     axis: Axis = "step"
@@ -56,7 +61,7 @@ class View:
         return float(low), float(high)
 
 
-def of_run(run: RunData, view: View) -> Json:
+def of_run(run: RunData, view: View) -> schema.RunCurves:
     shown = [segment for segment in run.segments if view.shows(segment)]
     rates = _distinct(run, shown, lambda segment: segment.rates)
     drawn = [
@@ -70,52 +75,66 @@ def of_run(run: RunData, view: View) -> Json:
     plans = [groups for groups in plans if len(plans) <= MAX_CURVES or run.overall in groups]
     setup = run.segments[-1].setup if run.segments else None
     units = run.separate_axes
-    return {
-        "name": run.name,
-        "on_axis": bool(shown),
-        **of_metric(run, view),
-        "rates": [_curve(run, groups, shown, lambda s: s.rates, view) for groups in drawn],
-        "band": _band([groups for groups in rates if groups not in drawn], shown, view),
-        "plan": [_curve(run, groups, latest, lambda s: s.plan, view) for groups in plans],
-        "as_logged": run.as_logged,
-        "separate_axes": units and {"metric": units[0], "rate": units[1]},
-        "findings": _findings(run, shown, view),
-        "marks": [
-            {"kind": m.kind, "x": view.place(m.segment, m.step), "step": m.step, "label": m.label}
+    return schema.RunCurves(
+        **asdict(of_metric(run, view)),
+        name=run.name,
+        on_axis=bool(shown),
+        rates=[_curve(run, groups, shown, lambda s: s.rates, view) for groups in drawn],
+        band=_band([groups for groups in rates if groups not in drawn], shown, view),
+        plan=[_curve(run, groups, latest, lambda s: s.plan, view) for groups in plans],
+        as_logged=run.as_logged,
+        separate_axes=schema.SeparateAxes(metric=units[0], rate=units[1]) if units else None,
+        findings=_findings(run, shown, view),
+        marks=[
+            schema.Mark(kind=m.kind, x=view.place(m.segment, m.step), step=m.step, label=m.label)
             for m in marks(run)
             if view.shows(m.segment)
         ],
-        "checkpoints": [
-            checkpoint(run, saved) | {"x": view.place(segment, saved.step, saved.epoch)}
+        checkpoints=[
+            schema.PlacedCheckpoint(
+                **asdict(answers.checkpoint(run, saved)),
+                x=view.place(segment, saved.step, saved.epoch),
+            )
             for segment, saved in (run.checkpoints() if view.checkpoints else ())
         ],
-        "groups": [msgspec.structs.asdict(group) for group in run.groups.values()],
-        "replicas": setup and setup.replicas,
-        "device": setup and setup.device,
-    }
+        groups=[_group(group) for group in run.groups.values()],
+        replicas=setup.replicas if setup else None,
+        device=setup.device if setup else None,
+    )
 
 
-def of_metric(run: RunData, view: View) -> Json:
-    """The fields of `of_run` that depend on the view's metric and mode."""
+def of_metric(run: RunData, view: View) -> schema.MetricCurves:
     shown = [segment for segment in run.segments if view.shows(segment)]
     metric = spelling(run, view.metric or "")
     twin = _twin(run, metric)
     best = best_of_run(run, metric, view.mode) if metric and view.mode else None
-    return {
-        "metric": _metric_lines(shown, metric, view),
-        "twin": twin and {"name": twin, "lines": _metric_lines(shown, twin, view)},
-        "best": {"x": view.place(best.segment, best.step, best.epoch), "y": best.value}
+    return schema.MetricCurves(
+        metric=_metric_lines(shown, metric, view),
+        twin=schema.Twin(name=twin, lines=_metric_lines(shown, twin, view)) if twin else None,
+        best=schema.Point(x=view.place(best.segment, best.step, best.epoch), y=best.value)
         if best and view.shows(best.segment)
         else None,
-    }
+    )
 
 
-def _findings(run: RunData, shown: Sequence[Segment], view: View) -> list[Json]:
+def _group(group: Group) -> schema.Group:
+    return schema.Group(
+        name=group.name,
+        optimizer=group.optimizer,
+        schedule=group.schedule,
+        settings=group.settings,
+        weights=group.weights,
+        note=group.note,
+        idle=group.idle,
+    )
+
+
+def _findings(run: RunData, shown: Sequence[Segment], view: View) -> list[schema.PlacedFinding]:
     placed = []
-    for finding in findings(run) if shown else ():
+    for finding in answers.findings(run) if shown else ():
         homes = [part for part in shown if part.start <= finding.step <= part.end] or shown[-1:]
         home = min(homes, key=lambda part: part.abandoned)
-        placed.append(asdict(finding) | {"x": view.place(home, finding.step)})
+        placed.append(schema.PlacedFinding(**asdict(finding), x=view.place(home, finding.step)))
     return placed
 
 
@@ -126,8 +145,10 @@ def _twin(run: RunData, metric: str | None) -> str | None:
     return next((name for name in run.metric_names if names.meaning(name) == wanted), None)
 
 
-def _metric_lines(segments: Sequence[Segment], metric: str | None, view: View) -> list[Json]:
-    lines: list[tuple[Segment, Json]] = []
+def _metric_lines(
+    segments: Sequence[Segment], metric: str | None, view: View
+) -> list[schema.MetricLine]:
+    lines: list[tuple[Segment, Columns]] = []
     for segment in segments:
         if readings := segment.metrics.get(metric or ""):
             x = view.x(segment, readings.steps, readings.epochs)
@@ -139,21 +160,24 @@ def _metric_lines(segments: Sequence[Segment], metric: str | None, view: View) -
                 "epoch": [None if e != e else int(e) for e in readings.epochs[picked].tolist()],
             }
             lines.append((segment, columns))
-    return _joined(lines)
+    return [schema.MetricLine(**line, abandoned=abandoned) for line, abandoned in _joined(lines)]
 
 
-def _joined(parts: Iterable[tuple[Segment, Json]]) -> list[Json]:
-    """The active segments as one line, and then each branch, from the point where it forks."""
-    trunk: Json = {}
+def _joined(parts: Iterable[tuple[Segment, Columns]]) -> list[tuple[Columns, bool]]:
+    """The active segments as one line, and then each branch, from the point where it forks.
+
+    Each line comes with whether it was abandoned.
+    """
+    trunk: Columns = {}
     branches = []
     for segment, columns in parts:
         if segment.abandoned:
             forks = bool(trunk) and trunk["step"][-1] == segment.start
             branch = {k: (trunk[k][-1:] if forks else []) + v for k, v in columns.items()}
-            branches.append(branch | {"abandoned": True})
+            branches.append((branch, True))
         else:
             trunk = {key: trunk.get(key, []) + values for key, values in columns.items()}
-    return [trunk | {"abandoned": False}, *branches] if trunk else branches
+    return [(trunk, False), *branches] if trunk else branches
 
 
 Curves = Callable[[Segment], Mapping[str, Curve]]
@@ -171,13 +195,14 @@ def _distinct(run: RunData, segments: Sequence[Segment], curves: Curves) -> list
 
 def _curve(
     run: RunData, groups: list[str], segments: Sequence[Segment], curves: Curves, view: View
-) -> Json:
+) -> schema.RateCurve:
     lines = []
     for segment in segments:
         if curve := curves(segment).get(groups[0]):
             x, y, steps = _thinned(segment, curve, view)
             lines.append((segment, {"x": x.tolist(), "y": y.tolist(), "step": steps.tolist()}))
-    return {"groups": groups, "overall": run.overall in groups, "lines": _joined(lines)}
+    joined = [schema.Line(**line, abandoned=abandoned) for line, abandoned in _joined(lines)]
+    return schema.RateCurve(groups=groups, overall=run.overall in groups, lines=joined)
 
 
 def _thinned(segment: Segment, curve: Curve, view: View) -> tuple[Floats, Floats, Steps]:
@@ -187,7 +212,7 @@ def _thinned(segment: Segment, curve: Curve, view: View) -> tuple[Floats, Floats
     return x[picked], points.values[picked], points.steps[picked]
 
 
-def _band(rest: Sequence[list[str]], segments: Sequence[Segment], view: View) -> Json | None:
+def _band(rest: Sequence[list[str]], segments: Sequence[Segment], view: View) -> schema.Band | None:
     lines = [
         _thinned(segment, curve, view)
         for groups in rest
@@ -200,9 +225,9 @@ def _band(rest: Sequence[list[str]], segments: Sequence[Segment], view: View) ->
     order = np.argsort(x, kind="stable")
     x, y = x[order], y[order]
     starts = np.unique(np.searchsorted(x, np.linspace(x[0], x[-1], view.width + 1)))
-    return {
-        "groups": sum(map(len, rest)),
-        "x": x[starts].tolist(),
-        "low": np.fmin.reduceat(y, starts).tolist(),
-        "high": np.fmax.reduceat(y, starts).tolist(),
-    }
+    return schema.Band(
+        groups=sum(map(len, rest)),
+        x=x[starts].tolist(),
+        low=np.fmin.reduceat(y, starts).tolist(),
+        high=np.fmax.reduceat(y, starts).tolist(),
+    )

@@ -12,6 +12,8 @@ from collections.abc import Collection, Iterator, Sequence
 from importlib import resources
 from typing import get_args
 
+from msgspec.structs import asdict, replace
+
 from tb_lr_plugin._analysis.best import (
     NotFoundError,
     all_metrics,
@@ -22,8 +24,7 @@ from tb_lr_plugin._analysis.best import (
 )
 from tb_lr_plugin._analysis.model import Axis, RunData
 from tb_lr_plugin._format.records import Mode
-from tb_lr_plugin._server import answers, curves
-from tb_lr_plugin._server.answers import Json
+from tb_lr_plugin._server import answers, curves, schema
 
 MAX_METRICS = 20
 #: How many of a run's checkpoints get snippets, besides the best one by each metric.
@@ -31,7 +32,8 @@ MAX_SNIPPETS = 100
 #: A zoom cannot ask for more, so a few runs get more columns than a screen has, and many share.
 MAX_WIDTH, MIN_WIDTH, TOTAL_WIDTH = 4000, 200, 40_000
 
-Answer = tuple[list[str | None], Json]
+#: A question, as the frontend spells it, and its answer.
+Entry = tuple[list[str | None], schema.Answer]
 
 _PAGE = """<!doctype html>
 <html lang="en">
@@ -65,14 +67,13 @@ def page(runs: Collection[RunData], metric: str | None = None, mode: str | None 
     )
 
 
-def _answers(runs: Collection[RunData], metric: str | None, mode: Mode | None) -> Iterator[Answer]:
+def _answers(runs: Collection[RunData], metric: str | None, mode: Mode | None) -> Iterator[Entry]:
     metrics = list(dict.fromkeys(filter(None, [metric, *all_metrics(runs)])))[:MAX_METRICS]
     colors = {run.name: index for index, run in enumerate(runs)}
-    fixed: Json = {"metrics": metrics, "problems": [], "rate_tags": [], "loading": None}
     width = max(MIN_WIDTH, min(MAX_WIDTH, TOTAL_WIDTH // max(len(runs), 1)))
 
-    def overview(name: str | None, direction: Mode | None) -> Json:
-        return answers.overview(runs, name, direction, colors) | fixed
+    def overview(name: str | None, direction: Mode | None) -> schema.Overview:
+        return replace(answers.overview(runs, name, direction, colors), metrics=metrics)
 
     yield ["runs", None, None], overview(metric, mode)
     views = {(metric, mode): None}
@@ -86,10 +87,10 @@ def _answers(runs: Collection[RunData], metric: str | None, mode: Mode | None) -
             yield ["runs", name, direction], answer
             if direction == usual:
                 yield ["runs", name, None], answer
-            for summary in answer["runs"]:
-                for best in (summary["best"], summary["best_restorable"]):
-                    if best and best["checkpoint"]:
-                        offered[summary["name"]].add((best["checkpoint"]["id"], name))
+            for summary in answer.runs:
+                for best in (summary.best, summary.best_restorable):
+                    if best and best.checkpoint:
+                        offered[summary.name].add((best.checkpoint.id, name))
 
     for run in runs:
         for axis in get_args(Axis):
@@ -101,17 +102,17 @@ def _answers(runs: Collection[RunData], metric: str | None, mode: Mode | None) -
         yield from _checkpoints(run, metric, mode, sorted(offered[run.name]))
 
 
-def _curves(run: RunData, view: curves.View) -> Json:
-    answer = curves.of_run(run, view)
-    if not answer["band"]:
-        return answer | {"pickable": []}
-    every = dataclasses.replace(view, groups=list(run.groups), width=min(view.width, 400))
-    return answer | {"pickable": curves.of_run(run, every)["rates"][len(answer["rates"]) :]}
+def _curves(run: RunData, view: curves.View) -> schema.StoredCurves:
+    answer, pickable = curves.of_run(run, view), []
+    if answer.band:
+        every = dataclasses.replace(view, groups=list(run.groups), width=min(view.width, 400))
+        pickable = curves.of_run(run, every).rates[len(answer.rates) :]
+    return schema.StoredCurves(**asdict(answer), pickable=pickable)
 
 
 def _checkpoints(
     run: RunData, metric: str | None, mode: Mode | None, offered: Sequence[tuple[str, str]]
-) -> Iterator[Answer]:
+) -> Iterator[Entry]:
     places = {saved.id: (segment, saved) for segment, saved in run.checkpoints()}
     ids, name = list(places), spelling(run, metric or "") or ""
     scores = [saved.metrics.get(name, math.nan) for _, saved in places.values()]
@@ -125,11 +126,15 @@ def _checkpoints(
         yield ["checkpoint", run.name, key, asked], detail
 
 
-def _pack(found: Iterator[Answer]) -> bytes:
+def _pack(found: Iterator[Entry]) -> bytes:
     """JSON in which each distinct field value stands once."""
     values: dict[bytes, int] = {}
+
+    def index(value: object) -> int:
+        return values.setdefault(answers.to_json(value), len(values))
+
     packed = [
-        (question, {k: values.setdefault(answers.to_json(v), len(values)) for k, v in body.items()})
-        for question, body in found
+        (question, {name: index(value) for name, value in asdict(answer).items()})
+        for question, answer in found
     ]
     return b'{"values":[%b],"answers":%b}' % (b",".join(values), answers.to_json(packed))

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Mapping
 from importlib import resources
 from typing import Any, get_args
 
+from msgspec.structs import replace
 from tensorboard.backend import http_util
 from werkzeug import Request, Response
 from werkzeug.exceptions import BadRequest, HTTPException, MethodNotAllowed
@@ -13,9 +14,10 @@ from werkzeug.exceptions import BadRequest, HTTPException, MethodNotAllowed
 from tb_lr_plugin._analysis import export
 from tb_lr_plugin._analysis.best import NotFoundError, choose_metric, choose_mode
 from tb_lr_plugin._analysis.model import Axis, RunData
+from tb_lr_plugin._checkpoints.restorable import export_table
 from tb_lr_plugin._format.records import Mode
 from tb_lr_plugin._read.directory import LogDirectory
-from tb_lr_plugin._server import answers, curves
+from tb_lr_plugin._server import answers, curves, schema
 from tb_lr_plugin._server.refresher import Refresher
 
 MAX_WIDTH = 10_000
@@ -24,6 +26,8 @@ _logger = logging.getLogger("tb_lr_plugin")
 
 
 class Routes:
+    """The handlers of the tab's requests, over one log directory."""
+
     def __init__(self, roots: Mapping[str, str], checkpoint_dir: str | None) -> None:
         self._directory = LogDirectory(roots, checkpoint_dir)
         self._refresher = Refresher(self._directory)
@@ -43,12 +47,14 @@ class Routes:
                 raise MethodNotAllowed(description="Only GET is supported.")
             response = self._handlers[route](request)
         except HTTPException as error:
-            response = _json(request, {"error": error.description}, error.code or 400)
+            response = _json(
+                request, schema.Failure(error.description or error.name), error.code or 400
+            )
         except NotFoundError as error:
-            response = _json(request, {"error": str(error)}, 404)
+            response = _json(request, schema.Failure(str(error)), 404)
         except Exception as error:
             _logger.exception("LR Curve could not answer %s", request.full_path)
-            response = _json(request, {"error": f"{type(error).__name__}: {error}"}, 500)
+            response = _json(request, schema.Failure(f"{type(error).__name__}: {error}"), 500)
         body: Iterable[bytes] = response(environ, start_response)
         return body
 
@@ -70,11 +76,12 @@ class Routes:
                 raise
             runs, metric, mode = {}, None, None  # The run that has it may be still to come.
         read, total = self._directory.progress
-        overview = answers.overview(runs.values(), metric, mode, self._colors) | {
-            "problems": self._directory.problems,
-            "rate_tags": self._directory.rate_tags,
-            "loading": None if done else {"read": read, "total": total},
-        }
+        overview = replace(
+            answers.overview(runs.values(), metric, mode, self._colors),
+            problems=list(self._directory.problems),
+            rate_tags=list(self._directory.rate_tags),
+            loading=None if done else schema.Progress(read=read, total=total),
+        )
         return _json(request, overview)
 
     def _curves(self, request: Request) -> Any:
@@ -93,7 +100,7 @@ class Routes:
         groups = request.args.getlist("group")
         checkpoints = _choice(request, "checkpoints", ("yes", "no")) != "no"
         view = curves.View(metric, mode, axis, low, high, int(width), groups, checkpoints)
-        return _json(request, {"runs": [curves.of_run(run, view) for run in wanted]})
+        return _json(request, schema.Curves([curves.of_run(run, view) for run in wanted]))
 
     def _checkpoint(self, request: Request) -> Any:
         runs = self._runs(request)
@@ -115,14 +122,14 @@ class Routes:
             "Cache-Control": "no-store",
         }
         mimetype = "text/csv" if form == "csv" else "application/json"
-        return Response(export.export(wanted, form), mimetype=mimetype, headers=headers)
+        return Response(export_table(wanted, form), mimetype=mimetype, headers=headers)
 
     def _runs(self, request: Request) -> dict[str, RunData]:
         self._refresher.ensure_loaded()
         return self._directory.runs(request.args.get("rate") or None)
 
 
-def _json(request: Request, body: object, code: int = 200) -> Any:
+def _json(request: Request, body: schema.Answer, code: int = 200) -> Any:
     return http_util.Respond(request, answers.to_json(body), "application/json", code=code)
 
 

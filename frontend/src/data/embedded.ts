@@ -1,6 +1,6 @@
 /** The answers that `tb-lr report` put into the page. _server/report.py writes them. */
 
-import type { CheckpointDetail, Overview, RateCurve, RunCurves } from "../types";
+import type { CheckpointDetail, MetricCurves, Overview, StoredCurves } from "../types";
 import { NotFound, type Source } from "./source";
 
 interface Report {
@@ -9,9 +9,6 @@ interface Report {
   /** By the JSON of a question, the answer's fields as indexes into `values`. */
   answers: [question: unknown[], fields: Record<string, number>][];
 }
-
-/** `rates` as the server draws them by default, and those that only the picker brings up. */
-type StoredCurves = RunCurves & { pickable: RateCurve[] };
 
 async function unpack(base64: string): Promise<Report> {
   const bytes = Uint8Array.from(atob(base64), (character) => character.charCodeAt(0));
@@ -47,7 +44,7 @@ export function embeddedSource(base64: string): Source {
         runs.map(async (run) => {
           const curves = {
             ...(await answer<StoredCurves>(["curves", run, axis])),
-            ...(await answer<Partial<RunCurves>>(["curves", run, axis, metric, mode])),
+            ...(await answer<MetricCurves>(["curves", run, axis, metric, mode])),
           };
           const picked = curves.pickable.filter((curve) =>
             curve.groups.some((group) => groups.includes(group)),

@@ -1,6 +1,6 @@
 """Checks of what a run's rate did. docs/findings.md gives each rule. One more is one more row."""
 
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 
 from tb_lr_plugin._analysis.findings import (
     ending,
@@ -16,7 +16,7 @@ from tb_lr_plugin._analysis.findings.finding import Finding
 from tb_lr_plugin._analysis.model import RunData, Segment
 from tb_lr_plugin._analysis.per_run import per_run
 
-__all__ = ["Finding", "findings", "foreseen"]
+__all__ = ["Finding", "findings", "foreseen", "in_order"]
 
 Rule = Callable[[Subject], Finding | None]
 
@@ -31,9 +31,15 @@ _RULES: tuple[tuple[Rule, ...], ...] = (
 
 
 def findings(run: RunData) -> list[Finding]:
-    """Problems first, then by step. Each code appears once at most."""
-    # Checkpoints come and go while the log stays as it is.
-    found = [*_of_log(run), *filter(None, [ending.not_restorable(run)])]
+    """What the log alone reveals. Each code appears once at most.
+
+    `_checkpoints.restorable.all_findings` adds what depends on the checkpoints' files.
+    """
+    return in_order(_of_log(run))
+
+
+def in_order(found: Iterable[Finding]) -> list[Finding]:
+    """Problems first, then by step."""
     return sorted(found, key=lambda finding: (not finding.problem, finding.step))
 
 

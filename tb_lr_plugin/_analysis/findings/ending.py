@@ -1,17 +1,18 @@
 """`best-not-restorable` and `still-improving`: what became of the run's best epoch."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from tb_lr_plugin._analysis.best import Peak, choose_mode, peak, spelling
 from tb_lr_plugin._analysis.findings.course import Subject
 from tb_lr_plugin._analysis.findings.finding import Finding
-from tb_lr_plugin._analysis.model import RunData
+from tb_lr_plugin._analysis.model import CheckpointInfo, CheckpointLocation, RunData
 from tb_lr_plugin._analysis.per_run import per_run
 
 
 @dataclass(frozen=True)
 class _Best:
-    """By the monitored metric."""
+    """A run's best by its monitored metric, and its place among the validations."""
 
     peak: Peak
     label: str
@@ -50,29 +51,47 @@ def still_improving(subject: Subject) -> Finding | None:
     return Finding("still-improving", best.peak.step, message, problem=False)
 
 
-def not_restorable(run: RunData) -> Finding | None:
+def best_saves(run: RunData) -> tuple[CheckpointInfo, ...]:
+    """The checkpoints of the best by the monitored metric."""
     best = _best(run)
-    if best is None or not any(segment.checkpoints for segment in run.segments):
-        return None  # It only records, or its checkpoints are not here.
-    places = [saved.locate() for saved in best.peak.saves]
-    if any(place.restorable for place in places):
+    return best.peak.saves if best else ()
+
+
+def not_restorable(run: RunData, locations: Sequence[CheckpointLocation]) -> Finding | None:
+    """`locations` says where each of `best_saves(run)` is now."""
+    best = _best(run)
+    if best is None or any(location.restorable for location in locations):
         return None
-    fix = "With keep_best=1 a copy of the best is kept."
-    if places:
-        why = f"{places[0].path} is {places[0].status}. {places[0].note or ''}".rstrip()
+    cause = best.peak.segment.not_kept.get(best.peak.step)
+    has_checkpoints = any(segment.checkpoints for segment in run.segments)
+    if cause:
+        why = why_lost(next(iter(locations), None), cause)
+    elif not has_checkpoints:
+        return None  # It only records, or its checkpoints are not here.
+    elif locations:
+        why = f"{why_lost(locations[0], None)} With keep_best=1 a copy of the best is kept."
     elif not best.later and best.peak.segment.outcome is None:
         return None  # Its save may be under way.
     elif run.as_logged:
-        why, fix = "none of the checkpoints that were found matches it.", "It may be elsewhere."
+        why = "none of the checkpoints that were found matches it. It may be elsewhere."
     elif best.peak.step == 0 < run.steps:
         return None  # The weights that the run began with.
     else:
-        why, fix = "it was never saved.", "Save after each validation, with keep_best=1."
+        why = f"{why_lost(None, None)} Save after each validation, with keep_best=1."
+    instead = " `tb-lr best --restorable` names the best that can." if has_checkpoints else ""
     return Finding(
         "best-not-restorable",
         best.peak.step,
-        f"The best, {best.label}, cannot be restored: {why} {fix} "
-        "`tb-lr best --restorable` names the best that can.",
+        f"The best, {best.label}, cannot be restored: {why}{instead}",
         # A third-party log does not record saves, so the file may have a name that tells nothing.
         problem=not run.as_logged,
     )
+
+
+def why_lost(location: CheckpointLocation | None, not_kept: str | None) -> str:
+    """The words that follow "cannot be restored:", for weights that may have no checkpoint."""
+    if location is None:
+        return f"it was not kept, because {not_kept}." if not_kept else "it was never saved."
+    no_copy = not_kept and f"No copy was kept, because {not_kept}."
+    state = f"{location.path} is {location.status}."
+    return " ".join(filter(None, (state, location.note, no_copy)))

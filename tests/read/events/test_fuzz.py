@@ -19,7 +19,7 @@ from tensorboard.compat.proto import event_pb2, types_pb2
 from tensorboard.util import tensor_util
 
 from tb_lr_plugin import Recorder
-from tb_lr_plugin._analysis.best import best_of_run
+from tb_lr_plugin._checkpoints.restorable import best_in_run
 from tb_lr_plugin._format import chunks, events
 from tb_lr_plugin._format.framing import frame, intact_records
 from tb_lr_plugin._read.events import scanner
@@ -185,7 +185,7 @@ FILES = (
 def assert_coherent(run):
     for name in run.metric_names:
         assert (np.diff(run.metric(name).steps) >= 0).all()
-        best_of_run(run, name, "min", restorable=True)
+        best_in_run(run, name, "min", restorable=True)
     for curve in run.rates.values():
         assert (np.diff(curve.series().steps) >= 0).all()
     for segment in run.segments:
@@ -224,7 +224,7 @@ def test_any_tags_and_steps_make_a_run_that_never_folds_and_keeps_the_true_best(
         for run in directory.runs().values():
             assert_coherent(run)
         if lowest < math.inf:
-            assert best_of_run(directory.runs()["."], "val_acc", "min").value == lowest
+            assert best_in_run(directory.runs()["."], "val_acc", "min").value == lowest
         for tag in directory.rate_tags[:2]:
             for run in directory.runs(tag).values():
                 assert_coherent(run)

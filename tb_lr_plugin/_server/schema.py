@@ -1,0 +1,279 @@
+"""The types of the server's answers. docs/http-api.md lists the routes.
+
+frontend/src/types.ts is generated from this file, with its docstrings and `#:` comments. After a
+change here, run `python frontend/write_types.py`.
+
+In the JSON, a float that is not finite becomes null.
+"""
+
+from typing import Any, Literal
+
+import msgspec
+
+from tb_lr_plugin._analysis import marks, model
+from tb_lr_plugin._format import records
+
+Mode = records.Mode
+#: "time" is seconds since the run began, without the pauses between attempts.
+Axis = model.Axis
+Status = model.Status
+MarkKind = marks.MarkKind
+SnippetKind = Literal["restore", "resume", "average"]
+#: JSON has no non-finite numbers, so they travel as words.
+Value = records.Number
+
+
+class Answer(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    """The base of every answer and of its parts."""
+
+
+class Checkpoint(Answer, frozen=True):
+    """A save that the log knows of, and the state of its files."""
+
+    #: Unique within the run, and stable across reloads.
+    id: str
+    run: str
+    path: str
+    #: The end of the path, for places with little room.
+    name: str
+    step: int
+    epoch: int | None
+    status: Status
+    #: Whether a snippet can be made for it.
+    restorable: bool
+    #: What happened to it, as a sentence.
+    note: str | None
+    #: Bytes.
+    size: int | None
+    #: Measured on these very weights; empty when it was saved between validations.
+    metrics: dict[str, Value]
+    #: The run's overall rate at this step.
+    rate: float | None
+
+
+class Best(Answer, frozen=True):
+    """The best value of a metric in one run."""
+
+    run: str
+    metric: str
+    mode: Mode
+    value: float
+    step: int
+    epoch: int | None
+    #: Null when that epoch was never saved, or could not be kept.
+    checkpoint: Checkpoint | None
+
+
+class Finding(Answer, frozen=True):
+    """Something that looks wrong in a run, or is worth a note."""
+
+    code: str
+    step: int
+    #: The evidence and the likely fix.
+    message: str
+    #: False for a note, such as "still-improving".
+    problem: bool
+
+
+class RunSummary(Answer, frozen=True):
+    """One row of the list of runs."""
+
+    name: str
+    #: Index into the palette (take it modulo its length); stable while the server lives.
+    color: int
+    #: Null when the run has no finite value of the metric, or the direction is unknown.
+    best: Best | None
+    #: Set only when `best` cannot be restored and another epoch can.
+    best_restorable: Best | None
+    last: Value | None
+    steps: int
+    epochs: int | None
+    #: Sentences on what is missing or cannot be known about this run.
+    notes: list[str]
+    #: One sentence on what the rate did.
+    story: str | None
+    findings: list[Finding]
+
+
+class Progress(Answer, frozen=True):
+    """How many bytes of the logs have been read."""
+
+    read: int
+    total: int
+
+
+class Overview(Answer, frozen=True):
+    """The answer to GET runs."""
+
+    #: The metric asked for, else the default; null when no run has a metric.
+    metric: str | None
+    #: Null when the metric's direction is unknown and the user has to pick one.
+    mode: Mode | None
+    #: Every metric of every run, validation metrics first.
+    metrics: list[str]
+    #: Ranked, the best first; runs without a best come last.
+    runs: list[RunSummary]
+    #: Files that could not be read in full, as sentences.
+    problems: list[str] = msgspec.field(default_factory=list)
+    #: The tags of third-party logs that `rate` can name as the learning rate.
+    rate_tags: list[str] = msgspec.field(default_factory=list)
+    #: Set while a big log is still being read: `runs` has those that are done, so ask again.
+    loading: Progress | None = None
+
+
+class Line(Answer, frozen=True):
+    """A thinned series in columns; x never decreases. It reaches one point past the window."""
+
+    x: list[float]
+    #: Null where the value is not finite.
+    y: list[float | None]
+    step: list[int]
+    #: Steps that a later attempt took again: drawn faintly, as a side branch.
+    abandoned: bool
+
+
+class MetricLine(Line, frozen=True):
+    """A metric's line, with the epoch of each point."""
+
+    epoch: list[int | None]
+
+
+class Twin(Answer, frozen=True):
+    """The training metric that belongs to a validation metric: "loss" for "val_loss"."""
+
+    name: str
+    lines: list[MetricLine]
+
+
+class Point(Answer, frozen=True):
+    """A place on a chart."""
+
+    x: float
+    y: float
+
+
+class RateCurve(Answer, frozen=True):
+    """The rate of one or more groups with identical curves. Each value was applied at its x."""
+
+    groups: list[str]
+    #: Whether the run's largest group is among them. That curve comes first.
+    overall: bool
+    lines: list[Line]
+
+
+class Band(Answer, frozen=True):
+    """The lowest and highest rate of the groups that are not drawn one by one."""
+
+    groups: int
+    x: list[float]
+    #: Null, like `high`, where the rate is not finite.
+    low: list[float | None]
+    high: list[float | None]
+
+
+class SeparateAxes(Answer, frozen=True):
+    """The units of the two charts' x, for a log that offers no way to align them."""
+
+    metric: str
+    rate: str
+
+
+class Mark(Answer, frozen=True):
+    """A moment that the charts point out."""
+
+    kind: MarkKind
+    x: float
+    step: int
+    label: str
+
+
+class PlacedFinding(Finding, frozen=True):
+    """A finding, with its place on the chosen axis."""
+
+    x: float
+
+
+class PlacedCheckpoint(Checkpoint, frozen=True):
+    """A checkpoint, with its place on the chosen axis."""
+
+    x: float
+
+
+class Group(Answer, frozen=True):
+    """A parameter group of an optimizer."""
+
+    name: str
+    optimizer: str | None
+    schedule: str | None
+    settings: dict[str, Any]
+    #: How many weights it covers.
+    weights: int | None
+    #: Why its rate cannot be known, or a limit of what is shown.
+    note: str | None
+    #: Its scheduler has not been stepped in the latest attempt.
+    idle: bool
+
+
+class MetricCurves(Answer, frozen=True):
+    """The part of a run's curves that depends on the chosen metric and mode."""
+
+    metric: list[MetricLine]
+    twin: Twin | None
+    #: Where the run's best value lies.
+    best: Point | None
+
+
+class RunCurves(MetricCurves, frozen=True):
+    """All that the charts draw of one run."""
+
+    name: str
+    #: False when the run has nothing on this axis, such as no epochs.
+    on_axis: bool
+    #: With many distinct curves: the overall one and those picked; `band` covers the rest.
+    rates: list[RateCurve]
+    band: Band | None
+    #: The planned rate, drawn dashed. It may reach beyond the run's last step.
+    plan: list[RateCurve]
+    #: True for a third-party log, whose rate is what its writer logged, not what we saw applied.
+    as_logged: bool
+    separate_axes: SeparateAxes | None
+    findings: list[PlacedFinding]
+    marks: list[Mark]
+    #: All of the run's checkpoints, whatever the window; none with `checkpoints=no`.
+    checkpoints: list[PlacedCheckpoint]
+    groups: list[Group]
+    replicas: int | None
+    device: str | None
+
+
+class StoredCurves(RunCurves, frozen=True):
+    """A run's curves in an HTML report, which has no server to ask for more."""
+
+    #: The rates that are drawn only when the user picks one of their groups.
+    pickable: list[RateCurve]
+
+
+class Curves(Answer, frozen=True):
+    """The answer to GET curves."""
+
+    runs: list[RunCurves]
+
+
+class Snippet(Answer, frozen=True):
+    """Python source that brings a checkpoint back."""
+
+    code: str
+
+
+class Failure(Answer, frozen=True):
+    """The body of every 4xx and 5xx answer, and the stand-in for a snippet that cannot be made."""
+
+    error: str
+
+
+class CheckpointDetail(Checkpoint, frozen=True):
+    """The answer to GET checkpoint."""
+
+    #: Each group's rate at this step.
+    rates: dict[str, float]
+    snippets: dict[SnippetKind, Snippet | Failure]
