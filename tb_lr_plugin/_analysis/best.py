@@ -16,7 +16,7 @@ from tb_lr_plugin._format.records import Mode
 
 
 class NotFoundError(LookupError):
-    """A run, a metric or a checkpoint was asked for that the logs do not have."""
+    """The error for a run, a metric or a checkpoint that the logs do not have."""
 
     @classmethod
     def among(cls, kind: str, name: str, known: Collection[str]) -> "NotFoundError":

@@ -30,7 +30,7 @@ class Readings(Series):
 
 @dataclass(frozen=True, eq=False)
 class Scale:
-    """Maps steps to epochs or seconds through anchors. Neither array ever decreases."""
+    """A mapping from steps to epochs or seconds, by anchors. Neither array ever decreases."""
 
     steps: Floats
     x: Floats
@@ -53,7 +53,7 @@ def _interpolate(points: Steps | Floats, known: Floats, mapped: Floats) -> Float
 
 @dataclass(frozen=True)
 class CheckpointLocation:
-    """Where a checkpoint is now."""
+    """A checkpoint's present path and status."""
 
     path: str
     status: Status
@@ -68,7 +68,7 @@ class CheckpointLocation:
 
 @dataclass(frozen=True, eq=False)
 class CheckpointInfo:
-    """A checkpoint."""
+    """A checkpoint as the log knows it. `locate` tells what has become of its files."""
 
     id: str
     step: int
@@ -113,7 +113,10 @@ class Segment:
 
 @dataclass(frozen=True, eq=False)
 class RunData:
-    """A reader returns the same object until the run's files change, so it can key a cache."""
+    """One run: its attempts, with their rates, metrics and checkpoints.
+
+    A reader returns the same object until the run's files change, so it can key a cache.
+    """
 
     name: str
     #: From `attempts.lineage`: in the order in which they were trained.

@@ -9,13 +9,16 @@ from tb_lr_plugin._analysis.best import NotFoundError
 from tb_lr_plugin._analysis.model import RunData
 from tb_lr_plugin._read.file_index import FileIndex
 from tb_lr_plugin._read.runs import ThirdPartyRun
-from tb_lr_plugin._read.third_party.places import Places
-from tb_lr_plugin._read.tree import Run, Tree
+from tb_lr_plugin._read.third_party.places import CheckpointFinder
+from tb_lr_plugin._read.tree import Run, RunTree
 from tb_lr_plugin._storage.stores import normalized
 
 
 class LogDirectory:
-    """Reads nothing until `refresh`. Other threads may look at it while one refreshes."""
+    """The runs below one or more roots, kept up to date by `refresh`.
+
+    It reads nothing before that. Other threads may look at it while one refreshes.
+    """
 
     def __init__(self, roots: Mapping[str, str], checkpoint_dir: str | None = None) -> None:
         """`roots` maps the prefix of run names, which may be empty, to a path or a URL."""
@@ -23,7 +26,7 @@ class LogDirectory:
         self._checkpoint_dir = normalized(checkpoint_dir) if checkpoint_dir else None
         self._file_index = FileIndex(list(paths.values()))
         self._trees = [
-            Tree(prefix, root, self._file_index, self._checkpoint_dir)
+            RunTree(prefix, root, self._file_index, self._checkpoint_dir)
             for prefix, root in paths.items()
         ]
         self._lock = threading.Lock()
@@ -74,13 +77,13 @@ class LogDirectory:
         self._progress = (0, total)
         if self._checkpoint_dir:
             file_index.check(self._checkpoint_dir)
-        third_party_runs = {
-            home: f for tree in self._trees for home, f in tree.third_party_runs.items()
+        files_by_run = {
+            home: files for tree in self._trees for home, files in tree.third_party_runs.items()
         }
-        places = Places(file_index, self._checkpoint_dir, third_party_runs)
+        finder = CheckpointFinder(file_index, self._checkpoint_dir, files_by_run)
         current = set()
         for tree in self._trees:
-            for name, run in tree.read(places, self._advance):
+            for name, run in tree.read(finder, self._advance):
                 current.add(name)
                 data = run.data() if isinstance(run, ThirdPartyRun) else run
                 with self._lock:

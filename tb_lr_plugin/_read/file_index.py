@@ -36,6 +36,8 @@ def _is_event_file(name: str) -> bool:
 
 
 class FileIndex:
+    """A cache of the folder listings and file states that one refresh has seen."""
+
     def __init__(self, roots: Collection[str]) -> None:
         self._roots = roots
         self._stores: dict[str, Store] = {"": LocalStore()}

@@ -19,7 +19,7 @@ _LOGGERS_FOLDER = re.compile(r"/(version_\d+|runs/[^/]+|logs?|tb|tensorboard|tb_
 
 
 @dataclass(frozen=True)
-class Part:
+class RunFolder:
     """A folder of third-party files, and what it is to its run; see `Source`."""
 
     files: tuple[ThirdPartyFile, ...]
@@ -37,24 +37,29 @@ def overlap(file: EventFile, others: Sequence[EventFile]) -> bool:
 
 
 class ThirdPartyRun:
-    """A snapshot: it keeps no file, so any thread can assemble it under another rate tag."""
+    """A snapshot of the scalars of one third-party run.
 
-    def __init__(self, name: str, home: str, parts: Sequence[Part], file_index: FileIndex) -> None:
+    It keeps no file, so any thread can assemble it under another rate tag.
+    """
+
+    def __init__(
+        self, name: str, home: str, parts: Sequence[RunFolder], file_index: FileIndex
+    ) -> None:
         self.name, self.home, self._file_index = name, home, file_index
         self._sources = [
             Source(part.part, tuple(file.scalars() for file in part.files), part.keyed)
             for part in parts
         ]
-        self.tracks = tags.classify(home, self._sources, None)
+        self.tags = tags.classify(home, self._sources, None)
         self._found = Found()
         self._assembled: dict[str | None, RunData] = {}
 
     def __bool__(self) -> bool:
-        return bool(self.tracks.rates or self.tracks.metrics)
+        return bool(self.tags.rates or self.tags.metrics)
 
     @cached_property
     def rate_tags(self) -> list[str]:
-        return [track.name for track in (*self.tracks.rates, *self.tracks.metrics)]
+        return [series.name for series in (*self.tags.rates, *self.tags.metrics)]
 
     @cached_property
     def accepted(self) -> set[str]:
@@ -69,8 +74,10 @@ class ThirdPartyRun:
         tag = rate_tag if rate_tag is not None and rate_tag in self.accepted else None
         assembled = self._assembled
         if tag not in assembled:
-            sorted_out = tags.classify(self.home, self._sources, tag) if tag else self.tracks
-            run = assembly.assemble(self.name, self.home, sorted_out, self._found, self._file_index)
+            sorted_tags = tags.classify(self.home, self._sources, tag) if tag else self.tags
+            run = assembly.assemble(
+                self.name, self.home, sorted_tags, self._found, self._file_index
+            )
             assembled.setdefault(tag, run)
         return assembled[tag]
 

@@ -13,9 +13,9 @@ from tb_lr_plugin._format.records import FOLDER
 from tb_lr_plugin._read.events.tailing import EventFile, OwnFile, ThirdPartyFile
 from tb_lr_plugin._read.file_index import FileIndex, Files, is_own
 from tb_lr_plugin._read.recorded import assembly
-from tb_lr_plugin._read.runs import Part, ThirdPartyRun, merged, overlap, versions
+from tb_lr_plugin._read.runs import RunFolder, ThirdPartyRun, merged, overlap, versions
 from tb_lr_plugin._read.third_party import folders
-from tb_lr_plugin._read.third_party.places import Places
+from tb_lr_plugin._read.third_party.places import CheckpointFinder
 from tb_lr_plugin._storage.stores import base_name, parent
 
 Run = RunData | ThirdPartyRun
@@ -24,7 +24,9 @@ Advance = Callable[[int], None]
 _T = TypeVar("_T")
 
 
-class Tree:
+class RunTree:
+    """The event files below one root, and the runs that they make up."""
+
     def __init__(
         self, prefix: str, root: str, file_index: FileIndex, checkpoint_dir: str | None
     ) -> None:
@@ -32,8 +34,8 @@ class Tree:
         self._file_index, self._checkpoint_dir = file_index, checkpoint_dir
         self._states: Files = {}
         self._files: dict[str, EventFile] = {}
-        self._own: dict[str, list[OwnFile]] = {}
-        self._third_party: dict[str, list[ThirdPartyFile]] = {}
+        self._own_files: dict[str, list[OwnFile]] = {}
+        self._third_party_files: dict[str, list[ThirdPartyFile]] = {}
         self._made: dict[Hashable, tuple[Hashable, Any]] = {}
         self._made_before: dict[Hashable, tuple[Hashable, Any]] = {}
         self._failures: list[str] = []
@@ -51,69 +53,73 @@ class Tree:
     def third_party_runs(self) -> dict[str, list[str]]:
         """The third-party files of each run, as far as the folders' names tell."""
         found: dict[str, list[str]] = defaultdict(list)
-        for folder, files in self._third_party.items():
-            found[self._gatherer(folder)] += [file.path for file in files]
+        for folder, files in self._third_party_files.items():
+            found[self._run_folder(folder)] += [file.path for file in files]
         return found
 
     def look(self) -> int:
         """Finds the files. Returns how many bytes of them are unread."""
         store, known = self._file_index.store(self._root), self._files
         self._states, self._files = {}, {}
-        self._own, self._third_party = defaultdict(list), defaultdict(list)
+        self._own_files, self._third_party_files = defaultdict(list), defaultdict(list)
         for folder, states in self._file_index.event_files(self._root).items():
             self._states.update(states)
             for path in states:
                 kind = OwnFile if is_own(base_name(path)) else ThirdPartyFile
                 file = self._files[path] = known.get(path) or kind(store, path)
                 if isinstance(file, OwnFile):
-                    self._own[parent(folder) if base_name(folder) == FOLDER else folder].append(
-                        file
-                    )
+                    self._own_files[
+                        parent(folder) if base_name(folder) == FOLDER else folder
+                    ].append(file)
                 elif isinstance(file, ThirdPartyFile):
-                    self._third_party[folder].append(file)
+                    self._third_party_files[folder].append(file)
         return sum(file.unread(self._states[path]) for path, file in self._files.items())
 
-    def read(self, places: Places, advance: Advance) -> Iterator[tuple[str, Run]]:
+    def read(self, finder: CheckpointFinder, advance: Advance) -> Iterator[tuple[str, Run]]:
         """Yields each run as soon as all that can belong to it has been read."""
         self._made_before, self._made, self._failures = self._made, {}, []
-        weights = self._weights()
+        sizes = self._folder_sizes()
         ours: dict[str, RunData] = {}
         # Ours go first: they are quick, and a third-party log below one may be of its training.
-        for home in sorted(self._own, key=lambda home: self._size(self._own[home])):
-            self._update(self._own[home], advance)
-            if run := self._once("own", home, versions(self._own[home]), partial(self._ours, home)):
+        for home in sorted(self._own_files, key=lambda home: self._size(self._own_files[home])):
+            self._update(self._own_files[home], advance)
+            if run := self._once(
+                "own", home, versions(self._own_files[home]), partial(self._ours, home)
+            ):
                 ours[home] = run
-                if home not in weights:
+                if home not in sizes:
                     yield run.name, run
 
-        parts: dict[str, list[Part]] = defaultdict(list)
+        parts: dict[str, list[RunFolder]] = defaultdict(list)
         twins: dict[str, list[RunData]] = defaultdict(list)
-        # A folder weighs at least as much as any part of it, so those come before it.
-        for home in sorted(weights, key=lambda folder: (weights[folder], -len(folder))):
-            if files := self._third_party.get(home):
+        # A folder holds at least as many bytes as any part of it, so those come before it.
+        for home in sorted(sizes, key=lambda folder: (sizes[folder], -len(folder))):
+            if files := self._third_party_files.get(home):
                 self._update(files, advance)
                 tags = {tag for file in files for tag in file.tags}
-                owner, part, keyed = folders.home_of(home, tags, self._root, self._third_party)
+                owner, part, keyed = folders.home_of(
+                    home, tags, self._root, self._third_party_files
+                )
                 if home in ours:
                     owner, part, keyed = home, "", False
                 ordered = tuple(sorted(files, key=lambda file: (file.span[0], file.path)))
-                parts[owner].append(Part(ordered, part, keyed))
+                parts[owner].append(RunFolder(ordered, part, keyed))
             if home in ours:
-                run = self._merged(home, ours[home], parts[home], twins[home], places)
+                run = self._merged(home, ours[home], parts[home], twins[home], finder)
                 yield run.name, run
-            elif third_party := self._third_party_run("third_party", home, parts[home], places):
+            elif other := self._third_party_run("third_party", home, parts[home], finder):
                 host = next((folder for folder in self._above(home) if folder in ours), None)
-                own = self._own[host] if host else []
+                own = self._own_files[host] if host else []
                 concurrent = any(overlap(file, own) for p in parts[home] for file in p.files)
-                if host and third_party.is_twin(ours[host], concurrent):
-                    twins[host].append(third_party.data())
+                if host and other.is_twin(ours[host], concurrent):
+                    twins[host].append(other.data())
                 else:
-                    yield third_party.name, third_party
+                    yield other.name, other
         self._made_before = {}
 
     def _name(self, home: str) -> str:
         relative = home[len(self._root) :].lstrip("/")
-        if home == self._root != parent(home) and parent(home) in self._own:
+        if home == self._root != parent(home) and parent(home) in self._own_files:
             relative = FOLDER  # The root is the folder of one run of ours, and itself a run.
         return "/".join(filter(None, (self._prefix, relative))) or "."
 
@@ -121,8 +127,8 @@ class Tree:
         while len(folder) > len(self._root):
             yield (folder := parent(folder))
 
-    def _gatherer(self, folder: str) -> str:
-        if training := folders.training_twin(folder, self._third_party):
+    def _run_folder(self, folder: str) -> str:
+        if training := folders.training_twin(folder, self._third_party_files):
             return training
         inner = folder != self._root and folders.may_be_part(base_name(folder))
         return parent(folder) if inner else folder
@@ -130,15 +136,19 @@ class Tree:
     def _size(self, files: Sequence[EventFile]) -> int:
         return sum(self._states[file.path].size for file in files)
 
-    def _weights(self) -> dict[str, int]:
+    def _folder_sizes(self) -> dict[str, int]:
         """The bytes of third-party files in and below each folder that may be a run with some."""
         sizes: Counter[str] = Counter()
-        for folder, files in self._third_party.items():
+        for folder, files in self._third_party_files.items():
             for holder in (folder, *self._above(folder)):
                 sizes[holder] += self._size(files)
-            if training := folders.training_twin(folder, self._third_party):
+            if training := folders.training_twin(folder, self._third_party_files):
                 sizes[training] += self._size(files) + 1
-        homes = {*self._third_party, *map(self._gatherer, self._third_party), *self._own}
+        homes = {
+            *self._third_party_files,
+            *map(self._run_folder, self._third_party_files),
+            *self._own_files,
+        }
         return {folder: size for folder, size in sizes.items() if folder in homes}
 
     def _update(self, files: Sequence[EventFile], advance: Advance) -> None:
@@ -160,13 +170,13 @@ class Tree:
         return result
 
     def _ours(self, home: str) -> RunData | None:
-        contents = [file.content for file in self._own[home] if file.content]
+        contents = [file.content for file in self._own_files[home] if file.content]
         if not contents:
             return None
         return assembly.assemble(self._name(home), home, contents, self._checkpoint_dir)
 
     def _third_party_run(
-        self, kind: str, home: str, parts: list[Part], places: Places
+        self, kind: str, home: str, parts: list[RunFolder], finder: CheckpointFinder
     ) -> ThirdPartyRun | None:
         if not any(part.files for part in parts):
             return None
@@ -176,22 +186,27 @@ class Tree:
         if not run:
             return None
         relative = home[len(self._root) :].lstrip("/") or "."
-        found = places.find(relative, home, run.tracks.convention.reach)
+        found = finder.find(relative, home, run.tags.convention.reach)
         run.set_checkpoints(found)
         return run if self._once(f"{kind} data", home, (run, found), run.data) else None
 
     def _merged(
-        self, home: str, ours: RunData, parts: list[Part], twins: list[RunData], places: Places
+        self,
+        home: str,
+        ours: RunData,
+        parts: list[RunFolder],
+        twins: list[RunData],
+        finder: CheckpointFinder,
     ) -> RunData:
         def written(meanwhile: bool) -> RunData | None:
             chosen = [
                 replace(part, files=tuple(f for f in part.files if overlap(f, own) == meanwhile))
                 for part in parts
             ]
-            run = self._third_party_run(f"meanwhile {meanwhile}", home, chosen, places)
+            run = self._third_party_run(f"meanwhile {meanwhile}", home, chosen, finder)
             return run.data() if run else None
 
-        own = self._own[home]
+        own = self._own_files[home]
         twins, other = [*twins, *filter(None, [written(True)])], written(False)
         make = partial(merged, ours, twins, other)
         return self._once("merged", home, (ours, tuple(twins), other), make) or ours

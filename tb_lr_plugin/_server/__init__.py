@@ -9,6 +9,8 @@ from tensorboard.plugins import base_plugin
 
 
 class Loader(base_plugin.TBLoader):
+    """The entry point through which TensorBoard adds our flag and loads the plugin."""
+
     def define_flags(self, parser: argparse.ArgumentParser) -> None:
         parser.add_argument_group("LR Curve plugin").add_argument(
             "--lr_curve_checkpoint_dir",

@@ -18,6 +18,8 @@ ROUTES = ("index.js", "runs", "curves", "checkpoint", "export")
 
 
 class Plugin(base_plugin.TBPlugin):
+    """The LR Curve tab, as TensorBoard sees it. It builds its routes at the first request."""
+
     plugin_name = "lr_curve"
 
     def __init__(self, context: Any) -> None:

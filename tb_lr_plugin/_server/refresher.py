@@ -5,10 +5,12 @@ from concurrent.futures import Future, wait
 
 from tb_lr_plugin._read.directory import LogDirectory
 
-PATIENCE_SECONDS = 1.5
+WAIT_SECONDS = 1.5
 
 
 class Refresher:
+    """A runner of a log directory's refreshes, in the background and one at a time."""
+
     def __init__(self, directory: LogDirectory) -> None:
         self._directory = directory
         self._lock = threading.Lock()
@@ -23,7 +25,7 @@ class Refresher:
                 self._latest = Future()
                 threading.Thread(target=self._run, args=[self._latest], daemon=True).start()
             latest = self._latest
-        done = bool(wait([latest], PATIENCE_SECONDS).done)
+        done = bool(wait([latest], WAIT_SECONDS).done)
         self._unclaimed = not done
         if done:
             latest.result()

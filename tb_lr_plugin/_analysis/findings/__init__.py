@@ -11,14 +11,14 @@ from tb_lr_plugin._analysis.findings import (
     unfinished,
     zero,
 )
-from tb_lr_plugin._analysis.findings.course import Subject
+from tb_lr_plugin._analysis.findings.course import CheckedRun
 from tb_lr_plugin._analysis.findings.finding import Finding
 from tb_lr_plugin._analysis.model import RunData, Segment
 from tb_lr_plugin._analysis.per_run import per_run
 
 __all__ = ["Finding", "findings", "foreseen", "in_order"]
 
-Rule = Callable[[Subject], Finding | None]
+Rule = Callable[[CheckedRun], Finding | None]
 
 # In a row, each finding would explain those after it, so only the first is reported.
 _RULES: tuple[tuple[Rule, ...], ...] = (
@@ -47,16 +47,16 @@ def foreseen(attempt: Segment) -> Finding | None:
     """What the plan of an attempt reveals before it has trained."""
     # A later attempt's plan lacks the beginning, which the other two rules need.
     rules = (zero.check,) if attempt.start else (zero.check, unfinished.warmup, unfinished.decay)
-    return next(_apply(rules, Subject(RunData("", (attempt,)))), None)
+    return next(_apply(rules, CheckedRun(RunData("", (attempt,)))), None)
 
 
 @per_run
 def _of_log(run: RunData) -> list[Finding]:
     if not run.active:
         return []
-    subject = Subject(run)
-    return [finding for row in _RULES if (finding := next(_apply(row, subject), None))]
+    checked = CheckedRun(run)
+    return [finding for row in _RULES if (finding := next(_apply(row, checked), None))]
 
 
-def _apply(rules: Collection[Rule], subject: Subject) -> Iterator[Finding]:
-    return filter(None, (rule(subject) for rule in rules))
+def _apply(rules: Collection[Rule], checked: CheckedRun) -> Iterator[Finding]:
+    return filter(None, (rule(checked) for rule in rules))

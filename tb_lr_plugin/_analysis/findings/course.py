@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from tb_lr_plugin._analysis import landmarks
-from tb_lr_plugin._analysis.findings.declared import Declared, declared
+from tb_lr_plugin._analysis.findings.declared import DeclaredSchedule, declared
 from tb_lr_plugin._analysis.findings.departures import Departure, departure
 from tb_lr_plugin._analysis.model import RunData, Segment
 from tb_lr_plugin._analysis.series import Curve, Series
@@ -15,11 +15,11 @@ from tb_lr_plugin._format.records import Group
 
 
 @dataclass(frozen=True)
-class Course:
+class RateCourse:
     """One group's rate. It has at least one point."""
 
     group: Group
-    declared: Declared
+    declared: DeclaredSchedule
     curve: Curve
     #: See `landmarks.shape`.
     points: Series
@@ -35,8 +35,11 @@ class Course:
         return self.end - int(self.points.steps[0]) + 1
 
 
-class Subject:
-    """Lives only while the rules run, so what it loads is not kept."""
+class CheckedRun:
+    """A run under check, with what the rules share.
+
+    It is dropped, with what it loaded, after them.
+    """
 
     def __init__(self, run: RunData) -> None:
         self.run, self.last = run, run.active[-1]
@@ -77,16 +80,16 @@ class Subject:
         ]
 
     @cached_property
-    def courses(self) -> list[Course]:
+    def courses(self) -> list[RateCourse]:
         """Since the schedule was last replaced, as it is for fine-tuning. The largest is first."""
         return list(self._courses(ahead=not self.finished))
 
     @cached_property
-    def applied(self) -> list[Course]:
+    def applied(self) -> list[RateCourse]:
         """As `courses`, without what is only planned."""
         return self.courses if self.finished else list(self._courses(ahead=False))
 
-    def _courses(self, ahead: bool) -> Iterator[Course]:
+    def _courses(self, ahead: bool) -> Iterator[RateCourse]:
         last, seen = self.last, set()
         end = last.setup.last_step or max(
             (c.pieces[-1].last for c in last.plan.values()), default=0
@@ -103,7 +106,7 @@ class Subject:
             if curve.signature not in seen and len(points := landmarks.shape(curve)):
                 seen.add(curve.signature)
                 complete = self.finished or bool(end and last.end <= end == points.steps[-1])
-                yield Course(group, declared(group), curve, points, complete)
+                yield RateCourse(group, declared(group), curve, points, complete)
 
 
 def phase(segments: Sequence[Segment], name: str) -> Sequence[Segment]:

@@ -11,6 +11,8 @@ from tb_lr_plugin._format.records import Group
 
 @dataclass(frozen=True)
 class Setting:
+    """One numeric argument of a schedule, as a finding quotes it."""
+
     name: str
     value: float
 
@@ -19,8 +21,11 @@ class Setting:
 
 
 @dataclass(frozen=True)
-class Declared:
-    """Lengths count the schedule's own steps, which may be updates, batches or epochs."""
+class DeclaredSchedule:
+    """The shape that a schedule's settings promise.
+
+    Lengths count the schedule's own steps, which may be updates, batches or epochs.
+    """
 
     warmup: Setting | None = None
     #: Of a finite decay; with `stairs`, the place of the first stair.
@@ -57,11 +62,11 @@ _RAMPS = (
 )
 
 
-def declared(group: Group) -> Declared:
+def declared(group: Group) -> DeclaredSchedule:
     return _read(group.schedule or "", group.settings)
 
 
-def _read(name: str, settings: Mapping[str, Any]) -> Declared:
+def _read(name: str, settings: Mapping[str, Any]) -> DeclaredSchedule:
     """The settings come from the log, so any of them may be missing or of another type."""
     parts = settings.get("schedulers") or settings.get("schedules")
     if isinstance(parts, list) and all(isinstance(part, dict) for part in parts):
@@ -79,10 +84,10 @@ def _read(name: str, settings: Mapping[str, Any]) -> Declared:
 
     length = setting(_LENGTHS.get(name, ""), _STAIRS.get(name, ""))
     if any(first in settings and number(first) < number(last) for first, last in _RAMPS):
-        return Declared(warmup=length)
+        return DeclaredSchedule(warmup=length)
     # Keras ignores `warmup_steps` when it has no target.
     warms_up = settings.get("warmup_target", math.inf) is not None
-    return Declared(
+    return DeclaredSchedule(
         warmup=setting("warmup_steps", "num_warmup_steps") if warms_up else None,
         decay=length,
         stairs=name in _STAIRS,

@@ -20,6 +20,8 @@ DRIFT = 1e-3
 
 @dataclass(frozen=True)
 class Departure:
+    """The place where the applied rate leaves the plan."""
+
     #: The first step at which the two differ.
     first: int
     #: The first at which they differ by more than a small delay explains, and the rates there.

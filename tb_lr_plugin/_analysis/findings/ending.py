@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from tb_lr_plugin._analysis.best import Peak, choose_mode, peak, spelling
-from tb_lr_plugin._analysis.findings.course import Subject
+from tb_lr_plugin._analysis.findings.course import CheckedRun
 from tb_lr_plugin._analysis.findings.finding import Finding
 from tb_lr_plugin._analysis.model import CheckpointInfo, CheckpointLocation, RunData
 from tb_lr_plugin._analysis.per_run import per_run
@@ -40,13 +40,13 @@ def validations_after_best(run: RunData) -> int:
     return best.later if best else 0
 
 
-def still_improving(subject: Subject) -> Finding | None:
-    run, best = subject.run, _best(subject.run)
+def still_improving(checked: CheckedRun) -> Finding | None:
+    run, best = checked.run, _best(checked.run)
     if best is None or best.later or best.validations < 2:
         return None
-    if not (subject.finished or run.as_logged):
+    if not (checked.finished or run.as_logged):
         return None
-    ended = "The run ended" if subject.finished else "The log ends"
+    ended = "The run ended" if checked.finished else "The log ends"
     message = f"{ended} on its best, {best.label}. Training for longer may do better."
     return Finding("still-improving", best.peak.step, message, problem=False)
 

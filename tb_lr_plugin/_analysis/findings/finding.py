@@ -5,6 +5,8 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True)
 class Finding:
+    """Something that looks wrong in a run, or is worth a note."""
+
     #: Stable, such as "rate-zero".
     code: str
     step: int

@@ -3,14 +3,14 @@
 import numpy as np
 
 from tb_lr_plugin._analysis import names
-from tb_lr_plugin._analysis.findings.course import Subject
+from tb_lr_plugin._analysis.findings.course import CheckedRun
 from tb_lr_plugin._analysis.findings.finding import Finding
 from tb_lr_plugin._analysis.marks import format_rate
 
 
-def check(subject: Subject) -> Finding | None:
+def check(checked: CheckedRun) -> Finding | None:
     """Only losses count: a gradient norm overflows under loss scaling, and a ratio can be 0/0."""
-    run = subject.run
+    run = checked.run
     firsts = [
         (int(readings.steps[bad[0]]), name, readings.values[bad[0]])
         for segment in run.active
@@ -21,7 +21,7 @@ def check(subject: Subject) -> Finding | None:
     if not firsts:
         return None
     step, name, value = min(firsts, key=lambda first: first[0])
-    place = f"{run.separate_axes[0]} {step:,}" if run.separate_axes else subject.at(step)
+    place = f"{run.separate_axes[0]} {step:,}" if run.separate_axes else checked.at(step)
     curve = None if run.separate_axes else run.rates.get(run.overall or "")
     rate = curve.at(np.array([step]))[0] if curve else np.nan
     then = "" if np.isnan(rate) else f", where the rate was {format_rate(rate)}"

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from tb_lr_plugin._analysis.findings.course import Subject, phase
+from tb_lr_plugin._analysis.findings.course import CheckedRun, phase
 from tb_lr_plugin._analysis.findings.declared import declared
 from tb_lr_plugin._analysis.findings.finding import Finding
 from tb_lr_plugin._analysis.landmarks import shape
@@ -24,9 +24,9 @@ OVER = 0.01
 MAX_JOINTS = 20
 
 
-def check(subject: Subject) -> Finding | None:
-    for name in subject.run.groups:
-        segments = phase([p for part in subject.run.active for p in _by_file(part, name)], name)
+def check(checked: CheckedRun) -> Finding | None:
+    for name in checked.run.groups:
+        segments = phase([p for part in checked.run.active for p in _by_file(part, name)], name)
         for index, resumed in enumerate(segments[1:], 1):
             before = segments[index - 1].rates[name].pieces[-1].outline.values[-1]
             replay = _replay(segments[0].rates[name], resumed.rates[name], before)
@@ -34,8 +34,8 @@ def check(subject: Subject) -> Finding | None:
                 return Finding(
                     "schedule-restarted",
                     replay[0],
-                    f"{subject.rate_of(name)} went from {format_rate(before)} back to "
-                    f"{format_rate(replay[1])} after the resume at {subject.at(resumed.start)}, "
+                    f"{checked.rate_of(name)} went from {format_rate(before)} back to "
+                    f"{format_rate(replay[1])} after the resume at {checked.at(resumed.start)}, "
                     "and repeats the beginning of the run. Restore the optimizer and the "
                     "scheduler with the weights, as the resume snippet does.",
                 )

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from tb_lr_plugin._analysis.findings.course import Course, Subject
+from tb_lr_plugin._analysis.findings.course import CheckedRun, RateCourse
 from tb_lr_plugin._analysis.findings.ending import validations_after_best
 from tb_lr_plugin._analysis.findings.finding import Finding
 from tb_lr_plugin._analysis.marks import format_rate
@@ -19,41 +19,41 @@ _FIX = (
 )
 
 
-def warmup(subject: Subject) -> Finding | None:
-    for course in _judged(subject):
+def warmup(checked: CheckedRun) -> Finding | None:
+    for course in _judged(checked):
         if _rises_to_the_end(course):
             setting = course.declared.warmup
             return Finding(
                 "warmup-unfinished",
                 course.end,
-                f"{subject.rate_of(course.group.name)} is still warming up when the run ends, at "
-                f"{format_rate(course.points.values[-1])} after {course.end:,} {subject.unit}s. "
+                f"{checked.rate_of(course.group.name)} is still warming up when the run ends, at "
+                f"{format_rate(course.points.values[-1])} after {course.end:,} {checked.unit}s. "
                 f"The warm-up{f' ({setting})' if setting else ''} is too long. {_FIX}",
             )
     return None
 
 
-def decay(subject: Subject) -> Finding | None:
-    for course in _judged(subject):
+def decay(checked: CheckedRun) -> Finding | None:
+    for course in _judged(checked):
         top = int(course.points.values.argmax())
         peak, lowest = course.points.values[top], course.points.values[top:].min()
-        if peak > 0 and _barely_falls(subject, course, top, peak, lowest):
+        if peak > 0 and _barely_falls(checked, course, top, peak, lowest):
             setting, fall = course.declared.decay, 100 * (1 - lowest / peak)
             does = f"falls by only {fall:.2g}% from" if fall else "never falls from"
             return Finding(
                 "decay-unfinished",
                 course.end,
-                f"{subject.rate_of(course.group.name)} {does} {format_rate(peak)} in the run's "
-                f"{course.end:,} {subject.unit}s. The decay{f' ({setting})' if setting else ''} "
+                f"{checked.rate_of(course.group.name)} {does} {format_rate(peak)} in the run's "
+                f"{course.end:,} {checked.unit}s. The decay{f' ({setting})' if setting else ''} "
                 f"is too long. {_FIX}",
             )
     return None
 
 
-def _judged(subject: Subject) -> list[Course]:
+def _judged(checked: CheckedRun) -> list[RateCourse]:
     """With a note, the optimizer has a say in the rate, so its shape is not the schedule's."""
-    courses = [c for c in subject.courses if c.complete and not c.group.note]
-    if subject.last.setup.last_step or validations_after_best(subject.run) < 2:
+    courses = [c for c in checked.courses if c.complete and not c.group.note]
+    if checked.last.setup.last_step or validations_after_best(checked.run) < 2:
         return courses
     # A custom loop does not say that it stopped early, and this one may have. Still, a schedule
     # that is as long as the run was not cut short.
@@ -64,7 +64,7 @@ def _judged(subject: Subject) -> list[Course]:
     ]
 
 
-def _rises_to_the_end(course: Course) -> bool:
+def _rises_to_the_end(course: RateCourse) -> bool:
     steps, rates = course.points.steps, course.points.values
     gains = np.diff(rates)
     rises = steps[1:][gains > 0]
@@ -81,11 +81,13 @@ def _rises_to_the_end(course: Course) -> bool:
     return bool(ramps and course.length >= MIN_UNDECLARED)
 
 
-def _barely_falls(subject: Subject, course: Course, top: int, peak: float, lowest: float) -> bool:
+def _barely_falls(
+    checked: CheckedRun, course: RateCourse, top: int, peak: float, lowest: float
+) -> bool:
     declared = course.declared
     if declared.decay:
         # In a run of an epoch or two, a decay by epoch has not yet had its turn.
-        if declared.decay.value <= max(subject.epochs, 2):
+        if declared.decay.value <= max(checked.epochs, 2):
             return False
         if declared.stairs:
             return lowest == peak and top == 0

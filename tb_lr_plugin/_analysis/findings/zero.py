@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from tb_lr_plugin._analysis.findings.course import Course, Subject
+from tb_lr_plugin._analysis.findings.course import CheckedRun, RateCourse
 from tb_lr_plugin._analysis.findings.finding import Finding
 from tb_lr_plugin._analysis.landmarks import first_step
 from tb_lr_plugin._analysis.plans import follows_metric
@@ -15,46 +15,46 @@ ZERO, ZERO_UNDECLARED = 1e-6, 1e-9
 MIN_RESUME = 5
 
 
-def check(subject: Subject) -> Finding | None:
-    if follows_metric(subject.last):
+def check(checked: CheckedRun) -> Finding | None:
+    if follows_metric(checked.last):
         return None
     # What a run that stopped early would have come to did no harm.
-    courses = subject.applied if subject.last.outcome == "early-stop" else subject.courses
-    dead = [(c, step) for c in courses if (step := _dies_at(subject, c)) is not None]
+    courses = checked.applied if checked.last.outcome == "early-stop" else checked.courses
+    dead = [(c, step) for c in courses if (step := _dies_at(checked, c)) is not None]
     # One group at 0 is frozen on purpose, unless its own decay took it there.
-    known = {*subject.last.rates, *subject.last.plan} >= set(subject.last.groups)
+    known = {*checked.last.rates, *checked.last.plan} >= set(checked.last.groups)
     if dead and known and len(dead) == len(courses):
-        return _stays(subject, *max(dead, key=lambda pair: pair[1]))
+        return _stays(checked, *max(dead, key=lambda pair: pair[1]))
     for course, step in dead:
         if course.declared.decay and not course.declared.stairs and course.points.values.any():
-            return _stays(subject, course, step)
-    return next(filter(None, (_bounces(subject, course) for course in courses)), None)
+            return _stays(checked, course, step)
+    return next(filter(None, (_bounces(checked, course) for course in courses)), None)
 
 
-def _limit(course: Course) -> float:
+def _limit(course: RateCourse) -> float:
     share = ZERO if course.group.schedule else ZERO_UNDECLARED
     return share * float(np.abs(course.points.values).max())
 
 
-def _dies_at(subject: Subject, course: Course) -> int | None:
+def _dies_at(checked: CheckedRun, course: RateCourse) -> int | None:
     """The step from which the rate is 0 for good, if much of the run follows it."""
     steps, limit = course.points.steps, _limit(course)
     alive = np.flatnonzero(np.abs(course.points.values) > limit)
     if not len(alive):
         # A warm-up that is stepped by epoch begins with a whole epoch at 0.
-        sure = course.complete or subject.epochs > 1
+        sure = course.complete or checked.epochs > 1
         return int(steps[0]) if sure and len(steps) > 1 else None
     if alive[-1] == len(steps) - 1:
         return None
     low, high = map(int, steps[alive[-1] : alive[-1] + 2])
     step = first_step(course.curve, lambda rates: np.abs(rates) <= limit, low, high)
-    start = subject.last.start
+    start = checked.last.start
     whole_resume = step <= start + 1 and course.end - start >= MIN_RESUME
     return step if whole_resume or course.end - step > max(MUCH * course.length, 1) else None
 
 
-def _stays(subject: Subject, course: Course, step: int) -> Finding:
-    resumed = 0 < subject.last.start >= step - 1
+def _stays(checked: CheckedRun, course: RateCourse, step: int) -> Finding:
+    resumed = 0 < checked.last.start >= step - 1
     if resumed or not course.points.values.any():
         fix = (
             "If the optimizer or the scheduler was loaded from a finished run, its counter is past "
@@ -71,12 +71,12 @@ def _stays(subject: Subject, course: Course, step: int) -> Finding:
     return Finding(
         "rate-zero",
         step,
-        f"{subject.rate_of(course.group.name)} is {zero} from {subject.at(step)} of "
+        f"{checked.rate_of(course.group.name)} is {zero} from {checked.at(step)} of "
         f"{course.end:,}, so nothing is learned after that. {fix}",
     )
 
 
-def _bounces(subject: Subject, course: Course) -> Finding | None:
+def _bounces(checked: CheckedRun, course: RateCourse) -> Finding | None:
     """torch's cosine does not stay at its end: it climbs back."""
     decay, points = course.declared.decay, course.points
     if decay is None or decay.name != "T_max" or not points.values.any():
@@ -90,7 +90,7 @@ def _bounces(subject: Subject, course: Course) -> Finding | None:
     return Finding(
         "rate-zero",
         int(zeros[0]),
-        f"{subject.rate_of(course.group.name)} reaches 0 at {subject.at(int(zeros[0]))} of "
+        f"{checked.rate_of(course.group.name)} reaches 0 at {checked.at(int(zeros[0]))} of "
         f"{course.end:,} and then climbs again, as CosineAnnealingLR does past {decay}. If T_max "
         "counts epochs, step the scheduler once an epoch; else set it to the number of steps.",
     )

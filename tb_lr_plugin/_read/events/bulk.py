@@ -38,6 +38,8 @@ _FLOAT_TENSORS = {
 
 
 class _Layout(NamedTuple):
+    """The positions of a scalar's fields within a record."""
+
     time: Field
     step: Field
     tag: Field

@@ -29,6 +29,8 @@ _NUMBERS = {
 
 
 class Scalar(NamedTuple):
+    """One logged value, with its tag, step and wall time."""
+
     tag: str
     step: int
     value: float

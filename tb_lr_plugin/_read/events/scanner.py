@@ -68,7 +68,7 @@ class Block:
 
 
 class Scanner:
-    """Carries on where it stopped, so a torn tail is waited for."""
+    """A finder of one file's records. It carries on where it stopped, and waits for a torn tail."""
 
     def __init__(
         self, report: Callable[[int, str], None], local: bool = True, dense: bool = True

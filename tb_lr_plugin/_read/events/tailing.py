@@ -19,11 +19,11 @@ from tb_lr_plugin._storage.stores import FileState, ReadAt, Store, cause
 MAX_OWN_RECORD = 64 << 20
 MAX_REPORTS = 10
 
-_WITNESS = 64
+_EDGE_BYTES = 64
 
 
 class EventFile:
-    """Subclasses say what becomes of the records."""
+    """An event file that is read as it grows. Subclasses say what becomes of the records."""
 
     _dense = True
 
@@ -54,7 +54,7 @@ class EventFile:
         """Reads what is new, and tells `advance` of the bytes as it goes."""
         try:
             with self.store.open(self.path) as read:
-                if self._surely_replaced(state) or self._witnesses(read) != self._seen:
+                if self._surely_replaced(state) or self._edge_bytes(read) != self._seen:
                     self._reset()
                 done = self._scanner.offset
                 for block in self._scanner.blocks(read, state.size):
@@ -67,7 +67,7 @@ class EventFile:
                     )
                     advance(max(end - done, 0))
                     done = max(end, done)
-                self._seen = self._witnesses(read)
+                self._seen = self._edge_bytes(read)
             self.state, self._failure = state, None
         except OSError as error:
             # Half a block may have been taken in, so the next try starts from the beginning.
@@ -101,9 +101,9 @@ class EventFile:
         old = self.state
         return old is None or state.identity != old.identity or state.size <= old.size
 
-    def _witnesses(self, read: ReadAt) -> bytes:
+    def _edge_bytes(self, read: ReadAt) -> bytes:
         """The first and the last bytes that were read: appending changes neither."""
-        count = min(self._scanner.offset, _WITNESS)
+        count = min(self._scanner.offset, _EDGE_BYTES)
         return read(0, count) + read(self._scanner.offset - count, count) if count else b""
 
 

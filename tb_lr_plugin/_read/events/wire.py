@@ -17,6 +17,8 @@ MALFORMED = "it is not an Event message"
 
 
 class Field(NamedTuple):
+    """The key and the position of one field of a protobuf message."""
+
     key: int
     #: Of its content, after the key and any length.
     start: int
