@@ -74,7 +74,11 @@ def describe(path: str) -> Description:
     return Description(path, implied)
 
 
-def holds_weights(format: str, details: Mapping[str, Any]) -> bool:
-    """False only for a file that is known to hold no model, such as an optimizer's state."""
+def holds_weights(format: str, details: Mapping[str, Any], name: str = "") -> bool:
+    """False only for a file that is known to hold no model, such as an optimizer's state.
+
+    For one of several files that were logged together, give its `name`. That decides where
+    nobody could look into the file, as for "optimizer.pt" in a bucket.
+    """
     row = FORMATS.get(format)
-    return row is None or row.holds_weights(row.checked(details))
+    return row is None or row.holds_weights(row.checked(details), name)

@@ -47,8 +47,8 @@ class Format:
     #: Looks at a local path, given the format that its name implies. It returns None, at next to
     #: no cost, for another format's files, and may raise for a damaged one.
     recognise: Callable[[str, str], Description | None] | None = None
-    #: Given the details. False only where they show that the file has no model.
-    holds_weights: Callable[[Any], bool] = lambda details: True
+    #: See `formats.holds_weights`.
+    holds_weights: Callable[[Any, str], bool] = lambda details, name: True
 
     def checked(self, stored: Mapping[str, Any]) -> Any:
         """The details from a log, without those that are unknown or of the wrong type."""

@@ -17,6 +17,16 @@ class SnippetError(LookupError):
 
 
 @dataclass(frozen=True)
+class File(Generic[_Details_co]):
+    """One of the files that were logged one by one at the same step."""
+
+    path: str
+    details: _Details_co
+    #: A sentence on why it cannot be loaded.
+    lost: str | None = None
+
+
+@dataclass(frozen=True)
 class Subject(Generic[_Details_co]):
     """The checkpoint that a snippet is written for."""
 
@@ -34,6 +44,8 @@ class Subject(Generic[_Details_co]):
     paths: Sequence[str]
     #: The run's best value of a metric.
     best: Callable[[str, Mode], float | None]
+    #: The other files of the same format that belong to it.
+    companions: Sequence[File[_Details_co]] = ()
 
     @property
     def label(self) -> str:

@@ -68,7 +68,7 @@ def _details(top: Mapping[str, Any], children: Callable[[Any], Iterable[str]]) -
     }
 
 
-def holds_weights(details: Details) -> bool:
+def holds_weights(details: Details, name: str) -> bool:
     keys = details.get("keys")
     return not keys or keys != details.get("optimizers")
 

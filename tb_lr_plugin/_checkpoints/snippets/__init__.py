@@ -1,15 +1,18 @@
 """The code that restores a checkpoint, resumes from it, or averages it with its neighbours."""
 
-from collections.abc import Callable, Iterable
+import itertools
+import re
+from collections.abc import Callable, Iterable, Sequence
 
 import numpy as np
 
 from tb_lr_plugin._analysis.best import best_of_run, choose_metric, spelling
-from tb_lr_plugin._analysis.model import CheckpointInfo, RunData, Segment
-from tb_lr_plugin._checkpoints.formats import FORMATS
-from tb_lr_plugin._checkpoints.formats.subject import SnippetError, Subject
+from tb_lr_plugin._analysis.model import CheckpointInfo, CheckpointLocation, RunData, Segment
+from tb_lr_plugin._checkpoints.formats import FORMATS, holds_weights
+from tb_lr_plugin._checkpoints.formats.subject import File, SnippetError, Subject, literal
 from tb_lr_plugin._checkpoints.snippets.fetch import Fetch
 from tb_lr_plugin._format.records import Mode
+from tb_lr_plugin._storage.stores import base_name
 
 __all__ = ["KINDS", "SnippetError", "label", "nearest", "snippet"]
 
@@ -19,16 +22,21 @@ KINDS = ("restore", "resume", "average")
 def snippet(
     run: RunData, segment: Segment, saved: CheckpointInfo, kind: str, metric: str | None
 ) -> str:
-    """Raises SnippetError if it cannot be made, as for a checkpoint that is gone."""
+    """Raises SnippetError if it cannot be made, as for a checkpoint that is gone.
+
+    Files that were logged one by one at the same step are one checkpoint, and the snippet of any
+    of them starts from one that holds a model.
+    """
     if kind not in KINDS:
         raise ValueError(f"kind must be one of {', '.join(KINDS)}, not {kind!r}.")
-    where = saved.locate()
+    places = {file: file.locate() for file in (saved, *_logged_with(segment, saved))}
+    models = [file for file, at in places.items() if _has_model(file, base_name(at.path))]
+    if models and saved not in models:
+        saved = min(models, key=lambda file: not places[file].restorable)
+    where = places.pop(saved)
     if not where.restorable:
         instead = nearest(run, lambda other: abs(other.step - saved.step))
-        raise SnippetError(
-            f"The checkpoint of {label(saved)}, {where.path}, is {where.status}. "
-            + " ".join(filter(None, (where.note, instead)))
-        )
+        raise SnippetError(f"{_loss_of(saved, where)} {instead}")
     row = FORMATS.get(saved.format)
     if row is None:
         raise SnippetError(f"There is no snippet for the format of {where.path}.")
@@ -39,7 +47,9 @@ def snippet(
 
     metric = spelling(run, metric or choose_metric([run], None) or "")
     paths = _neighbourhood(run, segment, saved) if kind == "average" else [where.path]
-    fetch = Fetch(paths)
+    companions = {} if kind == "average" else places
+    companions = {file: at for file, at in companions.items() if file.format == saved.format}
+    fetch = Fetch([*paths, *(at.path for at in companions.values() if at.restorable)])
     subject = Subject(
         path=fetch.local(where.path),
         format=saved.format,
@@ -51,11 +61,19 @@ def snippet(
         value=saved.metrics.get(metric or ""),
         paths=[fetch.local(path) for path in paths],
         best=best,
+        companions=[
+            File(fetch.local(at.path), row.checked(file.details), _loss_of(file, at))
+            for file, at in companions.items()
+        ],
     )
     try:
         lines = getattr(row.writer, kind)(subject)
     except SnippetError as error:
         raise SnippetError(fetch.with_urls(str(error))) from None
+    if kind == "resume":
+        code = "\n".join(lines)
+        left = [at.path for at in places.values() if literal(fetch.local(at.path)) not in code]
+        lines += [f"# Saved at the same step, and not loaded here: {literal(p)}" for p in left]
     return "\n".join(fetch.added_to(lines)) + "\n"
 
 
@@ -65,10 +83,35 @@ def label(saved: CheckpointInfo) -> str:
 
 def nearest(run: RunData, distance: Callable[[CheckpointInfo], float]) -> str:
     """A sentence that names the nearest checkpoint that can be restored."""
-    found = _first_restorable(sorted((saved for _, saved in run.checkpoints()), key=distance))
+    models = (c for _, c in run.checkpoints() if holds_weights(c.format, c.details))
+    found = _first_restorable(sorted(models, key=distance))
     if found is None:
         return "No checkpoint of this run can be restored."
     return f"The nearest that can be restored is {label(found)}."
+
+
+def _logged_with(segment: Segment, saved: CheckpointInfo) -> list[CheckpointInfo]:
+    return [
+        other
+        for other in segment.checkpoints
+        if other.step == saved.step and other.metrics is saved.metrics and other.id != saved.id
+    ]
+
+
+def _has_model(saved: CheckpointInfo, name: str = "") -> bool:
+    return saved.format in FORMATS and holds_weights(saved.format, saved.details, name)
+
+
+def _same_models(one: CheckpointInfo, other: CheckpointInfo) -> bool:
+    """As far as is known: most formats have no details that tell two models apart."""
+    return one.format == other.format and one.details == other.details
+
+
+def _loss_of(saved: CheckpointInfo, where: CheckpointLocation) -> str | None:
+    if where.restorable:
+        return None
+    sentence = f"The checkpoint of {label(saved)}, {where.path}, is {where.status}."
+    return f"{sentence} {where.note}" if where.note else sentence
 
 
 def _first_restorable(candidates: Iterable[CheckpointInfo]) -> CheckpointInfo | None:
@@ -88,11 +131,30 @@ def _neighbourhood(run: RunData, segment: Segment, saved: CheckpointInfo) -> lis
     if segment.abandoned:
         line = tuple(part for part in run.segments if part.attempt == segment.attempt)
     alike = [c for part in line for c in part.checkpoints if c.format == saved.format]
-    before = _first_restorable(c for c in reversed(alike) if c.step < saved.step)
-    after = _first_restorable(c for c in alike if c.step > saved.step)
+    # Where a step has the files of several models, their names tell which belong together.
+    several = any(
+        _has_model(other) and not _same_models(other, saved)
+        for other in _logged_with(segment, saved)
+    )
+    name = _name_without_numbers(saved)
+
+    def first(candidates: Sequence[CheckpointInfo]) -> CheckpointInfo | None:
+        for _, at_step in itertools.groupby(filter(_has_model, candidates), lambda c: c.step):
+            files = list(at_step)
+            namesakes = [c for c in files if _name_without_numbers(c) == name]
+            if found := _first_restorable(namesakes if namesakes or several else files):
+                return found
+        return None
+
+    before = first([c for c in reversed(alike) if c.step < saved.step])
+    after = first([c for c in alike if c.step > saved.step])
     if before is None and after is None:
         raise SnippetError(
             f"There is nothing to average {label(saved)} with: no other checkpoint like it exists. "
             "Save every epoch, or set keep_best=3."
         )
     return [c.locate().path for c in (before, saved, after) if c]
+
+
+def _name_without_numbers(saved: CheckpointInfo) -> str:
+    return re.sub(r"\d+", "", base_name(saved.locate().path))

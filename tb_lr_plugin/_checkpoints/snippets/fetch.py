@@ -32,8 +32,18 @@ for number, url in enumerate(urls):
             store.get_file(name, target)
 """
 
+_DOWNLOAD_SHARDS = """\
+    if key.endswith(".json"):  # An index, whose shards lie beside it.
+        listed = json.loads(store.cat_file(key))["weight_map"].values()
+        for name in {n for one in listed for n in ([one] if isinstance(one, str) else one)}:
+            name = os.path.basename(name)
+            store.get_file(f"{parent}/{name}", f"{fetched}/{number}/{name}")
+"""
+
 
 class Fetch:
+    """The download of those of a snippet's paths that are URLs."""
+
     def __init__(self, paths: Sequence[str]) -> None:
         self._urls = list(dict.fromkeys(path for path in paths if "://" in path))
         # No log can hold it, so the only quotes before it are those that open a writer's literal.
@@ -49,8 +59,11 @@ class Fetch:
             return lines
         header = list(itertools.takewhile(lambda line: line.startswith("#"), lines))
         urls = "\n".join(f"    {literal(url)}," for url in self._urls)
+        download = _DOWNLOAD.format(urls=urls)
+        if any(url.endswith((".index.json", ".weights.json")) for url in self._urls):
+            download = f"import json\n{download}{_DOWNLOAD_SHARDS}"
         body = [re.sub(f"(['\"]){self._mark}", r"fetched + \1", line) for line in lines]
-        return [*header, *_DOWNLOAD.format(urls=urls).split("\n"), *body[len(header) :]]
+        return [*header, *download.split("\n"), *body[len(header) :]]
 
     def with_urls(self, message: str) -> str:
         for url in self._urls:

@@ -46,6 +46,8 @@ def recognise(path: str, implied: str) -> Description | None:
         return None
     if index := _index_of_shards(path):
         return Description(index, "keras-weights")
+    if not os.path.isfile(path):
+        return None
     if not zipfile.is_zipfile(path):
         return _describe_h5(path)
     with zipfile.ZipFile(path) as archive:

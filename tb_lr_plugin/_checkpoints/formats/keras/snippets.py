@@ -96,7 +96,7 @@ def average(subject: Subject[Details]) -> list[str]:
 
 
 def _weights_only(subject: Subject[Details]) -> bool:
-    return subject.format == "keras-weights" or subject.details.get("weights_only")
+    return subject.format == "keras-weights" or subject.details.get("weights_only", False)
 
 
 def _ema_apart(subject: Subject[Details]) -> bool:

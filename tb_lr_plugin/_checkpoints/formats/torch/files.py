@@ -1,7 +1,10 @@
 """Finds out what a torch file holds, so that its snippets fit."""
 
+import os
 import re
-from collections.abc import Iterator
+import zlib
+from collections.abc import Iterator, Mapping
+from itertools import islice
 from typing import Any, TypedDict
 
 from tb_lr_plugin._checkpoints.formats.base import Description
@@ -9,6 +12,8 @@ from tb_lr_plugin._checkpoints.formats.torch.pickles import StandIn, outline
 
 _MAX_DEPTH = 3
 _MAX_PARTS = 32
+# How many items of a dict and of a list are searched. Longer ones are histories or data.
+_MAX_KEYS, _MAX_ITEMS = 256, 32
 # By a key of the state dict, or an attribute of the object.
 _ROLES = {
     "_modules": "model",
@@ -17,6 +22,14 @@ _ROLES = {
     "_schedulers": "scheduler",
     "growth_factor": "scaler",
 }
+_BY_NAME = {
+    "model": "model",
+    "optimizer": r"optim|^opt(?![a-z])",
+    "scheduler": "sched",
+    "scaler": "scaler",
+    "data": "replay|buffer|history",
+}
+_OF_LIGHTNING = "pytorch-lightning_version"
 _WRAPPERS = re.compile(r"(module\.|_orig_mod\.)*")
 
 
@@ -60,23 +73,40 @@ class Details(Loading, total=False):
 
 def recognise(path: str, implied: str) -> Description | None:
     """The content decides between Lightning's format and plain torch, whatever the suffix."""
-    found = outline(path)
+    if not os.path.isfile(path) or (found := outline(path)) is None:
+        return None
+    if found.too_large:
+        # The user saved it, and what fills it is seldom something that `weights_only` accepts.
+        kind = "lightning" if _mentions_lightning(path) else "torch"
+        return Description(path, kind, {"weights_only": False})
     details: dict[str, Any] = {"weights_only": found.weights_only, "classes": found.own_names}
     if found.script:
         whole = Part(keys=[], role="model", whole=True)
         return Description(path, "torch", {"script": True, "parts": [whole]})
-    if isinstance(found.content, dict) and "pytorch-lightning_version" in found.content:
+    if isinstance(found.content, dict) and _OF_LIGHTNING in found.content:
         details["optimizer"] = "optimizer_states" in found.content
         return Description(path, "lightning", details)
-    details["parts"] = list(_parts(found.content, []))[:_MAX_PARTS]
+    details["parts"] = list(islice(_parts(found.content, [], found.checksums), _MAX_PARTS))
     return Description(path, "torch", details)
 
 
-def holds_weights(details: Details) -> bool:
-    return "parts" not in details or any(part["role"] == "model" for part in details["parts"])
+def holds_weights(details: Details, name: str) -> bool:
+    if "parts" not in details:
+        return role_by_name(name) == "model"
+    return any(part["role"] == "model" for part in details["parts"])
 
 
-def _parts(value: Any, keys: list[str | int]) -> Iterator[Part]:
+def role_by_name(name: str) -> str:
+    """What one of several files holds, by its name. Anything else may have the model."""
+    return next((role for role, fits in _BY_NAME.items() if re.search(fits, name, re.I)), "model")
+
+
+def _mentions_lightning(path: str) -> bool:
+    with open(path, "rb") as file:
+        return _OF_LIGHTNING.encode() in file.read(4096)  # It is among the first keys.
+
+
+def _parts(value: Any, keys: list[str | int], checksums: Mapping[str, int]) -> Iterator[Part]:
     attributes = getattr(value, "state", None)
     if role := _role(attributes):
         yield {"keys": keys, "role": role, "whole": True}
@@ -84,11 +114,19 @@ def _parts(value: Any, keys: list[str | int]) -> Iterator[Part]:
         yield {"keys": keys, "role": role}
     elif _is_state_dict(value, nested=bool(keys)):
         prefixes = [match[0] for name in value if (match := _WRAPPERS.match(name))]
-        yield {"keys": keys, "role": "model", "prefix": min(prefixes, key=len)}
+        part = Part(keys=keys, role="model", prefix=min(prefixes, key=len))
+        sources = (item.source for item in value.values() if _is_tensor(item))
+        # The old format has no checksums, and torch can be told to leave them at zero.
+        sums = [checksums.get(source, 0) for source in sources if isinstance(source, str)]
+        if any(sums):
+            part["checksum"] = zlib.crc32(repr(sums).encode())
+        yield part
     elif len(keys) < _MAX_DEPTH and isinstance(value, dict | list | tuple):
-        for key, item in value.items() if isinstance(value, dict) else enumerate(value):
-            if isinstance(key, str | int):
-                yield from _parts(item, [*keys, key])
+        named = isinstance(value, dict)
+        items = value.items() if isinstance(value, dict) else enumerate(value)
+        for key, item in islice(items, _MAX_KEYS if named else _MAX_ITEMS):
+            if isinstance(key, str | int) and isinstance(item, dict | list | tuple):
+                yield from _parts(item, [*keys, key], checksums)
 
 
 def _role(value: Any) -> str | None:

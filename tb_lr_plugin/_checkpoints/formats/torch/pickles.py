@@ -1,12 +1,44 @@
-"""Outlines what `torch.save` wrote. It imports nothing, runs no code and reads no tensor."""
+"""Outlines what `torch.save` wrote. It imports nothing, runs no code and reads no tensor.
 
+The training thread waits for it, so its time and memory are bounded whatever the file holds.
+"""
+
+import io
+import os
 import pickle
+import pickletools
 import re
+import struct
 import zipfile
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import IO, Any
 
-_LEGACY_START = pickle.dumps(0x1950A86A20F9469CFC6C, protocol=2)
+#: Of a pickle, without its long strings and arrays. That is some 7,000 tensors.
+MAX_BYTES = 800_000
+#: Of a pickle that has to be abridged, as the old format's always is: some 2,500 tensors.
+MAX_OPCODES = 75_000
+_LONG_BYTES = 1024
+# An empty set takes a hundred times as much memory as its opcodes. Nothing else comes near that.
+_MAX_SETS = 20_000
+
+_LEGACY_STARTS = tuple(
+    pickle.dumps(0x1950A86A20F9469CFC6C, protocol)
+    for protocol in range(pickle.HIGHEST_PROTOCOL + 1)
+)
+# A zip archive's first header: its mark, and the lengths of the name and padding that follow.
+_ZIP_HEADER = struct.Struct("<4s22xHH")
+_TAIL_BYTES = 1 << 16
+# A pickle's last opcode, and the archive's next header.
+_END_OF_MEMBER = re.compile(rb"\.PK(\x03\x04|\x07\x08)")
+
+# By opcode: the length of its argument, or one of pickletools' negative constants.
+_ARGUMENTS = {op.code.encode("latin1"): op.arg.n if op.arg else 0 for op in pickletools.opcodes}
+_LENGTH_BYTES = {
+    pickletools.TAKEN_FROM_ARGUMENT1: 1,
+    pickletools.TAKEN_FROM_ARGUMENT4: 4,
+    pickletools.TAKEN_FROM_ARGUMENT4U: 4,
+    pickletools.TAKEN_FROM_ARGUMENT8U: 8,
+}
 
 # What `torch.load(weights_only=True)` accepts in a new process.
 _HARMLESS = re.compile(
@@ -24,9 +56,11 @@ class StandIn(dict[Any, Any]):
     origin = ""
     #: What the pickle would have set as the object's attributes.
     state: Any = None
+    #: The first argument of the call. That of a tensor is the name of its data in the archive.
+    source: Any = None
 
-    def __init__(self, *arguments: Any, **keywords: Any) -> None:
-        super().__init__()
+    def __init__(self, source: Any = None, /, *arguments: Any, **keywords: Any) -> None:
+        self.source = source
 
     def __hash__(self) -> int:  # type: ignore[override]
         return id(self)
@@ -42,17 +76,27 @@ class StandIn(dict[Any, Any]):
 
 @dataclass(frozen=True)
 class Outline:
-    content: Any
-    weights_only: bool
+    """A torch file's content, with a `StandIn` for each object."""
+
+    content: Any = None
+    weights_only: bool = False
     #: Classes and functions of the training script itself.
-    own_names: list[str]
+    own_names: list[str] = field(default_factory=list)
     #: A TorchScript archive, which `torch.load` is not for.
     script: bool = False
+    #: The pickle is past the limits, so nothing is known of its content.
+    too_large: bool = False
+    #: By the name of a tensor's data: the checksum that the archive has of it.
+    checksums: dict[str, int] = field(default_factory=dict)
+
+
+class _TooLargeError(Exception):
+    """The pickle is past one of the limits."""
 
 
 class _Reader(pickle.Unpickler):
-    def __init__(self, file: IO[bytes]) -> None:
-        super().__init__(file, encoding="latin1")
+    def __init__(self, data: bytes) -> None:
+        super().__init__(io.BufferedReader(io.BytesIO(data)), encoding="latin1")
         self.origins: dict[str, type] = {}
 
     def find_class(self, module: str, name: str) -> type:
@@ -63,29 +107,78 @@ class _Reader(pickle.Unpickler):
 
     def persistent_load(self, reference: Any) -> Any:
         # The old format refers to a module's class in this way, and both refer to tensors' data.
-        return reference[1] if reference[0] == "module" else None
+        return reference[1] if reference[0] == "module" else reference[2]
 
 
-def outline(path: str) -> Outline:
-    """Raises if `torch.save` did not write the file."""
+def outline(path: str) -> Outline | None:
+    """None, after reading a few bytes, if `torch.save` did not write the file."""
     with open(path, "rb") as file:
-        if file.read(len(_LEGACY_START)) == _LEGACY_START:
-            for _ in ("version", "platform"):
-                _Reader(file).load()
-            return _read(file)
-        with zipfile.ZipFile(file) as archive:
-            members = {name.partition("/")[2]: name for name in archive.namelist()}
-            if "constants.pkl" in members:
-                return Outline(None, False, [], script=True)
-            with archive.open(members["data.pkl"]) as data:
-                return _read(data)
+        head = file.read(1024)
+        if head.startswith(_LEGACY_STARTS):
+            file.seek(0)
+            for _ in ("mark", "version", "platform"):
+                _abridged(file)
+            return _read(file, zipped=False)
+        if not head.startswith(b"PK\x03\x04"):
+            return None
+        # The archive's own list of members is left alone for now: another program's may be huge.
+        _, name_length, padding = _ZIP_HEADER.unpack_from(head)
+        file.seek(max(os.fstat(file.fileno()).st_size - _TAIL_BYTES, 0))
+        if b"/constants.pkl" in file.read():
+            return Outline(script=True)
+        file.seek(_ZIP_HEADER.size)
+        if not file.read(name_length).endswith(b"/data.pkl"):
+            return None
+        file.seek(padding, os.SEEK_CUR)
+        return _read(file, zipped=True)
 
 
-def _read(file: IO[bytes]) -> Outline:
+def _read(file: IO[bytes], zipped: bool) -> Outline:
     start = file.tell()
-    usual_protocol = file.read(2) == pickle.PROTO + b"\x02"
-    file.seek(start)
-    reader = _Reader(file)
+    data = file.read(MAX_BYTES)
+    usual_protocol = data.startswith(pickle.PROTO + b"\x02")
+    whole = zipped and _END_OF_MEMBER.search(data)
+    if not whole or data.count(pickle.EMPTY_SET + pickle.MEMOIZE) > _MAX_SETS:
+        file.seek(start)
+        try:
+            data = _abridged(file)
+        except _TooLargeError:
+            return Outline(too_large=True)
+    reader = _Reader(data)
     content = reader.load()
+    harmless = usual_protocol and all(map(_HARMLESS.fullmatch, reader.origins))
     own = [name.split(".")[1] for name in reader.origins if name.startswith("__main__.")]
-    return Outline(content, usual_protocol and all(map(_HARMLESS.fullmatch, reader.origins)), own)
+    return Outline(content, harmless, own, checksums=_checksums(file) if zipped else {})
+
+
+def _checksums(file: IO[bytes]) -> dict[str, int]:
+    with zipfile.ZipFile(file) as archive:
+        return {info.filename.rpartition("/")[2]: info.CRC for info in archive.infolist()}
+
+
+def _abridged(file: IO[bytes]) -> bytes:
+    """The next pickle, in which long strings and bytes, as of NumPy arrays, are left empty."""
+    kept, read = bytearray(), file.read
+    for _ in range(MAX_OPCODES):
+        opcode = read(1)
+        length = _ARGUMENTS[opcode]
+        if length >= 0:
+            argument = read(length)
+        elif length == pickletools.UP_TO_NEWLINE:
+            lines = 2 if opcode in (pickle.GLOBAL, pickle.INST) else 1
+            argument = b"".join(file.readline(MAX_BYTES) for _ in range(lines))
+        else:
+            argument = read(_LENGTH_BYTES[length])
+            length = int.from_bytes(argument, "little")
+            if length > _LONG_BYTES:
+                file.seek(length, os.SEEK_CUR)
+                argument = bytes(len(argument))
+            else:
+                argument += read(length)
+        if opcode != pickle.FRAME:  # Frames are optional, and their lengths would be wrong.
+            kept += opcode + argument
+        if opcode == pickle.STOP:
+            return bytes(kept)
+        if len(kept) > MAX_BYTES:
+            break
+    raise _TooLargeError

@@ -1,14 +1,14 @@
 """Snippets for what `torch.save` wrote: a state dict, a dict of several, or a whole module."""
 
-import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import replace
 
 from tb_lr_plugin._checkpoints.formats.subject import (
     AVERAGES,
     COMPARE,
     RESTORES,
     RESUMES,
+    File,
     SnippetError,
     Subject,
     call,
@@ -16,96 +16,54 @@ from tb_lr_plugin._checkpoints.formats.subject import (
     literal,
 )
 from tb_lr_plugin._checkpoints.formats.torch.files import Details, Loading
+from tb_lr_plugin._checkpoints.formats.torch.parts import USUAL_KEYS, Loadable, of_checkpoint
 
 TRUST = "# The file holds Python objects, whose code runs on loading. Load only a file you trust."
 
-_USUAL_KEYS = {
-    "model": ["model", "state_dict", "model_state_dict", "net"],
-    "optimizer": ["optimizer", "optimizer_state_dict", "optim"],
-    "scheduler": ["scheduler", "scheduler_state_dict", "lr_scheduler"],
-}
-_ROLES = ("model", "optimizer", "scheduler", "scaler")
-_OUR_VARIABLES = ("torch", "checkpoint", "path", "paths", "states", "mean", "evaluate")
+_FIND = """\
 
+def find(saved, keys):
+    if isinstance(saved, dict):
+        saved = next((saved[key] for key in keys if key in saved), saved)
+    return saved.state_dict() if hasattr(saved, "state_dict") else saved
 
-@dataclass(frozen=True)
-class _Part:
-    """One object in the file."""
-
-    role: str
-    variable: str
-    #: Python source that finds it in `checkpoint`.
-    source: str
-    #: The object itself was pickled, not its state dict.
-    whole: bool = False
-    #: What a wrapper put before the name of each weight.
-    prefix: str = ""
-
-    @property
-    def state(self) -> str:
-        if self.whole:
-            return f"{self.source}.state_dict()"
-        if not self.prefix:
-            return self.source
-        return f"{{k.removeprefix({literal(self.prefix)}): v for k, v in {self.source}.items()}}"
-
-    @property
-    def needs(self) -> list[str]:
-        bare = " (without DDP or torch.compile around it)" if self.prefix else ""
-        return [] if self.whole else [self.variable + bare]
-
-    def load(self) -> list[str]:
-        if self.whole:
-            return [f"{self.variable} = {self.source}"]
-        return call(f"{self.variable}.load_state_dict", [self.state])
+"""
 
 
 def restore(subject: Subject[Details]) -> list[str]:
-    models = _models(subject)
+    models = [part for part in _models(subject) if not part.file.lost]
     return [
-        *subject.header(_needs(subject, models), RESTORES),
-        *_imports(subject),
-        *_load(subject, literal(subject.path)),
-        *(line for part in models for line in part.load()),
+        *subject.header(_needs(models), RESTORES),
+        *_preamble(models),
+        *_load_all(models),
         *(f"{part.variable}.eval()" for part in models),
     ]
 
 
 def resume(subject: Subject[Details]) -> list[str]:
-    parts = _parts(subject)
+    parts = of_checkpoint(subject)
     if not {"model", "optimizer"} <= {part.role for part in parts}:
         raise SnippetError(
             f"{subject.path} lacks the optimizer's state or the model's, so training cannot carry "
             "on exactly. Use the restore snippet, and from now on save "
             '{"model": model.state_dict(), "optimizer": optimizer.state_dict()}.'
         )
-    if not all(part.whole for part in parts if part.role != "scaler"):
-        # The user's optimizer holds the weights of the user's model, not of an unpickled one.
-        parts = [_Part(p.role, p.variable, p.state) if p.whole else p for p in parts]
-    needs, extra = _needs(subject, parts), []
-    if "parts" not in subject.details:
-        needs.append("scheduler (if the file has one)")
-        extra = [
-            f"for key in {literal(_USUAL_KEYS['scheduler'])}:",
-            "    if key in checkpoint:",
-            "        scheduler.load_state_dict(checkpoint[key])",
+    if lost := next((part.file.lost for part in parts if part.file.lost), None):
+        raise SnippetError(f"{lost} Training cannot carry on exactly, so use the restore snippet.")
+    # The user's optimizer holds the weights of the user's model, not of an unpickled one, and so
+    # does an optimizer that was pickled apart.
+    if len(_files(parts)) > 1 or not all(part.whole for part in parts if part.role != "scaler"):
+        parts = [
+            replace(p, source=p.state, whole=False, prefix="") if p.whole else p for p in parts
         ]
-    elif "scheduler" in subject.details and all(part.role != "scheduler" for part in parts):
-        extra = ["# The file lacks the scheduler's state, so the schedule starts over."]
-        if state := subject.details.get("scheduler", {}):
-            needs.append("scheduler")
-            extra = [
-                "# The file lacks the scheduler's state. This is what it was:",
-                "scheduler.load_state_dict({",
-                *(f"    {literal(key)}: {literal(value)}," for key, value in state.items()),
-                "})",
-            ]
+    needs, lines = _needs(parts), _load_all(parts)
+    if all(part.role != "scheduler" for part in parts):
+        need, more = _scheduler_apart(subject, parts)
+        needs, lines = needs + need, lines + more
     return [
         *subject.header(needs, RESUMES),
-        *_imports(subject),
-        *_load(subject, literal(subject.path)),
-        *(line for part in parts for line in part.load()),
-        *extra,
+        *_preamble(parts),
+        *lines,
         "",
         subject.initial_epoch(),
         "# Now train as before, with: for epoch in range(initial_epoch + 1, epochs + 1)",
@@ -115,12 +73,12 @@ def resume(subject: Subject[Details]) -> list[str]:
 def average(subject: Subject[Details]) -> list[str]:
     models = _models(subject)
     lines = [
-        *subject.header([*_needs(subject, models), "evaluate (takes no arguments)"], AVERAGES),
-        *_imports(subject),
+        *subject.header([*_needs(models), "evaluate (takes no arguments)"], AVERAGES),
+        *_preamble(models),
         *subject.path_list(),
     ]
     for part in models:
-        lines += collect(_load(subject, "path"), part.state)
+        lines += collect(_read(part, "path"), part.state)
         lines += [*(part.load() if part.whole else []), f"{part.variable}.load_state_dict(mean)"]
         lines.append(f"{part.variable}.eval()")
     return [*lines, "", COMPARE, "print(evaluate())"]
@@ -141,14 +99,8 @@ def collect(loading: Sequence[str], state: str) -> list[str]:
     ]
 
 
-def _load(subject: Subject[Details], path: str) -> list[str]:
-    """Sets `checkpoint`."""
-    if subject.path.endswith(".safetensors"):
-        return call("checkpoint = safetensors.torch.load_file", [path])
-    return load(subject.details, path)
-
-
 def load(details: Loading, path: str) -> list[str]:
+    """Sets `checkpoint`."""
     if details.get("script"):
         return call("checkpoint = torch.jit.load", [path, 'map_location="cpu"'])
     safe = details.get("weights_only", True)
@@ -164,41 +116,88 @@ def classes(details: Loading) -> list[str]:
     return [identifier(name) for name in details.get("classes", [])]
 
 
-def _imports(subject: Subject[Details]) -> list[str]:
-    safetensors = ["import safetensors.torch"] if subject.path.endswith(".safetensors") else []
-    return [*safetensors, "import torch", ""]
-
-
-def _needs(subject: Subject[Details], parts: Sequence[_Part]) -> list[str]:
-    return [*(need for part in parts for need in part.needs), *classes(subject.details)]
-
-
-def _models(subject: Subject[Details]) -> list[_Part]:
-    if models := [part for part in _parts(subject) if part.role == "model"]:
+def _models(subject: Subject[Details]) -> list[Loadable]:
+    if models := [part for part in of_checkpoint(subject) if part.role == "model"]:
         return models
     raise SnippetError(f"{subject.path} holds neither a module nor a module's state dict.")
 
 
-def _parts(subject: Subject[Details]) -> list[_Part]:
-    if subject.path.endswith(".safetensors"):
-        return [_Part("model", "model", "checkpoint")]
-    if "parts" not in subject.details:
-        # Nobody looked into the file, so the snippet does.
-        find = "next((checkpoint[k] for k in {} if k in checkpoint), checkpoint)"
-        return [_Part(role, role, find.format(literal(_USUAL_KEYS[role]))) for role in _ROLES[:2]]
+def _files(parts: Sequence[Loadable]) -> list[File[Details]]:
+    return list({part.file.path: part.file for part in parts}.values())
 
-    listed = subject.details["parts"]
-    parts: list[_Part] = []
-    for role in _ROLES:
-        alike = [part for part in listed if part.get("role") == role]
-        for part in alike:
-            keys = part["keys"] if isinstance(part.get("keys"), list) else []
-            name = role
-            if len(alike) > 1:
-                name = identifier(re.sub(r"_state(_dict)?$", "", "_".join(map(str, keys))))
-            while name in (*_OUR_VARIABLES, *(other.variable for other in parts)):
-                name += "_"
-            source = "checkpoint" + "".join(f"[{literal(key)}]" for key in keys)
-            whole, prefix = bool(part.get("whole")), str(part.get("prefix", ""))
-            parts.append(_Part(role, name, source, whole, prefix))
-    return parts
+
+def _needs(parts: Sequence[Loadable]) -> list[str]:
+    own = dict.fromkeys(name for file in _files(parts) for name in classes(file.details))
+    return [*(need for part in parts for need in part.needs), *own]
+
+
+def _preamble(parts: Sequence[Loadable]) -> list[str]:
+    paths = [part.file.path for part in parts]
+    lines = []
+    if any(path.endswith(".index.json") for path in paths):
+        lines += ["import json", "from pathlib import Path", ""]
+    if any(map(_is_safetensors, paths)):
+        lines.append("import safetensors.torch")
+    lines += ["import torch", ""]
+    return lines + (_FIND.split("\n") if any(part.guessed for part in parts) else [])
+
+
+def _is_safetensors(path: str) -> bool:
+    return path.removesuffix(".index.json").endswith(".safetensors")
+
+
+def _load_all(parts: Sequence[Loadable]) -> list[str]:
+    lines = []
+    for file in _files(parts):
+        own = [part for part in parts if part.file.path == file.path]
+        lines += _read(own[0], literal(file.path))
+        lines += [line for part in own for line in part.load()]
+    return lines
+
+
+def _read(part: Loadable, path: str) -> list[str]:
+    """Sets `checkpoint` from `path`, which is source for the part's file or one like it."""
+    safetensors = _is_safetensors(part.file.path)
+    if part.file.path.endswith(".index.json"):
+        shard = 'torch.load(index.parent / shard, map_location="cpu", weights_only=True)'
+        if safetensors:
+            shard = "safetensors.torch.load_file(index.parent / shard)"
+        lines = [
+            f"index = Path({path})",
+            "checkpoint = {}",
+            'for shard in set(json.loads(index.read_text())["weight_map"].values()):',
+            *call("checkpoint.update", [shard], indent="    "),
+        ]
+    elif safetensors:
+        lines = call("checkpoint = safetensors.torch.load_file", [path])
+    else:
+        return load(part.file.details, path)
+    return [
+        *lines,
+        "# Tied weights are stored under only one of their names.",
+        f"own = {{k: v.data_ptr() for k, v in {part.variable}.state_dict().items()}}",
+        "stored = {own.get(k): v for k, v in checkpoint.items()}",
+        "checkpoint = {k: stored[at] for k, at in own.items() if at in stored} | checkpoint",
+    ]
+
+
+def _scheduler_apart(
+    subject: Subject[Details], parts: Sequence[Loadable]
+) -> tuple[list[str], list[str]]:
+    """The needs and the lines of a resume whose files are not known to have the scheduler."""
+    if any(part.guessed and part.role == "optimizer" for part in parts):
+        return ["scheduler (if the file has one)"], [
+            f"for key in {literal(USUAL_KEYS['scheduler'])}:",
+            "    if key in checkpoint:",
+            "        scheduler.load_state_dict(find(checkpoint, [key]))",
+        ]
+    if "scheduler" not in subject.details:
+        return [], []
+    if not (state := subject.details["scheduler"]):
+        return [], ["# The file lacks the scheduler's state, so the schedule starts over."]
+    return ["scheduler"], [
+        "# The file lacks the scheduler's state. This is what it was:",
+        "scheduler.load_state_dict({",
+        *(f"    {literal(key)}: {literal(value)}," for key, value in state.items()),
+        "})",
+    ]
