@@ -5,13 +5,13 @@ functions. This is the one place that looks into them. What it does not recognis
 gets no rate.
 """
 
-import contextlib
 import inspect
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from tb_lr_plugin._frameworks import planning
 from tb_lr_plugin._record.values import plain
 
 # By the function that made a transformation: its kind, and our name for each variable we need.
@@ -59,6 +59,8 @@ _STATES = {
 
 @dataclass(frozen=True)
 class Part:
+    """One transformation of an optimizer: its kind, its maker's name, and what it was made from."""
+
     kind: str
     name: str
     #: Empty if only its state is known.
@@ -138,10 +140,4 @@ def _maker(function: Any) -> str:
 
 
 def _closure(function: Any) -> dict[str, Any]:
-    if not inspect.isfunction(function) or not is_optax(function):
-        return {}
-    held = {}
-    for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
-        with contextlib.suppress(ValueError):  # A variable that was never assigned.
-            held[name] = cell.cell_contents
-    return held
+    return planning.closure(function) if inspect.isfunction(function) and is_optax(function) else {}

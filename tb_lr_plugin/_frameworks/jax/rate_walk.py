@@ -15,6 +15,7 @@ import jax
 import jax.numpy as jnp
 
 from tb_lr_plugin._format.records import Group
+from tb_lr_plugin._frameworks import hidden_state
 from tb_lr_plugin._frameworks.jax import introspection
 from tb_lr_plugin._frameworks.jax.introspection import Part
 from tb_lr_plugin._record.rates import DEFAULT_GROUP
@@ -30,7 +31,7 @@ _LIKE_WEIGHTS = ("mu", "trace", "nu", "sum_of_squares", "e_g")
 
 @dataclass(frozen=True)
 class GroupRate:
-    """What has happened so far to one group's gradient."""
+    """One group's rate, as far as the walk through the optimizer has found it."""
 
     labels: tuple[str, ...] = ()
     factor: Any = None
@@ -70,7 +71,7 @@ class GroupRate:
         """Without the sign, which optax flips so that updates can be added."""
         return math.nan if self.unknown else abs(self.factor)
 
-    def group(self, replicas: int) -> Group:
+    def describe(self, replicas: int) -> Group:
         optimizer = self.optimizer or (None if self.unknown else "sgd")
         weights = self.weights // replicas if self.weights else None
         note = self.unknown or self.caveat
@@ -98,24 +99,24 @@ def follow(optimizer: Any, state: Any, when: When) -> list[GroupRate]:
 
 @dataclass(frozen=True)
 class _Walk:
-    """Has a method for each kind of `Part`."""
+    """A walk through an optimizer for one update. It has a method for each kind of `Part`."""
 
     when: When
 
-    def through(self, optimizer: Any, state: Any, flow: GroupRate) -> list[GroupRate]:
+    def through(self, optimizer: Any, state: Any, group: GroupRate) -> list[GroupRate]:
         part = introspection.identify(optimizer, state)
-        flows: list[GroupRate] = getattr(self, part.kind)(part, state, flow)
-        return flows
+        groups: list[GroupRate] = getattr(self, part.kind)(part, state, group)
+        return groups
 
-    def chain(self, part: Part, state: Any, flow: GroupRate) -> list[GroupRate]:
+    def chain(self, part: Part, state: Any, group: GroupRate) -> list[GroupRate]:
         if part.holds and len(part.holds["parts"]) != len(state):
             raise ValueError("the state is not that of the watched optimizer")
-        flows = [flow]
+        groups = [group]
         for key, inner in state.items() if isinstance(state, Mapping) else enumerate(state):
-            flows = [out for one in flows for out in self.through(part.child(key), inner, one)]
-        return flows
+            groups = [out for one in groups for out in self.through(part.child(key), inner, one)]
+        return groups
 
-    def partition(self, part: Part, state: Any, flow: GroupRate) -> list[GroupRate]:
+    def partition(self, part: Part, state: Any, group: GroupRate) -> list[GroupRate]:
         states = state if isinstance(state, Mapping) else state.inner_states
         # Each branch is masked to its own weights, which its label already says.
         states = {key: s if states is state else s.inner_state for key, s in states.items()}
@@ -132,128 +133,144 @@ class _Walk:
             ]
 
         if not any(branch.touched for branch in branches(GroupRate())):
-            return [flow]
-        return [_overlapping(flow)] if flow.split else branches(flow)
+            return [group]
+        return [_overlapping(group)] if group.split else branches(group)
 
-    def masked(self, part: Part, state: Any, flow: GroupRate) -> list[GroupRate]:
+    def masked(self, part: Part, state: Any, group: GroupRate) -> list[GroupRate]:
         inner = part.holds.get("inner")
         if introspection.identify(inner, state.inner_state).kind == "frozen":
-            return [flow]
+            return [group]
         alone = self.through(inner, state.inner_state, GroupRate())
         if not any(out.touched for out in alone):
-            return [flow]
-        if flow.factor is not None or flow.split:
-            return [_overlapping(flow)]
+            return [group]
+        if group.factor is not None or group.split:
+            return [_overlapping(group)]
         if all(out.factor is None and not out.problem for out in alone):
-            return [flow]
-        return [replace(out, split=True) for out in self.through(inner, state.inner_state, flow)]
+            return [group]
+        return [replace(out, split=True) for out in self.through(inner, state.inner_state, group)]
 
-    def multi_steps(self, part: Part, state: Any, flow: GroupRate) -> list[GroupRate]:
+    def multi_steps(self, part: Part, state: Any, group: GroupRate) -> list[GroupRate]:
         return [
             replace(
                 out,
                 count=state.gradient_step - out.skipped if out.count is None else out.count,
                 idle=out.idle | (state.mini_step != 0),
             )
-            for out in self._gate(part, state.inner_opt_state, flow)
+            for out in self._gate(part, state.inner_opt_state, group)
         ]
 
-    def if_finite(self, part: Part, state: Any, flow: GroupRate) -> list[GroupRate]:
+    def if_finite(self, part: Part, state: Any, group: GroupRate) -> list[GroupRate]:
         skipped, idle = state.total_notfinite, state.notfinite_count != 0
         return [
             replace(out, skipped=out.skipped + skipped, idle=out.idle | idle)
-            for out in self._gate(part, state.inner_state, flow)
+            for out in self._gate(part, state.inner_state, group)
         ]
 
-    def inject(self, part: Part, state: Any, flow: GroupRate) -> list[GroupRate]:
+    def inject(self, part: Part, state: Any, group: GroupRate) -> list[GroupRate]:
         if not part.holds:
-            return [self._injected_alone(state, flow)]
+            return [self._injected_alone(state, group)]
         values, schedules = dict(state.hyperparams), part.holds["schedules"]
         for name, schedule in schedules.items() if self.when != "last" else ():
             # A schedule with a state of its own is not a function of the count.
             function = getattr(schedule, "schedule_fn", None)
-            value = function(self._at(state.hyperparams_states[name])) if function else math.nan
+            known = function is not None and not hidden_state.is_in(function)
+            value = (
+                schedule.schedule_fn(self._at(state.hyperparams_states[name]))
+                if known
+                else math.nan
+            )
             values[name] = jnp.asarray(value, jnp.result_type(values[name]))
         factory = part.holds["factory"]
+        if hidden_state.is_in(factory):
+            return [_stateful(group.counted(state.count), "the function that builds it")]
         inner = factory(**part.holds["static"], **values)
-        flows = self.through(inner, state.inner_state, flow.counted(state.count))
+        groups = self.through(inner, state.inner_state, group.counted(state.count))
         if rate := schedules.get("learning_rate"):
-            flows = [out.scheduled(getattr(rate, "schedule_fn", rate)) for out in flows]
+            groups = [out.scheduled(getattr(rate, "schedule_fn", rate)) for out in groups]
         if introspection.is_optax(factory) and not factory.__name__.startswith("scale"):
-            flows = [replace(out, optimizer=factory.__name__) for out in flows]
-        return flows
+            groups = [replace(out, optimizer=factory.__name__) for out in groups]
+        return groups
 
-    def scale(self, part: Part, state: Any, flow: GroupRate) -> list[GroupRate]:
-        return [flow.times(part.holds["factor"])]
+    def scale(self, part: Part, state: Any, group: GroupRate) -> list[GroupRate]:
+        return [group.times(part.holds["factor"])]
 
-    def schedule(self, part: Part, state: Any, flow: GroupRate) -> list[GroupRate]:
+    def schedule(self, part: Part, state: Any, group: GroupRate) -> list[GroupRate]:
         schedule = part.holds["schedule"]
-        return [flow.times(schedule(self._at(state))).scheduled(schedule).counted(state.count)]
+        group = group.scheduled(schedule).counted(state.count)
+        if hidden_state.is_in(schedule):
+            return [_stateful(group, "its schedule")]
+        return [group.times(schedule(self._at(state)))]
 
-    def plateau(self, part: Part, state: Any, flow: GroupRate) -> list[GroupRate]:
-        name = " * ".join(filter(None, (flow.schedule, "reduce_on_plateau")))
-        return [replace(flow.times(state.scale), schedule=name)]
+    def plateau(self, part: Part, state: Any, group: GroupRate) -> list[GroupRate]:
+        name = " * ".join(filter(None, (group.schedule, "reduce_on_plateau")))
+        return [replace(group.times(state.scale), schedule=name)]
 
-    def frozen(self, part: Part, state: Any, flow: GroupRate) -> list[GroupRate]:
-        return [replace(flow, factor=0.0, problem=None, optimizer=part.name)]
+    def frozen(self, part: Part, state: Any, group: GroupRate) -> list[GroupRate]:
+        return [replace(group, factor=0.0, problem=None, optimizer=part.name)]
 
-    def preconditioner(self, part: Part, state: Any, flow: GroupRate) -> list[GroupRate]:
-        name = flow.optimizer or part.name.removeprefix("scale_by_")
-        flow = replace(flow, factor=None, problem=None, schedule=None, settings={}, optimizer=name)
-        return [_noting(state, flow)]
+    def preconditioner(self, part: Part, state: Any, group: GroupRate) -> list[GroupRate]:
+        name = group.optimizer or part.name.removeprefix("scale_by_")
+        group = replace(
+            group, factor=None, problem=None, schedule=None, settings={}, optimizer=name
+        )
+        return [_noting(state, group)]
 
-    def neutral(self, part: Part, state: Any, flow: GroupRate) -> list[GroupRate]:
-        decays = part.name == "add_decayed_weights" and flow.optimizer == "adam"
-        return [_noting(state, replace(flow, optimizer="adamw") if decays else flow)]
+    def neutral(self, part: Part, state: Any, group: GroupRate) -> list[GroupRate]:
+        decays = part.name == "add_decayed_weights" and group.optimizer == "adam"
+        return [_noting(state, replace(group, optimizer="adamw") if decays else group)]
 
-    def stateless(self, part: Part, state: Any, flow: GroupRate) -> list[GroupRate]:
+    def stateless(self, part: Part, state: Any, group: GroupRate) -> list[GroupRate]:
         problem = f"the state does not show a constant rate or a chained scale. {_WATCH}"
-        return [replace(flow, problem=problem)]
+        return [replace(group, problem=problem)]
 
-    def other(self, part: Part, state: Any, flow: GroupRate) -> list[GroupRate]:
+    def other(self, part: Part, state: Any, group: GroupRate) -> list[GroupRate]:
         problem = f"{part.name} may scale the update. {_BY_HAND}"
         if part.name == "scale_by_schedule":
             problem = f"the state does not show a schedule. {_WATCH}"
-        return [_noting(state, replace(flow, problem=problem))]
+        return [_noting(state, replace(group, problem=problem))]
 
     def _at(self, state: Any) -> Any:
         """After an update, a schedule's count is one ahead of the one that was applied."""
         return state.count if self.when == "next" else jnp.maximum(state.count - 1, 0)
 
-    def _gate(self, part: Part, state: Any, flow: GroupRate) -> list[GroupRate]:
-        inside = replace(flow, count=None, gated=False)
+    def _gate(self, part: Part, state: Any, group: GroupRate) -> list[GroupRate]:
+        inside = replace(group, count=None, gated=False)
         return [
             replace(o, gated=True) for o in self.through(part.holds.get("inner"), state, inside)
         ]
 
-    def _injected_alone(self, state: Any, flow: GroupRate) -> GroupRate:
-        flow = flow.counted(state.count)
+    def _injected_alone(self, state: Any, group: GroupRate) -> GroupRate:
+        group = group.counted(state.count)
         if "learning_rate" not in state.hyperparams:
-            return replace(flow, problem=f"no learning_rate was injected. {_WATCH}")
+            return replace(group, problem=f"no learning_rate was injected. {_WATCH}")
         inside = self.through(None, state.inner_state, GroupRate())[0]
         if inside.optimizer:
-            flow = replace(flow, factor=None, problem=None, optimizer=inside.optimizer)
+            group = replace(group, factor=None, problem=None, optimizer=inside.optimizer)
         rate = state.hyperparams["learning_rate"]
         if self.when != "last" and "learning_rate" in getattr(state, "hyperparams_states", ()):
             rate = math.nan
         caveat = (
             "This is the injected learning_rate. Watch the optimizer to take in any other factor."
         )
-        return replace(flow.times(rate), caveat=caveat, weights=inside.weights)
+        return replace(group.times(rate), caveat=caveat, weights=inside.weights)
 
 
-def _overlapping(flow: GroupRate) -> GroupRate:
+def _overlapping(group: GroupRate) -> GroupRate:
     problem = "masks give some weights a rate of their own. Use one optax.multi_transform."
-    return replace(flow, problem=problem)
+    return replace(group, problem=problem)
 
 
-def _noting(state: Any, flow: GroupRate) -> GroupRate:
+def _stateful(group: GroupRate, what: str) -> GroupRate:
+    return replace(group, problem=f"{what} {hidden_state.REASON} {_BY_HAND}")
+
+
+def _noting(state: Any, group: GroupRate) -> GroupRate:
     """Takes from a plain part's state how many weights it covers and how often it has run."""
     fields = getattr(state, "_fields", ())
     name = next((name for name in _LIKE_WEIGHTS if name in fields), None)
-    if name and flow.weights is None and not flow.split:
+    if name and group.weights is None and not group.split:
         leaves = jax.tree.leaves(getattr(state, name))
-        flow = replace(flow, weights=sum(math.prod(leaf.shape) for leaf in leaves))
+        group = replace(group, weights=sum(math.prod(leaf.shape) for leaf in leaves))
     # `apply_every` counts round and round, and a custom state may count anything.
     counts = type(state).__module__.startswith("optax.") and "ApplyEvery" not in str(type(state))
-    return flow.counted(state.count) if counts and "count" in fields else flow
+    return group.counted(state.count) if counts and "count" in fields else group

@@ -27,6 +27,8 @@ Path = tuple[Any, ...]
 
 
 class Snapshot(NamedTuple):
+    """A copy of the scalars of a state, on the device."""
+
     integers: Any
     floats: Any
 
@@ -45,6 +47,8 @@ class Reading:
 
 
 class RateReader:
+    """The reader of an optax optimizer's rates, for states of one structure."""
+
     def __init__(self, optimizer: Any, state: Any) -> None:
         self._optimizer = optimizer
         leaves, self._structure = jax.tree_util.tree_flatten_with_path(state)
@@ -67,18 +71,18 @@ class RateReader:
             if self._skeleton[i].shape == shape
         ]
         self._replicas = math.prod(shape)
-        self._flows: list[GroupRate] = []
+        self._group_rates: list[GroupRate] = []
         self._last_update = InBulk(partial(self._follow, "last"))
         self._recounted = InBulk(partial(self._follow, "recounted"))
 
     @property
     def groups(self) -> list[Group]:
         """Known once something has been read."""
-        return [flow.group(self._replicas) for flow in self._flows]
+        return [group.describe(self._replicas) for group in self._group_rates]
 
     @property
     def known(self) -> list[bool]:
-        return [not flow.unknown for flow in self._flows]
+        return [not group.unknown for group in self._group_rates]
 
     def snapshot(self, state: Any) -> Snapshot:
         integers = [_leaf(state, self._paths[i]) for i in self._integers]
@@ -118,12 +122,13 @@ class RateReader:
         for column, index in enumerate(self._floats):
             rounded = jnp.issubdtype(leaves[index].dtype, jnp.floating)
             leaves[index] = floats[column].astype(leaves[index].dtype if rounded else floats.dtype)
-        self._flows = flows = follow(self._optimizer, self._structure.unflatten(leaves), when)
+        groups = follow(self._optimizer, self._structure.unflatten(leaves), when)
+        self._group_rates = groups
         return (
-            [jnp.asarray(flow.rate, float) for flow in flows],
-            [jnp.asarray(-1 if flow.count is None else flow.count) for flow in flows],
-            [jnp.asarray(flow.skipped) for flow in flows],
-            [jnp.asarray(flow.idle) for flow in flows],
+            [jnp.asarray(group.rate, float) for group in groups],
+            [jnp.asarray(-1 if group.count is None else group.count) for group in groups],
+            [jnp.asarray(group.skipped) for group in groups],
+            [jnp.asarray(group.idle) for group in groups],
         )
 
 

@@ -26,7 +26,7 @@ def evaluate(schedule: Callable[[Any], Any], counts: ArrayLike) -> Floats:
 
 
 class InBulk:
-    """Maps a function over the rows of its arguments, of which there is at least one.
+    """A function, mapped over the rows of its arguments, of which there is at least one.
 
     All blocks have one size, so that it is compiled once.
     """

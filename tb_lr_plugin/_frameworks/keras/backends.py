@@ -15,11 +15,13 @@ _JAX_BLOCK = 1024
 
 
 class UnknowableError(Exception):
-    """The rate cannot be had without guessing or changing the training. The message says why."""
+    """A rate that cannot be had without guessing or changing the training. The text says why."""
 
 
 @dataclass(frozen=True, eq=False)
 class Evaluator:
+    """A schedule in a form that gives the rates for many counts at once."""
+
     evaluate: Callable[[Steps], Floats]
     #: It reads variables, so it has to be evaluated at the step and not at the flush.
     live: bool = False

@@ -97,6 +97,8 @@ class Leaf:
 
 
 class TfKerasLeaf(Leaf):
+    """An optimizer of tf_keras that wraps no other."""
+
     hook = "_compute_current_learning_rate"
 
     @property
@@ -122,6 +124,8 @@ class TfKerasLeaf(Leaf):
 
 
 class TfKerasLegacyLeaf(TfKerasLeaf):
+    """An optimizer of `tf_keras.optimizers.legacy`, which may decay the rate by itself."""
+
     hook = "_get_hyper"
 
     @property

@@ -59,17 +59,17 @@ def of_schedule(schedule: Any, counts: Steps) -> Floats:
     dtype = "int64" if backend == "tensorflow" else "int32"
     # A copy's variables are its own, so it may assign them.
     try:
-        twin, private = copy.deepcopy(schedule), True
+        copied, private = copy.deepcopy(schedule), True
     except Exception:
-        twin, private = copy.copy(schedule), False
+        copied, private = copy.copy(schedule), False
     # What cannot be traced, as with an `if` on the step, can still be called.
     with contextlib.suppress(TypeError, backends.UnknowableError):
-        return backends.freeze(backend, twin, dtype).evaluate(counts)
+        return backends.freeze(backend, copied, dtype).evaluate(counts)
     if not private:
         raise ValueError(f"A {type(schedule).__name__} can be neither traced nor copied.")
-    twin = copy.deepcopy(schedule)
+    copied = copy.deepcopy(schedule)
     return np.array(
-        [backends.rate_of(twin(optimizers.as_count(backend, c, dtype))) for c in counts]
+        [backends.rate_of(copied(optimizers.as_count(backend, c, dtype))) for c in counts]
     )
 
 

@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 
 from tb_lr_plugin._analysis.series import Floats
+from tb_lr_plugin._frameworks import hidden_state
 from tb_lr_plugin._frameworks.keras import backends
 from tb_lr_plugin._frameworks.keras.backends import Evaluator, UnknowableError, rate_of
 from tb_lr_plugin._frameworks.keras.optimizers import Leaf, is_schedule
@@ -28,6 +29,7 @@ _RETRACED = (
     "The rate is not shown from here on: the step was traced again after the schedule changed, "
     "and which of the two versions a batch gets depends on its shape."
 )
+_STATEFUL = f"The rate is not shown: its schedule {hidden_state.REASON}"
 _CALLABLE_ON_JAX = "The rate is not shown: it comes from a callable that computes it in the step."
 _TRACED_UNSEEN = (
     "The rate is not shown: it comes from a callable, and the step was traced before we could see "
@@ -65,16 +67,20 @@ _TRACES: weakref.WeakKeyDictionary[Any, tuple[weakref.ref[Any], Trace]] = (
 
 
 class RateReader:
+    """The reader of one optimizer's rate. It watches the optimizer until it is closed."""
+
     def __init__(self, leaf: Leaf, model: Any = None, compiled_step: Any = None) -> None:
         self.leaf = leaf
         self._model, self._compiled_step = model, compiled_step
         self._session: Session | None = None
-        self._track = SeriesBuffer(leaf.name)
+        self._buffer = SeriesBuffer(leaf.name)
         self._described: object = None
         #: What the last update left to the flush, if each micro-step is an update.
         self._deferred: Evaluator | None = None
         self._eager: dict[int, float] = {}
         self._new_trace: Trace | None = None
+        #: The schedule that was last found safe to ask at each step.
+        self._stateless: object = None
         step, trace = _TRACES.get(leaf.optimizer, (None, None))
         self._trace = trace if step and compiled_step and step() is compiled_step else None
         self._patches = Patches()
@@ -102,7 +108,7 @@ class RateReader:
             return 0
         if session is not self._session:
             self._session, self._described = session, None
-            self._track = session.track(self.leaf.name, self._resolve)
+            self._buffer = session.track(self.leaf.name, self._resolve)
         source = self._trace.source if self._trace else self.leaf.source
         note = None
         try:
@@ -110,7 +116,7 @@ class RateReader:
         except UnknowableError as error:
             tokens, note = [], str(error)
         for step, token in enumerate(tokens, session.step + 1):
-            self._track.pending.append((step, token))
+            self._buffer.pending.append((step, token))
         last = tokens[-1][1] if tokens and every == 1 else None
         self._deferred = last if isinstance(last, Evaluator) else None
         self._eager.clear()
@@ -125,7 +131,7 @@ class RateReader:
         """A short cut for `record` of one update, if its schedule is traced as for the last one."""
         if self._deferred is None or self._new_trace:
             return False
-        self._track.pending.append((session.step + 1, (count, self._deferred)))
+        self._buffer.pending.append((session.step + 1, (count, self._deferred)))
         return True
 
     def check(self, faults: Faults) -> None:
@@ -147,6 +153,9 @@ class RateReader:
         if self._trace is None and all(count in self._eager for count in counts):
             return [(count, self._eager[count]) for count in counts]
         if self._trace is None and self.leaf.backend == "torch" and is_schedule(source):
+            if source is not self._stateless:
+                _require_stateless(source)
+                self._stateless = source
             evaluator = backends.one_by_one(copy.copy(source), self.leaf.count_dtype)
         else:
             evaluator = self._evaluator(source)
@@ -171,11 +180,14 @@ class RateReader:
     def _freeze(self, trace: Trace, unseen: bool) -> Evaluator:
         backend, dtype = self.leaf.backend, self.leaf.count_dtype
         if is_schedule(trace.source):
+            # A copy from before the step's own call starts where that call did.
+            _require_stateless(trace.frozen, copied=not unseen)
             return backends.freeze(backend, trace.frozen, dtype)
         if isinstance(trace.frozen, float):
             return Evaluator(lambda counts: np.full(len(counts), trace.frozen))
         if unseen or backend != "tensorflow":
             raise UnknowableError(_TRACED_UNSEEN if unseen else _CALLABLE_ON_JAX)
+        _require_stateless(trace.source)
         return backends.freeze(backend, lambda _: trace.source(), dtype)
 
     def _resolve(self, tokens: Sequence[tuple[int, Any]]) -> Floats:
@@ -230,6 +242,11 @@ class RateReader:
             self._new_trace = trace
         elif callable(trace.source) and not is_schedule(rate):
             self._eager[int(rate_of(count))] = rate_of(rate)
+
+
+def _require_stateless(source: Any, copied: bool = False) -> None:
+    if hidden_state.is_in(source, copied):
+        raise UnknowableError(_STATEFUL)
 
 
 def _settings(source: Any) -> dict[str, Any]:

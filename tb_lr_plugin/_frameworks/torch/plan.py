@@ -12,7 +12,7 @@ from tb_lr_plugin._analysis.series import Series, Steps
 from tb_lr_plugin._format.records import Group
 from tb_lr_plugin._frameworks import planning
 from tb_lr_plugin._frameworks.torch import optimizers, schedulers
-from tb_lr_plugin._frameworks.torch.scheduler_copy import scheduler_copy
+from tb_lr_plugin._frameworks.torch.scheduler_copy import random_state_restored, scheduler_copy
 
 #: How far a scheduler with no formula is stepped.
 MAX_TICKS = 100_000
@@ -49,7 +49,8 @@ def next_rates(scheduler: Any, steps: int) -> dict[str, Series]:
     scheduler = schedulers.unwrap(scheduler)
     if why := _why_unforeseeable(scheduler):
         raise NoPlanError(why)
-    return _plan(scheduler, np.arange(1, steps + 1), np.arange(steps), bounded=False)
+    with random_state_restored():
+        return _plan(scheduler, np.arange(1, steps + 1), np.arange(steps), bounded=False)
 
 
 def previewed(scheduler: Any, steps: int) -> list[tuple[Group, Series]]:
@@ -96,22 +97,22 @@ def _why_unforeseeable(scheduler: Any) -> str | None:
 
 def _plan(scheduler: Any, steps: Steps, ticks: Steps, bounded: bool) -> dict[str, Series]:
     rows = []
-    with scheduler_copy(scheduler) as twin:
-        jumps = bounded and ticks[-1] > planning.MAX_POINTS and _has_formula(twin)
-        done, origin = 0, getattr(twin, "last_epoch", 0)
+    with scheduler_copy(scheduler) as copied:
+        jumps = bounded and ticks[-1] > planning.MAX_POINTS and _has_formula(copied)
+        done, origin = 0, getattr(copied, "last_epoch", 0)
         for tick in ticks.tolist():
             if bounded and not jumps and tick > MAX_TICKS:
                 break
             try:
                 if jumps and tick > done + 1:
-                    _jump(twin, origin + tick)
+                    _jump(copied, origin + tick)
                 else:
                     for _ in range(tick - done):
-                        twin.step()
+                        copied.step()
             except ValueError:
                 break
             done = tick
-            rows.append([float(group["lr"]) for group in twin.optimizer.param_groups])
+            rows.append([float(group["lr"]) for group in copied.optimizer.param_groups])
 
     names = optimizers.names(optimizers.unwrap(scheduler.optimizer))
     columns = np.array(rows, np.float64).reshape(len(rows), len(names)).T

@@ -18,7 +18,7 @@ _MAX_ITEMS = 10_000
 
 @contextmanager
 def scheduler_copy(scheduler: Any) -> Iterator[Any]:
-    """No weight and no optimizer state is copied, and no random number is used up."""
+    """No weight and no optimizer state is copied."""
     real = scheduler.optimizer
     optimizer = object.__new__(torch.optim.Optimizer)
     copies: dict[int, Any] = {id(real): optimizer}
@@ -28,12 +28,19 @@ def scheduler_copy(scheduler: Any) -> Iterator[Any]:
     ]
     vars(optimizer).update(param_groups=groups, defaults=dict(real.defaults), state={})
 
+    # torch warns of a scheduler that steps without its optimizer.
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        yield _copy_object(scheduler, copies, 0)
+
+
+@contextmanager
+def random_state_restored() -> Iterator[None]:
+    """Not for use in training, where it would also undo the draws of a thread that loads data."""
     python_state, numpy_state = random.getstate(), np.random.get_state()
     try:
-        # torch warns of a scheduler that steps without its optimizer.
-        with warnings.catch_warnings(), torch.random.fork_rng(devices=[]):
-            warnings.simplefilter("ignore")
-            yield _copy_object(scheduler, copies, 0)
+        with torch.random.fork_rng(devices=[]):
+            yield
     finally:
         random.setstate(python_state)
         np.random.set_state(numpy_state)

@@ -1,5 +1,7 @@
 """The plan of a Keras `fit`. keras_fit/test_backends.py runs this on the other backends."""
 
+import random
+
 import numpy as np
 import pytest
 
@@ -8,6 +10,7 @@ from tb_lr_plugin._analysis.plans import NO_PLAN
 from tb_lr_plugin._api.logs import open_directory
 from tests.frameworks.keras import toy
 from tests.frameworks.keras.toy import SGD, assert_rates, keras, oracle_model, schedules, train
+from tests.frameworks.stateful import STATEFUL
 
 STEPS = toy.BATCHES * toy.EPOCHS
 
@@ -123,22 +126,48 @@ def test_a_mistake_in_the_plan_is_one_warning_after_the_first_step(tmp_path, sch
     assert problems(run) == {code: step}
 
 
-def test_a_schedule_that_keeps_count_is_asked_no_more_than_without_us(tmp_path):
-    calls = []
-
-    class Stateful(toy.Counting):
+@pytest.mark.parametrize("eager", [False, True])
+@pytest.mark.parametrize("name", ["generator", "list", "global random"])
+def test_a_schedule_with_hidden_state_trains_as_without_us(tmp_path, name, eager, recwarn):
+    class Wrapping(toy.Counting):
         def __call__(self, step):
-            calls.append(step)
-            return 1 / len(calls)
+            return self.scale(step)
 
-    x, alone = np.ones((toy.BATCHES, 1), "float32"), oracle_model(SGD(Stateful()), run_eagerly=True)
-    alone.fit(x, x, batch_size=1, epochs=1, verbose=0)
-    asked = len(calls)
-    calls.clear()
-    model = oracle_model(SGD(Stateful()), run_eagerly=True)
-    train(model, tmp_path, epochs=1)
-    assert (len(calls), plan_of(tmp_path)) == (asked, {})
+    def started():
+        model = oracle_model(SGD(Wrapping(STATEFUL[name]())), run_eagerly=eager)
+        random.seed(0)
+        return model
+
+    x, alone = np.ones((toy.BATCHES, 1), "float32"), started()
+    alone.fit(x, x, batch_size=1, epochs=1, shuffle=False, verbose=0)
+    next_rate = alone.optimizer._learning_rate(0)
+    model = started()
+    run = train(model, tmp_path, epochs=1)
+
     assert applied(model).tolist() == applied(alone).tolist()
+    assert model.optimizer._learning_rate(0) == next_rate
+    assert plan_of(tmp_path) == {}
+    if eager or toy.FLAVOR == "torch":
+        assert_rates(run.learning_rates["default"], applied(model))
+    else:
+        assert not run.learning_rates
+        assert any("rate is not shown" in str(warning.message) for warning in recwarn)
+    recwarn.clear()
+
+
+def test_a_schedule_that_counts_in_its_own_attribute_is_recorded(tmp_path, recwarn):
+    class Halving(toy.Counting):
+        def __call__(self, step):
+            self.scale /= 2
+            return self.scale
+
+    x, alone = np.ones((toy.BATCHES, 1), "float32"), oracle_model(SGD(Halving()))
+    alone.fit(x, x, batch_size=1, epochs=1, verbose=0)
+    model = oracle_model(SGD(Halving()))
+    run = train(model, tmp_path, epochs=1)
+    assert applied(model).tolist() == applied(alone).tolist()
+    assert_rates(run.learning_rates["default"], applied(model))
+    recwarn.clear()
 
 
 @pytest.mark.parametrize(

@@ -8,6 +8,7 @@ from tb_lr_plugin import huggingface, lightning
 from tests.analysis.findings.loops import problems
 from tests.frameworks.huggingface import hf
 from tests.frameworks.lightning import lit
+from tests.frameworks.stateful import generator
 
 
 def fit(folder, length, interval):
@@ -52,3 +53,31 @@ def test_hugging_face_with_too_long_a_warmup_in_two_groups(tmp_path):
 def test_the_schedules_of_hugging_face(tmp_path, kind):
     hf.oracle(tmp_path, [huggingface.LRCurveCallback(tmp_path)], lr_scheduler_type=kind).train()
     assert not problems(tmp_path)
+
+
+def test_lightning_trains_a_schedule_with_hidden_state_as_without_us(tmp_path, recwarn):
+    class Module(lit.Oracle):
+        def configure_optimizers(self):
+            optimizer = torch.optim.SGD([self.w], lr=1.0)
+            scheduler = lr.LambdaLR(optimizer, generator())
+            return [optimizer], [{"scheduler": scheduler, "interval": "step"}]
+
+    def trained(*callbacks):
+        module = Module()
+        trainer = lit.trainer(tmp_path, max_epochs=3, callbacks=list(callbacks))
+        trainer.fit(module, lit.batches(4), lit.batches(1))
+        return module.w.item()
+
+    assert trained(lightning.LRCurveCallback(tmp_path)) == trained()
+    recwarn.clear()
+
+
+def test_hugging_face_trains_a_schedule_with_hidden_state_as_without_us(tmp_path, recwarn):
+    def trained(*callbacks):
+        trainer = hf.oracle(tmp_path, list(callbacks))
+        trainer.lr_scheduler = lr.LambdaLR(trainer.optimizer, generator())
+        trainer.train()
+        return trainer.model.head.item(), trainer.lr_scheduler.lr_lambdas[0](0)
+
+    assert trained(huggingface.LRCurveCallback(tmp_path)) == trained()
+    recwarn.clear()
