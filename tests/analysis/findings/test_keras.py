@@ -51,6 +51,7 @@ class AtBatch(keras.callbacks.Callback):
     [
         ({}, {}),
         ({}, {"steps_per_execution": 3}),
+        ({}, {"run_eagerly": True}),
         pytest.param({"gradient_accumulation_steps": 2}, {}, marks=toy.keras3_only),
     ],
 )
