@@ -51,7 +51,6 @@ class AtBatch(keras.callbacks.Callback):
     [
         ({}, {}),
         ({}, {"steps_per_execution": 3}),
-        ({}, {"run_eagerly": True}),
         pytest.param({"gradient_accumulation_steps": 2}, {}, marks=toy.keras3_only),
     ],
 )
@@ -61,6 +60,13 @@ def test_the_plan_is_what_was_then_applied(tmp_path, optimizer, options):
     every = optimizer.get("gradient_accumulation_steps", 1)
     assert_rates(plan_of(tmp_path)["default"], applied(model).reshape(-1, every).sum(1))
     assert not problems(run)
+
+
+def test_a_schedule_of_keras_itself_is_planned_without_a_compiled_step(tmp_path):
+    model = oracle_model(SGD(warm_cosine()), run_eagerly=True)
+    train(model, tmp_path)
+    # Eager and compiled code round a float32 cosine differently.
+    np.testing.assert_allclose(plan_of(tmp_path)["default"].values, applied(model), atol=1e-7)
 
 
 def test_the_plan_of_a_resume_goes_on_from_the_counter(tmp_path):
