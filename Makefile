@@ -29,6 +29,7 @@ chromium: $(VENV)/.dev
 
 soak: $(VENV)/.dev
 	"$(BIN)/python" -m tests.record.crashing 200
+	TB_LR_SOAK_EXAMPLES=1000 "$(BIN)/pytest" tests/record/best/test_against_a_model.py
 
 fuzz: $(VENV)/.dev
 	TB_LR_FUZZ_EXAMPLES=5000 "$(BIN)/pytest" tests/read/events/test_fuzz.py

@@ -17,7 +17,7 @@ from tb_lr_plugin._frameworks.huggingface.hooks import TrainerFit  # noqa: E402
 
 
 class LRCurveCallback(_Callback):
-    """Records each group's applied rate, the metrics and the checkpoints, and keeps the best.
+    """A callback that records each group's rate, the metrics and checkpoints, and keeps the best.
 
     Wrong arguments raise here. During training a fault of ours warns once and never stops it.
 
@@ -51,7 +51,7 @@ class LRCurveCallback(_Callback):
 
     def on_step_begin(self, *_: Any, **objects: Any) -> None:
         if self._fit:
-            self._fit.begin_step()
+            self._fit.save_if_best()
 
     # Before the epoch's data loader draws a random number.
     on_epoch_begin = on_step_begin
@@ -66,9 +66,9 @@ class LRCurveCallback(_Callback):
 
     def on_save(self, *_: Any, **objects: Any) -> None:
         if self._fit:
-            self._fit.log_save()
+            self._fit.log_folder()
 
     def on_train_end(self, *_: Any, **objects: Any) -> None:
         if self._fit:
-            self._fit.finish()
+            self._fit.end()
         self._fit = None

@@ -6,16 +6,15 @@ import os
 from typing import Any
 
 from tb_lr_plugin._frameworks.keras.base import Callback
-from tb_lr_plugin._frameworks.keras.hooks import Fit
+from tb_lr_plugin._frameworks.keras.hooks import KerasFit
 from tb_lr_plugin._record.faults import Faults
-from tb_lr_plugin._record.session import Outcome
 from tb_lr_plugin._record.settings import Settings
 
 __all__ = ["LRCurveCallback"]
 
 
 class LRCurveCallback(Callback):
-    """Records the applied learning rate, the metrics and the checkpoints, and keeps the best.
+    """A callback that records the applied rate, the metrics and checkpoints, and keeps the best.
 
     Its place among the callbacks does not matter.
 
@@ -39,15 +38,17 @@ class LRCurveCallback(Callback):
         super().__init__()
         self._settings = Settings.checked(log_dir, monitor, mode, keep_best)
         self._faults = Faults()
-        self._fit: Fit | None = None
+        self._fit: KerasFit | None = None
 
     def on_train_begin(self, logs: Any = None) -> None:
-        self._close("interrupted")
+        if self._fit:
+            self._fit.close("interrupted")
+        self._fit = None
 
     def on_epoch_begin(self, epoch: int, logs: Any = None) -> None:
         if self._fit is None:
             with self._faults.guard("begin recording"):
-                self._fit = Fit(self._settings, self._faults, self, epoch)
+                self._fit = KerasFit(self._settings, self._faults, self, epoch)
 
     # There is no hook at a batch's end: one would turn off Keras's asynchronous dispatch.
     def on_train_batch_begin(self, batch: int, logs: Any = None) -> None:
@@ -63,10 +64,6 @@ class LRCurveCallback(Callback):
                 self._fit.epoch_end(epoch, logs)
 
     def on_train_end(self, logs: Any = None) -> None:
-        self._close(None)
-
-    def _close(self, outcome: Outcome | None) -> None:
-        fit, self._fit = self._fit, None
-        with self._faults.guard("finish the log"):
-            if fit:
-                fit.close(outcome)
+        if self._fit:
+            self._fit.end()
+        self._fit = None

@@ -17,7 +17,7 @@ __all__ = ["LRCurveCallback"]
 
 
 class LRCurveCallback(Callback):
-    """Records each group's applied rate, the metrics and the checkpoints, and keeps the best.
+    """A callback that records each group's rate, the metrics and checkpoints, and keeps the best.
 
     Wrong arguments raise here. During training a fault of ours warns once and never stops it.
 
@@ -71,7 +71,7 @@ class LRCurveCallback(Callback):
 
     def on_fit_end(self, trainer: Any, module: Any) -> None:
         if self._fit:
-            self._fit.close("early-stop" if trainer.should_stop else "finished")
+            self._fit.finish(cut_short=trainer.should_stop)
         self._fit = None
 
     def on_exception(self, trainer: Any, module: Any, exception: BaseException) -> None:

@@ -38,6 +38,7 @@ def test_the_recorder():
         "close": "(self)",
         "log_checkpoint": "(self, path)",
         "log_metrics": "(self, metrics, epoch=None)",
+        "save_if_best": "(self, write, name='checkpoint')",
         "step": "(self, lr=None)",
         "watch": "(self, *objects)",
     }

@@ -75,7 +75,7 @@ class CheckpointInfo:
     epoch: int | None
     #: Measured on these very weights.
     metrics: Mapping[str, float]
-    #: Chooses the snippets; see `snippets.FORMATS`.
+    #: Chooses the snippets; see `formats.FORMATS`.
     format: str
     #: For the snippets. It comes from the log, so it is untrusted.
     details: Mapping[str, Any]

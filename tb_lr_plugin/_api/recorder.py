@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import operator
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from types import TracebackType
 from typing import Any, SupportsFloat
 
@@ -16,10 +16,10 @@ from tb_lr_plugin._record.values import scalars
 
 
 class Recorder:
-    """Records the rates, the metrics and the checkpoints of a custom training loop.
+    """The recorder of a custom training loop: its rates, its metrics and its checkpoints.
 
     Wrong arguments raise here and in `watch`. After that a fault of ours warns once and never
-    stops training.
+    stops training. A signal handler may call it at any instant.
 
     Args:
         log_dir: The run's folder. A second Recorder on it adds an attempt to the same run.
@@ -51,7 +51,7 @@ class Recorder:
         """Follows optimizers, torch schedulers and checkpoint managers, or raises TypeError."""
         for watched in objects:
             if not any(watched is watcher.watched for watcher in self._loop.watchers):
-                self._loop.watchers.append(_frameworks.watch(watched, self._loop))
+                self._loop.add(_frameworks.watch(watched, self._loop))
 
     def step(self, lr: SupportsFloat | Mapping[str, Any] | Any = None) -> None:
         """Call it after each update; a watched torch optimizer needs no call.
@@ -79,13 +79,32 @@ class Recorder:
                 faults.warn(f"epoch must be a whole number from 1, not {epoch!r}.", key="epoch")
                 epoch = None
             epoch = None if epoch is None else operator.index(epoch)
-            self._loop.catch_up()
-            self._loop.session.log_metrics(values, epoch, self._loop.counter())
+            self._loop.log_metrics(values, epoch)
 
     def log_checkpoint(self, path: str | os.PathLike[str]) -> None:
-        """Records a file, a folder or a TensorFlow prefix that holds the current weights."""
+        """Records a file, a folder or a TensorFlow prefix that holds the current weights.
+
+        Call it once the save is complete. Files that are logged at one step belong together.
+        """
         with self._loop.faults.guard("record a checkpoint"):
-            self._loop.log_checkpoint(os.fspath(path))
+            if not (text := os.fspath(path)):
+                raise ValueError("its path is empty")
+            self._loop.log_save(lambda: self._loop.describe(text))
+
+    def save_if_best(self, write: Callable[[str], object], name: str = "checkpoint") -> None:
+        """Calls `write(path)` if the latest metrics are among the best, and keeps what it wrote.
+
+        Args:
+            write: Saves the current weights as a file, a folder or a TensorFlow prefix.
+            name: The last part of `path`, with the suffix that the saver wants.
+
+        Example:
+            recorder.save_if_best(lambda path: torch.save(model.state_dict(), path), "model.pt")
+        """
+        with self._loop.faults.guard("save the best checkpoint"):
+            if name in ("", ".", "..") or name != os.path.basename(name):
+                raise ValueError(f"name must be a file's name, such as 'model.pt', not {name!r}")
+            self._loop.save_if_best(write, name)
 
     def close(self) -> None:
         """Writes all that is left and stops watching. Leaving the `with` block calls it."""

@@ -1,74 +1,105 @@
-"""Tells whether local files are still the ones that were saved."""
+"""Tells whether a checkpoint's files are still the ones that were saved.
 
-import glob
+A stamp digests what a listing says of the files, and costs nothing. While it holds, they need no
+hashing. Once it no longer does, as after a move, the SHA-256 of their bytes decides.
+"""
+
 import hashlib
-import os
-import stat
 import time
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 
+from tb_lr_plugin._checkpoints.members import file_of, members_of, stats_of
 from tb_lr_plugin._format.records import Fingerprint
+from tb_lr_plugin._storage import FileStat, Storage, storage_for
 
-_BLOCK = 1 << 20
+Stats = Mapping[str, FileStat]
+
+_HASHED_BYTES_A_SECOND = 400e6
+_NO_WAIT_SECONDS = 0.001
 
 
-def members_of(path: str) -> list[str]:
-    """What follows `path` in the names of a file, a folder's files or a TensorFlow prefix's."""
-    if os.path.isfile(path):
-        return [""]
-    if os.path.isdir(path):
-        files = [os.path.join(top, name) for top, _, names in os.walk(path) for name in names]
-    else:
-        files = [path + ".index", *glob.glob(glob.escape(path) + ".data-*-of-*")]
-    return sorted(file[len(path) :].replace(os.sep, "/") for file in files if os.path.isfile(file))
+class ChangedError(Exception):
+    """The files are no longer those of the fingerprint. The message is a clause that says how."""
 
 
 def take(path: str) -> Fingerprint:
-    stats = stat_members(path, members_of(path))
-    if not stats:
+    """The least that tells these files from later ones. `complete` does the rest."""
+    storage = storage_for(path)
+    stats = look(path, storage)
+    sizes = sizes_of(stats)
+    # A rewrite within one tick of the file system's clock would leave the stamp as it is. So it
+    # waits for the tick, unless hashing is quicker.
+    wait = unsettled(stats)
+    if storage.local and sum(sizes.values()) / _HASHED_BYTES_A_SECOND < max(wait, _NO_WAIT_SECONDS):
+        return Fingerprint(
+            sizes, digest(path, sizes, storage), None if wait else stamp(stats, True)
+        )
+    time.sleep(wait)
+    return Fingerprint(sizes, "", stamp(stats, lasting=True))
+
+
+def look(path: str, storage: Storage) -> dict[str, FileStat]:
+    """Raises FileNotFoundError if there is no such checkpoint, or only a part of one."""
+    members = members_of(path, storage)
+    if not (stats := stats_of(path, members, storage)):
         raise FileNotFoundError(f"there is no checkpoint at {path}")
-    sizes = {member: result.st_size for member, result in stats.items()}
-    return Fingerprint(sizes, digest(path, sizes), stamp(stats) if settled(stats) else None)
+    if "" in stats and (absent := [member for member in members if member not in stats]):
+        raise FileNotFoundError(f"{path} lacks its shard {file_of(path, absent[0])}")
+    return stats
 
 
-def stat_members(path: str, members: Iterable[str]) -> dict[str, os.stat_result]:
-    """Those members that are regular files. A log could name a pipe or a device."""
-    found = {}
-    for member in members:
-        if ".." in member.replace("\\", "/").split("/"):
-            continue
-        try:
-            result = os.stat(path + member)
-        except (FileNotFoundError, NotADirectoryError, ValueError):
-            continue
-        if stat.S_ISREG(result.st_mode):
-            found[member] = result
-    return found
+def complete(path: str, fingerprint: Fingerprint, linked: bool) -> Fingerprint:
+    """Hashes local files. It takes long, so it is for another thread. Raises ChangedError.
+
+    Files that are `linked` need a stamp that outlives the making and the deleting of their links.
+    """
+    storage = storage_for(path)
+    time.sleep(unsettled(whole(path, fingerprint, storage)))
+    before = whole(path, fingerprint, storage)
+    if fingerprint.sha256 or matches(before, fingerprint):
+        sha256 = digest(path, fingerprint.members, storage)
+        untouched = stamp(whole(path, fingerprint, storage), True) == stamp(before, True)
+        if untouched and fingerprint.sha256 in ("", sha256):
+            return Fingerprint(fingerprint.members, sha256, stamp(before, linked))
+    raise ChangedError(changed(path))
 
 
-def digest(path: str, sizes: Mapping[str, int]) -> str:
-    """SHA-256 of the members' bytes, in the order of their names."""
-    hashed = hashlib.sha256()
-    for member, left in sorted(sizes.items()):
-        with open(path + member, "rb", opener=_without_blocking) as file:
-            while left and (block := file.read(min(left, _BLOCK))):
-                hashed.update(block)
-                left -= len(block)
-    return hashed.hexdigest()
+def whole(path: str, fingerprint: Fingerprint, storage: Storage) -> dict[str, FileStat]:
+    """Raises ChangedError unless every file is there, at its size."""
+    stats = stats_of(path, fingerprint.members, storage)
+    if sizes_of(stats) != fingerprint.members:
+        raise ChangedError(
+            changed(path) if stats else f"{path} was deleted before it could be copied"
+        )
+    return stats
 
 
-def stamp(stats: Mapping[str, os.stat_result]) -> str:
-    """Changes with every write: unlike the modification time, the change time cannot be set."""
-    facts = [(s.st_size, s.st_mtime_ns, s.st_ctime_ns, s.st_ino) for _, s in sorted(stats.items())]
+def changed(path: str) -> str:
+    return f"{path} was changed after it was logged, before it could be copied"
+
+
+def matches(stats: Stats, fingerprint: Fingerprint) -> bool:
+    """Whether its stamp, of either kind, holds."""
+    return fingerprint.stamp in (stamp(stats), stamp(stats, lasting=True))
+
+
+def stamp(stats: Stats, lasting: bool = False) -> str:
+    facts = [s.lasting_version if lasting else s.version for _, s in sorted(stats.items())]
     return hashlib.sha256(repr(facts).encode()).hexdigest()[:16]
 
 
-def settled(stats: Mapping[str, os.stat_result]) -> bool:
-    """Whether the file system's clock has ticked since, so that a rewrite changes the stamp."""
-    latest = max(result.st_ctime_ns for result in stats.values())
-    tick = 2_000_000_000 if latest % 1_000_000_000 == 0 else 10_000_000
-    return abs(time.time_ns() - latest) > tick
+def digest(path: str, sizes: Mapping[str, int], storage: Storage) -> str:
+    """SHA-256 of the members' bytes, in the order of their names."""
+    hashed = hashlib.sha256()
+    for member, size in sorted(sizes.items()):
+        for block in storage.blocks(file_of(path, member), size):
+            hashed.update(block)
+    return hashed.hexdigest()
 
 
-def _without_blocking(path: str, flags: int) -> int:
-    return os.open(path, flags | getattr(os, "O_NONBLOCK", 0))
+def sizes_of(stats: Stats) -> dict[str, int]:
+    return {member: found.size for member, found in stats.items()}
+
+
+def unsettled(stats: Stats) -> float:
+    return max(found.unsettled for found in stats.values())

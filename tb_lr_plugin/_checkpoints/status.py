@@ -1,84 +1,93 @@
 """Finds a recorded checkpoint's files and tells whether they are still the ones that were saved."""
 
-import os
 import re
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping
 from functools import lru_cache
+from typing import NamedTuple
 
 from tb_lr_plugin._analysis.model import CheckpointLocation, Status
 from tb_lr_plugin._checkpoints import fingerprints
-from tb_lr_plugin._checkpoints.bucket_status import BucketChecker
-from tb_lr_plugin._format import records
-from tb_lr_plugin._storage import objects
+from tb_lr_plugin._checkpoints.history import CheckpointHistory
+from tb_lr_plugin._checkpoints.members import stats_of
+from tb_lr_plugin._format.records import Fingerprint, Place
+from tb_lr_plugin._storage import Storage, paths, storage_for
+
+# One listing of a bucket's folder answers for all its checkpoints, and for every row of one view.
+_FRESH_SECONDS = 5.0
+_LARGEST_DOWNLOAD = 64 << 20
+_PLAIN_URL = re.compile(r"\w+://[\w.-]+/[^/]", re.ASCII)
+_BAD_NEWS: tuple[Status, ...] = ("unchecked", "overwritten", "missing")
 
 
-@dataclass
-class CheckpointHistory:
-    """All that the log says about one checkpoint."""
-
-    saved: records.Checkpoint
-    copy: records.Copy | None = None
-    removal: str | None = None
-    #: The next checkpoint that was written to the same path, such as "epoch 7".
-    successor: str | None = None
+class _Found(NamedTuple):
+    path: str
+    status: Status
 
 
 class Locator:
+    """Looks for the checkpoints of one run: beside its log, where they were saved, or elsewhere."""
+
     def __init__(self, run_folder: str, checkpoint_dir: str | None) -> None:
-        self._remote = "://" in run_folder
-        self._folder = run_folder if self._remote else os.path.realpath(run_folder)
+        self._folder = paths.resolved(run_folder)
         self._checkpoint_dir = checkpoint_dir
-        self._buckets = BucketChecker()
+        self._storages: dict[bool, Storage] = {}
 
-    def locate(self, trail: CheckpointHistory) -> CheckpointLocation:
-        """Prefers the user's own file to the keeper's copy, and either to bad news."""
-        saved, fingerprint, copy = trail.saved, trail.saved.fingerprint, trail.copy
-        shown = saved.place.absolute or saved.place.relative or ""
+    def locate(self, history: CheckpointHistory) -> CheckpointLocation:
+        """A path must stay true, so the kept copy comes before a file that may be rewritten."""
+        place, fingerprint = history.saved.place, history.saved.fingerprint
+        shown = place.absolute or place.relative or ""
         if fingerprint is None:
-            return _unseen(shown, trail, "It was not checked when it was saved.")
-        kept = fingerprint
-        if copy:
-            kept = records.Fingerprint(kept.members, kept.sha256 or copy.sha256 or "", copy.stamp)
-        if copy and copy.place == saved.place:  # It was saved for the keeper alone.
-            fingerprint, copy = kept, None
-
+            return _unseen(shown, history, "It was not checked when it was saved.")
         size = sum(fingerprint.members.values())
-        path, status = self._look(saved.place, fingerprint) or (shown, None)
-        if status == "present":
-            return CheckpointLocation(path, status, size=size)
+        copy = None if history.numbered else self._look_for_copy(history)
+        original: _Found | None
+        if history.is_own and copy:
+            original, copy = copy, None
+        elif copy and copy.status == "present":
+            original = self._look(place, fingerprint, history.stamps, read=False)
+            return _kept_copy(copy, original, shown, history, size)
+        else:
+            original = self._look(place, fingerprint, history.stamps)
+        if original and original.status == "present":
+            return CheckpointLocation(*original, size=size)
+
+        if history.numbered:
+            copy = self._look_for_copy(history)
         # Where the files cannot tell, the log still knows of a later save to the same path.
-        if status == "unchecked" and trail.successor and (self._remote or not fingerprint.sha256):
-            status = "overwritten"
-        fate = _fate(status, trail) if status else "is on another kind of file system"
-        if copy and (found := self._look(copy.place, kept)):
-            lost = status in ("missing", "overwritten")
-            if found[1] == "present" or (found[1] == "unchecked" and lost):
-                note = f"This is the kept copy of {path}. The original {fate}."
-                return CheckpointLocation(*found, note, size)
-        if status is None:
+        blind = paths.is_url(self._folder) or not fingerprint.sha256
+        if original and original.status == "unchecked" and history.successor and blind:
+            original = _Found(original.path, "overwritten")
+        lost = original is not None and original.status != "unchecked"
+        usable = ("present", "unchecked") if lost and not history.copy_removal else ("present",)
+        if copy and copy.status in usable:
+            return _kept_copy(copy, original, shown, history, size)
+        if original is None:
             note = "It is on another kind of file system than the log, so it was not checked."
-            return _unseen(shown, trail, note)
-        return CheckpointLocation(path, status, f"It {fate}.", size)
+            return _unseen(shown, history, note)
+        return CheckpointLocation(*original, _bad_news(original.status, history), size)
+
+    def _look_for_copy(self, history: CheckpointHistory) -> _Found | None:
+        kept = history.copy_fingerprint
+        return self._look(history.copy.place, kept, {}) if history.copy and kept else None
 
     def _look(
-        self, place: records.Place, fingerprint: records.Fingerprint
-    ) -> tuple[str, Status] | None:
+        self, place: Place, fingerprint: Fingerprint, stamps: Mapping[str, str], read: bool = True
+    ) -> _Found | None:
         """None if there is nowhere that we may look."""
         bad: dict[Status, str] = {}
-        for path in dict.fromkeys(self._candidates(place)):
-            if objects.store_of(path):
-                status = self._buckets.status(path, fingerprint, moved=path != place.absolute)
-            else:
-                status = _status(path, fingerprint)
-            if status == "present":
-                return path, status
-            bad.setdefault(status, path)
-        return next(((bad[status], status) for status in _BAD_NEWS if status in bad), None)
+        for path in dict.fromkeys(filter(None, self._candidates(place))):
+            storage = self._storages.setdefault(
+                paths.is_url(path), storage_for(path, _FRESH_SECONDS)
+            )
+            found = status_of(path, fingerprint, storage, path != place.absolute, stamps, read)
+            if found == "present":
+                return _Found(path, found)
+            bad.setdefault(found, path)
+        return next((_Found(bad[status], status) for status in _BAD_NEWS if status in bad), None)
 
-    def _candidates(self, place: records.Place) -> Iterator[str]:
+    def _candidates(self, place: Place) -> Iterator[str | None]:
         if place.relative and not _elsewhere(place.relative):
-            yield from _joined(self._folder, place.relative)
+            yield _joined(self._folder, place.relative)
         if place.absolute and self._may_follow(place.absolute):
             yield place.absolute
         # The user named this folder, so it may be anywhere.
@@ -86,18 +95,58 @@ class Locator:
             parts = re.split(r"[/\\]+", place.absolute or place.relative or "")
             for count in range(1, min(len(parts), 3) + 1):
                 if relative := "/".join(parts[-count:]).lstrip("/"):
-                    yield from _joined(self._checkpoint_dir, relative)
+                    yield _joined(self._checkpoint_dir, relative)
 
     def _may_follow(self, path: str) -> bool:
-        if not self._remote:
+        if not paths.is_url(self._folder):
             return not _elsewhere(path)
         # A plain bucket name leaves the host to the user's own settings.
-        store = objects.store_of(self._folder)
-        return bool(store and objects.store_of(path) == store and _PLAIN_URL.match(path))
+        kind = paths.bucket_kind(self._folder)
+        return bool(kind and paths.bucket_kind(path) == kind and _PLAIN_URL.match(path))
 
 
-_PLAIN_URL = re.compile(r"\w+://[\w.-]+/[^/]", re.ASCII)
-_BAD_NEWS: tuple[Status, ...] = ("unchecked", "overwritten", "missing")
+def status_of(
+    path: str,
+    fingerprint: Fingerprint,
+    storage: Storage,
+    moved: bool,
+    stamps: Mapping[str, str],
+    read: bool = True,
+) -> Status:
+    """Of the files at one path.
+
+    Args:
+        moved: They were saved elsewhere, so another stamp does not show that they were rewritten.
+        stamps: See `CheckpointHistory.stamps`.
+        read: Whether they may be hashed, where nothing else tells.
+    """
+    sizes = fingerprint.members
+    try:
+        stats = stats_of(path, sizes, storage)
+        if any(found.size != sizes[member] for member, found in stats.items()):
+            return "overwritten"
+        if not stats or len(stats) < len(sizes):
+            return "missing"
+        if fingerprints.matches(stats, fingerprint):
+            return "present"
+        stamp = fingerprints.stamp(stats)
+        sha256 = stamps.get(stamp, stamps.get(fingerprints.stamp(stats, lasting=True)))
+        if not sha256 and fingerprint.sha256:
+            if not read or not (storage.local or sum(sizes.values()) <= _LARGEST_DOWNLOAD):
+                return "unchecked"
+            digest = _digest.__wrapped__ if fingerprints.unsettled(stats) else _digest
+            sha256 = digest(path, tuple(sizes.items()), stamp)
+    except OSError:
+        return "unchecked"
+    if sha256 is None:
+        return "unchecked" if moved or fingerprint.stamp is None else "overwritten"
+    return "present" if sha256 and sha256 == fingerprint.sha256 else "overwritten"
+
+
+@lru_cache(maxsize=65_536)
+def _digest(path: str, sizes: tuple[tuple[str, int], ...], stamp: str) -> str:
+    """`stamp` is there to key the cache, so that an unchanged file is hashed once."""
+    return fingerprints.digest(path, dict(sizes), storage_for(path))
 
 
 def _elsewhere(path: str) -> bool:
@@ -105,53 +154,39 @@ def _elsewhere(path: str) -> bool:
     return "://" in path or path.startswith(("//", "\\\\"))
 
 
-def _joined(folder: str, relative: str) -> Iterator[str]:
-    if "://" not in folder:
-        yield os.path.normpath(os.path.join(folder, relative))
-    elif objects.store_of(folder) and (url := objects.join(folder, relative)):
-        yield url
+def _joined(folder: str, relative: str) -> str | None:
+    known = paths.bucket_kind(folder) or not paths.is_url(folder)
+    return paths.joined(folder, relative) if known else None
 
 
-def _unseen(path: str, trail: CheckpointHistory, note: str) -> CheckpointLocation:
+def _kept_copy(
+    copy: _Found, original: _Found | None, shown: str, history: CheckpointHistory, size: int
+) -> CheckpointLocation:
+    note = f"This is the kept copy of {original.path if original else shown}."
+    if original and original.status in ("missing", "overwritten"):
+        note += f" The original {_fate(original.status, history)}."
+    return CheckpointLocation(*copy, note, size)
+
+
+def _unseen(path: str, history: CheckpointHistory, note: str) -> CheckpointLocation:
     """With no look at the files, what the log says of them stands."""
-    status: Status = "overwritten" if trail.successor else "unchecked"
-    if trail.removal and not trail.successor and not trail.copy:
+    status: Status = "overwritten" if history.successor else "unchecked"
+    # The first release gave the removal of a copy as that of its checkpoint.
+    if history.removal and not history.successor and (history.copy_removal or not history.copy):
         status = "missing"
-    return CheckpointLocation(
-        path, status, note if status == "unchecked" else f"It {_fate(status, trail)}."
-    )
+    note = note if status == "unchecked" else _bad_news(status, history)
+    return CheckpointLocation(path, status, note)
 
 
-def _fate(status: Status, trail: CheckpointHistory) -> str:
+def _bad_news(status: Status, history: CheckpointHistory) -> str:
+    cause = f" No copy was kept: {history.not_kept}." if history.not_kept else ""
+    return f"It {_fate(status, history)}.{cause}"
+
+
+def _fate(status: Status, history: CheckpointHistory) -> str:
     if status == "unchecked":
         return "cannot be read or verified"
     if status == "overwritten":
-        return f"was overwritten by {trail.successor}" if trail.successor else "has changed since"
-    return f"was deleted {trail.removal}" if trail.removal else "was deleted or moved"
-
-
-def _status(path: str, fingerprint: records.Fingerprint) -> Status:
-    try:
-        stats = fingerprints.stat_members(path, fingerprint.members)
-        if not stats:
-            return "missing"
-        if any(result.st_size != fingerprint.members[name] for name, result in stats.items()):
-            return "overwritten"
-        if len(stats) < len(fingerprint.members):
-            return "missing"
-        stamp = fingerprints.stamp(stats)
-        if stamp == fingerprint.stamp:
-            return "present"
-        if not fingerprint.sha256:
-            return "unchecked"
-        digest = _digest if fingerprints.settled(stats) else _digest.__wrapped__
-        same = digest(path, tuple(fingerprint.members.items()), stamp) == fingerprint.sha256
-    except OSError:
-        return "unchecked"
-    return "present" if same else "overwritten"
-
-
-@lru_cache(maxsize=65_536)
-def _digest(path: str, sizes: tuple[tuple[str, int], ...], stamp: str) -> str:
-    """`stamp` is there to key the cache, so that an unchanged file is hashed once."""
-    return fingerprints.digest(path, dict(sizes))
+        successor = history.successor
+        return f"was overwritten by {successor}" if successor else "has changed since"
+    return f"was deleted {history.removal}" if history.removal else "was deleted or moved"

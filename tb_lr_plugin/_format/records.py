@@ -8,11 +8,13 @@ import msgspec
 VERSION = 1
 PLUGIN_NAME = "lr_curve"
 FOLDER = "lr_curve"
+BEST_FOLDER = "best"
 FILE_SUFFIX = ".lr_curve"
 MAX_STEP = 2**53  # Beyond it, neither a float64 nor a browser tells two steps apart.
 
 Count = Annotated[int, msgspec.Meta(ge=0, le=MAX_STEP)]
 Mode = Literal["min", "max"]
+Outcome = Literal["finished", "early-stop", "interrupted"]
 Number = float | Literal["NaN", "Infinity", "-Infinity"]
 
 
@@ -24,7 +26,7 @@ def to_number(value: float) -> Number:
 
 
 class Fields(msgspec.Struct, frozen=True, omit_defaults=True):
-    """Unknown fields are ignored on reading, so one can be added without a new version."""
+    """The base of all records. A reader ignores unknown fields, so one can be added freely."""
 
 
 class Place(Fields, frozen=True):
@@ -35,9 +37,12 @@ class Place(Fields, frozen=True):
 
 
 class Fingerprint(Fields, frozen=True):
+    """What tells a checkpoint's files from any others."""
+
     #: Size of each file, by what follows the checkpoint's path: "", ".index" or "/sub/file".
+    #: "../name" is a file beside it, such as a shard that it is the index of.
     members: dict[str, Count]
-    #: Empty for a checkpoint that was saved to a bucket, since it is not downloaded.
+    #: Empty until a `Digest` follows, and for good if it was saved to a bucket.
     sha256: str
     #: A digest of the files' inodes and times, or of a bucket's checksums. While it holds, they
     #: need no hashing.
@@ -60,6 +65,8 @@ class Shift(Fields, frozen=True):
 
 
 class Setup(Fields, frozen=True):
+    """What the attempt runs on, and how long it is meant to be. The latest counts."""
+
     replicas: Count | None = None
     device: str | None = None
     steps_per_epoch: Count | None = None
@@ -67,9 +74,13 @@ class Setup(Fields, frozen=True):
     last_step: Count | None = None
     #: A callback sets the rate by the metric.
     follows_metric: bool = False
+    #: Why the schedule was not asked for its plan, as a note.
+    no_plan: str | None = None
 
 
 class Group(Fields, frozen=True):
+    """A parameter group: weights that share one rate. The latest of each name counts."""
+
     name: str
     optimizer: str | None = None
     schedule: str | None = None
@@ -100,6 +111,8 @@ class Preview(Fields, frozen=True):
 
 
 class Metrics(Fields, frozen=True):
+    """Numbers that were measured on one state of the weights."""
+
     #: Metrics and checkpoints of one attempt with the same moment describe the same weights.
     moment: Count
     values: dict[str, Number]
@@ -111,6 +124,8 @@ class Metrics(Fields, frozen=True):
 
 
 class Checkpoint(Fields, frozen=True):
+    """A save of the weights."""
+
     id: str
     moment: Count
     place: Place
@@ -121,6 +136,16 @@ class Checkpoint(Fields, frozen=True):
     counter: Count | None = None
 
 
+class Digest(Fields, frozen=True):
+    """Completes a checkpoint's fingerprint, once its files have been hashed."""
+
+    checkpoint: str
+    sha256: str
+    stamp: str
+    #: The log already knew these bytes from other weights, so the checkpoint has no score.
+    stale: bool = False
+
+
 class Copy(Fields, frozen=True):
     """The keeper secured a checkpoint at a second place. A checkpoint's latest copy counts."""
 
@@ -129,6 +154,17 @@ class Copy(Fields, frozen=True):
     stamp: str | None = None
     #: Only where the checkpoint's own fingerprint has none.
     sha256: str | None = None
+    #: It is not yet hashed and stored for good. Another record follows, unless the process dies.
+    pending: bool = False
+
+
+class NotKept(Fields, frozen=True):
+    """The weights of the event's step were among the best, and could not be kept."""
+
+    #: A clause, such as "it had changed since it was logged".
+    cause: str
+    #: None where the keeper's own save failed, or no save had the validated weights.
+    checkpoint: str | None = None
 
 
 class Removal(Fields, frozen=True):
@@ -136,14 +172,30 @@ class Removal(Fields, frozen=True):
 
     checkpoint: str
     reason: str
+    #: The keeper deleted its copy. In logs of the first release this is never set.
+    of_copy: bool = False
 
 
 class End(Fields, frozen=True):
-    outcome: Literal["finished", "early-stop", "interrupted"]
+    """How the attempt ended. After a kill there is none."""
+
+    outcome: Outcome
 
 
 Record = (
-    Attempt | Shift | Setup | Group | Rates | Preview | Metrics | Checkpoint | Copy | Removal | End
+    Attempt
+    | Shift
+    | Setup
+    | Group
+    | Rates
+    | Preview
+    | Metrics
+    | Checkpoint
+    | Digest
+    | Copy
+    | NotKept
+    | Removal
+    | End
 )
 
 KINDS: dict[str, type[Record]] = {
@@ -156,7 +208,9 @@ KINDS: dict[str, type[Record]] = {
     "preview": Preview,
     "metrics": Metrics,
     "checkpoint": Checkpoint,
+    "digest": Digest,
     "copy": Copy,
+    "not_kept": NotKept,
     "removal": Removal,
     "end": End,
 }

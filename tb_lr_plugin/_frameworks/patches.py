@@ -7,24 +7,60 @@ from typing import Any
 _ABSENT = object()
 
 
-class Patches:
-    def __init__(self) -> None:
-        self._applied: list[tuple[dict[str, Any], str, object, object]] = []
+class _Wrapped(partial[Any]):
+    """A method with our wrapper around it. Those of several callbacks may be stacked."""
 
-    def wrap(self, owner: object, name: str, wrapper: Callable[..., Any]) -> object:
-        """`wrapper` gets the original as its first argument. Returns what was put in its place."""
+    #: What the object's own `__dict__` had under that name.
+    replaced: object
+    retired = False
+
+    def retire(self) -> None:
+        """From now on it only passes calls on, and holds nothing of ours."""
+        self.__setstate__((_pass_on, self.args, None, {**vars(self), "retired": True}))  # type: ignore[attr-defined]
+
+
+class Patches:
+    """The wrappers of one owner. Several owners may undo theirs in any order."""
+
+    def __init__(self) -> None:
+        self._applied: list[tuple[dict[str, Any], str, _Wrapped]] = []
+
+    def wrap(self, owner: object, name: str, wrapper: Callable[..., Any]) -> None:
+        """`wrapper` gets the original as its first argument."""
         # Going through __dict__ keeps the wrapper out of a framework's attribute tracking.
         attributes = vars(owner)
-        wrapped = partial(wrapper, getattr(owner, name))
-        self._applied.append((attributes, name, attributes.get(name, _ABSENT), wrapped))
+        wrapped = _Wrapped(wrapper, getattr(owner, name))
+        wrapped.replaced = attributes.get(name, _ABSENT)
+        self._applied.append((attributes, name, wrapped))
         attributes[name] = wrapped
-        return wrapped
+
+    def intact(self) -> bool:
+        """False if someone has replaced one of the wrapped methods."""
+        for attributes, name, wrapped in self._applied:
+            layer = attributes.get(name)
+            while layer is not wrapped and isinstance(layer, _Wrapped):
+                layer = layer.replaced
+            if layer is not wrapped:
+                return False
+        return bool(self._applied)
 
     def undo(self) -> None:
         """What someone else has replaced or wrapped since is left as it is."""
         while self._applied:
-            attributes, name, original, wrapped = self._applied.pop()
-            if attributes.get(name) is wrapped:
+            attributes, name, wrapped = self._applied.pop()
+            wrapped.retire()
+            while isinstance(top := attributes.get(name), _Wrapped) and top.retired:
                 del attributes[name]
-                if original is not _ABSENT:
-                    attributes[name] = original
+                if top.replaced is not _ABSENT:
+                    attributes[name] = top.replaced
+
+
+def unwrapped(method: Any) -> Any:
+    """Without any wrappers of ours."""
+    while isinstance(method, _Wrapped):
+        method = method.args[0]
+    return method
+
+
+def _pass_on(original: Callable[..., Any], /, *arguments: Any, **options: Any) -> Any:
+    return original(*arguments, **options)

@@ -11,7 +11,7 @@ from tb_lr_plugin._read.file_index import FileIndex
 from tb_lr_plugin._read.runs import ThirdPartyRun
 from tb_lr_plugin._read.third_party.places import CheckpointFinder
 from tb_lr_plugin._read.tree import Run, RunTree
-from tb_lr_plugin._storage.stores import normalized
+from tb_lr_plugin._storage.paths import normalized
 
 
 class LogDirectory:

@@ -4,22 +4,13 @@ import os
 from collections import deque
 from collections.abc import Collection
 
-from tb_lr_plugin._format.records import FILE_SUFFIX, FOLDER
-from tb_lr_plugin._storage.stores import (
-    FileState,
-    Listing,
-    LocalStore,
-    Store,
-    base_name,
-    cause,
-    child,
-    is_url,
-)
+from tb_lr_plugin._format.records import BEST_FOLDER, FILE_SUFFIX, FOLDER
+from tb_lr_plugin._storage.bucket_scan import BucketScan
+from tb_lr_plugin._storage.paths import base_name, child, is_url
+from tb_lr_plugin._storage.scan import FileState, Listing, LocalScan, Scan, cause
 
 #: The event files of one folder, by path.
 Files = dict[str, FileState]
-
-_KEPT_COPIES = "best"
 
 
 def is_own(name: str) -> bool:
@@ -40,18 +31,16 @@ class FileIndex:
 
     def __init__(self, roots: Collection[str]) -> None:
         self._roots = roots
-        self._stores: dict[str, Store] = {"": LocalStore()}
+        self._stores: dict[str, Scan] = {"": LocalScan()}
         # A string is the cause of a failure, and an empty one means that it is not there.
         self._listings: dict[str, Listing | str] = {}
         self._states: dict[str, FileState | str] = {}
         self.problems: list[str] = []
 
-    def store(self, path: str) -> Store:
+    def store(self, path: str) -> Scan:
         scheme = path.partition("://")[0] if path[0] != "/" and is_url(path) else ""
         if scheme not in self._stores:
-            from tb_lr_plugin._storage.buckets import BucketStore  # fsspec is slow to import.
-
-            self._stores[scheme] = BucketStore(scheme, self._roots)
+            self._stores[scheme] = BucketScan(self._roots)
         return self._stores[scheme]
 
     def state(self, path: str) -> FileState:
@@ -101,7 +90,7 @@ class FileIndex:
             ours = base_name(folder) == FOLDER and any(map(is_own, listing.files))
             for name in listing.folders:
                 path = child(folder, name)
-                if name == ".git" or (ours and name == _KEPT_COPIES):
+                if name == ".git" or (ours and name == BEST_FOLDER):
                     continue
                 if name not in listing.links:
                     queue.append((path, child(real, name)))

@@ -16,7 +16,7 @@ from tb_lr_plugin._read.recorded import assembly
 from tb_lr_plugin._read.runs import RunFolder, ThirdPartyRun, merged, overlap, versions
 from tb_lr_plugin._read.third_party import folders
 from tb_lr_plugin._read.third_party.places import CheckpointFinder
-from tb_lr_plugin._storage.stores import base_name, parent
+from tb_lr_plugin._storage.paths import base_name, parent
 
 Run = RunData | ThirdPartyRun
 Advance = Callable[[int], None]

@@ -7,6 +7,8 @@ from contextlib import contextmanager
 
 
 class Faults:
+    """The warnings of one run. Any thread may use it."""
+
     def __init__(self) -> None:
         self._said: set[str] = set()
 
@@ -20,10 +22,22 @@ class Faults:
         except Warning as warning:  # Under `-W error`.
             print(warning, file=sys.stderr)
 
+    def resolved(self, key: str) -> None:
+        """The fault is over, so it is news if it comes back."""
+        self._said.discard(key)
+
     def report(self, doing: str, error: Exception) -> None:
-        # A full disk breaks the log and the keeper alike, and is still one fault.
+        # A full disk breaks each flush of the log, and is still one fault.
         key = "storage" if isinstance(error, OSError) else doing
-        self.warn(f"could not {doing} ({type(error).__name__}: {error}). Training goes on.", key)
+        self.warn(f"could not {doing} ({described(error)}). Training goes on.", key)
+
+    def report_outage(self, error: Exception) -> None:
+        """For work on a bucket, which is tried again after an OSError."""
+        if isinstance(error, OSError):
+            later = "Training goes on, and what it records is sent when that is over."
+            self.warn(f"{error}. {later}", key="storage")
+        else:
+            self.report("write to the bucket", error)
 
     @contextmanager
     def guard(self, doing: str) -> Iterator[None]:
@@ -31,3 +45,7 @@ class Faults:
             yield
         except Exception as error:
             self.report(doing, error)
+
+
+def described(error: Exception) -> str:
+    return f"{type(error).__name__}: {error}"

@@ -1,18 +1,21 @@
 """What earlier attempts in the same folder did, so that a new one can find its place."""
 
+from __future__ import annotations
+
 import contextlib
 import io
-import os
 import time
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
-from typing import IO
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
 
+from tb_lr_plugin._analysis.attempts import lineage
+from tb_lr_plugin._analysis.model import Segment
+from tb_lr_plugin._checkpoints.history import Records, histories
 from tb_lr_plugin._format import events, records
 from tb_lr_plugin._format.framing import intact_records
-from tb_lr_plugin._record.retry import call_with_timeout
-from tb_lr_plugin._storage import objects
+from tb_lr_plugin._record.moments import LoggedSave, Moment
+from tb_lr_plugin._record.settings import Settings
 
 
 @dataclass(frozen=True)
@@ -24,87 +27,116 @@ class Landmark:
     counter: int | None
 
 
-@dataclass(frozen=True)
+class EarlierAttempt:
+    """One attempt in the log, without its rates."""
+
+    def __init__(self, header: records.Attempt, entries: Sequence[events.Entry]) -> None:
+        self.header = header
+        shifts = (e.record.by for e in entries if isinstance(e.record, records.Shift))
+        shift = max(shifts, default=0)
+        self.records: Records = [(entry.step + shift, entry.record) for entry in entries]
+        steps = [step for step, _ in self.records]
+        self.start, self.end = min(steps), max(steps)
+        self.was_killed = not any(isinstance(record, records.End) for _, record in self.records)
+        self.landmarks = [
+            Landmark(step, getattr(record, "epoch", None), record.counter)
+            for step, record in self.records
+            if isinstance(record, records.Metrics | records.Checkpoint)
+        ]
+        #: Those that were saved. `History` fills it.
+        self.moments: list[Moment] = []
+
+
 class History:
-    attempts: int = 0
-    #: Oldest first.
-    landmarks: tuple[Landmark, ...] = ()
-    #: The id of the latest checkpoint at each path.
-    checkpoints: Mapping[str, str] = field(default_factory=dict)
-    #: What a preview revealed, if the latest attempt was one.
-    warning: str | None = None
+    """The run as its log tells it, when an attempt begins."""
+
+    def __init__(self, attempts: Sequence[EarlierAttempt] = (), count: int = 0) -> None:
+        #: Oldest first.
+        self.attempts = attempts
+        #: The highest number of an attempt.
+        self.count = max([count, *(attempt.header.number for attempt in attempts)])
+        self.checkpoints = histories([attempt.records for attempt in attempts])
+        self._latest_first = [mark for a in attempts[::-1] for mark in a.landmarks[::-1]]
+        for attempt in attempts:
+            attempt.moments = self._saved_moments(attempt)
 
     @staticmethod
-    def unknown() -> "History":
+    def unknown() -> History:
         """For a log that is out of reach. The clock gives a number that sorts after its own."""
-        return History(int(time.time()))
+        return History(count=int(time.time()))
 
     @staticmethod
-    def read(folder: str) -> "History":
+    def read(settings: Settings) -> History:
         """Takes what is legible; reporting damage is the reader's job."""
-        attempts: dict[tuple[int, str], list[events.Entry]] = defaultdict(list)
-        for name, entries in _objects(folder) if objects.store_of(folder) else _files(folder):
-            key = 0, name
-            for entry in entries:
-                if isinstance(entry.record, records.Attempt):
-                    key = entry.record.number, entry.record.id
-                attempts[key].append(entry)
-        landmarks = [mark for key in sorted(attempts) for mark in _landmarks(attempts[key])]
-        checkpoints = {
-            entry.record.place.absolute: entry.record.id
-            for key in sorted(attempts)
-            for entry in attempts[key]
-            if isinstance(entry.record, records.Checkpoint) and entry.record.place.absolute
-        }
-        latest = max((number for number, _ in attempts), default=0)
-        newest = [entry.record for entry in attempts[max(attempts)]] if attempts else []
-        warning = next((r.warning for r in newest if isinstance(r, records.Preview)), None)
-        return History(latest, tuple(landmarks), checkpoints, warning)
+        by_header: dict[records.Attempt, list[events.Entry]] = defaultdict(list)
+        for name, data in _files(settings):
+            header = records.Attempt(name, 0)
+            for entry in _entries(data):
+                header = entry.record if isinstance(entry.record, records.Attempt) else header
+                by_header[header].append(entry)
+        ordered = sorted(by_header, key=lambda header: (header.number, header.id))
+        return History([EarlierAttempt(header, by_header[header]) for header in ordered])
+
+    @property
+    def warning(self) -> str | None:
+        """What a preview revealed, if the latest attempt was one."""
+        newest = self.attempts[-1].records if self.attempts else ()
+        return next((r.warning for _, r in newest if isinstance(r, records.Preview)), None)
 
     def start(self, counter: int | None, epoch: int | None) -> int | None:
         """The step of a model with this count of updates and of finished epochs, if they tell."""
-        latest_first = self.landmarks[::-1]
-        same_epoch = [mark for mark in latest_first if epoch and mark.epoch == epoch]
+        same_epoch = [mark for mark in self._latest_first if epoch and mark.epoch == epoch]
         if not counter:
             return same_epoch[0].step if same_epoch else None
         # A new optimizer for fine-tuning counts from 0 while the run's steps go on.
-        matches = (m.step for m in (*same_epoch, *latest_first) if m.counter == counter)
+        matches = (m.step for m in (*same_epoch, *self._latest_first) if m.counter == counter)
         return next(matches, counter)
 
     def step_before(self, epoch: int) -> int:
         """Where the last epoch before this one ended, or 0."""
-        earlier = [mark for mark in self.landmarks[::-1] if mark.epoch and mark.epoch < epoch]
+        earlier = [mark for mark in self._latest_first if mark.epoch and mark.epoch < epoch]
         return max(earlier, key=lambda mark: mark.epoch or 0).step if earlier else 0
 
+    def mark_line(self, start: int | None) -> None:
+        """Sets `on_line` of each moment, for an attempt that starts there, or else at the end."""
+        trained = [a for a in self.attempts if a.end > a.start or a.landmarks]
+        segments = [Segment(index, a.start, a.end) for index, a in enumerate(trained)]
+        if start is not None:
+            segments.append(Segment(len(segments), start, start + 1))
+        reach = {part.attempt: part.end for part in lineage(segments) if not part.abandoned}
+        for index, attempt in enumerate(trained):
+            for moment in attempt.moments:
+                moment.on_line = moment.step <= reach.get(index, -1)
 
-def _files(folder: str) -> Iterator[tuple[str, list[events.Entry]]]:
-    for name in sorted(os.listdir(folder)) if os.path.isdir(folder) else ():
-        path = os.path.join(folder, name)
-        if name.endswith(records.FILE_SUFFIX) and os.path.isfile(path):
-            with contextlib.suppress(OSError), open(path, "rb") as file:
-                yield name, list(_entries(file))
+    def _saved_moments(self, attempt: EarlierAttempt) -> list[Moment]:
+        moments: dict[int, Moment] = {}
+        for step, record in attempt.records:
+            if not isinstance(record, records.Metrics | records.Checkpoint):
+                continue
+            new = Moment(attempt.header.number, record.moment, step, over=step < attempt.end)
+            moment = moments.setdefault(record.moment, new)
+            if isinstance(record, records.Metrics):
+                moment.epoch = moment.epoch if record.epoch is None else record.epoch
+                if (value := record.values.get(attempt.header.monitor or "")) is not None:
+                    moment.value = float(value)
+            elif (known := self.checkpoints[record.id]).saved.fingerprint and not known.stale:
+                path = record.place.absolute or record.place.relative or ""
+                moment.saves.append(LoggedSave(record.id, path, known.saved.fingerprint))
+        return [moment for moment in moments.values() if moment.saves]
 
 
-def _objects(folder: str) -> Iterator[tuple[str, list[events.Entry]]]:
-    for name, stored in sorted(call_with_timeout(objects.listing, folder).items()):
-        if stored and name.endswith(records.FILE_SUFFIX):
-            yield (
-                name,
-                list(_entries(io.BytesIO(call_with_timeout(objects.read, f"{folder}/{name}")))),
-            )
+def _files(settings: Settings) -> Iterable[tuple[str, bytes]]:
+    storage = settings.storage
+    for name in storage.bounded(storage.names, settings.folder):
+        path = f"{settings.folder}/{name}"
+        if name.endswith(records.FILE_SUFFIX):
+            # An outage is another matter: with a part of the log, the attempt would be misplaced.
+            with contextlib.suppress(FileNotFoundError, IsADirectoryError, PermissionError):
+                yield name, storage.bounded(storage.read, path)
 
 
-def _entries(file: IO[bytes]) -> Iterator[events.Entry]:
-    for data in intact_records(file):
+def _entries(data: bytes) -> Iterator[events.Entry]:
+    for record in filter(events.may_be_ours, intact_records(io.BytesIO(data))):
         with contextlib.suppress(ValueError):
-            if (entry := events.decode(data)) and not entry.blobs:
-                yield entry
-
-
-def _landmarks(entries: list[events.Entry]) -> Iterator[Landmark]:
-    shift = max((e.record.by for e in entries if isinstance(e.record, records.Shift)), default=0)
-    for entry in entries:
-        if isinstance(entry.record, records.Metrics):
-            yield Landmark(entry.step + shift, entry.record.epoch, entry.record.counter)
-        elif isinstance(entry.record, records.Checkpoint):
-            yield Landmark(entry.step + shift, None, entry.record.counter)
+            if entry := events.decode(record):
+                yield events.Entry(entry.record, entry.step, entry.wall_time)

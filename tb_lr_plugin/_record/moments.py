@@ -4,14 +4,28 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from tb_lr_plugin._analysis.names import is_held_out, is_validation
-from tb_lr_plugin._format.records import Checkpoint
+from tb_lr_plugin._format.records import Fingerprint
 from tb_lr_plugin._record.faults import Faults
 
 
-@dataclass
-class Moment:
-    """One state of the weights."""
+@dataclass(eq=False)
+class LoggedSave:
+    """A complete save that is in the log, and that the keeper can copy."""
 
+    id: str
+    path: str
+    #: The thread that hashes the files puts the complete one here.
+    fingerprint: Fingerprint
+    #: See `SaveEvent`.
+    written_once: bool = False
+    whole: bool = False
+
+
+@dataclass(eq=False)
+class Moment:
+    """One state of the weights, of this attempt or of an earlier one."""
+
+    attempt: int
     number: int
     step: int
     epoch: int | None = None
@@ -19,10 +33,14 @@ class Moment:
     #: Of the monitored metric.
     value: float | None = None
     #: How many saves of it were begun.
-    saves: int = 0
-    #: The first complete save that the keeper could copy, and whether a hard link will do.
-    source: tuple[Checkpoint, bool] | None = None
-    secured: bool = False
+    begun: int = 0
+    saves: list[LoggedSave] = field(default_factory=list)
+    #: A few of the weights, as they were when they got their score.
+    sample: object = None
+    #: Training has moved on, so no more of its files will come.
+    over: bool = False
+    #: It leads to the weights that are being trained, and is on no abandoned branch.
+    on_line: bool = True
 
     @property
     def label(self) -> str:
@@ -33,28 +51,30 @@ class Moment:
 
 
 class Moments:
-    """A moment ends with the next update.
+    """The sequence of an attempt's moments. A moment ends with the next update.
 
     So it does with a new epoch or a second validation. A loop that never reports its steps is
     followed by its pattern: its moment also ends when any metric comes again, or, if it saves
     before it measures, with the next save.
     """
 
-    def __init__(self, monitor: str, step: int, faults: Faults) -> None:
-        self._monitor, self.start, self._faults = monitor, step, faults
+    def __init__(self, monitor: str, attempt: int, step: int | None, faults: Faults) -> None:
+        """`step` is where the attempt starts, or None if only its first epoch will tell."""
+        self._monitor, self._attempt, self._faults = monitor, attempt, faults
+        self.start, self.placed = step or 0, step is not None
         self._count = 0
         self._saves_first: bool | None = None
         self._seen: dict[str, None] = {}
         self._first_validation: int | None = None
-        self.current = self.aside(step)
+        self.current = self.aside(self.start)
 
     def measured(self, step: int, values: Mapping[str, float], epoch: int | None) -> Moment:
         now = self.current
         new_epoch = None not in (epoch, now.epoch) and epoch != now.epoch
         if step != now.step or new_epoch or any(map(self._ends, now.names.intersection(values))):
-            now = self.current = self.aside(step)
+            now = self._next(step)
         if self._saves_first is None:
-            self._saves_first = now.saves > 0
+            self._saves_first = now.begun > 0
         now.names.update(values)
         now.epoch = now.epoch if epoch is None else epoch
         now.value = values.get(self._monitor, now.value)
@@ -71,13 +91,20 @@ class Moments:
         now = self.current
         stepless = step == self.start
         if step != now.step or (stepless and self._saves_first and now.names):
-            now = self.current = self.aside(step)
-        now.saves += 1
+            now = self._next(step)
+        now.begun += 1
         return now
 
     def aside(self, step: int) -> Moment:
+        """A moment that gets no metrics, for a save of other weights than the validated ones."""
         self._count += 1
-        return Moment(self._count, step)
+        return Moment(self._attempt, self._count, step)
+
+    def same_weights(self, one: Moment, other: Moment) -> bool:
+        """False only where it is certain. `one` is of this attempt."""
+        if other.attempt != self._attempt:
+            return one.step == other.step or not self.placed
+        return one is other or one.step == other.step != self.start
 
     def shift(self, by: int) -> None:
         self.start += by
@@ -90,6 +117,11 @@ class Moments:
                 f"is kept. Set monitor to one of: {', '.join(self._seen)}.",
                 key="monitor",
             )
+
+    def _next(self, step: int) -> Moment:
+        self.current.over = True
+        self.current = self.aside(step)
+        return self.current
 
     def _ends(self, repeated: str) -> bool:
         """A training loss may come twice for the same weights: of the batch, then of the epoch."""

@@ -1,45 +1,33 @@
 """Writes an attempt's records to a bucket, which cannot append.
 
-The latest segment is uploaded anew as it grows, so that the count of objects goes with the size
+The latest part is uploaded anew as it grows, so that the count of objects goes with the size
 of the log and not with the count of flushes.
 """
 
 import os
 import tempfile
 import threading
-import time
 
 from tb_lr_plugin._format import records
 from tb_lr_plugin._record.faults import Faults
-from tb_lr_plugin._record.retry import RetryWorker
 from tb_lr_plugin._record.writer import Writer
-from tb_lr_plugin._storage import objects
+from tb_lr_plugin._storage import storage_for
+from tb_lr_plugin._storage.retry import RetryWorker
 
 PART_BYTES = 256 << 10
-_LONGEST_INTERVAL = 60.0
-_URGENT = (records.Checkpoint, records.Copy, records.Removal)
 
 
 class PartWriter(Writer):
-    """`flush` only hands the records over. Not thread-safe, but for `sync`."""
+    """The `Writer` for a bucket. `flush` only hands records over. Only `sync` is thread-safe."""
 
     def __init__(self, folder: str, attempt: records.Attempt, step: int, faults: Faults) -> None:
         super().__init__(folder, attempt, step)
-        self._monitor, self._faults = attempt.monitor, faults
-        self._worker = RetryWorker(faults)
-        self._segment = bytearray()
-        self._began = self._sent = time.monotonic()
-        self._urgent = True
+        self._appends, self._faults = False, faults
+        self._worker = RetryWorker(faults.report_outage)
+        self._part = bytearray()
         self._lock = threading.Lock()
         self._unsent: dict[str, bytes] = {}
         self._unsent_bytes = 0
-
-    def flush(self) -> None:
-        """Each upload is paid for, so rates alone go less often as the run gets older."""
-        now = time.monotonic()
-        if self._urgent or now - self._sent >= min((now - self._began) / 100, _LONGEST_INTERVAL):
-            self._urgent, self._sent = False, now
-            self._send()
 
     def sync(self) -> None:
         if not self._worker.wait():
@@ -62,31 +50,33 @@ class PartWriter(Writer):
             f"{self._folder}/ to complete it."
         )
 
-    def _added(self, record: records.Record) -> None:
-        validation = isinstance(record, records.Metrics) and self._monitor in record.values
-        self._urgent |= validation or isinstance(record, _URGENT)
-
     def _held(self) -> int:
         return len(self._backlog) + self._unsent_bytes
 
     def _send(self) -> None:
-        if not self._backlog and (self._segment or self._files):
+        if not self._backlog and (self._part or self._files):
             return
-        self._segment += self._backlog if self._segment else self._preamble + self._backlog
+        self._part += self._backlog if self._part else self._preamble + self._backlog
         self._backlog = bytearray()
         url = f"{self._folder}/{self._name()}"
         with self._lock:
-            self._unsent_bytes += len(self._segment) - len(self._unsent.get(url, b""))
-            self._unsent[url] = bytes(self._segment)
-        if len(self._segment) - len(self._preamble) >= PART_BYTES:
-            self._files, self._segment = self._files + 1, bytearray()
+            self._unsent_bytes += len(self._part) - len(self._unsent.get(url, b""))
+            self._unsent[url] = bytes(self._part)
+        if len(self._part) - len(self._preamble) >= PART_BYTES:
+            self._files, self._part = self._files + 1, bytearray()
         self._worker.submit(self._upload)
 
     def _upload(self) -> None:
         with self._lock:
             unsent = dict(self._unsent)
         for url, data in unsent.items():
-            objects.write(url, data)
+            storage_for(url).write(url, data)
             with self._lock:
                 if self._unsent[url] is data:
                     self._unsent_bytes -= len(self._unsent.pop(url))
+
+
+def open_writer(folder: str, attempt: records.Attempt, step: int, faults: Faults) -> Writer:
+    if storage_for(folder).local:
+        return Writer(folder, attempt, step)
+    return PartWriter(folder, attempt, step, faults)

@@ -54,7 +54,7 @@ def write_chunks(
 
 @dataclass
 class Mirror:
-    """Picks the few rates that are also written as plain scalars."""
+    """A picker of the few rates that are also written as plain scalars."""
 
     due: int = 0
     written: float | None = None
@@ -75,7 +75,7 @@ class Mirror:
 
 
 class RateLog:
-    """Writes each group's rates in the order of their steps. Not thread-safe."""
+    """The rates in the log: each group's, in the order of their steps. Not thread-safe."""
 
     def __init__(self, writer: Writer) -> None:
         self._writer = writer

@@ -1,39 +1,41 @@
-"""One attempt being recorded: the engine behind the Recorder and every callback."""
+"""One attempt being recorded. `Recording` decides when one begins and ends."""
 
-import atexit
 import os
 import threading
 import time
 import uuid
+import weakref
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
 from tb_lr_plugin._analysis.findings import foreseen
-from tb_lr_plugin._analysis.model import Outcome, Segment
+from tb_lr_plugin._analysis.model import Segment
 from tb_lr_plugin._analysis.series import Curve, Series
 from tb_lr_plugin._format import records
+from tb_lr_plugin._record import signals
+from tb_lr_plugin._record.attempt import Attempt
+from tb_lr_plugin._record.background import Background
+from tb_lr_plugin._record.best import own_saves, store
 from tb_lr_plugin._record.best.keeper import Keeper
-from tb_lr_plugin._record.faults import Faults
+from tb_lr_plugin._record.best.reconcile import Reconciler
+from tb_lr_plugin._record.faults import Faults, described
 from tb_lr_plugin._record.history import History
-from tb_lr_plugin._record.moments import Moments
-from tb_lr_plugin._record.parts import PartWriter
+from tb_lr_plugin._record.moments import Moment, Moments
+from tb_lr_plugin._record.parts import open_writer
 from tb_lr_plugin._record.rates import RateLog, Resolver, SeriesBuffer, write_chunks
-from tb_lr_plugin._record.retry import call_before_shutdown
 from tb_lr_plugin._record.saves import CheckpointLog, SaveEvent
 from tb_lr_plugin._record.settings import Settings
-from tb_lr_plugin._record.writer import Writer
-
-__all__ = ["Outcome", "Session"]
 
 FLUSH_SECONDS = 3.0
 _MAX_PENDING_STEPS = 32_768
 
 
 class Session:
-    """No method raises: a fault becomes one warning.
+    """One attempt's log, from its first record to its last. Any thread may call it.
 
-    In a process that does not write (another rank, a forked worker) they all do nothing.
+    No method raises: a fault becomes one warning. In a process that does not write (another rank,
+    a forked worker) they all do nothing.
     """
 
     def __init__(
@@ -56,55 +58,51 @@ class Session:
         If none does, the attempt starts from 0, and moves if its first epoch shows it to resume.
         """
         self.settings, self.faults = settings, faults
-        #: Called when the process ends with the session open, for the caller's last steps.
-        self.before_exit: Callable[[], None] = lambda: None
-        #: Called when the monitored metric has been logged.
-        self.after_score: Callable[[], None] = lambda: None
         self._owner = os.getpid() if writes else None
         self._lock = threading.RLock()
-        self._closed = threading.Event()
+        self._closed = False
         self._tracks: list[SeriesBuffer] = []
         self._groups: dict[str, records.Group] = {}
-        self._setup = records.Setup()
+        self.setup = records.Setup()
 
-        folder, recalled = settings.folder(), False
-        self._history = History.unknown() if settings.in_bucket else History()
+        self._history = History.unknown()
         with self._working("read the earlier attempts") as working:
             if working:
-                self._history, recalled = History.read(folder), True
+                self._history = History.read(settings)
         start = self._history.start(counter, epoch)
         start = step if start is None else start
-        self._placed = start is not None
-        self.step = start or 0
+        self.step = self._flushed_step = self._start = start or 0
         self._reached = self.step, time.time()
-        self._flushed_step = self._start = self.step
+        self._warning = self._history.warning
 
-        number = self._history.attempts + 1
-        attempt = records.Attempt(uuid.uuid4().hex[:8], number, settings.monitor, settings.mode)
-        self._writer = (
-            PartWriter(folder, attempt, self.step, faults)
-            if settings.in_bucket
-            else Writer(folder, attempt, self.step)
+        number = self._history.count + 1
+        header = records.Attempt(uuid.uuid4().hex[:8], number, settings.monitor, settings.mode)
+        self._writer = open_writer(settings.folder, header, self.step, faults)
+        self._background = Background(faults)
+        attempt = Attempt(
+            header.id, settings, faults, self._background, self._log, self._writer.sync
         )
         self._rates = RateLog(self._writer)
-        self._moments = Moments(settings.monitor, self.step, faults)
-        keeper = Keeper(settings, self._writer.sync, faults)
-        self._saves = CheckpointLog(
-            settings, attempt, self._log, keeper, self._history.checkpoints, faults
+        self._moments = Moments(settings.monitor, number, start, faults)
+        self._keeper = Keeper(attempt)
+        self._saves = CheckpointLog(attempt, self._moments, self._keeper, self._history)
+        self._reconciler = Reconciler(settings, self._history, self._keeper)
+        with self._working("check the kept checkpoints") as working:
+            if working:
+                self._reconciler.begin(start)
+        arguments = weakref.ref(self), self._background.news
+        self._flusher = threading.Thread(
+            target=_keep_flushing, args=arguments, name="tb_lr_plugin", daemon=True
         )
         if writes:
-            keeper.recall(wait=recalled)
-            atexit.register(self._at_exit)
-            if settings.in_bucket:
-                call_before_shutdown(self._at_exit)
-            threading.Thread(target=self._keep_flushing, name="tb_lr_plugin", daemon=True).start()
+            self._flusher.start()
 
     # Rates
 
     def track(self, group: str, resolve: Resolver | None = None) -> SeriesBuffer:
         """A group may get a new track at any time, when the way to find its rate changes."""
-        if not self._tracks and self._history.warning:
-            self.faults.warn(self._history.warning, key="plan")
+        if not self._tracks and self._warning:
+            self.faults.warn(self._warning, key="plan")
         track = SeriesBuffer(group, resolve)
         self._tracks.append(track)
         return track
@@ -113,6 +111,8 @@ class Session:
         """Call it after noting those updates' rates, at `step + 1` and on."""
         self.step += updates
         self._reached = self.step, time.time()
+        if self._saves.known.late:
+            self._saves.known.look_for_late_saves()
         if self.step - self._flushed_step > _MAX_PENDING_STEPS:
             self.flush()
 
@@ -124,7 +124,7 @@ class Session:
     def judged(self) -> bool:
         """Whether the current step's weights have been validated or saved, so the step is over."""
         moment = self._moments.current
-        return moment.step == self.step and (moment.value is not None or moment.saves > 0)
+        return moment.step == self.step and (moment.value is not None or moment.begun > 0)
 
     def describe(self, group: records.Group) -> None:
         with self._working("describe a parameter group") as working:
@@ -135,7 +135,7 @@ class Session:
     def set_up(self, setup: records.Setup) -> None:
         with self._working("describe the run") as working:
             if working:
-                self._setup = setup
+                self.setup = setup
                 self._writer.add(setup, self.step)
 
     def plan(self, groups: Mapping[str, Series], preview: bool = False) -> None:
@@ -147,7 +147,7 @@ class Session:
             if not working:
                 return
             start, curves = self._start, {name: Curve.of(s) for name, s in groups.items() if len(s)}
-            attempt = Segment(0, start, start, plan=curves, groups=self._groups, setup=self._setup)
+            attempt = Segment(0, start, start, plan=curves, groups=self._groups, setup=self.setup)
             finding = foreseen(attempt)
             warning = f"{finding.code} in the plan: {finding.message}" if finding else None
             if preview:
@@ -158,6 +158,12 @@ class Session:
                 write_chunks(self._writer, records.Plan, group, points, self._reached)
 
     # Metrics and checkpoints
+
+    @property
+    def moment(self) -> Moment | None:
+        """The current weights, unless nothing has been logged of them."""
+        moment = self._moments.current
+        return moment if moment.step == self.step else None
 
     def log_metrics(
         self,
@@ -170,7 +176,8 @@ class Session:
         with self._working("record the metrics") as working:
             if not working:
                 return
-            if epoch is not None and not self._placed:
+            scored = self.settings.monitor in values
+            if not self._moments.placed and (scored or epoch is not None):
                 self._place(epoch)
             moment = self._moments.measured(self.step, values, epoch)
             numbers = {name: records.to_number(value) for name, value in values.items()}
@@ -178,42 +185,69 @@ class Session:
             self._writer.add(record, self.step)
             self._writer.mirror(values, self.step, time.time())
             # A loop may log its training loss at every step; that waits for the next flush.
-            if self.settings.monitor in values:
+            if scored:
                 self.flush()
-                self._saves.secure(moment)
-                self.after_score()
+                self._background.collect()
+                self._keeper.retry()
+                self._keeper.secure(moment)
 
-    def log_save(self, save: SaveEvent, counter: int | None = None) -> None:
+    def log_save(self, save: SaveEvent, counter: int | None, validated: bool = True) -> None:
+        """A save that lacks the `validated` weights gets no score, and is not kept."""
         with self._working("record a checkpoint") as working:
             if working:
+                self._background.collect()
                 moments = self._moments
-                moment = moments.saved(self.step) if save.validated else moments.aside(self.step)
+                moment = moments.saved(self.step) if validated else moments.aside(self.step)
                 self._saves.add(save, moment, counter)
 
     def log_removal(self, path: str, reason: str) -> None:
         """`reason` completes "It was deleted ...", as "by the manager (max_to_keep=1)" does."""
         with self._working("record a deletion") as working:
             if working:
-                self._saves.removed(path, reason, self.step)
+                self._saves.removed(path, reason)
+
+    def log_miss(self, cause: str, warned: bool = False) -> None:
+        """Says why no save will have the current weights, if they are among the best."""
+        with self._working("keep the best checkpoint") as working:
+            if working and (moment := self.moment) and not self._keeper.holds(moment):
+                self._keeper.missed(moment, cause, warned)
 
     def settle(self) -> None:
         """Waits for asynchronous saves and secures them. Call it before rotation can strike."""
         with self._working("record a checkpoint") as working:
             if working:
                 self._saves.settle(wait=True)
+                self._keeper.before_rotation()
 
-    def wants_save(self) -> bool:
-        """Whether the latest metrics are among the best, and nothing has saved their weights."""
+    def wants_save(self, name: str | None = None) -> bool:
+        """Whether the current weights are among the best, and not yet kept under this name.
+
+        Without a name: whether they are, and nobody has saved them at all.
+        """
         with self._working("keep the best checkpoint") as working:
-            moment = self._moments.current
-            return working and not moment.saves and self._saves.wants(moment)
+            if working and (moment := self.moment):
+                done = self._keeper.holds(moment, name) or (name is None and moment.begun > 0)
+                return not done and self._keeper.wants(moment)
         return False
 
-    def save_if_best(self, write: Callable[[str], SaveEvent], counter: int | None = None) -> None:
-        """If `wants_save`, calls `write` with a path that lacks only its suffix."""
-        with self._working("save the best checkpoint") as working:
-            if working and self._moments.current.step == self.step:
-                self._saves.save_if_best(self._moments.current, write, counter)
+    def save_for_keeper(self, write: Callable[[str], SaveEvent], counter: int | None) -> None:
+        """Keeps the current weights. `write` saves them in the empty folder that it is given."""
+        if self._owner != os.getpid():
+            return
+        moment, staging = self._moments.current, None
+        try:
+            staging = self._keeper.store.new_staging()
+            with own_saves.making():  # It may take long, so it holds neither lock nor signals.
+                save = write(staging)
+            with signals.postponed(), self._lock:
+                if not self._closed:
+                    self._saves.add_own(save, staging, moment, counter)
+                    staging = None
+        except Exception as error:
+            self.log_miss(f"we could not save the best weights ({described(error)})")
+        finally:
+            if staging:
+                store.discard(staging)
 
     # Flushing
 
@@ -227,29 +261,39 @@ class Session:
             self._drain()
             self._writer.flush()
 
-    def close(self, outcome: Outcome | None = "finished") -> None:
-        """`outcome` is None when the process ends and nobody has said how the run went."""
+    def tick(self) -> bool:
+        """What the flushing thread does in each round. Returns whether there will be another."""
+        with self._working("record a checkpoint") as working:
+            if working:
+                self._saves.settle(wait=False)
+                self._background.collect()
+                self._keeper.retry()
+        self.flush()
+        return not self._closed
+
+    def close(self, outcome: records.Outcome | None = "finished") -> None:
+        """`outcome` is None when nobody has said how the run went."""
         with self._working("finish the log") as working:
             if not working:
                 return
-            with self.faults.guard("keep the best checkpoint"):
-                self._saves.close()
+            # The log comes first: a job that is being preempted may not live to see the rest.
             self._drain()
             self._rates.finish(self._reached[1])
-            if outcome:
-                self._writer.add(records.End(outcome), self.step)
             self.flush()
-            self._closed.set()
-            atexit.unregister(self._at_exit)
-            self._writer.close()
+            try:
+                with self.faults.guard("keep the best checkpoint"):
+                    self._saves.settle(wait=True)
+                    if outcome:
+                        self._log(records.End(outcome))
+                    self._keeper.close()
+            finally:
+                self._closed = True
+                self._background.stop()
+                self._writer.close()
             if outcome != "interrupted":
                 self._moments.check_monitor()
-
-    def _at_exit(self) -> None:
-        if self._owner == os.getpid() and not self._closed.is_set():
-            with self.faults.guard("record the last steps"):
-                self.before_exit()
-        self.close(None)
+        if self._flusher.is_alive() and self._flusher is not threading.current_thread():
+            self._flusher.join(FLUSH_SECONDS)
 
     def _drain(self) -> None:
         for track in list(self._tracks):
@@ -257,26 +301,21 @@ class Session:
                 if points := track.drain():
                     self._rates.write(track.group, points, self._reached)
 
-    def _log(self, record: records.Record, step: int) -> None:
-        self._writer.add(record, step)
+    def _log(self, record: records.Record, step: int | None = None) -> None:
+        self._writer.add(record, self.step if step is None else step)
         self.flush()
 
-    def _place(self, epoch: int) -> None:
+    def _place(self, epoch: int | None) -> None:
         """An attempt whose first epoch follows one in the log is a resume."""
-        self._placed = True
-        if by := self._history.step_before(epoch):
+        self._moments.placed = epoch is not None
+        if by := self._history.step_before(epoch or 0):
             self._saves.settle(wait=True)
             self._drain()
             self._writer.add(records.Shift(by), self.step)
             self._moments.shift(by)
             self.advance(by)
-
-    def _keep_flushing(self) -> None:
-        while not self._closed.wait(FLUSH_SECONDS):
-            with self._working("record a checkpoint") as working:
-                if working:
-                    self._saves.settle(wait=False)
-            self.flush()
+        with self.faults.guard("check the kept checkpoints"):
+            self._reconciler.place(by)
 
     @contextmanager
     def _working(self, doing: str) -> Iterator[bool]:
@@ -284,5 +323,16 @@ class Session:
         if self._owner != os.getpid():
             yield False
             return
-        with self._lock, self.faults.guard(doing):
-            yield not self._closed.is_set()
+        with signals.postponed(), self._lock, self.faults.guard(doing):
+            yield not self._closed
+
+
+def _keep_flushing(reference: weakref.ref[Session], news: threading.Event) -> None:
+    """It holds the session only during a round, so that an abandoned run can be freed."""
+    while True:
+        news.wait(FLUSH_SECONDS)
+        news.clear()
+        session = reference()
+        if session is None or not session.tick():
+            return
+        del session

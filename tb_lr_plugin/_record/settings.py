@@ -5,13 +5,14 @@ import os
 from dataclasses import dataclass
 
 from tb_lr_plugin._analysis.names import direction
-from tb_lr_plugin._format.records import FOLDER, Mode
-from tb_lr_plugin._record.retry import call_with_timeout
-from tb_lr_plugin._storage import objects
+from tb_lr_plugin._format.records import FOLDER, Mode, Place
+from tb_lr_plugin._storage import Storage, paths, storage_for
 
 
 @dataclass(frozen=True)
 class Settings:
+    """Where a run is recorded, and which of its checkpoints are kept."""
+
     #: A URL, or absolute so that a later change of working directory does not move the log.
     log_dir: str
     monitor: str
@@ -19,13 +20,18 @@ class Settings:
     keep_best: int
 
     @property
-    def in_bucket(self) -> bool:
-        return objects.store_of(self.log_dir) is not None
+    def storage(self) -> Storage:
+        return storage_for(self.log_dir)
 
-    def folder(self, *names: str) -> str:
-        """Our own folder in the run's, or one below it."""
-        parts = self.log_dir, FOLDER, *names
-        return "/".join(parts) if self.in_bucket else os.path.join(*parts)
+    @property
+    def folder(self) -> str:
+        """Our own folder in the run's."""
+        return paths.child(self.log_dir, FOLDER)
+
+    def place(self, path: str, movable: bool = False) -> Place:
+        """A `movable` path lies in our folder, and on a disk goes wherever that is moved."""
+        only_relative = movable and not paths.is_url(path)
+        return Place(paths.relative(path, self.log_dir), None if only_relative else path)
 
     @staticmethod
     def checked(
@@ -59,33 +65,4 @@ def _folder(log_dir: str | os.PathLike[str]) -> str:
     if not path:
         raise ValueError("log_dir is empty. Give each run a folder, such as 'runs/cosine'.")
     path = path.removeprefix("file://")
-    if objects.store_of(path):
-        return _bucket_folder(path)
-    if path.startswith(("s3:/", "gs:/")):
-        raise ValueError(f"pathlib has made {path!r} of a URL. Pass log_dir as a string.")
-    if "://" in path:
-        raise ValueError(f"log_dir must be a local folder, or on s3:// or gs://, not {path!r}.")
-    path = nearest = os.path.realpath(os.path.expanduser(path))
-    while not os.path.exists(nearest) and nearest != os.path.dirname(nearest):
-        nearest = os.path.dirname(nearest)
-    if not os.path.isdir(nearest):
-        raise NotADirectoryError(f"log_dir must be a folder, but {nearest} is a file.")
-    if not os.access(nearest, os.W_OK | os.X_OK):
-        raise PermissionError(f"log_dir cannot be written: there is no permission for {nearest}.")
-    return path
-
-
-def _bucket_folder(url: str) -> str:
-    scheme, _, rest = url.partition("://")
-    names = [name for name in rest.split("/") if name not in ("", ".")]
-    if not names or ".." in names:
-        raise ValueError(f"log_dir must look like '{scheme}://bucket/runs/cosine', not {url!r}.")
-    url = f"{scheme}://{'/'.join(names)}"
-    objects.check_driver(url)
-    try:
-        call_with_timeout(objects.check_access, url)
-    except (PermissionError, FileNotFoundError) as error:
-        raise type(error)(f"log_dir cannot be used: {error}.") from error
-    except OSError:
-        pass  # An outage is no wrong argument. The log waits for its end.
-    return url
+    return storage_for(path).usable_folder(path)

@@ -15,6 +15,8 @@ def number(value: Any) -> float:
     """Takes a tensor of any framework with one element. Raises TypeError or ValueError if not."""
     if isinstance(value, str | bytes):
         raise TypeError(f"{value!r} is not a number")
+    if isinstance(value, np.ndarray) and np.any(getattr(value, "mask", False)):
+        raise ValueError("it is masked")  # What lies under the mask is arbitrary, and often 0.
     if hasattr(value, "detach"):
         return float(value.detach())
     return float(np.asarray(value).item() if hasattr(value, "shape") else value)

@@ -1,1 +1,18 @@
-"""Local disks and buckets behind one interface."""
+"""Local disks and buckets behind one interface. Every failure is an OSError."""
+
+from tb_lr_plugin._storage.base import FileStat, Storage
+from tb_lr_plugin._storage.bucket import BucketStorage
+from tb_lr_plugin._storage.local import LocalStorage
+from tb_lr_plugin._storage.paths import is_url
+
+__all__ = ["FileStat", "Storage", "copy", "storage_for"]
+
+
+def storage_for(path: str, fresh_seconds: float = 0.0) -> Storage:
+    """`fresh_seconds` is how long a bucket's listing may be used again."""
+    return BucketStorage(fresh_seconds) if is_url(path) else LocalStorage()
+
+
+def copy(source: str, target: str) -> None:
+    """Copies one file, from and to anywhere."""
+    (BucketStorage() if is_url(source) or is_url(target) else LocalStorage()).copy(source, target)

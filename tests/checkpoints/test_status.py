@@ -49,7 +49,7 @@ def test_a_copied_project_uses_its_own_files_and_hashes_each_once(project, tmp_p
     copy = shutil.copytree(project, tmp_path / "copy", copy_function=shutil.copy)
     time.sleep(0.05)
     hashed, digest = [], fingerprints.digest
-    monkeypatch.setattr(fingerprints, "digest", lambda p, s: hashed.append(p) or digest(p, s))
+    monkeypatch.setattr(fingerprints, "digest", lambda p, *s: hashed.append(p) or digest(p, *s))
     assert found(copy / "runs") == found(copy / "runs") == present_in(copy / "ckpt")
     assert len(hashed) == 3
 

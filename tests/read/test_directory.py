@@ -13,7 +13,7 @@ from tb_lr_plugin._format.framing import masked_crc
 from tb_lr_plugin._read.directory import LogDirectory
 from tb_lr_plugin._read.events import scalars
 from tb_lr_plugin._read.third_party import assembly
-from tb_lr_plugin._storage.stores import LocalStore
+from tb_lr_plugin._storage.scan import LocalScan
 from tests.read.logs import LOSSES, Log, by_epoch, event, framed, opened, record
 
 NAME = "events.out.tfevents.1.host"
@@ -35,14 +35,14 @@ def record_a_run(folder, steps=4):
 @pytest.fixture
 def reads(monkeypatch):
     """The size of each read of an event file."""
-    sizes, real = [], LocalStore.open
+    sizes, real = [], LocalScan.open
 
     @contextmanager
     def counting(store, path):
         with real(store, path) as read:
             yield lambda offset, count: (sizes.append(count), read(offset, count))[1]
 
-    monkeypatch.setattr(LocalStore, "open", counting)
+    monkeypatch.setattr(LocalScan, "open", counting)
     return sizes
 
 
@@ -212,7 +212,7 @@ def test_odd_files_and_links_hide_no_run(tmp_path):
 
 def test_an_unreadable_file_is_reported_and_tried_again(tmp_path, monkeypatch):
     by_epoch(tmp_path / "good")
-    locked, real = by_epoch(tmp_path / "locked").path(), LocalStore.open
+    locked, real = by_epoch(tmp_path / "locked").path(), LocalScan.open
 
     def refusing(store, path):  # Permissions do not stop root.
         if path == str(locked):
@@ -220,7 +220,7 @@ def test_an_unreadable_file_is_reported_and_tried_again(tmp_path, monkeypatch):
         return real(store, path)
 
     with monkeypatch.context() as patched:
-        patched.setattr(LocalStore, "open", refusing)
+        patched.setattr(LocalScan, "open", refusing)
         directory = opened(tmp_path)
     assert list(directory.runs()) == ["good"]
     assert directory.problems == [f"{locked} cannot be read: Permission denied."]
@@ -269,7 +269,7 @@ def test_scalars_that_share_an_event_with_an_image_are_kept_and_checked(tmp_path
 def test_small_runs_appear_whole_while_a_big_one_is_still_being_read(tmp_path, monkeypatch):
     big = by_epoch(tmp_path / "a big one", [1.0] * 100).path()
     Log(tmp_path / "small").add(1, {"lr": 0.5}, "train").add(1, {"loss": 0.25}, "validation")
-    directory, real = LogDirectory({"": str(tmp_path)}), LocalStore.open
+    directory, real = LogDirectory({"": str(tmp_path)}), LocalScan.open
     reached, carry_on = threading.Event(), threading.Event()
 
     def slow(store, path):
@@ -278,7 +278,7 @@ def test_small_runs_appear_whole_while_a_big_one_is_still_being_read(tmp_path, m
             carry_on.wait(60)
         return real(store, path)
 
-    monkeypatch.setattr(LocalStore, "open", slow)
+    monkeypatch.setattr(LocalScan, "open", slow)
     thread = threading.Thread(target=directory.refresh)
     thread.start()
     assert reached.wait(60)

@@ -11,14 +11,12 @@ import numpy as np
 import pytest
 
 from tb_lr_plugin import Recorder, load
-from tb_lr_plugin._checkpoints import bucket_status
-from tb_lr_plugin._checkpoints.status import CheckpointHistory, Locator
+from tb_lr_plugin._checkpoints import status
+from tb_lr_plugin._checkpoints.history import CheckpointHistory
+from tb_lr_plugin._checkpoints.status import Locator
 from tb_lr_plugin._format import records
-from tb_lr_plugin._record import parts, retry
-from tb_lr_plugin._record.faults import Faults
-from tb_lr_plugin._record.saves import SaveEvent
-from tb_lr_plugin._record.session import Session
-from tb_lr_plugin._record.settings import Settings
+from tb_lr_plugin._record import parts
+from tb_lr_plugin._storage import retry
 from tests.storage.buckets import bucket, s3_server  # noqa: F401
 from tests.storage.gated_s3 import gate  # noqa: F401
 from tests.support import run_python, run_snippets
@@ -116,15 +114,12 @@ def test_a_resume_finds_its_step_and_remembers_the_best(bucket, gate, tmp_path):
     assert kept(bucket) == [weights(3)]
 
 
-def test_a_callback_saves_the_best_itself(bucket, gate):
-    session = Session(Settings.checked(f"{bucket.url}/run", "val_loss", "auto", 1), Faults())
-    for epoch, loss in LOSSES.items():
-        session.advance()
-        session.log_metrics({"val_loss": loss}, epoch)
-        session.save_if_best(
-            lambda stem, epoch=epoch: SaveEvent(saver(stem + ".pt")(epoch), "torch")
-        )
-    session.close()
+def test_the_best_is_saved_for_the_keeper_alone(bucket, gate):
+    with Recorder(f"{bucket.url}/run") as recorder:
+        for epoch, loss in LOSSES.items():
+            recorder.step()
+            recorder.log_metrics({"val_loss": loss}, epoch)
+            recorder.save_if_best(lambda path, epoch=epoch: saver(path)(epoch), "model.pt")
     gate.requests.clear()
     run = load(bucket.url).runs["run"]
     assert [checkpoint.status for checkpoint in run.checkpoints] == [
@@ -290,7 +285,7 @@ def test_an_uploaded_run_is_hashed_unless_it_is_large(bucket, gate, tmp_path, mo
         "overwritten",
         "present",
     ]
-    monkeypatch.setattr(bucket_status, "_LARGEST_DOWNLOAD", 4)
+    monkeypatch.setattr(status, "_LARGEST_DOWNLOAD", 4)
     assert [c.status for c in load(bucket.url).runs["run"].checkpoints] == ["unchecked"] * 2
 
 

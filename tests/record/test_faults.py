@@ -35,7 +35,9 @@ def test_a_recorder_that_is_never_closed_flushes_at_exit(tmp_path):
     assert only_run(tmp_path).learning_rates["default"].values.tolist() == [0.5]
 
 
-def test_a_full_disk_warns_once_and_the_log_catches_up_afterwards(tmp_path):
+def test_a_full_disk_warns_once_of_the_log_and_once_of_the_best_and_the_log_catches_up_afterwards(
+    tmp_path,
+):
     printed = run_python(
         """
         import os, resource, signal, sys, warnings
@@ -44,23 +46,29 @@ def test_a_full_disk_warns_once_and_the_log_catches_up_afterwards(tmp_path):
         signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
         usual = resource.getrlimit(resource.RLIMIT_FSIZE)
         path = sys.argv[1] + "/model.pt"
-        with open(path, "wb") as file:
-            file.write(bytes(50_000))
         run = sys.argv[1] + "/run"
         with warnings.catch_warnings(record=True) as caught, Recorder(run) as recorder:
             warnings.simplefilter("always")
             for epoch in range(1, 9):
                 full = 3 <= epoch <= 6
+                resource.setrlimit(resource.RLIMIT_FSIZE, usual)
+                with open(path, "wb") as file:
+                    file.write(bytes([epoch]) * 50_000)
                 resource.setrlimit(resource.RLIMIT_FSIZE, (5000, usual[1]) if full else usual)
                 for step in range(100):
                     recorder.step(lr=epoch + step / 100)
                 recorder.log_metrics({"val_loss": abs(epoch - 5)}, epoch=epoch)
                 recorder.log_checkpoint(path)
-        print(len(caught), sorted(name[:8] for name in os.listdir(run + "/lr_curve/best")))
+        print(*(str(warning.message)[14:45] for warning in caught), sep="\\n")
+        print(sorted(name[:8] for name in os.listdir(run + "/lr_curve/best")))
         """,
         tmp_path,
     )
-    assert printed.strip() == "1 ['epoch_07']"
+    assert printed.splitlines() == [
+        "could not write the log (OSErro",
+        "the best checkpoint, of epoch 3",
+        "['epoch_07']",
+    ]
     run = only_run(tmp_path / "run")
     assert run.learning_rates["default"].steps.tolist() == list(range(1, 801))
     assert len(run.metrics["val_loss"]) == 8
@@ -143,4 +151,5 @@ with Recorder(folder + "/run") as recorder:
     run = only_run(tmp_path / "run")
     assert len(run.checkpoints) == 80
     assert Path(run.best().checkpoint.path).read_text() == "0.25"
-    assert len(list((tmp_path / "run" / "lr_curve" / "best").iterdir())) == 1
+    kept = (tmp_path / "run").glob("lr_curve/best/*/*.pt")
+    assert sorted(path.read_text() for path in kept) == ["0.25", "0.5"]

@@ -8,7 +8,7 @@ from moto.moto_server.werkzeug_app import DomainDispatcherApplication, create_ba
 from werkzeug import Request, Response
 from werkzeug.serving import make_server
 
-from tb_lr_plugin._record import retry
+from tb_lr_plugin._storage import retry
 from tests.storage.buckets import point_s3_at
 
 ERRORS = {503: "ServiceUnavailable", 403: "InvalidAccessKeyId"}

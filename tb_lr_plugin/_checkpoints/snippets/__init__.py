@@ -12,7 +12,7 @@ from tb_lr_plugin._checkpoints.formats import FORMATS, holds_weights
 from tb_lr_plugin._checkpoints.formats.subject import File, SnippetError, Subject, literal
 from tb_lr_plugin._checkpoints.snippets.fetch import Fetch
 from tb_lr_plugin._format.records import Mode
-from tb_lr_plugin._storage.stores import base_name
+from tb_lr_plugin._storage.paths import base_name
 
 __all__ = ["KINDS", "SnippetError", "label", "nearest", "snippet"]
 

@@ -10,27 +10,21 @@ import numpy as np
 import safetensors.torch
 import torch
 
+from tb_lr_plugin._checkpoints.formats import huggingface
+from tb_lr_plugin._frameworks.adapter import save_at
 from tb_lr_plugin._record.saves import SaveEvent
 
 _WEIGHTS = "model.safetensors"
-# DeepSpeed keeps the optimizer in "global_step<N>".
-_OPTIMIZER = ("optimizer", "global_step")
 _PATIENCE_SECONDS = 10.0
 
 
-def describe(path: str, model: Any = None) -> SaveEvent:
-    """It is never linkable: a restart writes over the files of `checkpoint-<step>`."""
-    names = os.listdir(path)
-    details: dict[str, Any] = {"optimizer": any(name.startswith(_OPTIMIZER) for name in names)}
-    if "adapter_config.json" in names:
-        details["adapter"] = True
-    elif "config.json" not in names:
-        details["state_file"] = _WEIGHTS if _WEIGHTS in names else "pytorch_model.bin"
-    elif model is not None:
-        kind = type(model)
-        details["class"] = kind.__name__
-        details["own_class"] = not kind.__module__.startswith("transformers.")
-    return SaveEvent(path, "huggingface", details)
+def describe(path: str, model: Any) -> SaveEvent:
+    """It is not written only once: a restart writes over the files of `checkpoint-<step>`."""
+    details = huggingface.Details()
+    if not huggingface.of_names(os.listdir(path)):  # `from_pretrained` is the way to load it.
+        details["class"] = type(model).__name__
+        details["own_class"] = not type(model).__module__.startswith("transformers.")
+    return save_at(path, details)
 
 
 def wait_for_ranks(path: str, ranks: int) -> bool:

@@ -6,6 +6,7 @@ import threading
 from collections.abc import Callable, Mapping
 from typing import Any
 
+from tb_lr_plugin._checkpoints.formats.orbax import Details
 from tb_lr_plugin._frameworks.loop import Loop, Watcher
 from tb_lr_plugin._frameworks.patches import Patches
 from tb_lr_plugin._record.saves import SaveEvent
@@ -18,8 +19,9 @@ def watch(manager: Any, loop: Loop) -> Watcher:
 
 
 class ManagerWatcher(Watcher):
-    """Uses three private members, for the manager tells nobody where it saves or what it rotates.
+    """The watcher of an Orbax manager.
 
+    It uses three private members, for the manager tells nobody where it saves or what it rotates.
     `_get_old_steps_to_remove` runs inside `save`, when the previous save is complete and nothing
     has been deleted yet. That is the moment to secure it, and it costs no wait.
     """
@@ -49,8 +51,7 @@ class ManagerWatcher(Watcher):
         with self.loop.faults.guard("record a checkpoint"):
             self._latest.set()
             self._rotated = list(steps)
-            self.loop.catch_up()
-            self.loop.session.settle()
+            self.loop.before_save()
             limit = self.watched._options.max_to_keep
             rule = "its preservation_policy" if limit is None else f"max_to_keep={limit}"
             for step in steps:
@@ -58,8 +59,7 @@ class ManagerWatcher(Watcher):
         return steps
 
     def _delete(self, delete: Callable[[int], None], step: int) -> None:
-        with self.loop.faults.guard("record a deletion"):
-            self.loop.session.settle()
+        self.loop.before_save()
         delete(step)
         with self.loop.faults.guard("record a deletion"):
             self.loop.session.log_removal(self._path(step), "by `manager.delete`")
@@ -81,8 +81,8 @@ class ManagerWatcher(Watcher):
                 waiter.join()
 
         path, details = self._path(arguments["step"]), _details(arguments.get("args"))
-        save = SaveEvent(path, "orbax", details, linkable=True, ready=ready, wait=wait)
-        self.loop.session.log_save(save, self.loop.counter())
+        save = SaveEvent(path, "orbax", details, written_once=True, ready=ready, wait=wait)
+        self.loop.log_save(lambda: save)
 
     def _wait(self) -> None:
         with contextlib.suppress(Exception):
@@ -92,7 +92,7 @@ class ManagerWatcher(Watcher):
         return str(self.watched._get_write_step_directory(step, self.watched.directory))
 
 
-def _details(args: Any) -> dict[str, Any]:
+def _details(args: Any) -> Details:
     if args is None:
         return {}
     by_name = dict(args.items()) if hasattr(args, "items") else {"default": args}

@@ -10,6 +10,7 @@ from tb_lr_plugin._format.records import Setup
 from tb_lr_plugin._frameworks.jax.rate_walk import follow
 from tb_lr_plugin._frameworks.jax.rates import RateReader, Reading, Snapshot, is_ready
 from tb_lr_plugin._frameworks.loop import Loop, Watcher
+from tb_lr_plugin._record import signals
 from tb_lr_plugin._record.rates import SeriesBuffer
 from tb_lr_plugin._record.session import Session
 
@@ -34,7 +35,7 @@ def watch(optimizer: Any, loop: Loop) -> Watcher:
 def step(state: Any, loop: Loop) -> None:
     watcher = _watcher(loop)
     if watcher is None:
-        loop.watchers.append(watcher := OptaxWatcher(None, loop))
+        loop.add(watcher := OptaxWatcher(None, loop))
     watcher.note(state)
 
 
@@ -45,9 +46,9 @@ def resolve(optimizer: Any, state: Any = None) -> dict[str, float]:
             "An optax optimizer does not know its step. "
             "Call resolve_learning_rates(optimizer, opt_state)."
         )
-    flows = follow(optimizer, state, "next")
-    rates = {flow.name: float(flow.rate) for flow in flows}
-    if unknown := next((flow for flow in flows if math.isnan(rates[flow.name])), None):
+    groups = follow(optimizer, state, "next")
+    rates = {group.name: float(group.rate) for group in groups}
+    if unknown := next((group for group in groups if math.isnan(rates[group.name])), None):
         why = "Call resolve_learning_rates(optimizer, opt_state): the state alone does not show it."
         if optimizer is not None:
             why = unknown.unknown or "Its schedule has a state of its own."
@@ -56,7 +57,10 @@ def resolve(optimizer: Any, state: Any = None) -> dict[str, float]:
 
 
 class OptaxWatcher(Watcher):
-    """Only the device knows whether a call was an update, so the run's step catches up later."""
+    """The watcher of an optax optimizer.
+
+    Only the device knows whether a call was an update, so the run's step catches up later.
+    """
 
     def __init__(self, optimizer: Any, loop: Loop) -> None:
         super().__init__(optimizer, loop)
@@ -88,7 +92,8 @@ class OptaxWatcher(Watcher):
             # The first is waited for: it tells where the attempt starts.
             while self._before and count and not is_ready(self._snapshots[count - 1]):
                 count -= 1
-            self._read(count)
+            with signals.postponed():
+                self._read(count)
 
     def catch_up(self) -> None:
         self._read(len(self._snapshots))

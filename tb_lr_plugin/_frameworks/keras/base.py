@@ -21,7 +21,7 @@ _Base: Any = require(_package(), "tensorflow").callbacks.Callback
 
 
 class Callback(_Base):
-    """Has what tf_keras asks of a callback, whichever Keras it extends."""
+    """A callback that has what tf_keras asks of a callback, whichever Keras it extends."""
 
     def __init__(self) -> None:
         super().__init__()

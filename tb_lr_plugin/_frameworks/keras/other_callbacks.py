@@ -6,6 +6,7 @@ import os
 from collections.abc import Sequence
 from typing import Any
 
+from tb_lr_plugin._checkpoints.formats.keras.files import Callback
 from tb_lr_plugin._frameworks.keras.optimizers import derives, has_base
 from tb_lr_plugin._record.values import plain
 
@@ -16,6 +17,7 @@ _STATE = {
     "ModelCheckpoint": (),
     "OrbaxCheckpoint": (),
 }
+_HARMLESS = ("keras.", "tf_keras.", "tb_lr_plugin.")
 _BATCH_HOOKS = ("on_batch_begin", "on_batch_end", "on_train_batch_begin", "on_train_batch_end")
 
 
@@ -38,6 +40,8 @@ def find_list(callback: Any) -> Any:
 
 
 class OtherCallbacks:
+    """The callbacks of one `fit`, ours among them."""
+
     def __init__(self, callbacks: Sequence[Any]) -> None:
         self._callbacks = callbacks
 
@@ -47,11 +51,11 @@ class OtherCallbacks:
     def save_each_epoch(self) -> bool:
         return any(c.save_freq == "epoch" for c in self.named("ModelCheckpoint", "OrbaxCheckpoint"))
 
-    def act_on_batches(self, ours: Any) -> bool:
-        """Whether one of them runs code that is not Keras's own between two training batches."""
-        hooks = (getattr(c, h) for c in self._callbacks if c is not ours for h in _BATCH_HOOKS)
+    def act_on_batches(self) -> bool:
+        """Whether one of them runs code of the user's between two training batches."""
+        hooks = (getattr(c, h) for c in self._callbacks for h in _BATCH_HOOKS)
         modules = (str(getattr(hook, "__module__", "")) for hook in hooks)
-        return not all(module.startswith(("keras.", "tf_keras.")) for module in modules)
+        return not all(module.startswith(_HARMLESS) for module in modules)
 
     def is_backup(self, path: str) -> bool:
         """BackupAndRestore deletes its files when training ends, so they are no checkpoints."""
@@ -64,7 +68,7 @@ class OtherCallbacks:
             return "in_model" if swapper._ema_weights_in_model else "in_optimizer"
         return None
 
-    def state(self) -> list[dict[str, Any]]:
+    def state(self) -> list[Callback]:
         stock = [c for c in self.named(*_STATE) if type(c).__name__ in _STATE]
         return [
             {

@@ -3,69 +3,44 @@
 import contextlib
 import dataclasses
 import json
-import math
 import os
 import sys
 import warnings
-import zlib
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any
 
-from tb_lr_plugin._frameworks import files
+from tb_lr_plugin._checkpoints.formats.keras.files import Details, of_config
+from tb_lr_plugin._frameworks.adapter import save_at
 from tb_lr_plugin._frameworks.keras import backends, optimizers
-from tb_lr_plugin._frameworks.keras.files import of_config
 from tb_lr_plugin._frameworks.keras.other_callbacks import OtherCallbacks
 from tb_lr_plugin._frameworks.patches import Patches
-from tb_lr_plugin._record.faults import Faults
+from tb_lr_plugin._record.best import own_saves
+from tb_lr_plugin._record.recording import Recording
 from tb_lr_plugin._record.saves import SaveEvent
-
-_PROBED_VARIABLES = 8
-_PROBED_SIZE = 1 << 20
 
 
 class SaveHooks:
-    def __init__(
-        self,
-        model: Any,
-        others: OtherCallbacks,
-        faults: Faults,
-        log: Callable[[SaveEvent], None],
-        settle: Callable[[], None],
-    ) -> None:
-        self._model, self._others, self._faults = model, others, faults
-        self._log, self._settle = log, settle
-        self._keras = sys.modules["tf_keras" if backends.is_legacy(model) else "keras"]
-        self._own = False
+    """Wrappers around a model's saves during one `fit`, and the way to save it for the keeper."""
+
+    def __init__(self, recording: Recording, others: OtherCallbacks) -> None:
+        self._recording, self._model, self._others = recording, recording.model, others
+        self._keras = sys.modules["tf_keras" if backends.is_legacy(self._model) else "keras"]
         #: How many times `write` was called.
         self.begun = 0
         self._whole: bool | None = None
-        #: A sample of the weights as they were validated; None once training has moved on.
-        self.probe: list[int] | None = None
-        self._patches = Patches()
+        patches = Patches()
+        recording.on_close(patches.undo)
         for method in ("save", "save_weights"):
-            self._patches.wrap(model, method, self._saved)
+            patches.wrap(self._model, method, self._saved)
         for saver in others.named("OrbaxCheckpoint"):
-            self._patches.wrap(saver, "_save_checkpoint", self._saved_by_orbax)
-
-    def close(self) -> None:
-        self._patches.undo()
-
-    def validated(self) -> None:
-        """Notes the weights, since a callback may change them before anyone saves."""
-        self.probe = None if self._others.ema() else self._sample()
-
-    def is_as_validated(self) -> bool:
-        return self.probe is None or self.probe == self._sample()
+            patches.wrap(saver, "_save_checkpoint", partial(self._saved_by_orbax, saver))
 
     def write(self, stem: str) -> SaveEvent:
         """The whole model where that is sure to load again, else its weights."""
-        self._own = True
         self.begun += 1
-        try:
-            with self._averaged_weights_in_model() as ema:
-                return self._describe(self._write(stem), ema)
-        finally:
-            self._own = False
+        with own_saves.making(), self._averaged_weights_in_model() as ema:
+            return self._describe(self._write(stem), ema)
 
     def _write(self, stem: str) -> str:
         if self._whole is None:
@@ -95,7 +70,7 @@ class SaveHooks:
         except Exception:  # Such as a custom schedule without `get_config`.
             return False
 
-    def _config(self) -> dict[str, Any]:
+    def _config(self) -> Details:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
             config = self._keras.saving.serialize_keras_object(self._model)
@@ -109,47 +84,48 @@ class SaveHooks:
 
     def _saved(self, original: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
         result = original(*arguments, **options)
-        with self._faults.guard("record a checkpoint"):
+        with self._recording.faults.guard("record a checkpoint"):
             path = arguments[0] if arguments else options.get("filepath")
             path = os.fspath(path) if isinstance(path, os.PathLike) else path
-            if isinstance(path, str) and not self._own and not self._others.is_backup(path):
-                self._log(self._describe(path, self._others.ema()))
+            if isinstance(path, str) and not self._others.is_backup(path):
+                self._recording.log_save(lambda: self._describe(path, self._others.ema()))
         return result
 
-    def _saved_by_orbax(self, original: Any, step: int, *arguments: Any, **options: Any) -> Any:
-        self._settle()  # This save may rotate the last one away.
+    def _saved_by_orbax(
+        self, saver: Any, original: Any, step: int, *arguments: Any, **options: Any
+    ) -> Any:
+        self._recording.before_save()
         result = original(step, *arguments, **options)
-        with self._faults.guard("record a checkpoint"):
-            saver = original.__self__
-            if (latest := saver.checkpointer.latest) and latest.step > step:
-                return result  # Orbax has skipped it.
-            path = os.path.join(os.fspath(saver.directory), str(step))
-            details = self._details(self._others.ema())
-            if saver.save_weights_only:
-                details |= {"weights_only": True, "optimizer": False}
-            else:
-                details |= self._config()
-            save = SaveEvent(path, "keras-orbax", details, True, self.is_as_validated())
-            wait = saver.checkpointer.wait
-            # Orbax renames the folder into place when it is complete.
-            self._log(dataclasses.replace(save, ready=lambda: os.path.isdir(path), wait=wait))
+        with self._recording.faults.guard("record a checkpoint"):
+            latest = saver.checkpointer.latest
+            if not latest or latest.step <= step:  # Otherwise Orbax has skipped it.
+                self._recording.log_save(lambda: self._describe_step(saver, step))
         return result
+
+    def _describe_step(self, saver: Any, step: int) -> SaveEvent:
+        path = os.path.join(os.fspath(saver.directory), str(step))
+        details = self._details(self._others.ema())
+        weights_only = Details(weights_only=True, optimizer=False)
+        details.update(weights_only if saver.save_weights_only else self._config())
+        # Orbax renames the folder into place when it is complete.
+        ready, wait = partial(os.path.isdir, path), saver.checkpointer.wait
+        return SaveEvent(path, "keras-orbax", details, written_once=True, ready=ready, wait=wait)
 
     def _describe(self, path: str, ema: str | None) -> SaveEvent:
-        save = files.describe(path, self._details(ema))
+        save = save_at(path, self._details(ema))
         if save.format == "tf-checkpoint":  # From `save_weights` in tf_keras.
-            save = dataclasses.replace(save, format="keras-weights")
-        elif os.path.isfile(os.path.join(path, "saved_model.pb")):
-            save = dataclasses.replace(save, format="keras")
-        return dataclasses.replace(save, validated=self.is_as_validated())
+            return dataclasses.replace(save, format="keras-weights")
+        return save
 
-    def _details(self, ema: str | None) -> dict[str, Any]:
-        details = {
-            "package": "tf_keras" if backends.is_legacy(self._model) else None,
-            "ema": ema,
-            "own_optimizers": self._own_optimizers(),
-        }
-        return {key: value for key, value in details.items() if value}
+    def _details(self, ema: str | None) -> Details:
+        details = Details()
+        if backends.is_legacy(self._model):
+            details["package"] = "tf_keras"
+        if ema:
+            details["ema"] = ema
+        if self._own_optimizers():
+            details["own_optimizers"] = True
+        return details
 
     @contextlib.contextmanager
     def _averaged_weights_in_model(self) -> Iterator[str | None]:
@@ -164,12 +140,6 @@ class SaveHooks:
             yield "in_model"
         finally:
             _swap(pairs)
-
-    def _sample(self) -> list[int]:
-        weights = self._model.trainable_weights
-        small = [weight for weight in weights if math.prod(weight.shape) <= _PROBED_SIZE]
-        spread = small[:: max(len(small) // _PROBED_VARIABLES, 1)]
-        return [zlib.crc32(weight.numpy().tobytes()) for weight in (*spread, *small[-1:])]
 
 
 def _swap(pairs: list[tuple[Any, Any]]) -> None:

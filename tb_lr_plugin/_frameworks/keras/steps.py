@@ -9,6 +9,7 @@ from typing import Any
 from tb_lr_plugin._frameworks.keras import backends, optimizers
 from tb_lr_plugin._frameworks.keras.backends import rate_of
 from tb_lr_plugin._frameworks.keras.rates import RateReader, Reader
+from tb_lr_plugin._frameworks.patches import unwrapped
 from tb_lr_plugin._record.session import Session
 
 #: On JAX: the trainable, the other, the optimizer's and the metrics' variables.
@@ -16,11 +17,11 @@ State = tuple[list[Any], ...]
 
 
 class Steps:
-    """Holds for one compiled step. Compiling again calls for a new one."""
+    """The counter of one compiled step's updates. Compiling again calls for a new one."""
 
     def __init__(self, model: Any, undisturbed: bool) -> None:
         """`undisturbed` says that no code of the user's runs between two batches of an epoch."""
-        function = getattr(model, "train_function", None)
+        function = unwrapped(getattr(model, "train_function", None))
         self.readers = [
             RateReader(leaf, model, function) for leaf in optimizers.leaves_of_model(model)
         ]

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from tb_lr_plugin._format.records import Setup
-from tb_lr_plugin._frameworks.keras import optimizers, workers
+from tb_lr_plugin._frameworks.keras import optimizers, weights, workers
 from tb_lr_plugin._frameworks.keras.backends import rate_of
 from tb_lr_plugin._frameworks.keras.rates import RateReader
 from tb_lr_plugin._frameworks.loop import Loop, Watcher
@@ -14,6 +14,8 @@ from tb_lr_plugin._record.session import Session
 
 
 class OptimizerWatcher(Watcher):
+    """The watcher of a Keras optimizer. It reads the counter at each `Recorder.step`."""
+
     def __init__(self, watched: Any, loop: Loop) -> None:
         super().__init__(watched, loop)
         #: With each reader, its counter as far as its updates are recorded.
@@ -55,6 +57,10 @@ class OptimizerWatcher(Watcher):
         return max(
             (reader.record(session, before[reader], now[reader]) for reader in now), default=0
         )
+
+    def sample(self) -> object:
+        trained = (getattr(r.leaf.optimizer, "_trainable_variables", ()) for r in self._counts)
+        return weights.sample([variable for variables in trained for variable in variables])
 
     def close(self) -> None:
         for reader in self._counts:

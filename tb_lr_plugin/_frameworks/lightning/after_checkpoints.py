@@ -7,7 +7,7 @@ from tb_lr_plugin._frameworks.lightning.packages import Checkpoint
 
 
 class AfterCheckpoints(Checkpoint):
-    """Stands behind the trainer's checkpoint callbacks during one `fit`.
+    """A callback that stands behind the trainer's checkpoint callbacks during one `fit`.
 
     It is never added alone, since it would become `trainer.checkpoint_callback`.
     """
@@ -19,7 +19,7 @@ class AfterCheckpoints(Checkpoint):
 
     def on_validation_end(self, trainer: Any, module: Any) -> None:
         # After an epoch's last batch, the others have not had their turn yet.
-        self._fit.measure(within_epoch=True, keep=not trainer.is_last_batch)
+        self._fit.measure(within_epoch=True, others_may=trainer.is_last_batch)
 
     def on_train_epoch_end(self, trainer: Any, module: Any) -> None:
         self._fit.measure(within_epoch=True)

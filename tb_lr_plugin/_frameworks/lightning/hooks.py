@@ -6,10 +6,10 @@ from functools import partial
 from typing import Any
 
 from tb_lr_plugin._analysis.series import Steps
+from tb_lr_plugin._checkpoints.formats.lightning import Details
 from tb_lr_plugin._format.records import Setup
 from tb_lr_plugin._frameworks.lightning.saves import SaveHooks, is_sharded
-from tb_lr_plugin._frameworks.torch.fit import Fit, scaling
-from tb_lr_plugin._record.session import Outcome
+from tb_lr_plugin._frameworks.torch.trainer import TrainerAdapter, scaling
 from tb_lr_plugin._record.settings import Settings
 from tb_lr_plugin._record.values import scalars
 
@@ -17,23 +17,28 @@ from tb_lr_plugin._record.values import scalars
 _UNPLANNED = {"BaseFinetuning", "GradientAccumulationScheduler", "StochasticWeightAveraging"}
 
 
-class LightningFit(Fit):
-    """No method raises. Every rank must call each of them."""
+class LightningFit(TrainerAdapter):
+    """The recording of one `Trainer.fit`. No method raises. Every rank must call each of them."""
 
     def __init__(self, settings: Settings, trainer: Any) -> None:
-        model = trainer.lightning_module
-        super().__init__(settings, model, trainer.global_step, trainer.is_global_zero)
         self._trainer = trainer
+        super().__init__(settings, trainer.lightning_module, trainer.is_global_zero)
         self._saves: SaveHooks | None = None
         self._seen: dict[str, Any] = dict(trainer.callback_metrics)
         #: What was logged since the last batch, and the epoch that this batch completed.
         self._logged: dict[str, float] = {}
         self._epoch: int | None = None
         with self.faults.guard("watch the checkpoints"):
-            self._saves = SaveHooks(trainer, self.session, self.probe)
+            self._saves = SaveHooks(trainer, self)
         with self.faults.guard("watch the optimizers"):
             self._follow()
             self._describe_run()
+
+    def counter(self) -> int:
+        return int(self._trainer.global_step)
+
+    def is_sharded(self) -> bool:
+        return is_sharded(self._trainer.strategy)
 
     def begin_batch(self) -> None:
         # Between epochs a callback may have replaced an optimizer or a scheduler.
@@ -42,25 +47,19 @@ class LightningFit(Fit):
                 self._follow()
         self._logged, self._epoch = {}, None
         self.updates.end_step()
-        self.probe.forget()
 
-    def measure(self, within_epoch: bool, keep: bool = True) -> None:
+    def measure(self, within_epoch: bool, others_may: bool = False) -> None:
         """Logs the metrics that are new, and keeps the weights if they are the best.
 
         Args:
             within_epoch: The trainer has not yet moved on to the next epoch.
-            keep: False if someone else may still save these weights.
+            others_may: See `should_save`.
         """
         with self.faults.guard("record the metrics"):
             self._log_metrics(within_epoch)
         with self.faults.guard("save the best checkpoint"):
             if self._saves:
-                self._saves.keep_best(last_chance=keep)
-
-    def close(self, outcome: Outcome) -> None:
-        super().close(outcome)
-        if self._saves:
-            self._saves.close()
+                self._saves.save_if_best(others_may)
 
     def _log_metrics(self, within_epoch: bool) -> None:
         trainer = self._trainer
@@ -76,15 +75,13 @@ class LightningFit(Fit):
             self._epoch = trainer.current_epoch + 1
         if news:
             state = self._plateaus(scalars(metrics)) if ends_epoch else None
-            self.session.log_metrics(values, self._epoch, trainer.global_step, state)
-        if self.settings.monitor in values and self.writes and not is_sharded(trainer.strategy):
-            self.probe.note()
+            self.log_metrics(values, self._epoch, state)
 
-    def _plateaus(self, metrics: Mapping[str, float]) -> dict[str, Any]:
+    def _plateaus(self, metrics: Mapping[str, float]) -> Details:
         """They are stepped after the epoch's checkpoints are saved, so a resume must catch up."""
         trainer = self._trainer
         due = [
-            [index, config.scheduler.last_epoch, metrics[config.monitor]]
+            (index, config.scheduler.last_epoch, metrics[config.monitor])
             for index, config in enumerate(trainer.lr_scheduler_configs)
             if config.reduce_on_plateau and config.interval == "epoch"
             if (trainer.current_epoch + 1) % config.frequency == 0
@@ -102,21 +99,19 @@ class LightningFit(Fit):
                 self.updates.follow(optimizer)
         automatic = self._trainer.lightning_module.automatic_optimization
         for config in self._trainer.lr_scheduler_configs:
-            follower = self.updates.follow(config.scheduler.optimizer)
-            if all(
-                follower.scheduler is not c.scheduler for c in self._configs(follower.optimizer)
-            ):
+            hooks = self.updates.follow(config.scheduler.optimizer)
+            if all(hooks.scheduler is not c.scheduler for c in self._configs(hooks.optimizer)):
                 pace = {"interval": config.interval, "frequency": config.frequency}
                 scaled = scaling(getattr(self._trainer.precision_plugin, "scaler", None))
-                follower.schedule(config.scheduler, **(pace if automatic else {}), **scaled)
+                hooks.schedule(config.scheduler, **(pace if automatic else {}), **scaled)
 
     def _configs(self, optimizer: Any) -> list[Any]:
         return [c for c in self._trainer.lr_scheduler_configs if c.scheduler.optimizer is optimizer]
 
     def _describe_run(self) -> None:
         trainer = self._trainer
-        for follower in self.updates.followers:
-            follower.bind(self.session)
+        for hooks in self.updates.hooks:
+            hooks.bind(self.session)
         per_epoch = left = None
         # With manual optimization, only the user's code knows how many updates a batch has.
         automatic = trainer.lightning_module.automatic_optimization
@@ -136,7 +131,7 @@ class LightningFit(Fit):
         regular = per_epoch and (config.interval == "epoch" or trainer.accumulate_grad_batches == 1)
         if every_update or regular:
             ticks = partial(_ticks, config, per_epoch or 1, trainer.global_step)
-            self.plan(self.updates.follow(config.scheduler.optimizer), left, ticks)
+            self.plan_updates(self.updates.follow(config.scheduler.optimizer), left, ticks)
 
 
 def _ticks(config: Any, per_epoch: int, start: int, updates: Steps) -> Steps:

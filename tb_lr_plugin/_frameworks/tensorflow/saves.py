@@ -6,13 +6,15 @@ from typing import Any
 
 import tensorflow as tf
 
+from tb_lr_plugin._checkpoints.formats.tensorflow import details_of
 from tb_lr_plugin._frameworks.loop import Loop, Watcher
 from tb_lr_plugin._frameworks.patches import Patches
-from tb_lr_plugin._frameworks.tensorflow import files
 from tb_lr_plugin._record.saves import SaveEvent
 
 
 class ManagerWatcher(Watcher):
+    """The watcher of a TensorFlow manager: what it saves, and what it rotates away."""
+
     def __init__(self, watched: Any, loop: Loop) -> None:
         super().__init__(watched, loop)
         self._known: list[str] = list(watched.checkpoints)
@@ -24,8 +26,7 @@ class ManagerWatcher(Watcher):
 
     def _save(self, original: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
         with self.loop.faults.guard("record a checkpoint"):
-            self.loop.catch_up()
-            self.loop.session.settle()  # This save may rotate the last one away.
+            self.loop.before_save()
             self._log_rotation()
         prefix = original(*arguments, **options)
         with self.loop.faults.guard("record a checkpoint"):
@@ -42,13 +43,14 @@ class ManagerWatcher(Watcher):
         save = SaveEvent(
             prefix,
             "tf-checkpoint",
-            files.details_of(manager.checkpoint),
-            linkable=True,
+            details_of(manager.checkpoint),
+            # It writes to a temporary name and renames, so a hard link keeps the old bytes.
+            written_once=True,
             # An asynchronous save returns at once. The manager lists it when it is written.
             ready=lambda: manager.latest_checkpoint == prefix,
             wait=manager.sync,
         )
-        self.loop.session.log_save(save, self.loop.counter())
+        self.loop.log_save(lambda: save)
 
     def _log_rotation(self) -> None:
         reason = f"by the CheckpointManager (max_to_keep={self.watched._max_to_keep})"

@@ -15,7 +15,7 @@ Reading = Callable[[Any, ParamGroup], Any]
 
 @dataclass(frozen=True)
 class Rule:
-    """How to find the rate of a group. With neither reading it cannot be known."""
+    """A way to find the rate of a group. With neither reading it cannot be known."""
 
     applies: Callable[[ParamGroup], bool]
     #: Gives the rate of the coming update.

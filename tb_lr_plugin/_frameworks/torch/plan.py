@@ -82,9 +82,6 @@ def of_training(scheduler: Any, steps: int, ticks: Callable[[Steps], Steps]) -> 
     return {} if flat and hasattr(scheduler, "lr_lambdas") else planned
 
 
-outline = of_training
-
-
 def _why_unforeseeable(scheduler: Any) -> str | None:
     if schedulers.needs_argument(scheduler):
         return f"{type(scheduler).__name__} depends on a metric, so it has no plan."

@@ -16,51 +16,52 @@ from tb_lr_plugin._record.session import Session
 
 
 class Updates:
-    """Several optimizers share a step, which ends when one of them updates for the second time.
+    """The updates of a run's optimizers.
 
+    Several optimizers share a step, which ends when one of them updates for the second time.
     A validation, a checkpoint or `end_step` ends it too.
     """
 
     def __init__(self, session: Callable[[], Session], faults: Faults) -> None:
         self.session, self.faults = session, faults
-        self.followers: list[OptimizerHooks] = []
+        self.hooks: list[OptimizerHooks] = []
         #: The step that an optimizer may still join. A run that finds its place moves past it.
         self.open_step: int | None = None
 
     def follow(self, optimizer: Any) -> OptimizerHooks:
         """Raises TypeError if the optimizer takes no hooks."""
         optimizer = optimizers.unwrap(optimizer)
-        for follower in self.followers:
-            if follower.optimizer is optimizer:
-                return follower
-        self.followers.append(OptimizerHooks(optimizer, self))
-        return self.followers[-1]
+        for hooks in self.hooks:
+            if hooks.optimizer is optimizer:
+                return hooks
+        self.hooks.append(OptimizerHooks(optimizer, self))
+        return self.hooks[-1]
 
     def end_step(self) -> None:
         self.open_step = None
 
-    def names_for(self, follower: OptimizerHooks) -> list[str]:
+    def names_for(self, hooks: OptimizerHooks) -> list[str]:
         """The same in every attempt, whichever optimizer updates first."""
         taken: list[str] = []
         labels: list[str] = []
-        for other in self.followers:
+        for other in self.hooks:
             kind = optimizers.unique(type(other.optimizer).__name__, labels)
             labels.append(kind)
             if other.label is None:
-                other.label = kind if len(self.followers) > 1 else ""
+                other.label = kind if len(self.hooks) > 1 else ""
             names = optimizers.names(other.optimizer, other.label, taken)
-            if other is follower:
+            if other is hooks:
                 break
             taken += names
         return names
 
     def close(self) -> None:
-        while self.followers:
-            self.followers.pop().close()
+        while self.hooks:
+            self.hooks.pop().close()
 
 
 class OptimizerHooks:
-    """One optimizer. Its hooks are no part of what it pickles, copies or saves."""
+    """The hooks on one optimizer. They are no part of what it pickles, copies or saves."""
 
     def __init__(self, optimizer: Any, updates: Updates) -> None:
         self.optimizer, self._updates = optimizer, updates

@@ -10,5 +10,5 @@ from tb_lr_plugin._frameworks.torch.watcher import OptimizerWatcher
 def watch(scheduler: Any, loop: Loop) -> Watcher:
     scheduler = schedulers.unwrap(scheduler)
     watcher = OptimizerWatcher(scheduler.optimizer, loop)
-    watcher.follower.schedule(scheduler)
+    watcher.hooks.schedule(scheduler)
     return watcher

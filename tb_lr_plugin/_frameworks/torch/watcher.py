@@ -7,11 +7,11 @@ from typing import Any
 
 import torch
 
+from tb_lr_plugin._checkpoints.formats.torch import Details
 from tb_lr_plugin._format.records import Setup
 from tb_lr_plugin._frameworks.loop import Loop, Watcher
-from tb_lr_plugin._frameworks.torch import optimizers, schedulers
+from tb_lr_plugin._frameworks.torch import optimizers, schedulers, weights
 from tb_lr_plugin._frameworks.torch.optimizers import resolve
-from tb_lr_plugin._frameworks.torch.probe import Probe, is_at_hand
 from tb_lr_plugin._frameworks.torch.rates import Updates
 from tb_lr_plugin._record.session import Session
 
@@ -27,9 +27,10 @@ def watch(optimizer: Any, loop: Loop) -> OptimizerWatcher:
 
 
 class OptimizerWatcher(Watcher):
-    """The hooks count the steps. This finds the run's place after `load_state_dict`.
+    """The watcher of a torch optimizer. The hooks count the steps.
 
-    SGD's state does not say how old it is, so a few weights are noted with every `state_dict`.
+    This finds the run's place after `load_state_dict`. SGD's state does not say how old it is, so
+    a few weights are noted with every `state_dict`.
     """
 
     def __init__(self, optimizer: Any, loop: Loop) -> None:
@@ -38,20 +39,19 @@ class OptimizerWatcher(Watcher):
         self.updates: Updates = first.updates if first else Updates(self._session, loop.faults)
         #: The run's watchers whose optimizers were loaded and have not found their place since.
         self.restored: set[OptimizerWatcher] = first.restored if first else set()
-        known = len(self.updates.followers)
-        self.follower = self.updates.follow(optimizer)
+        known = len(self.updates.hooks)
+        self.hooks = self.updates.follow(optimizer)
         self._set_up: Session | None = None
         self._saved: deque[tuple[list[torch.Tensor], int]] = deque(maxlen=_REMEMBERED_SAVES)
-        self._probe = Probe(self._few_weights, loop.faults)
         self._handles = []
-        if len(self.updates.followers) > known:
+        if len(self.updates.hooks) > known:
             self._handles = [
-                self.follower.optimizer.register_state_dict_post_hook(self._saving),
-                self.follower.optimizer.register_load_state_dict_post_hook(self._loaded),
+                self.hooks.optimizer.register_state_dict_post_hook(self._saving),
+                self.hooks.optimizer.register_load_state_dict_post_hook(self._loaded),
             ]
 
     def counter(self) -> int:
-        return self.follower.counter()
+        return self.hooks.counter()
 
     def catch_up(self) -> None:
         while self.restored:
@@ -61,17 +61,14 @@ class OptimizerWatcher(Watcher):
         self.updates.end_step()
         return 0
 
-    def validated(self) -> None:
-        self._probe.note()
+    def sample(self) -> object:
+        return weights.sample(self._few_weights())
 
-    def is_as_validated(self) -> bool:
-        return self._probe.is_as_validated()
-
-    def details(self) -> dict[str, Any]:
-        scheduler = self.follower.scheduler
+    def details(self) -> Details:
+        scheduler = self.hooks.scheduler
         if scheduler is None:
             return {}
-        alone = len(self.updates.followers) == 1
+        alone = len(self.updates.hooks) == 1
         return {"scheduler": schedulers.small_state(scheduler) if alone else {}}
 
     def close(self) -> None:
@@ -93,7 +90,7 @@ class OptimizerWatcher(Watcher):
 
     def _saving(self, optimizer: Any, state: Any) -> None:
         with self.loop.faults.guard("follow the optimizer's state"):
-            count = self.follower.counter()
+            count = self.hooks.counter()
             if not self.restored and (not self._saved or self._saved[-1][1] != count):
                 self._saved.append((self._sample(), count))
 
@@ -104,16 +101,16 @@ class OptimizerWatcher(Watcher):
     def _find_place(self) -> None:
         now = self._sample()
         alike = (count for sample, count in reversed(self._saved) if _same(sample, now))
-        count = optimizers.own_count(self.follower.optimizer) or next(alike, 0)
-        if count != self.follower.count or not count:
+        count = optimizers.own_count(self.hooks.optimizer) or next(alike, 0)
+        if count != self.hooks.count or not count:
             self.loop.begin_again()
-        self.follower.count = count
+        self.hooks.count = count
 
     def _weights(self) -> list[torch.Tensor]:
-        return [p for group in self.follower.optimizer.param_groups for p in group["params"]]
+        return [p for group in self.hooks.optimizer.param_groups for p in group["params"]]
 
     def _few_weights(self) -> list[torch.Tensor]:
-        trained = [p for p in self._weights() if p.requires_grad and is_at_hand(p)]
+        trained = [p for p in self._weights() if p.requires_grad and weights.is_at_hand(p)]
         return trained[:: -(len(trained) // _SAMPLED_TENSORS + 1)]
 
     def _sample(self) -> list[torch.Tensor]:

@@ -13,7 +13,7 @@ from tensorboard.compat.proto import event_pb2, summary_pb2, types_pb2
 
 from tb_lr_plugin._analysis.series import Floats, Steps
 from tb_lr_plugin._read.events import wire
-from tb_lr_plugin._storage.stores import ReadAt
+from tb_lr_plugin._storage.scan import ReadAt
 
 #: No summary value of more bytes is a scalar, so none is read.
 MAX_VALUE = 8 << 10

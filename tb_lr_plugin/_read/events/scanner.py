@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tb_lr_plugin._format.framing import FOOTER, HEADER, masked_crc
-from tb_lr_plugin._storage.stores import ReadAt
+from tb_lr_plugin._storage.scan import ReadAt
 
 #: Protobuf cannot write a longer message.
 MAX_RECORD = 2**31 - 1

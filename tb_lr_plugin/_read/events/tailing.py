@@ -14,7 +14,7 @@ from tb_lr_plugin._read.events.extraction import extract
 from tb_lr_plugin._read.events.scalars import Points
 from tb_lr_plugin._read.events.scanner import BAD_CHECKSUM, Block, Scanner
 from tb_lr_plugin._read.recorded.files import RecordedFile
-from tb_lr_plugin._storage.stores import FileState, ReadAt, Store, cause
+from tb_lr_plugin._storage.scan import FileState, ReadAt, Scan, cause
 
 MAX_OWN_RECORD = 64 << 20
 MAX_REPORTS = 10
@@ -27,7 +27,7 @@ class EventFile:
 
     _dense = True
 
-    def __init__(self, store: Store, path: str) -> None:
+    def __init__(self, store: Scan, path: str) -> None:
         self.store = store
         self.path = path
         self.state: FileState | None = None

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from tb_lr_plugin._storage.stores import ReadAt
+from tb_lr_plugin._storage.scan import ReadAt
 
 MAX_FIELDS = 100_000
 

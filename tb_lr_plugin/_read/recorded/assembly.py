@@ -12,10 +12,13 @@ from tb_lr_plugin._analysis import plans
 from tb_lr_plugin._analysis.attempts import epoch_scale, lineage
 from tb_lr_plugin._analysis.model import Axis, CheckpointInfo, Readings, RunData, Scale, Segment
 from tb_lr_plugin._analysis.series import Curve, Piece
-from tb_lr_plugin._checkpoints.status import CheckpointHistory, Locator
+from tb_lr_plugin._checkpoints import formats
+from tb_lr_plugin._checkpoints.history import CheckpointHistory, histories
+from tb_lr_plugin._checkpoints.status import Locator
 from tb_lr_plugin._format import records
 from tb_lr_plugin._format.events import Entry
 from tb_lr_plugin._read.recorded.files import CurveBuilder, RecordedFile
+from tb_lr_plugin._storage import paths
 
 _R = TypeVar("_R")
 
@@ -48,6 +51,8 @@ class _Attempt:
 
 @dataclass
 class _Moment:
+    """What was logged of one state of the weights."""
+
     epoch: int | None = None
     metrics: dict[str, float] = field(default_factory=dict)
     state: dict[str, Any] = field(default_factory=dict)
@@ -66,8 +71,9 @@ def assemble(
         # The clocks of a cluster's machines can disagree.
         attempts.sort(key=lambda attempt: attempt.header.number if attempt.header else 0)
 
-    locator, trails = Locator(folder, checkpoint_dir), _trails(attempts)
-    segments = [_segment(index, a, locator, trails) for index, a in enumerate(attempts)]
+    locator = Locator(folder, checkpoint_dir)
+    known = histories([[(e.step + a.shift, e.record) for e in a.entries] for a in attempts])
+    segments = [_segment(index, a, locator, known) for index, a in enumerate(attempts)]
     previews = [part for part in segments if part.previewed]
     # A process that died before its first step has not abandoned anything.
     segments = [
@@ -82,7 +88,7 @@ def assemble(
 
 
 def _segment(
-    index: int, attempt: _Attempt, locator: Locator, trails: Mapping[str, CheckpointHistory]
+    index: int, attempt: _Attempt, locator: Locator, known: Mapping[str, CheckpointHistory]
 ) -> Segment:
     rates = attempt.curves(file.rates for file in attempt.files)
     times = np.array([pair for file in attempt.files for pair in file.times], np.float64)
@@ -112,10 +118,10 @@ def _segment(
         scales["epoch"] = epochs
 
     checkpoints = {}
-    for step, saved in attempt.each(records.Checkpoint):
-        moment = moments[saved.moment]
+    for step, saved in sorted(attempt.each(records.Checkpoint), key=_model_first):
+        moment = _Moment() if known[saved.id].stale else moments[saved.moment]
         details = {**saved.details, **moment.state}
-        locate = partial(locator.locate, trails[saved.id])
+        locate = partial(locator.locate, known[saved.id])
         checkpoints[saved.id] = CheckpointInfo(
             saved.id, step, moment.epoch, moment.metrics, saved.format, details, locate
         )
@@ -128,6 +134,7 @@ def _segment(
         rates=rates,
         metrics={metric: _readings(rows) for metric, rows in columns.items()},
         checkpoints=tuple(checkpoints.values()),
+        not_kept={step: n.cause for step, n in attempt.each(records.NotKept) if not n.checkpoint},
         scales=scales,
         plan=attempt.curves(file.plan for file in attempt.files),
         previewed=attempt.is_preview,
@@ -137,32 +144,17 @@ def _segment(
     )
 
 
+def _model_first(pair: tuple[int, records.Checkpoint]) -> tuple[int, int, bool, bool]:
+    """Of the files that were saved together, the model's stands for the checkpoint."""
+    step, saved = pair
+    name = paths.base_name(saved.place.relative or saved.place.absolute or "")
+    weights = formats.holds_weights(saved.format, saved.details, name)
+    return step, saved.moment, not weights, saved.format == formats.UNKNOWN
+
+
 def _readings(rows: Sequence[tuple[int, float, float]]) -> Readings:
     steps, values, epochs = np.array(rows, np.float64).T.copy()
     return Readings(steps.astype(np.int64), values, epochs)
-
-
-def _trails(attempts: Sequence[_Attempt]) -> dict[str, CheckpointHistory]:
-    """What became of each checkpoint, in its own attempt or a later one."""
-    trails: dict[str, CheckpointHistory] = {}
-    latest_at: dict[records.Place, CheckpointHistory] = {}
-    for attempt in attempts:
-        epochs = {m.moment: m.epoch for _, m in attempt.each(records.Metrics) if m.epoch}
-        for step, saved in attempt.each(records.Checkpoint):
-            trail = trails[saved.id] = CheckpointHistory(saved)
-            if earlier := latest_at.get(saved.place):
-                epoch = epochs.get(saved.moment)
-                earlier.successor = f"epoch {epoch}" if epoch else f"step {step}"
-            latest_at[saved.place] = trail
-    for attempt in attempts:
-        for _, copy in attempt.each(records.Copy):
-            if copy.checkpoint in trails:
-                trails[copy.checkpoint].copy = copy
-        for _, removal in attempt.each(records.Removal):
-            if removal.checkpoint in trails:
-                trail = trails[removal.checkpoint]
-                trail.removal = trail.removal or removal.reason
-    return trails
 
 
 def _notes(run: RunData) -> tuple[str, ...]:
@@ -173,6 +165,8 @@ def _notes(run: RunData) -> tuple[str, ...]:
     ]
     if not notes and run.steps and not any(part.rates for part in run.segments):
         notes.append("No learning rate was recorded: watch an optimizer, or pass `lr` to `step`.")
-    if plans.follows_metric(run.segments[-1]) and not run.segments[-1].plan:
-        notes.append(plans.NO_PLAN)
+    latest = run.segments[-1]
+    why = plans.NO_PLAN if plans.follows_metric(latest) else latest.setup.no_plan
+    if why and not latest.plan:
+        notes.append(why)
     return tuple(notes)

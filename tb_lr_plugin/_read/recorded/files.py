@@ -17,6 +17,8 @@ _MAX_REREADS = 256
 
 @dataclass
 class CurveBuilder:
+    """One group's chunks, gathered into the pieces of a curve as they are read."""
+
     sealed: list[Piece] = field(default_factory=list)
     pending: list[tuple[Series, Reread | None]] = field(default_factory=list)
     count: int = 0
@@ -44,7 +46,7 @@ class CurveBuilder:
 
 
 class RecordedFile:
-    """False until it has taken in a record of ours."""
+    """The records of one event file. It is false until it has taken in a record of ours."""
 
     def __init__(self, path: str) -> None:
         self.path = path

@@ -1,149 +1,172 @@
-"""Best checkpoints on their way to the shelf, where either end is in a bucket."""
+"""Takes a kept copy from its first byte to its manifest.
 
-import os
-import queue
-import shutil
-import threading
-from collections.abc import Callable, Iterator
+Training waits only for `stage`: the local copy of a file that it may rewrite next. The hashing,
+the forcing to disk and every transfer to or from a bucket happen in the background.
+"""
+
+import time
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
+from tb_lr_plugin import _storage
 from tb_lr_plugin._checkpoints import fingerprints
-from tb_lr_plugin._record.best.bucket_store import BucketBestStore
-from tb_lr_plugin._record.best.store import BestStore, Manifest
-from tb_lr_plugin._record.faults import Faults
-from tb_lr_plugin._record.retry import RetryWorker
-from tb_lr_plugin._storage import objects
+from tb_lr_plugin._checkpoints.fingerprints import ChangedError
+from tb_lr_plugin._checkpoints.members import file_of, stats_of
+from tb_lr_plugin._format.records import Fingerprint
+from tb_lr_plugin._record.attempt import Attempt
+from tb_lr_plugin._record.best.store import BestStore, Manifest, discard
+from tb_lr_plugin._record.moments import LoggedSave, Moment
+from tb_lr_plugin._storage import paths, storage_for
+from tb_lr_plugin._storage.local import LocalStorage
 
-# At close, a store that takes a checkpoint at least this fast is waited for.
+# A wait for a bucket goes on as long as it takes a checkpoint at least this fast.
 _SLOWEST_BYTES_A_SECOND = 1 << 20
 
+_DISK = LocalStorage()
 
-@dataclass(frozen=True)
-class PendingCopy:
-    #: Its folder on the shelf.
+
+@dataclass(eq=False)
+class KeptCopy:
+    """One save's copy in the store, complete or on its way there."""
+
+    moment: Moment
+    save: LoggedSave
+    #: Its folder in the store, and the checkpoint's name in that.
     home: str
-    manifest: Manifest
-    #: The checkpoint's name, in `home` and in `source`.
     name: str
-    #: A temporary folder of ours, or the folder in a bucket where the user saved it.
-    source: str
-    #: For the latter: the stamp that it must still have once it is copied.
-    stamp: str | None = None
+    #: Where it is still to be fetched from: a folder of ours, or the user's URL.
+    source: str | None = None
+    staging: str | None = None
+    #: It is verified and on disk, and has its manifest.
+    published: bool = False
+    dropped: bool = False
 
+    @property
+    def path(self) -> str:
+        return f"{self.home}/{self.name}"
 
-@dataclass(frozen=True)
-class Receipt:
-    home: str
-    stamp: str | None
-    sha256: str | None
-
-
-class _GoneError(Exception):
-    """The source was deleted or overwritten before it could be copied."""
+    @property
+    def files(self) -> dict[str, int]:
+        """The size of each, by its path within `home`."""
+        members = self.save.fingerprint.members
+        return {file_of(self.path, m)[len(self.home) + 1 :]: size for m, size in members.items()}
 
 
 class CopyQueue:
-    def __init__(
-        self,
-        shelf: BestStore | BucketBestStore,
-        courier: RetryWorker,
-        logged: Callable[[], None],
-        faults: Faults,
-    ) -> None:
-        """`logged` returns once the log is stored, so that no kill leaves a best that it lacks."""
-        self._shelf, self._worker, self._logged, self._faults = shelf, courier, logged, faults
-        self._lock = threading.Lock()
-        self._parcels: dict[str, PendingCopy] = {}
-        self._begun: PendingCopy | None = None
-        self._receipts: queue.SimpleQueue[Receipt] = queue.SimpleQueue()
+    """The work on kept copies. It decides nothing, and logs nothing."""
 
-    def parcels(self) -> list[PendingCopy]:
-        with self._lock:
-            return list(self._parcels.values())
+    def __init__(self, attempt: Attempt, store: BestStore) -> None:
+        self._attempt, self._store = attempt, store
 
-    def send(self, parcel: PendingCopy) -> None:
-        with self._lock:
-            self._parcels[parcel.home] = parcel
-        self._worker.submit(lambda: self._deliver(parcel))
-
-    def cancel(self, parcel: PendingCopy) -> None:
-        """One that is being copied right now may arrive all the same."""
-        with self._lock:
-            self._parcels.pop(parcel.home, None)
-            if parcel is self._begun:
-                return
-        _discard(parcel)
-
-    def receipts(self) -> Iterator[Receipt]:
-        while not self._receipts.empty():
-            yield self._receipts.get()
-
-    def wait(self) -> bool:
-        size = sum(sum(parcel.manifest.files.values()) for parcel in self.parcels())
-        return self._worker.wait(size / _SLOWEST_BYTES_A_SECOND)
-
-    def _deliver(self, parcel: PendingCopy) -> None:
-        with self._lock:
-            wanted = parcel.home in self._parcels
-            if not wanted and parcel is not self._begun:
-                return
-            self._begun = parcel
+    def stage(self, copy: KeptCopy) -> None:
+        """Gets a local save out of training's reach. Raises ChangedError if it is too late."""
+        save, taken = copy.save, copy.save.fingerprint
+        if paths.is_url(save.path):
+            copy.source = save.path
+            return
+        before = fingerprints.whole(save.path, taken, _DISK)
+        copy.staging = self._store.new_staging()
+        copy.source = staged = f"{copy.staging}/{paths.base_name(copy.name)}"
         try:
-            if wanted:
-                self._receipts.put(self._copy(parcel))
-        except _GoneError:
-            wanted = False
-            self._faults.warn(
-                f"{parcel.source}/{parcel.name} was among the best, but was deleted or overwritten "
-                "before it could be copied. Keep more checkpoints, each under a name of its own.",
-                key="gone",
-            )
-        self.cancel(parcel)
-        _discard(parcel)
-        if not wanted and isinstance(self._shelf, BucketBestStore):
-            # A try that seemed to fail may have published it; it is then pruned like any other.
-            self._shelf.refresh()
-            if parcel.home not in self._shelf.kept():
-                self._shelf.clear(parcel.home, parcel.manifest)
-
-    def _copy(self, parcel: PendingCopy) -> Receipt:
-        def check() -> None:
-            _check_source(parcel)
-            self._logged()
-
-        try:
-            if isinstance(self._shelf, BestStore):
-                return _download(parcel, self._shelf)
-            self._shelf.fill(parcel.home, parcel.manifest, parcel.source, check)
-        except FileNotFoundError:
-            _check_source(parcel)
+            for member in taken.members:
+                _DISK.copy(file_of(save.path, member), file_of(staged, member), save.written_once)
+            after = fingerprints.whole(save.path, taken, _DISK)
+            still = fingerprints.stamp(before, True) == fingerprints.stamp(after, True)
+            # Only a small file has no stamp, and only one that was touched has another.
+            stamped = still and fingerprints.matches(before, taken)
+            if not stamped and taken.sha256 != fingerprints.digest(staged, taken.members, _DISK):
+                raise ChangedError(fingerprints.changed(save.path))
+        except BaseException:
+            discard(copy.staging)
             raise
-        return Receipt(parcel.home, objects.take(f"{parcel.home}/{parcel.name}").stamp, None)
 
+    def stamp(self, copy: KeptCopy) -> str | None:
+        """The stamp that it has in the store, or is likely to get there."""
+        if copy.source and paths.is_url(copy.source):
+            return copy.save.fingerprint.stamp  # A store's checksums mostly survive the copy.
+        if not self._store.storage.local:
+            return None
+        stats = stats_of(copy.source or copy.path, copy.save.fingerprint.members, _DISK)
+        return fingerprints.stamp(stats, lasting=True)
 
-def _download(parcel: PendingCopy, shelf: BestStore) -> Receipt:
-    with shelf.staging() as staging:
-        for name in parcel.manifest.files:
-            if ".." in name.replace("\\", "/").split("/"):
-                raise _GoneError
-            objects.copy(f"{parcel.source}/{name}", os.path.join(staging, name))
-        _check_source(parcel)
-        fingerprint = fingerprints.take(os.path.join(staging, parcel.name))
-        shelf.seal(staging, parcel.manifest)
-        shelf.publish(staging, os.path.basename(parcel.home))
-    return Receipt(parcel.home, fingerprint.stamp, fingerprint.sha256)
+    def move_in(self, copy: KeptCopy) -> None:
+        """From a staging folder on the same disk, where that takes no time."""
+        if copy.staging and copy.source and self._store.storage.local:
+            for member in copy.save.fingerprint.members:
+                if _DISK.stats([file := file_of(copy.source, member)]):
+                    _DISK.move(file, file_of(copy.path, member))
+            discard(copy.staging)
+            copy.source = copy.staging = None
 
+    def finish(self, copy: KeptCopy, then: Callable[[Fingerprint | Exception], None]) -> None:
+        """Verifies and publishes it. `then` gets its fingerprint, or why that failed."""
+        job = partial(self._finish, copy, self._manifest(copy))
+        self._attempt.background.submit(job, then, self._is_local(copy))
 
-def _check_source(parcel: PendingCopy) -> None:
-    path = f"{parcel.source}/{parcel.name}"
-    if parcel.stamp is None:
-        there = all(os.path.isfile(f"{parcel.source}/{name}") for name in parcel.manifest.files)
-    else:
-        there = objects.stamp(objects.members(path)) == parcel.stamp
-    if not there:
-        raise _GoneError
+    def remove(self, copy: KeptCopy) -> None:
+        """It queues behind `finish`, which may be under way."""
 
+        def job() -> None:
+            if copy.staging:
+                discard(copy.staging)
+            self._store.remove(copy.home, copy.save.id, copy.files)
 
-def _discard(parcel: PendingCopy) -> None:
-    if parcel.stamp is None:
-        shutil.rmtree(parcel.source, ignore_errors=True)
+        def then(result: Exception | None) -> None:
+            if result:
+                self._attempt.faults.report("delete a kept checkpoint", result)
+
+        copy.dropped = True
+        if copy.staging and self._attempt.background.in_outage:
+            discard(copy.staging)  # Or an outage would fill the disk.
+        self._attempt.background.submit(job, then, self._is_local(copy))
+
+    def is_there(self, copy: KeptCopy) -> bool:
+        """False if someone has deleted it. A bucket is not asked."""
+        checked = copy.published and self._store.storage.local
+        return not checked or self._store.holds(copy.home, self._manifest(copy))
+
+    def patience(self, copies: list[KeptCopy]) -> float:
+        return sum(sum(copy.files.values()) for copy in copies) / _SLOWEST_BYTES_A_SECOND
+
+    def _is_local(self, copy: KeptCopy) -> bool:
+        return self._store.storage.local and not paths.is_url(copy.source or "")
+
+    def _manifest(self, copy: KeptCopy) -> Manifest:
+        settings, moment = self._attempt.settings, copy.moment
+        order = moment.attempt, moment.number
+        return Manifest(
+            copy.save.id, settings.monitor, settings.mode, moment.value, order, copy.files
+        )
+
+    def _finish(self, copy: KeptCopy, manifest: Manifest) -> Fingerprint:
+        if copy.dropped:
+            raise ChangedError("it was no longer wanted")
+        expected, storage = copy.save.fingerprint, self._store.storage
+        if copy.source:
+            self._transfer(copy, copy.source)
+        if storage.local:
+            time.sleep(fingerprints.unsettled(fingerprints.whole(copy.path, expected, storage)))
+        stats = fingerprints.whole(copy.path, expected, storage)
+        at_hand = copy.path if storage.local else copy.staging and copy.source
+        sha256 = fingerprints.digest(at_hand, expected.members, _DISK) if at_hand else ""
+        if sha256 and copy.save.fingerprint.sha256 not in ("", sha256):
+            raise ChangedError(f"the copy of {copy.save.path} did not match it")
+        self._attempt.sync_log()  # No kill must leave a best that the log lacks.
+        self._store.publish(copy.home, manifest)
+        if copy.staging:
+            discard(copy.staging)
+        stamp = fingerprints.stamp(stats, lasting=copy.save.written_once)
+        return Fingerprint(expected.members, sha256, stamp)
+
+    def _transfer(self, copy: KeptCopy, source: str) -> None:
+        taken = copy.save.fingerprint
+        try:
+            for member in taken.members:
+                _storage.copy(file_of(source, member), file_of(copy.path, member))
+        except FileNotFoundError:
+            fingerprints.whole(source, taken, storage_for(source))
+            raise
+        stats = fingerprints.whole(source, taken, storage_for(source))
+        if not copy.staging and not fingerprints.matches(stats, taken):
+            raise ChangedError(fingerprints.changed(source))

@@ -1,160 +1,282 @@
 """Secures the best checkpoints. The old best goes only after the new one is safe."""
 
-import contextlib
-import os
-import re
-import shutil
-import tempfile
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+import time
+from collections import Counter
+from collections.abc import Callable, Iterable
+from functools import partial
 
-from tb_lr_plugin._analysis.best import ranking
 from tb_lr_plugin._checkpoints import fingerprints
+from tb_lr_plugin._checkpoints.fingerprints import ChangedError
+from tb_lr_plugin._checkpoints.members import BESIDE, file_of, stats_of
 from tb_lr_plugin._format import records
-from tb_lr_plugin._record.best.bucket_store import BucketBestStore
-from tb_lr_plugin._record.best.copy_queue import CopyQueue, PendingCopy
-from tb_lr_plugin._record.best.store import BestStore, Manifest
-from tb_lr_plugin._record.faults import Faults
-from tb_lr_plugin._record.retry import RetryWorker
-from tb_lr_plugin._record.settings import Settings
+from tb_lr_plugin._record.attempt import Attempt
+from tb_lr_plugin._record.best import policy
+from tb_lr_plugin._record.best.copy_queue import CopyQueue, KeptCopy
+from tb_lr_plugin._record.best.store import BestStore, discard
+from tb_lr_plugin._record.faults import described
+from tb_lr_plugin._record.moments import LoggedSave, Moment
+from tb_lr_plugin._storage import paths
+from tb_lr_plugin._storage.local import LocalStorage
 
-
-@dataclass(frozen=True)
-class Candidate:
-    checkpoint: str
-    value: float
-    order: tuple[int, int]
-    #: Begins the name of its folder, such as "epoch_05".
-    label: str
+#: After a copy has failed, the next try waits this many times as long as that one took.
+_PAUSE_FACTOR = 10
 
 
 class Keeper:
-    """Its memory is the shelf itself, so it holds across restarts and between processes.
+    """The kept copies of one run and one metric. Not thread-safe.
 
-    What goes to or comes from a bucket is in `transit` for a while. It is a rival from the start,
-    but pushes nothing off the shelf until it has arrived.
+    A copy competes from the moment that it is begun, but pushes out a published one only when all
+    of its own files are published.
     """
 
-    def __init__(self, settings: Settings, logged: Callable[[], None], faults: Faults) -> None:
-        """`logged` returns once the log is stored."""
-        self._settings, self._faults = settings, faults
-        self._worker = RetryWorker(faults)
-        folder = settings.folder("best")
-        self._shelf = (
-            BucketBestStore(folder, self._worker) if settings.in_bucket else BestStore(folder)
-        )
-        self.transit = CopyQueue(self._shelf, self._worker, logged, faults)
+    def __init__(self, attempt: Attempt) -> None:
+        self._attempt, self._settings = attempt, attempt.settings
+        self.store = BestStore(attempt.settings)
+        self.queue = CopyQueue(attempt, self.store)
+        self._copies: list[KeptCopy] = []
+        #: The weights that the attempt resumed from, until it has saved newer ones.
+        self.resumed_from: Moment | None = None
+        self._retries: dict[object, Callable[[], None]] = {}
+        self._retry_at = 0.0
+        #: The saves whose failure is in the log, and those that no further try can help.
+        self._reported: set[LoggedSave] = set()
+        self._lost: set[LoggedSave] = set()
+        #: By the key of each warning, the latest weights that it is about.
+        self._warned: dict[str, Moment] = {}
 
-    def recall(self, wait: bool) -> None:
-        """Looks at what earlier attempts kept in a bucket."""
-        if isinstance(self._shelf, BucketBestStore) and self._settings.keep_best:
-            self._worker.submit(self._shelf.refresh)
-            if wait:
-                self._worker.wait()
-
-    def wants(self, value: float) -> bool:
-        """Whether a checkpoint with this value would be among the best."""
-        if not self._settings.keep_best:
+    def wants(self, moment: Moment) -> bool:
+        """Whether its weights are among the best."""
+        if moment.value is None or not self._settings.keep_best:
             return False
-        values = [manifest.value for _, manifest in self._rivals(self.transit.parcels())]
-        return len(values) in self._winners([*values, value])
+        self._copies = list(filter(self.queue.is_there, self._copies))
+        return moment in self._best_of([moment, *(copy.moment for copy in self._copies)])
 
-    def home(self, candidate: Candidate) -> str:
-        return self._settings.folder("best", f"{candidate.label}-{candidate.checkpoint}")
+    def holds(self, moment: Moment, name: str | None = None) -> bool:
+        """Whether it has a copy of these weights, or one under this name."""
+        return any(name in (None, paths.base_name(copy.name)) for copy in self._of(moment))
 
-    @contextlib.contextmanager
-    def staging(self) -> Iterator[str]:
-        """An empty local folder to write in, and then to `secure`."""
-        if isinstance(self._shelf, BestStore):
-            with self._shelf.staging() as folder:
-                yield folder
-            return
-        folder = tempfile.mkdtemp(prefix="tb_lr_plugin-")
-        try:
-            yield folder
-        finally:
-            if all(parcel.source != folder for parcel in self.transit.parcels()):
-                shutil.rmtree(folder, ignore_errors=True)
+    def has_copied(self, save: LoggedSave) -> bool:
+        return any(copy.save is save for copy in self._copies)
 
-    def secure(
-        self, candidate: Candidate, staging: str, name: str, announce: Callable[[], None]
+    def saved(self, moment: Moment) -> None:
+        """The attempt has logged a save."""
+        self.secure(moment)
+        self._move_on(moment)
+
+    def secure(self, moment: Moment) -> None:
+        """Copies its saves, if it is among the best."""
+        if moment.saves and (moment is self.resumed_from or self.wants(moment)):
+            for save in self._uncopied(moment):
+                if save not in self._lost and save in self._uncopied(moment):
+                    self._copy(moment, save)
+
+    def adopt(
+        self,
+        moment: Moment,
+        checkpoint: str,
+        path: str,
+        staging: str,
+        log: Callable[[records.Place, records.Fingerprint], None],
     ) -> None:
-        """Publishes what is in `staging` at `home(candidate)`. `name` is the checkpoint's there.
+        """Keeps all that was written in `staging`. `log` records it as a checkpoint."""
+        name, disk = path[len(staging) + 1 :], LocalStorage()
+        stats = fingerprints.look(path, disk)
+        own = {file_of(path, member) for member in stats}
+        others = (BESIDE + file for file in disk.below(staging) if f"{staging}/{file}" not in own)
+        sizes = fingerprints.sizes_of(stats | stats_of(path, others, disk))
+        save = LoggedSave(checkpoint, "", records.Fingerprint(sizes, ""))
+        copy = self._new_copy(moment, save, name)
+        copy.source, copy.staging, save.path = path, staging, copy.path
+        moment.saves.append(save)
+        log(self._place(copy), records.Fingerprint(sizes, "", self.queue.stamp(copy)))
+        self._begin(copy)
+        self._move_on(moment)
 
-        `announce` puts it in the log first, so that no kill leaves a best that the log lacks.
-        """
-        stats = fingerprints.stat_members(staging, fingerprints.members_of(staging))
-        files = {member.lstrip("/"): result.st_size for member, result in stats.items()}
-        manifest = self._manifest(candidate, files)
-        if isinstance(self._shelf, BestStore):
-            self._shelf.seal(staging, manifest)
-            announce()
-            self._shelf.publish(staging, os.path.basename(self.home(candidate)))
+    def take_over(self, copy: KeptCopy) -> None:
+        """Of an earlier attempt. If that could not finish it, this one does."""
+        self._copies.append(copy)
+        if not copy.published:
+            self._finish(copy)
+
+    def withdraw(self, save: LoggedSave) -> None:
+        """It turned out not to hold the weights of its moment."""
+        for copy in [copy for copy in self._copies if copy.save is save]:
+            self._drop(copy, "because it held other weights")
+
+    def missed(self, moment: Moment, cause: str, warned: bool = False) -> None:
+        """No save has the moment's weights. If they are among the best, it says why."""
+        if self.wants(moment):
+            self._attempt.log(records.NotKept(cause), moment.step)
+            if not warned:
+                self._warn(moment, cause, kind=cause.partition(":")[0])
+
+    def report(self, moment: Moment, save: LoggedSave, error: Exception, final: bool) -> None:
+        """Says that a save of the best was not kept. Unless that is `final`, it is tried again."""
+        if final:
+            self._lost.add(save)
         else:
-            announce()
-            self.transit.send(PendingCopy(self.home(candidate), manifest, name, staging))
+            self._retries[moment] = partial(self.secure, moment)
+        cause = str(error)
+        if not isinstance(error, ChangedError):
+            cause = f"{save.path} could not be copied ({described(error)})"
+        if save not in self._reported and moment in self._best_of([moment, *self._held()]):
+            self._reported.add(save)
+            self._attempt.log(records.NotKept(cause, save.id))
+            again = "" if final else " It is tried again while that file lasts."
+            self._warn(moment, cause, f"{type(error)} {getattr(error, 'errno', '')}", again)
 
-    def secure_from_bucket(
-        self, candidate: Candidate, url: str, fingerprint: records.Fingerprint
-    ) -> None:
-        source, _, name = url.rpartition("/")
-        files = {name + member: size for member, size in fingerprint.members.items()}
-        manifest = self._manifest(candidate, files)
-        self.transit.send(
-            PendingCopy(self.home(candidate), manifest, name, source, fingerprint.stamp)
-        )
-
-    def prune(self) -> list[str]:
-        """Removes what is no longer among the best, and returns those checkpoints' ids."""
-        parcels = self.transit.parcels()
-        overtaken = self._beaten(self._rivals(parcels)) if parcels else {}
-        cancelled = [parcel for parcel in parcels if parcel.home in overtaken]
-        for parcel in cancelled:
-            self.transit.cancel(parcel)
-        beaten = self._beaten(self._rivals([]))
-        for folder, manifest in beaten.items():
-            self._shelf.remove(folder, manifest)
-        return [m.checkpoint for m in (*beaten.values(), *(p.manifest for p in cancelled))]
+    def retry(self, now: bool = False) -> None:
+        """Tries the failed copies again: `now`, or else if their pause is over."""
+        if self._retries and (now or time.monotonic() >= self._retry_at):
+            retries, self._retries = self._retries, {}
+            for retry in retries.values():
+                retry()
+        self._prune()
 
     def before_rotation(self) -> None:
-        """Waits for the copies of checkpoints that their owner may be about to delete."""
-        if not self._worker.failing and any(parcel.stamp for parcel in self.transit.parcels()):
-            self.transit.wait()
+        """Hurries the copies of checkpoints that their owner may be about to delete."""
+        self.retry(now=True)
+        at_risk = [copy for copy in self._unfinished() if copy.source and not copy.staging]
+        if at_risk and not self._attempt.background.in_outage:
+            self._attempt.background.wait_for_bucket(self.queue.patience(at_risk))
 
-    def close(self, wait: bool) -> None:
-        if wait:
-            self._worker.wait()
-        self._worker.stop()
-        for parcel in self.transit.parcels():
-            self._faults.warn(
-                f"a best checkpoint did not reach {parcel.home}. It is at "
-                f"{parcel.source}/{parcel.name}; copy it there to complete the run."
-            )
+    def close(self) -> None:
+        for _ in ("what is under way", "what that found to have failed"):
+            self.retry(now=True)
+            self._attempt.background.finish(self.queue.patience(self._unfinished()))
+            if not self._retries:
+                break
+        for copy in self._unfinished():
+            if copy.source:
+                self._attempt.faults.warn(
+                    f"a best checkpoint did not reach {copy.home}. It is at {copy.source}; copy "
+                    "it there to complete the run."
+                )
 
-    def _manifest(self, candidate: Candidate, files: dict[str, int]) -> Manifest:
-        monitor, mode = self._settings.monitor, self._settings.mode
-        return Manifest(
-            candidate.checkpoint, monitor, mode, candidate.value, candidate.order, files
+    def _copy(self, moment: Moment, save: LoggedSave) -> None:
+        began = time.monotonic()
+        try:
+            copy = self._new_copy(moment, save, paths.base_name(save.path))
+            self.queue.stage(copy)
+            self._begin(copy)
+        except Exception as error:
+            self._retry_at = began + _PAUSE_FACTOR * (time.monotonic() - began)
+            self.report(moment, save, error, final=isinstance(error, ChangedError))
+
+    def _new_copy(self, moment: Moment, save: LoggedSave, name: str) -> KeptCopy:
+        others = self._of(moment)
+        home = others[0].home if others else self.store.home(moment.label, save.id)
+        copy = KeptCopy(moment, save, home, name)
+        taken = {"kept.json", *(file for other in others for file in other.files)}
+        if not taken.isdisjoint(copy.files):
+            copy.name = f"{save.id}/{name}"
+        return copy
+
+    def _begin(self, copy: KeptCopy) -> None:
+        """The log comes first, so that the next attempt knows of whatever a kill leaves."""
+
+        def announce(stamp: str | None) -> None:
+            self._attempt.log(records.Copy(copy.save.id, self._place(copy), stamp, pending=True))
+
+        announce(expected := self.queue.stamp(copy))
+        try:
+            self.queue.move_in(copy)
+        except OSError:
+            discard(copy.staging or "")
+            self.store.remove(copy.home, copy.save.id, copy.files)
+            raise
+        if (stamp := self.queue.stamp(copy)) != expected:
+            announce(stamp)
+        self.take_over(copy)
+        self._prune()
+
+    def _finish(self, copy: KeptCopy) -> None:
+        self.queue.finish(copy, partial(self._finished, copy))
+
+    def _finished(self, copy: KeptCopy, result: records.Fingerprint | Exception) -> None:
+        save = copy.save
+        if copy.dropped:
+            return
+        if isinstance(result, ChangedError):
+            self._drop(copy, f"because {result}")
+            # A faulty copy of a local original is made once more.
+            final = save in self._reported or save.path in (copy.source, copy.path)
+            self.report(copy.moment, save, result, final)
+        elif isinstance(result, Exception):
+            # The copy is whole and is offered, but the old best stays until it is on disk too.
+            self._attempt.faults.report("store the best checkpoint for good", result)
+            self._retries[copy] = partial(self._finish, copy)
+            self._retry_at = time.monotonic() + _PAUSE_FACTOR
+        else:
+            copy.published = True
+            sha256 = None if save.fingerprint.sha256 else result.sha256 or None
+            self._attempt.log(records.Copy(save.id, self._place(copy), result.stamp, sha256))
+            for key, failed in list(self._warned.items()):
+                if failed.step <= copy.moment.step and not self._uncopied(copy.moment):
+                    self._attempt.faults.resolved(key)
+                    del self._warned[key]
+            self._prune()
+
+    def _move_on(self, moment: Moment) -> None:
+        if self.resumed_from and moment.step > self.resumed_from.step:
+            self.resumed_from = None
+            self._prune()
+
+    def _prune(self) -> None:
+        held = self._held()
+        wanted = self._best_of(held)
+        if not (
+            beaten := [c for c in self._copies if c.moment not in (*wanted, self.resumed_from)]
+        ):
+            return
+        complete = list(filter(self._is_complete, held))
+        safe = [moment for moment in complete if all(copy.published for copy in self._of(moment))]
+        for copy in beaten:
+            # Only what is at least as far along can take a copy's place.
+            successors = self._best_of([copy.moment, *(safe if copy.published else complete)])
+            if copy.moment not in successors:
+                winner = max(successors or held, key=lambda moment: (moment.attempt, moment.number))
+                self._drop(copy, f"when {winner} did better (keep_best={self._settings.keep_best})")
+
+    def _drop(self, copy: KeptCopy, reason: str) -> None:
+        self._copies.remove(copy)
+        self._retries.pop(copy, None)
+        self._attempt.log(records.Removal(copy.save.id, reason, of_copy=True))
+        self.queue.remove(copy)
+
+    def _is_complete(self, moment: Moment) -> bool:
+        """Whether all its files are copied. While more may come, it needs as many as the others."""
+        if self._uncopied(moment):
+            return False
+        copies = self._of(moment)
+        usual = max(Counter(copy.moment for copy in self._copies).values())
+        return moment.over or len(copies) >= usual or any(copy.save.whole for copy in copies)
+
+    def _uncopied(self, moment: Moment) -> list[LoggedSave]:
+        """Of several saves to one path the latest, unless an earlier one has been copied."""
+        copied = [copy.save for copy in self._of(moment)]
+        if any(save.whole for save in copied):
+            return []
+        latest = {save.path: save for save in moment.saves}
+        return [save for path, save in latest.items() if all(path != c.path for c in copied)]
+
+    def _warn(self, moment: Moment, cause: str, kind: str, more: str = "") -> None:
+        self._warned[key := f"not kept: {kind}"] = moment
+        self._attempt.faults.warn(
+            f"the best checkpoint, of {moment}, was not kept: {cause}.{more}", key
         )
 
-    def _rivals(self, parcels: list[PendingCopy]) -> list[tuple[str, Manifest]]:
-        """Oldest first. What was kept for another metric is not ours to judge."""
-        ours = self._settings.monitor, self._settings.mode
-        known = {parcel.home: parcel.manifest for parcel in parcels} | self._shelf.kept()
-        rivals = [
-            (f, m) for f, m in known.items() if (m.monitor, m.mode) == ours and _is_home(f, m)
-        ]
-        return sorted(rivals, key=lambda rival: (rival[1].order, rival[0]))
+    def _best_of(self, moments: Iterable[Moment]) -> set[Moment]:
+        return policy.among_the_best(moments, self._settings.mode, self._settings.keep_best)
 
-    def _beaten(self, rivals: list[tuple[str, Manifest]]) -> dict[str, Manifest]:
-        winners = self._winners([manifest.value for _, manifest in rivals])
-        return dict(rival for index, rival in enumerate(rivals) if index not in winners)
+    def _held(self) -> set[Moment]:
+        return {copy.moment for copy in self._copies}
 
-    def _winners(self, values: list[float]) -> list[int]:
-        return [int(i) for i in ranking(values, self._settings.mode)[: self._settings.keep_best]]
+    def _of(self, moment: Moment) -> list[KeptCopy]:
+        return [copy for copy in self._copies if copy.moment is moment]
 
+    def _unfinished(self) -> list[KeptCopy]:
+        return [copy for copy in self._copies if not copy.published]
 
-def _is_home(folder: str, manifest: Manifest) -> bool:
-    """A folder that the user has copied or renamed has our manifest, but is theirs."""
-    pattern = rf"(epoch|step)_\d+-{re.escape(manifest.checkpoint)}"
-    return re.fullmatch(pattern, os.path.basename(folder)) is not None
+    def _place(self, copy: KeptCopy) -> records.Place:
+        return self._settings.place(copy.path, movable=True)

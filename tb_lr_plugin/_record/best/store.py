@@ -1,113 +1,131 @@
-"""The folder of kept checkpoints. Each has a folder of its own, which appears atomically.
+"""The folder of kept checkpoints, on a disk or in a bucket.
 
-A manifest in it lists the files that we made, and nothing else is ever deleted.
+Each state of the weights has a folder of its own. A manifest is written last, and lists the files
+that we made; nothing else is ever deleted. No folder is renamed and no file is opened a second
+time for writing, since a mounted bucket allows neither.
 """
 
 import contextlib
 import json
 import os
+import re
 import shutil
+import socket
+import tempfile
 import time
 import uuid
-from collections.abc import Iterable, Iterator
+import zlib
+from collections.abc import Collection
 
 import msgspec
 
-from tb_lr_plugin._checkpoints import fingerprints
-from tb_lr_plugin._format.records import Mode
+from tb_lr_plugin._checkpoints.members import is_contained
+from tb_lr_plugin._format.records import BEST_FOLDER, Mode
+from tb_lr_plugin._record.settings import Settings
+from tb_lr_plugin._storage.local import LocalStorage
+from tb_lr_plugin._storage.paths import parent
 
-MANIFEST = "kept.json"
 _STAGING = ".staging-"
 _STALE_SECONDS = 3600
 
 
 class Manifest(msgspec.Struct, frozen=True):
+    """The proof that a kept checkpoint is complete, and the list of its files."""
+
     checkpoint: str
     monitor: str
     mode: Mode
-    value: float
-    #: The attempt's number and the moment: among equal values the earliest stays.
+    #: None for the checkpoint that an attempt resumed from, if that has no score.
+    value: float | None
+    #: The attempt's number and the moment.
     order: tuple[int, int]
     #: The size of each file, by its path within the folder.
     files: dict[str, int]
 
 
 class BestStore:
-    def __init__(self, folder: str) -> None:
-        self.folder = folder
+    """The files under `best/`. It keeps no state, so any thread may use it."""
 
-    def kept(self) -> dict[str, Manifest]:
-        """By folder. One whose files are gone or cut short is left out, and left alone."""
-        found = {}
-        for folder in self._folders(staging=False):
-            with contextlib.suppress(OSError, ValueError, msgspec.MsgspecError):
-                with open(os.path.join(folder, MANIFEST), "rb") as file:
-                    manifest = msgspec.convert(json.load(file), Manifest)
-                stats = fingerprints.stat_members(folder + os.sep, manifest.files)
-                if {name: result.st_size for name, result in stats.items()} == manifest.files:
-                    found[folder] = manifest
-        return found
+    def __init__(self, settings: Settings) -> None:
+        self.folder = f"{settings.folder}/{BEST_FOLDER}"
+        self.storage = settings.storage
 
-    @contextlib.contextmanager
-    def staging(self) -> Iterator[str]:
-        """An empty folder to write in. Unless it is published, it is removed afterwards."""
-        for folder in self._folders(staging=True):
-            # A killed process left it. A younger one may belong to a process that still runs.
-            with contextlib.suppress(OSError):
-                if time.time() - _last_change(folder) > _STALE_SECONDS:
-                    shutil.rmtree(folder)
-        folder = os.path.join(self.folder, _STAGING + uuid.uuid4().hex)
+    def home(self, label: str, checkpoint: str) -> str:
+        return f"{self.folder}/{label}-{checkpoint}"
+
+    def manifest_path(self, home: str, checkpoint: str) -> str:
+        """Files that were logged later at the same step join the folder of the first."""
+        first = home.endswith(f"-{checkpoint}")
+        return f"{home}/kept.json" if first else f"{home}/kept-{checkpoint}.json"
+
+    def sizes(self) -> dict[str, int]:
+        """Of every file, by its path."""
+        files = [f"{self.folder}/{file}" for file in self.storage.below(self.folder)]
+        return {path: found.size for path, found in self.storage.stats(files).items()}
+
+    def holds(self, home: str, manifest: Manifest) -> bool:
+        expected = {f"{home}/{name}": size for name, size in manifest.files.items()}
+        return {path: s.size for path, s in self.storage.stats(expected).items()} == expected
+
+    def is_published(self, home: str, checkpoint: str) -> bool:
+        with contextlib.suppress(FileNotFoundError, ValueError, msgspec.MsgspecError):
+            data = self.storage.bounded(self.storage.read, self.manifest_path(home, checkpoint))
+            return msgspec.convert(json.loads(data), Manifest).checkpoint == checkpoint
+        return False
+
+    def publish(self, home: str, manifest: Manifest) -> None:
+        """Forces all to disk, the names in the folders too, for the old best is about to go."""
+        files = [f"{home}/{name}" for name in manifest.files]
+        self.storage.sync(files)
+        path = self.manifest_path(home, manifest.checkpoint)
+        self.storage.write(path, json.dumps(msgspec.to_builtins(manifest), indent=1).encode())
+        folders = {parent(file) for file in files} | {home, self.folder, parent(self.folder)}
+        self.storage.sync([path, *sorted(folders, reverse=True)])
+
+    def remove(self, home: str, checkpoint: str, names: Collection[str]) -> None:
+        for name in filter(is_contained, (f"/{name}" for name in names)):
+            self.storage.remove(home + name)
+        self.storage.remove(self.manifest_path(home, checkpoint))
+        self.storage.remove_empty(home)
+
+    def new_staging(self) -> str:
+        """An empty local folder. Its name says whose it is, in case that process dies."""
+        if not self.storage.local:
+            return tempfile.mkdtemp(prefix="tb_lr_plugin-").replace(os.sep, "/")
+        folder = f"{self.folder}/{_STAGING}{_host()}-{os.getpid()}-{uuid.uuid4().hex[:8]}"
         os.makedirs(folder)
+        return folder
+
+    def stagings(self) -> list[str]:
+        names = self.storage.names(self.folder) if self.storage.local else []
+        return [f"{self.folder}/{name}" for name in names if name.startswith(_STAGING)]
+
+    def clear_stagings(self) -> None:
+        """Those of a process that has died, or of one elsewhere that has been still for long."""
+        for folder in self.stagings():
+            with contextlib.suppress(OSError):
+                if _owner_has_died(folder) or time.time() - _last_change(folder) > _STALE_SECONDS:
+                    shutil.rmtree(folder)
+
+
+def discard(staging: str) -> None:
+    shutil.rmtree(staging, ignore_errors=True)
+
+
+def _host() -> str:
+    return f"{zlib.crc32(socket.gethostname().encode()):08x}"
+
+
+def _owner_has_died(staging: str) -> bool:
+    owner = re.search(rf"{_STAGING}{_host()}-(\d+)-\w+$", staging)
+    if owner and os.name == "posix":  # On Windows, `kill` has no way to only ask.
         try:
-            yield folder
-        finally:
-            shutil.rmtree(folder, ignore_errors=True)
-
-    def seal(self, staging: str, manifest: Manifest) -> None:
-        """Adds the manifest and forces all to disk, for the old best is about to go."""
-        with open(os.path.join(staging, MANIFEST), "w", encoding="utf-8") as file:
-            json.dump(msgspec.to_builtins(manifest), file, indent=1)
-        for name in (*manifest.files, MANIFEST):
-            descriptor = os.open(os.path.join(staging, name), os.O_RDWR if os.name == "nt" else 0)
-            try:
-                os.fsync(descriptor)
-            finally:
-                os.close(descriptor)
-
-    def publish(self, staging: str, name: str) -> None:
-        os.rename(staging, os.path.join(self.folder, name))
-
-    def remove(self, folder: str, manifest: Manifest) -> None:
-        for name in (*manifest.files, MANIFEST):
-            with contextlib.suppress(FileNotFoundError):  # Another process may be at it too.
-                os.remove(folder + os.sep + name)
-        for subfolder, _, _ in os.walk(folder, topdown=False):
-            with contextlib.suppress(OSError):  # It holds a file that is not ours.
-                os.rmdir(subfolder)
-
-    def _folders(self, staging: bool) -> list[str]:
-        if not os.path.isdir(self.folder):
-            return []
-        with os.scandir(self.folder) as entries:
-            return [
-                entry.path
-                for entry in entries
-                if entry.is_dir(follow_symlinks=False)
-                if entry.name.startswith(_STAGING) == staging
-            ]
-
-
-def duplicate(source: str, target: str, members: Iterable[str], link: bool) -> None:
-    """`link` is only for a format that is never rewritten in place."""
-    for member in members:
-        os.makedirs(os.path.dirname(target + member), exist_ok=True)
-        if link:
-            with contextlib.suppress(OSError):  # Another device, or no hard links on this one.
-                os.link(os.path.realpath(source + member), target + member)
-                continue
-        shutil.copyfile(source + member, target + member)
+            os.kill(int(owner[1]), 0)
+        except ProcessLookupError:
+            return True
+    return False
 
 
 def _last_change(folder: str) -> float:
-    paths = [folder, *(folder + member for member in fingerprints.members_of(folder))]
-    return max(os.path.getmtime(path) for path in paths)
+    files = (f"{folder}/{file}" for file in LocalStorage().below(folder))
+    return max(map(os.path.getmtime, (folder, *files)))

@@ -159,10 +159,10 @@ def test_a_schedule_with_hidden_state_trains_as_without_us(tmp_path, name, eager
     else:
         assert not run.learning_rates
         assert any("rate is not shown" in str(warning.message) for warning in recwarn)
-    recwarn.clear()
+        recwarn.clear()
 
 
-def test_a_schedule_that_counts_in_its_own_attribute_is_recorded(tmp_path, recwarn):
+def test_a_schedule_that_counts_in_its_own_attribute_is_recorded(tmp_path):
     class Halving(toy.Counting):
         def __call__(self, step):
             self.scale /= 2
@@ -174,7 +174,6 @@ def test_a_schedule_that_counts_in_its_own_attribute_is_recorded(tmp_path, recwa
     run = train(model, tmp_path, epochs=1)
     assert applied(model).tolist() == applied(alone).tolist()
     assert_rates(run.learning_rates["default"], applied(model))
-    recwarn.clear()
 
 
 @pytest.mark.parametrize(

@@ -9,6 +9,7 @@ from tests.analysis.findings.loops import problems
 from tests.frameworks.huggingface import hf
 from tests.frameworks.lightning import lit
 from tests.frameworks.stateful import generator
+from tests.logs import only_run
 
 
 def fit(folder, length, interval):
@@ -55,7 +56,7 @@ def test_the_schedules_of_hugging_face(tmp_path, kind):
     assert not problems(tmp_path)
 
 
-def test_lightning_trains_a_schedule_with_hidden_state_as_without_us(tmp_path, recwarn):
+def test_lightning_trains_a_schedule_with_hidden_state_as_without_us(tmp_path):
     class Module(lit.Oracle):
         def configure_optimizers(self):
             optimizer = torch.optim.SGD([self.w], lr=1.0)
@@ -69,10 +70,10 @@ def test_lightning_trains_a_schedule_with_hidden_state_as_without_us(tmp_path, r
         return module.w.item()
 
     assert trained(lightning.LRCurveCallback(tmp_path)) == trained()
-    recwarn.clear()
+    assert "preview" in only_run(tmp_path)._data.notes[-1]
 
 
-def test_hugging_face_trains_a_schedule_with_hidden_state_as_without_us(tmp_path, recwarn):
+def test_hugging_face_trains_a_schedule_with_hidden_state_as_without_us(tmp_path):
     def trained(*callbacks):
         trainer = hf.oracle(tmp_path, list(callbacks))
         trainer.lr_scheduler = lr.LambdaLR(trainer.optimizer, generator())
@@ -80,4 +81,4 @@ def test_hugging_face_trains_a_schedule_with_hidden_state_as_without_us(tmp_path
         return trainer.model.head.item(), trainer.lr_scheduler.lr_lambdas[0](0)
 
     assert trained(huggingface.LRCurveCallback(tmp_path)) == trained()
-    recwarn.clear()
+    assert "preview" in only_run(tmp_path)._data.notes[-1]

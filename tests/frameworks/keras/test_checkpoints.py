@@ -142,14 +142,14 @@ def test_weights_that_a_callback_changed_do_not_get_the_epochs_score(tmp_path):
 
     model = build()
     meddler = keras.callbacks.LambdaCallback(on_epoch_end=halve)
-    fit(
-        model,
-        meddler,
-        ModelCheckpoint(str(tmp_path / "a.keras")),
-        LRCurveCallback(tmp_path / "a"),
-        epochs=1,
-    )
-    assert [c.metrics for c in run_of(tmp_path / "a").checkpoints] == [{}]
+    saver = ModelCheckpoint(str(tmp_path / "a.keras"))
+    with pytest.warns(UserWarning, match="changed between a validation and the save"):
+        losses = fit(
+            model, meddler, saver, LRCurveCallback(tmp_path / "a", "loss", "max"), epochs=2
+        )
+    run = run_of(tmp_path / "a")
+    assert [c.metrics for c in run.checkpoints if c.path == saver.filepath] == [{}, {}]
+    assert restored_loss(run.best(restorable=True).checkpoint) == pytest.approx(losses[1], rel=1e-5)
 
     losses = fit(model, meddler, LRCurveCallback(tmp_path / "b"), epochs=1)
     assert restored_loss(run_of(tmp_path / "b").best().checkpoint) == pytest.approx(
@@ -286,12 +286,13 @@ def test_with_swapped_averages_the_kept_file_has_the_validated_weights(on_epoch,
 
 
 @pytest.mark.skipif(FLAVOR != "tensorflow", reason="once is enough")
-def test_a_fault_of_ours_warns_once_and_training_goes_on(tmp_path):
+def test_a_fault_warns_once_of_the_log_and_once_of_the_best_and_training_goes_on(tmp_path):
     ours = LRCurveCallback(tmp_path / "run")
     (tmp_path / "run").write_text("now a file stands in the way")
     with pytest.warns(UserWarning, match="Training goes on") as caught:
         assert len(fit(build(), ours, epochs=3)) == 3
-    assert sum("tb_lr_plugin" in str(warning.message) for warning in caught) == 1
+    assert sum("tb_lr_plugin" in str(warning.message) for warning in caught) == 2
+    assert any("was not kept" in str(warning.message) for warning in caught)
 
 
 @pytest.mark.parametrize("generation", [None, 0, 2])

@@ -253,7 +253,11 @@ def test_it_works_with_pytorch_lightning_too(tmp_path, monkeypatch):
     import pytorch_lightning
 
     # The callback takes its base classes from the packages that were imported before it.
-    for name in ("lightning", "_frameworks.lightning.packages", "_frameworks.lightning.last_word"):
+    for name in (
+        "lightning",
+        "_frameworks.lightning.packages",
+        "_frameworks.lightning.after_checkpoints",
+    ):
         monkeypatch.delitem(sys.modules, f"tb_lr_plugin.{name}")
     from tb_lr_plugin.lightning import LRCurveCallback as ForBoth
 

@@ -12,7 +12,7 @@ import safetensors.torch
 import torch
 
 from tb_lr_plugin import Recorder
-from tb_lr_plugin._frameworks import files
+from tb_lr_plugin._checkpoints import formats
 from tests.frameworks.torch import loop
 from tests.frameworks.torch.oracle import blind_snippet, run_of
 from tests.support import run_snippets
@@ -198,7 +198,7 @@ def test_weights_only_is_used_exactly_where_torch_allows_it(tmp_path, extra, pro
         allowed = bool(torch.load(path, weights_only=True))
     except pickle.UnpicklingError:
         allowed = False
-    assert files.describe(path, {}).details["weights_only"] == allowed
+    assert formats.describe(path).details["weights_only"] == allowed
 
 
 def test_looking_into_a_file_runs_none_of_its_code(tmp_path):
@@ -208,7 +208,7 @@ def test_looking_into_a_file_runs_none_of_its_code(tmp_path):
 
     path = str(tmp_path / "x.pt")
     torch.save({"model": loop.network().state_dict(), "extra": MakesAFolder()}, path)
-    details = files.describe(path, {}).details
+    details = formats.describe(path).details
 
     assert [part["keys"] for part in details["parts"]] == [["model"]]
     assert not (tmp_path / "made").exists()

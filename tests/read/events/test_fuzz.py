@@ -24,7 +24,7 @@ from tb_lr_plugin._format import chunks, events
 from tb_lr_plugin._format.framing import frame, intact_records
 from tb_lr_plugin._read.events import scanner
 from tb_lr_plugin._read.events.tailing import ThirdPartyFile
-from tb_lr_plugin._storage.stores import LocalStore
+from tb_lr_plugin._storage.scan import LocalScan
 from tests.read.logs import BEGINNING, event, opened, touch
 
 fuzz = settings(
@@ -109,7 +109,7 @@ def by_reader(rng, data):
     """Reads the file in blocks of any size, while it grows in bursts of any size."""
     block = rng.choice([997, 20_000, scanner.BLOCK])
     with tempfile.NamedTemporaryFile() as file, mock.patch.object(scanner, "BLOCK", block):
-        reader = ThirdPartyFile(LocalStore(), file.name)
+        reader = ThirdPartyFile(LocalScan(), file.name)
         for end in [*sorted(rng.choices(range(len(data) + 1), k=rng.randrange(3))), len(data)]:
             file.write(data[file.tell() : end])
             file.flush()

@@ -58,6 +58,7 @@ def test_a_kept_copy_that_was_deleted_does_not_hold_off_a_new_one(tmp_path):
     options = {"save": lambda _: tmp_path / "model.pt"}
     record(tmp_path / "run", [1.0], **options)
     next((tmp_path / "run").glob("lr_curve/best/*/model.pt")).unlink()
+    (tmp_path / "model.pt").unlink()
     record(tmp_path / "run", [2.0, 3.0], first_epoch=2, **options)
     assert kept(tmp_path / "run") == [weights(2, 2.0)]
     run = only_run(tmp_path / "run")

@@ -1,19 +1,19 @@
-"""Lists and reads files, on a local disk or in a bucket. Every failure is an OSError."""
+"""How the reader follows a tree of growing files, and the way to do that on a local disk."""
 
 from __future__ import annotations
 
 import os
-import re
 import stat
 import time
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from typing import NamedTuple, Protocol
 
+from tb_lr_plugin._storage.local import without_blocking
+
 #: Takes an offset and a count. Returns fewer bytes only at the end of the file.
 ReadAt = Callable[[int, int], bytes]
 
-_URL = re.compile(r"[A-Za-z][A-Za-z0-9+.-]+://")
 _SECOND = 1_000_000_000
 
 
@@ -27,6 +27,8 @@ class Listing(NamedTuple):
 
 
 class FileState(NamedTuple):
+    """What a scan saw of a file."""
+
     size: int
     #: Seconds since 1970.
     modified: float
@@ -36,8 +38,11 @@ class FileState(NamedTuple):
     identity: Hashable = None
 
 
-class Store(Protocol):
-    """Paths are absolute and use "/"."""
+class Scan(Protocol):
+    """A view of the files for a reader that looks again and again.
+
+    Paths are absolute and use "/".
+    """
 
     local: bool
 
@@ -51,36 +56,13 @@ class Store(Protocol):
     def open(self, path: str) -> AbstractContextManager[ReadAt]: ...
 
 
-def is_url(path: str) -> bool:
-    return _URL.match(path) is not None
-
-
-def normalized(path: str) -> str:
-    if is_url(path) and not path.startswith("file://"):
-        scheme, rest = path.split("://", 1)
-        return f"{scheme}://{rest.rstrip('/')}"
-    return os.path.abspath(os.path.expanduser(path.removeprefix("file://"))).replace(os.sep, "/")
-
-
-def child(folder: str, name: str) -> str:
-    return folder + name if folder.endswith("/") else f"{folder}/{name}"
-
-
-def base_name(path: str) -> str:
-    return path.rpartition("/")[2]
-
-
-def parent(path: str) -> str:
-    """The top of a disk or of a bucket is its own parent."""
-    above = path.rpartition("/")[0]
-    return path if above.endswith(":/") else above or "/"
-
-
 def cause(error: OSError) -> str:
     return (error.strerror or str(error) or type(error).__name__).rstrip(".")
 
 
-class LocalStore:
+class LocalScan:
+    """The `Scan` of a local disk. It lists a folder again only when its times have changed."""
+
     local = True
 
     def __init__(self) -> None:
@@ -114,7 +96,7 @@ class LocalStore:
 
     @contextmanager
     def open(self, path: str) -> Iterator[ReadAt]:
-        with open(path, "rb", opener=_without_blocking) as file:
+        with open(path, "rb", opener=without_blocking) as file:
 
             def read_at(offset: int, count: int) -> bytes:
                 file.seek(offset)
@@ -135,8 +117,3 @@ def _list(folder: str) -> Listing:
             else:
                 files.append(entry.name)
     return Listing(tuple(sorted(files)), tuple(sorted(folders)), tuple(sorted(links)))
-
-
-def _without_blocking(path: str, flags: int) -> int:
-    """A pipe could have taken the file's name since we looked."""
-    return os.open(path, flags | getattr(os, "O_NONBLOCK", 0))

@@ -8,22 +8,21 @@ from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
-import fsspec
+from tb_lr_plugin._storage.bucket import driver_for
+from tb_lr_plugin._storage.paths import base_name, parent
+from tb_lr_plugin._storage.scan import FileState, Listing, ReadAt
 
-from tb_lr_plugin._storage import objects
-from tb_lr_plugin._storage.stores import FileState, Listing, ReadAt, base_name, parent
-
+_RIGHTS = "list and read it"
 _VERSIONS = ("ETag", "generation", "etag")
 _TIMES = ("LastModified", "mtime", "updated", "last_modified", "created")
 
 
-class BucketStore:
-    """One listing of the root, a request per thousand objects, answers for all below it."""
+class BucketScan:
+    """The `Scan` of buckets. One listing of a root, a request per thousand objects, covers it."""
 
     local = False
 
-    def __init__(self, scheme: str, roots: Collection[str]) -> None:
-        self._scheme = scheme
+    def __init__(self, roots: Collection[str]) -> None:
         self._roots = sorted(roots, key=len)
         self._listings: dict[str, Listing] = {}
         self._states: dict[str, FileState] = {}
@@ -37,8 +36,7 @@ class BucketStore:
                 self._list_tree(root)
             return self._listings.get(folder, Listing())
         if folder not in self._listings:
-            with self._driver() as driver:
-                driver.invalidate_cache()
+            with driver_for(folder, _RIGHTS) as driver:
                 entries = driver.ls(folder, detail=True)
                 own = driver._strip_protocol(folder).rstrip("/")
             files, folders = [], []
@@ -66,15 +64,14 @@ class BucketStore:
         def read_at(offset: int, count: int) -> bytes:
             nonlocal held_at, held
             if offset < held_at or offset + count > held_at + len(held):
-                with self._driver() as driver:
+                with driver_for(path, _RIGHTS) as driver:
                     held_at, held = offset, driver.cat_file(path, start=offset, end=offset + count)
             return held[offset - held_at : offset - held_at + count]
 
         yield read_at
 
     def _list_tree(self, root: str) -> None:
-        with self._driver() as driver:
-            driver.invalidate_cache()
+        with driver_for(root, _RIGHTS) as driver:
             found = driver.find(root, detail=True)
             if not found:
                 driver.ls(root)  # `find` hides why there is nothing.
@@ -97,22 +94,6 @@ class BucketStore:
             self._listings[folder] = Listing(*names)
         outside = {p: s for p, s in self._states.items() if not p.startswith(f"{root}/")}
         self._states = outside | states
-
-    @contextmanager
-    def _driver(self) -> Iterator[Any]:
-        """Turns whatever a driver raises into an OSError that says what to do."""
-        url = f"{self._scheme}://"
-        try:
-            objects.check_driver(url)
-        except ImportError as error:
-            raise OSError(str(error)) from error
-        try:
-            yield fsspec.filesystem(self._scheme)
-        except FileNotFoundError as error:
-            raise FileNotFoundError("there is no such bucket or object") from error
-        except Exception as error:
-            refused = objects.refusal(url, error, "list and read it")
-            raise OSError(f"access {refused}" if refused else objects.said(error)) from error
 
 
 def _state(info: Mapping[str, Any]) -> FileState:

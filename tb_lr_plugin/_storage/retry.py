@@ -5,12 +5,9 @@ import importlib
 import queue
 import threading
 import time
-import weakref
 from collections.abc import Callable
 from concurrent.futures import Future
 from typing import TypeVar
-
-from tb_lr_plugin._record.faults import Faults
 
 _T = TypeVar("_T")
 
@@ -21,10 +18,11 @@ _LONGEST_PAUSE = 30.0
 
 
 class RetryWorker:
-    """Runs jobs in order on a thread of its own. One that raises OSError runs again, for good."""
+    """A thread that runs jobs in order. A job that raises OSError runs again, until it succeeds."""
 
-    def __init__(self, faults: Faults) -> None:
-        self._faults = faults
+    def __init__(self, report: Callable[[Exception], None]) -> None:
+        """`report` is told of each error."""
+        self._report = report
         self._jobs: queue.SimpleQueue[Callable[[], object]] = queue.SimpleQueue()
         self._thread: threading.Thread | None = None
         self._hurry = threading.Event()
@@ -55,6 +53,8 @@ class RetryWorker:
         self._stopped = True
         self._jobs.put(lambda: None)
         self._hurry.set()
+        if self._thread and self._thread is not threading.current_thread():
+            self._thread.join(_FIRST_PAUSE)
 
     def _run(self) -> None:
         while not self._stopped:
@@ -63,20 +63,17 @@ class RetryWorker:
                 self._hurry.clear()
                 self._hurry.wait(pause)
                 pause = min(2 * pause, _LONGEST_PAUSE)
+            del job  # An idle thread must keep nothing alive.
 
     def _try(self, job: Callable[[], object]) -> bool:
         try:
             job()
-        except OSError as error:
-            if not self._stopped:
-                self._faults.warn(
-                    f"{error}. Training goes on, and what it records is sent when that is over.",
-                    key="storage",
-                )
-            self.failing = True
-            return False
         except Exception as error:
-            self._faults.report("write to the bucket", error)
+            if not self._stopped:
+                self._report(error)
+            if isinstance(error, OSError):
+                self.failing = True
+                return False
         self.failing = False
         return True
 
@@ -99,13 +96,12 @@ def call_with_timeout(function: Callable[[str], _T], url: str) -> _T:
     return answer.result()
 
 
-def call_before_shutdown(method: Callable[[], None]) -> None:
+def call_before_shutdown(function: Callable[[], None]) -> None:
     """`atexit` comes too late for a driver: thread pools, which look up host names, are shut.
 
     They are shut through this private hook, whose latest entry runs first.
     """
     importlib.import_module("concurrent.futures.thread")
-    weak = weakref.WeakMethod(method)
     if register := getattr(threading, "_register_atexit", None):
         with contextlib.suppress(RuntimeError):  # The shutdown has begun.
-            register(lambda: (alive := weak()) and alive())
+            register(function)

@@ -1,0 +1,97 @@
+"""Gathers what a run's records say of each checkpoint, for the reader and for a resume alike."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+
+from msgspec.structs import replace
+
+from tb_lr_plugin._format import records
+
+#: One attempt's records, each with its step.
+Records = Sequence[tuple[int, records.Record]]
+
+
+@dataclass
+class CheckpointHistory:
+    """All that the log says about one checkpoint."""
+
+    saved: records.Checkpoint
+    #: The latest word on the keeper's copy. It stays when the copy is deleted.
+    copy: records.Copy | None = None
+    #: Why the file that was saved is gone, and why the copy is.
+    removal: str | None = None
+    copy_removal: str | None = None
+    not_kept: str | None = None
+    #: It holds the bytes of other weights, so it has no score.
+    stale: bool = False
+    #: The next checkpoint that was written to the same path, such as "epoch 7".
+    successor: str | None = None
+    #: Training gives each save a name of its own, and so will not write over this one.
+    numbered: bool = False
+    #: By stamp, the SHA-256 of each save to this path, or "" where it is not known.
+    stamps: dict[str, str] = field(default_factory=dict)
+
+    @property
+    def is_own(self) -> bool:
+        """Whether it was saved for the keeper alone, so that the copy is the only one."""
+        return self.copy is not None and self.copy.place == self.saved.place
+
+    @property
+    def copy_fingerprint(self) -> records.Fingerprint | None:
+        original, copy = self.saved.fingerprint, self.copy
+        if original is None or copy is None:
+            return None
+        return replace(original, sha256=original.sha256 or copy.sha256 or "", stamp=copy.stamp)
+
+
+def histories(attempts: Sequence[Records]) -> dict[str, CheckpointHistory]:
+    """By id. A checkpoint's fate may be told by a later attempt than its own."""
+    found: dict[str, CheckpointHistory] = {}
+    by_place: dict[records.Place, list[CheckpointHistory]] = defaultdict(list)
+    for attempt in attempts:
+        epochs = {
+            r.moment: r.epoch for _, r in attempt if isinstance(r, records.Metrics) if r.epoch
+        }
+        for step, saved in attempt:
+            if isinstance(saved, records.Checkpoint):
+                found[saved.id] = CheckpointHistory(saved)
+                if earlier := by_place[saved.place]:
+                    epoch = epochs.get(saved.moment)
+                    earlier[-1].successor = f"epoch {epoch}" if epoch else f"step {step}"
+                earlier.append(found[saved.id])
+    for attempt in attempts:
+        for _, record in attempt:
+            if history := found.get(getattr(record, "checkpoint", "")):
+                _apply(record, history)
+    _compare_places(by_place.values())
+    return found
+
+
+def _apply(record: records.Record, history: CheckpointHistory) -> None:
+    if isinstance(record, records.Digest) and (taken := history.saved.fingerprint):
+        fingerprint = replace(taken, sha256=record.sha256, stamp=record.stamp)
+        history.saved, history.stale = replace(history.saved, fingerprint=fingerprint), record.stale
+    elif isinstance(record, records.Copy):
+        history.copy, history.copy_removal, history.not_kept = record, None, None
+    elif isinstance(record, records.NotKept):
+        history.not_kept = record.cause
+    elif isinstance(record, records.Removal):
+        if record.of_copy:
+            history.copy_removal = record.reason
+        if history.is_own or not record.of_copy:
+            history.removal = history.removal or record.reason
+
+
+def _compare_places(places: Iterable[list[CheckpointHistory]]) -> None:
+    alike: dict[str, list[list[CheckpointHistory]]] = defaultdict(list)
+    for saves in places:
+        taken = [save.saved.fingerprint for save in saves if save.saved.fingerprint]
+        stamps = {each.stamp: each.sha256 for each in taken if each.stamp}
+        for save in saves:
+            save.stamps = stamps
+        alike[re.sub(r"\d+", "0", saves[0].saved.place.absolute or "")].append(saves)
+    for family in alike.values():
+        for saves in family:
+            saves[-1].numbered = len(family) > 1 and len(saves) == 1 and not saves[0].is_own

@@ -1,0 +1,15 @@
+"""Samples Keras weights, to tell whether they have changed."""
+
+import math
+import zlib
+from collections.abc import Sequence
+from typing import Any
+
+_SAMPLED_VARIABLES = 8
+_LARGEST_SAMPLED = 1 << 20
+
+
+def sample(weights: Sequence[Any]) -> list[int]:
+    small = [weight for weight in weights if math.prod(weight.shape) <= _LARGEST_SAMPLED]
+    spread = small[:: max(len(small) // _SAMPLED_VARIABLES, 1)]
+    return [zlib.crc32(weight.numpy().tobytes()) for weight in (*spread, *small[-1:])]

@@ -1,0 +1,84 @@
+"""Slow work on files, away from the training thread and from the session's lock."""
+
+import math
+import queue
+import threading
+from collections.abc import Callable
+from functools import partial
+from typing import TypeVar
+
+from tb_lr_plugin._record.faults import Faults
+from tb_lr_plugin._storage.retry import RetryWorker
+
+_T = TypeVar("_T")
+
+#: With this many local jobs waiting, the next one waits for a place.
+MAX_WAITING = 64
+
+
+class Background:
+    """Two queues of jobs: local ones, and those that need a bucket and wait out its outages.
+
+    A job touches nothing of the session. What follows from it is done by `collect`, in order.
+    """
+
+    def __init__(self, faults: Faults) -> None:
+        self._faults = faults
+        self._local = RetryWorker(faults.report_outage)
+        self._remote = RetryWorker(faults.report_outage)
+        self._places = threading.Semaphore(MAX_WAITING)
+        self._finished: queue.SimpleQueue[Callable[[], None]] = queue.SimpleQueue()
+        #: Set whenever there is something to collect.
+        self.news = threading.Event()
+
+    @property
+    def in_outage(self) -> bool:
+        return self._remote.failing
+
+    def submit(
+        self, job: Callable[[], _T], then: Callable[[_T | Exception], None], local: bool = True
+    ) -> None:
+        """`then` gets the job's result, or what it raised."""
+
+        def run() -> None:
+            result: _T | Exception
+            try:
+                result = job()
+            except Exception as error:
+                if isinstance(error, OSError) and not local:
+                    raise
+                result = error.with_traceback(None)
+            self._finished.put(partial(then, result))
+            if local:
+                self._places.release()
+            self.news.set()
+
+        if local:
+            self._places.acquire()
+        (self._local if local else self._remote).submit(run)
+
+    def collect(self) -> bool:
+        """Returns whether there was anything."""
+        collected = False
+        while not self._finished.empty():
+            collected = True
+            with self._faults.guard("record a checkpoint"):
+                self._finished.get()()
+        return collected
+
+    def wait_for_bucket(self, extra_seconds: float) -> bool:
+        return self._remote.wait(extra_seconds)
+
+    def finish(self, extra_seconds: float) -> None:
+        """Does all jobs and those that follow from them, unless a bucket takes too long."""
+        reachable = True
+        while True:
+            self._local.wait(math.inf)
+            reachable = reachable and self._remote.wait(extra_seconds)
+            if not self.collect():
+                return
+
+    def stop(self) -> None:
+        self._local.stop()
+        self._remote.stop()
+        self.news.set()

@@ -1,0 +1,186 @@
+"""Objects on s3:// and gs://, through fsspec. Every failure is an OSError that says what to do."""
+
+import contextlib
+import os
+import posixpath
+import re
+import tempfile
+import time
+from collections.abc import Callable, Collection, Iterator
+from typing import Any, TypeVar
+
+from tb_lr_plugin._storage.base import FileStat
+from tb_lr_plugin._storage.paths import bucket_kind, is_url, parent
+from tb_lr_plugin._storage.retry import call_with_timeout
+
+_T = TypeVar("_T")
+
+_LOGINS = {
+    "s3": "Set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or AWS_PROFILE,",
+    "gcs": "Run `gcloud auth application-default login`, or set GOOGLE_APPLICATION_CREDENTIALS,",
+}
+# A message may quote the URL, and "tokenizer" is a common name.
+_REFUSAL = re.compile(r"credential|forbidden|unauthorized|anonymous caller|token(?!i[sz])", re.I)
+# The first two go by the content alone, and so mostly does an ETag: they survive a copy.
+_CHECKSUMS = ("md5Hash", "crc32c", "ETag", "etag", "generation")
+_BLOCK = 8 << 20
+
+#: By name; None for a folder.
+_Listing = dict[str, FileStat | None]
+
+
+class BucketStorage:
+    """The `Storage` for URLs. A store's own checksums are the versions, which saves downloads."""
+
+    local = False
+
+    def __init__(self, fresh_seconds: float = 0.0) -> None:
+        self._fresh_seconds = fresh_seconds
+        self._listings: dict[tuple[str, bool], tuple[float, _Listing | OSError]] = {}
+
+    def usable_folder(self, path: str) -> str:
+        if not bucket_kind(path):
+            raise ValueError(f"log_dir must be a local folder, or on s3:// or gs://, not {path!r}.")
+        scheme, _, rest = path.partition("://")
+        names = [name for name in rest.split("/") if name not in ("", ".")]
+        if not names or ".." in names:
+            raise ValueError(
+                f"log_dir must look like '{scheme}://bucket/runs/cosine', not {path!r}."
+            )
+        url = f"{scheme}://{'/'.join(names)}"
+        check_driver(url)
+        try:
+            self.bounded(self._check_access, url)
+        except (PermissionError, FileNotFoundError) as error:
+            raise type(error)(f"log_dir cannot be used: {error}.") from error
+        except OSError:
+            pass  # An outage is no wrong argument. The log waits for its end.
+        return url
+
+    def bounded(self, function: Callable[[str], _T], path: str) -> _T:
+        return call_with_timeout(function, path)
+
+    def names(self, folder: str) -> list[str]:
+        return sorted(self._listing(folder, deep=False))
+
+    def below(self, folder: str) -> list[str]:
+        return sorted(name for name, found in self._listing(folder, deep=True).items() if found)
+
+    def stats(self, paths: Collection[str]) -> dict[str, FileStat]:
+        folders = {parent(path) for path in paths}
+        if not folders:
+            return {}
+        top = posixpath.commonprefix([f"{folder}/" for folder in folders]).rpartition("/")[0]
+        listing = self._listing(top, deep=len(folders) > 1)
+        return {path: found for path in paths if (found := listing.get(path[len(top) + 1 :]))}
+
+    def read(self, path: str) -> bytes:
+        with driver_for(path) as driver:
+            return bytes(driver.cat_file(path))
+
+    def blocks(self, path: str, size: int) -> Iterator[bytes]:
+        with driver_for(path) as driver:
+            for start in range(0, size, _BLOCK):
+                yield driver.cat_file(path, start=start, end=min(start + _BLOCK, size))
+
+    def write(self, path: str, data: bytes) -> None:
+        with driver_for(path) as driver:
+            driver.pipe_file(path, data)
+
+    def copy(self, source: str, target: str) -> None:
+        """One of them may be a local file. Within one store, the store does the copying."""
+        if not is_url(target):
+            os.makedirs(os.path.dirname(target), exist_ok=True)
+            with driver_for(source) as driver:
+                driver.get_file(source, target)
+        elif bucket_kind(source) in (None, bucket_kind(target)):
+            with driver_for(target) as driver:
+                (driver.cp_file if is_url(source) else driver.put_file)(source, target)
+        else:
+            with tempfile.TemporaryDirectory() as folder:
+                self.copy(source, os.path.join(folder, "object"))
+                self.copy(os.path.join(folder, "object"), target)
+
+    def remove(self, path: str) -> None:
+        # A driver's `rm` would take a `*` or a `[` in the name for a pattern.
+        with contextlib.suppress(FileNotFoundError), driver_for(path) as driver:
+            driver.rm_file(path)
+
+    def remove_empty(self, folder: str) -> None:
+        """A bucket has no folders of its own."""
+
+    def sync(self, paths: Collection[str]) -> None:
+        """An object is stored for good once its upload has returned."""
+
+    def _check_access(self, url: str) -> None:
+        if self.names(url):
+            return
+        # A login may be limited to one folder of a bucket, and then cannot ask about the bucket.
+        with contextlib.suppress(PermissionError), driver_for(url) as driver:
+            driver.info("/".join(url.split("/")[:3]))
+
+    def _listing(self, folder: str, deep: bool) -> _Listing:
+        """A failure is remembered too, or an outage would be waited out for each checkpoint."""
+        at, answer = self._listings.get((folder, deep), (0.0, None))
+        if answer is None or time.monotonic() - at >= self._fresh_seconds:
+            try:
+                answer = _list(folder, deep)
+            except OSError as error:
+                answer = error
+            if self._fresh_seconds:
+                self._listings[folder, deep] = time.monotonic(), answer
+        if isinstance(answer, OSError):
+            raise type(answer)(*answer.args)
+        return answer
+
+
+def check_driver(url: str) -> None:
+    """Raises ImportError if it is not installed."""
+    import fsspec  # Most runs never touch a bucket.
+
+    try:
+        fsspec.get_filesystem_class(url.partition("://")[0])
+    except (ImportError, ValueError) as error:
+        extra = bucket_kind(url)
+        advice = f"Run `pip install 'tb_lr_plugin[{extra}]'`." if extra else error
+        raise ImportError(f"There is no driver for {url}. {advice}") from error
+
+
+@contextlib.contextmanager
+def driver_for(url: str, rights: str = "list, read, write and delete there") -> Iterator[Any]:
+    """Turns whatever the driver raises into an OSError. `rights` is what a login must be given."""
+    import fsspec
+
+    try:
+        check_driver(url)
+        yield fsspec.filesystem(url.partition("://")[0], use_listings_cache=False)
+    except FileNotFoundError as error:
+        raise FileNotFoundError(f"there is no such bucket or object as {url}") from error
+    except Exception as error:
+        said = f"{type(error).__name__}: {error}".rstrip(".")
+        if isinstance(error, PermissionError) or _REFUSAL.search(said):
+            login = _LOGINS.get(bucket_kind(url) or "", "Log in")
+            advice = f"{login} as someone who may {rights}"
+            raise PermissionError(f"access was refused at {url} ({said}). {advice}") from error
+        raise OSError(f"{url} cannot be reached ({said})") from error
+
+
+def _list(folder: str, deep: bool) -> _Listing:
+    entries = []
+    with contextlib.suppress(FileNotFoundError), driver_for(folder) as driver:
+        entries = driver.ls(folder, detail=True)
+        if deep and entries:  # By itself, `find` would hide a failure.
+            entries = driver.find(folder, detail=True).values()
+    prefix = folder.partition("://")[2].rstrip("/") + "/"
+    found: _Listing = {}
+    for info in entries:
+        name = info["name"].removeprefix(prefix).rstrip("/")
+        if not info["name"].startswith(prefix) or not name:
+            continue
+        if info["type"] == "directory" or info["name"].endswith("/"):
+            found.setdefault(name, None)
+        else:
+            checksum = next((info[key] for key in _CHECKSUMS if info.get(key)), "")
+            version = int(info["size"]), str(checksum)
+            found[name] = FileStat(version[0], version, version)
+    return found

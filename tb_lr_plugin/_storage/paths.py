@@ -1,0 +1,70 @@
+"""Local paths and URLs as text. Nothing here reads a file."""
+
+import os
+import posixpath
+import re
+
+_URL = re.compile(r"[A-Za-z][A-Za-z0-9+.-]+://")
+# By scheme: the kind of bucket, which is also the name of our extra for it.
+_BUCKETS = {"s3": "s3", "s3a": "s3", "gs": "gcs", "gcs": "gcs"}
+
+
+def is_url(path: str) -> bool:
+    return _URL.match(path) is not None
+
+
+def bucket_kind(path: str) -> str | None:
+    """Either "s3" or "gcs"; None for a local path and for any other URL."""
+    scheme, separator, _ = path.partition("://")
+    return _BUCKETS.get(scheme) if separator else None
+
+
+def normalized(path: str) -> str:
+    """Absolute, with "/" between its names and none at its end."""
+    if is_url(path) and not path.startswith("file://"):
+        scheme, rest = path.split("://", 1)
+        return f"{scheme}://{rest.rstrip('/')}"
+    return os.path.abspath(os.path.expanduser(path.removeprefix("file://"))).replace(os.sep, "/")
+
+
+def resolved(path: str) -> str:
+    """As `normalized`, with symbolic links followed."""
+    path = normalized(path)
+    return path if is_url(path) else os.path.realpath(path).replace(os.sep, "/")
+
+
+def child(folder: str, name: str) -> str:
+    return folder + name if folder.endswith("/") else f"{folder}/{name}"
+
+
+def base_name(path: str) -> str:
+    return path.rpartition("/")[2]
+
+
+def parent(path: str) -> str:
+    """The top of a disk or of a bucket is its own parent."""
+    above = path.rpartition("/")[0]
+    return path if above.endswith(":/") else above or "/"
+
+
+def relative(path: str, folder: str) -> str | None:
+    """None where no relative path leads there: to another bucket, or another drive."""
+    if is_url(path) or is_url(folder):
+        here, there = folder.split("/", 3), path.split("/", 3)
+        if here[:3] != there[:3]:
+            return None
+        return posixpath.relpath("/" + "".join(there[3:]), "/" + "".join(here[3:]))
+    try:
+        return os.path.relpath(path, folder).replace(os.sep, "/")
+    except ValueError:
+        return None
+
+
+def joined(folder: str, path: str) -> str | None:
+    """The inverse of `relative`. None if `path` leads out of the bucket."""
+    if not is_url(folder):
+        return os.path.normpath(os.path.join(folder, path)).replace(os.sep, "/")
+    scheme, _, rest = folder.partition("://")
+    bucket, _, key = rest.partition("/")
+    key = posixpath.normpath(posixpath.join(key, path))
+    return None if key.split("/")[0] in ("", ".", "..") else f"{scheme}://{bucket}/{key}"
