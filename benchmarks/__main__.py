@@ -9,6 +9,7 @@ for name, variables in (
     ("keras_fit", {"KERAS_BACKEND": "jax"}),
     ("torch_step", {}),
     ("recording", {}),
+    ("checkpoints", {}),
     ("read_third_party", {}),
     ("serving", {}),
     ("tab", {}),
