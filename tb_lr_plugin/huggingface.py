@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Mapping
 from typing import Any
 
 from tb_lr_plugin._frameworks.extras import require
@@ -24,8 +25,10 @@ class LRCurveCallback(_Callback):
     Args:
         log_dir: The run's folder. Training into it again adds an attempt to the same run.
         monitor: The metric that decides which checkpoint is best.
+            With None there is no best, and the latest checkpoint is offered.
         mode: "min", "max", or "auto" to go by the metric's name.
         keep_best: How many of the best checkpoints to secure. With 0 it only records.
+        hparams: The training's settings, as a flat dict of numbers, strings, bools and None.
 
     Example:
         Trainer(model, args, ..., callbacks=[LRCurveCallback("runs/bert")]).train()
@@ -34,11 +37,12 @@ class LRCurveCallback(_Callback):
     def __init__(
         self,
         log_dir: str | os.PathLike[str],
-        monitor: str = "eval_loss",
+        monitor: str | None = "eval_loss",
         mode: str = "auto",
         keep_best: int = 1,
+        hparams: Mapping[str, object] | None = None,
     ) -> None:
-        self._settings = Settings.checked(log_dir, monitor, mode, keep_best)
+        self._settings = Settings.checked(log_dir, monitor, mode, keep_best, hparams)
         self._fit: TrainerFit | None = None
 
     def __getstate__(self) -> dict[str, Any]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Mapping
 from typing import Any
 
 from tb_lr_plugin._frameworks.keras.base import Callback
@@ -21,8 +22,10 @@ class LRCurveCallback(Callback):
     Args:
         log_dir: The run's folder. Training into it again adds an attempt to the same run.
         monitor: The metric that decides which epoch is best.
+            With None there is no best, and the latest checkpoint is offered.
         mode: "min", "max", or "auto" to go by the metric's name.
         keep_best: How many of the best epochs to keep. With 0 it only records.
+        hparams: The training's settings, as a flat dict of numbers, strings, bools and None.
 
     Example:
         model.fit(x, y, validation_data=val, callbacks=[LRCurveCallback("runs/cosine")])
@@ -31,12 +34,13 @@ class LRCurveCallback(Callback):
     def __init__(
         self,
         log_dir: str | os.PathLike[str],
-        monitor: str = "val_loss",
+        monitor: str | None = "val_loss",
         mode: str = "auto",
         keep_best: int = 1,
+        hparams: Mapping[str, object] | None = None,
     ) -> None:
         super().__init__()
-        self._settings = Settings.checked(log_dir, monitor, mode, keep_best)
+        self._settings = Settings.checked(log_dir, monitor, mode, keep_best, hparams)
         self._faults = Faults()
         self._fit: KerasFit | None = None
 

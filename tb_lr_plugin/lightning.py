@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Mapping
 from typing import Any
 
 # First, so that a missing framework is reported with the extra that installs it.
@@ -24,8 +25,10 @@ class LRCurveCallback(Callback):
     Args:
         log_dir: The run's folder. Training into it again adds an attempt to the same run.
         monitor: The metric that decides which checkpoint is best, as given to `self.log`.
+            With None there is no best, and the latest checkpoint is offered.
         mode: "min", "max", or "auto" to go by the metric's name.
         keep_best: How many of the best checkpoints to secure. With 0 it only records.
+        hparams: The training's settings, as a flat dict of numbers, strings, bools and None.
 
     Example:
         Trainer(callbacks=[LRCurveCallback("runs/one_cycle")]).fit(model, data)
@@ -34,11 +37,12 @@ class LRCurveCallback(Callback):
     def __init__(
         self,
         log_dir: str | os.PathLike[str],
-        monitor: str = "val_loss",
+        monitor: str | None = "val_loss",
         mode: str = "auto",
         keep_best: int = 1,
+        hparams: Mapping[str, object] | None = None,
     ) -> None:
-        self._settings = Settings.checked(log_dir, monitor, mode, keep_best)
+        self._settings = Settings.checked(log_dir, monitor, mode, keep_best, hparams)
         self._fit: LightningFit | None = None
         self._runs_last = True
 
@@ -76,5 +80,5 @@ class LRCurveCallback(Callback):
 
     def on_exception(self, trainer: Any, module: Any, exception: BaseException) -> None:
         if self._fit and self._runs_last:
-            self._fit.close("interrupted")
+            self._fit.close("interrupted", exception)
         self._fit = None

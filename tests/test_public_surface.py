@@ -33,7 +33,10 @@ def test_modules_and_functions():
 
 
 def test_the_recorder():
-    assert signature(Recorder) == "(log_dir, monitor='val_loss', mode='auto', keep_best=1)"
+    assert (
+        signature(Recorder)
+        == "(log_dir, monitor='val_loss', mode='auto', keep_best=1, hparams=None)"
+    )
     assert {name: signature(getattr(Recorder, name)) for name in public(Recorder).split()} == {
         "close": "(self)",
         "log_checkpoint": "(self, path)",
@@ -51,7 +54,7 @@ def test_the_recorder():
 def test_the_callbacks(name, monitor):
     module = importlib.import_module(f"tb_lr_plugin.{name}")
     assert module.__all__ == ["LRCurveCallback"]
-    expected = f"(log_dir, monitor='{monitor}', mode='auto', keep_best=1)"
+    expected = f"(log_dir, monitor='{monitor}', mode='auto', keep_best=1, hparams=None)"
     assert signature(module.LRCurveCallback) == expected
 
 
@@ -60,7 +63,7 @@ def test_what_load_and_preview_return(tmp_path):
     logs = load(tmp_path)
     run, best = logs.runs["."], logs.best()
     assert public(logs) == "best runs"
-    assert public(run) == "best checkpoints findings learning_rates metrics name"
+    assert public(run) == "best checkpoints findings hparams learning_rates metrics name"
     assert public(best) == "checkpoint epoch metric mode run step value"
     assert public(best.checkpoint) == "epoch metrics path snippet status step"
     assert public(run.findings[0]) == "code message problem step"

@@ -109,6 +109,6 @@ def _split(attempt: Segment, step: int) -> tuple[Segment, Segment]:
         )
 
     return (
-        replace(part(later=False), end=step, outcome=None),
+        replace(part(later=False), end=step, outcome=None, error=None, error_message=None),
         replace(part(later=True), start=step, abandoned=True),
     )

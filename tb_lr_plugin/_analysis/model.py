@@ -10,11 +10,12 @@ from typing import Any, Literal
 import numpy as np
 
 from tb_lr_plugin._analysis.series import Curve, Floats, Series, Steps, join
-from tb_lr_plugin._format.records import Group, Mode, Setup
+from tb_lr_plugin._format.evidence import Evidence
+from tb_lr_plugin._format.range_test import RangeTest
+from tb_lr_plugin._format.records import Group, Mode, Outcome, Setting, Setup
 
 Axis = Literal["step", "epoch", "time"]
 Status = Literal["present", "missing", "overwritten", "inferred", "unchecked"]
-Outcome = Literal["finished", "early-stop", "interrupted"]
 
 
 @dataclass(frozen=True, eq=False)
@@ -106,6 +107,11 @@ class Segment:
     setup: Setup = field(default_factory=Setup)
     #: None while it runs, after a kill, in a third-party log, and for an attempt's earlier part.
     outcome: Outcome | None = None
+    #: The type and the message of the exception that interrupted it, where those are known.
+    error: str | None = None
+    error_message: str | None = None
+    #: Of the whole attempt, each with its step.
+    evidence: tuple[tuple[int, Evidence], ...] = ()
     abandoned: bool = False
     #: In a third-party log: the first step of each later file, where a resume may have carried on.
     joints: tuple[int, ...] = ()
@@ -129,6 +135,9 @@ class RunData:
     as_logged: bool = False
     #: The units of the metrics' and of the rates' steps, where the log cannot align the two.
     separate_axes: tuple[str, str] | None = None
+    hparams: Mapping[str, Setting] = field(default_factory=dict)
+    #: The latest range test in its folder. With nothing else there, it has no segments.
+    range_test: RangeTest | None = None
 
     @cached_property
     def active(self) -> tuple[Segment, ...]:

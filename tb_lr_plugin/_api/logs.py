@@ -14,7 +14,7 @@ from tb_lr_plugin._analysis.model import CheckpointInfo, RunData, Segment, Statu
 from tb_lr_plugin._analysis.series import Series
 from tb_lr_plugin._checkpoints import snippets
 from tb_lr_plugin._checkpoints.restorable import all_findings, best_of_runs
-from tb_lr_plugin._format.records import Mode
+from tb_lr_plugin._format.records import Mode, Setting
 from tb_lr_plugin._read.directory import LogDirectory
 
 
@@ -81,6 +81,8 @@ class Run:
     def __init__(self, data: RunData) -> None:
         self._data = data
         self.name: str = data.name
+        #: The training's settings: those that were given, and those that a callback found.
+        self.hparams: dict[str, Setting] = dict(data.hparams)
 
     @cached_property
     def learning_rates(self) -> dict[str, Series]:

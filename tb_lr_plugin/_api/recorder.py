@@ -24,8 +24,10 @@ class Recorder:
     Args:
         log_dir: The run's folder. A second Recorder on it adds an attempt to the same run.
         monitor: The metric that decides which checkpoint is best.
+            With None there is no best, and the latest checkpoint is offered.
         mode: "min", "max", or "auto" to go by the metric's name.
         keep_best: How many of the best checkpoints to secure. With 0 it only records.
+        hparams: The training's settings, as a flat dict of numbers, strings, bools and None.
 
     Example:
         with Recorder("runs/loop") as recorder:
@@ -41,11 +43,12 @@ class Recorder:
     def __init__(
         self,
         log_dir: str | os.PathLike[str],
-        monitor: str = "val_loss",
+        monitor: str | None = "val_loss",
         mode: str = "auto",
         keep_best: int = 1,
+        hparams: Mapping[str, object] | None = None,
     ) -> None:
-        self._loop = Loop(Settings.checked(log_dir, monitor, mode, keep_best))
+        self._loop = Loop(Settings.checked(log_dir, monitor, mode, keep_best, hparams))
 
     def watch(self, *objects: object) -> None:
         """Follows optimizers, torch schedulers and checkpoint managers, or raises TypeError."""
@@ -119,4 +122,4 @@ class Recorder:
         error: BaseException | None,
         traceback: TracebackType | None,
     ) -> None:
-        self._loop.close("interrupted" if error else "finished")
+        self._loop.close("interrupted" if error else "finished", error)

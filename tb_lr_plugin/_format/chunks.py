@@ -5,7 +5,7 @@ import struct
 import numpy as np
 from numpy.typing import NDArray
 
-from tb_lr_plugin._format.records import MAX_STEP
+from tb_lr_plugin._format.fields import MAX_STEP
 
 MAX_POINTS = 65_536
 

@@ -9,7 +9,8 @@ import msgspec
 from google.protobuf.message import DecodeError
 from tensorboard.compat.proto import event_pb2, types_pb2
 
-from tb_lr_plugin._format.records import KINDS, MAX_STEP, PLUGIN_NAME, VERSION, Record
+from tb_lr_plugin._format.fields import MAX_STEP
+from tb_lr_plugin._format.records import KINDS, PLUGIN_NAME, VERSION, Record
 
 TAG_PREFIX = f"{PLUGIN_NAME}/"
 MAX_NESTING = 64

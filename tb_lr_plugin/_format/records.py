@@ -1,20 +1,21 @@
 """The records of a log. A field, once released, keeps its name and its meaning for good."""
 
 import math
-from typing import Annotated, Any, Literal
+from typing import Any, Literal
 
-import msgspec
+from tb_lr_plugin._format.evidence import Evidence
+from tb_lr_plugin._format.fields import Count, Fields
+from tb_lr_plugin._format.range_test import RangeTest
 
 VERSION = 1
 PLUGIN_NAME = "lr_curve"
 FOLDER = "lr_curve"
 BEST_FOLDER = "best"
 FILE_SUFFIX = ".lr_curve"
-MAX_STEP = 2**53  # Beyond it, neither a float64 nor a browser tells two steps apart.
 
-Count = Annotated[int, msgspec.Meta(ge=0, le=MAX_STEP)]
 Mode = Literal["min", "max"]
 Outcome = Literal["finished", "early-stop", "interrupted"]
+Setting = bool | int | float | str | None
 Number = float | Literal["NaN", "Infinity", "-Infinity"]
 
 
@@ -23,10 +24,6 @@ def to_number(value: float) -> Number:
     if math.isfinite(value):
         return value
     return "NaN" if math.isnan(value) else "Infinity" if value > 0 else "-Infinity"
-
-
-class Fields(msgspec.Struct, frozen=True, omit_defaults=True):
-    """The base of all records. A reader ignores unknown fields, so one can be added freely."""
 
 
 class Place(Fields, frozen=True):
@@ -76,6 +73,12 @@ class Setup(Fields, frozen=True):
     follows_metric: bool = False
     #: Why the schedule was not asked for its plan, as a note.
     no_plan: str | None = None
+
+
+class Hparams(Fields, frozen=True):
+    """The training's settings. Those of a later record replace those of the same name."""
+
+    values: dict[str, Setting]
 
 
 class Group(Fields, frozen=True):
@@ -180,13 +183,19 @@ class End(Fields, frozen=True):
     """How the attempt ended. After a kill there is none."""
 
     outcome: Outcome
+    #: The type of the exception that interrupted it, and the start of its message, if known.
+    error: str | None = None
+    message: str | None = None
 
 
 Record = (
     Attempt
     | Shift
     | Setup
+    | Hparams
     | Group
+    | Evidence
+    | RangeTest
     | Rates
     | Preview
     | Metrics
@@ -202,7 +211,10 @@ KINDS: dict[str, type[Record]] = {
     "attempt": Attempt,
     "shift": Shift,
     "setup": Setup,
+    "hparams": Hparams,
     "group": Group,
+    "evidence": Evidence,
+    "range_test": RangeTest,
     "rates": Rates,
     "plan": Plan,
     "preview": Preview,

@@ -7,6 +7,7 @@ from collections.abc import Mapping
 
 from tb_lr_plugin._analysis.best import NotFoundError
 from tb_lr_plugin._analysis.model import RunData
+from tb_lr_plugin._format.range_test import RangeTest
 from tb_lr_plugin._read.file_index import FileIndex
 from tb_lr_plugin._read.runs import ThirdPartyRun
 from tb_lr_plugin._read.third_party.places import CheckpointFinder
@@ -64,7 +65,12 @@ class LogDirectory:
             if rate_tag is not None and isinstance(run, ThirdPartyRun)
             else data
             for name, (data, run) in self._snapshot()
+            if data.segments or not data.range_test
         }
+
+    def range_tests(self) -> dict[str, RangeTest]:
+        """By the name of their folder. One is no training, so by itself it is none of the runs."""
+        return {name: data.range_test for name, (data, _) in self._snapshot() if data.range_test}
 
     def refresh(self) -> None:
         """Finds the files and reads their new bytes. One caller at a time."""

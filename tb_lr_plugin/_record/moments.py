@@ -58,7 +58,7 @@ class Moments:
     before it measures, with the next save.
     """
 
-    def __init__(self, monitor: str, attempt: int, step: int | None, faults: Faults) -> None:
+    def __init__(self, monitor: str | None, attempt: int, step: int | None, faults: Faults) -> None:
         """`step` is where the attempt starts, or None if only its first epoch will tell."""
         self._monitor, self._attempt, self._faults = monitor, attempt, faults
         self.start, self.placed = step or 0, step is not None
@@ -77,7 +77,7 @@ class Moments:
             self._saves_first = now.begun > 0
         now.names.update(values)
         now.epoch = now.epoch if epoch is None else epoch
-        now.value = values.get(self._monitor, now.value)
+        now.value = values.get(self._monitor or "", now.value)
 
         self._seen.update(dict.fromkeys(values))
         if self._first_validation is None and any(map(is_validation, values)):
@@ -111,7 +111,7 @@ class Moments:
         self.current.step += by
 
     def check_monitor(self) -> None:
-        if self._seen and self._monitor not in self._seen:
+        if self._seen and self._monitor and self._monitor not in self._seen:
             self._faults.warn(
                 f"the monitored metric {self._monitor!r} has not appeared, so no best checkpoint "
                 f"is kept. Set monitor to one of: {', '.join(self._seen)}.",

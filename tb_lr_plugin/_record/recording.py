@@ -5,12 +5,13 @@ from __future__ import annotations
 import atexit
 import contextlib
 import functools
+import sys
 import threading
 import weakref
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from tb_lr_plugin._format.records import Outcome
+from tb_lr_plugin._format.records import End, Outcome
 from tb_lr_plugin._record import signals
 from tb_lr_plugin._record.best import own_saves
 from tb_lr_plugin._record.faults import Faults
@@ -20,6 +21,7 @@ from tb_lr_plugin._record.settings import Settings
 from tb_lr_plugin._storage.retry import call_before_shutdown
 
 _CHANGED = "the weights were changed between a validation and the save"
+_LONGEST_MESSAGE = 200
 
 _OPEN: weakref.WeakSet[Recording] = weakref.WeakSet()
 # By model, then folder: the step and the optimizer's count at which its last training ended.
@@ -49,7 +51,7 @@ class Recording:
         self.has_seen_a_change = False
         self.writes = writes
         self._session: Session | None = None
-        self._outcome: Outcome | None = None
+        self._end: End | None = None
         self._releases: list[Callable[[], object]] = []
         for other in list(_OPEN):
             if model is not None and other.model is model and other.settings == settings:
@@ -102,19 +104,20 @@ class Recording:
         """An optimizer's counter went back, as after a restore: what follows is a new attempt."""
         with signals.postponed():
             if self._session:
-                self._session.close(self._outcome)
+                self._session.close(self._end)
             self._session = None
 
     def finish(self, cut_short: bool) -> None:
         """For a trainer that has returned, perhaps before the end that it was given."""
         self.close("early-stop" if cut_short else "finished")
 
-    def close(self, outcome: Outcome | None) -> None:
+    def close(self, outcome: Outcome | None, error: BaseException | None = None) -> None:
+        """`error` is the exception that interrupted it, if that is known."""
         with signals.postponed():
             if self.closed:
                 return
             # Loading the best checkpoint just before the end must not hide how the run ended.
-            self._outcome = outcome
+            self._end = End(outcome, *_described(error)) if outcome else None
             with self.faults.guard("record the last steps"):
                 self.catch_up()
             self.closed = True
@@ -122,7 +125,7 @@ class Recording:
             session, self._session = self._session, None
             try:
                 if session:
-                    session.close(outcome)
+                    session.close(self._end)
                     with self.faults.guard("note where the run ended"):
                         self._ended()[self.settings.log_dir] = session.step, self.counter()
             finally:
@@ -220,6 +223,13 @@ class Recording:
         return {}
 
 
+def _described(error: BaseException | None) -> tuple[str | None, str | None]:
+    message = None
+    with contextlib.suppress(Exception):
+        message = str(error).partition("\n")[0][:_LONGEST_MESSAGE]
+    return (None, None) if error is None else (type(error).__name__, message or None)
+
+
 @functools.cache
 def _close_at_exit(in_bucket: bool) -> None:
     """Registered only now, it runs before the hooks of the frameworks, which were there first."""
@@ -227,6 +237,8 @@ def _close_at_exit(in_bucket: bool) -> None:
     def close_all() -> None:
         for recording in list(_OPEN):
             if in_bucket <= (not recording.settings.storage.local):
-                recording.close(recording.unexplained_end)
+                # The interpreter keeps an exception that nothing has caught. A prompt goes on.
+                error = None if hasattr(sys, "ps1") else getattr(sys, "last_value", None)
+                recording.close("interrupted" if error else recording.unexplained_end, error)
 
     (call_before_shutdown if in_bucket else atexit.register)(close_all)

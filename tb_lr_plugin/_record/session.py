@@ -76,7 +76,8 @@ class Session:
         self._warning = self._history.warning
 
         number = self._history.count + 1
-        header = records.Attempt(uuid.uuid4().hex[:8], number, settings.monitor, settings.mode)
+        mode = settings.mode if settings.monitor else None
+        header = records.Attempt(uuid.uuid4().hex[:8], number, settings.monitor, mode)
         self._writer = open_writer(settings.folder, header, self.step, faults)
         self._background = Background(faults)
         attempt = Attempt(
@@ -96,6 +97,18 @@ class Session:
         )
         if writes:
             self._flusher.start()
+        self.log_hparams({})
+
+    def add(self, record: records.Record) -> None:
+        """Logs it at the current step, with the next flush."""
+        with self._working("write the log") as working:
+            if working:
+                self._writer.add(record, self.step)
+
+    def log_hparams(self, found: Mapping[str, records.Setting]) -> None:
+        """For the settings that a callback has found. The user's own count for more."""
+        if values := {**found, **self.settings.hparams}:
+            self.add(records.Hparams(values))
 
     # Rates
 
@@ -133,10 +146,8 @@ class Session:
                 self._writer.add(group, self.step)
 
     def set_up(self, setup: records.Setup) -> None:
-        with self._working("describe the run") as working:
-            if working:
-                self.setup = setup
-                self._writer.add(setup, self.step)
+        self.setup = setup
+        self.add(setup)
 
     def plan(self, groups: Mapping[str, Series], preview: bool = False) -> None:
         """Warns of what it reveals, so call it after `set_up` and `describe`.
@@ -271,8 +282,8 @@ class Session:
         self.flush()
         return not self._closed
 
-    def close(self, outcome: records.Outcome | None = "finished") -> None:
-        """`outcome` is None when nobody has said how the run went."""
+    def close(self, end: records.End | None) -> None:
+        """`end` is None when nobody has said how the run went."""
         with self._working("finish the log") as working:
             if not working:
                 return
@@ -283,14 +294,14 @@ class Session:
             try:
                 with self.faults.guard("keep the best checkpoint"):
                     self._saves.settle(wait=True)
-                    if outcome:
-                        self._log(records.End(outcome))
+                    if end:
+                        self._log(end)
                     self._keeper.close()
             finally:
                 self._closed = True
                 self._background.stop()
                 self._writer.close()
-            if outcome != "interrupted":
+            if not end or end.outcome != "interrupted":
                 self._moments.check_monitor()
         if self._flusher.is_alive() and self._flusher is not threading.current_thread():
             self._flusher.join(FLUSH_SECONDS)

@@ -2,10 +2,12 @@
 
 import operator
 import os
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 
 from tb_lr_plugin._analysis.names import direction
-from tb_lr_plugin._format.records import FOLDER, Mode, Place
+from tb_lr_plugin._format.records import FOLDER, Mode, Place, Setting
+from tb_lr_plugin._record import values
 from tb_lr_plugin._storage import Storage, paths, storage_for
 
 
@@ -15,9 +17,11 @@ class Settings:
 
     #: A URL, or absolute so that a later change of working directory does not move the log.
     log_dir: str
-    monitor: str
+    #: None where there is no validation, and so no best.
+    monitor: str | None
     mode: Mode
     keep_best: int
+    hparams: Mapping[str, Setting] = field(default_factory=dict)
 
     @property
     def storage(self) -> Storage:
@@ -35,18 +39,23 @@ class Settings:
 
     @staticmethod
     def checked(
-        log_dir: str | os.PathLike[str], monitor: str, mode: str, keep_best: int
+        log_dir: str | os.PathLike[str],
+        monitor: str | None,
+        mode: str,
+        keep_best: int,
+        hparams: Mapping[str, object] | None = None,
     ) -> "Settings":
-        if not isinstance(monitor, str) or not monitor:
+        if monitor is not None and not (isinstance(monitor, str) and monitor):
             raise TypeError(
-                f"monitor must be a metric's name, such as 'val_loss', not {monitor!r}."
+                f"monitor must be a metric's name, such as 'val_loss', or None, not {monitor!r}."
             )
         if isinstance(keep_best, bool) or not hasattr(keep_best, "__index__"):
             raise TypeError(f"keep_best must be a whole number, not {keep_best!r}.")
         if keep_best < 0:
             raise ValueError(f"keep_best must be 0 or more, not {keep_best}.")
-        chosen = _mode(monitor, mode)
-        return Settings(_folder(log_dir), monitor, chosen, operator.index(keep_best))
+        chosen, given = _mode(monitor or "loss", mode), values.hparams(hparams)
+        count = operator.index(keep_best) if monitor else 0
+        return Settings(_folder(log_dir), monitor, chosen, count, given)
 
 
 def _mode(monitor: str, mode: str) -> Mode:

@@ -2,11 +2,16 @@
 
 import contextlib
 import math
+import os
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
+from tb_lr_plugin._format.records import Setting
+
+MAX_HPARAMS = 1000
+MAX_HPARAM_LENGTH = 10_000
 _MAX_ITEMS = 100
 _MAX_DEPTH = 8
 
@@ -29,6 +34,32 @@ def scalars(metrics: Mapping[str, Any]) -> dict[str, float]:
         with contextlib.suppress(TypeError, ValueError, RuntimeError):
             found[str(name)] = number(value)
     return found
+
+
+def hparams(given: Mapping[str, object] | None) -> dict[str, Setting]:
+    """Raises, with the cause, for anything but a flat mapping of plain values."""
+    if given is None:
+        return {}
+    if not isinstance(given, Mapping):
+        raise TypeError(f"hparams must be a dict, not a {type(given).__name__}.")
+    if len(given) > MAX_HPARAMS:
+        raise ValueError(f"hparams has {len(given):,} entries, and the limit is {MAX_HPARAMS:,}.")
+    return {name: _setting(name, value) for name, value in given.items()}
+
+
+def _setting(name: object, value: object) -> Setting:
+    if not isinstance(name, str):
+        raise TypeError(f"The keys of hparams must be strings, and {name!r} is not.")
+    value = value.item() if isinstance(value, np.generic) else value
+    value = os.fspath(value) if isinstance(value, os.PathLike) else value
+    if isinstance(value, str) and len(value) > MAX_HPARAM_LENGTH:
+        raise ValueError(f"hparams[{name!r}] is longer than {MAX_HPARAM_LENGTH:,} characters.")
+    if value is None or isinstance(value, bool | int | float | str):
+        return str(value) if isinstance(value, float) and not math.isfinite(value) else value
+    raise TypeError(
+        f"hparams[{name!r}] is a {type(value).__name__}. Each value must be a number, a string, "
+        "a bool or None."
+    )
 
 
 def plain(value: Any, depth: int = 0) -> Any:

@@ -18,7 +18,10 @@ from tests.logs import event_files, only_run, record
         ({"keep_best": -1}, ValueError, "0 or more"),
         ({"keep_best": 1.5}, TypeError, "whole number"),
         ({"keep_best": True}, TypeError, "whole number"),
-        ({"monitor": None}, TypeError, "metric's name"),
+        ({"monitor": ""}, TypeError, "metric's name"),
+        ({"hparams": [1]}, TypeError, "must be a dict"),
+        ({"hparams": {"a": {"b": 1}}}, TypeError, "is a dict"),
+        ({"hparams": {1: 1}}, TypeError, "must be strings"),
         ({"log_dir": None}, TypeError, "must be a path"),
         ({"log_dir": ""}, ValueError, "is empty"),
         ({"log_dir": __file__ + "/run"}, NotADirectoryError, "is a file"),
@@ -27,6 +30,15 @@ from tests.logs import event_files, only_run, record
 def test_wrong_arguments_fail_at_construction(arguments, error, message, tmp_path):
     with pytest.raises(error, match=message):
         Recorder(**{"log_dir": tmp_path, **arguments})
+
+
+def test_settings_come_back_as_they_were_given(tmp_path):
+    given = {"batch_size": np.int64(32), "decay": 0.1, "data": pathlib.Path("a"), "aug": True}
+    record(tmp_path, [1.0], hparams={"forgotten": 1})
+    record(tmp_path, [1.0], hparams=given)
+    record(tmp_path, [1.0], first_epoch=2, hparams={"decay": None})
+    expected = {"batch_size": 32, "decay": None, "data": "a", "aug": True}
+    assert repr(only_run(tmp_path).hparams) == repr(expected)
 
 
 def test_what_is_no_optimizer_is_refused(tmp_path):

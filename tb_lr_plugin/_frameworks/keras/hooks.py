@@ -148,7 +148,7 @@ class KerasFit(Adapter):
             result = original(*arguments, **options)
         except BaseException as error:
             if type(error).__name__ not in _END_OF_DATA:
-                self._interrupted()
+                self._interrupted(error)
             elif not stateless:
                 with self.faults.guard("record a step"):
                     self._steps.ran_out(self.session)
@@ -159,16 +159,16 @@ class KerasFit(Adapter):
                 self._plan(*self._unplanned)
         except Exception as error:
             self.faults.report("record a step", error)
-        except BaseException:
-            self._interrupted()
+        except BaseException as error:
+            self._interrupted(error)
             raise
         return result
 
     def _closing_on_error(self, original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
         try:
             return original(*args, **kwargs)
-        except BaseException:
-            self._interrupted()
+        except BaseException as error:
+            self._interrupted(error)
             raise
 
     def _evaluate(self, original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
@@ -177,10 +177,10 @@ class KerasFit(Adapter):
             return self._closing_on_error(original, *args, **kwargs)
         return original(*args, **kwargs)
 
-    def _interrupted(self) -> None:
+    def _interrupted(self, error: BaseException) -> None:
         with contextlib.suppress(Exception):  # On JAX the counter went with the failed call.
             self._steps.ran_out(self.session)
-        self.close("interrupted")
+        self.close("interrupted", error)
 
     def _around_epoch_end(self, original: Callable[..., Any], epoch: int, logs: Any = None) -> None:
         with self.faults.guard("record an epoch"):

@@ -25,7 +25,7 @@ class AfterCheckpoints(Checkpoint):
         self._fit.measure(within_epoch=True)
 
     def on_exception(self, trainer: Any, module: Any, exception: BaseException) -> None:
-        self._fit.close("interrupted")
+        self._fit.close("interrupted", exception)
         self.on_fit_end(trainer, module)
 
     def on_fit_end(self, trainer: Any, module: Any) -> None:

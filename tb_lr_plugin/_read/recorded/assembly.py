@@ -17,6 +17,8 @@ from tb_lr_plugin._checkpoints.history import CheckpointHistory, histories
 from tb_lr_plugin._checkpoints.status import Locator
 from tb_lr_plugin._format import records
 from tb_lr_plugin._format.events import Entry
+from tb_lr_plugin._format.evidence import Evidence
+from tb_lr_plugin._format.range_test import RangeTest
 from tb_lr_plugin._read.recorded.files import CurveBuilder, RecordedFile
 from tb_lr_plugin._storage import paths
 
@@ -71,6 +73,12 @@ def assemble(
         # The clocks of a cluster's machines can disagree.
         attempts.sort(key=lambda attempt: attempt.header.number if attempt.header else 0)
 
+    tests = [test for attempt in attempts for _, test in attempt.each(RangeTest)]
+    attempts = [attempt for attempt in attempts if not attempt.each(RangeTest)]
+    range_test = tests[-1] if tests else None
+    if not attempts:
+        return RunData(name, (), range_test=range_test)
+
     locator = Locator(folder, checkpoint_dir)
     known = histories([[(e.step + a.shift, e.record) for e in a.entries] for a in attempts])
     segments = [_segment(index, a, locator, known) for index, a in enumerate(attempts)]
@@ -84,7 +92,10 @@ def assemble(
     headers = (a.header for a in reversed(attempts) if a.header and not a.is_preview)
     header = next(headers, records.Attempt("", 0))
     run = RunData(name, lineage(segments), header.monitor, header.mode)
-    return replace(run, notes=_notes(run))
+    trained = {part.attempt for part in run.active}
+    given = [each for i in sorted(trained) for _, each in attempts[i].each(records.Hparams)]
+    hparams = {key: value for each in given for key, value in each.values.items()}
+    return replace(run, notes=_notes(run), hparams=hparams, range_test=range_test)
 
 
 def _segment(
@@ -141,6 +152,9 @@ def _segment(
         groups={group.name: group for _, group in attempt.each(records.Group)},
         setup=setups[-1][1] if setups else records.Setup(),
         outcome=ends[-1][1].outcome if ends else None,
+        error=ends[-1][1].error if ends else None,
+        error_message=ends[-1][1].message if ends else None,
+        evidence=tuple(attempt.each(Evidence)),
     )
 
 

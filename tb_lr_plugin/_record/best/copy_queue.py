@@ -136,7 +136,7 @@ class CopyQueue:
         settings, moment = self._attempt.settings, copy.moment
         order = moment.attempt, moment.number
         return Manifest(
-            copy.save.id, settings.monitor, settings.mode, moment.value, order, copy.files
+            copy.save.id, settings.monitor or "", settings.mode, moment.value, order, copy.files
         )
 
     def _finish(self, copy: KeptCopy, manifest: Manifest) -> Fingerprint:
