@@ -39,7 +39,7 @@ def test_the_recorder():
     )
     assert {name: signature(getattr(Recorder, name)) for name in public(Recorder).split()} == {
         "close": "(self)",
-        "log_checkpoint": "(self, path)",
+        "log_checkpoint": "(self, path, validated=None)",
         "log_metrics": "(self, metrics, epoch=None)",
         "save_if_best": "(self, write, name='checkpoint')",
         "step": "(self, lr=None)",

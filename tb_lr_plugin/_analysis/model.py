@@ -135,6 +135,8 @@ class RunData:
     as_logged: bool = False
     #: The units of the metrics' and of the rates' steps, where the log cannot align the two.
     separate_axes: tuple[str, str] | None = None
+    #: In a third-party log: checkpoints that match no step. They have step 0 and no metrics.
+    unmatched: tuple[CheckpointInfo, ...] = ()
     hparams: Mapping[str, Setting] = field(default_factory=dict)
     #: The latest range test in its folder. With nothing else there, it has no segments.
     range_test: RangeTest | None = None

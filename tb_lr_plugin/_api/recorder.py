@@ -5,12 +5,14 @@ from __future__ import annotations
 import operator
 import os
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from types import TracebackType
 from typing import Any, SupportsFloat
 
 from tb_lr_plugin import _frameworks
 from tb_lr_plugin._frameworks.loop import Loop
 from tb_lr_plugin._record.rates import DEFAULT_GROUP
+from tb_lr_plugin._record.saves import SaveEvent
 from tb_lr_plugin._record.settings import Settings
 from tb_lr_plugin._record.values import scalars
 
@@ -84,15 +86,22 @@ class Recorder:
             epoch = None if epoch is None else operator.index(epoch)
             self._loop.log_metrics(values, epoch)
 
-    def log_checkpoint(self, path: str | os.PathLike[str]) -> None:
+    def log_checkpoint(self, path: str | os.PathLike[str], validated: str | None = None) -> None:
         """Records a file, a folder or a TensorFlow prefix that holds the current weights.
 
         Call it once the save is complete. Files that are logged at one step belong together.
+
+        Args:
+            path: Where it was saved.
+            validated: The file's entry that the metrics were measured on, such as "ema", if that
+                is not the model being trained.
         """
         with self._loop.faults.guard("record a checkpoint"):
             if not (text := os.fspath(path)):
                 raise ValueError("its path is empty")
-            self._loop.log_save(lambda: self._loop.describe(text))
+            if not isinstance(validated, str | None):
+                raise TypeError(f"validated must be the name of an entry, not {validated!r}")
+            self._loop.log_save(lambda: self._describe(text, validated), bool(validated))
 
     def save_if_best(self, write: Callable[[str], object], name: str = "checkpoint") -> None:
         """Calls `write(path)` if the latest metrics are among the best, and keeps what it wrote.
@@ -112,6 +121,12 @@ class Recorder:
     def close(self) -> None:
         """Writes all that is left and stops watching. Leaving the `with` block calls it."""
         self._loop.close("finished")
+
+    def _describe(self, path: str, validated: str | None) -> SaveEvent:
+        save = self._loop.describe(path)
+        return (
+            replace(save, details={**save.details, "validated": validated}) if validated else save
+        )
 
     def __enter__(self) -> Recorder:
         return self

@@ -160,12 +160,16 @@ class Recording:
             if self.settings.monitor in values:
                 self.note_weights()
 
-    def log_save(self, describe: Callable[[], SaveEvent]) -> None:
-        """Logs a save that the user or the framework has just made. It never raises."""
+    def log_save(self, describe: Callable[[], SaveEvent], vouched: bool = False) -> None:
+        """Logs a save that the user or the framework has just made. It never raises.
+
+        It is `vouched` for if it holds the validated weights apart from the model's own.
+        """
         if not own_saves.under_way():
             with signals.postponed(), self.faults.guard("record a checkpoint"):
                 self.catch_up()
-                self.session.log_save(describe(), self.counter(), self._is_as_validated())
+                save = describe()
+                self.session.log_save(save, self.counter(), vouched or self._is_as_validated())
 
     def before_save(self) -> None:
         """Secures the earlier saves, which this one may rotate away. It never raises."""

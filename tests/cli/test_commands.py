@@ -56,7 +56,8 @@ def test_a_best_that_was_never_saved_says_so_and_offers_another(logs):
     assert "never saved. The best that can is [red]fast: epoch 1" in tb_lr("best", logs)
     assert "never saved" in tb_lr("best", logs, "--path", status=1)
     assert "never saved" in tb_lr("snippet", logs, status=1)
-    assert tb_lr("best", logs, "--restorable", "--path") == f"{logs.parent / 'f.keras'}\n"
+    (kept,) = logs.glob("*/lr_curve/best/*/f.keras")
+    assert tb_lr("best", logs, "--restorable", "--path") == f"{kept}\n"
 
 
 def test_snippet_by_epoch_and_by_step(logs):
