@@ -4,4 +4,17 @@ from tb_lr_plugin._format.fields import Fields
 
 
 class RangeTest(Fields, frozen=True):
-    """The attempt trains nothing: it holds the loss at each of a range of rates."""
+    """The attempt trains nothing: it holds the loss at each of a range of rates.
+
+    The three lists have one length, and every number is finite: a test ends before the first loss
+    that is not.
+    """
+
+    #: They rise by a constant factor. With several parameter groups, those of the largest.
+    rates: list[float] = []
+    losses: list[float] = []
+    #: The moving average of the losses, from which the suggestion is read.
+    smoothed: list[float] = []
+    suggestion: float | None = None
+    #: Why there is no suggestion, as a sentence.
+    reason: str | None = None
