@@ -6,15 +6,32 @@ from itertools import pairwise
 
 from tb_lr_plugin._format.records import Mode
 
-_LOWER_IS_BETTER = frozenset(
-    "loss losses cost error errors err mae mse rmse mape smape msle rmsle perplexity ppl wer cer "
-    "crossentropy xent bce nll hinge huber logcosh poisson divergence kld fid lpips".split()
+_LOSS = frozenset(["loss", "losses"])
+#: Measures without an upper bound, which a model can be trained on.
+_DISTANCES = frozenset(
+    "mae mse rmse mape smape msle rmsle perplexity ppl crossentropy xent bce nll hinge huber "
+    "logcosh poisson divergence kld".split()
 )
+#: These can also be what a score is about, as in "error_detection_f1".
+_ERROR = frozenset(["error", "errors", "err", "cost"])
+_LOWER_IS_BETTER = _LOSS | _DISTANCES | _ERROR | frozenset(["wer", "cer", "fid", "lpips"])
 _ACCURACY = frozenset(["accuracy", "acc"])
-_HIGHER_IS_BETTER = _ACCURACY | frozenset(
-    "auc auroc auprc aucpr rocauc f1 fbeta fscore map ap iou miou jaccard dice reward rewards "
-    "return precision recall sensitivity specificity bleu rouge rougel psnr ssim r2 mcc kappa "
-    "ndcg mrr pearson spearman correlation similarity".split()
+_CLASS_SCORES = _ACCURACY | frozenset(
+    "auc auroc auprc aucpr rocauc f1 fbeta fscore precision recall sensitivity specificity "
+    "mcc".split()
+)
+_REWARD = frozenset(["reward", "rewards", "rew", "return", "returns"])
+#: Scores that also lend their name to a loss, as in "loss/dice".
+_TRAINABLE = _REWARD | frozenset("iou jaccard dice ssim correlation similarity".split())
+_HIGHER_IS_BETTER = (
+    _CLASS_SCORES
+    | _TRAINABLE
+    | frozenset("map ap miou bleu rouge rougel psnr r2 kappa ndcg mrr pearson spearman".split())
+)
+#: scikit-learn negates an error so that higher is better: "neg_mean_squared_error".
+_NEGATED = re.compile(
+    r"(?<!false )(?<!true )(?<!hard )(?<!pos )\b(?:neg|negative|negated|minus) "
+    r"((?:(?:root|mean|median|squared|absolute|abs|percentage|log) )*)(\w+)"
 )
 _VALIDATION = frozenset(["val", "valid", "validation", "eval", "evaluation", "dev"])
 _TRAINING = frozenset(["train", "training"])
@@ -41,19 +58,69 @@ def words(name: str) -> tuple[str, ...]:
     return tuple(re.findall(r"[^\W_]+", _RUN_TOGETHER.sub(r"\1 ", spaced.lower())))
 
 
+@lru_cache(maxsize=4096)
 def direction(name: str) -> Mode | None:
-    """None for a name that we do not know."""
+    """None for a name that we do not know, or that can be read either way."""
     spelled = words(name)
     if not spelled:
         return None
-    known = {*spelled, *(word.rstrip("0123456789") for word in spelled)}
-    known.update(first + second for first, second in pairwise(spelled))
+    known = _stems(spelled)
+    if negated := _NEGATED.search(" ".join(spelled)):
+        qualified, measure = negated.groups()
+        if measure in _LOWER_IS_BETTER - _LOSS or (qualified and measure in _LOSS):
+            return "max" if spelled[-1] == measure or spelled[-1] not in _LOSS else "min"
+        # "neg_loss" is as often the loss on negative pairs, and "neg_dice" is often a loss.
+        if measure in _LOSS or (measure in _TRAINABLE and known.isdisjoint(_LOSS)):
+            return None
     # "dice_loss" and "loss_iou" are losses, while "error_type_accuracy" is an accuracy.
     if spelled[-1] in _ACCURACY and spelled[0] != "loss":
         return "max"
-    if known & _LOWER_IS_BETTER or any(word.endswith("loss") for word in spelled):
-        return "min"
-    return "max" if known & _HIGHER_IS_BETTER else None
+    lower = known & _LOWER_IS_BETTER | {word for word in spelled if word.endswith("loss")}
+    if not lower:
+        return "max" if known & _HIGHER_IS_BETTER else None
+    if lower <= _ERROR:
+        last = next((w for w in reversed(spelled) if w in _ERROR | _CLASS_SCORES), None)
+        return "max" if last in _CLASS_SCORES else "min"
+    # Whatever was logged ends up in a group called "losses", a top-1 accuracy too.
+    leaf = _stems(words(name.rpartition("/")[2]))
+    if _only_grouped(name) and leaf & ({"top"} | _HIGHER_IS_BETTER - _TRAINABLE):
+        return None
+    return "min"
+
+
+def is_weak(name: str) -> bool:
+    """Whether its direction is only likely, as those of "losses/test_1" and "loss_iou" are."""
+    spelled = words(name)
+    if not spelled or is_overall_loss(name) or spelled[-1].endswith("loss"):
+        return False
+    known = _stems(spelled)
+    mixed = bool(known & _LOSS and known & (_HIGHER_IS_BETTER | {"top"}))
+    return _only_grouped(name) or mixed or bool(_NEGATED.search(" ".join(spelled)))
+
+
+def is_loss(name: str) -> bool:
+    spelled = words(name)
+    named = _stems(spelled) & (_LOSS | _DISTANCES) or {"squared", "absolute"} & set(spelled)
+    return direction(name) == "min" and (bool(named) or any(w.endswith("loss") for w in spelled))
+
+
+def is_reward(name: str) -> bool:
+    """Whether it is what an agent earned."""
+    return direction(name) == "max" and _stems(words(name)) & _HIGHER_IS_BETTER <= _REWARD
+
+
+def _stems(spelled: tuple[str, ...]) -> set[str]:
+    """The words, also without their digits and joined in pairs: "ap50", "f_1"."""
+    joined = (first + second for first, second in pairwise(spelled))
+    return {*spelled, *(word.rstrip("0123456789") for word in spelled), *joined}
+
+
+def _only_grouped(name: str) -> bool:
+    """Whether only its group says that it is a loss, and the rest names more than a split."""
+    group, _, leaf = name.rpartition("/")
+    own = set(words(leaf)) - _VALIDATION - _TRAINING - _TEST - _FILLERS - _OVERALL
+    says_so = _stems(words(leaf)) & _LOWER_IS_BETTER or any(word.endswith("loss") for word in own)
+    return bool(own) and not says_so and not _LOSS.isdisjoint(words(group))
 
 
 def is_validation(name: str) -> bool:
@@ -100,7 +167,10 @@ def meaning(name: str) -> tuple[bool, tuple[str, ...]]:
 
 @lru_cache(maxsize=4096)
 def preference(name: str) -> tuple[int, int, int]:
-    """Sorts the overall validation loss first, then validation scores, then training metrics."""
+    """Sorts the overall validation loss first, then validation scores, then training metrics.
+
+    Among those, "loss" comes before "batch_loss", which has one word more.
+    """
     validation, measured = meaning(name)
     stems = {word.rstrip("0123456789") for word in measured}
     if is_bookkeeping(name) or direction(name) is None:

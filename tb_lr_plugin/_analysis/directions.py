@@ -1,0 +1,70 @@
+"""Whether lower or higher is better, from a metric's name and what its curves say of that."""
+
+from collections.abc import Iterable
+
+import numpy as np
+
+from tb_lr_plugin._analysis import names
+from tb_lr_plugin._analysis.model import RunData
+from tb_lr_plugin._analysis.per_run import per_run
+from tb_lr_plugin._analysis.series import Floats
+from tb_lr_plugin._format.records import Mode
+
+#: Fewer values than this contradict no name.
+_FEWEST = 5
+
+
+def infer(runs: Iterable[RunData], metric: str) -> Mode | None:
+    """None where the user has to be asked. `question` then says why."""
+    mode = names.direction(metric)
+    if mode is None:
+        return None
+    votes = [vote for run in runs if (vote := _vote(run, metric, mode)) is not None]
+    return mode if sum(votes) >= 0 else None
+
+
+def question(runs: Iterable[RunData], metric: str) -> str:
+    """A sentence on why `infer` gave no direction. The caller adds how to give one."""
+    mode = names.direction(metric)
+    for run in runs:
+        if mode and _vote(run, metric, mode) == -1:
+            values = _values(run, metric)
+            return (
+                f"The name {metric!r} suggests that {'lower' if mode == 'min' else 'higher'} is "
+                f"better, but it went from {values[0]:.4g} to {values[-1]:.4g} during training."
+            )
+    return f"The name {metric!r} does not say whether lower or higher is better."
+
+
+@per_run
+def _vote(run: RunData, metric: str, mode: Mode) -> int | None:
+    """1 if the run's curve bears the direction out, -1 if it speaks against it, else None."""
+    values = _values(run, metric)
+    if len(values) < 2:
+        return None
+    costs = values if mode == "min" else -values
+    gained, lost = costs[0] - costs.min(), costs.max() - costs[0]
+    if gained >= lost:
+        return 1 if gained else None
+    if names.is_weak(metric):
+        return -1
+    # A loss does rise from the first epoch on when a model overfits, and an agent can collapse.
+    if names.is_loss(metric) or names.is_reward(metric) or len(values) < _FEWEST:
+        return None
+    steady = (np.diff(costs) > 0).mean() >= 0.7 and gained <= lost / 20
+    far = costs[-1] - costs[0] >= np.abs(costs[[0, -1]]).max() / 2
+    return -1 if steady and far and not _training_worsened(run) else None
+
+
+def _values(run: RunData, metric: str) -> Floats:
+    """The finite values, under the run's own spelling of the name."""
+    alike = (name for name in run.metric_names if names.meaning(name) == names.meaning(metric))
+    values = run.metric(metric if metric in run.metric_names else next(alike, metric)).values
+    return values[np.isfinite(values)]
+
+
+def _training_worsened(run: RunData) -> bool:
+    """In a run that diverged every metric gets worse, whatever its name."""
+    losses = [name for name in run.metric_names if names.is_overall_loss(name)]
+    curves = [run.metric(name).values for name in losses if not names.is_held_out(name)]
+    return any(len(values) > 1 and not values[-1] < values[0] for values in curves)
