@@ -1,6 +1,7 @@
 """Snippets for the toolkits whose checkpoints only their own loader understands."""
 
 from dataclasses import dataclass
+from typing import TypedDict
 
 from tb_lr_plugin._checkpoints.formats.subject import (
     RESTORES,
@@ -9,6 +10,13 @@ from tb_lr_plugin._checkpoints.formats.subject import (
     Subject,
     literal,
 )
+
+
+class Details(TypedDict, total=False):
+    """What the log tells of a toolkit's file."""
+
+    #: The training ended, and the toolkit then took the optimizer out of the file.
+    stripped: bool
 
 
 @dataclass(frozen=True)
@@ -26,19 +34,19 @@ class Toolkit:
     #: Or what to do instead, where no code can.
     resumes: Code | str
 
-    def restore(self, subject: Subject[object]) -> list[str]:
+    def restore(self, subject: Subject[Details]) -> list[str]:
         return _lines(subject, self.restores, RESTORES)
 
-    def resume(self, subject: Subject[object]) -> list[str]:
+    def resume(self, subject: Subject[Details]) -> list[str]:
         if isinstance(self.resumes, str):
             raise SnippetError(f"No snippet resumes from {subject.path}. Instead, {self.resumes}.")
         return _lines(subject, self.resumes, RESUMES)
 
-    def average(self, subject: Subject[object]) -> list[str]:
+    def average(self, subject: Subject[Details]) -> list[str]:
         raise SnippetError(f"There is no snippet that averages checkpoints of {self.name}.")
 
 
-def _lines(subject: Subject[object], code: Code, does: str) -> list[str]:
+def _lines(subject: Subject[Details], code: Code, does: str) -> list[str]:
     imports = [code.imports, ""] if code.imports else []
     return [
         *subject.header(code.needs, does),
