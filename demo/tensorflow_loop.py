@@ -16,7 +16,7 @@ PATIENCE = 6
 def train(run: Path, on_epoch: Callable[[float], object] = print) -> None:
     model = digits.network()
     optimizer = keras.optimizers.Adam(keras.optimizers.schedules.ExponentialDecay(3e-3, 100, 0.7))
-    checkpoint = tf.train.Checkpoint(object_1=model)
+    checkpoint = tf.train.Checkpoint(model=model, optimizer=optimizer)
     manager = tf.train.CheckpointManager(checkpoint, run / "checkpoints", max_to_keep=1)
     batches = tf.data.Dataset.from_tensor_slices((digits.x, digits.y)).batch(digits.BATCH_SIZE)
     loss = keras.losses.SparseCategoricalCrossentropy()
