@@ -107,8 +107,8 @@ def choose_metric(runs: Collection[RunData], metric: str | None) -> str | None:
     votes = Counter(map(names.meaning, monitors))
     if monitors:
         return min(monitors, key=lambda name: (-votes[names.meaning(name)], names.preference(name)))
-    # A third-party run with no monitor has only training metrics, and those choose no best epoch.
-    return next(iter(all_metrics(run for run in runs if not run.as_logged)), None)
+    # A run with no monitor has no best: either its user said so, or it has only training metrics.
+    return next(iter(all_metrics(run for run in runs if run.monitor and not run.as_logged)), None)
 
 
 def choose_mode(runs: Iterable[RunData], metric: str, mode: str | None) -> Mode | None:

@@ -39,6 +39,14 @@ class CheckpointHistory:
         return self.copy is not None and self.copy.place == self.saved.place
 
     @property
+    def gave_way(self) -> bool:
+        """Whether training itself rewrote it, rotated it away or dropped it for a better one."""
+        if self.not_kept or (self.copy and not self.copy_removal):
+            return False  # It was meant to last.
+        # The other reasons begin with "because", and tell of a fault.
+        return bool(self.successor) or (self.removal or "").startswith(("by ", "when "))
+
+    @property
     def copy_fingerprint(self) -> records.Fingerprint | None:
         original, copy = self.saved.fingerprint, self.copy
         if original is None or copy is None:

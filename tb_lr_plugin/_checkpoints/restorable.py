@@ -4,29 +4,32 @@
 on every call, since checkpoints come and go while a log stays as it is.
 """
 
+import functools
 from collections.abc import Collection, Iterable, Iterator
-from dataclasses import replace
 
-from tb_lr_plugin._analysis import best, export
+from tb_lr_plugin._analysis import account, best, export
+from tb_lr_plugin._analysis.account import Account, Files, Offer
 from tb_lr_plugin._analysis.best import Winner
-from tb_lr_plugin._analysis.findings import Finding, ending, findings, in_order
+from tb_lr_plugin._analysis.findings import Finding, findings, in_order, not_restorable
 from tb_lr_plugin._analysis.model import CheckpointInfo, CheckpointLocation, RunData
+from tb_lr_plugin._checkpoints.formats import holds_weights
 from tb_lr_plugin._format.records import Mode
 
 
-def best_in_run(run: RunData, metric: str, mode: Mode, restorable: bool = False) -> Winner | None:
-    """The run's best or, with `restorable`, the best whose checkpoint can be restored.
+def account_of(run: RunData, metric: str | None, mode: Mode | None) -> Account:
+    """`metric` and `mode` are from `best.choose_metric` and `best.choose_mode`."""
+    return account.account(run, metric, mode, _files())
 
-    Where the best was saved more than once, a checkpoint that can be restored is preferred.
-    """
-    if restorable:
-        return next(filter(can_restore, best.saved_candidates(run, metric, mode)), None)
-    winner = best.best_of_run(run, metric, mode)
-    top = best.peak(run, winner.metric, mode) if winner else None
-    if winner is None or top is None or len(top.saves) < 2:
-        return winner
-    candidates = (replace(winner, checkpoint=saved) for saved in top.saves)
-    return next(filter(can_restore, candidates), winner)
+
+def latest_of(run: RunData) -> Offer | None:
+    """The newest checkpoint that can be restored."""
+    return account.latest(run, _files())
+
+
+def best_in_run(run: RunData, metric: str, mode: Mode, restorable: bool = False) -> Winner | None:
+    """The run's best or, with `restorable`, the best whose checkpoint can be restored."""
+    choose = account.best_restorable if restorable else account.best_of
+    return choose(run, metric, mode, _files())
 
 
 def best_of_runs(
@@ -42,13 +45,9 @@ def best_of_runs(
     return best.best_among((best_in_run(run, metric, chosen, restorable) for run in runs), chosen)
 
 
-def can_restore(winner: Winner) -> bool:
-    return winner.checkpoint is not None and winner.checkpoint.locate().restorable
-
-
 def all_findings(run: RunData) -> list[Finding]:
     """The findings of the log, and `best-not-restorable` if it applies."""
-    lost = ending.not_restorable(run, [saved.locate() for saved in ending.best_saves(run)])
+    lost = not_restorable.check(run, _files())
     return in_order([*findings(run), *filter(None, [lost])])
 
 
@@ -59,3 +58,11 @@ def export_table(runs: Iterable[RunData], form: export.Format) -> Iterator[bytes
 
 def _locations(run: RunData) -> dict[CheckpointInfo, CheckpointLocation]:
     return {saved: saved.locate() for _, saved in run.checkpoints()}
+
+
+def _files() -> Files:
+    """One look at each checkpoint, so that the sentences of an account agree."""
+    return Files(
+        functools.cache(lambda saved: saved.locate()),
+        lambda saved: holds_weights(saved.format, saved.details),
+    )

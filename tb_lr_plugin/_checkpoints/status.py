@@ -64,7 +64,7 @@ class Locator:
         if original is None:
             note = "It is on another kind of file system than the log, so it was not checked."
             return _unseen(shown, history, note)
-        return CheckpointLocation(*original, _bad_news(original.status, history), size)
+        return _bad_news(*original, history, size)
 
     def _look_for_copy(self, history: CheckpointHistory) -> _Found | None:
         kept = history.copy_fingerprint
@@ -174,13 +174,17 @@ def _unseen(path: str, history: CheckpointHistory, note: str) -> CheckpointLocat
     # The first release gave the removal of a copy as that of its checkpoint.
     if history.removal and not history.successor and (history.copy_removal or not history.copy):
         status = "missing"
-    note = note if status == "unchecked" else _bad_news(status, history)
-    return CheckpointLocation(path, status, note)
+    if status == "unchecked":
+        return CheckpointLocation(path, status, note)
+    return _bad_news(path, status, history, None)
 
 
-def _bad_news(status: Status, history: CheckpointHistory) -> str:
+def _bad_news(
+    path: str, status: Status, history: CheckpointHistory, size: int | None
+) -> CheckpointLocation:
     cause = f" No copy was kept: {history.not_kept}." if history.not_kept else ""
-    return f"It {_fate(status, history)}.{cause}"
+    note = f"It {_fate(status, history)}.{cause}"
+    return CheckpointLocation(path, status, note, size, status != "unchecked" and history.gave_way)
 
 
 def _fate(status: Status, history: CheckpointHistory) -> str:

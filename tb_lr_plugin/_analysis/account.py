@@ -1,0 +1,258 @@
+"""The account of a run's best: whether it can be restored, why not, and what there is instead.
+
+The tab, the findings and the CLI all take their sentences from here.
+"""
+
+import math
+import re
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, replace
+from itertools import islice
+from typing import Literal
+
+from tb_lr_plugin._analysis import best
+from tb_lr_plugin._analysis.best import Winner
+from tb_lr_plugin._analysis.model import CheckpointInfo, CheckpointLocation, RunData, Segment
+from tb_lr_plugin._format.records import Mode
+
+State = Literal[
+    "restorable",
+    "gone",  # It was saved, and its files are missing or overwritten.
+    "not-kept",  # The keeper failed, and the log has the cause.
+    "not-saved",
+    "not-found",  # A third-party log, which does not record saves.
+    "unmatched",  # The same, and a file that matches no step may hold it.
+    # In the rest there is no best.
+    "no-metric",
+    "no-direction",
+    "no-value",
+    "unmonitored",
+]
+OfferKind = Literal["best", "next-best", "unscored", "unmatched", "latest"]
+
+_MOST_OFFERS = 3
+_MOST_NAMES = 8
+
+
+@dataclass(frozen=True)
+class Files:
+    """The caller's view of the disk. It is asked about no more checkpoints than is needed."""
+
+    find: Callable[[CheckpointInfo], CheckpointLocation]
+    #: False for a file that is known to hold no model, such as an optimizer's state.
+    holds_model: Callable[[CheckpointInfo], bool] = lambda saved: True
+
+    def can_restore(self, saved: CheckpointInfo) -> bool:
+        return self.holds_model(saved) and self.find(saved).restorable
+
+
+@dataclass(frozen=True)
+class Offer:
+    """A checkpoint that can be restored now."""
+
+    kind: OfferKind
+    segment: Segment
+    checkpoint: CheckpointInfo
+    location: CheckpointLocation
+    #: Names it, and says why it is offered.
+    sentence: str
+    #: Sentences on what is not known of it. They go wherever it is offered.
+    doubt: str | None = None
+
+    @property
+    def text(self) -> str:
+        return f"{self.sentence} {self.doubt}" if self.doubt else self.sentence
+
+
+@dataclass(frozen=True)
+class Account:
+    """What became of one run's best by one metric."""
+
+    run: RunData
+    state: State
+    #: Why there is no best, or why it cannot be restored, in whole sentences. Empty if it can.
+    reason: str
+    best: Winner | None = None
+    #: Of the best's checkpoint, also where that is gone.
+    location: CheckpointLocation | None = None
+    #: The best alone if it can be restored, else what there is instead, the likeliest first.
+    offers: tuple[Offer, ...] = ()
+    #: What follows "cannot be restored:" in `reason`.
+    cause: str = ""
+
+    @property
+    def summary(self) -> str:
+        """A word or two, for a table's cell."""
+        if self.location:
+            return self.location.status
+        return self.state.replace("-", " ")
+
+    @property
+    def instead(self) -> str:
+        """The sentences on what can be restored, where the best cannot."""
+        if self.state == "restorable":
+            return ""
+        if self.offers:
+            return " ".join(offer.text for offer in self.offers)
+        if self.run.as_logged and not self.run.checkpoints():
+            return "If its checkpoints are elsewhere, give their folder as checkpoint_dir."
+        return "This run has no checkpoint that can be restored."
+
+    @property
+    def text(self) -> str:
+        """All that there is to say where the best cannot be restored, and else empty."""
+        return f"{self.reason} {self.instead}".strip()
+
+
+def account(run: RunData, metric: str | None, mode: Mode | None, files: Files) -> Account:
+    """`metric` and `mode` are from `best.choose_metric` and `best.choose_mode`."""
+    winner = best_of(run, metric, mode, files) if metric and mode else None
+    if winner is None:
+        state, reason = _why_no_best(run, metric, mode)
+        offers = (*filter(None, [latest(run, files)]), *_unmatched(run, files))
+        return Account(run, state, reason, offers=offers)
+
+    location = files.find(winner.checkpoint) if winner.checkpoint else None
+    if winner.checkpoint and location and location.restorable:
+        sentence = f"The best is {describe(winner)}."
+        own = Offer("best", winner.segment, winner.checkpoint, location, sentence)
+        return Account(run, "restorable", "", winner, location, (own,))
+
+    offers = _stand_ins(winner, files)
+    state, cause = _why_lost(winner, location, any(o.kind == "unmatched" for o in offers))
+    reason = f"The best cannot be restored: {cause}"
+    if state == "unmatched":
+        reason = "No checkpoint could be matched to the best."
+    return Account(run, state, reason, winner, location, offers, cause)
+
+
+def best_of(run: RunData, metric: str, mode: Mode, files: Files) -> Winner | None:
+    """The run's best. Where it was saved more than once, with a save that can be restored."""
+    winner = best.best_of_run(run, metric, mode)
+    top = best.peak(run, winner.metric, mode) if winner else None
+    if winner is None or top is None or len(top.saves) < 2:
+        return winner
+    return replace(winner, checkpoint=next(filter(files.can_restore, top.saves), top.saves[0]))
+
+
+def best_restorable(run: RunData, metric: str, mode: Mode, files: Files) -> Winner | None:
+    candidates = best.saved_candidates(run, metric, mode)
+    return next((w for w in candidates if w.checkpoint and files.can_restore(w.checkpoint)), None)
+
+
+def latest(run: RunData, files: Files) -> Offer | None:
+    """The newest checkpoint that can be restored. One of an abandoned attempt comes last."""
+    for segment in sorted(reversed(run.segments), key=lambda part: part.abandoned):
+        # Of the files that were saved together, the first stands for the checkpoint.
+        newest_first = sorted(segment.checkpoints, key=lambda c: (-c.step, -(c.epoch or 0)))
+        if saved := next(filter(files.can_restore, newest_first), None):
+            sentence = f"The latest checkpoint that can be restored is of {label(saved)}."
+            doubt = "A later attempt went back to before it." if segment.abandoned else None
+            return Offer("latest", segment, saved, files.find(saved), sentence, doubt)
+    return None
+
+
+def label(point: CheckpointInfo | Winner) -> str:
+    return f"step {point.step}" if point.epoch is None else f"epoch {point.epoch}"
+
+
+def describe(winner: Winner) -> str:
+    return f"{label(winner)} ({winner.metric} {winner.value:.6g})"
+
+
+def unmatched_doubt(location: CheckpointLocation) -> str:
+    return " ".join(filter(None, ("Its epoch and its score are not known.", location.note)))
+
+
+def _why_no_best(run: RunData, metric: str | None, mode: Mode | None) -> tuple[State, str]:
+    if metric and (own := best.spelling(run, metric)):
+        if mode is None:
+            return "no-direction", f"Is a low or a high {own} better?"
+        return "no-value", f"This run has no finite value of {own}."
+    if run.monitor is None and not run.as_logged and run.steps:
+        return "unmonitored", "This run monitors no metric, so it has no best."
+    names = best.all_metrics([run])
+    if not names:
+        return "no-metric", "This run has logged no metric."
+    more = f" and {len(names) - _MOST_NAMES} more" if len(names) > _MOST_NAMES else ""
+    lacks = f"has no {metric}" if metric else "has no validation metric"
+    return "no-metric", f"This run {lacks}. It has {', '.join(names[:_MOST_NAMES])}{more}."
+
+
+def _why_lost(
+    winner: Winner, location: CheckpointLocation | None, unmatched: bool
+) -> tuple[State, str]:
+    if location:
+        no_copy = winner.not_kept and f"No copy was kept, because {winner.not_kept}."
+        state = f"{location.path} is {location.status}."
+        return "gone", " ".join(filter(None, (state, location.note, no_copy)))
+    if winner.not_kept:
+        return "not-kept", f"it was not kept, because {winner.not_kept}."
+    if winner.run.as_logged:
+        return "unmatched" if unmatched else "not-found", "no checkpoint of it was found."
+    if may_yet_be_saved(winner):
+        return "not-saved", "it has not been saved so far."
+    return "not-saved", "it was never saved."
+
+
+def may_yet_be_saved(winner: Winner) -> bool:
+    """Whether it is the latest validation of an attempt that has not said that it ended."""
+    segment, readings = winner.segment, winner.segment.metrics[winner.metric]
+    is_last = readings.steps[-1] == winner.step and readings.values[-1] == winner.value
+    return bool(is_last) and segment is winner.run.segments[-1] and segment.outcome is None
+
+
+def _stand_ins(winner: Winner, files: Files) -> tuple[Offer, ...]:
+    offers = []
+    reach = math.inf
+    other = best_restorable(winner.run, winner.metric, winner.mode, files)
+    if other and (saved := other.checkpoint):
+        sentence = f"The best that can be restored is {describe(other)}."
+        offers.append(Offer("next-best", other.segment, saved, files.find(saved), sentence))
+        reach = abs(other.step - winner.step)
+    offers += islice(_unscored(winner, reach, files), _MOST_OFFERS)
+    offers += _unmatched(winner.run, files)
+    # A file that calls itself the best is likelier to hold it than one that is known not to.
+    return tuple(sorted(offers, key=lambda o: not (o.kind == "unmatched" and _claims(o.location))))
+
+
+def _unscored(winner: Winner, reach: float, files: Files) -> Iterator[Offer]:
+    """Those with no finite score that lie within `reach` steps of the best, the nearest first."""
+    metric = winner.metric
+    candidates = [
+        (segment, saved)
+        for segment, saved in winner.run.checkpoints()
+        if not math.isfinite(saved.metrics.get(metric, math.nan))
+        if abs(saved.step - winner.step) <= reach
+    ]
+    candidates.sort(key=lambda pair: (metric in pair[1].metrics, abs(pair[1].step - winner.step)))
+    for segment, saved in candidates:
+        if files.can_restore(saved):
+            location = files.find(saved)
+            sentence = f"{_name(location)}, of {label(saved)}, can be restored."
+            doubt = f"No {metric} was measured on its weights."
+            if metric in saved.metrics:
+                doubt = f"Its {metric} was {saved.metrics[metric]}."
+            yield Offer("unscored", segment, saved, location, sentence, doubt)
+
+
+def _unmatched(run: RunData, files: Files) -> Iterable[Offer]:
+    # A third-party checkpoint's id is its path.
+    likeliest = sorted(run.unmatched, key=lambda saved: not _claims(saved.id))
+    for saved in islice(filter(files.can_restore, likeliest), _MOST_OFFERS):
+        location = files.find(saved)
+        sentence = f"{_name(location)} was found, and can be restored."
+        yield Offer(
+            "unmatched", run.segments[-1], saved, location, sentence, unmatched_doubt(location)
+        )
+
+
+def _claims(place: CheckpointLocation | str) -> bool:
+    """Whether its name says that it is the best."""
+    return "best" in _name(place).lower()
+
+
+def _name(place: CheckpointLocation | str) -> str:
+    """The last part of a path, with its folder where it is a bare number."""
+    *_, folder, name = ["", *re.split(r"[/\\]", place if isinstance(place, str) else place.path)]
+    return f"{folder}/{name}" if name.isdigit() else name
