@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 from itertools import islice
 from typing import Literal
 
-from tb_lr_plugin._analysis import best
+from tb_lr_plugin._analysis import best, directions, names
 from tb_lr_plugin._analysis.best import Winner
 from tb_lr_plugin._analysis.model import CheckpointInfo, CheckpointLocation, RunData, Segment
 from tb_lr_plugin._format.records import Mode
@@ -95,7 +95,7 @@ class Account:
         if self.offers:
             return " ".join(offer.text for offer in self.offers)
         if self.run.as_logged and not self.run.checkpoints():
-            return "If its checkpoints are elsewhere, give their folder as checkpoint_dir."
+            return "If this run has checkpoints, give their folder as checkpoint_dir."
         return "This run has no checkpoint that can be restored."
 
     @property
@@ -160,6 +160,14 @@ def describe(winner: Winner) -> str:
     return f"{label(winner)} ({winner.metric} {winner.value:.6g})"
 
 
+def caveat(winner: Winner) -> str | None:
+    """A sentence for a best that is not what a reader would take it for."""
+    if winner.run.as_logged and names.is_reward(winner.metric):
+        if not any(map(names.is_held_out, winner.run.metric_names)):
+            return "Nothing was validated, so this is the reward of training episodes."
+    return None
+
+
 def unmatched_doubt(location: CheckpointLocation) -> str:
     return " ".join(filter(None, ("Its epoch and its score are not known.", location.note)))
 
@@ -167,16 +175,16 @@ def unmatched_doubt(location: CheckpointLocation) -> str:
 def _why_no_best(run: RunData, metric: str | None, mode: Mode | None) -> tuple[State, str]:
     if metric and (own := best.spelling(run, metric)):
         if mode is None:
-            return "no-direction", f"Is a low or a high {own} better?"
+            return "no-direction", directions.question([run], own)
         return "no-value", f"This run has no finite value of {own}."
     if run.monitor is None and not run.as_logged and run.steps:
         return "unmonitored", "This run monitors no metric, so it has no best."
-    names = best.all_metrics([run])
-    if not names:
+    known = best.all_metrics([run])
+    if not known:
         return "no-metric", "This run has logged no metric."
-    more = f" and {len(names) - _MOST_NAMES} more" if len(names) > _MOST_NAMES else ""
+    more = f" and {len(known) - _MOST_NAMES} more" if len(known) > _MOST_NAMES else ""
     lacks = f"has no {metric}" if metric else "has no validation metric"
-    return "no-metric", f"This run {lacks}. It has {', '.join(names[:_MOST_NAMES])}{more}."
+    return "no-metric", f"This run {lacks}. It has {', '.join(known[:_MOST_NAMES])}{more}."
 
 
 def _why_lost(
@@ -189,7 +197,7 @@ def _why_lost(
     if winner.not_kept:
         return "not-kept", f"it was not kept, because {winner.not_kept}."
     if winner.run.as_logged:
-        return "unmatched" if unmatched else "not-found", "no checkpoint of it was found."
+        return "unmatched" if unmatched else "not-found", "no file was matched to it."
     if may_yet_be_saved(winner):
         return "not-saved", "it has not been saved so far."
     return "not-saved", "it was never saved."

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from tb_lr_plugin._analysis import names
+from tb_lr_plugin._analysis import directions, names
 from tb_lr_plugin._analysis.model import CheckpointInfo, RunData, Segment
 from tb_lr_plugin._analysis.per_run import per_run
 from tb_lr_plugin._analysis.series import Floats
@@ -111,8 +111,11 @@ def choose_metric(runs: Collection[RunData], metric: str | None) -> str | None:
     return next(iter(all_metrics(run for run in runs if run.monitor and not run.as_logged)), None)
 
 
-def choose_mode(runs: Iterable[RunData], metric: str, mode: str | None) -> Mode | None:
-    """The given mode, else the one that it was monitored with, else what its name implies."""
+def choose_mode(runs: Collection[RunData], metric: str, mode: str | None) -> Mode | None:
+    """The given mode, else the one that it was monitored with, else what its name implies.
+
+    None where the user has to be asked.
+    """
     if mode == "min":
         return "min"
     if mode == "max":
@@ -120,7 +123,7 @@ def choose_mode(runs: Iterable[RunData], metric: str, mode: str | None) -> Mode 
     if mode not in (None, "auto"):
         raise ValueError(f"mode must be 'min' or 'max', not {mode!r}.")
     recorded = Counter(run.mode for run in runs if run.mode and run.monitor == metric)
-    return recorded.most_common(1)[0][0] if recorded else names.direction(metric)
+    return recorded.most_common(1)[0][0] if recorded else directions.infer(runs, metric)
 
 
 def best_of_run(run: RunData, metric: str, mode: Mode) -> Winner | None:

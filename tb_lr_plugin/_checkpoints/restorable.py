@@ -7,7 +7,7 @@ on every call, since checkpoints come and go while a log stays as it is.
 import functools
 from collections.abc import Collection, Iterable, Iterator
 
-from tb_lr_plugin._analysis import account, best, export
+from tb_lr_plugin._analysis import account, best, directions, export
 from tb_lr_plugin._analysis.account import Account, Files, Offer
 from tb_lr_plugin._analysis.best import Winner
 from tb_lr_plugin._analysis.findings import Finding, findings, in_order, not_restorable
@@ -41,7 +41,7 @@ def best_of_runs(
     if metric is None:
         return None
     if chosen is None:
-        raise ValueError(f"Is a low or a high {metric!r} better? Set mode to 'min' or 'max'.")
+        raise ValueError(f"{directions.question(runs, metric)} Set mode to 'min' or 'max'.")
     return best.best_among((best_in_run(run, metric, chosen, restorable) for run in runs), chosen)
 
 

@@ -14,10 +14,10 @@ from tb_lr_plugin._checkpoints.formats import (
     lightning,
     orbax,
     tensorflow,
+    toolkits,
     torch,
 )
 from tb_lr_plugin._checkpoints.formats.base import Description, Format
-from tb_lr_plugin._checkpoints.formats.toolkits import TOOLKITS
 
 __all__ = ["FORMATS", "UNKNOWN", "Description", "describe", "guess", "holds_weights"]
 
@@ -48,7 +48,7 @@ FORMATS: Mapping[str, Format] = {
         torch.holds_weights,
     ),
     "lightning": Format(lightning, lightning.Details, r"\.ckpt$"),
-    **{name: Format(toolkit) for name, toolkit in TOOLKITS.items()},
+    **{name: Format(toolkit, toolkits.Details) for name, toolkit in toolkits.TOOLKITS.items()},
 }
 
 
