@@ -142,7 +142,7 @@ def best_restorable(run: RunData, metric: str, mode: Mode, files: Files) -> Winn
 
 def latest(run: RunData, files: Files) -> Offer | None:
     """The newest checkpoint that can be restored. One of an abandoned attempt comes last."""
-    for segment in sorted(reversed(run.segments), key=lambda part: part.abandoned):
+    for segment in sorted(run.segments[::-1], key=lambda part: part.abandoned):
         # Of the files that were saved together, the first stands for the checkpoint.
         newest_first = sorted(segment.checkpoints, key=lambda c: (-c.step, -(c.epoch or 0)))
         if saved := next(filter(files.can_restore, newest_first), None):
@@ -162,9 +162,9 @@ def describe(winner: Winner) -> str:
 
 def caveat(winner: Winner) -> str | None:
     """A sentence for a best that is not what a reader would take it for."""
-    if winner.run.as_logged and names.is_reward(winner.metric):
-        if not any(map(names.is_held_out, winner.run.metric_names)):
-            return "Nothing was validated, so this is the reward of training episodes."
+    validated = any(map(names.is_held_out, winner.run.metric_names))
+    if winner.run.as_logged and names.is_reward(winner.metric) and not validated:
+        return "Nothing was validated, so this is the reward of training episodes."
     return None
 
 
