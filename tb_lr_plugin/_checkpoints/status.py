@@ -184,7 +184,7 @@ def _bad_news(
 ) -> CheckpointLocation:
     cause = f" No copy was kept: {history.not_kept}." if history.not_kept else ""
     note = f"It {_fate(status, history)}.{cause}"
-    return CheckpointLocation(path, status, note, size, status != "unchecked" and history.gave_way)
+    return CheckpointLocation(path, status, note, size)
 
 
 def _fate(status: Status, history: CheckpointHistory) -> str:
