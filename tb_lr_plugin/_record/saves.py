@@ -1,8 +1,7 @@
 """Logs checkpoints, gives each the score of its own weights, and hands them to the keeper."""
 
 import re
-from collections import deque
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
@@ -34,6 +33,10 @@ class SaveEvent:
     #: For an asynchronous save: whether it is complete, from any thread; and a wait for that.
     ready: Callable[[], bool] | None = None
     wait: Callable[[], object] | None = None
+    #: For an asynchronous save whose files must tell what it is: describes it once it is complete.
+    described_later: Callable[[], "SaveEvent"] | None = None
+    #: For a sharded save, once it is complete: the parts that this process cannot see whole.
+    unseen: Callable[[], Sequence[str]] | None = None
 
 
 class CheckpointLog:
@@ -44,7 +47,7 @@ class CheckpointLog:
     ) -> None:
         self._attempt, self._moments, self._keeper = attempt, moments, keeper
         self._faults = attempt.faults
-        self._unfinished: deque[tuple[SaveEvent, Moment, int | None]] = deque()
+        self._unfinished: list[tuple[SaveEvent, Moment, int | None]] = []
         #: The id of the latest checkpoint at each path.
         self._ids: dict[str, str] = {}
         self.known = KnownBytes(moments)
@@ -55,6 +58,11 @@ class CheckpointLog:
                 self.known.claim(save.fingerprint, moment)
 
     def add(self, event: SaveEvent, moment: Moment, counter: int | None) -> None:
+        for earlier, its_moment, _ in self._unfinished:
+            if earlier.path == event.path and its_moment is not moment:
+                cause = f"{event.path} was saved again before it was seen to be complete"
+                self._keeper.missed(its_moment, cause)
+        self._unfinished = [entry for entry in self._unfinished if entry[0].path != event.path]
         self._unfinished.append((event, moment, counter))
         self.settle(wait=False)
 
@@ -68,16 +76,17 @@ class CheckpointLog:
         self._keeper.adopt(moment, new_id, event.path, staging, log)
 
     def settle(self, wait: bool) -> None:
-        """Logs and secures the asynchronous saves that are complete, in order."""
-        while self._unfinished:
-            event, moment, counter = self._unfinished[0]
+        """Logs and secures the asynchronous saves that are complete."""
+        for entry in list(self._unfinished):
+            event, moment, counter = entry
             if not wait and event.ready and not event.ready():
-                return
-            self._unfinished.popleft()
+                continue
+            self._unfinished = [other for other in self._unfinished if other is not entry]
             with self._faults.guard("record a checkpoint"):
                 if wait and event.wait:
                     event.wait()
                 try:
+                    event = event.described_later() if event.described_later else event
                     self._record(event, moment, counter)
                 except FileNotFoundError as error:
                     # A wrong path must not use up the one warning that the disk gets.
@@ -90,12 +99,16 @@ class CheckpointLog:
     def _record(self, event: SaveEvent, moment: Moment, counter: int | None) -> None:
         path, new_id = paths.resolved(event.path), self._new_id()
         self.known.late.pop(path, None)
-        taken = self._fingerprint(path)
+        unseen = event.unseen() if event.unseen else ()
+        taken = None if unseen else self._fingerprint(path)
         if taken and self._is_stale(event, moment, taken):
             moment.begun -= 1
             moment = self._moments.aside(moment.step)
         self._ids[path] = new_id
         self._log(new_id, event, moment, self._attempt.settings.place(path), taken, counter)
+        if unseen:
+            self._report_unseen(event.path, unseen, moment)
+            return
         if taken is None:
             self._keeper.missed(moment, f"{path} could not be looked at")
             return
@@ -105,6 +118,16 @@ class CheckpointLog:
             then = partial(self._hashed, event, moment, save, bool(taken.sha256))
             self._attempt.background.submit(partial(_hash, save), then)
         self._keeper.saved(moment)
+
+    def _report_unseen(self, path: str, unseen: Sequence[str], moment: Moment) -> None:
+        more = f" and {len(unseen) - 1} more" if len(unseen) > 1 else ""
+        cause = f"the process that writes the log cannot see all of {path}: {unseen[0]}{more}"
+        self._keeper.missed(moment, cause, warned=True)
+        self._faults.warn(
+            f"{cause}. Such a checkpoint is unchecked, and is not kept as the best. Save to a disk "
+            "that all processes share, or keep the best one yourself.",
+            key="unseen",
+        )
 
     def _hashed(
         self,
