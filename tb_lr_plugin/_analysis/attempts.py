@@ -73,7 +73,7 @@ def _on_axes(attempt: Segment, parent: Segment | None) -> Segment:
         scales["epoch"] = inherited["epoch"]
     elif epochs is not None:
         scales["epoch"] = _rebase_epochs(epochs, attempt.start, origin, pace)
-    return replace(attempt, scales=scales)
+    return replace(attempt, scales=scales, ended_at=float(times.x[-1]) if times else 0.0)
 
 
 def _rebase_epochs(epochs: Scale, start: int, origin: float | None, pace: float | None) -> Scale:
@@ -96,7 +96,8 @@ def _split(attempt: Segment, step: int) -> tuple[Segment, Segment]:
     def part(later: bool) -> Segment:
         metrics = {}
         for name, readings in attempt.metrics.items():
-            if (here := (readings.steps > step) == later).any():
+            cut = int(np.searchsorted(readings.steps, step, "right"))
+            if len(readings.steps[here := slice(cut, None) if later else slice(cut)]):
                 metrics[name] = Readings(
                     readings.steps[here], readings.values[here], readings.epochs[here]
                 )

@@ -61,6 +61,9 @@ class CheckpointLocation:
     #: What happened to it, as a sentence.
     note: str | None = None
     size: int | None = None
+    #: It is gone in the ordinary course of training: rotated away, rewritten by a later save, or
+    #: dropped for a better one.
+    routine: bool = False
 
     @property
     def restorable(self) -> bool:
@@ -112,6 +115,8 @@ class Segment:
     error_message: str | None = None
     #: Of the whole attempt, each with its step.
     evidence: tuple[tuple[int, Evidence], ...] = ()
+    #: The wall time of its attempt's last event, where that is known.
+    ended_at: float = 0.0
     abandoned: bool = False
     #: In a third-party log: the first step of each later file, where a resume may have carried on.
     joints: tuple[int, ...] = ()

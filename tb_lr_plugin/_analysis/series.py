@@ -73,12 +73,11 @@ class Piece:
     @staticmethod
     def of(series: Series, reload: PointLoader | None = None) -> Piece:
         """With `reload`, the piece does not hold on to `series`."""
-        return Piece(
-            len(series),
-            zlib.crc32(np.ascontiguousarray(series.values).data),
-            take(series, outline_indices(series.values)),
-            reload or (lambda low, high: series),
-        )
+        outline = take(series, outline_indices(series.values))
+        # The sum tells of every value, the outline of their order, and both take little time.
+        total = int(np.ascontiguousarray(series.values).view(np.uint64).sum())
+        checksum = zlib.crc32(outline.steps.data) ^ total
+        return Piece(len(series), checksum, outline, reload or (lambda low, high: series))
 
     def load(self) -> Series:
         return self.around(-math.inf, math.inf)

@@ -14,7 +14,7 @@ from tb_lr_plugin._frameworks.loop import Loop
 from tb_lr_plugin._record.rates import DEFAULT_GROUP
 from tb_lr_plugin._record.saves import SaveEvent
 from tb_lr_plugin._record.settings import Settings
-from tb_lr_plugin._record.values import scalars
+from tb_lr_plugin._record.values import tokens
 
 
 class Recorder:
@@ -74,17 +74,22 @@ class Recorder:
             self._loop.faults.report("record a step", error)
 
     def log_metrics(self, metrics: Mapping[str, Any], epoch: int | None = None) -> None:
-        """Records numbers that were measured on the current weights. Epochs count from 1."""
+        """Records numbers that were measured on the current weights. Epochs count from 1.
+
+        It is cheap enough for every step. A tensor is then read later, so nothing waits for it.
+        """
         faults = self._loop.faults
-        with faults.guard("record the metrics"):
-            values = scalars(metrics)
-            if skipped := [str(name) for name in metrics if str(name) not in values]:
+        try:
+            values = tokens(metrics)
+            if len(values) < len(metrics):
+                skipped = [str(name) for name in metrics if str(name) not in values]
                 faults.warn(f"{', '.join(skipped)}: not a single number, so not recorded.")
             if epoch is not None and not (hasattr(epoch, "__index__") and epoch >= 0):
                 faults.warn(f"epoch must be a whole number from 1, not {epoch!r}.", key="epoch")
                 epoch = None
-            epoch = None if epoch is None else operator.index(epoch)
-            self._loop.log_metrics(values, epoch)
+            self._loop.log_any_metrics(values, None if epoch is None else operator.index(epoch))
+        except Exception as error:
+            faults.report("record the metrics", error)
 
     def log_checkpoint(self, path: str | os.PathLike[str], validated: str | None = None) -> None:
         """Records a file, a folder or a TensorFlow prefix that holds the current weights.

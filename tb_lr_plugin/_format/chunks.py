@@ -1,70 +1,174 @@
-"""Steps and rates as two blobs: at most eight bytes a step, and next to none when constant."""
+"""Rates and frequent metrics as chunks: a row for each step, and a column for each name.
+
+The rows of chunks with the same columns can be joined as bytes and decoded at once. A trailer at a
+fixed distance from the event's end lets a reader find them without parsing the event.
+"""
 
 import struct
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import lru_cache
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from tb_lr_plugin._format import events
 from tb_lr_plugin._format.fields import MAX_STEP
+from tb_lr_plugin._format.records import Chunk, Storing
 
-MAX_POINTS = 65_536
+Kind = Literal["rates", "metrics", "plan"]
+#: What a column holds, and its name.
+Key = tuple[Kind, str]
 
-_STEP_RUNS = np.dtype([("value", "<i8"), ("count", "<u4")])
-_VALUE_RUNS = np.dtype([("value", "<u8"), ("count", "<u4")])
-_TWO_RUNS = struct.Struct("<qIqI")
+KINDS: tuple[Kind, ...] = ("rates", "metrics", "plan")
+MAX_ROWS = 4096
 
-
-def encode_steps(steps: NDArray[np.int64]) -> bytes:
-    """Run-length coded differences, the first taken from 0."""
-    return _to_runs(np.diff(steps, prepend=0), _STEP_RUNS)
-
-
-def encode_values(values: NDArray[np.float64]) -> tuple[bytes, bool]:
-    """Returns the smaller of plain and run-length coded float64, and whether it is the latter."""
-    bits = values.astype("<f8").view("<u8")
-    runs = _to_runs(bits, _VALUE_RUNS)
-    return (runs, True) if len(runs) < bits.nbytes else (bits.tobytes(), False)
+# The first step, the distance between steps, the count of rows and their size in bytes.
+_TRAILER = struct.Struct("<qIHI")
+_TIME = struct.Struct("<xd")
+_TAG = f"{events.TAG_PREFIX}chunk".encode()
+_AFTER_ROWS = _TRAILER.size + len(events.ENDING)
+_MAX_LAYOUTS = 4096
 
 
-def decode(
-    step_blob: bytes, value_blob: bytes, runs: bool
-) -> tuple[NDArray[np.int64], NDArray[np.float64]]:
-    """Raises ValueError unless the blobs hold equally many points, at rising steps."""
-    steps = _decode_steps(step_blob)
-    values = (
-        _from_runs(value_blob, _VALUE_RUNS) if runs else np.frombuffer(value_blob, "<u8")
-    ).view("<f8")
-    if len(values) != len(steps):
-        raise ValueError(f"a chunk has {len(steps)} steps but {len(values)} rates")
-    return steps, values
+@dataclass(frozen=True, eq=False)
+class Layout:
+    """The columns of a chunk. Chunks with the same columns share one object."""
+
+    header: Chunk
+    #: How each is stored. A row's fields are "step" and the columns' positions.
+    columns: dict[Key, Storing]
+    row: np.dtype[np.void]
+
+    def values(self, key: Key, rows: bytes, count: int) -> NDArray[np.float64]:
+        if not isinstance(stored := self.columns[key], str):
+            return np.full(count, stored)
+        column = np.frombuffer(rows, self.row)[str(list(self.columns).index(key))]
+        with np.errstate(invalid="ignore"):  # A signalling NaN.
+            return np.ascontiguousarray(column, np.float64)
 
 
-def _decode_steps(blob: bytes) -> NDArray[np.int64]:
-    if len(blob) == _TWO_RUNS.size:  # Nearly always: a first step, and then every one.
-        first, once, stride, more = _TWO_RUNS.unpack(blob)
-        if once == stride == 1 and more < MAX_POINTS and 0 <= first <= MAX_STEP - more:
-            return np.arange(first, first + more + 1, dtype=np.int64)
-    differences = _from_runs(blob, _STEP_RUNS)
-    if differences[0] < 0 or differences[1:].min(initial=1) < 1:
+class Parsed(NamedTuple):
+    """One chunk, and where its rows lie in its event."""
+
+    layout: Layout
+    wall_time: float
+    first: int
+    last: int
+    stride: int
+    rows: int
+    start: int
+    end: int
+
+
+def encode(
+    steps: NDArray[np.int64], columns: Mapping[Key, NDArray[np.float64]], epoch: int | None
+) -> Iterator[tuple[Chunk, bytes]]:
+    """Yields each chunk's record and its blob. No value loses a bit."""
+    for start in range(0, len(steps), MAX_ROWS):
+        part = slice(start, start + MAX_ROWS)
+        at, stride = steps[part], _stride(steps[part])
+        stored: dict[Kind, dict[str, Storing]] = {kind: {} for kind in KINDS}
+        for (kind, name), values in columns.items():
+            stored[kind][name] = _storing(values[part])
+        header = Chunk(stored["rates"], stored["metrics"], stored["plan"], epoch, not stride)
+        layout = _layout(header)
+        rows = np.empty(len(at), layout.row)
+        if not stride:
+            rows["step"] = at
+        for index, (key, how) in enumerate(layout.columns.items()):
+            if isinstance(how, str):
+                rows[str(index)] = columns[key][part]
+        yield header, rows.tobytes() + _TRAILER.pack(at[0], stride, len(at), rows.nbytes)
+
+
+class Parser:
+    """A finder of the rows in serialized events. Protobuf sees only the first of each layout."""
+
+    def __init__(self) -> None:
+        self._known: dict[bytes, Layout] = {}
+
+    def parse(self, data: bytes) -> Parsed | None:
+        """None if the event is no chunk. Raises ValueError, with the cause, for a malformed one."""
+        tag, end = data.find(_TAG, 0, 64), len(data) - _AFTER_ROWS
+        if tag < 0 or end < tag or not data.endswith(events.ENDING):
+            return None
+        first, stride, count, size = _TRAILER.unpack_from(data, end)
+        start = end - size
+        layout = self._known.get(data[tag : max(start, tag)]) or self._learn(data, tag, start)
+        if layout is None:
+            return None
+        if not 0 < count <= MAX_ROWS or size != count * layout.row.itemsize:
+            raise ValueError(f"a chunk of {count} rows has {size} bytes")
+        last = first + stride * (count - 1)
+        if not stride:
+            first, last = _ends(layout, data[start:end])
+        if first < 0 or last > MAX_STEP or layout.header.uneven == bool(stride):
+            raise ValueError("a chunk's steps are out of range")
+        return Parsed(layout, _TIME.unpack_from(data)[0], first, last, stride, count, start, end)
+
+    def _learn(self, data: bytes, tag: int, start: int) -> Layout | None:
+        entry = events.decode(data)
+        if entry is None or not isinstance(entry.record, Chunk):
+            return None
+        if start < tag or entry.blobs != (data[start : -len(events.ENDING)],):
+            raise ValueError("a chunk lacks its rows")
+        if len(self._known) >= _MAX_LAYOUTS:
+            self._known.clear()
+        return self._known.setdefault(data[tag:start], _layout(entry.record))
+
+
+def steps_of(chunks: Sequence[Parsed], rows: bytes) -> NDArray[np.int64]:
+    """Of chunks with one layout, whose `rows` have been joined."""
+    if chunks[0].layout.header.uneven:
+        return np.frombuffer(rows, chunks[0].layout.row)["step"].astype(np.int64)
+    return np.concatenate([np.arange(c.first, c.last + 1, c.stride) for c in chunks])
+
+
+def _stride(steps: NDArray[np.int64]) -> int:
+    """0 unless they are evenly spaced."""
+    gaps = np.diff(steps)
+    stride = int(gaps[0]) if len(gaps) else 1
+    return stride if stride < 2**32 and (gaps == stride).all() else 0
+
+
+def _storing(values: NDArray[np.float64]) -> Storing:
+    bits = values.view(np.uint64)
+    if len(values) > 2 and np.isfinite(values[0]) and (bits == bits[0]).all():
+        return float(values[0])
+    with np.errstate(over="ignore", invalid="ignore"):
+        return "f4" if np.array_equal(values.astype(np.float32), values, equal_nan=True) else "f8"
+
+
+def _ends(layout: Layout, rows: bytes) -> tuple[int, int]:
+    steps = np.frombuffer(rows, layout.row)["step"] if layout.header.uneven else np.array([-1])
+    # A metric may be logged several times at one step, and a rate only once.
+    least = 1 if layout.header.rates or layout.header.plan else 0
+    if steps.min() < 0 or np.diff(steps).min(initial=1) < least:
         raise ValueError("a chunk's steps do not rise")
-    steps = np.cumsum(differences, dtype=np.int64)
-    # The first sum cannot overflow, and the second does not round.
-    if differences.sum(dtype=np.float64) > MAX_STEP or steps[-1] > MAX_STEP:
-        raise ValueError(f"a chunk's steps exceed {MAX_STEP}")
-    return steps
+    return int(steps[0]), int(steps[-1])
 
 
-def _to_runs(items: NDArray[np.integer], layout: np.dtype[np.void]) -> bytes:
-    starts = np.flatnonzero(np.concatenate(([True], items[1:] != items[:-1])))
-    runs = np.empty(len(starts), layout)
-    runs["value"] = items[starts]
-    runs["count"] = np.diff(starts, append=len(items))
-    return runs.tobytes()
+def _layout(header: Chunk) -> Layout:
+    columns = tuple((k, name, repr(how)) for k in KINDS for name, how in getattr(header, k).items())
+    return _interned(_Unique(header, (columns, header.epoch, header.uneven)))
 
 
-def _from_runs(blob: bytes, layout: np.dtype[np.void]) -> NDArray[np.int64]:
-    runs = np.frombuffer(blob, layout)
-    total = int(runs["count"].sum(dtype=np.uint64))
-    if not 0 < total <= MAX_POINTS:
-        raise ValueError(f"a chunk has {total} points, where 1 to {MAX_POINTS} are allowed")
-    return np.repeat(runs["value"], runs["count"])
+@dataclass(frozen=True)
+class _Unique:
+    """A header as a key. 0.0 and -0.0 must be two."""
+
+    header: Chunk = field(compare=False)
+    key: tuple[object, ...]
+
+
+@lru_cache(maxsize=_MAX_LAYOUTS)
+def _interned(unique: _Unique) -> Layout:
+    header = unique.header
+    columns = {(kind, name): how for kind in KINDS for name, how in getattr(header, kind).items()}
+    fields: list[Any] = [("step", "<i8")] if header.uneven else []
+    fields += [
+        (str(i), f"<{how}") for i, how in enumerate(columns.values()) if isinstance(how, str)
+    ]
+    return Layout(header, columns, np.dtype(fields))

@@ -17,6 +17,8 @@ MAX_NESTING = 64
 
 _TAGS = {kind: TAG_PREFIX + name for name, kind in KINDS.items()}
 _MARK = PLUGIN_NAME.encode()
+#: The metadata, which protobuf puts last in each of our events.
+ENDING = b"J\x0c\n\n\n\x08" + _MARK
 _FLOAT32_MAX = 3.4028234e38
 
 
@@ -65,7 +67,7 @@ def encode_scalars(scalars: Mapping[str, float], step: int, wall_time: float) ->
 
 def may_be_ours(data: bytes) -> bool:
     """False for the plain scalars, which are most of a file's events, without parsing them."""
-    return _MARK in data
+    return data.endswith(ENDING) or _MARK in data
 
 
 def decode(data: bytes) -> Entry | None:

@@ -7,7 +7,7 @@ from tb_lr_plugin._format.evidence import Evidence
 from tb_lr_plugin._format.fields import Count, Fields
 from tb_lr_plugin._format.range_test import RangeTest
 
-VERSION = 1
+VERSION = 2
 PLUGIN_NAME = "lr_curve"
 FOLDER = "lr_curve"
 BEST_FOLDER = "best"
@@ -15,6 +15,8 @@ FILE_SUFFIX = ".lr_curve"
 
 Mode = Literal["min", "max"]
 Outcome = Literal["finished", "early-stop", "interrupted"]
+#: How a column is stored: as float32, as float64, or not at all since it has this one value.
+Storing = Literal["f4", "f8"] | float
 Setting = bool | int | float | str | None
 Number = float | Literal["NaN", "Infinity", "-Infinity"]
 
@@ -95,15 +97,27 @@ class Group(Fields, frozen=True):
     idle: bool = False
 
 
+class Chunk(Fields, frozen=True):
+    """The columns of the blob that follows, by their names. `chunks` has the blob's layout."""
+
+    rates: dict[str, Storing] = {}
+    metrics: dict[str, Storing] = {}
+    plan: dict[str, Storing] = {}
+    #: Of the metrics.
+    epoch: Count | None = None
+    #: The steps are not evenly spaced, so each row begins with its own.
+    uneven: bool = False
+
+
 class Rates(Fields, frozen=True):
-    """Heads a chunk of applied rates; `chunks` holds the layout of the two blobs that follow."""
+    """In format version 1, the head of a chunk of applied rates."""
 
     group: str
     runs: bool = False
 
 
 class Plan(Rates, frozen=True):
-    """Heads a chunk of planned rates."""
+    """In format version 1, the head of a chunk of planned rates."""
 
 
 class Preview(Fields, frozen=True):
@@ -124,6 +138,8 @@ class Metrics(Fields, frozen=True):
     counter: Count | None = None
     #: What a resume from this moment needs and the checkpoint lacks, such as a plateau's state.
     state: dict[str, Any] = {}
+    #: The values are in a chunk already. They are repeated for the moment's checkpoints.
+    repeats: bool = False
 
 
 class Checkpoint(Fields, frozen=True):
@@ -196,6 +212,7 @@ Record = (
     | Group
     | Evidence
     | RangeTest
+    | Chunk
     | Rates
     | Preview
     | Metrics
@@ -215,6 +232,7 @@ KINDS: dict[str, type[Record]] = {
     "group": Group,
     "evidence": Evidence,
     "range_test": RangeTest,
+    "chunk": Chunk,
     "rates": Rates,
     "plan": Plan,
     "preview": Preview,

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from tb_lr_plugin._analysis.attempts import lineage
 from tb_lr_plugin._analysis.model import Segment
 from tb_lr_plugin._checkpoints.history import Records, histories
-from tb_lr_plugin._format import events, records
+from tb_lr_plugin._format import chunks, events, records
 from tb_lr_plugin._format.framing import intact_records
 from tb_lr_plugin._record.moments import LoggedSave, Moment
 from tb_lr_plugin._record.settings import Settings
@@ -39,9 +39,10 @@ class EarlierAttempt:
         self.start, self.end = min(steps), max(steps)
         self.was_killed = not any(isinstance(record, records.End) for _, record in self.records)
         self.landmarks = [
-            Landmark(step, getattr(record, "epoch", None), record.counter)
+            Landmark(step, getattr(record, "epoch", None), getattr(record, "counter", None))
             for step, record in self.records
             if isinstance(record, records.Metrics | records.Checkpoint)
+            or (isinstance(record, records.Chunk) and record.metrics)
         ]
         #: Those that were saved. `History` fills it.
         self.moments: list[Moment] = []
@@ -136,7 +137,20 @@ def _files(settings: Settings) -> Iterable[tuple[str, bytes]]:
 
 
 def _entries(data: bytes) -> Iterator[events.Entry]:
+    """Of several chunks in a row with the same columns it gives only the last, at its last step."""
+    parser, latest = chunks.Parser(), None
     for record in filter(events.may_be_ours, intact_records(io.BytesIO(data))):
-        with contextlib.suppress(ValueError):
-            if entry := events.decode(record):
-                yield events.Entry(entry.record, entry.step, entry.wall_time)
+        try:
+            chunk = parser.parse(record)
+            entry = None if chunk else events.decode(record)
+        except ValueError:
+            continue
+        if chunk and chunk.layout.header.plan:
+            continue
+        if latest and (not chunk or chunk.layout is not latest.layout):
+            yield events.Entry(latest.layout.header, latest.last, latest.wall_time)
+        latest = chunk
+        if entry:
+            yield events.Entry(entry.record, entry.step, entry.wall_time)
+    if latest:
+        yield events.Entry(latest.layout.header, latest.last, latest.wall_time)

@@ -1,6 +1,6 @@
 """Decides which metrics and which saves describe the same weights, whichever comes first."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
 from tb_lr_plugin._analysis.names import is_held_out, is_validation
@@ -87,6 +87,9 @@ class Moments:
             self.check_monitor()
         return now
 
+    def at(self, step: int) -> Moment:
+        return self.current if self.current.step == step else self._next(step)
+
     def saved(self, step: int) -> Moment:
         now = self.current
         stepless = step == self.start
@@ -110,7 +113,9 @@ class Moments:
         self.start += by
         self.current.step += by
 
-    def check_monitor(self) -> None:
+    def check_monitor(self, others: Iterable[str] = ()) -> None:
+        """`others` are the names of metrics that were logged at no moment."""
+        self._seen.update(dict.fromkeys(others))
         if self._seen and self._monitor and self._monitor not in self._seen:
             self._faults.warn(
                 f"the monitored metric {self._monitor!r} has not appeared, so no best checkpoint "

@@ -1,104 +1,172 @@
-"""Holds the rates of recent steps, and writes them as chunks."""
+"""Holds the rates and the frequent metrics of recent steps, and writes them as chunks."""
 
-from collections.abc import Callable, Sequence
+import itertools
+import time
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from tb_lr_plugin._analysis.series import Floats, Series, Steps
-from tb_lr_plugin._format import chunks, records
+from tb_lr_plugin._analysis.series import Series, take
+from tb_lr_plugin._format import chunks
+from tb_lr_plugin._record.faults import Faults
+from tb_lr_plugin._record.values import number
 from tb_lr_plugin._record.writer import Writer
 
 Resolver = Callable[[Sequence[Any]], ArrayLike]
+#: One call of `log_metrics`: the step, the epoch, and a token for each name.
+Row = tuple[int, int | None, Mapping[str, Any]]
 
 DEFAULT_GROUP = "default"
-CHUNK = 4096
+BATCH_LOSS = "batch_loss"
 
 
 class SeriesBuffer:
-    """One group's steps since the last flush.
+    """One group's rates, or one metric's values, since the last flush.
 
     The training thread only appends `(step, token)` to `pending`. A token is whatever is cheapest
     to note, such as a counter or a tensor that is still on its device; at flush, on any thread,
-    `resolve` turns them into rates all at once.
+    `resolve` turns them into numbers all at once.
     """
 
-    def __init__(self, group: str, resolve: Resolver | None = None) -> None:
-        self.group = group
+    def __init__(self, name: str, resolve: Resolver | None = None) -> None:
+        self.name = name
         self.pending: list[tuple[int, Any]] = []
-        self._resolve = resolve
+        self._resolve = resolve or _numbers
 
     def drain(self) -> Series | None:
-        # Another thread may append meanwhile, so take only what is there now.
-        batch = self.pending[: len(self.pending)]
-        if not batch:
+        if not (batch := _taken(self.pending)):
             return None
-        del self.pending[: len(batch)]
         steps, tokens = zip(*batch, strict=True)
-        values = np.asarray(self._resolve(tokens) if self._resolve else tokens, np.float64)
+        values = np.asarray(self._resolve(tokens), np.float64)
         return Series(np.asarray(steps, np.int64), values.reshape(len(steps)))
-
-
-def write_chunks(
-    writer: Writer, kind: type[records.Rates], group: str, points: Series, at: tuple[int, float]
-) -> None:
-    """`at` is the run's step and the time at which it was reached."""
-    for start in range(0, len(points), CHUNK):
-        part = slice(start, start + CHUNK)
-        values, runs = chunks.encode_values(points.values[part])
-        steps = chunks.encode_steps(points.steps[part] - writer.shift)
-        writer.add(kind(group, runs), *at, blobs=(steps, values))
 
 
 @dataclass
 class Mirror:
-    """A picker of the few rates that are also written as plain scalars."""
+    """A picker of the few points of a series that are also written as plain scalars.
 
+    It takes the first hundred and then ever fewer, about a thousand of a million, which is all that
+    TensorBoard would keep. Of a level stretch it takes both ends.
+    """
+
+    seen: int = 0
     due: int = 0
-    written: float | None = None
+    written: tuple[int, float] | None = None
     skipped: tuple[int, float] | None = None
+    last: tuple[int, float] | None = None
 
-    def pick(self, steps: Steps, values: Floats) -> list[tuple[int, float]]:
-        picked = []
-        while (index := int(np.searchsorted(steps, self.due))) < len(steps):
-            point = int(steps[index]), float(values[index])
-            # Under a thousand in ten million steps, which is all that TensorBoard would keep.
-            self.due = point[0] + max(min(point[0] // 20, 1000), point[0] // 100, 1)
-            if point[1] == self.written:
+    def pick(self, points: Series) -> Iterator[tuple[int, float]]:
+        while (index := self.due - self.seen) < len(points):
+            point = int(points.steps[index]), float(points.values[index])
+            self.due += max(self.due // 100, 1)
+            if self.written and point[1] == self.written[1]:
                 self.skipped = point
                 continue
-            picked += [self.skipped, point] if self.skipped else [point]
-            self.written, self.skipped = point[1], None
-        return picked
+            yield from [self.skipped, point] if self.skipped else [point]
+            self.written, self.skipped = point, None
+        self.seen += len(points)
+        self.last = int(points.steps[-1]), float(points.values[-1])
 
 
-class RateLog:
-    """The rates in the log: each group's, in the order of their steps. Not thread-safe."""
+class _Column(NamedTuple):
+    """The new points of one series."""
 
-    def __init__(self, writer: Writer) -> None:
-        self._writer = writer
-        self._mirrors: dict[str, Mirror] = {}
-        self._last: dict[str, tuple[int, float]] = {}
+    key: chunks.Key
+    epoch: int | None
+    points: Series
 
-    def write(self, group: str, points: Series, at: tuple[int, float]) -> None:
-        # A group has one rate a step; the first that was noted stands.
-        before = np.append(self._last.get(group, (0, 0.0))[0], points.steps[:-1])
-        fresh = points.steps > np.maximum.accumulate(before)
-        points = Series(points.steps[fresh], points.values[fresh])
-        if not len(points):
-            return
-        write_chunks(self._writer, records.Rates, group, points, at)
-        self._last[group] = int(points.steps[-1]), float(points.values[-1])
-        mirror = self._mirrors.setdefault(group, Mirror())
-        for step, value in mirror.pick(points.steps, points.values):
-            self._writer.mirror({_tag(group): value}, step, at[1])
+
+class SeriesLog:
+    """The series of one attempt. Only appending to `rows` or to a buffer is thread-safe."""
+
+    def __init__(self, writer: Writer, faults: Faults) -> None:
+        self._writer, self._faults = writer, faults
+        self.rows: list[Row] = []
+        self.buffers: list[tuple[chunks.Kind, SeriesBuffer]] = []
+        self._mirrors: dict[chunks.Key, Mirror] = defaultdict(Mirror)
+
+    @property
+    def metric_names(self) -> list[str]:
+        return [name for kind, name in self._mirrors if kind == "metrics"]
+
+    def discard(self) -> None:
+        self.rows.clear()
+        for _, buffer in self.buffers:
+            buffer.pending.clear()
+
+    def drain(self, wall_time: float, buffers: bool = True) -> None:
+        """Writes what has been noted: the rows, and the buffers unless told otherwise."""
+        found: list[_Column] = []
+        for kind, buffer in list(self.buffers) if buffers else ():
+            what = "the learning rate of " if kind == "rates" else ""
+            with self._faults.guard(f"work out {what}{buffer.name!r}"):
+                if points := buffer.drain():
+                    found += self._fresh((kind, buffer.name), None, points)
+        for epoch, rows in itertools.groupby(_taken(self.rows), lambda row: row[1]):
+            for name, points in self._columns(list(rows)):
+                found += self._fresh(("metrics", name), epoch, points)
+        self._write(found, wall_time)
+
+    def plan(self, groups: Mapping[str, Series], wall_time: float) -> None:
+        columns = [_Column(("plan", name), None, s) for name, s in groups.items() if len(s)]
+        self._write(columns, wall_time)
 
     def finish(self, wall_time: float) -> None:
-        for group, (step, value) in self._last.items():
-            self._writer.mirror({_tag(group): value}, step, wall_time)
+        for key, mirror in self._mirrors.items():
+            if mirror.last and mirror.last != mirror.written:
+                self._writer.mirror({_tag(key): mirror.last[1]}, mirror.last[0], wall_time)
+
+    def _columns(self, rows: list[Row]) -> Iterator[tuple[str, Series]]:
+        for name in dict.fromkeys(itertools.chain.from_iterable(row[2] for row in rows)):
+            own = [row for row in rows if name in row[2]]
+            steps = np.array([row[0] for row in own], np.int64)
+            with self._faults.guard(f"read the metric {name!r}"):
+                yield name, Series(steps, np.array(_numbers([row[2][name] for row in own])))
+
+    def _fresh(self, key: chunks.Key, epoch: int | None, points: Series) -> Iterator[_Column]:
+        mirror = self._mirrors[key]
+        before = np.maximum.accumulate(np.append((mirror.last or [0])[0], points.steps[:-1]))
+        # A group has one rate a step; the first that was noted stands.
+        points = take(points, points.steps >= before + (key[0] == "rates"))
+        if len(points):
+            yield _Column(key, epoch, points)
+            for step, value in mirror.pick(points):
+                self._writer.mirror({_tag(key): value}, step, time.time())
+
+    def _write(self, columns: list[_Column], wall_time: float) -> None:
+        """Neighbours with the same steps and the same epoch share their chunks."""
+        # A rate has no epoch of its own, so it goes with whichever metrics follow it.
+        first = next((column.epoch for column in columns if column.key[0] == "metrics"), None)
+
+        def table(column: _Column) -> tuple[bytes, int | None]:
+            epoch = column.epoch if column.key[0] == "metrics" else first
+            return column.points.steps.tobytes(), epoch
+
+        for (_, epoch), alike in itertools.groupby(columns, table):
+            members = list(alike)
+            steps = members[0].points.steps - self._writer.shift
+            values = {column.key: column.points.values for column in members}
+            for header, blob in chunks.encode(steps, values, epoch):
+                self._writer.add_chunk(header, blob, wall_time)
 
 
-def _tag(group: str) -> str:
-    return "learning_rate" if group == DEFAULT_GROUP else f"learning_rate/{group}"
+def _numbers(tokens: Sequence[Any]) -> Sequence[float]:
+    return tokens if set(map(type, tokens)) == {float} else [number(token) for token in tokens]
+
+
+def _taken(pending: list[Any]) -> list[Any]:
+    """Another thread may append meanwhile, so it takes only what is there now."""
+    batch = pending[: len(pending)]
+    del pending[: len(batch)]
+    return batch
+
+
+def _tag(key: chunks.Key) -> str:
+    kind, name = key
+    if kind == "metrics":
+        return name
+    return "learning_rate" if name == DEFAULT_GROUP else f"learning_rate/{name}"

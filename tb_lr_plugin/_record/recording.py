@@ -18,6 +18,7 @@ from tb_lr_plugin._record.faults import Faults
 from tb_lr_plugin._record.saves import SaveEvent
 from tb_lr_plugin._record.session import Session
 from tb_lr_plugin._record.settings import Settings
+from tb_lr_plugin._record.values import scalars
 from tb_lr_plugin._storage.retry import call_before_shutdown
 
 _CHANGED = "the weights were changed between a validation and the save"
@@ -159,6 +160,12 @@ class Recording:
             self.session.log_metrics(values, epoch, self.counter(), state)
             if self.settings.monitor in values:
                 self.note_weights()
+
+    def log_any_metrics(self, tokens: Mapping[str, Any], epoch: int | None = None) -> None:
+        """For `values.tokens` that may come at every step, and then wait for the next flush."""
+        self.catch_up()
+        if not (tokens and self.session.note_metrics(tokens, epoch)):
+            self.log_metrics(scalars(tokens), epoch)
 
     def log_save(self, describe: Callable[[], SaveEvent], vouched: bool = False) -> None:
         """Logs a save that the user or the framework has just made. It never raises.

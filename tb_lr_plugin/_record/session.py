@@ -20,12 +20,14 @@ from tb_lr_plugin._record.best import own_saves, store
 from tb_lr_plugin._record.best.keeper import Keeper
 from tb_lr_plugin._record.best.reconcile import Reconciler
 from tb_lr_plugin._record.faults import Faults, described
+from tb_lr_plugin._record.frequent import Frequency
 from tb_lr_plugin._record.history import History
 from tb_lr_plugin._record.moments import Moment, Moments
 from tb_lr_plugin._record.parts import open_writer
-from tb_lr_plugin._record.rates import RateLog, Resolver, SeriesBuffer, write_chunks
+from tb_lr_plugin._record.rates import Resolver, Row, SeriesBuffer, SeriesLog
 from tb_lr_plugin._record.saves import CheckpointLog, SaveEvent
 from tb_lr_plugin._record.settings import Settings
+from tb_lr_plugin._record.values import scalars
 
 FLUSH_SECONDS = 3.0
 _MAX_PENDING_STEPS = 32_768
@@ -61,7 +63,6 @@ class Session:
         self._owner = os.getpid() if writes else None
         self._lock = threading.RLock()
         self._closed = False
-        self._tracks: list[SeriesBuffer] = []
         self._groups: dict[str, records.Group] = {}
         self.setup = records.Setup()
 
@@ -83,7 +84,10 @@ class Session:
         attempt = Attempt(
             header.id, settings, faults, self._background, self._log, self._writer.sync
         )
-        self._rates = RateLog(self._writer)
+        self._series = SeriesLog(self._writer, faults)
+        self._frequency = Frequency(settings.monitor, faults)
+        #: The rows of the latest step that has any. A checkpoint of that step gets their values.
+        self._rows: list[Row] = []
         self._moments = Moments(settings.monitor, number, start, faults)
         self._keeper = Keeper(attempt)
         self._saves = CheckpointLog(attempt, self._moments, self._keeper, self._history)
@@ -114,11 +118,15 @@ class Session:
 
     def track(self, group: str, resolve: Resolver | None = None) -> SeriesBuffer:
         """A group may get a new track at any time, when the way to find its rate changes."""
-        if not self._tracks and self._warning:
+        if self._warning:
             self.faults.warn(self._warning, key="plan")
-        track = SeriesBuffer(group, resolve)
-        self._tracks.append(track)
-        return track
+        self._series.buffers.append(("rates", buffer := SeriesBuffer(group, resolve)))
+        return buffer
+
+    def track_metric(self, name: str, resolve: Resolver | None = None) -> SeriesBuffer:
+        """As `track`, for a metric that a callback notes within the epoch."""
+        self._series.buffers.append(("metrics", buffer := SeriesBuffer(name, resolve)))
+        return buffer
 
     def advance(self, updates: int = 1) -> None:
         """Call it after noting those updates' rates, at `step + 1` and on."""
@@ -165,8 +173,7 @@ class Session:
                 self._writer.add(records.Preview(warning), self.step)
             elif warning:
                 self.faults.warn(warning, key="plan")
-            for group, points in groups.items():
-                write_chunks(self._writer, records.Plan, group, points, self._reached)
+            self._series.plan(groups, self._reached[1])
 
     # Metrics and checkpoints
 
@@ -175,6 +182,26 @@ class Session:
         """The current weights, unless nothing has been logged of them."""
         moment = self._moments.current
         return moment if moment.step == self.step else None
+
+    def note_metrics(self, tokens: Mapping[str, Any], epoch: int | None) -> bool:
+        """Takes metrics that come often, with no lock and no wait. False if these are not such."""
+        if self._owner != os.getpid() or self._closed:
+            return True
+        step, moments = self.step, self._moments
+        if step == moments.start or not self._frequency.is_frequent(tokens, step, epoch):
+            return False
+        if moments.current.step == step and (moments.current.names or moments.current.begun):
+            return False
+        if epoch is not None and not moments.placed:
+            with self._working("record the metrics"):
+                self._place(epoch)
+        row = self.step, epoch, tokens
+        self._series.rows.append(row)
+        if self._rows and self._rows[0][0] == row[0]:
+            self._rows.append(row)
+        else:
+            self._rows = [row]
+        return True
 
     def log_metrics(
         self,
@@ -190,12 +217,14 @@ class Session:
             scored = self.settings.monitor in values
             if not self._moments.placed and (scored or epoch is not None):
                 self._place(epoch)
+            self._series.drain(self._reached[1], buffers=scored)  # They keep their order.
+            if epoch is None and self._rows and self._rows[-1][0] == self.step:
+                epoch = self._rows[-1][1]
             moment = self._moments.measured(self.step, values, epoch)
             numbers = {name: records.to_number(value) for name, value in values.items()}
             record = records.Metrics(moment.number, numbers, epoch, counter, dict(state or {}))
             self._writer.add(record, self.step)
             self._writer.mirror(values, self.step, time.time())
-            # A loop may log its training loss at every step; that waits for the next flush.
             if scored:
                 self.flush()
                 self._background.collect()
@@ -209,6 +238,8 @@ class Session:
                 self._background.collect()
                 moments = self._moments
                 moment = moments.saved(self.step) if validated else moments.aside(self.step)
+                if validated:
+                    self._join_rows(log=True)
                 self._saves.add(save, moment, counter)
 
     def log_removal(self, path: str, reason: str) -> None:
@@ -236,6 +267,8 @@ class Session:
         Without a name: whether they are, and nobody has saved them at all.
         """
         with self._working("keep the best checkpoint") as working:
+            if working and self.settings.keep_best:
+                self._join_rows(log=False)
             if working and (moment := self.moment):
                 done = self._keeper.holds(moment, name) or (name is None and moment.begun > 0)
                 return not done and self._keeper.wants(moment)
@@ -252,6 +285,7 @@ class Session:
                 save = write(staging)
             with signals.postponed(), self._lock:
                 if not self._closed:
+                    self._join_rows(log=True)
                     self._saves.add_own(save, staging, moment, counter)
                     staging = None
         except Exception as error:
@@ -266,8 +300,7 @@ class Session:
         self._flushed_step = self.step
         with self._working("write the log") as working:
             if not working:
-                for track in self._tracks:
-                    track.pending.clear()
+                self._series.discard()
                 return
             self._drain()
             self._writer.flush()
@@ -289,7 +322,7 @@ class Session:
                 return
             # The log comes first: a job that is being preempted may not live to see the rest.
             self._drain()
-            self._rates.finish(self._reached[1])
+            self._series.finish(self._reached[1])
             self.flush()
             try:
                 with self.faults.guard("keep the best checkpoint"):
@@ -302,15 +335,26 @@ class Session:
                 self._background.stop()
                 self._writer.close()
             if not end or end.outcome != "interrupted":
-                self._moments.check_monitor()
+                self._moments.check_monitor(self._series.metric_names)
         if self._flusher.is_alive() and self._flusher is not threading.current_thread():
             self._flusher.join(FLUSH_SECONDS)
 
     def _drain(self) -> None:
-        for track in list(self._tracks):
-            with self.faults.guard(f"work out the learning rate of {track.group!r}"):
-                if points := track.drain():
-                    self._rates.write(track.group, points, self._reached)
+        self._series.drain(self._reached[1])
+
+    def _join_rows(self, log: bool) -> None:
+        """Gives the current moment the frequent metrics of its step, now that it may be saved."""
+        rows = [row for row in self._rows if row[0] == self.step]
+        if not rows or not (log or any(self.settings.monitor in row[2] for row in rows)):
+            return
+        values = scalars({name: token for row in rows for name, token in row[2].items()})
+        moment = self._moments.at(self.step)
+        moment.epoch = rows[-1][1] if moment.epoch is None else moment.epoch
+        if moment.value is None:
+            moment.value = values.get(self.settings.monitor or "")
+        if log:
+            numbers = {name: records.to_number(value) for name, value in values.items()}
+            self.add(records.Metrics(moment.number, numbers, moment.epoch, repeats=True))
 
     def _log(self, record: records.Record, step: int | None = None) -> None:
         self._writer.add(record, self.step if step is None else step)

@@ -27,6 +27,28 @@ def number(value: Any) -> float:
     return float(np.asarray(value).item() if hasattr(value, "shape") else value)
 
 
+def tokens(metrics: Mapping[str, Any]) -> dict[str, Any]:
+    """As `scalars`, but a tensor stays on its device, so that nothing waits. `number` reads it."""
+    found = {}
+    for name, value in metrics.items():
+        if type(value) is not float:
+            try:
+                value = _token(value)
+            except (TypeError, ValueError, RuntimeError):
+                continue
+        found[name if type(name) is str else str(name)] = value
+    return found
+
+
+def _token(value: Any) -> Any:
+    kind = type(value).__name__
+    # Reading a DTensor may wait for the other ranks, which no other thread must do.
+    if hasattr(value, "detach") and hasattr(value, "clone") and kind != "DTensor":
+        return value.detach().clone() if value.numel() == 1 else number(value)
+    unchanging = kind in ("ArrayImpl", "EagerTensor")  # Of JAX and of TensorFlow.
+    return value if unchanging and math.prod(value.shape) == 1 else number(value)
+
+
 def scalars(metrics: Mapping[str, Any]) -> dict[str, float]:
     """Leaves out what is not a single number, such as a score for each class."""
     found = {}

@@ -35,24 +35,20 @@ class Writer:
         self._preamble = bytearray(frame(events.file_version(now)))
         self._preamble += frame(events.encode(Entry(attempt, step, now)))
 
-    def add(
-        self,
-        record: records.Record,
-        step: int,
-        wall_time: float | None = None,
-        blobs: tuple[bytes, ...] = (),
-    ) -> None:
-        entry = Entry(record, step - self._shift, wall_time or time.time(), blobs)
-        framed = frame(events.encode(entry))
+    def add(self, record: records.Record, step: int) -> None:
+        framed = frame(events.encode(Entry(record, step - self._shift, time.time())))
         validation = isinstance(record, records.Metrics) and self._monitor in record.values
         self._urgent |= validation or isinstance(record, _URGENT)
         if isinstance(record, _PREAMBLE):
             self._preamble += framed
         if isinstance(record, records.Shift):
             self._shift = record.by
-        # After a long outage the curve gets a gap, but every metric and checkpoint is kept.
-        if not blobs or self._held() < _MAX_BACKLOG:
-            self._backlog += framed
+        self._backlog += framed
+
+    def add_chunk(self, header: records.Chunk, blob: bytes, wall_time: float) -> None:
+        # After a long outage the curves get a gap, but every validation and checkpoint is kept.
+        if self._held() < _MAX_BACKLOG:
+            self._backlog += frame(events.encode(Entry(header, 0, wall_time, (blob,))))
 
     @property
     def shift(self) -> int:

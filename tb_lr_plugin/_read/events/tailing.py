@@ -6,10 +6,10 @@ import math
 import struct
 from collections import defaultdict
 from collections.abc import Callable, Collection
-from functools import partial
 
 from tb_lr_plugin._format import events, framing
-from tb_lr_plugin._read.events import wire
+from tb_lr_plugin._format.records import Setting
+from tb_lr_plugin._read.events import hparams, wire
 from tb_lr_plugin._read.events.extraction import extract
 from tb_lr_plugin._read.events.scalars import Points
 from tb_lr_plugin._read.events.scanner import BAD_CHECKSUM, Block, Scanner
@@ -114,7 +114,7 @@ class OwnFile(EventFile):
 
     def _reset(self) -> None:
         super()._reset()
-        self.content = RecordedFile(self.path)
+        self.content = RecordedFile(self.path, self._read_again if self.store.local else None)
         self._too_new = False
 
     def _take(self, block: Block) -> None:
@@ -125,26 +125,21 @@ class OwnFile(EventFile):
             elif (data := block.data(start, length)) is None:
                 self._report(block.position(start), BAD_CHECKSUM)
             elif events.may_be_ours(data):
-                footer = block.read(start + length, framing.FOOTER.size)
-                reread = partial(self._reread, block.offset + start, length, footer)
-                self._add(block.position(start), data, reread if self.store.local else None)
+                try:
+                    self.content.add(data, block.offset + start)
+                except ValueError as error:
+                    self._refuse(block.position(start), error)
+        self.content.settle()
 
-    def _add(self, position: int, data: bytes, reread: Callable[[], bytes] | None) -> None:
-        try:
-            self.content.add(data, reread)
-        except events.NewerVersionError as error:
-            if not self._too_new:
-                self._damage[position] = str(error).rstrip(".")
-            self._too_new = True
-        except ValueError as error:
+    def _refuse(self, position: int, error: ValueError) -> None:
+        if not isinstance(error, events.NewerVersionError):
             self._report(position, str(error))
+        elif not self._too_new:
+            self._damage[position], self._too_new = str(error).rstrip("."), True
 
-    def _reread(self, start: int, length: int, footer: bytes) -> bytes:
+    def _read_again(self, offset: int, count: int) -> bytes:
         with self.store.open(self.path) as read:
-            data = read(start, length)
-        if framing.FOOTER.pack(framing.masked_crc(data)) != footer:
-            raise OSError(f"{self.path} has changed since it was read. Reload.")
-        return data
+            return read(offset, count)
 
 
 class ThirdPartyFile(EventFile):
@@ -163,7 +158,10 @@ class ThirdPartyFile(EventFile):
     def _reset(self) -> None:
         super()._reset()
         self._parts: dict[str, list[Points]] = defaultdict(list)
+        #: Those of TensorBoard's HParams plugin.
+        self.hparams: dict[str, Setting] = {}
 
     def _take(self, block: Block) -> None:
+        self.hparams.update(hparams.in_block(block))
         for tag, points in extract(block, self._report).items():
             self._parts[tag].append(points)

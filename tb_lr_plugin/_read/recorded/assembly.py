@@ -1,7 +1,7 @@
 """Assembles a run from the files that our own recorder wrote."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, TypeVar
@@ -16,10 +16,11 @@ from tb_lr_plugin._checkpoints import formats
 from tb_lr_plugin._checkpoints.history import CheckpointHistory, histories
 from tb_lr_plugin._checkpoints.status import Locator
 from tb_lr_plugin._format import records
-from tb_lr_plugin._format.events import Entry
+from tb_lr_plugin._format.chunks import Kind
 from tb_lr_plugin._format.evidence import Evidence
 from tb_lr_plugin._format.range_test import RangeTest
-from tb_lr_plugin._read.recorded.files import CurveBuilder, RecordedFile
+from tb_lr_plugin._read.recorded.columns import in_order
+from tb_lr_plugin._read.recorded.files import RecordedFile
 from tb_lr_plugin._storage import paths
 
 _R = TypeVar("_R")
@@ -30,25 +31,60 @@ class _Attempt:
 
     def __init__(self, files: Sequence[RecordedFile]) -> None:
         self.files = sorted(files, key=lambda file: file.path)
-        self.entries: list[Entry] = [entry for file in self.files for entry in file.entries]
-        shifts = [e.record.by for e in self.entries if isinstance(e.record, records.Shift)]
-        self.shift = shifts[-1] if shifts else 0
+        entries = [entry for file in self.files for entry in file.entries]
+        self.shift = max(file.shift for file in self.files)
+        self.records = [(entry.step + self.shift, entry.record) for entry in entries]
+        self._by_kind: dict[type, list[Any]] = defaultdict(list)
+        for pair in self.records:
+            self._by_kind[type(pair[1])].append(pair)
         headers = self.each(records.Attempt)
         self.header = headers[0][1] if headers else None
         self.is_preview = bool(self.each(records.Preview))
-        self.began = self.files[0].times[0][1]
+        self.began = self.files[0].began
 
     def each(self, kind: type[_R]) -> list[tuple[int, _R]]:
-        return [(e.step + self.shift, e.record) for e in self.entries if isinstance(e.record, kind)]
+        return self._by_kind[kind]
 
-    def curves(self, per_file: Iterable[Mapping[str, CurveBuilder]]) -> dict[str, Curve]:
+    def curves(self, kind: Kind) -> dict[str, Curve]:
         pieces: dict[str, list[Piece]] = defaultdict(list)
-        for builders in per_file:
-            for name, builder in builders.items():
-                # A copy of a file, as a sync tool leaves one, repeats its steps.
-                last = pieces[name][-1].last if pieces[name] else -1
-                pieces[name].extend(builder.curve().split(last)[1].pieces)
+        for file in self.files:
+            for (of, name), builder in file.curves.items():
+                if of == kind:
+                    # A copy of a file, as a sync tool leaves one, repeats its steps.
+                    last = pieces[name][-1].last if pieces[name] else -1
+                    pieces[name].extend(builder.curve().split(last)[1].pieces)
         return {name: Curve(tuple(p)).shifted(self.shift) for name, p in pieces.items() if p}
+
+    def metrics(self) -> dict[str, Readings]:
+        parts: dict[str, list[Readings]] = defaultdict(list)
+        for file in self.files:
+            for name, columns in file.metrics.items():
+                readings, by = columns.readings(), self.shift - file.shift
+                parts[name].append(replace(readings, steps=readings.steps + by) if by else readings)
+        return {name: own[0] if len(own) == 1 else in_order(own) for name, own in parts.items()}
+
+    def scales(self) -> dict[Axis, Scale]:
+        steps = np.concatenate([file.steps.view() for file in self.files]) + self.shift
+        times = np.concatenate([file.times.view() for file in self.files])
+        if len(self.files) > 1:  # Each file starts with the attempt's first records again.
+            steps, firsts = np.unique(steps, return_index=True)
+            times = np.maximum.accumulate(times[firsts])
+        scales: dict[Axis, Scale] = {"time": Scale(steps, times)} if len(steps) else {}
+        anchors = sorted((p for file in self.files for p in file.epochs), key=lambda pair: pair[0])
+        if anchors and (epochs := epoch_scale(*(np.add(anchors, [float(self.shift), 0])).T)):
+            scales["epoch"] = epochs
+        return scales
+
+    def moments(self) -> dict[int, "_Moment"]:
+        """Those that have a checkpoint."""
+        moments = {saved.moment: _Moment() for _, saved in self.each(records.Checkpoint)}
+        for _, logged in self.each(records.Metrics) if moments else ():
+            if moment := moments.get(logged.moment):
+                values = {name: float(value) for name, value in logged.values.items()}
+                moment.metrics.update(values | moment.metrics if logged.repeats else values)
+                moment.state.update(logged.state)
+                moment.epoch = moment.epoch if logged.epoch is None else logged.epoch
+        return moments
 
 
 @dataclass
@@ -80,7 +116,7 @@ def assemble(
         return RunData(name, (), range_test=range_test)
 
     locator = Locator(folder, checkpoint_dir)
-    known = histories([[(e.step + a.shift, e.record) for e in a.entries] for a in attempts])
+    known = histories([attempt.records for attempt in attempts])
     segments = [_segment(index, a, locator, known) for index, a in enumerate(attempts)]
     previews = [part for part in segments if part.previewed]
     # A process that died before its first step has not abandoned anything.
@@ -101,32 +137,12 @@ def assemble(
 def _segment(
     index: int, attempt: _Attempt, locator: Locator, known: Mapping[str, CheckpointHistory]
 ) -> Segment:
-    rates = attempt.curves(file.rates for file in attempt.files)
-    times = np.array([pair for file in attempt.files for pair in file.times], np.float64)
-    steps = times[:, 0] + attempt.shift
+    rates, moments = attempt.curves("rates"), attempt.moments()
+    lowest, highest = min(f.lowest for f in attempt.files), max(f.highest for f in attempt.files)
     firsts = [curve.pieces[0].first - 1 for curve in rates.values()]
-    start = max(int(min([steps.min(), *firsts])), 0)
-    end = int(max([steps.max(), *(curve.pieces[-1].last for curve in rates.values())]))
-
-    moments: dict[int, _Moment] = defaultdict(_Moment)
-    columns: dict[str, list[tuple[int, float, float]]] = defaultdict(list)
-    anchors = []
-    for step, logged in sorted(attempt.each(records.Metrics), key=lambda pair: pair[0]):
-        moment, values = moments[logged.moment], {k: float(v) for k, v in logged.values.items()}
-        moment.metrics.update(values)
-        moment.state.update(logged.state)
-        if logged.epoch is not None:
-            moment.epoch = logged.epoch
-            anchors.append((step, logged.epoch))
-        for metric, value in values.items():
-            columns[metric].append((step, value, np.nan if moment.epoch is None else moment.epoch))
-
-    steps, first_at_step = np.unique(steps, return_index=True)
-    scales: dict[Axis, Scale] = {
-        "time": Scale(steps, np.maximum.accumulate(times[first_at_step, 1]))
-    }
-    if anchors and (epochs := epoch_scale(*np.array(anchors, np.float64).T)):
-        scales["epoch"] = epochs
+    lasts = [curve.pieces[-1].last for curve in rates.values()]
+    start = max(int(min([lowest + attempt.shift, *firsts])), 0)
+    end = max([start, highest + attempt.shift, *lasts])
 
     checkpoints = {}
     for step, saved in sorted(attempt.each(records.Checkpoint), key=_model_first):
@@ -143,11 +159,11 @@ def _segment(
         start=start,
         end=end,
         rates=rates,
-        metrics={metric: _readings(rows) for metric, rows in columns.items()},
+        metrics=attempt.metrics(),
         checkpoints=tuple(checkpoints.values()),
         not_kept={step: n.cause for step, n in attempt.each(records.NotKept) if not n.checkpoint},
-        scales=scales,
-        plan=attempt.curves(file.plan for file in attempt.files),
+        scales=attempt.scales(),
+        plan=attempt.curves("plan"),
         previewed=attempt.is_preview,
         groups={group.name: group for _, group in attempt.each(records.Group)},
         setup=setups[-1][1] if setups else records.Setup(),
@@ -164,11 +180,6 @@ def _model_first(pair: tuple[int, records.Checkpoint]) -> tuple[int, int, bool, 
     name = paths.base_name(saved.place.relative or saved.place.absolute or "")
     weights = formats.holds_weights(saved.format, saved.details, name)
     return step, saved.moment, not weights, saved.format == formats.UNKNOWN
-
-
-def _readings(rows: Sequence[tuple[int, float, float]]) -> Readings:
-    steps, values, epochs = np.array(rows, np.float64).T.copy()
-    return Readings(steps.astype(np.int64), values, epochs)
 
 
 def _notes(run: RunData) -> tuple[str, ...]:

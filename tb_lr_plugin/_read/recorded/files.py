@@ -1,90 +1,211 @@
-"""Collects the records of one of our own event files. Long curves stay on disk."""
+"""Takes in the records of one of our own event files, each once."""
 
+import math
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
 
-from tb_lr_plugin._analysis.series import Curve, Piece, Series, covering, join
-from tb_lr_plugin._format import chunks, events, records
+import google_crc32c
+import numpy as np
+from numpy.typing import NDArray
+
+from tb_lr_plugin._analysis.series import Series, Steps
+from tb_lr_plugin._format import chunks, chunks_v1, events, records
+from tb_lr_plugin._format.chunks import Key, Layout, Parsed
 from tb_lr_plugin._format.events import Entry
+from tb_lr_plugin._read.recorded.columns import Column, MetricColumns
+from tb_lr_plugin._read.recorded.curves import CurveBuilder
 
-Reread = Callable[[], bytes]
-
-_PIECE_POINTS = 32_768
-_MAX_REREADS = 256
+#: Takes an offset and a count, and reads the file again.
+ReadAgain = Callable[[int, int], bytes]
 
 
 @dataclass
-class CurveBuilder:
-    """One group's chunks, gathered into the pieces of a curve as they are read."""
+class _Batch:
+    """Chunks with the same columns, which are decoded together."""
 
-    sealed: list[Piece] = field(default_factory=list)
-    pending: list[tuple[Series, Reread | None]] = field(default_factory=list)
+    chunks: list[Parsed] = field(default_factory=list)
+    rows: list[bytes] = field(default_factory=list)
+    #: Where each chunk's event starts in the file.
+    offsets: list[int] = field(default_factory=list)
     count: int = 0
-    last: int = -1
-
-    def add(self, points: Series, reread: Reread | None) -> None:
-        if points.steps[0] <= self.last:
-            raise ValueError(f"its rates go back from step {self.last} to {points.steps[0]}")
-        self.last = int(points.steps[-1])
-        self.pending.append((points, reread))
-        self.count += len(points)
-        if self.count >= _PIECE_POINTS:
-            rereads = [reread for _, reread in self.pending if reread]
-            # Reading thousands of tiny chunks again would take longer than a zoom may.
-            on_disk = len(rereads) == len(self.pending) <= _MAX_REREADS
-            parts = [points for points, _ in self.pending]
-            firsts, lasts = ([int(part.steps[end]) for part in parts] for end in (0, -1))
-            reload = partial(_reload, rereads, firsts, lasts)
-            self.sealed.append(Piece.of(join(parts), reload if on_disk else None))
-            self.pending, self.count = [], 0
-
-    def curve(self) -> Curve:
-        tail = Curve.of(join(points for points, _ in self.pending))
-        return Curve((*self.sealed, *tail.pieces))
 
 
 class RecordedFile:
-    """The records of one event file. It is false until it has taken in a record of ours."""
+    """What one event file holds. It is false until it has taken in a record of ours."""
 
-    def __init__(self, path: str) -> None:
-        self.path = path
-        #: All but the chunks.
+    def __init__(self, path: str, read_again: ReadAgain | None) -> None:
+        """With `read_again`, the rates need not stay in memory."""
+        self.path, self._read_again = path, read_again
+        #: All but the chunks, with their steps as they are stored.
         self.entries: list[Entry] = []
-        self.rates: dict[str, CurveBuilder] = defaultdict(CurveBuilder)
-        self.plan: dict[str, CurveBuilder] = defaultdict(CurveBuilder)
-        #: The step and the wall time of each record.
-        self.times: list[tuple[int, float]] = []
+        self.curves: dict[Key, CurveBuilder] = defaultdict(CurveBuilder)
+        #: Their steps include `shift`.
+        self.metrics: dict[str, MetricColumns] = defaultdict(MetricColumns)
+        self.shift = 0
+        #: A step and its epoch, for each step at which that was told.
+        self.epochs: list[tuple[int, int]] = []
+        #: Rising steps, and the time at which each was reached.
+        self.steps, self.times = Column(np.float64), Column(np.float64)
+        self.began, self.lowest, self.highest = math.inf, math.inf, -1
+        self._time = -math.inf
+        self._timed: tuple[int, float] | None = None
+        self._moment: tuple[int, int | None] = 0, None
+        self._parser = chunks.Parser()
+        self._batches: dict[Layout, _Batch] = {}
+        self._last: dict[Key, int] = {}
 
     def __bool__(self) -> bool:
-        return bool(self.times)
+        return self.lowest < math.inf
 
-    def add(self, data: bytes, reread: Reread | None) -> None:
-        """`data` is a serialized Event, and `reread`, if given, fetches it again later.
+    def add(self, data: bytes, offset: int) -> None:
+        """Takes a serialized Event. Raises ValueError, with the cause, if it cannot be used."""
+        if chunk := self._parser.parse(data):
+            self._add_chunk(chunk, data, offset)
+        elif entry := events.decode(data):
+            self.settle()
+            self._add_entry(entry, data, offset)
 
-        Raises ValueError, with the cause, for a record that cannot be used.
-        """
-        entry = events.decode(data)
-        if entry is None:
-            return
-        if isinstance(entry.record, records.Rates):
-            points = _points(entry)
-            curves = self.plan if isinstance(entry.record, records.Plan) else self.rates
-            curves[entry.record.group].add(points, reread)
+    def settle(self) -> None:
+        """Decodes the chunks that are waiting. Call it before looking at the series."""
+        for layout in list(self._batches):
+            self._decode(layout)
+        if self._timed:
+            self._reach(*self._timed)
+            self._timed = None
+
+    def _add_chunk(self, chunk: Parsed, data: bytes, offset: int) -> None:
+        layout, wall_time, first, last, _, count, start, end = chunk
+        batch = self._batches.get(layout)
+        if batch is None or first <= batch.chunks[-1].last:
+            batch = self._begin_batch(chunk)
+        batch.chunks.append(chunk)
+        batch.rows.append(data[start:end])
+        batch.offsets.append(offset)
+        batch.count += count
+        if not layout.header.plan and math.isfinite(wall_time):
+            # The chunks of one flush have one time, which is that of their latest step.
+            if (timed := self._timed) and timed[1] != wall_time:
+                self._reach(*timed)
+            self._timed = max(last, timed[0]) if timed else last, wall_time
+        if batch.count >= chunks.MAX_ROWS:
+            self._decode(layout)
+
+    def _begin_batch(self, chunk: Parsed) -> _Batch:
+        columns = chunk.layout.columns
+        for other in [
+            other for other in self._batches if not columns.keys().isdisjoint(other.columns)
+        ]:
+            self._decode(other)
+        for key in columns:
+            self._check_order(key, chunk.first)
+        return self._batches.setdefault(chunk.layout, _Batch())
+
+    def _check_order(self, key: Key, first: int) -> None:
+        if key[0] != "metrics" and first <= self._last.get(key, -1):
+            raise ValueError(f"its rates go back from step {self._last[key]} to {first}")
+
+    def _decode(self, layout: Layout) -> None:
+        batch = self._batches.pop(layout)
+        rows, first, last = b"".join(batch.rows), batch.chunks[0].first, batch.chunks[-1].last
+        # Nearly always there is a row for every step.
+        every = not layout.header.uneven and last - first + 1 == batch.count
+        steps = np.arange(first, last + 1) if every else chunks.steps_of(batch.chunks, rows)
+        stored = None
+        if self._read_again and (layout.header.rates or layout.header.plan):
+            spans = [
+                (at + c.start, at + c.end)
+                for at, c in zip(batch.offsets, batch.chunks, strict=True)
+            ]
+            kept = range(first, last + 1) if every else steps
+            stored = _Stored(self, layout, np.array(spans), google_crc32c.value(rows), kept)
+        for key in layout.columns:
+            values = layout.values(key, rows, batch.count)
+            self._last[key] = last
+            if key[0] == "metrics":
+                self.metrics[key[1]].extend(steps + self.shift, values, layout.header.epoch)
+            else:
+                self.curves[key].add(
+                    Series(steps, values), partial(stored.read, key) if stored else None
+                )
+        if layout.header.metrics and layout.header.epoch is not None:
+            self.epochs.append((last, layout.header.epoch))
+        if not layout.header.plan:
+            self.lowest = min(self.lowest, first)
+
+    def _add_entry(self, entry: Entry, data: bytes, offset: int) -> None:
+        record = entry.record
+        if isinstance(record, records.Rates):
+            key: Key = "plan" if isinstance(record, records.Plan) else "rates", record.group
+            points = _points_v1(entry)
+            self._check_order(key, int(points.steps[0]))
+            self._last[key] = int(points.steps[-1])
+            reread = partial(self._reread_v1, offset, len(data), google_crc32c.value(data))
+            self.curves[key].add(points, reread if self._read_again else None)
+        elif isinstance(record, records.Chunk):
+            raise ValueError("a chunk is not laid out as we write it")
         else:
             self.entries.append(entry)
-        self.times.append((entry.step, entry.wall_time))
+        if isinstance(record, records.Metrics) and not record.repeats:
+            self._add_metrics(record, entry.step)
+        elif isinstance(record, records.Shift):
+            for columns in self.metrics.values():
+                columns.shift(record.by - self.shift)
+            self.shift = record.by
+        self.lowest = min(self.lowest, entry.step)
+        self._reach(entry.step, entry.wall_time)
+
+    def _add_metrics(self, record: records.Metrics, step: int) -> None:
+        epoch = record.epoch
+        if epoch is not None:
+            self.epochs.append((step, epoch))
+        elif self._moment[0] == record.moment:
+            epoch = self._moment[1]
+        self._moment = record.moment, epoch
+        for name, value in record.values.items():
+            self.metrics[name].append(step + self.shift, float(value), epoch)
+
+    def _reach(self, step: int, wall_time: float) -> None:
+        if step > self.highest:
+            self.highest, self._time = step, max(self._time, wall_time)
+            self.began = min(self.began, wall_time)
+            self.steps.singles.append(step)
+            self.times.singles.append(self._time)
+
+    def read_again(self, spans: NDArray[np.int64], checksum: int) -> bytes:
+        """Joins these parts of the file. Raises OSError unless they are as they were."""
+        start = int(spans[0, 0])
+        data = self._read_again(start, int(spans[-1, 1]) - start) if self._read_again else b""
+        if len(spans) > 1:
+            data = b"".join([data[low:high] for low, high in (spans - start).tolist()])
+        if google_crc32c.value(data) != checksum:
+            raise OSError(f"{self.path} has changed since it was read. Reload.")
+        return data
+
+    def _reread_v1(self, offset: int, length: int, checksum: int) -> Series:
+        data = self.read_again(np.array([[offset, offset + length]]), checksum)
+        return _points_v1(events.decode(data))
 
 
-def _points(entry: Entry | None) -> Series:
+@dataclass(frozen=True)
+class _Stored:
+    """Where a batch's rows lie in their file."""
+
+    file: RecordedFile
+    layout: Layout
+    spans: NDArray[np.int64]
+    checksum: int
+    steps: range | Steps
+
+    def read(self, key: Key) -> Series:
+        steps = self.steps
+        rows = self.file.read_again(self.spans, self.checksum) if self.layout.row.itemsize else b""
+        at = np.arange(steps.start, steps.stop) if isinstance(steps, range) else steps
+        return Series(at, self.layout.values(key, rows, len(at)))
+
+
+def _points_v1(entry: Entry | None) -> Series:
     if entry is None or not isinstance(entry.record, records.Rates) or len(entry.blobs) < 2:
         raise ValueError("a chunk of rates lacks its steps or its values")
-    return Series(*chunks.decode(entry.blobs[0], entry.blobs[1], entry.record.runs))
-
-
-def _reload(
-    rereads: Sequence[Reread], firsts: Sequence[int], lasts: Sequence[int], low: float, high: float
-) -> Series:
-    needed = rereads[covering(firsts, lasts, low, high)]
-    return join(_points(events.decode(reread())) for reread in needed)
+    return Series(*chunks_v1.decode(entry.blobs[0], entry.blobs[1], entry.record.runs))

@@ -20,7 +20,7 @@ from tensorboard.util import tensor_util
 
 from tb_lr_plugin import Recorder
 from tb_lr_plugin._checkpoints.restorable import best_in_run
-from tb_lr_plugin._format import chunks, events
+from tb_lr_plugin._format import chunks_v1, events
 from tb_lr_plugin._format.framing import frame, intact_records
 from tb_lr_plugin._read.events import scanner
 from tb_lr_plugin._read.events.tailing import ThirdPartyFile
@@ -288,8 +288,8 @@ def test_odd_payloads_of_ours_are_used_or_reported_and_break_no_run(our_payloads
 def test_any_bytes_decode_or_raise_value_error(first, second, runs):
     try:
         assert events.decode(first + second) is None
-        steps, values = chunks.decode(first, second, runs)
+        steps, values = chunks_v1.decode(first, second, runs)
     except ValueError:
         return
-    assert len(steps) == len(values) <= chunks.MAX_POINTS
+    assert len(steps) == len(values) <= chunks_v1.MAX_POINTS
     assert (np.diff(steps) > 0).all()

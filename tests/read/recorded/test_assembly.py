@@ -129,11 +129,11 @@ def test_a_newer_format_asks_for_an_upgrade_and_hides_no_other_run(tmp_path):
     event = event_pb2.Event()
     value = event.summary.value.add(tag="lr_curve/attempt")
     value.metadata.plugin_data.plugin_name = "lr_curve"
-    value.tensor.string_val.append(json.dumps({"version": 2}).encode())
+    value.tensor.string_val.append(json.dumps({"version": 3}).encode())
     (tmp_path / "new" / "lr_curve").mkdir(parents=True)
     (tmp_path / "new/lr_curve/events.out.tfevents.1.lr_curve").write_bytes(
         frame(event.SerializeToString()) * 3
     )
-    with pytest.warns(UserWarning, match="version 2.*Upgrade tb_lr_plugin") as caught:
+    with pytest.warns(UserWarning, match="version 3.*Upgrade tb_lr_plugin") as caught:
         assert load(tmp_path).best().run == "old"
     assert len(caught) == 1

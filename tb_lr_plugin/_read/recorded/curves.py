@@ -1,0 +1,45 @@
+"""Gathers a group's rates into the pieces of a curve, whose raw points stay on disk."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+
+from tb_lr_plugin._analysis.series import Curve, Piece, Series, covering, join
+
+#: Reads some points from their file again.
+Reread = Callable[[], Series]
+
+_PIECE_POINTS = 32_768
+_MAX_REREADS = 256
+
+
+@dataclass
+class CurveBuilder:
+    """One group's points, gathered into the pieces of a curve as they are read."""
+
+    sealed: list[Piece] = field(default_factory=list)
+    pending: list[tuple[Series, Reread | None]] = field(default_factory=list)
+    count: int = 0
+
+    def add(self, points: Series, reread: Reread | None) -> None:
+        self.pending.append((points, reread))
+        self.count += len(points)
+        if self.count >= _PIECE_POINTS:
+            rereads = [reread for _, reread in self.pending if reread]
+            # Thousands of tiny reads would take longer than a zoom may.
+            on_disk = len(rereads) == len(self.pending) <= _MAX_REREADS
+            parts = [points for points, _ in self.pending]
+            firsts, lasts = ([int(part.steps[end]) for part in parts] for end in (0, -1))
+            reload = partial(_reload, rereads, firsts, lasts)
+            self.sealed.append(Piece.of(join(parts), reload if on_disk else None))
+            self.pending, self.count = [], 0
+
+    def curve(self) -> Curve:
+        tail = Curve.of(join(points for points, _ in self.pending))
+        return Curve((*self.sealed, *tail.pieces))
+
+
+def _reload(
+    rereads: Sequence[Reread], firsts: Sequence[int], lasts: Sequence[int], low: float, high: float
+) -> Series:
+    return join(reread() for reread in rereads[covering(firsts, lasts, low, high)])

@@ -1,0 +1,39 @@
+"""Decides which calls of `log_metrics` are rows of a chunk, and which are records of their own."""
+
+from collections.abc import Mapping
+from functools import lru_cache
+from typing import Any
+
+from tb_lr_plugin._analysis.names import is_held_out
+from tb_lr_plugin._record.faults import Faults
+
+#: A score that comes at this many steps in a row, within one epoch, is no validation.
+STREAK = 20
+
+
+class Frequency:
+    """A judge of how often metrics come. A validation is a record, and is written at once."""
+
+    def __init__(self, monitor: str | None, faults: Faults) -> None:
+        self._monitor, self._faults = monitor, faults
+        self._last: tuple[int, int | None] = 0, None
+        self._streak = 0
+
+    def is_frequent(self, values: Mapping[str, Any], step: int, epoch: int | None) -> bool:
+        if self._monitor not in values and not _has_a_score(tuple(values)):
+            return True
+        if (step, epoch) != self._last:
+            self._streak = self._streak + 1 if (step - 1, epoch) == self._last else 1
+            self._last = step, epoch
+        if self._streak == STREAK and self._monitor in values:
+            self._faults.warn(
+                f"the monitored metric {self._monitor!r} is logged at every step. If it is "
+                "measured on that step's batch, its best is one lucky batch. Monitor a validation "
+                "metric, or pass monitor=None."
+            )
+        return self._streak >= STREAK
+
+
+@lru_cache(maxsize=1024)
+def _has_a_score(names: tuple[str, ...]) -> bool:
+    return any(map(is_held_out, names))
