@@ -9,6 +9,7 @@ for name, variables in (
     ("keras_fit", {"KERAS_BACKEND": "jax"}),
     ("torch_step", {}),
     ("recording", {}),
+    ("series", {}),
     ("checkpoints", {}),
     ("read_third_party", {}),
     ("serving", {}),

@@ -19,15 +19,27 @@ def cosine(step: int) -> float:
     return 1e-3 * (1 + math.cos(math.pi * step / (STEPS + 1))) / 2
 
 
+def noisy(step: int) -> float:
+    return 2 + math.sin(step) - step / STEPS
+
+
 def spiked(step: int) -> float:
     return 1.0 if step == SPIKE else cosine(step)
 
 
-def long_run(folder: Path, rate: Callable[[int], float] = cosine, slow: bool = False) -> Path:
+def long_run(
+    folder: Path,
+    rate: Callable[[int], float] = cosine,
+    slow: bool = False,
+    loss: bool = False,
+    steps: int = STEPS,
+) -> Path:
     """A million steps in a hundred epochs."""
     with Recorder(folder) as recorder:
-        for step in range(1, STEPS + 1):
+        for step in range(1, steps + 1):
             recorder.step(lr=rate(step))
+            if loss:
+                recorder.log_metrics({"loss": noisy(step)})
             if step % 10_000 == 0:
                 recorder.log_metrics({"val_loss": abs(step / STEPS - 0.7)}, epoch=step // 10_000)
             elif slow and step % SLOW_FLUSH == 0:

@@ -29,7 +29,8 @@ class SeriesBuffer:
 
     The training thread only appends `(step, token)` to `pending`. A token is whatever is cheapest
     to note, such as a counter or a tensor that is still on its device; at flush, on any thread,
-    `resolve` turns them into numbers all at once.
+    `resolve` turns them into numbers all at once. It gets each token once, in order, and may mask
+    those that give no point.
     """
 
     def __init__(self, name: str, resolve: Resolver | None = None) -> None:
@@ -41,8 +42,12 @@ class SeriesBuffer:
         if not (batch := _taken(self.pending)):
             return None
         steps, tokens = zip(*batch, strict=True)
-        values = np.asarray(self._resolve(tokens), np.float64)
-        return Series(np.asarray(steps, np.int64), values.reshape(len(steps)))
+        found = self._resolve(tokens)
+        points = Series(
+            np.array(steps, np.int64), np.asarray(found, np.float64).reshape(len(steps))
+        )
+        mask = getattr(found, "mask", None)
+        return points if mask is None else take(points, ~np.broadcast_to(mask, len(steps)))
 
 
 @dataclass

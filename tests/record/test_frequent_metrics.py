@@ -44,6 +44,7 @@ def summary(folder, moves, with_epochs):
     for index, move in enumerate(["step", "val", *moves]):
         told = epoch if with_epochs else None
         if move == "resume":
+            recorder.log_metrics({"val_loss": 9.0}, told)
             recorder.close()
             recorder = Recorder(folder / "run", keep_best=0)
         if move in ("step", "resume", "epoch"):
@@ -57,6 +58,7 @@ def summary(folder, moves, with_epochs):
         else:
             names = {"loss": ["loss"], "both": ["loss", "norm"], "val": ["val_loss"]}[move]
             recorder.log_metrics(dict.fromkeys(names, index / 3), told)
+    recorder.log_metrics({"val_loss": 9.0})
     recorder.close()
     run = only_run(folder / "run")
     return (
