@@ -20,7 +20,7 @@ class Frequency:
         self._streak = 0
 
     def is_frequent(self, values: Mapping[str, Any], step: int, epoch: int | None) -> bool:
-        if self._monitor not in values and not _has_a_score(tuple(values)):
+        if not has_a_score(values, self._monitor):
             return True
         if (step, epoch) != self._last:
             self._streak = self._streak + 1 if (step - 1, epoch) == self._last else 1
@@ -34,6 +34,10 @@ class Frequency:
         return self._streak >= STREAK
 
 
+def has_a_score(values: Mapping[str, Any], monitor: str | None) -> bool:
+    return monitor in values or _any_held_out(tuple(values))
+
+
 @lru_cache(maxsize=1024)
-def _has_a_score(names: tuple[str, ...]) -> bool:
+def _any_held_out(names: tuple[str, ...]) -> bool:
     return any(map(is_held_out, names))

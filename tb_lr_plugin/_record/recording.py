@@ -15,6 +15,7 @@ from tb_lr_plugin._format.records import End, Outcome
 from tb_lr_plugin._record import signals
 from tb_lr_plugin._record.best import own_saves
 from tb_lr_plugin._record.faults import Faults
+from tb_lr_plugin._record.frequent import has_a_score
 from tb_lr_plugin._record.saves import SaveEvent
 from tb_lr_plugin._record.session import Session
 from tb_lr_plugin._record.settings import Settings
@@ -69,6 +70,11 @@ class Recording:
 
     def catch_up(self) -> None:
         """Records the updates that are not yet recorded. It comes before metrics and saves."""
+
+    def after_updates(self, action: Callable[[], None]) -> None:
+        """Runs it once the updates so far are recorded: now, or else when a device has done them."""
+        self.catch_up()
+        action()
 
     def on_close(self, release: Callable[[], object]) -> None:
         """Has it called at the end, to leave the user's objects as they were."""
@@ -158,14 +164,22 @@ class Recording:
         with signals.postponed():
             self.catch_up()
             self.session.log_metrics(values, epoch, self.counter(), state)
-            if self.settings.monitor in values:
-                self.note_weights()
+            self._note_if_scored(values)
 
     def log_any_metrics(self, tokens: Mapping[str, Any], epoch: int | None = None) -> None:
         """For `values.tokens` that may come at every step, and then wait for the next flush."""
-        self.catch_up()
-        if not (tokens and self.session.note_metrics(tokens, epoch)):
-            self.log_metrics(scalars(tokens), epoch)
+
+        def log() -> None:
+            if not (tokens and self.session.note_metrics(tokens, epoch)):
+                with signals.postponed():
+                    self.session.log_metrics(scalars(tokens), epoch, self.counter())
+                    self._note_if_scored(tokens)
+
+        if tokens and not has_a_score(tokens, self.settings.monitor):
+            self.after_updates(log)
+        else:
+            self.catch_up()
+            log()
 
     def log_save(self, describe: Callable[[], SaveEvent], vouched: bool = False) -> None:
         """Logs a save that the user or the framework has just made. It never raises.
@@ -214,6 +228,10 @@ class Recording:
         if moment and moment.names and moment.sample is None:
             with self.faults.guard("look at the weights"):
                 moment.sample = self.sample()
+
+    def _note_if_scored(self, values: Mapping[str, Any]) -> None:
+        if self.settings.monitor in values:
+            self.note_weights()
 
     def _is_as_validated(self) -> bool:
         moment = self.session.moment
