@@ -22,9 +22,12 @@ _ADAPTERS = (
     ("torch", "Optimizer", "torch.watcher"),
     ("torch", "LRScheduler", "torch.scheduler_watcher"),
     ("accelerate", "AcceleratedScheduler", "torch.scheduler_watcher"),
+    ("deepspeed", "DeepSpeedEngine", "torch.watcher"),
+    ("deepspeed", "DeepSpeedOptimizer", "torch.watcher"),
     ("tensorflow", "CheckpointManager", "tensorflow.saves"),
     ("optax", "GradientTransformation", "jax.watcher"),
     ("optax", "MultiSteps", "jax.watcher"),
+    ("flax", "Optimizer", "jax.nnx"),
     ("orbax", "CheckpointManager", "jax.saves"),
 )
 
