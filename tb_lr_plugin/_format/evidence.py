@@ -1,7 +1,67 @@
 """The record of what the findings reason from, beyond the rates and the metrics."""
 
-from tb_lr_plugin._format.fields import Fields
+from typing import Any, Literal
+
+from tb_lr_plugin._format.fields import Count, Fields
+
+
+class Plateau(Fields, frozen=True):
+    """The state of a scheduler that cuts the rate when a metric stops improving."""
+
+    mode: Literal["min", "max"]
+    #: The best value that it has been given, which tells what it is given.
+    best: float | None = None
+    #: Before how many of the attempt's updates it had been stepped, once or more.
+    occasions: Count = 0
+
+
+class Scheduler(Fields, frozen=True):
+    """The state of something that sets an optimizer's rate."""
+
+    name: str
+    #: How often it has been stepped. Only differences within an attempt are sure to count that.
+    position: Count
+    #: What it last set the first group's rate to.
+    rate: float | None = None
+    #: Its arguments, in the first record that has it.
+    settings: dict[str, Any] = {}
+    plateau: Plateau | None = None
+
+
+class GroupState(Fields, frozen=True):
+    """What a parameter group was given, and what became of its weights."""
+
+    #: The rate that it was configured with, times any `lr_scale` of its own.
+    configured: float | None = None
+    #: It holds no tensor at all.
+    empty: bool = False
+    #: None of its weights had a gradient at any update that was looked at.
+    no_gradients: bool = False
+    #: For weights in half precision: their type, and the share of a sample of them that is still
+    #: as it was at the first look.
+    dtype: str | None = None
+    unchanged: float | None = None
 
 
 class Evidence(Fields, frozen=True):
-    """What was seen of an optimizer and its scheduler, up to the event's step."""
+    """What was seen of an optimizer and its schedulers, after the update of the event's step."""
+
+    #: Tells it from the attempt's other optimizers.
+    optimizer: str = ""
+    #: Its count of updates. Only differences within an attempt have a meaning.
+    updates: Count = 0
+    #: How many batches make an update, where the trainer says.
+    accumulation: Count | None = None
+    schedulers: tuple[Scheduler, ...] = ()
+    #: By name, in the optimizer's order. Left out while they are as in its last record.
+    groups: dict[str, GroupState] = {}
+    #: The rate that its constructor was given, which loading a state does not change.
+    built_with: float | None = None
+    #: It had a state before the attempt's first update.
+    restored: bool = False
+    #: It has several groups, and no option but the rate could tell them apart.
+    same_options: bool = False
+    #: It bears the mark of a scheduler that was neither watched nor found.
+    scheduler_unseen: bool = False
+    #: The other optimizers that have its weights, or weights of the very same shapes.
+    twins: tuple[str, ...] = ()

@@ -1,0 +1,80 @@
+"""Gathers what the findings need to know of a Keras training, between its epochs."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from tb_lr_plugin._format.evidence import Evidence, GroupState, Plateau, Scheduler
+from tb_lr_plugin._frameworks.evidence import HALF_PRECISION, SAMPLED, EvidenceLog
+from tb_lr_plugin._frameworks.keras import backends, optimizers
+from tb_lr_plugin._frameworks.keras.optimizers import Leaf
+from tb_lr_plugin._record.session import Session
+
+
+class KerasEvidence:
+    """The gatherer of one `fit` or one watched optimizer. It never raises."""
+
+    def __init__(self, plateaus: Sequence[Any] = ()) -> None:
+        """`plateaus` are the `ReduceLROnPlateau` callbacks."""
+        self._plateaus = plateaus
+        self._log: EvidenceLog | None = None
+        self._looks = 0
+        #: By group: a sample of its half-precision weights, from the first look at them.
+        self._samples: dict[str, np.ndarray] = {}
+
+    def look(self, session: Session, leaves: Sequence[Leaf], counts: Sequence[int]) -> None:
+        """Call it when the other callbacks have had their turn. `counts` are the leaves' own."""
+        with session.faults.guard("look at the schedule"):
+            if self._log is None or self._log.session is not session:
+                self._log, self._samples = EvidenceLog(session), {}
+            self._looks += 1
+            if self._plateaus or self._log.is_due():
+                pairs = zip(leaves, counts, strict=True)
+                self._log.add([self._of(leaf, count) for leaf, count in pairs if count])
+
+    def _of(self, leaf: Leaf, count: int) -> Evidence:
+        name, _ = optimizers.describe_source(leaf.source)
+        if not callable(leaf.source):
+            rate = backends.rate_of(leaf.source) if self._plateaus else None
+            schedulers = [self._plateau(callback, rate) for callback in self._plateaus]
+        else:
+            schedulers = (
+                [Scheduler(str(name), count)] if optimizers.is_schedule(leaf.source) else []
+            )
+        return Evidence(
+            optimizer=leaf.name,
+            updates=count // leaf.accumulation,
+            accumulation=leaf.accumulation,
+            schedulers=tuple(schedulers),
+            groups={leaf.name: self._group(leaf)},
+        )
+
+    def _plateau(self, callback: Any, rate: float | None) -> Scheduler:
+        higher = callback.monitor_op is not None and bool(callback.monitor_op(1.0, 0.0))
+        best = math.nan if callback.best is None else float(callback.best)
+        state = Plateau(
+            "max" if higher else "min", best if math.isfinite(best) else None, self._looks
+        )
+        return Scheduler(type(callback).__name__, self._looks, rate, plateau=state)
+
+    def _group(self, leaf: Leaf) -> GroupState:
+        # Most rows of an embedding get no gradient, so they rest whatever their type.
+        halves = [
+            variable
+            for variable in getattr(leaf.optimizer, "_trainable_variables", ())
+            if _dtype(variable) in HALF_PRECISION and "embedding" not in variable.name
+        ]
+        if not halves:
+            return GroupState()
+        largest = max(halves, key=lambda variable: math.prod(variable.shape))
+        flat = np.asarray(largest.numpy(), np.float32).ravel()
+        now = flat[:: len(flat) // SAMPLED + 1].copy()
+        then = self._samples.setdefault(leaf.name, now)
+        unchanged = None if then is now else float(np.mean(then == now))
+        return GroupState(dtype=_dtype(largest), unchanged=unchanged)
+
+
+def _dtype(variable: Any) -> str:
+    return str(getattr(variable.dtype, "name", variable.dtype))
