@@ -24,7 +24,7 @@ class Scheduler(Fields, frozen=True):
     #: What it last set the first group's rate to.
     rate: float | None = None
     #: Its arguments, in the first record that has it.
-    settings: dict[str, Any] = {}
+    settings: dict[str, Any] = {}  # noqa: RUF012
     plateau: Plateau | None = None
 
 
@@ -54,7 +54,7 @@ class Evidence(Fields, frozen=True):
     accumulation: Count | None = None
     schedulers: tuple[Scheduler, ...] = ()
     #: By name, in the optimizer's order. Left out while they are as in its last record.
-    groups: dict[str, GroupState] = {}
+    groups: dict[str, GroupState] = {}  # noqa: RUF012
     #: The rate that its constructor was given, which loading a state does not change.
     built_with: float | None = None
     #: It had a state before the attempt's first update.

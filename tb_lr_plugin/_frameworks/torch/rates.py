@@ -9,7 +9,7 @@ import torch
 from torch.compiler import is_compiling
 
 from tb_lr_plugin._format.records import Group
-from tb_lr_plugin._frameworks.torch import optimizers, schedulers
+from tb_lr_plugin._frameworks.torch import engines, optimizers, schedulers
 from tb_lr_plugin._frameworks.torch.schedulers import position
 from tb_lr_plugin._record.faults import Faults
 from tb_lr_plugin._record.session import Session
@@ -89,10 +89,7 @@ class OptimizerHooks:
         # only while tracing.
         self._untraced = torch.compiler.disable(lambda hook, *arguments: hook(*arguments))
         try:
-            self._handles = [
-                optimizer.register_step_pre_hook(self._before),
-                optimizer.register_step_post_hook(self._after),
-            ]
+            self._handles = engines.register_update_hooks(optimizer, self._before, self._after)
         except AttributeError as error:
             raise TypeError(
                 f"A {type(optimizer).__name__} takes no step hooks. Watch the optimizer that it "
@@ -151,6 +148,8 @@ class OptimizerHooks:
             self._untraced(self._before, optimizer, args, kwargs)
             return
         try:
+            if engines.is_making_state(optimizer):
+                return
             session, groups = self._updates.session(), optimizer.param_groups
             # `load_state_dict` replaces the groups, and `add_param_group` adds one.
             changed = groups[-1] is not self._last_group or len(groups) != self._size
