@@ -19,6 +19,8 @@ class LoggedSave:
     #: See `SaveEvent`.
     written_once: bool = False
     whole: bool = False
+    #: It is large and training is unlikely to rewrite it soon, so links will do until it is copied.
+    link_first: bool = False
 
 
 @dataclass(eq=False)

@@ -72,7 +72,7 @@ class Recording:
         """Records the updates that are not yet recorded. It comes before metrics and saves."""
 
     def after_updates(self, action: Callable[[], None]) -> None:
-        """Runs it once the updates so far are recorded: now, or else when a device has done them."""
+        """Runs it once the updates so far are recorded: now, or when a device has done them."""
         self.catch_up()
         action()
 

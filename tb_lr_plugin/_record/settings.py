@@ -22,6 +22,8 @@ class Settings:
     mode: Mode
     keep_best: int
     hparams: Mapping[str, Setting] = field(default_factory=dict)
+    #: Where the kept copies go, if they must not lie in our own folder.
+    best_folder: str | None = None
 
     @property
     def storage(self) -> Storage:
