@@ -1,16 +1,23 @@
-"""Looks for event files, and remembers what it saw, so that "nothing new" is cheap to tell."""
+"""Looks for log files, and remembers what it saw, so that "nothing new" is cheap to tell."""
 
 import os
+import re
 from collections import deque
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 
 from tb_lr_plugin._format.records import BEST_FOLDER, FILE_SUFFIX, FOLDER
+from tb_lr_plugin._read.tables.headings import candidates
 from tb_lr_plugin._storage.bucket_scan import BucketScan
 from tb_lr_plugin._storage.paths import base_name, child, is_url
 from tb_lr_plugin._storage.scan import FileState, Listing, LocalScan, Scan, cause
 
-#: The event files of one folder, by path.
+#: Files by their path.
 Files = dict[str, FileState]
+
+#: The second holds kept checkpoints.
+_NO_LOGS = (".git", f"_{FOLDER}")
+#: Their tables are a tool's copies or a package's samples.
+_NO_TABLES = re.compile(r"/(\.[^/]+|__MACOSX|site-packages|node_modules)(/|$)")
 
 
 def is_own(name: str) -> bool:
@@ -69,10 +76,14 @@ class FileIndex:
         if isinstance(listing := self._listing(folder), str):
             self.problems.append(f"{folder} cannot be read: {listing or 'it does not exist'}.")
 
-    def event_files(self, root: str) -> dict[str, Files]:
-        """By folder. A folder that several links lead to is taken once, by its real name first."""
+    def log_files(self, root: str) -> tuple[dict[str, Files], Files]:
+        """The event files by folder, and the files that may be tables of a training.
+
+        A folder that several links lead to is taken once, by its real name first.
+        """
         self.check(root)
         found: dict[str, Files] = {}
+        tables: Files = {}
         real_root = root if is_url(root) else os.path.realpath(root)
         queue, links, seen = deque([(root, real_root)]), deque[tuple[str, str]](), set()
         while queue or links:
@@ -85,28 +96,30 @@ class FileIndex:
                 if listing and folder != root:
                     self.problems.append(f"{folder} cannot be read: {listing}.")
                 continue
-            if files := self._files(folder, listing):
+            events = [name for name in listing.files if "tfevents" in name]
+            if files := self._files(folder, (n for n in events if is_own(n) or is_third_party(n))):
                 found[folder] = files
+            if not _NO_TABLES.search(folder, len(root.rstrip("/"))):
+                tables.update(self._files(folder, candidates(listing.files)))
             ours = base_name(folder) == FOLDER and any(map(is_own, listing.files))
             for name in listing.folders:
                 path = child(folder, name)
-                if name == ".git" or (ours and name == BEST_FOLDER):
+                if name in _NO_LOGS or (ours and name == BEST_FOLDER):
                     continue
                 if name not in listing.links:
                     queue.append((path, child(real, name)))
                 elif not f"{real_root}/".startswith(child(target := os.path.realpath(path), "")):
                     links.append((path, target))
-        return found
+        return found, tables
 
-    def _files(self, folder: str, listing: Listing) -> Files:
+    def _files(self, folder: str, names: Iterable[str]) -> Files:
         files = {}
-        for name in listing.files:
-            if "tfevents" in name and (is_own(name) or is_third_party(name)):
-                state = self._state(path := child(folder, name))
-                if not isinstance(state, str):
-                    files[path] = state
-                elif state:
-                    self.problems.append(f"{path} cannot be read: {state}.")
+        for name in names:
+            state = self._state(path := child(folder, name))
+            if not isinstance(state, str):
+                files[path] = state
+            elif state and "tfevents" in name:  # Nothing says yet that any other is a log.
+                self.problems.append(f"{path} cannot be read: {state}.")
         return files
 
     def _listing(self, folder: str) -> Listing | str:

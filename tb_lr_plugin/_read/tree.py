@@ -1,4 +1,4 @@
-"""Reads the event files below one root, small runs first, and gathers them into runs."""
+"""Reads the logs below one root, small runs first, and gathers them into runs."""
 
 from __future__ import annotations
 
@@ -13,7 +13,16 @@ from tb_lr_plugin._format.records import FOLDER
 from tb_lr_plugin._read.events.tailing import EventFile, OwnFile, ThirdPartyFile
 from tb_lr_plugin._read.file_index import FileIndex, Files, is_own
 from tb_lr_plugin._read.recorded import assembly
-from tb_lr_plugin._read.runs import RunFolder, ThirdPartyRun, merged, overlap, versions
+from tb_lr_plugin._read.runs import (
+    RunFolder,
+    ThirdPartyRun,
+    hparams_of,
+    merged,
+    overlap,
+    sources_of,
+    versions,
+)
+from tb_lr_plugin._read.tables.runs import TableRuns
 from tb_lr_plugin._read.third_party import folders
 from tb_lr_plugin._read.third_party.places import CheckpointFinder
 from tb_lr_plugin._storage.paths import base_name, parent
@@ -25,7 +34,7 @@ _T = TypeVar("_T")
 
 
 class RunTree:
-    """The event files below one root, and the runs that they make up."""
+    """The event files and tables below one root, and the runs that they make up."""
 
     def __init__(
         self, prefix: str, root: str, file_index: FileIndex, checkpoint_dir: str | None
@@ -39,15 +48,17 @@ class RunTree:
         self._made: dict[Hashable, tuple[Hashable, Any]] = {}
         self._made_before: dict[Hashable, tuple[Hashable, Any]] = {}
         self._failures: list[str] = []
+        self._tables = TableRuns(root, file_index, self._name, self._once)
 
     @property
     def problems(self) -> list[str]:
-        return [*(line for file in self._files.values() for line in file.problems), *self._failures]
+        of_events = (line for file in self._files.values() for line in file.problems)
+        return [*of_events, *self._tables.problems, *self._failures]
 
     @property
     def settled(self) -> bool:
         """False if a file has to be tried again."""
-        return all(file.state for file in self._files.values())
+        return all(file.state for file in self._files.values()) and self._tables.settled
 
     @property
     def third_party_runs(self) -> dict[str, list[str]]:
@@ -62,7 +73,8 @@ class RunTree:
         store, known = self._file_index.store(self._root), self._files
         self._states, self._files = {}, {}
         self._own_files, self._third_party_files = defaultdict(list), defaultdict(list)
-        for folder, states in self._file_index.event_files(self._root).items():
+        event_files, tables = self._file_index.log_files(self._root)
+        for folder, states in event_files.items():
             self._states.update(states)
             for path in states:
                 kind = OwnFile if is_own(base_name(path)) else ThirdPartyFile
@@ -73,11 +85,22 @@ class RunTree:
                     ].append(file)
                 elif isinstance(file, ThirdPartyFile):
                     self._third_party_files[folder].append(file)
-        return sum(file.unread(self._states[path]) for path, file in self._files.items())
+        unread = sum(file.unread(self._states[path]) for path, file in self._files.items())
+        return unread + self._tables.look(tables)
 
     def read(self, finder: CheckpointFinder, advance: Advance) -> Iterator[tuple[str, Run]]:
         """Yields each run as soon as all that can belong to it has been read."""
         self._made_before, self._made, self._failures = self._made, {}, []
+        self._tables.read(advance)
+        for home, run in self._event_runs(finder, advance):
+            if self._tables.meet(home, run.data() if isinstance(run, ThirdPartyRun) else run):
+                yield run.name, run
+        for run in self._tables.remaining(finder):
+            yield run.name, run
+        self._made_before = {}
+
+    def _event_runs(self, finder: CheckpointFinder, advance: Advance) -> Iterator[tuple[str, Run]]:
+        """Each with its folder."""
         sizes = self._folder_sizes()
         ours: dict[str, RunData] = {}
         # Ours go first: they are quick, and a third-party log below one may be of its training.
@@ -88,7 +111,7 @@ class RunTree:
             ):
                 ours[home] = run
                 if home not in sizes:
-                    yield run.name, run
+                    yield home, run
 
         parts: dict[str, list[RunFolder]] = defaultdict(list)
         twins: dict[str, list[RunData]] = defaultdict(list)
@@ -97,8 +120,9 @@ class RunTree:
             if files := self._third_party_files.get(home):
                 self._update(files, advance)
                 tags = {tag for file in files for tag in file.tags}
+                has_hparams = any(file.hparams for file in files)
                 owner, part, keyed = folders.home_of(
-                    home, tags, self._root, self._third_party_files
+                    home, tags, self._root, self._third_party_files, has_hparams
                 )
                 if home in ours:
                     owner, part, keyed = home, "", False
@@ -106,7 +130,7 @@ class RunTree:
                 parts[owner].append(RunFolder(ordered, part, keyed))
             if home in ours:
                 run = self._merged(home, ours[home], parts[home], twins[home], finder)
-                yield run.name, run
+                yield home, run
             elif other := self._third_party_run("third_party", home, parts[home], finder):
                 host = next((folder for folder in self._above(home) if folder in ours), None)
                 own = self._own_files[host] if host else []
@@ -114,8 +138,7 @@ class RunTree:
                 if host and other.is_twin(ours[host], concurrent):
                     twins[host].append(other.data())
                 else:
-                    yield other.name, other
-        self._made_before = {}
+                    yield home, self._completed(other, parts[home], finder)
 
     def _name(self, home: str) -> str:
         relative = home[len(self._root) :].lstrip("/")
@@ -176,12 +199,21 @@ class RunTree:
         return assembly.assemble(self._name(home), home, contents, self._checkpoint_dir)
 
     def _third_party_run(
-        self, kind: str, home: str, parts: list[RunFolder], finder: CheckpointFinder
+        self,
+        kind: str,
+        home: str,
+        parts: list[RunFolder],
+        finder: CheckpointFinder,
+        tables: Sequence[folders.Source] = (),
     ) -> ThirdPartyRun | None:
         if not any(part.files for part in parts):
             return None
-        inputs = tuple((part.part, versions(part.files)) for part in parts)
-        make = partial(ThirdPartyRun, self._name(home), home, parts, self._file_index)
+
+        def make() -> ThirdPartyRun:
+            sources, hparams = [*sources_of(parts), *tables], hparams_of(parts)
+            return ThirdPartyRun(self._name(home), home, sources, self._file_index, hparams)
+
+        inputs = (*((part.part, versions(part.files)) for part in parts), *tables)
         run = self._once(kind, home, inputs, make)
         if not run:
             return None
@@ -189,6 +221,14 @@ class RunTree:
         found = finder.find(relative, home, run.tags.convention.reach)
         run.set_checkpoints(found)
         return run if self._once(f"{kind} data", home, (run, found), run.data) else None
+
+    def _completed(
+        self, run: ThirdPartyRun, parts: list[RunFolder], finder: CheckpointFinder
+    ) -> ThirdPartyRun:
+        """With the rate or the validation that only a table of the same training has."""
+        if tables := self._tables.completion(run.home, run.data()):
+            return self._third_party_run("completed", run.home, parts, finder, tables) or run
+        return run
 
     def _merged(
         self,
@@ -208,5 +248,7 @@ class RunTree:
 
         own = self._own_files[home]
         twins, other = [*twins, *filter(None, [written(True)])], written(False)
-        make = partial(merged, ours, twins, other)
-        return self._once("merged", home, (ours, tuple(twins), other), make) or ours
+        hparams = hparams_of(parts)
+        inputs = ours, tuple(twins), other, repr(hparams)
+        make = partial(merged, ours, twins, other, hparams)
+        return self._once("merged", home, inputs, make) or ours

@@ -15,6 +15,8 @@ from tb_lr_plugin._storage.local import without_blocking
 ReadAt = Callable[[int, int], bytes]
 
 _SECOND = 1_000_000_000
+#: No folder's times are believed for longer: a mount may fake them in a way that does not show.
+_RELIST_SECONDS = 120
 
 
 class Listing(NamedTuple):
@@ -68,9 +70,14 @@ class LocalScan:
     def __init__(self) -> None:
         self._current: dict[str, tuple[Hashable, Listing]] = {}
         self._previous: dict[str, tuple[Hashable, Listing]] = {}
+        self._listed_at = time.monotonic()
+        #: The devices on which a folder was seen not to count its subfolders.
+        self._mounts: set[int] = set()
 
     def begin(self) -> None:
         self._previous, self._current = self._current, {}
+        if time.monotonic() - self._listed_at > _RELIST_SECONDS:
+            self._previous, self._listed_at = {}, time.monotonic()
 
     def listing(self, folder: str) -> Listing:
         known = self._current.get(folder)
@@ -78,13 +85,16 @@ class LocalScan:
             result = os.stat(folder)
             stamp = (result.st_mtime_ns, result.st_ctime_ns, result.st_ino)
             known = self._previous.get(folder)
-            if known is None or known[0] != stamp:
+            if known is None or known[0] != stamp or result.st_dev in self._mounts:
                 # A second change within one tick of the file system's clock leaves no trace.
                 tick = 2 * _SECOND if result.st_mtime_ns % _SECOND == 0 else _SECOND // 20
                 settled = time.time_ns() - result.st_mtime_ns > tick
-                # A mounted bucket's folders have no time of their own, and count no links.
-                trusted = settled and result.st_mtime_ns > 0 and result.st_nlink > 1
-                known = (stamp if trusted else None, _list(folder))
+                listing = _list(folder)
+                # A mounted bucket's folders have no time or size of their own, and count no links.
+                if settled and result.st_nlink == 2 and len(listing.folders) > len(listing.links):
+                    self._mounts.add(result.st_dev)
+                real = result.st_mtime_ns > 0 and result.st_size > 0 and result.st_nlink > 1
+                known = (stamp if settled and real and any(listing) else None, listing)
             self._current[folder] = known
         return known[1]
 

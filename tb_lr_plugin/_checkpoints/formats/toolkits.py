@@ -1,5 +1,6 @@
 """Snippets for the toolkits whose checkpoints only their own loader understands."""
 
+import contextlib
 from dataclasses import dataclass
 from typing import TypedDict
 
@@ -10,6 +11,7 @@ from tb_lr_plugin._checkpoints.formats.subject import (
     Subject,
     literal,
 )
+from tb_lr_plugin._checkpoints.formats.torch.pickles import outline
 
 
 class Details(TypedDict, total=False):
@@ -33,17 +35,32 @@ class Toolkit:
     restores: Code
     #: Or what to do instead, where no code can.
     resumes: Code | str
+    #: Whether it takes the optimizer out of its files when a training ends.
+    strips: bool = False
 
     def restore(self, subject: Subject[Details]) -> list[str]:
         return _lines(subject, self.restores, RESTORES)
 
     def resume(self, subject: Subject[Details]) -> list[str]:
+        if self.strips and (subject.details.get("stripped") or _lacks_optimizer(subject.path)):
+            raise SnippetError(
+                f"No training can resume from {subject.path}: {self.name} took the optimizer out "
+                "of it when the training ended. Restore it, and begin a new training from there."
+            )
         if isinstance(self.resumes, str):
             raise SnippetError(f"No snippet resumes from {subject.path}. Instead, {self.resumes}.")
         return _lines(subject, self.resumes, RESUMES)
 
     def average(self, subject: Subject[Details]) -> list[str]:
         raise SnippetError(f"There is no snippet that averages checkpoints of {self.name}.")
+
+
+def _lacks_optimizer(path: str) -> bool:
+    """False where the file cannot be looked into."""
+    with contextlib.suppress(Exception):  # A damaged pickle can raise anything.
+        if "://" not in path and (found := outline(path)) and isinstance(found.content, dict):
+            return found.content.get("optimizer", True) is None
+    return False
 
 
 def _lines(subject: Subject[Details], code: Code, does: str) -> list[str]:
@@ -61,12 +78,14 @@ _PICKLED = "# The file holds pickled objects, which can run code. Load only a fi
 _YOLO = "from ultralytics import YOLO"
 _AGENT = ("model (an agent of the same algorithm, on its environment)",)
 _LOAD_AGENT = "model = type(model).load(path, env=model.get_env())"
+_NO_BUFFER = "# Not restored: a replay buffer and VecNormalize's statistics, which are saved apart."
 
 TOOLKITS = {
     "ultralytics": Toolkit(
         "Ultralytics",
         Code((), ("model = YOLO(path)",), _YOLO),
         Code((), ("model = YOLO(path)", "# Now train on:", "# model.train(resume=True)"), _YOLO),
+        strips=True,
     ),
     "yolov5": Toolkit(
         "YOLOv5",
@@ -76,6 +95,7 @@ TOOLKITS = {
             "import torch",
         ),
         "pass it to train.py with --resume",
+        strips=True,
     ),
     "estimator": Toolkit(
         "Estimator",
@@ -151,7 +171,12 @@ TOOLKITS = {
         Code(_AGENT, (_LOAD_AGENT,)),
         Code(
             _AGENT,
-            (_LOAD_AGENT, "# Now train on:", "# model.learn(..., reset_num_timesteps=False)"),
+            (
+                _LOAD_AGENT,
+                _NO_BUFFER,
+                "# Now train on:",
+                "# model.learn(..., reset_num_timesteps=False)",
+            ),
         ),
     ),
 }

@@ -1,0 +1,1 @@
+"""Logs that are tables: CSV, JSON Lines and the state of Hugging Face's Trainer."""

@@ -1,0 +1,114 @@
+"""Gathers the numbers of a table by column, however a program or a spreadsheet wrote them."""
+
+import re
+from array import array
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from functools import lru_cache
+
+from tb_lr_plugin._analysis import names
+from tb_lr_plugin._read.tables import headings
+
+_BLANK = frozenset(
+    ["", "-", "--", "\N{EM DASH}", "\N{EN DASH}", "na", "n/a", "#n/a", "<na>", "none", "null"]
+)
+#: What `str` makes of a tensor, of a NumPy number and of `scheduler.get_last_lr()`.
+_WRAPPED = re.compile(r"(?:tensor|tf\.Tensor|np\.float\d+)\(([^,()]+)(?:,.*)?\)|\[([^,]+)\]")
+_SPACES = re.compile(r"(?<=\d)[ '\u2019\u00a0\u202f](?=\d{3}(?!\d))")
+_EITHER = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")
+_DECIMAL = re.compile(r"[-+]?\d*([.,])\d+([eE][-+]?\d+)?")
+_GROUPED = {
+    mark: re.compile(rf"[-+]?[1-9]\d{{0,2}}([{other}]\d{{3}})+([{mark}]\d+)?")
+    for mark, other in (".,", ",.")
+}
+
+
+class TableError(ValueError):
+    """The error for a log that cannot be read. Its message is a clause that gives the cause."""
+
+
+def decimal_marks(cells: Iterable[str]) -> set[str]:
+    """Those in the cells that can be read in only one way, as "0,5" can and "1,500" cannot."""
+    found = (_DECIMAL.fullmatch(cell.strip()) for cell in cells)
+    return {match[1] for match in found if match and not _EITHER.fullmatch(match[0])}
+
+
+def number(cell: str, mark: str | None) -> float | None:
+    """None for a blank. `mark` is the table's decimal mark, if known. Raises ValueError."""
+    text = _SPACES.sub("", cell.strip().replace("\N{MINUS SIGN}", "-"))
+    if text.lower() in _BLANK:
+        return None
+    if wrapped := _WRAPPED.fullmatch(text):
+        return float(wrapped[1] or wrapped[2])
+    if text.endswith("%") and (share := number(text.rstrip("%"), mark)) is not None:
+        return share / 100
+    if mark is None and _EITHER.fullmatch(text):
+        raise TableError("it could have a decimal mark or a thousands separator")
+    if mark and _GROUPED[mark].fullmatch(text):
+        text = text.replace("," if mark == "." else ".", "")
+    return float(text.replace(",", "."))
+
+
+class Cells:
+    """The numbers of a table so far. A row is known by its line, so rows keep their order."""
+
+    def __init__(self, mark: str | None = ".", split: str = "") -> None:
+        """`split` is that of every row, where the file's name gives one."""
+        self._mark, self._split = mark, split
+        #: For each column, the lines that have a number in it and those numbers.
+        self.columns: dict[str, tuple[array[int], array[float]]] = defaultdict(
+            lambda: (array("q"), array("d"))
+        )
+        #: The lines that say they are of validation or of a test.
+        self.held_out = array("q")
+        self._unread: dict[str, str] = {}
+        self._skipped: dict[str, int] = {}
+
+    @property
+    def problems(self) -> list[str]:
+        """Clauses, one for each kind of fault. A column of text alone is no fault."""
+        wanted = {*self.columns, *headings.telling(self._unread)}
+        return [
+            *(f"line {line} was skipped: {why}" for why, line in self._skipped.items()),
+            *(clause for column, clause in self._unread.items() if column in wanted),
+        ]
+
+    def skip(self, line: int, why: str) -> None:
+        self._skipped.setdefault(why, line)
+
+    def add(self, line: int, row: Mapping[str, object], split_column: str | None) -> None:
+        split = str(row.get(split_column, "")).strip() if split_column else self._split
+        if held_out := bool(split) and names.is_held_out(split):
+            self.held_out.append(line)
+        for column, cell in row.items():
+            if cell == "" or (name := _of_split(column, split) if held_out else column) is None:
+                continue
+            if (value := self._number(line, name, cell)) is not None:
+                lines, values = self.columns[name]
+                lines.append(line)
+                values.append(value)
+
+    def _number(self, line: int, column: str, cell: object) -> float | None:
+        if isinstance(cell, bool) or not isinstance(cell, str | int | float):
+            return None
+        if self._mark == ".":
+            try:
+                return float(cell)
+            except (ValueError, OverflowError):
+                pass
+        try:
+            return number(str(cell), self._mark)
+        except ValueError as error:
+            why = str(error) if isinstance(error, TableError) else "it is not a number"
+            shown = f"{str(cell).strip()[:40]!r} under {column!r}"
+            self._unread.setdefault(column, f"in line {line}, {shown} was skipped: {why}")
+            return None
+
+
+@lru_cache(maxsize=4096)
+def _of_split(column: str, split: str) -> str | None:
+    """A column's name in a row of validation. The rate there is only training's, repeated."""
+    if names.is_rate(column):
+        return None
+    said = names.is_held_out(column) or "train" in names.words(column)
+    return column if said or headings.is_counter(column) else f"{split.lower()}_{column}"
