@@ -7,7 +7,7 @@ import math
 import re
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
-from itertools import islice
+from itertools import groupby, islice
 from typing import Literal
 
 from tb_lr_plugin._analysis import best, directions, names
@@ -30,6 +30,13 @@ State = Literal[
 ]
 OfferKind = Literal["best", "next-best", "unscored", "unmatched", "latest"]
 
+_OFFERS: dict[OfferKind, str] = {
+    "best": "The best is {}.",
+    "next-best": "The best that can be restored is {}.",
+    "unscored": "{} can be restored.",
+    "unmatched": "{} can be restored.",
+    "latest": "The latest that can be restored is {}.",
+}
 _MOST_OFFERS = 3
 _MOST_NAMES = 8
 
@@ -54,14 +61,14 @@ class Offer:
     segment: Segment
     checkpoint: CheckpointInfo
     location: CheckpointLocation
-    #: Names it, and says why it is offered.
-    sentence: str
+    #: What a sentence calls it.
+    name: str
     #: Sentences on what is not known of it. They go wherever it is offered.
     doubt: str | None = None
 
     @property
-    def text(self) -> str:
-        return f"{self.sentence} {self.doubt}" if self.doubt else self.sentence
+    def sentence(self) -> str:
+        return _OFFERS[self.kind].format(self.name)
 
 
 @dataclass(frozen=True)
@@ -93,7 +100,7 @@ class Account:
         if self.state == "restorable":
             return ""
         if self.offers:
-            return " ".join(offer.text for offer in self.offers)
+            return offered(self.offers)
         if self.run.as_logged and not self.run.checkpoints():
             return "If this run has checkpoints, give their folder as checkpoint_dir."
         return "This run has no checkpoint that can be restored."
@@ -114,8 +121,7 @@ def account(run: RunData, metric: str | None, mode: Mode | None, files: Files) -
 
     location = files.find(winner.checkpoint) if winner.checkpoint else None
     if winner.checkpoint and location and location.restorable:
-        sentence = f"The best is {describe(winner)}."
-        own = Offer("best", winner.segment, winner.checkpoint, location, sentence)
+        own = Offer("best", winner.segment, winner.checkpoint, location, describe(winner))
         return Account(run, "restorable", "", winner, location, (own,))
 
     offers = _stand_ins(winner, files)
@@ -142,22 +148,37 @@ def best_restorable(run: RunData, metric: str, mode: Mode, files: Files) -> Winn
 
 def latest(run: RunData, files: Files) -> Offer | None:
     """The newest checkpoint that can be restored. One of an abandoned attempt comes last."""
-    for segment in sorted(run.segments[::-1], key=lambda part: part.abandoned):
+    branches = [part for part in reversed(run.segments) if part.abandoned]
+    for segment in (*reversed(run.active), *branches):
         # Of the files that were saved together, the first stands for the checkpoint.
         newest_first = sorted(segment.checkpoints, key=lambda c: (-c.step, -(c.epoch or 0)))
         if saved := next(filter(files.can_restore, newest_first), None):
-            sentence = f"The latest checkpoint that can be restored is of {label(saved)}."
             doubt = "A later attempt went back to before it." if segment.abandoned else None
-            return Offer("latest", segment, saved, files.find(saved), sentence, doubt)
+            return Offer("latest", segment, saved, files.find(saved), label(saved), doubt)
     return None
 
 
+def offered(offers: Iterable[Offer]) -> str:
+    """Their sentences and doubts. Those with the same doubt share them."""
+    sentences = []
+    for (kind, doubt), alike in groupby(offers, lambda offer: (offer.kind, offer.doubt)):
+        *others, last = (offer.name for offer in alike)
+        listed = f"{', '.join(others)} and {last}" if others else last
+        sentences += [_OFFERS[kind].format(listed), *filter(None, [doubt])]
+    return " ".join(sentences)
+
+
+def format_value(value: float) -> str:
+    """Six significant digits, and every digit before the point."""
+    return f"{value:.0f}" if 1e5 <= abs(value) < 1e15 else f"{value:.6g}"
+
+
 def label(point: CheckpointInfo | Winner) -> str:
-    return f"step {point.step}" if point.epoch is None else f"epoch {point.epoch}"
+    return f"step {point.step:,}" if point.epoch is None else f"epoch {point.epoch}"
 
 
 def describe(winner: Winner) -> str:
-    return f"{label(winner)} ({winner.metric} {winner.value:.6g})"
+    return f"{label(winner)} ({winner.metric} {format_value(winner.value)})"
 
 
 def caveat(winner: Winner) -> str | None:
@@ -169,7 +190,7 @@ def caveat(winner: Winner) -> str | None:
 
 
 def unmatched_doubt(location: CheckpointLocation) -> str:
-    return " ".join(filter(None, ("Its epoch and its score are not known.", location.note)))
+    return " ".join(filter(None, ("The epoch and the score are not known.", location.note)))
 
 
 def _why_no_best(run: RunData, metric: str | None, mode: Mode | None) -> tuple[State, str]:
@@ -215,8 +236,7 @@ def _stand_ins(winner: Winner, files: Files) -> tuple[Offer, ...]:
     reach = math.inf
     other = best_restorable(winner.run, winner.metric, winner.mode, files)
     if other and (saved := other.checkpoint):
-        sentence = f"The best that can be restored is {describe(other)}."
-        offers.append(Offer("next-best", other.segment, saved, files.find(saved), sentence))
+        offers.append(Offer("next-best", other.segment, saved, files.find(saved), describe(other)))
         reach = abs(other.step - winner.step)
     offers += islice(_unscored(winner, reach, files), _MOST_OFFERS)
     offers += _unmatched(winner.run, files)
@@ -237,11 +257,11 @@ def _unscored(winner: Winner, reach: float, files: Files) -> Iterator[Offer]:
     for segment, saved in candidates:
         if files.can_restore(saved):
             location = files.find(saved)
-            sentence = f"{_name(location)}, of {label(saved)}, can be restored."
-            doubt = f"No {metric} was measured on its weights."
+            name = f"{_name(location)} ({label(saved)})"
+            doubt = f"No {metric} was measured on those weights."
             if metric in saved.metrics:
-                doubt = f"Its {metric} was {saved.metrics[metric]}."
-            yield Offer("unscored", segment, saved, location, sentence, doubt)
+                doubt = f"The {metric} of those weights was {saved.metrics[metric]}."
+            yield Offer("unscored", segment, saved, location, name, doubt)
 
 
 def _unmatched(run: RunData, files: Files) -> Iterable[Offer]:
@@ -249,10 +269,8 @@ def _unmatched(run: RunData, files: Files) -> Iterable[Offer]:
     likeliest = sorted(run.unmatched, key=lambda saved: not _claims(saved.id))
     for saved in islice(filter(files.can_restore, likeliest), _MOST_OFFERS):
         location = files.find(saved)
-        sentence = f"{_name(location)} was found, and can be restored."
-        yield Offer(
-            "unmatched", run.segments[-1], saved, location, sentence, unmatched_doubt(location)
-        )
+        doubt = unmatched_doubt(location)
+        yield Offer("unmatched", run.segments[-1], saved, location, _name(location), doubt)
 
 
 def _claims(place: CheckpointLocation | str) -> bool:

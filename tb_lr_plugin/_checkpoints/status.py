@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -19,6 +20,17 @@ _PLAIN_URL = re.compile(r"\w+://[\w.-]+/[^/]", re.ASCII)
 _BAD_NEWS: tuple[Status, ...] = ("unchecked", "overwritten", "missing")
 
 
+@dataclass(frozen=True, kw_only=True)
+class RecordedLocation(CheckpointLocation):
+    """The location of a checkpoint whose save the log recorded."""
+
+    #: What the files at `path` must match.
+    fingerprint: Fingerprint | None
+    #: The folder that it was saved to, and where that lies if it moved along with the log.
+    folder_then: str | None
+    folder_now: str | None
+
+
 class _Found(NamedTuple):
     path: str
     status: Status
@@ -33,6 +45,16 @@ class Locator:
         self._storages: dict[bool, Storage] = {}
 
     def locate(self, history: CheckpointHistory) -> CheckpointLocation:
+        place = history.saved.place
+        moved = next(self._candidates(Place(place.relative)), None)
+        return RecordedLocation(
+            **vars(self._locate(history)),
+            fingerprint=history.copy_fingerprint or history.saved.fingerprint,
+            folder_then=place.absolute and paths.parent(place.absolute),
+            folder_now=moved and paths.parent(moved),
+        )
+
+    def _locate(self, history: CheckpointHistory) -> CheckpointLocation:
         """A path must stay true, so the kept copy comes before a file that may be rewritten."""
         place, fingerprint = history.saved.place, history.saved.fingerprint
         shown = place.absolute or place.relative or ""
@@ -184,7 +206,7 @@ def _bad_news(
 ) -> CheckpointLocation:
     cause = f" No copy was kept: {history.not_kept}." if history.not_kept else ""
     note = f"It {_fate(status, history)}.{cause}"
-    return CheckpointLocation(path, status, note, size)
+    return CheckpointLocation(path, status, note, size, status != "unchecked" and history.gave_way)
 
 
 def _fate(status: Status, history: CheckpointHistory) -> str:

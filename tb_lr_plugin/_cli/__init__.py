@@ -1,9 +1,13 @@
 """The `tb-lr` command."""
 
+import io
+import sys
+
 import click
 
 from tb_lr_plugin._cli.best import best
 from tb_lr_plugin._cli.check import check
+from tb_lr_plugin._cli.copy import copy
 from tb_lr_plugin._cli.export import export
 from tb_lr_plugin._cli.report import report
 from tb_lr_plugin._cli.runs import runs
@@ -20,11 +24,15 @@ def main() -> None:
       tb-lr runs runs
       tb-lr best runs --metric val_accuracy
       tb-lr snippet runs --kind resume > resume.py
+      tb-lr copy runs model.keras
       tb-lr check runs
 
     The exit status is 0, 1 when nothing is found or a check fails, and 2 for wrong usage.
     """
+    # Windows gives a redirected stream a code page, which lacks most of the letters in the world.
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
 
 
-for command in (runs, best, snippet, check, export, report):
+for command in (runs, best, snippet, copy, check, export, report):
     main.add_command(command)

@@ -6,7 +6,7 @@ import os
 import sys
 import threading
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import click
 from rich import box
@@ -15,14 +15,26 @@ from rich.progress import DownloadColumn, Progress
 from rich.table import Table
 from rich.text import Text
 
+from tb_lr_plugin._analysis.advice import worded_for
 from tb_lr_plugin._analysis.best import NotFoundError, Winner
 from tb_lr_plugin._analysis.model import RunData
 from tb_lr_plugin._api.logs import open_directory
 from tb_lr_plugin._checkpoints.restorable import best_of_runs
 from tb_lr_plugin._checkpoints.snippets import SnippetError
 from tb_lr_plugin._read.directory import LogDirectory
+from tb_lr_plugin._storage import paths
 
 Runs = Mapping[str, RunData]
+
+_READING = "tb_lr_plugin.reading"
+
+
+class Reading(NamedTuple):
+    """Where the current command's runs came from, and what was wrong there."""
+
+    logdir: str
+    problems: tuple[str, ...]
+
 
 run_option = click.option("--run", metavar="R", help="Only this run.")
 metric_option = click.option(
@@ -41,32 +53,44 @@ def reads_logs(command: Callable[..., None]) -> Callable[..., None]:
     @click.option("--checkpoint-dir", metavar="DIR", help="One more place to look for checkpoints.")
     @click.option("--rate-tag", metavar="TAG", help="In third-party logs, the learning rate's tag.")
     @functools.wraps(command)
-    def reading(
-        logdir: str, checkpoint_dir: str | None, rate_tag: str | None, **options: Any
-    ) -> None:
+    def read(logdir: str, checkpoint_dir: str | None, rate_tag: str | None, **options: Any) -> None:
         try:
             directory = open_directory(logdir, checkpoint_dir)
         except OSError as error:
             raise click.UsageError(str(error)) from error
         _refresh(directory)
+        click.get_current_context().meta[_READING] = Reading(logdir, tuple(directory.problems))
         for problem in directory.problems:
-            click.echo(f"Warning: {printable(problem)}", err=True)
+            remark(f"Warning: {problem}")
         try:
             if not (runs := directory.runs(rate_tag)):
                 raise NotFoundError(f"There is no run in {logdir}.")
             command(runs, **options)
         except (NotFoundError, SnippetError) as error:
-            raise click.ClickException(printable(str(error))) from error
+            raise click.ClickException(advice(str(error))) from error
 
-    return reading
+    return read
+
+
+def reading() -> Reading:
+    found: Reading = click.get_current_context().meta[_READING]
+    return found
+
+
+def run_name(run: RunData) -> str:
+    """For text. The run that LOGDIR itself holds is "." everywhere else."""
+    if run.name != ".":
+        return run.name
+    return paths.base_name(paths.normalized(reading().logdir)) or run.name
 
 
 def select(runs: Runs, name: str | None) -> list[RunData]:
     if name is None:
         return list(runs.values())
-    if name not in runs and (name := os.path.normpath(name)) not in runs:
-        raise NotFoundError.among("run", name, runs)
-    return [runs[name]]
+    known = {run_name(run): run for run in runs.values() if run.name == "."} | dict(runs)
+    if name not in known and (name := os.path.normpath(name).replace(os.sep, "/")) not in known:
+        raise NotFoundError.among("run", name, list(map(run_name, runs.values())))
+    return [known[name]]
 
 
 def find_best(
@@ -75,12 +99,31 @@ def find_best(
     try:
         return best_of_runs(runs, metric, mode, restorable)
     except ValueError as error:
-        raise click.UsageError(str(error).replace("mode", "--mode")) from error
+        raise click.UsageError(advice(str(error).replace("Set mode", "Set --mode"))) from error
 
 
 def printable(text: str) -> str:
     """A name from a log must not steer the terminal."""
     return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
+
+
+def advice(text: str) -> str:
+    """Printable, and with options spelled as `tb-lr` takes them."""
+    return printable(worded_for("cli", text))
+
+
+def say(text: str) -> None:
+    click.echo(advice(text))
+
+
+def remark(text: str) -> None:
+    """On the standard error, so that it stays out of what is redirected."""
+    click.echo(advice(text), err=True)
+
+
+def print_path(path: str) -> None:
+    """As the file system spells it, since an escape for a code page would name another file."""
+    click.echo(os.fsencode(path))
 
 
 def print_json(value: object) -> None:

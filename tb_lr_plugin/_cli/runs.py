@@ -4,10 +4,12 @@ import math
 
 import click
 
-from tb_lr_plugin._analysis.best import Winner, choose_metric, choose_mode, ranking
+from tb_lr_plugin._analysis import directions
+from tb_lr_plugin._analysis.account import Account, caveat, format_value
+from tb_lr_plugin._analysis.advice import worded_for
+from tb_lr_plugin._analysis.best import choose_metric, choose_mode, ranking
 from tb_lr_plugin._analysis.marks import format_rate
-from tb_lr_plugin._analysis.model import RunData
-from tb_lr_plugin._checkpoints.restorable import best_in_run
+from tb_lr_plugin._checkpoints.restorable import account_of
 from tb_lr_plugin._cli import common
 from tb_lr_plugin._cli.best import as_fields
 
@@ -28,36 +30,43 @@ def runs(found: common.Runs, metric: str | None, mode: str | None, as_json: bool
     listed = list(found.values())
     metric = choose_metric(listed, metric)
     direction = choose_mode(listed, metric or "", mode)
-    pairs = [
-        (run, best_in_run(run, metric, direction) if metric and direction else None)
-        for run in listed
-    ]
-    order = ranking([best.value if best else math.nan for _, best in pairs], direction or "min")
-    ranked = [*(pairs[index] for index in order), *(pair for pair in pairs if not pair[1])]
+    accounts = [account_of(run, metric, direction) for run in listed]
+    values = [told.best.value if told.best else math.nan for told in accounts]
+    ranked = [accounts[index] for index in ranking(values, direction or "min")]
+    ranked += [told for told in accounts if not told.best]
     if as_json:
-        common.print_json([_fields(*pair) for pair in ranked])
+        common.print_json(list(map(_fields, ranked)))
         return
-    columns = ["run", f"best {metric or ''}", "epoch", "step", "steps", "last rate", "checkpoint"]
-    common.print_table(columns, [_row(*pair) for pair in ranked], numeric=range(1, 6))
+    columns = ["run", f"best {metric or ''}", "epoch", "step", "steps", "peak rate", "last rate"]
+    common.print_table([*columns, "checkpoint"], map(_row, ranked), numeric=range(1, 7))
     if metric and not direction:
-        click.echo(f"Pass --mode to say whether a low or a high {metric!r} is better.", err=True)
+        common.remark(f"{directions.question(listed, metric)} Set --mode to 'min' or 'max'.")
+    for sentence in dict.fromkeys(caveat(told.best) for told in ranked if told.best):
+        if sentence:
+            common.remark(sentence)
 
 
-def _fields(run: RunData, best: Winner | None) -> dict[str, object]:
+def _fields(told: Account) -> dict[str, object]:
+    run = told.run
     return {
         "name": run.name,
         "steps": run.steps,
         "groups": list(run.groups),
         "metrics": list(run.metric_names),
-        "notes": list(run.notes),
-        "best": best and as_fields(best),
+        "notes": [worded_for("cli", note) for note in run.notes],
+        "best": told.best and as_fields(told.best),
     }
 
 
-def _row(run: RunData, best: Winner | None) -> list[object]:
-    curve = run.rates.get(run.overall or "")
-    rate = format_rate(curve.outline.values[-1]) if curve else None
+def _row(told: Account) -> list[object]:
+    run, best = told.run, told.best
+    rates: list[str | None] = [None, None]
+    if curve := run.rates.get(run.overall or ""):
+        rates = [
+            format_rate(rate) for rate in (curve.outline.values.max(), curve.outline.values[-1])
+        ]
     if best is None:
-        return [run.name, None, None, None, run.steps, rate, None]
-    status = best.checkpoint.locate().status if best.checkpoint else "not saved"
-    return [run.name, f"{best.value:.6g}", best.epoch, best.step, run.steps, rate, status]
+        latest = next((f"latest: {o.name}" for o in told.offers if o.kind == "latest"), None)
+        return [common.run_name(run), None, None, None, run.steps, *rates, latest]
+    where = [format_value(best.value), best.epoch, best.step, run.steps]
+    return [common.run_name(run), *where, *rates, told.summary]

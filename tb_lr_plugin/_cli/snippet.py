@@ -1,14 +1,16 @@
 """`tb-lr snippet`."""
 
+import codecs
 import math
+import sys
 
 import click
 
 from tb_lr_plugin._analysis.best import NotFoundError, choose_metric
 from tb_lr_plugin._analysis.model import CheckpointInfo, RunData, Segment
 from tb_lr_plugin._checkpoints import snippets
-from tb_lr_plugin._cli import common
-from tb_lr_plugin._cli.best import required_best, why_not
+from tb_lr_plugin._cli import choice, common
+from tb_lr_plugin._storage import paths
 
 
 @click.command()
@@ -16,6 +18,8 @@ from tb_lr_plugin._cli.best import required_best, why_not
 @click.option("--run", metavar="R", help="By default the run with the best epoch.")
 @click.option("--epoch", type=int, metavar="N", help="This epoch, counted from 1, not the best.")
 @click.option("--step", type=int, metavar="N", help="This step, not the best.")
+@click.option("--file", metavar="NAME", help="This file, also if it matches no epoch.")
+@choice.latest_option
 @click.option("--kind", type=click.Choice(snippets.KINDS), default="restore", show_default=True)
 @common.metric_option
 @common.mode_option
@@ -24,6 +28,8 @@ def snippet(
     run: str | None,
     epoch: int | None,
     step: int | None,
+    file: str | None,
+    latest: bool,
     kind: str,
     metric: str | None,
     mode: str | None,
@@ -35,22 +41,49 @@ def snippet(
       tb-lr snippet runs > restore.py
       tb-lr snippet runs --run cosine --epoch 7 --kind resume
     """
-    if epoch is not None and step is not None:
-        raise click.UsageError("Pass --epoch or --step, not both.")
+    if sum(given is not None for given in (epoch, step, file, latest or None)) > 1:
+        raise click.UsageError("Pass only one of --epoch, --step, --file and --latest.")
     selected = common.select(runs, run)
     metric = choose_metric(selected, metric)
-    if epoch is None and step is None:
-        winner = required_best(selected, metric, mode)
-        if not (winner.checkpoint and winner.checkpoint.locate().restorable):
-            raise NotFoundError(why_not(selected, winner))
-        chosen, segment, saved = winner.run, winner.segment, winner.checkpoint
-    else:
-        chosen = selected[0] if len(selected) == 1 else required_best(selected, metric, mode).run
+    if file is not None:
+        chosen, segment, saved = _named(selected, file)
+    elif epoch is not None or step is not None:
+        chosen = selected[0] if len(selected) == 1 else choice.best(selected, metric, mode).run
         unit, number = ("step", step or 0) if epoch is None else ("epoch", epoch)
         segment, saved = _at(chosen, unit, number)
         if len(selected) > 1:
-            click.echo(f"Using the best run, {chosen.name!r}. Pass --run for another.", err=True)
-    click.echo(snippets.snippet(chosen, segment, saved, kind, metric), nl=False)
+            name = common.run_name(chosen)
+            common.remark(f"Using the best run, {name!r}. Pass --run for another.")
+    elif choice.wants_latest(selected, metric, latest):
+        chosen, offer = choice.latest(selected)
+        segment, saved = offer.segment, offer.checkpoint
+    else:
+        winner = choice.best(selected, metric, mode)
+        if not (winner.checkpoint and winner.checkpoint.locate().restorable):
+            raise NotFoundError(choice.why_not(selected, winner))
+        chosen, segment, saved = winner.run, winner.segment, winner.checkpoint
+    _print_code(snippets.snippet(chosen, segment, saved, kind, metric))
+
+
+def _print_code(code: str) -> None:
+    """Python reads a file as UTF-8. Under another encoding, escapes say the same in ASCII."""
+    if codecs.lookup(sys.stdout.encoding or "ascii").name != "utf-8":
+        code = code.encode("ascii", "backslashreplace").decode()
+    click.echo(code, nl=False)
+
+
+def _named(runs: list[RunData], name: str) -> tuple[RunData, Segment, CheckpointInfo]:
+    """By its path, or by the end of that."""
+    files = [(run, *pair) for run in runs for pair in run.checkpoints()]
+    files += [(run, run.segments[-1], saved) for run in runs for saved in run.unmatched]
+    there = {at.path: file for file in files if (at := file[2].locate()).restorable}
+    end = f"/{name.rstrip('/')}"
+    matches = [path for path in there if path.endswith(end) or path == paths.normalized(name)]
+    if not matches:
+        raise NotFoundError.among("checkpoint", name, sorted(set(map(paths.base_name, there))))
+    if len(matches) > 1:
+        raise NotFoundError(f"{name} could be {matches[0]} or {matches[1]}. Pass more of its path.")
+    return there[matches[0]]
 
 
 def _at(run: RunData, unit: str, number: int) -> tuple[Segment, CheckpointInfo]:
@@ -62,8 +95,9 @@ def _at(run: RunData, unit: str, number: int) -> tuple[Segment, CheckpointInfo]:
 
     matches = [pair for pair in reversed(run.checkpoints()) if distance(pair[1]) == 0]
     if not matches:
+        lacks = "has no file that matches" if run.as_logged else "saved nothing at"
         raise NotFoundError(
-            f"The run {run.name!r} saved nothing at {unit} {number}. "
+            f"The run {common.run_name(run)!r} {lacks} {unit} {number}. "
             + snippets.nearest(run, distance)
         )
     matches.sort(key=lambda pair: pair[0].abandoned)

@@ -34,8 +34,8 @@ def tb_lr(*arguments, status=0):
 
 def test_runs_are_ranked_in_a_plain_table(logs):
     assert [line.split() for line in tb_lr("runs", logs).splitlines()[1:]] == [
-        ["[red]fast", "0.123457", "2", "20", "30", "0.1", "not", "saved"],
-        ["slow", "2", "2", "20", "30", "4.7e-5", "present"],
+        ["[red]fast", "0.123457", "2", "20", "30", "0.1", "0.1", "not", "saved"],
+        ["slow", "2", "2", "20", "30", "4.7e-5", "4.7e-5", "present"],
     ]
     assert [run["name"] for run in json.loads(tb_lr("runs", logs, "--json"))] == [
         "[red]fast",
@@ -53,7 +53,7 @@ def test_best_as_json_has_the_fields_of_best(logs):
 
 
 def test_a_best_that_was_never_saved_says_so_and_offers_another(logs):
-    assert "never saved. The best that can is [red]fast: epoch 1" in tb_lr("best", logs)
+    assert "never saved. The best that can be restored is epoch 1" in tb_lr("best", logs)
     assert "never saved" in tb_lr("best", logs, "--path", status=1)
     assert "never saved" in tb_lr("snippet", logs, status=1)
     (kept,) = logs.glob("*/lr_curve/best/*/f.keras")
@@ -77,7 +77,7 @@ def test_snippet_by_epoch_and_by_step(logs):
             "saved nothing at epoch 9. The nearest that can be restored is epoch 3",
         ),
         ("best --json --path", 2, "not both"),
-        ("snippet --epoch 1 --step 1", 2, "not both"),
+        ("snippet --epoch 1 --step 1", 2, "only one of"),
         ("best --mode up", 2, "'min', 'max'"),
     ],
 )

@@ -23,7 +23,7 @@ def check(run: RunData, files: Files) -> Finding | None:
             if winner.step == 0 < run.steps:
                 return None  # The weights that the run began with.
             advice = " Save after each validation, with keep_best=1."
-        elif told.location and told.location.status == "overwritten":
+        elif told.location and told.location.routine:
             advice = " With keep_best=1 a copy of the best is kept."
         elif told.location and told.location.status == "missing":
             advice = " If it was moved, give its folder as checkpoint_dir."

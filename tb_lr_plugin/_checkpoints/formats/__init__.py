@@ -19,7 +19,7 @@ from tb_lr_plugin._checkpoints.formats import (
 )
 from tb_lr_plugin._checkpoints.formats.base import Description, Format
 
-__all__ = ["FORMATS", "UNKNOWN", "Description", "describe", "guess", "holds_weights"]
+__all__ = ["FORMATS", "UNKNOWN", "Description", "describe", "guess", "holds_weights", "look_into"]
 
 UNKNOWN = "unknown"
 
@@ -51,6 +51,9 @@ FORMATS: Mapping[str, Format] = {
     **{name: Format(toolkit, toolkits.Details) for name, toolkit in toolkits.TOOLKITS.items()},
 }
 
+# A reader may describe these, since that imports no framework.
+_NEED_NO_FRAMEWORK = ("huggingface", "keras", "keras-weights", "lightning", "orbax", "torch")
+
 
 def guess(path: str) -> str:
     """The format that a checkpoint's name implies."""
@@ -72,6 +75,13 @@ def describe(path: str) -> Description:
                 if row.recognise and (found := row.recognise(path, implied)):
                     return found
     return Description(path, implied)
+
+
+def look_into(path: str, format: str, details: Mapping[str, Any]) -> tuple[str, Mapping[str, Any]]:
+    """The format and the details of a file that was known by its name alone."""
+    if format in _NEED_NO_FRAMEWORK and (found := describe(path)).format in _NEED_NO_FRAMEWORK:
+        return found.format, {**found.details, **details}
+    return format, details
 
 
 def holds_weights(format: str, details: Mapping[str, Any], name: str = "") -> bool:

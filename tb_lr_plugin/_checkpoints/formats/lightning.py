@@ -5,7 +5,6 @@ from tb_lr_plugin._checkpoints.formats.subject import (
     COMPARE,
     RESTORES,
     RESUMES,
-    SnippetError,
     Subject,
     literal,
 )
@@ -13,6 +12,7 @@ from tb_lr_plugin._checkpoints.formats.torch import snippets as torch
 from tb_lr_plugin._checkpoints.formats.torch.files import Loading
 
 _MODEL = "model (the LightningModule)"
+_WITHIN_EPOCH = "# It was saved within an epoch. Only a stateful data loader carries on from there."
 
 
 class Details(Loading, total=False):
@@ -42,10 +42,7 @@ def restore(subject: Subject[Details]) -> list[str]:
 
 def resume(subject: Subject[Details]) -> list[str]:
     if subject.details.get("optimizer") is False:
-        raise SnippetError(
-            f"{subject.path} lacks the optimizer's state, so training cannot carry on exactly. "
-            "Use the restore snippet, and leave save_weights_only off from now on."
-        )
+        raise subject.lacks_optimizer("leave save_weights_only off")
     # Lightning has had the argument since 2.6. Earlier versions load anything.
     trust = not subject.details.get("weights_only", True) and subject.details.get(
         "asks_trust", True
@@ -56,6 +53,7 @@ def resume(subject: Subject[Details]) -> list[str]:
         f"ckpt_path = {literal(subject.path)}",
         "",
         *([torch.TRUST] if trust else []),
+        *([_WITHIN_EPOCH] if subject.position == "within-epoch" else []),
         "# Now train as before, with your data:",
         f"# trainer.fit(model, ..., ckpt_path=ckpt_path{', weights_only=False' if trust else ''})",
     ]

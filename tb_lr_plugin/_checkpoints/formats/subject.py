@@ -3,13 +3,19 @@
 import keyword
 import math
 import re
+import textwrap
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Generic, TypeVar
+from typing import Generic, Literal, TypeVar
 
+from tb_lr_plugin._analysis import names
+from tb_lr_plugin._analysis.account import format_value
 from tb_lr_plugin._format.records import Mode
 
 _Details_co = TypeVar("_Details_co", covariant=True)
+
+#: Where a checkpoint lies in its run. "unknown" is for a file that matches no step.
+Position = Literal["after-epoch", "within-epoch", "no-epochs", "unknown"]
 
 
 class SnippetError(LookupError):
@@ -46,36 +52,95 @@ class Subject(Generic[_Details_co]):
     best: Callable[[str, Mode], float | None]
     #: The other files of the same format that belong to it.
     companions: Sequence[File[_Details_co]] = ()
+    position: Position = "after-epoch"
+    #: Sentences on what is not known of it.
+    doubt: str | None = None
+    #: The entry of the file that the metrics were measured on, if not the model being trained.
+    validated: str | None = None
+    #: Where a path of the time of training is now, if the project has moved.
+    relocate: Callable[[str], str] = lambda path: path
 
     @property
     def label(self) -> str:
+        if self.position == "unknown":
+            return "a checkpoint that matches no step of the log"
         return f"step {self.step}" if self.epoch is None else f"epoch {self.epoch}"
 
-    def header(self, needs: Sequence[str], does: str) -> list[str]:
-        """The comments on top. The first names the objects that must exist."""
+    def header(self, needs: Sequence[str], does: str, scored: str | None = None) -> list[str]:
+        """The comments on top. The first names the objects that must exist.
+
+        `scored` is the variable that the `validated` entry is loaded into.
+        """
         at = f" (step {self.step})" if self.epoch is not None else ""
         lines = [f"# Needs: {', '.join(needs)}"] if needs else []
         lines.append(f"# {does} {self.label}{at}.")
         if self.metric is not None and self.value is not None:
-            name = self.metric if re.fullmatch(r"[\w/ .@()-]+", self.metric) else ascii(self.metric)
-            name = name if re.search("coding[:=]", name) is None else "the metric"
-            score = f"{name} = {self.value:.6g}"
-            lines.append(f"# Expect {score}." if does == RESTORES else f"# It had {score}.")
-        return lines
+            lines.append(f"# {self._score(self.metric, self.value, does, scored)}")
+        return lines + (comment(self.doubt) if self.doubt else [])
+
+    def _score(self, metric: str, value: float, does: str, scored: str | None) -> str:
+        name = metric if re.fullmatch(r"[\w/ .@()-]+", metric) else ascii(metric)
+        score = f"{_inert(name)} = {format_value(value)}"
+        if does == RESTORES and _can_be_reproduced(metric) and (scored or not self.validated):
+            return f"Expect {score}{f' from `{scored}`' if scored else ''}."
+        if self.validated:
+            return f"It had {score}, measured on its entry {_inert(literal(self.validated))}."
+        return f"It had {score}."
 
     def path_list(self) -> list[str]:
         return ["paths = [", *(f"    {literal(path)}," for path in self.paths), "]"]
 
     def initial_epoch(self) -> str:
-        within = "  # It was saved within the next epoch, which starts over."
-        partway = self.epoch is None and self.step and self.epochs_done
-        return f"initial_epoch = {self.epochs_done}{within if partway else ''}"
+        remark = {
+            "within-epoch": "Not exact: it was saved within the next epoch, which starts over.",
+            "no-epochs": _UNKNOWN_EPOCH,
+            "unknown": _UNKNOWN_EPOCH,
+        }.get(self.position)
+        return f"initial_epoch = {self.epochs_done}{f'  # {remark}' if remark else ''}"
 
+    def carry_on(self) -> list[str]:
+        """The end of a resume for a loop of the user's own."""
+        by_steps = f"initial_step = {self.step}  # The updates that are done."
+        if self.position == "no-epochs":
+            return [by_steps, "# Now train as before, with: for step in range(initial_step, steps)"]
+        return [
+            self.initial_epoch(),
+            *([by_steps] if self.position == "within-epoch" else []),
+            "# Now train as before, with: for epoch in range(initial_epoch + 1, epochs + 1)",
+        ]
+
+    def lacks_optimizer(self, advice: str) -> SnippetError:
+        """The refusal of a resume. `advice` completes "From now on, ..."."""
+        return SnippetError(
+            f"{self.path} lacks the optimizer's state, so training cannot carry on exactly. "
+            f"Use the restore snippet. From now on, {advice}."
+        )
+
+
+_UNKNOWN_EPOCH = "Not known. Set it to the number of epochs that were done."
 
 RESTORES = "Restores"
 RESUMES = "Resumes training after"
 AVERAGES = "Averages the weights around"
 COMPARE = "# An average is not always better, so compare this with the value above."
+
+
+def comment(text: str) -> list[str]:
+    """Lines of comment for any text."""
+    return [f"# {line}" for line in textwrap.wrap(_inert(text), 96)]
+
+
+def _inert(text: str) -> str:
+    """It cannot end a comment, nor declare the file's encoding."""
+    printable = "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
+    return re.sub("coding(?=[:=])", "coding ", printable)
+
+
+def _can_be_reproduced(metric: str) -> bool:
+    """A training metric is a mean over changing weights, and a reward depends on its episodes."""
+    return names.is_held_out(metric) and not (
+        names.is_bookkeeping(metric) or names.is_reward(metric)
+    )
 
 
 def literal(value: object) -> str:

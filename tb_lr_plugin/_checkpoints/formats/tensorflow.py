@@ -2,7 +2,7 @@
 
 import contextlib
 import os
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, TypedDict
 
 from tb_lr_plugin._checkpoints.formats.base import Description
@@ -29,6 +29,8 @@ class Details(TypedDict, total=False):
     #: The keywords that `tf.train.Checkpoint` was given, and those of them that are optimizers.
     keys: list[str]
     optimizers: list[str]
+    #: One of its objects holds an optimizer, as a compiled model or a list does.
+    inner_optimizer: bool
     #: It was given one object, and no keywords.
     rooted: bool
     #: It was written by `save`, and not by `write`.
@@ -57,12 +59,17 @@ def details_of(checkpoint: Any) -> Details:
     return _details(children(checkpoint), children)
 
 
-def _details(top: Mapping[str, Any], children: Callable[[Any], Iterable[str]]) -> Details:
+def _details(top: Mapping[str, Any], children: Callable[[Any], Mapping[str, Any]]) -> Details:
+    def is_optimizer(node: Any) -> bool:
+        return not _OF_AN_OPTIMIZER.isdisjoint(children(node))
+
     rooted = not _OF_A_ROOT.isdisjoint(top)
     keys = [] if rooted else [key for key in top if key != "save_counter"]
+    inner = top.values() if rooted else [n for key in keys for n in children(top[key]).values()]
     return {
         "keys": keys,
-        "optimizers": [key for key in keys if not _OF_AN_OPTIMIZER.isdisjoint(children(top[key]))],
+        "optimizers": [key for key in keys if is_optimizer(top[key])],
+        "inner_optimizer": any(map(is_optimizer, inner)),
         "rooted": rooted,
         "save_counter": "save_counter" in top,
     }
@@ -82,13 +89,21 @@ def restore(subject: Subject[Details]) -> list[str]:
 
 
 def resume(subject: Subject[Details]) -> list[str]:
+    remarks = []
+    if subject.details.get("optimizers") == []:
+        if subject.details.get("inner_optimizer") is False:
+            raise subject.lacks_optimizer("give the optimizer to tf.train.Checkpoint too")
+        remarks = [
+            "# Not exact unless these objects hold the optimizer, as a compiled model does. The",
+            "# checkpoint has no other, so any other would start over, and its schedule too.",
+        ]
     return [
         *subject.header(list(_objects(subject).values()), RESUMES),
         *_checkpoint(subject),
         *_read(subject, literal(subject.path)),
         "",
-        subject.initial_epoch(),
-        "# Now train as before, with: for epoch in range(initial_epoch + 1, epochs + 1)",
+        *remarks,
+        *subject.carry_on(),
     ]
 
 

@@ -1,20 +1,26 @@
 """The code that restores a checkpoint, resumes from it, or averages it with its neighbours."""
 
 import itertools
+import os
 import re
 from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 
 import numpy as np
 
+from tb_lr_plugin._analysis.account import offered, unmatched_doubt
 from tb_lr_plugin._analysis.best import best_of_run, choose_metric, spelling
 from tb_lr_plugin._analysis.model import CheckpointInfo, CheckpointLocation, RunData, Segment
-from tb_lr_plugin._checkpoints.formats import FORMATS, holds_weights
-from tb_lr_plugin._checkpoints.formats.subject import File, SnippetError, Subject, literal
+from tb_lr_plugin._checkpoints.formats import FORMATS, holds_weights, look_into
+from tb_lr_plugin._checkpoints.formats.subject import File, Position, SnippetError, Subject, literal
+from tb_lr_plugin._checkpoints.restorable import account_of
 from tb_lr_plugin._checkpoints.snippets.fetch import Fetch
+from tb_lr_plugin._checkpoints.status import RecordedLocation
 from tb_lr_plugin._format.records import Mode
+from tb_lr_plugin._storage import paths
 from tb_lr_plugin._storage.paths import base_name
 
-__all__ = ["KINDS", "SnippetError", "label", "nearest", "snippet"]
+__all__ = ["KINDS", "SnippetError", "label", "logged_with", "nearest", "snippet"]
 
 KINDS = ("restore", "resume", "average")
 
@@ -29,7 +35,7 @@ def snippet(
     """
     if kind not in KINDS:
         raise ValueError(f"kind must be one of {', '.join(KINDS)}, not {kind!r}.")
-    places = {file: file.locate() for file in (saved, *_logged_with(segment, saved))}
+    places = {file: file.locate() for file in (saved, *logged_with(segment, saved))}
     models = [file for file, at in places.items() if _has_model(file, base_name(at.path))]
     if models and saved not in models:
         saved = min(models, key=lambda file: not places[file].restorable)
@@ -37,7 +43,10 @@ def snippet(
     if not where.restorable:
         instead = nearest(run, lambda other: abs(other.step - saved.step))
         raise SnippetError(f"{_loss_of(saved, where)} {instead}")
-    row = FORMATS.get(saved.format)
+    kind_of_file, details = saved.format, saved.details
+    if where.status == "inferred":
+        kind_of_file, details = look_into(where.path, kind_of_file, details)
+    row = FORMATS.get(kind_of_file)
     if row is None:
         raise SnippetError(f"There is no snippet for the format of {where.path}.")
 
@@ -45,26 +54,37 @@ def snippet(
         winner = best_of_run(run, name, mode)
         return winner.value if winner else None
 
+    epochs_done, position = _position(run, segment, saved)
+    doubt = where.note if where.status in ("inferred", "unchecked") else None
+    if position == "unknown":
+        doubt = unmatched_doubt(where)
+        if kind == "average":
+            raise SnippetError(f"The neighbours of {where.path} are not known: it matches no step.")
+    validated = (file.details.get("validated") for file in (saved, *places))
     metric = spelling(run, metric or choose_metric([run], None) or "")
-    paths = _neighbourhood(run, segment, saved) if kind == "average" else [where.path]
+    files = _neighbourhood(run, segment, saved) if kind == "average" else [where.path]
     companions = {} if kind == "average" else places
     companions = {file: at for file, at in companions.items() if file.format == saved.format}
-    fetch = Fetch([*paths, *(at.path for at in companions.values() if at.restorable)])
+    fetch = Fetch([*files, *(at.path for at in companions.values() if at.restorable)])
     subject = Subject(
         path=fetch.local(where.path),
-        format=saved.format,
-        details=row.checked(saved.details),
+        format=kind_of_file,
+        details=row.checked(details),
         step=saved.step,
         epoch=saved.epoch,
-        epochs_done=_epochs_done(segment, saved),
+        epochs_done=epochs_done,
         metric=metric,
         value=saved.metrics.get(metric or ""),
-        paths=[fetch.local(path) for path in paths],
+        paths=[fetch.local(path) for path in files],
         best=best,
         companions=[
             File(fetch.local(at.path), row.checked(file.details), _loss_of(file, at))
             for file, at in companions.items()
         ],
+        position=position,
+        doubt=doubt,
+        validated=next((entry for entry in validated if isinstance(entry, str)), None),
+        relocate=partial(_relocated, where),
     )
     try:
         lines = getattr(row.writer, kind)(subject)
@@ -86,11 +106,13 @@ def nearest(run: RunData, distance: Callable[[CheckpointInfo], float]) -> str:
     models = (c for _, c in run.checkpoints() if holds_weights(c.format, c.details))
     found = _first_restorable(sorted(models, key=distance))
     if found is None:
-        return "No checkpoint of this run can be restored."
+        unmatched = [o for o in account_of(run, None, None).offers if o.kind == "unmatched"]
+        return offered(unmatched) or "No checkpoint of this run can be restored."
     return f"The nearest that can be restored is {label(found)}."
 
 
-def _logged_with(segment: Segment, saved: CheckpointInfo) -> list[CheckpointInfo]:
+def logged_with(segment: Segment, saved: CheckpointInfo) -> list[CheckpointInfo]:
+    """The other files of the same weights."""
     return [
         other
         for other in segment.checkpoints
@@ -118,11 +140,33 @@ def _first_restorable(candidates: Iterable[CheckpointInfo]) -> CheckpointInfo | 
     return next((saved for saved in candidates if saved.locate().restorable), None)
 
 
-def _epochs_done(segment: Segment, saved: CheckpointInfo) -> int:
+def _position(run: RunData, segment: Segment, saved: CheckpointInfo) -> tuple[int, Position]:
+    """The whole epochs behind it, and where it lies among them."""
+    if saved in run.unmatched:
+        return 0, "unknown"
     if saved.epoch is not None:
-        return saved.epoch
-    scale = segment.scales.get("epoch")
-    return int(scale.to_x(np.array([saved.step]))[0] + 1e-9) if scale else 0
+        # A loop that validates several times in an epoch gives each of them that epoch's number.
+        went_on = any(
+            ((readings.epochs == saved.epoch) & (readings.steps > saved.step)).any()
+            for part in run.segments
+            if part.attempt == segment.attempt
+            for readings in part.metrics.values()
+        )
+        return (saved.epoch - 1, "within-epoch") if went_on else (saved.epoch, "after-epoch")
+    if (scale := segment.scales.get("epoch")) is None:
+        return 0, "no-epochs"
+    done, begun = divmod(float(scale.to_x(np.array([saved.step]))[0]) + 1e-9, 1)
+    return int(done), "within-epoch" if begun > 2e-9 else "after-epoch"
+
+
+def _relocated(where: CheckpointLocation, path: str) -> str:
+    """A project that was copied must not go on saving into the one that it was copied from."""
+    if not (isinstance(where, RecordedLocation) and where.folder_then and where.folder_now):
+        return path
+    if where.folder_then == where.folder_now or not os.path.isdir(where.folder_now):
+        return path
+    relative = paths.relative(path, where.folder_then)
+    return (relative and paths.joined(where.folder_now, relative)) or path
 
 
 def _neighbourhood(run: RunData, segment: Segment, saved: CheckpointInfo) -> list[str]:
@@ -134,7 +178,7 @@ def _neighbourhood(run: RunData, segment: Segment, saved: CheckpointInfo) -> lis
     # Where a step has the files of several models, their names tell which belong together.
     several = any(
         _has_model(other) and not _same_models(other, saved)
-        for other in _logged_with(segment, saved)
+        for other in logged_with(segment, saved)
     )
     name = _name_without_numbers(saved)
 

@@ -9,6 +9,7 @@ from typing import Any
 from tb_lr_plugin._checkpoints.formats.keras.files import Callback
 from tb_lr_plugin._frameworks.keras.optimizers import derives, has_base
 from tb_lr_plugin._record.values import plain
+from tb_lr_plugin._storage import paths
 
 # The stock callbacks that a resume rebuilds, with the state that Keras resets when `fit` begins.
 _STATE = {
@@ -82,13 +83,21 @@ class OtherCallbacks:
         ]
 
 
+def _absolute(path: str, is_template: bool) -> str:
+    if paths.is_url(path):
+        return path
+    here = os.getcwd().replace("{", "{{").replace("}", "}}") if is_template else os.getcwd()
+    return os.path.normpath(os.path.join(here, path)).replace(os.sep, "/")
+
+
 def _arguments(callback: Any) -> dict[str, Any]:
     """Those that differ from their defaults."""
     arguments = {}
     for name, parameter in inspect.signature(type(callback)).parameters.items():
         value = plain(getattr(callback, name, parameter.default))
         if name in ("filepath", "directory"):
-            value = str(getattr(callback, name))
+            # A resume may run in another folder.
+            value = _absolute(str(getattr(callback, name)), is_template=name == "filepath")
         if hasattr(callback, name) and value != parameter.default:
             arguments[name] = value
     arguments.pop("initial_value_threshold", None)

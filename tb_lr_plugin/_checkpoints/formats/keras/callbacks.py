@@ -1,6 +1,7 @@
 """The part of a Keras resume that no checkpoint holds: the state of the stock callbacks."""
 
 import contextlib
+import re
 from typing import Any
 
 from tb_lr_plugin._checkpoints.formats.keras.files import Details
@@ -13,11 +14,32 @@ _VARIABLES = {
     "ModelCheckpoint": "saver",
     "OrbaxCheckpoint": "saver",
 }
+_PATHS = {"filepath", "directory"}
 
 
-def rebuild(subject: Subject[Details]) -> list[str]:
-    """Lines that define `callbacks`."""
+_OVER_TWO_FITS = """\
+states = [
+{states}
+]
+
+
+def put_back(logs):  # Keras resets these when each fit begins.
+    for callback, state in states:
+        vars(callback).update(state)
+
+
+def take_along(logs):
+    for callback, state in states:
+        state.update({{key: getattr(callback, key) for key in state}})
+
+"""
+
+
+def rebuild(subject: Subject[Details], fits: int = 1) -> list[str]:
+    """Lines that define `callbacks`, for that many calls of `fit` in a row."""
     lines: list[str] = []
+    if "callbacks" not in subject.details:
+        lines.append("# Not restored: the state of callbacks such as ReduceLROnPlateau.")
     # The plateau may have lowered the rate after the file was written.
     rates = subject.details.get("next_rates", [])
     if len(rates) == 1:
@@ -30,7 +52,7 @@ def rebuild(subject: Subject[Details]) -> list[str]:
         ]
 
     names: list[str] = []
-    assignments: list[str] = []
+    states: dict[str, dict[str, Any]] = {}
     listed = subject.details.get("callbacks", [])
     for callback in listed:
         # An entry that we cannot rebuild is from a later release, or not ours.
@@ -39,22 +61,34 @@ def rebuild(subject: Subject[Details]) -> list[str]:
             name = _VARIABLES[kind]
             name += f"_{len(names) + 1}" if name in names else ""
             arguments = _arguments(subject, callback["arguments"])
-            state = [
-                f"    {name}.{identifier(key)} = {literal(_number(value))}"
-                for key, value in callback["state"].items()
-            ]
+            state = {identifier(key): _number(value) for key, value in callback["state"].items()}
+            if not _is_absolute(callback["arguments"]):
+                lines.append(
+                    "# Run this from the same folder as the training: the path is relative."
+                )
             lines += call(f"{name} = keras.callbacks.{kind}", keywords(arguments))
             names.append(name)
-            assignments += state
+            states |= {name: state} if state else {}
 
-    if assignments:
+    if states and fits > 1:
+        rows = "\n".join(f"    ({name}, {literal(state)})," for name, state in states.items())
+        lines += _OVER_TWO_FITS.format(states=rows).split("\n")
+        hooks = "on_train_begin=put_back, on_train_end=take_along"
+        lines.append(f"carry = keras.callbacks.LambdaCallback({hooks})")
+        names.append("carry")
+    elif states:
         lines += ["", "", "def put_back(logs):  # Keras resets these when fit begins."]
-        lines += [*assignments, "", ""]
+        for name, state in states.items():
+            lines += [f"    {name}.{key} = {literal(value)}" for key, value in state.items()]
+        lines += ["", ""]
         names.append("keras.callbacks.LambdaCallback(on_train_begin=put_back)")
     return [*lines, f"callbacks = [{', '.join(names)}]"]
 
 
 def _arguments(subject: Subject[Details], arguments: dict[str, Any]) -> dict[str, str]:
+    if _is_absolute(arguments):
+        moved = {name: subject.relocate(str(arguments[name])) for name in _PATHS & set(arguments)}
+        arguments = arguments | moved
     source = {name: literal(value) for name, value in arguments.items()}
     if "directory" in arguments:
         # Orbax saves no step below the latest one in its folder.
@@ -65,6 +99,11 @@ def _arguments(subject: Subject[Details], arguments: dict[str, Any]) -> dict[str
         if (best := subject.best(str(arguments["monitor"]), mode)) is not None:
             source["initial_value_threshold"] = literal(best)
     return source
+
+
+def _is_absolute(arguments: dict[str, Any]) -> bool:
+    """Logs of the first release have a saver's path as it was given."""
+    return all(re.match(r"[/\\]|\w+:", str(arguments[name])) for name in _PATHS & set(arguments))
 
 
 def _number(value: Any) -> Any:

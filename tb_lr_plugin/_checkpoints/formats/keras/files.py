@@ -37,6 +37,9 @@ class Details(TypedDict, total=False):
     callbacks: list[Callback]
     #: The rate of each optimizer once the epoch's callbacks had run.
     next_rates: list[float]
+    #: Of a save within an epoch: the whole epochs behind it, and the batches of the next one.
+    epochs_done: int
+    batches_done: int
 
 
 def recognise(path: str, implied: str) -> Description | None:
@@ -53,7 +56,10 @@ def recognise(path: str, implied: str) -> Description | None:
     with zipfile.ZipFile(path) as archive:
         config = json.loads(archive.read("config.json"))
         version = json.loads(archive.read("metadata.json"))["keras_version"]
-    return Description(path, "keras", {**_package(version), **of_config(config)})
+    # A model that trains with optimizers of its own may say nothing of how it was compiled.
+    stock = config.get("class_name") in ("Sequential", "Functional")
+    stateless = {"optimizer": False} if stock and not config.get("compile_config") else {}
+    return Description(path, "keras", {**_package(version), **of_config(config), **stateless})
 
 
 def _index_of_shards(path: str) -> str | None:
@@ -94,7 +100,7 @@ def _describe_h5(path: str) -> Description:
     with h5py.File(path, "r") as file:
         details = _package(file.attrs.get("keras_version", "3"))
         if "model_config" not in file.attrs:
-            stateless = {} if "optimizer" in file or "vars" in file else {"optimizer": False}
+            stateless = {} if _has_optimizer(file) else {"optimizer": False}
             return Description(path, "keras-weights", {**details, **stateless})
         if "optimizer_weights" not in file:
             details["optimizer"] = False
@@ -116,6 +122,13 @@ def _describe_h5(path: str) -> Description:
     if "__lambda__" in names:
         details["lambdas"] = True
     return Description(path, "keras-h5", dict(details))
+
+
+def _has_optimizer(weights: Any) -> bool:
+    """Whatever a model calls an optimizer, its first variable is the count of its updates."""
+    firsts = (weights.get(f"{name}/vars/0") for name in weights)
+    counts = (v for v in firsts if v is not None and v.shape == () and v.dtype.kind in "iu")
+    return any("optimizer" in name for name in weights) or any(True for _ in counts)
 
 
 def _package(version: str | bytes) -> Details:

@@ -7,7 +7,6 @@ from tb_lr_plugin._checkpoints.formats.subject import (
     COMPARE,
     RESTORES,
     RESUMES,
-    SnippetError,
     Subject,
     call,
     identifier,
@@ -26,10 +25,7 @@ def restore(subject: Subject[Details]) -> list[str]:
 
 def resume(subject: Subject[Details]) -> list[str]:
     if subject.details.get("optimizer") is False:
-        raise SnippetError(
-            f"{subject.path} lacks the optimizer's state, so training cannot carry on exactly. "
-            "Use the restore snippet, and save as .keras from now on."
-        )
+        raise subject.lacks_optimizer("save the compiled model as .keras")
     lines = [
         *subject.header(_needs(subject, compiled=True), RESUMES),
         *_imports(subject, keras=True),
@@ -59,15 +55,7 @@ def resume(subject: Subject[Details]) -> list[str]:
             "    variable.assign(raw)",
             "    other.assign(averaged)",
         ]
-    return [
-        *lines,
-        "",
-        subject.initial_epoch(),
-        *rebuild(subject),
-        "",
-        "# Now train as before, with your other callbacks added:",
-        "# model.fit(..., initial_epoch=initial_epoch, callbacks=[*callbacks, ...])",
-    ]
+    return [*lines, "", *_carry_on(subject)]
 
 
 def average(subject: Subject[Details]) -> list[str]:
@@ -92,6 +80,31 @@ def average(subject: Subject[Details]) -> list[str]:
         '    **dict(zip(("x", "y", "sample_weight"), data)), return_dict=True, verbose=0',
         ")",
         "print(scores)",
+    ]
+
+
+def _carry_on(subject: Subject[Details]) -> list[str]:
+    start = subject.initial_epoch()
+    if "epochs_done" in subject.details:
+        start = f"initial_epoch = {subject.details['epochs_done']}"
+    if not (batches := subject.details.get("batches_done")):
+        return [
+            start,
+            *rebuild(subject),
+            "",
+            "# Now train as before, with your other callbacks added:",
+            "# model.fit(..., initial_epoch=initial_epoch, callbacks=[*callbacks, ...])",
+        ]
+    return [
+        start,
+        f"batches_done = {batches}",
+        *rebuild(subject, fits=2),
+        "",
+        "# It was saved within an epoch, and the order of the data is not in the checkpoint.",
+        "# Finish that epoch on the batches that are left, with your other callbacks added:",
+        "# model.fit(data.skip(batches_done), ..., initial_epoch=initial_epoch,",
+        "#           epochs=initial_epoch + 1, callbacks=[*callbacks, ...])",
+        "# model.fit(data, ..., initial_epoch=initial_epoch + 1, callbacks=[*callbacks, ...])",
     ]
 
 

@@ -67,6 +67,10 @@ class Details(Loading, total=False):
 
     #: Absent where nobody looked into the file.
     parts: list[Part]
+    #: The keys of a dict that holds the parts among other things.
+    entries: list[str]
+    #: See `Subject.validated`.
+    validated: str
     #: The watched scheduler's state, for a file that lacks it. Empty where that is not known.
     scheduler: dict[str, Any]
 
@@ -87,6 +91,8 @@ def recognise(path: str, implied: str) -> Description | None:
         details["optimizer"] = "optimizer_states" in found.content
         return Description(path, "lightning", details)
     details["parts"] = list(islice(_parts(found.content, [], found.checksums), _MAX_PARTS))
+    if isinstance(found.content, dict) and all(part["keys"] for part in details["parts"]):
+        details["entries"] = [key for key in found.content if isinstance(key, str)][:_MAX_PARTS]
     return Description(path, "torch", details)
 
 

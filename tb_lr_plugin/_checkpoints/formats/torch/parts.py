@@ -12,10 +12,11 @@ USUAL_KEYS = {
     "optimizer": ["optimizer", "optimizer_state_dict", "optim"],
     "scheduler": ["scheduler", "scheduler_state_dict", "lr_scheduler"],
 }
-_ROLES = ("model", "optimizer", "scheduler", "scaler")
+# An "average" is a validated entry that is no module's state, as those of EMA helpers are.
+_ROLES = ("model", "average", "optimizer", "scheduler", "scaler")
 _OUR_VARIABLES = (
     "torch safetensors json os fsspec tempfile fetched Path index shard own stored find "
-    "checkpoint path paths states mean evaluate"
+    "checkpoint path paths states mean evaluate initial_epoch initial_step"
 )
 
 
@@ -37,6 +38,10 @@ class Loadable:
     checksum: int | None = None
     #: The snippet looks for it under the usual keys.
     guessed: bool = False
+    #: The key of the file that it lies under.
+    entry: str | int | None = None
+    #: The metrics were measured on it.
+    validated: bool = False
 
     @property
     def state(self) -> str:
@@ -49,6 +54,8 @@ class Loadable:
     @property
     def needs(self) -> list[str]:
         bare = " (without DDP or torch.compile around it)" if self.prefix else ""
+        if self.role == "average":
+            return [f"{self.variable} (the object whose state_dict was saved)"]
         return [] if self.whole else [self.variable + bare]
 
     def load(self) -> list[str]:
@@ -96,8 +103,9 @@ def of_checkpoint(subject: Subject[Details]) -> list[Loadable]:
 def _of_file(file: File[Details], alone: bool) -> list[Loadable]:
     stem = re.split(r"[/\\]", file.path)[-1].partition(".")[0]
     stem = re.sub(r"[-_]?(epoch|step)?[-_=]?\d+$", "", stem) or stem
+    validated = file.details.get("validated")
     if _is_bare(file.path):
-        return [Loadable(file, "model", name=stem)]
+        return [Loadable(file, "model", name=stem, validated=bool(validated))]
     if _is_unseen(file):
         if not alone and (role := role_by_name(stem)) != "model":
             return [Loadable(file, role, name=stem)] if role in _ROLES else []
@@ -106,7 +114,7 @@ def _of_file(file: File[Details], alone: bool) -> list[Loadable]:
                 file, role, f"find(checkpoint, {literal(USUAL_KEYS[role])})", stem, guessed=True
             )
             for role in ("model", "optimizer")
-        ]
+        ] + ([_entry(file, validated)] if validated else [])
     parts = []
     listed = [part for part in file.details["parts"] if part["role"] in _ROLES]
     for part in listed:
@@ -123,9 +131,21 @@ def _of_file(file: File[Details], alone: bool) -> list[Loadable]:
                 whole=part.get("whole", False),
                 prefix=part.get("prefix", ""),
                 checksum=part.get("checksum"),
+                entry=keys[0] if keys else None,
+                # A file that is one state dict has no other entry that could be meant.
+                validated=bool(validated) and role == "model" and _leads_to(validated, keys),
             )
         )
-    return parts
+    unloaded = validated in file.details.get("entries", []) and not any(p.validated for p in parts)
+    return [*parts, _entry(file, validated)] if validated and unloaded else parts
+
+
+def _leads_to(entry: str | None, keys: Sequence[str | int]) -> bool:
+    return not keys or entry in (*keys, ".".join(map(str, keys)))
+
+
+def _entry(file: File[Details], key: str) -> Loadable:
+    return Loadable(file, "average", f"checkpoint[{literal(key)}]", key, entry=key, validated=True)
 
 
 def _named(parts: Sequence[Loadable]) -> list[Loadable]:
@@ -133,7 +153,7 @@ def _named(parts: Sequence[Loadable]) -> list[Loadable]:
     for role in _ROLES:
         alike = [part for part in parts if part.role == role]
         for part in alike:
-            variable = identifier(part.name) if len(alike) > 1 else role
+            variable = identifier(part.name) if len(alike) > 1 or role == "average" else role
             while variable in (*_OUR_VARIABLES.split(), *(other.variable for other in named)):
                 variable += "_"
             named.append(replace(part, variable=variable))

@@ -1,5 +1,6 @@
 """Snippets for what `torch.save` wrote: a state dict, a dict of several, or a whole module."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -12,6 +13,7 @@ from tb_lr_plugin._checkpoints.formats.subject import (
     SnippetError,
     Subject,
     call,
+    comment,
     identifier,
     literal,
 )
@@ -19,6 +21,9 @@ from tb_lr_plugin._checkpoints.formats.torch.files import Details, Loading
 from tb_lr_plugin._checkpoints.formats.torch.parts import USUAL_KEYS, Loadable, of_checkpoint
 
 TRUST = "# The file holds Python objects, whose code runs on loading. Load only a file you trust."
+
+_NO_OPTIMIZER = "The file lacks the state of the optimizer. Use the restore snippet."
+_AVERAGED = re.compile(r"(^|_)(ema|swa|avg|averaged?)($|_)", re.I)
 
 _FIND = """\
 
@@ -32,21 +37,24 @@ def find(saved, keys):
 
 def restore(subject: Subject[Details]) -> list[str]:
     models = [part for part in _models(subject) if not part.file.lost]
+    averages = [p for p in of_checkpoint(subject) if p.role == "average" and not p.file.lost]
+    parts = [*models, *averages]
+    scored = " and ".join(part.variable for part in parts if part.validated)
     return [
-        *subject.header(_needs(models), RESTORES),
-        *_preamble(models),
-        *_load_all(models),
+        *subject.header(_needs(parts), RESTORES, scored),
+        *([] if subject.validated else _which_was_validated(subject, models)),
+        *_preamble(parts),
+        *_load_all(parts),
         *(f"{part.variable}.eval()" for part in models),
     ]
 
 
 def resume(subject: Subject[Details]) -> list[str]:
     parts = of_checkpoint(subject)
-    if not {"model", "optimizer"} <= {part.role for part in parts}:
-        raise SnippetError(
-            f"{subject.path} lacks the optimizer's state or the model's, so training cannot carry "
-            "on exactly. Use the restore snippet, and from now on save "
-            '{"model": model.state_dict(), "optimizer": optimizer.state_dict()}.'
+    _models(subject)
+    if all(part.role != "optimizer" for part in parts):
+        raise subject.lacks_optimizer(
+            'save {"model": model.state_dict(), "optimizer": optimizer.state_dict()}'
         )
     if lost := next((part.file.lost for part in parts if part.file.lost), None):
         raise SnippetError(f"{lost} Training cannot carry on exactly, so use the restore snippet.")
@@ -64,9 +72,9 @@ def resume(subject: Subject[Details]) -> list[str]:
         *subject.header(needs, RESUMES),
         *_preamble(parts),
         *lines,
+        *_left_in_file(parts),
         "",
-        subject.initial_epoch(),
-        "# Now train as before, with: for epoch in range(initial_epoch + 1, epochs + 1)",
+        *subject.carry_on(),
     ]
 
 
@@ -122,6 +130,27 @@ def _models(subject: Subject[Details]) -> list[Loadable]:
     raise SnippetError(f"{subject.path} holds neither a module nor a module's state dict.")
 
 
+def _which_was_validated(subject: Subject[Details], models: Sequence[Loadable]) -> list[str]:
+    names = [part.variable for part in models]
+    if subject.value is None or len(names) < 2 or not any(map(_AVERAGED.search, names)):
+        return []
+    return comment(
+        f"The log does not say which of {' and '.join(names)} gave that score. "
+        "Pass validated= to log_checkpoint to record it."
+    )
+
+
+def _left_in_file(parts: Sequence[Loadable]) -> list[str]:
+    """Names what the user saved and we know no use for, such as a random state."""
+    left = [
+        literal(entry)
+        for file in _files(parts)
+        for entry in file.details.get("entries", [])
+        if not any(part.entry == entry for part in parts if part.file.path == file.path)
+    ]
+    return comment(f"Also saved, and not loaded here: {', '.join(left)}") if left else []
+
+
 def _files(parts: Sequence[Loadable]) -> list[File[Details]]:
     return list({part.file.path: part.file for part in parts}.values())
 
@@ -151,7 +180,13 @@ def _load_all(parts: Sequence[Loadable]) -> list[str]:
     for file in _files(parts):
         own = [part for part in parts if part.file.path == file.path]
         lines += _read(own[0], literal(file.path))
-        lines += [line for part in own for line in part.load()]
+        for part in own:
+            if part.guessed and part.role == "optimizer":
+                lines += [
+                    f'if "param_groups" not in {part.source}:',
+                    f"    raise ValueError({literal(_NO_OPTIMIZER)})",
+                ]
+            lines += part.load()
     return lines
 
 
@@ -192,7 +227,7 @@ def _scheduler_apart(
             "        scheduler.load_state_dict(find(checkpoint, [key]))",
         ]
     if "scheduler" not in subject.details:
-        return [], []
+        return [], ["# The file has no scheduler's state. If you use a scheduler, it starts over."]
     if not (state := subject.details["scheduler"]):
         return [], ["# The file lacks the scheduler's state, so the schedule starts over."]
     return ["scheduler"], [

@@ -1,0 +1,99 @@
+"""The checkpoint that `best`, `snippet` and `copy` are about, or why there is none."""
+
+import shlex
+from collections.abc import Sequence
+
+import click
+
+from tb_lr_plugin._analysis.account import Account, Offer, format_value
+from tb_lr_plugin._analysis.best import NotFoundError, Winner, choose_metric, choose_mode
+from tb_lr_plugin._analysis.model import RunData
+from tb_lr_plugin._checkpoints.restorable import account_of, best_of_runs, latest_of
+from tb_lr_plugin._cli import common
+
+latest_option = click.option(
+    "--latest", is_flag=True, help="The newest checkpoint that can be restored, not the best."
+)
+
+_MOST_RUNS = 3
+
+
+def wants_latest(runs: Sequence[RunData], metric: str | None, asked: bool) -> bool:
+    """Runs with `monitor=None` have no best, so their latest stands in for it."""
+    if asked or choose_metric(runs, metric):
+        return asked
+    accounts = (account_of(run, None, None) for run in runs)
+    if told := next((told for told in accounts if told.state == "unmonitored"), None):
+        common.remark(f"{_of_run(runs, told.run)}{told.reason} Using the latest checkpoint.")
+    return told is not None
+
+
+def latest(runs: Sequence[RunData]) -> tuple[RunData, Offer]:
+    """Among several runs, from the attempt that logged last."""
+    found = [(run, offer) for run in runs if (offer := latest_of(run))]
+    if not found:
+        raise NotFoundError(_each(runs, [account_of(run, None, None) for run in runs], False))
+    run, offer = max(found, key=lambda pair: pair[1].segment.ended_at)
+    if offer.doubt:
+        common.remark(f"{offer.sentence} {offer.doubt}")
+    return run, offer
+
+
+def best(
+    runs: Sequence[RunData], metric: str | None, mode: str | None, restorable: bool = False
+) -> Winner:
+    if winner := common.find_best(runs, metric, mode, restorable):
+        return winner
+    if restorable and (winner := common.find_best(runs, metric, mode)):
+        raise NotFoundError(why_not(runs, winner))
+    metric = choose_metric(runs, metric)
+    direction = choose_mode(runs, metric or "", mode)
+    raise NotFoundError(_each(runs, [account_of(run, metric, direction) for run in runs], True))
+
+
+def describe(run: RunData, epoch: int | None, step: int) -> str:
+    return f"{common.run_name(run)}: {'' if epoch is None else f'epoch {epoch}, '}step {step}"
+
+
+def describe_best(winner: Winner) -> str:
+    where = describe(winner.run, winner.epoch, winner.step)
+    return f"{where}, {winner.metric} {format_value(winner.value)}"
+
+
+def why_not(runs: Sequence[RunData], winner: Winner) -> str:
+    """Says why the best cannot be restored, and what can."""
+    told = account_of(winner.run, winner.metric, winner.mode)
+    sentences = [told.reason, told.instead, _how_to_get(runs, told)]
+    other = best_of_runs(runs, winner.metric, winner.mode, restorable=True)
+    if other and other.run is not winner.run:
+        sentences.append(f"Of all runs, the best that can be restored is {describe_best(other)}.")
+    return " ".join(filter(None, sentences))
+
+
+def _each(runs: Sequence[RunData], accounts: Sequence[Account], with_reason: bool) -> str:
+    sentences = []
+    for told in accounts[:_MOST_RUNS]:
+        instead = told.instead if told.offers or not with_reason else ""
+        parts = (told.reason if with_reason else "", instead, _how_to_get(runs, told))
+        sentences.append(_of_run(runs, told.run) + " ".join(filter(None, parts)))
+    if len(accounts) > _MOST_RUNS:
+        sentences.append(f"Pass --run to hear of one of the {len(accounts) - _MOST_RUNS} others.")
+    return " ".join(sentences)
+
+
+def _how_to_get(runs: Sequence[RunData], told: Account) -> str:
+    if not told.offers:
+        return ""
+    first = told.offers[0]
+    option = f"--step {first.checkpoint.step}"
+    if first.kind == "unmatched":
+        option = f"--file {shlex.quote(first.name)}"
+    elif first.checkpoint.epoch is not None:
+        option = f"--epoch {first.checkpoint.epoch}"
+    run = f"--run {shlex.quote(told.run.name)} " if len(runs) > 1 else ""
+    code = "its code" if len(told.offers) == 1 else "the code of the first"
+    return f"For {code}, pass {run}{option} to `tb-lr snippet`."
+
+
+def _of_run(runs: Sequence[RunData], run: RunData) -> str:
+    return f"{common.run_name(run)}: " if len(runs) > 1 else ""
