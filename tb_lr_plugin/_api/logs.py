@@ -8,6 +8,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 
+from tb_lr_plugin._analysis import sweeps
 from tb_lr_plugin._analysis.best import Winner
 from tb_lr_plugin._analysis.findings import Finding
 from tb_lr_plugin._analysis.model import CheckpointInfo, RunData, Segment, Status
@@ -135,6 +136,14 @@ class Logs:
         """
         runs = [run._data for run in self.runs.values()]
         return _best(best_of_runs(runs, metric, mode, restorable))
+
+    def compare(self, metric: str | None = None, mode: str | None = None) -> list[sweeps.Sweep]:
+        """Finds the runs that differ only in peak rate and seed, and says which rate did best.
+
+        The sweep with the best mean comes first. Runs whose other settings vary too come last, as
+        one entry with no verdict. The arguments and the errors are those of `best`.
+        """
+        return sweeps.compare([run._data for run in self.runs.values()], metric, mode)
 
     def __repr__(self) -> str:
         return f"<Logs of {len(self.runs)} runs>"

@@ -1,0 +1,72 @@
+import { RunLabel, usePages } from "../components/widgets";
+import { formatRate, formatValue, NONE } from "../format";
+import type { Dashboard } from "../state/dashboard";
+import type { RunSettings } from "./types";
+
+interface Props {
+  dashboard: Dashboard;
+  settings: RunSettings[];
+}
+
+/** The settings in which the checked runs differ, the best run first. */
+export function SettingsTable({ dashboard, settings }: Props) {
+  const byRun = new Map(settings.map((each) => [each.run, each]));
+  const all = dashboard.checked.map(({ name, best }) => ({
+    name,
+    best,
+    rate: byRun.get(name)?.peak_rate,
+    values: new Map(Object.entries(byRun.get(name)?.values ?? {})),
+  }));
+  const columns = [...new Set(all.flatMap(({ values }) => [...values.keys()]))].filter(
+    (column) => new Set(all.map(({ values }) => values.get(column))).size > 1,
+  );
+  const { rows, pager } = usePages(all, 8, "settings");
+  if (!columns.length) return null;
+  return (
+    <section class="card differences">
+      <header>
+        <h2>Settings that differ</h2>
+        {pager}
+      </header>
+      <div class="scroller">
+        <table>
+          <thead>
+            <tr>
+              <th>run</th>
+              <th class="number">best {dashboard.overview.metric}</th>
+              <th class="number">peak rate</th>
+              {columns.map((column) => (
+                <th key={column} title={column}>
+                  {column}
+                </th>
+              ))}
+            </tr>
+          </thead>
+          <tbody>
+            {rows.map(({ name, best, rate, values }) => (
+              <tr
+                key={name}
+                class={name === dashboard.selectedRun?.name ? "selected" : ""}
+                onClick={() => dashboard.select(name)}
+              >
+                <td>
+                  {/* The row takes the click; the button lets the keyboard make one. */}
+                  <button type="button">
+                    <RunLabel name={name} color={dashboard.colorOf(name)} />
+                  </button>
+                </td>
+                <td class="number">{formatValue(best?.value)}</td>
+                <td class="number">{formatRate(rate)}</td>
+                {columns.map((column) => (
+                  <td key={column} title={values.get(column)}>
+                    {values.get(column) ?? NONE}
+                  </td>
+                ))}
+              </tr>
+            ))}
+          </tbody>
+        </table>
+      </div>
+    </section>
+  );
+}

@@ -1,0 +1,61 @@
+"""Sorts trials of one shape by the length that they were meant to have, and finds the unfinished.
+
+A custom loop or a third-party log does not say how long it was meant to be, so that is inferred.
+"""
+
+from collections import defaultdict
+from collections.abc import Sequence
+
+from tb_lr_plugin._analysis.sweeps.shapes import count_rates
+from tb_lr_plugin._analysis.sweeps.trials import Trial
+
+#: A run that has come this share of the way is as long as the others.
+NEARLY = 0.98
+
+
+def by_length(trials: Sequence[Trial]) -> dict[int, list[Trial]]:
+    """`trials` all have the same planned length, or none."""
+    if trials[0].planned:
+        return {trials[0].planned: list(trials)}
+    longest = max(trial.steps for trial in trials)
+    ended: dict[int, list[Trial]] = defaultdict(list)
+    for trial in trials:
+        if trial.steps < NEARLY * longest and _may_have_finished(trial) and not trial.diverged:
+            ended[trial.steps].append(trial)
+    rates = count_rates(trials) if ended else 0
+    lengths = sorted([longest, *(n for n, those in ended.items() if _was_planned(those, rates))])
+    groups: dict[int, list[Trial]] = defaultdict(list)
+    for trial in trials:
+        groups[next(length for length in lengths if length >= trial.steps)].append(trial)
+    return groups
+
+
+def unfinished(trials: Sequence[Trial], length: int) -> set[str]:
+    """The names of those that are still running, or were stopped for no reason of their own."""
+    if trials[0].planned:
+        return {t.name for t in trials if t.steps < length and not _may_have_finished(t)}
+    done = max((trial.steps for trial in trials if _may_have_finished(trial)), default=None)
+    if done is None:
+        return {trial.name for trial in trials}
+    short = [trial for trial in trials if trial.steps < NEARLY * done or trial.steps > done]
+    if not short:
+        return set()
+    # Early stopping ends every run at the same count of stalls, so no run outlasts that count.
+    patience = 1 + max(1, *(trial.stalls.outlasted for trial in trials))
+    return {trial.name for trial in short if not _stopped_early(trial, patience)}
+
+
+def _may_have_finished(trial: Trial) -> bool:
+    return trial.as_logged or trial.outcome in ("finished", "early-stop")
+
+
+def _stopped_early(trial: Trial, patience: int) -> bool:
+    if trial.as_logged:
+        return trial.stalls.final >= patience
+    return trial.outcome == "early-stop" or (trial.outcome == "finished" and trial.stalls.final > 0)
+
+
+def _was_planned(ended: Sequence[Trial], rates: int) -> bool:
+    """Whether these runs, of a sweep over so many rates, did not end together by chance."""
+    stalls = {trial.stalls.final for trial in ended}
+    return count_rates(ended) > max(rates / 2, 1) and (len(stalls) > 1 or stalls == {0})

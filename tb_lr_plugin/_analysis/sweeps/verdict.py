@@ -1,0 +1,150 @@
+"""Judges one sweep from its runs' scores."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from tb_lr_plugin._format.records import Mode
+
+Verdict = Literal["bracketed", "try-higher", "try-lower"]
+
+#: Two means are tied if they are within this many standard errors of their difference.
+TIED_ERRORS = 2
+#: A cliff costs this share of the best mean, and this many times what the next lower rate costs.
+CLIFF_SHARE, CLIFF_FACTOR = 0.25, 5
+#: A gap between two rates is worth another run if they are this many times apart.
+WIDE_GAP = 2.4
+
+
+@dataclass(frozen=True)
+class Point:
+    """The runs of a sweep that have one peak rate."""
+
+    rate: float
+    #: The names of all of them, of those that diverged, and of the others that are unfinished.
+    runs: list[str]
+    diverged: list[str]
+    unfinished: list[str]
+    #: Each run's best value of the metric; None where it has no finite one.
+    values: dict[str, float | None]
+    #: Of the runs that finished and did not diverge; None if there is none.
+    mean: float | None
+    #: Their standard deviation; None with fewer than two.
+    spread: float | None
+
+
+@dataclass(frozen=True)
+class Judgement:
+    """What follows from a sweep's points."""
+
+    verdict: Verdict | None = None
+    best: Point | None = None
+    #: None where no rate was repeated, so that the noise is unknown.
+    tied: list[Point] | None = None
+    cliff: Point | None = None
+    next_rates: tuple[float, ...] = ()
+
+
+def point(
+    rate: float, values: dict[str, float | None], diverged: list[str], unfinished: list[str]
+) -> Point:
+    scores = _scores(values, {*diverged, *unfinished})
+    mean = spread = None
+    if scores:
+        mean = sum(score / len(scores) for score in scores)
+        if len(scores) > 1:
+            spread = math.hypot(*(score - mean for score in scores)) / math.sqrt(len(scores) - 1)
+    return Point(rate, list(values), diverged, unfinished, values, mean, spread)
+
+
+def counted(point: Point) -> int:
+    """How many runs its mean is of."""
+    return len(_scores(point.values, {*point.diverged, *point.unfinished}))
+
+
+def cost(value: float | None, mode: Mode) -> float:
+    """Lower is better in both modes."""
+    return math.inf if value is None else value if mode == "min" else -value
+
+
+def judge(points: Sequence[Point], mode: Mode) -> Judgement:
+    """`points` are by rate. One at which a run diverged is the best only for lack of another."""
+    known = [point for point in points if point.mean is not None or point.diverged]
+    if len(known) < 2:
+        return Judgement()
+    scored = [point for point in known if point.mean is not None]
+    if not scored:
+        return Judgement("try-lower", next_rates=_untried(_beyond(known[0], known[1]), points))
+    best = min(scored, key=lambda point: (bool(point.diverged), cost(point.mean, mode)))
+    place, tied = known.index(best), _tied(best, scored)
+    below = known[place - 1] if place else None
+    above = known[place + 1] if place + 1 < len(known) else None
+    verdict: Verdict
+    if above is None:
+        verdict, wanted = "try-higher", _beyond(best, known[-2])
+    elif below is None:
+        verdict, wanted = "try-lower", _beyond(best, above)
+    else:
+        # A finer grid cannot tell apart what this one does not.
+        gaps = [sorted([best.rate, p.rate]) for p in (below, above) if p not in (tied or [])]
+        wide = [low * math.sqrt(high / low) for low, high in gaps if high >= WIDE_GAP * low]
+        verdict, wanted = "bracketed", wide
+    steep = above and above not in (tied or []) and _is_cliff(below, best, above, mode)
+    return Judgement(verdict, best, tied, above if steep else None, _untried(wanted, points))
+
+
+def _scores(values: Mapping[str, float | None], left_out: set[str]) -> list[float]:
+    return [value for name, value in values.items() if value is not None and name not in left_out]
+
+
+def _tied(best: Point, scored: Sequence[Point]) -> list[Point] | None:
+    """A rate with one run is taken to be as noisy as the repeated rates are on average."""
+    repeated = [(point.spread, counted(point) - 1) for point in scored if point.spread is not None]
+    freedom = sum(degrees for _, degrees in repeated)
+    pooled = math.hypot(*(spread * math.sqrt(n / freedom) for spread, n in repeated))
+    # Repeats that differ only by rounding had the same seed.
+    if pooled <= 1e-12 * abs(best.mean or 0):
+        return None
+
+    def error(point: Point) -> float:
+        return (pooled if point.spread is None else point.spread) / math.sqrt(counted(point))
+
+    return [
+        point
+        for point in scored
+        if point is not best and not point.diverged
+        if abs(cost(point.mean, "min") - cost(best.mean, "min"))
+        <= TIED_ERRORS * math.hypot(error(point), error(best))
+    ]
+
+
+def _is_cliff(below: Point | None, best: Point, above: Point, mode: Mode) -> bool:
+    if above.diverged:
+        return True
+    if below is None:
+        return False
+    least = cost(best.mean, mode)
+    gentle, steep = (cost(point.mean, mode) - least for point in (below, above))
+    return steep > max(CLIFF_SHARE * abs(least), CLIFF_FACTOR * gentle)
+
+
+def _beyond(edge: Point, inner: Point) -> list[float]:
+    """Two more rates at about the grid's own spacing."""
+    ratio = edge.rate / inner.rate
+    factor = min(max(ratio, 1 / ratio, 2), 10)
+    start, halves = edge.rate, 2 * math.log10(edge.rate)
+    if 2.9 < factor < 3.4 and abs(halves - round(halves)) < 0.1:  # 1 and 3 go on with 10 and 30.
+        start, factor = 10 ** (round(halves) / 2), math.sqrt(10)
+    return [start * factor ** (power if ratio > 1 else -power) for power in (1, 2)]
+
+
+def _untried(rates: Sequence[float], points: Sequence[Point]) -> tuple[float, ...]:
+    """Rounded, and without those that are being tried."""
+    short = [float(f"{rate:.0e}") for rate in rates]
+    rounded = (
+        one if abs(one / rate - 1) < 0.08 else float(f"{rate:.1e}")
+        for one, rate in zip(short, rates, strict=True)
+        if 0 < rate < math.inf
+    )
+    return tuple(r for r in sorted(rounded) if all(abs(r / p.rate - 1) > 0.1 for p in points))

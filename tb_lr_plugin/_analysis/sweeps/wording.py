@@ -1,0 +1,102 @@
+"""A sweep's verdict in sentences."""
+
+from collections.abc import Iterator, Sequence
+
+from tb_lr_plugin._analysis.marks import format_rate
+from tb_lr_plugin._analysis.sweeps.verdict import Judgement, Point, cost, counted
+from tb_lr_plugin._format.records import Mode
+
+_MAX_LISTED = 4
+
+
+def no_verdict(varying: Sequence[str], points: Sequence[Point]) -> str:
+    runs = sum(len(point.runs) for point in points)
+    told = f"These {runs:,} runs differ in {_listed(varying)} as well as in the rate"
+    return " ".join([f"{told}, so there is no verdict on it.", *_unfinished(points)])
+
+
+def message(judged: Judgement, points: Sequence[Point], metric: str, mode: Mode) -> str:
+    return " ".join([*_verdict(judged, points, metric, mode), *_unfinished(points)])
+
+
+def remark(run: str, own: Point, best: Point, label: str, tied: bool, metric: str) -> str:
+    """On the best single run, which is at `own`. `label` names the other sweep that has `best`."""
+    if run in own.diverged or run in own.unfinished:
+        state = "diverged later" if run in own.diverged else "is unfinished"
+    else:
+        state = f"has a peak rate of {format_rate(own.rate)}"
+        state += ", at which another run diverged" if own.diverged else ""
+    setting = format_rate(best.rate) + (f" with {label}" if label else "")
+    though = ", though the two are tied within seed noise" if tied else ""
+    told = f"The best setting is {setting} ({_mean_of(best, metric)}){though}"
+    return f"This best single run {state}. {told}."
+
+
+def _mean_of(point: Point, metric: str) -> str:
+    if point.spread is None:
+        return f"{metric} {point.mean:.5g}"
+    return f"mean {metric} {point.mean:.5g} ± {point.spread:.2g} over {counted(point)} runs"
+
+
+def _verdict(judged: Judgement, points: Sequence[Point], metric: str, mode: Mode) -> Iterator[str]:
+    best = judged.best
+    if judged.verdict is None:
+        yield "Fewer than two rates have a finished run, so there is no verdict yet."
+        return
+    if best is None:
+        yield "No rate has a run that finished without diverging."
+    else:
+        where = {
+            "bracketed": "and it is bracketed: a lower and a higher rate were tried",
+            "try-higher": "but it is the highest with a result, so a higher one may do better",
+            "try-lower": "but it is the lowest with a result, so a lower one may do better",
+        }[judged.verdict]
+        yield f"The best rate is {format_rate(best.rate)} ({_mean_of(best, metric)}), {where}."
+        yield from _noise(judged, points)
+        yield from _failures(judged.cliff, best, points, metric, mode)
+    if judged.next_rates:
+        yield f"Try {_listed([format_rate(rate) for rate in judged.next_rates])} next."
+
+
+def _noise(judged: Judgement, points: Sequence[Point]) -> Iterator[str]:
+    if judged.tied is None and any(point.spread is not None for point in points):
+        yield "The repeats gave the same result, as one seed does, so the noise is unknown."
+    elif judged.tied is None:
+        yield "With one seed for each rate, the noise is unknown."
+    elif judged.tied:
+        yield f"It is tied with {_rates(judged.tied)} within seed noise."
+    else:
+        yield "No other rate is tied with it within seed noise."
+
+
+def _failures(
+    cliff: Point | None, best: Point, points: Sequence[Point], metric: str, mode: Mode
+) -> Iterator[str]:
+    if cliff:
+        what = f"{_share(cliff)} diverged" if cliff.diverged else f"{metric} is {cliff.mean:.5g}"
+        yield f"There is a cliff just above it: at {format_rate(cliff.rate)}, {what}."
+    if others := [point for point in points if point.diverged and point is not cliff]:
+        some = "A run" if sum(len(point.diverged) for point in others) == 1 else "Runs"
+        yield f"{some} {'also ' if cliff and cliff.diverged else ''}diverged at {_rates(others)}."
+    if risky := [p for p in points if p.diverged and cost(p.mean, mode) < cost(best.mean, mode)]:
+        yield f"The runs that did not diverge did better at {_rates(risky)}."
+
+
+def _share(point: Point) -> str:
+    runs = len(point.runs)
+    return "the run" if runs == 1 else f"{len(point.diverged)} of {runs} runs"
+
+
+def _unfinished(points: Sequence[Point]) -> Iterator[str]:
+    if names := [name for point in points for name in point.unfinished]:
+        yield f"{_listed(names)} {'is' if len(names) == 1 else 'are'} unfinished, and not ranked."
+
+
+def _rates(points: Sequence[Point]) -> str:
+    return _listed([format_rate(point.rate) for point in points])
+
+
+def _listed(items: Sequence[str]) -> str:
+    if len(items) > _MAX_LISTED:
+        items = [*items[: _MAX_LISTED - 1], f"{len(items) - _MAX_LISTED + 1:,} more"]
+    return " and ".join(filter(None, [", ".join(items[:-1]), items[-1]]))

@@ -1,0 +1,78 @@
+"""`tb-lr compare`."""
+
+import dataclasses
+
+import click
+
+from tb_lr_plugin._analysis import sweeps
+from tb_lr_plugin._analysis.best import NotFoundError, choose_metric
+from tb_lr_plugin._analysis.marks import format_rate
+from tb_lr_plugin._cli import common
+
+
+@click.command()
+@common.reads_logs
+@common.metric_option
+@common.mode_option
+@common.json_option
+def compare(runs: common.Runs, metric: str | None, mode: str | None, as_json: bool) -> None:
+    """Say which peak rate did best in each sweep.
+
+    A sweep is the runs that differ only in their peak rate and their seed.
+
+    \b
+    Examples:
+      tb-lr compare runs
+      tb-lr compare runs --metric val_accuracy --json | jq '.[0].best_rate'
+    """
+    try:
+        found = sweeps.compare(runs.values(), metric, mode)
+    except ValueError as error:
+        raise click.UsageError(str(error).replace("mode", "--mode", 1)) from error
+    if as_json:
+        common.print_json([dataclasses.asdict(sweep) for sweep in found])
+    if not found:
+        name = choose_metric(runs.values(), metric) or "a validation metric"
+        raise NotFoundError(
+            f"There is no sweep: no two runs with {name} differ in their peak rate."
+        )
+    if not as_json:
+        for index, sweep in enumerate(found):
+            click.echo("\n" * bool(index), nl=False)
+            _print(sweep)
+
+
+def _print(sweep: sweeps.Sweep) -> None:
+    if sweep.label:
+        click.secho(common.printable(f"{sweep.label}:"), bold=True)
+    if sweep.varying:
+        rows = [
+            [format_rate(point.rate), _number(value), name, _state(point, name)]
+            for point in sweep.points
+            for name, value in point.values.items()
+        ]
+        common.print_table(["peak rate", f"best {sweep.metric}", "run", ""], rows, range(2))
+    else:
+        columns = ["peak rate", "runs", f"mean {sweep.metric}", "spread", ""]
+        common.print_table(columns, [_row(sweep, point) for point in sweep.points], range(4))
+    click.echo(common.printable(sweep.message))
+
+
+def _row(sweep: sweeps.Sweep, point: sweeps.Point) -> list[object]:
+    notes = {
+        "best": point.rate == sweep.best_rate,
+        "tied": point.rate in sweep.tied,
+        f"{len(point.diverged)} diverged": point.diverged,
+        f"{len(point.unfinished)} unfinished": point.unfinished,
+    }
+    said = ", ".join(note for note, holds in notes.items() if holds)
+    spread = _number(point.spread, 2)
+    return [format_rate(point.rate), len(point.runs), _number(point.mean), spread, said]
+
+
+def _state(point: sweeps.Point, name: str) -> str:
+    return "diverged" if name in point.diverged else "unfinished" * (name in point.unfinished)
+
+
+def _number(value: float | None, digits: int = 6) -> str | None:
+    return None if value is None else f"{value:.{digits}g}"

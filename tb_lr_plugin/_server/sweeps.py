@@ -1,0 +1,74 @@
+"""Builds what the overview says about sweeps and range tests. `sweeps_schema` has the types."""
+
+from collections.abc import Collection, Mapping
+from typing import TypeVar
+
+from msgspec.structs import replace
+
+from tb_lr_plugin._analysis import range_test, sweeps
+from tb_lr_plugin._analysis.model import RunData
+from tb_lr_plugin._analysis.sweeps.settings import varying
+from tb_lr_plugin._format.range_test import RangeTest
+from tb_lr_plugin._format.records import Mode
+from tb_lr_plugin._server import sweeps_schema as schema
+
+_Overview = TypeVar("_Overview", bound=schema.Comparison)
+
+
+def with_comparison(
+    overview: _Overview,
+    runs: Collection[RunData],
+    metric: str | None,
+    mode: Mode | None,
+    range_tests: Mapping[str, RangeTest],
+) -> _Overview:
+    found = sweeps.compare(runs, metric, mode) if metric and mode else []
+    remarks = sweeps.remarks(found)
+    return replace(
+        overview,
+        sweeps=[_sweep(sweep, remarks) for sweep in found],
+        settings=_settings(runs),
+        range_tests=[_range_test(name, test) for name, test in range_tests.items()],
+    )
+
+
+def _sweep(sweep: sweeps.Sweep, remarks: Mapping[str, str]) -> schema.Sweep:
+    def point(each: sweeps.Point) -> schema.SweepPoint:
+        diverged, unfinished = set(each.diverged), set(each.unfinished)
+        runs = [
+            schema.SweepRun(name, value, name in diverged, name in unfinished, remarks.get(name))
+            for name, value in each.values.items()
+        ]
+        return schema.SweepPoint(each.rate, runs, each.mean, each.spread)
+
+    return schema.Sweep(
+        label=sweep.label,
+        points=list(map(point, sweep.points)),
+        verdict=sweep.verdict,
+        best_rate=sweep.best_rate,
+        tied=sweep.tied,
+        next_rates=sweep.next_rates,
+        varying=sweep.varying,
+        message=sweep.message,
+    )
+
+
+def _settings(runs: Collection[RunData]) -> list[schema.RunSettings]:
+    """As text, since JavaScript would round a long seed."""
+    settings = [dict(run.hparams) for run in runs]
+    for run, own in zip(runs, settings, strict=True):
+        if run.overall and (optimizer := run.groups[run.overall].optimizer):
+            own.setdefault("optimizer", optimizer)
+    if not (names := set(varying(settings))):
+        return []
+    return [
+        schema.RunSettings(
+            run.name, sweeps.peak_rate(run), {k: str(v) for k, v in own.items() if k in names}
+        )
+        for run, own in zip(runs, settings, strict=True)
+    ]
+
+
+def _range_test(name: str, test: RangeTest) -> schema.RangeTest:
+    message = range_test.sentence(test)
+    return schema.RangeTest(name, test.rates, test.losses, test.smoothed, test.suggestion, message)
