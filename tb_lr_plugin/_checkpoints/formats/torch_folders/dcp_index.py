@@ -1,0 +1,60 @@
+"""Reads the index of a `torch.distributed.checkpoint` folder. It imports and runs nothing."""
+
+import contextlib
+import io
+import os
+import pickle
+import re
+from dataclasses import dataclass, field
+from typing import Any
+
+from tb_lr_plugin._checkpoints.formats.torch.pickles import StandIn
+
+INDEX = ".metadata"
+SUFFIX = ".distcp"
+#: Some 100,000 pieces of tensors. Of a longer index only the shards' names are read.
+MAX_BYTES = 16 << 20
+
+Keys = tuple[str | int, ...]
+
+
+@dataclass(frozen=True)
+class Index:
+    """What a folder's index lists."""
+
+    #: The least size of each shard, by its name.
+    shards: dict[str, int]
+    #: By the keys that lead to each value of the saved dict: whether it is a tensor.
+    entries: dict[Keys, bool] = field(default_factory=dict)
+
+
+class _Reader(pickle.Unpickler):
+    def find_class(self, module: str, name: str) -> type:
+        return type("StandIn", (StandIn,), {"origin": name})
+
+
+def read(folder: str) -> Index | None:
+    """None if there is none. Rank 0 writes it last, once every rank has written its shards."""
+    path = os.path.join(folder, INDEX)
+    if not os.path.isfile(path):
+        return None
+    with open(path, "rb") as file:
+        data = file.read()
+    if not (shards := {name.decode(): 0 for name in re.findall(rb"__\d+_\d+\.distcp", data)}):
+        return None
+    if len(data) <= MAX_BYTES:
+        with contextlib.suppress(Exception):  # Another version may lay it out in another way.
+            return _parsed(_Reader(io.BytesIO(data)).load().state, dict(shards))
+    return Index(shards)
+
+
+def _parsed(index: dict[str, Any], shards: dict[str, int]) -> Index:
+    for piece in (place.state for place in index["storage_data"].values()):
+        name = piece["relative_path"]
+        shards[name] = max(shards[name], piece["offset"] + piece["length"])
+    nested = index["planner_data"] or {}
+    entries = {
+        tuple(nested.get(name, [name])): kind.origin == "TensorStorageMetadata"
+        for name, kind in index["state_dict_metadata"].items()
+    }
+    return Index(shards, entries)

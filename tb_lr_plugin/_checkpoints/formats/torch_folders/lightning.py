@@ -1,0 +1,49 @@
+"""The folder that a sharding strategy of Lightning writes in place of a `.ckpt` file."""
+
+import os
+from typing import Any
+
+from tb_lr_plugin._checkpoints.formats import lightning
+from tb_lr_plugin._checkpoints.formats.base import Description
+from tb_lr_plugin._checkpoints.formats.subject import Subject
+from tb_lr_plugin._checkpoints.formats.torch import pickles
+from tb_lr_plugin._checkpoints.formats.torch_folders import dcp_index, weights
+
+
+class Details(lightning.Details, total=False):
+    """What the snippets of such a folder need to know."""
+
+    weights: weights.Weights
+
+
+def recognise(path: str, implied: str) -> Description | None:
+    details: dict[str, Any] = {}
+    rest = os.path.join(path, "meta.pt")  # All but the weights and the optimizers' state.
+    if os.path.isfile(rest) and (index := dcp_index.read(path)) and (read := pickles.outline(rest)):
+        if not read.too_large and "pytorch-lightning_version" not in read.content:
+            return None  # Fabric lays its saves out in the same way.
+        details = {"weights": weights.find(path, ""), "weights_only": read.weights_only}
+        details["classes"] = read.own_names
+        if index.entries:
+            details["optimizer"] = any(keys[0] == "optimizer_0" for keys in index.entries)
+    elif implied == "lightning" and (found := weights.find(path, "checkpoint")):
+        details = {"weights": found}
+    return Description(path, "lightning-sharded", details) if details else None
+
+
+def restore(subject: Subject[Details]) -> list[str]:
+    return weights.restore(subject, _models(subject))
+
+
+def resume(subject: Subject[Details]) -> list[str]:
+    return [*lightning.resume(subject), "# Run it on every rank, with the strategy that saved it."]
+
+
+def average(subject: Subject[Details]) -> list[str]:
+    needs = ["trainer", "validation_data (a DataLoader or a LightningDataModule)"]
+    evaluate = ["scores = trainer.validate(model, validation_data)"]
+    return weights.average(subject, _models(subject), needs, evaluate)
+
+
+def _models(subject: Subject[Details]) -> dict[str, weights.Weights]:
+    return {"model": subject.details["weights"]} if "weights" in subject.details else {}
