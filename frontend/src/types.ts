@@ -63,6 +63,8 @@ export interface Finding {
 /** One row of the list of runs. */
 export interface RunSummary {
   name: string;
+  /** What to call it: its name, but the folder's for a run that is the log directory itself. */
+  label: string;
   /** Index into the palette (take it modulo its length); stable while the server lives. */
   color: number;
   /** Null when the run has no finite value of the metric, or the direction is unknown. */
@@ -95,6 +97,10 @@ export interface Overview {
   metrics: string[];
   /** Ranked, the best first; runs without a best come last. */
   runs: RunSummary[];
+  /** The smoothing that suits the runs' training curves; 0 for none. */
+  smoothing: number;
+  /** The folder that is being read; the first, if there are several. */
+  log_dir: string | null;
   /** Files that could not be read in full, as sentences. */
   problems: string[];
   /** The tags of third-party logs that `rate` can name as the learning rate. */
@@ -118,8 +124,8 @@ export interface MetricLine extends Line {
   epoch: (number | null)[];
 }
 
-/** The training metric that belongs to a validation metric: "loss" for "val_loss". */
-export interface Twin {
+/** The lines of a metric other than the chosen one. */
+export interface NamedLines {
   name: string;
   lines: MetricLine[];
 }
@@ -188,7 +194,8 @@ export interface Group {
 /** The part of a run's curves that depends on the chosen metric and mode. */
 export interface MetricCurves {
   metric: MetricLine[];
-  twin: Twin | null;
+  /** The training curve that goes with it: for "val_loss", "batch_loss" or else "loss". */
+  twin: NamedLines | null;
   /** Where the run's best value lies. */
   best: Point | null;
 }
@@ -196,6 +203,10 @@ export interface MetricCurves {
 /** All that the charts draw of one run. */
 export interface RunCurves extends MetricCurves {
   name: string;
+  /** The twin, smoothed from every raw point and then thinned; empty without `smoothing`. */
+  smoothed: MetricLine[];
+  /** The metric asked for as `extra`. */
+  extra: NamedLines | null;
   /** False when the run has nothing on this axis, such as no epochs. */
   on_axis: boolean;
   /** With many distinct curves: the overall one and those picked; `band` covers the rest. */

@@ -4,15 +4,18 @@ from collections.abc import Iterator
 from functools import partial
 
 import numpy as np
+from numpy.typing import NDArray
 
-from tb_lr_plugin._analysis.landmarks import first_step, shape, unit
+from tb_lr_plugin._analysis.landmarks import MAX_RAW, first_step, shape, unit
 from tb_lr_plugin._analysis.marks import MAX_DROPS, format_rate
 from tb_lr_plugin._analysis.model import RunData
 from tb_lr_plugin._analysis.per_run import per_run
-from tb_lr_plugin._analysis.series import Curve, Series
+from tb_lr_plugin._analysis.series import Curve, Floats, Series, join, take
 
 #: A rate that turns more often is summed up as a whole.
 MAX_LEGS = 4
+#: More single steps than this that stand out are no spikes, but a rate that goes up and down.
+MAX_SPIKES = 3
 #: A level stretch is told if it takes this share of the run.
 LEVEL_SHARE = 0.1
 #: Rounding to float32 changes a rate by less than this share.
@@ -29,19 +32,61 @@ def story(run: RunData) -> str | None:
         return None
     alike = all(curve.signature == curves[name].signature for curve in curves.values())
     subject = "rate" if alike else f"rate of {name}"
+    points, spikes = _without_spikes(_raw_at_turns(curves[name], points))
     *clauses, last = _clauses(curves[name], points, unit(run))
     told = f"{', '.join(clauses)}, then {last}" if clauses else last
+    if spikes:
+        listed = (f"{format_rate(rate)} at {unit(run)} {step:,}" for step, rate in spikes)
+        told += f". For a single {unit(run)} it was {' and '.join(listed)}"
     return f"The {subject} {told}." if run.rates else f"In the plan, the {subject} {told}."
+
+
+def _moves(rates: Floats) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
+    """The points that the rate moves on from, and which of those moves change its direction."""
+    gains = np.diff(rates)
+    moves = np.flatnonzero(np.abs(gains) > NOISE * np.abs(rates[1:]))
+    return moves, np.flatnonzero(np.diff(gains[moves] > 0)) + 1
+
+
+def _raw_at_turns(curve: Curve, points: Series) -> Series:
+    """An outline with every raw point around its turns, since the story names their steps."""
+    moves, turns = _moves(points.values)
+    if len(curve) <= MAX_RAW or not 0 < len(turns) < MAX_LEGS + 2 * MAX_SPIKES:
+        return points
+    parts = [points]
+    for index in {*moves[turns], *moves[turns - 1]}:
+        low, high = points.steps[index : index + 2]
+        raw = join(p.around(low, high) for p in curve.pieces if p.first < high and p.last > low)
+        parts.append(take(raw, (raw.steps > low) & (raw.steps < high) & np.isfinite(raw.values)))
+    merged = join(parts)
+    return take(merged, np.argsort(merged.steps, kind="stable"))
+
+
+def _without_spikes(points: Series) -> tuple[Series, list[tuple[int, float]]]:
+    """Takes out the single steps that lie far from both neighbours, where there are only a few."""
+    steps, rates = points.steps, points.values
+    moves, turns = _moves(rates)
+    tips = moves[turns]
+    before, tip, after = rates[tips - 1], rates[tips], rates[tips + 1]
+    alone = (steps[tips + 1] - steps[tips - 1] == 2) & (tips > 1) & (tips < len(rates) - 2)
+    # The peak of a triangle has equal neighbours too, but it is no steeper than its flanks.
+    flanks = np.abs(before - rates[tips - 2]) + np.abs(after - rates.take(tips + 2, mode="clip"))
+    tips = tips[alone & (np.abs(tip - before) > 10 * (flanks + np.abs(after - before)))]
+    if not 0 < len(tips) <= MAX_SPIKES:
+        return points, []
+    spikes = list(zip(steps[tips].tolist(), rates[tips].tolist(), strict=True))
+    return take(points, np.delete(np.arange(len(steps)), tips)), spikes
 
 
 def _clauses(curve: Curve, points: Series, noun: str) -> Iterator[str]:
     steps, rates = points.steps, points.values
-    gains = np.diff(rates)
-    moves = np.flatnonzero(np.abs(gains) > NOISE * np.abs(rates[1:]))
+    moves, turns = _moves(rates)
+    if len(rates) == 1:
+        yield f"is known only at {noun} {steps[0]:,}, where it was {format_rate(rates[0])}"
+        return
     if not len(moves):
         yield f"stayed at {format_rate(rates[0])}"
         return
-    turns = np.flatnonzero(np.diff(gains[moves] > 0)) + 1
     if len(turns) >= MAX_LEGS:
         low, high, last = map(format_rate, (rates.min(), rates.max(), rates[-1]))
         yield f"went up and down between {low} and {high}, and was last at {last}"
@@ -52,7 +97,8 @@ def _clauses(curve: Curve, points: Series, noun: str) -> Iterator[str]:
     for leg in np.split(moves, turns):
         start, stop = leg[0], leg[-1] + 1
         before, after = rates[start], rates[stop]
-        sudden = len(leg) == 1
+        # A log of two far points cannot tell a drop from a decay.
+        sudden = len(leg) == 1 and (len(rates) > 2 or steps[1] - steps[0] == 1)
         # The first of many stairs is no level stretch.
         stair = 0 if sudden else np.diff(steps[leg]).max()
         held = steps[start] - steps[level_from] >= max(long_enough, 2 * stair)

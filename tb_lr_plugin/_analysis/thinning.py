@@ -33,6 +33,14 @@ def thin(
     return start + _extremes(y[start:stop], starts)
 
 
+def including(
+    picked: NDArray[np.intp], steps: NDArray[np.int64], wanted: NDArray[np.int64]
+) -> NDArray[np.intp]:
+    """Adds the points at the wanted steps, of those that lie among the picked ones."""
+    at = np.searchsorted(steps, wanted).clip(picked[0], picked[-1])
+    return _union([picked, at[steps[at] == wanted]])
+
+
 def _extremes(y: NDArray[np.float64], starts: NDArray[np.intp]) -> NDArray[np.intp]:
     """Of each bucket: both ends, the finite extremes and the first non-finite point."""
     sizes = np.diff(starts, append=len(y))

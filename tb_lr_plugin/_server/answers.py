@@ -3,6 +3,7 @@
 import json
 import math
 import re
+import statistics
 from collections.abc import Collection, Mapping, Sequence
 from typing import get_args
 
@@ -10,14 +11,20 @@ import msgspec
 import numpy as np
 from msgspec.structs import asdict
 
+from tb_lr_plugin._analysis import names
 from tb_lr_plugin._analysis.best import Winner, all_metrics, ranking, spelling
 from tb_lr_plugin._analysis.model import CheckpointInfo, RunData, Segment
 from tb_lr_plugin._analysis.per_run import per_run
+from tb_lr_plugin._analysis.smoothing import suggested_weight
 from tb_lr_plugin._analysis.story import story
 from tb_lr_plugin._checkpoints import snippets
 from tb_lr_plugin._checkpoints.restorable import all_findings, best_in_run
 from tb_lr_plugin._format.records import Mode, to_number
 from tb_lr_plugin._server import schema
+from tb_lr_plugin._storage import paths
+
+#: What the callbacks name the loss within an epoch.
+BATCH_LOSS = "batch_loss"
 
 
 def to_json(body: object) -> bytes:
@@ -30,13 +37,45 @@ def to_json(body: object) -> bytes:
 
 
 def overview(
-    runs: Collection[RunData], metric: str | None, mode: Mode | None, colors: Mapping[str, int]
+    runs: Collection[RunData],
+    metric: str | None,
+    mode: Mode | None,
+    colors: Mapping[str, int],
+    log_dir: str | None,
 ) -> schema.Overview:
-    summaries = [_summary(run, metric, mode, colors[run.name]) for run in runs]
+    folder = paths.normalized(log_dir) if log_dir else None
+    labels = {".": paths.base_name(folder or "") or "."}
+    summaries = [
+        _summary(run, labels.get(run.name, run.name), metric, mode, colors[run.name])
+        for run in runs
+    ]
     values = [summary.best.value if summary.best else math.nan for summary in summaries]
     ranked = [summaries[index] for index in ranking(values, mode or "min")]
     ranked += [summary for summary in summaries if not summary.best]
-    return schema.Overview(metric=metric, mode=mode, metrics=all_metrics(runs), runs=ranked)
+    counts = [count for run in runs if (count := _training_points(run, metric))]
+    return schema.Overview(
+        metric=metric,
+        mode=mode,
+        metrics=all_metrics(runs),
+        runs=ranked,
+        smoothing=suggested_weight(statistics.median_low(counts or [0])),
+        log_dir=folder,
+    )
+
+
+@per_run
+def twin(run: RunData, metric: str | None) -> str | None:
+    """The name of the training curve that goes with a metric."""
+    name = spelling(run, metric or "")
+    if name is None or run.separate_axes:
+        return None
+    if BATCH_LOSS in run.metric_names and (name == BATCH_LOSS or names.is_overall_loss(name)):
+        return BATCH_LOSS
+    if not names.is_held_out(name):
+        return name
+    wanted = False, names.meaning(name)[1]
+    others = (other for other in run.metric_names if not names.is_held_out(other))
+    return next((other for other in others if names.meaning(other) == wanted), None)
 
 
 def checkpoint(run: RunData, saved: CheckpointInfo) -> schema.Checkpoint:
@@ -82,7 +121,14 @@ def findings(run: RunData) -> list[schema.Finding]:
     ]
 
 
-def _summary(run: RunData, metric: str | None, mode: Mode | None, color: int) -> schema.RunSummary:
+def _training_points(run: RunData, metric: str | None) -> int:
+    name = twin(run, metric) or ""
+    return sum(len(part.metrics.get(name, ())) for part in run.active)
+
+
+def _summary(
+    run: RunData, label: str, metric: str | None, mode: Mode | None, color: int
+) -> schema.RunSummary:
     best = fallback = None
     if metric and mode:
         best = _best(best_in_run(run, metric, mode))
@@ -90,6 +136,7 @@ def _summary(run: RunData, metric: str | None, mode: Mode | None, color: int) ->
             fallback = _best(best_in_run(run, metric, mode, restorable=True))
     return schema.RunSummary(
         name=run.name,
+        label=label,
         color=color,
         best=best,
         best_restorable=fallback,
@@ -118,8 +165,8 @@ def _best(winner: Winner | None) -> schema.Best | None:
 
 @per_run
 def _last(run: RunData, metric: str) -> schema.Value | None:
-    values = run.metric(metric).values
-    return to_number(float(values[-1])) if len(values) else None
+    latest = next((found for part in run.active[::-1] if (found := part.metrics.get(metric))), None)
+    return to_number(float(latest.values[-1])) if latest else None
 
 
 @per_run

@@ -1,18 +1,20 @@
 """A run's lines for one view of the charts, thinned to its pixels."""
 
+from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
 from msgspec.structs import asdict
 
-from tb_lr_plugin._analysis import names
 from tb_lr_plugin._analysis.best import best_of_run, spelling
 from tb_lr_plugin._analysis.marks import marks
 from tb_lr_plugin._analysis.model import Axis, RunData, Segment
 from tb_lr_plugin._analysis.series import Curve, Floats, Steps
-from tb_lr_plugin._analysis.thinning import thin
+from tb_lr_plugin._analysis.smoothing import memory, smooth
+from tb_lr_plugin._analysis.thinning import including, thin
 from tb_lr_plugin._format.records import Group, Mode
 from tb_lr_plugin._server import answers, schema
 
@@ -36,6 +38,10 @@ class View:
     groups: Sequence[str] = ()
     #: A zoom has them already, and looking at thousands of files would slow it.
     checkpoints: bool = True
+    #: The weight of the training curve's moving average; 0 for none.
+    smoothing: float = 0.0
+    #: A metric for one more chart.
+    extra: str | None = None
 
     def shows(self, segment: Segment) -> bool:
         return self.axis == "step" or self.axis in segment.scales
@@ -60,6 +66,17 @@ class View:
         )
         return float(low), float(high)
 
+    def around(self, segment: Segment, steps: Steps) -> slice:
+        """Which of `steps` lie in the window or next to it."""
+        scale = segment.scales.get(self.axis)
+        if len(steps) <= 2 * self.width or (scale and scale.steps[0] == scale.steps[-1]):
+            return slice(0, len(steps))
+        # Many steps can share an x, so the search is on x itself.
+        x = partial(self.place, segment)
+        start = bisect_left(steps, self.low, key=x) if self.low > -np.inf else 0
+        stop = bisect_right(steps, self.high, key=x) if self.high < np.inf else len(steps)
+        return slice(max(start - 1, 0), stop + 1)
+
 
 def of_run(run: RunData, view: View) -> schema.RunCurves:
     shown = [segment for segment in run.segments if view.shows(segment)]
@@ -78,6 +95,8 @@ def of_run(run: RunData, view: View) -> schema.RunCurves:
     return schema.RunCurves(
         **asdict(of_metric(run, view)),
         name=run.name,
+        smoothed=smoothed(run, answers.twin(run, view.metric), view),
+        extra=_named(run, view.extra, view) if view.extra else None,
         on_axis=bool(shown),
         rates=[_curve(run, groups, shown, lambda s: s.rates, view) for groups in drawn],
         band=_band([groups for groups in rates if groups not in drawn], shown, view),
@@ -104,17 +123,23 @@ def of_run(run: RunData, view: View) -> schema.RunCurves:
 
 
 def of_metric(run: RunData, view: View) -> schema.MetricCurves:
-    shown = [segment for segment in run.segments if view.shows(segment)]
-    metric = spelling(run, view.metric or "")
-    twin = _twin(run, metric)
+    metric, twin = spelling(run, view.metric or ""), answers.twin(run, view.metric)
     best = best_of_run(run, metric, view.mode) if metric and view.mode else None
     return schema.MetricCurves(
-        metric=_metric_lines(shown, metric, view),
-        twin=schema.Twin(name=twin, lines=_metric_lines(shown, twin, view)) if twin else None,
+        metric=_metric_lines(run, metric, view),
+        twin=_named(run, twin, view) if twin else None,
         best=schema.Point(x=view.place(best.segment, best.step, best.epoch), y=best.value)
         if best and view.shows(best.segment)
         else None,
     )
+
+
+def smoothed(run: RunData, metric: str | None, view: View) -> list[schema.MetricLine]:
+    return _metric_lines(run, metric, view, view.smoothing) if view.smoothing else []
+
+
+def _named(run: RunData, metric: str, view: View) -> schema.NamedLines:
+    return schema.NamedLines(metric, _metric_lines(run, spelling(run, metric), view))
 
 
 def _group(group: Group) -> schema.Group:
@@ -138,29 +163,38 @@ def _findings(run: RunData, shown: Sequence[Segment], view: View) -> list[schema
     return placed
 
 
-def _twin(run: RunData, metric: str | None) -> str | None:
-    if metric is None or not names.is_validation(metric) or run.separate_axes:
-        return None
-    wanted = False, names.meaning(metric)[1]
-    return next((name for name in run.metric_names if names.meaning(name) == wanted), None)
-
-
 def _metric_lines(
-    segments: Sequence[Segment], metric: str | None, view: View
+    run: RunData, metric: str | None, view: View, weight: float = 0.0
 ) -> list[schema.MetricLine]:
     lines: list[tuple[Segment, Columns]] = []
-    for segment in segments:
-        if readings := segment.metrics.get(metric or ""):
-            x = view.x(segment, readings.steps, readings.epochs)
-            picked = thin(x, readings.values, view.low, view.high, view.width)
+    for segment in filter(view.shows, run.segments):
+        if metric and (readings := segment.metrics.get(metric)):
+            part = view.around(segment, readings.steps)
+            steps, epochs = readings.steps[part], readings.epochs[part]
+            y = _smooth(run, segment, metric, part, weight) if weight else readings.values[part]
+            x = view.x(segment, steps, epochs)
+            picked = thin(x, y, view.low, view.high, view.width)
             columns = {
                 "x": x[picked].tolist(),
-                "y": readings.values[picked].tolist(),
-                "step": readings.steps[picked].tolist(),
-                "epoch": [None if e != e else int(e) for e in readings.epochs[picked].tolist()],
+                "y": y[picked].tolist(),
+                "step": steps[picked].tolist(),
+                "epoch": [None if e != e else int(e) for e in epochs[picked].tolist()],
             }
             lines.append((segment, columns))
     return [schema.MetricLine(**line, abandoned=abandoned) for line, abandoned in _joined(lines)]
+
+
+def _smooth(run: RunData, segment: Segment, metric: str, part: slice, weight: float) -> Floats:
+    """A part of a segment's values. The average runs up to it, from before a resume too."""
+    reach, values = memory(weight), segment.metrics[metric].values
+    earlier = [
+        s.metrics[metric]
+        for s in run.active
+        if s.end <= segment.start and s is not segment and metric in s.metrics
+    ]
+    history = [*(readings.values[-reach:] for readings in earlier), values[: part.start][-reach:]]
+    lead = np.concatenate(history)[-reach:]
+    return smooth(np.concatenate([lead, values[part]]), weight)[len(lead) :]
 
 
 def _joined(parts: Iterable[tuple[Segment, Columns]]) -> list[tuple[Columns, bool]]:
@@ -209,6 +243,10 @@ def _thinned(segment: Segment, curve: Curve, view: View) -> tuple[Floats, Floats
     points = curve.window(*view.steps(segment), view.width)
     x = view.x(segment, points.steps)
     picked = thin(x, points.values, view.low, view.high, view.width)
+    # The rate at a validation is the one that people look up, and a report cannot ask for it.
+    validations = segment.metrics.get(view.metric or "")
+    if validations and len(validations) <= view.width:
+        picked = including(picked, points.steps, validations.steps)
     return x[picked], points.values[picked], points.steps[picked]
 
 

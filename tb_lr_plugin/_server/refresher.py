@@ -36,6 +36,12 @@ class Refresher:
         if self._latest is None and not self.refresh() and self._latest:
             self._latest.result()
 
+    def wait(self) -> None:
+        """For an answer that cannot say that it is partial: returns once no read is under way."""
+        self.ensure_loaded()
+        if self._latest:
+            self._latest.result()
+
     def _run(self, outcome: Future[None]) -> None:
         try:
             self._directory.refresh()

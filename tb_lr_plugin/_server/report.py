@@ -23,6 +23,7 @@ from tb_lr_plugin._analysis.best import (
     spelling,
 )
 from tb_lr_plugin._analysis.model import Axis, RunData
+from tb_lr_plugin._analysis.smoothing import WEIGHTS
 from tb_lr_plugin._format.records import Mode
 from tb_lr_plugin._server import answers, curves, schema
 
@@ -33,7 +34,7 @@ MAX_SNIPPETS = 100
 MAX_WIDTH, MIN_WIDTH, TOTAL_WIDTH = 4000, 200, 40_000
 
 #: A question, as the frontend spells it, and its answer.
-Entry = tuple[list[str | None], schema.Answer]
+Entry = tuple[list[str | float | None], schema.Answer]
 
 _PAGE = """<!doctype html>
 <html lang="en">
@@ -53,13 +54,20 @@ _PAGE = """<!doctype html>
 """
 
 
-def page(runs: Collection[RunData], metric: str | None = None, mode: str | None = None) -> str:
+def page(
+    runs: Collection[RunData],
+    metric: str | None = None,
+    mode: str | None = None,
+    *,
+    problems: Sequence[str] = (),
+    log_dir: str | None = None,
+) -> str:
     """The report, opening on `metric`. All text from the logs is inside base64, so none is HTML."""
     static = resources.files(__package__) / "static"
     if not (static / "index.js").is_file():
         raise NotFoundError("The frontend is not built. Install tb_lr_plugin again with pip.")
     metric = choose_metric(runs, metric)
-    data = _pack(_answers(runs, metric, choose_mode(runs, metric or "", mode)))
+    data = _pack(_answers(runs, metric, choose_mode(runs, metric or "", mode), problems, log_dir))
     return _PAGE.format(
         notices=html.escape((static / "THIRD_PARTY_NOTICES.txt").read_text(encoding="utf-8")),
         data=base64.b64encode(gzip.compress(data, compresslevel=6, mtime=0)).decode(),
@@ -67,13 +75,20 @@ def page(runs: Collection[RunData], metric: str | None = None, mode: str | None 
     )
 
 
-def _answers(runs: Collection[RunData], metric: str | None, mode: Mode | None) -> Iterator[Entry]:
+def _answers(
+    runs: Collection[RunData],
+    metric: str | None,
+    mode: Mode | None,
+    problems: Sequence[str],
+    log_dir: str | None,
+) -> Iterator[Entry]:
     metrics = list(dict.fromkeys(filter(None, [metric, *all_metrics(runs)])))[:MAX_METRICS]
     colors = {run.name: index for index, run in enumerate(runs)}
     width = max(MIN_WIDTH, min(MAX_WIDTH, TOTAL_WIDTH // max(len(runs), 1)))
 
     def overview(name: str | None, direction: Mode | None) -> schema.Overview:
-        return replace(answers.overview(runs, name, direction, colors), metrics=metrics)
+        answer = answers.overview(runs, name, direction, colors, log_dir)
+        return replace(answer, metrics=metrics, problems=list(problems))
 
     yield ["runs", None, None], overview(metric, mode)
     views = {(metric, mode): None}
@@ -99,6 +114,7 @@ def _answers(runs: Collection[RunData], metric: str | None, mode: Mode | None) -
             for choice in views:
                 other = curves.View(*choice, axis, width=width)
                 yield ["curves", run.name, axis, *choice], curves.of_metric(run, other)
+            yield from _smoothed(run, metrics, view)
         yield from _checkpoints(run, metric, mode, sorted(offered[run.name]))
 
 
@@ -108,6 +124,17 @@ def _curves(run: RunData, view: curves.View) -> schema.StoredCurves:
         every = dataclasses.replace(view, groups=list(run.groups), width=min(view.width, 400))
         pickable = curves.of_run(run, every).rates[len(answer.rates) :]
     return schema.StoredCurves(**asdict(answer), pickable=pickable)
+
+
+def _smoothed(run: RunData, metrics: Sequence[str], view: curves.View) -> Iterator[Entry]:
+    # There is a line for each of the slider's positions, so each gets fewer columns.
+    width = max(view.width // len(WEIGHTS), MIN_WIDTH)
+    for twin in dict.fromkeys(filter(None, (answers.twin(run, name) for name in metrics))):
+        for weight in WEIGHTS:
+            lines = curves.smoothed(
+                run, twin, dataclasses.replace(view, width=width, smoothing=weight)
+            )
+            yield ["smoothed", run.name, view.axis, twin, weight], schema.NamedLines(twin, lines)
 
 
 def _checkpoints(

@@ -31,6 +31,7 @@ class Routes:
     def __init__(self, roots: Mapping[str, str], checkpoint_dir: str | None) -> None:
         self._directory = LogDirectory(roots, checkpoint_dir)
         self._refresher = Refresher(self._directory)
+        self._log_dir = next(iter(roots.values()), None)
         self._colors: dict[str, int] = {}
         self._handlers: dict[str, Callable[[Request], Any]] = {
             "index.js": self._bundle,
@@ -77,7 +78,7 @@ class Routes:
             runs, metric, mode = {}, None, None  # The run that has it may be still to come.
         read, total = self._directory.progress
         overview = replace(
-            answers.overview(runs.values(), metric, mode, self._colors),
+            answers.overview(runs.values(), metric, mode, self._colors, self._log_dir),
             problems=list(self._directory.problems),
             rate_tags=list(self._directory.rate_tags),
             loading=None if done else schema.Progress(read=read, total=total),
@@ -99,7 +100,14 @@ class Routes:
         metric, mode = _metric_and_mode(request, runs)
         groups = request.args.getlist("group")
         checkpoints = _choice(request, "checkpoints", ("yes", "no")) != "no"
-        view = curves.View(metric, mode, axis, low, high, int(width), groups, checkpoints)
+        smoothing, extra = _number(request, "smoothing", 0), request.args.get("extra") or None
+        if not 0 <= smoothing < 1:
+            raise BadRequest(f"'smoothing' must be at least 0 and below 1, not {smoothing:g}.")
+        if extra:
+            choose_metric(runs.values(), extra)
+        view = curves.View(
+            metric, mode, axis, low, high, int(width), groups, checkpoints, smoothing, extra
+        )
         return _json(request, schema.Curves([curves.of_run(run, view) for run in wanted]))
 
     def _checkpoint(self, request: Request) -> Any:
@@ -113,6 +121,7 @@ class Routes:
 
     def _export(self, request: Request) -> Any:
         form: Any = _choice(request, "format", get_args(export.Format)) or "csv"
+        self._refresher.wait()
         runs = self._runs(request)
         wanted = [_run(runs, name) for name in dict.fromkeys(request.args.getlist("run") or runs)]
         # `http_util.Respond` would hold the whole body in memory.

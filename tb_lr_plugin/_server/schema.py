@@ -79,6 +79,8 @@ class RunSummary(Answer, frozen=True):
     """One row of the list of runs."""
 
     name: str
+    #: What to call it: its name, but the folder's for a run that is the log directory itself.
+    label: str
     #: Index into the palette (take it modulo its length); stable while the server lives.
     color: int
     #: Null when the run has no finite value of the metric, or the direction is unknown.
@@ -113,6 +115,10 @@ class Overview(Answer, frozen=True):
     metrics: list[str]
     #: Ranked, the best first; runs without a best come last.
     runs: list[RunSummary]
+    #: The smoothing that suits the runs' training curves; 0 for none.
+    smoothing: float
+    #: The folder that is being read; the first, if there are several.
+    log_dir: str | None
     #: Files that could not be read in full, as sentences.
     problems: list[str] = msgspec.field(default_factory=list)
     #: The tags of third-party logs that `rate` can name as the learning rate.
@@ -138,8 +144,8 @@ class MetricLine(Line, frozen=True):
     epoch: list[int | None]
 
 
-class Twin(Answer, frozen=True):
-    """The training metric that belongs to a validation metric: "loss" for "val_loss"."""
+class NamedLines(Answer, frozen=True):
+    """The lines of a metric other than the chosen one."""
 
     name: str
     lines: list[MetricLine]
@@ -218,7 +224,8 @@ class MetricCurves(Answer, frozen=True):
     """The part of a run's curves that depends on the chosen metric and mode."""
 
     metric: list[MetricLine]
-    twin: Twin | None
+    #: The training curve that goes with it: for "val_loss", "batch_loss" or else "loss".
+    twin: NamedLines | None
     #: Where the run's best value lies.
     best: Point | None
 
@@ -227,6 +234,10 @@ class RunCurves(MetricCurves, frozen=True):
     """All that the charts draw of one run."""
 
     name: str
+    #: The twin, smoothed from every raw point and then thinned; empty without `smoothing`.
+    smoothed: list[MetricLine]
+    #: The metric asked for as `extra`.
+    extra: NamedLines | None
     #: False when the run has nothing on this axis, such as no epochs.
     on_axis: bool
     #: With many distinct curves: the overall one and those picked; `band` covers the rest.

@@ -54,6 +54,22 @@ def warm_then_linear(warmup, total):
             96,
             "went up and down between 0.1 and 0.3, and was last at 0.2",
         ),
+        (
+            lambda t: 1.0 if t == 33_332 else 0.1 - t * 1e-6,
+            50_001,
+            "fell from 0.1 to 0.05. For a single step it was 1 at step 33,333",
+        ),
+        (
+            lambda t: 0.0 if t == 33_332 else 0.05 + t * 1e-6,
+            50_001,
+            "rose from 0.05 to 0.1. For a single step it was 0 at step 33,333",
+        ),
+        (
+            lambda t: 0.1 - t % 33_332 * 1e-6,
+            50_001,
+            "fell from 0.1 to 0.0667, jumped to 0.1 at step 33,333, then fell to 0.0833",
+        ),
+        (lambda _: 9.52e-7, 1, "is known only at step 1, where it was 9.52e-7"),
         (lambda t: {"frozen": 0.0, "head": 0.5}, 5, "of head stayed at 0.5"),
     ],
 )

@@ -1,0 +1,43 @@
+"""The moving average that is drawn over a noisy training curve."""
+
+import math
+
+import numpy as np
+
+from tb_lr_plugin._analysis.series import Floats
+
+#: The weights that the tab's slider offers, besides none.
+WEIGHTS = (0.6, 0.9, 0.99, 0.999, 0.9999)
+
+
+def smooth(values: Floats, weight: float) -> Floats:
+    """Each value's mean with those before it, one that lies k back counting `weight ** k`.
+
+    That is TensorBoard's smoothing. A value that is not finite stays, and takes no part.
+    """
+    finite = np.isfinite(values)
+    if not finite.all():
+        result = values.copy()
+        result[finite] = smooth(values[finite], weight)
+        return result
+    # Within a block the recurrence is a cumulative sum. Blocks keep the powers within a float.
+    size = max(min(len(values), 65_536, int(-100 / math.log(weight))), 1)
+    powers = weight ** np.arange(1.0, size + 1)
+    result, total, faded = np.empty(len(values)), 0.0, 1.0
+    for start in range(0, len(values), size):
+        block = values[start : start + size]
+        decay = powers[: len(block)]
+        totals = decay * (total + np.cumsum(block / decay))
+        result[start : start + size] = totals * (1 - weight) / (1 - faded * decay)
+        total, faded = totals[-1], faded * decay[-1]
+    return result
+
+
+def memory(weight: float) -> int:
+    """How many values back `smooth` feels. Earlier ones count less than e ** -100."""
+    return math.ceil(100 / (1 - weight))
+
+
+def suggested_weight(count: float) -> float:
+    """The strongest that averages over at most a hundredth of `count` values; 0 for none."""
+    return max((weight for weight in WEIGHTS if round(100 / (1 - weight)) <= count), default=0.0)
