@@ -13,6 +13,7 @@ function significant(value: number, digits: number, exponentBelow: number): stri
 
 export function formatValue(value: Value | null | undefined): string {
   if (typeof value !== "number") return value ?? NONE;
+  if (Math.abs(value) >= 1e5 && Math.abs(value) < 1e12) return formatCount(Math.round(value));
   const text = significant(value, 5, 1e-3);
   // Trailing zeros keep a column of scores aligned.
   return text.includes(".") && !text.includes("e") ? value.toPrecision(5) : text;
@@ -25,7 +26,8 @@ export function formatRate(rate: Value | null | undefined): string {
 /** Labels in one notation, with as many digits as tell them apart. */
 export function formatTicks(ticks: number[]): string[] {
   const sizes = ticks.map(Math.abs).filter(Boolean);
-  const exponents = Math.min(...sizes) < 1e-3 || Math.max(...sizes) < 0.01;
+  const exponents =
+    Math.min(...sizes) < 1e-3 || Math.max(...sizes) < 0.01 || Math.max(...sizes) >= 1e7;
   return ticks.map((tick) => significant(tick, 12, exponents ? Infinity : 0));
 }
 
@@ -57,7 +59,11 @@ function formatDuration(seconds: number): string {
 /** A position on an x axis, without the axis's name. */
 export function formatX(x: number, unit: Axis | string): string {
   if (unit === "time") return formatDuration(x);
-  return formatCount(unit === "step" ? Math.round(x) : x);
+  if (unit === "step") return formatCount(Math.round(x));
+  // The step after epoch 30 must not read as epoch 30.
+  const gap = Math.abs(x - Math.round(x));
+  const digits = gap > 1e-9 ? Math.max(2, Math.ceil(-Math.log10(gap))) : 0;
+  return x.toLocaleString("en-US", { maximumFractionDigits: digits });
 }
 
 const compact = new Intl.NumberFormat("en-US", { notation: "compact", maximumFractionDigits: 9 });
@@ -65,9 +71,17 @@ const compact = new Intl.NumberFormat("en-US", { notation: "compact", maximumFra
 /** Long round counts are shortened, as in "250k". */
 export function formatXTicks(ticks: number[], unit: Axis | string): string[] {
   const round = ticks.every((tick) => tick % 1000 === 0) && (ticks.at(-1) ?? 0) >= 10_000;
-  return ticks.map((tick) =>
-    round && unit !== "time" ? compact.format(tick).replace("K", "k") : formatX(tick, unit),
-  );
+  return ticks.map((tick) => {
+    if (unit === "time") return formatDuration(tick);
+    return round
+      ? compact.format(tick).replace("K", "k")
+      : tick.toLocaleString("en-US", { maximumFractionDigits: 4 });
+  });
+}
+
+/** "epoch 7 · step 112", or the step alone. */
+export function formatPlace({ epoch, step }: { epoch: number | null; step: number }): string {
+  return `${epoch === null ? "" : `epoch ${formatCount(epoch)} · `}step ${formatCount(step)}`;
 }
 
 export function groupLabel(groups: string[]): string {

@@ -11,7 +11,7 @@ export interface Theme {
 
 export const FONT = 'Roboto, "Noto Sans", "Helvetica Neue", Arial, sans-serif';
 
-const RUN_COLORS = ["#12b5cb", "#e52592", "#f9ab00", "#9334e6", "#7cb342", "#e8710a"];
+const RUN_COLORS = ["#12b5cb", "#e52592", "#f9ab00", "#9334e6", "#7cb342", "#e8710a", "#4285f4"];
 
 export const LIGHT: Theme = {
   surface: "#ffffff",

@@ -8,6 +8,10 @@ export type Axis = "step" | "epoch" | "time";
 
 export type Status = "present" | "missing" | "overwritten" | "inferred" | "unchecked";
 
+export type State = "restorable" | "gone" | "not-kept" | "not-saved" | "not-found" | "unmatched" | "no-metric" | "no-direction" | "no-value" | "unmonitored";
+
+export type OfferKind = "best" | "next-best" | "unscored" | "unmatched" | "latest";
+
 export type MarkKind = "drop" | "resume" | "restart" | "early-stop" | "non-finite";
 
 export type SnippetKind = "restore" | "resume" | "average";
@@ -28,6 +32,10 @@ export interface Checkpoint {
   status: Status;
   /** Whether a snippet can be made for it. */
   restorable: boolean;
+  /** It was rotated away, rewritten by a later save, or dropped for a better one. */
+  routine: boolean;
+  /** A third-party file that matches no step. Its `step` is 0, and means nothing. */
+  unmatched: boolean;
   /** What happened to it, as a sentence. */
   note: string | null;
   /** Bytes. */
@@ -48,6 +56,27 @@ export interface Best {
   epoch: number | null;
   /** Null when that epoch was never saved, or could not be kept. */
   checkpoint: Checkpoint | null;
+}
+
+/** A checkpoint that can be restored now. */
+export interface Offer {
+  kind: OfferKind;
+  checkpoint: Checkpoint;
+  /** Why it is offered, and what is not known of it. */
+  text: string;
+}
+
+/** What became of a run's best. */
+export interface Account {
+  state: State;
+  /** The state in a word or two. */
+  summary: string;
+  /** Why there is no best, why it cannot be restored, or how to read it. Often empty. */
+  text: string;
+  /** What there is instead of a best that can be restored, the likeliest first. */
+  offers: Offer[];
+  /** For a run without the chosen metric: those that it has. */
+  metrics: string[];
 }
 
 /** Something that looks wrong in a run, or is worth a note. */
@@ -71,6 +100,7 @@ export interface RunSummary {
   best: Best | null;
   /** Set only when `best` cannot be restored and another epoch can. */
   best_restorable: Best | null;
+  account: Account;
   last: Value | null;
   steps: number;
   epochs: number | null;
@@ -117,6 +147,8 @@ export interface Line {
   step: number[];
   /** Steps that a later attempt took again: drawn faintly, as a side branch. */
   abandoned: boolean;
+  /** Whether points may be left out. A window of no width has those at its x. */
+  thinned: boolean;
 }
 
 /** A metric's line, with the epoch of each point. */
@@ -194,7 +226,10 @@ export interface Group {
 /** The part of a run's curves that depends on the chosen metric and mode. */
 export interface MetricCurves {
   metric: MetricLine[];
-  /** The training curve that goes with it: for "val_loss", "batch_loss" or else "loss". */
+  /**
+   * The training curve that goes with it: for "val_loss", "batch_loss" or else "loss". A
+   * training metric is its own twin, and then has no lines here.
+   */
   twin: NamedLines | null;
   /** Where the run's best value lies. */
   best: Point | null;

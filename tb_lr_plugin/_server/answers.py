@@ -12,13 +12,15 @@ import numpy as np
 from msgspec.structs import asdict
 
 from tb_lr_plugin._analysis import names
+from tb_lr_plugin._analysis.account import Account, caveat
+from tb_lr_plugin._analysis.advice import worded_for
 from tb_lr_plugin._analysis.best import Winner, all_metrics, ranking, spelling
-from tb_lr_plugin._analysis.model import CheckpointInfo, RunData, Segment
+from tb_lr_plugin._analysis.model import CheckpointInfo, CheckpointLocation, RunData, Segment
 from tb_lr_plugin._analysis.per_run import per_run
 from tb_lr_plugin._analysis.smoothing import suggested_weight
 from tb_lr_plugin._analysis.story import story
 from tb_lr_plugin._checkpoints import snippets
-from tb_lr_plugin._checkpoints.restorable import all_findings, best_in_run
+from tb_lr_plugin._checkpoints.restorable import account_of, all_findings, best_in_run
 from tb_lr_plugin._format.records import Mode, to_number
 from tb_lr_plugin._server import schema
 from tb_lr_plugin._storage import paths
@@ -78,8 +80,16 @@ def twin(run: RunData, metric: str | None) -> str | None:
     return next((other for other in others if names.meaning(other) == wanted), None)
 
 
-def checkpoint(run: RunData, saved: CheckpointInfo) -> schema.Checkpoint:
-    where = saved.locate()
+def saves(run: RunData) -> dict[str, tuple[Segment, CheckpointInfo]]:
+    """All that a snippet can be asked for, by id."""
+    unmatched = [(run.segments[-1], saved) for saved in run.unmatched]
+    return {saved.id: (segment, saved) for segment, saved in [*unmatched, *run.checkpoints()]}
+
+
+def checkpoint(
+    run: RunData, saved: CheckpointInfo, where: CheckpointLocation | None = None
+) -> schema.Checkpoint:
+    where = where or saved.locate()
     *_, folder, name = ["", *re.split(r"[/\\]", where.path)]
     return schema.Checkpoint(
         id=saved.id,
@@ -90,6 +100,8 @@ def checkpoint(run: RunData, saved: CheckpointInfo) -> schema.Checkpoint:
         epoch=saved.epoch,
         status=where.status,
         restorable=where.restorable,
+        routine=where.routine,
+        unmatched=saved in run.unmatched,
         note=where.note,
         size=where.size,
         metrics={key: to_number(value) for key, value in saved.metrics.items()},
@@ -116,7 +128,9 @@ def checkpoint_detail(
 
 def findings(run: RunData) -> list[schema.Finding]:
     return [
-        schema.Finding(code=f.code, step=f.step, message=f.message, problem=f.problem)
+        schema.Finding(
+            code=f.code, step=f.step, message=worded_for("tab", f.message), problem=f.problem
+        )
         for f in all_findings(run)
     ]
 
@@ -129,27 +143,43 @@ def _training_points(run: RunData, metric: str | None) -> int:
 def _summary(
     run: RunData, label: str, metric: str | None, mode: Mode | None, color: int
 ) -> schema.RunSummary:
-    best = fallback = None
-    if metric and mode:
-        best = _best(best_in_run(run, metric, mode))
-        if best and not (best.checkpoint and best.checkpoint.restorable):
-            fallback = _best(best_in_run(run, metric, mode, restorable=True))
+    told = account_of(run, metric, mode)
+    best, fallback = _best(told.best, told.location), None
+    if told.best and told.state != "restorable":
+        fallback = _best(best_in_run(run, told.best.metric, told.best.mode, restorable=True))
     return schema.RunSummary(
         name=run.name,
         label=label,
         color=color,
         best=best,
         best_restorable=fallback,
+        account=_account(told),
         last=_last(run, spelling(run, metric or "") or ""),
         steps=run.steps,
         epochs=_epochs(run),
-        notes=list(run.notes),
+        notes=[worded_for("tab", note) for note in run.notes],
         story=story(run),
         findings=findings(run),
     )
 
 
-def _best(winner: Winner | None) -> schema.Best | None:
+def _account(told: Account) -> schema.Account:
+    offers = [
+        schema.Offer(offer.kind, checkpoint(told.run, offer.checkpoint, offer.location), offer.text)
+        for offer in told.offers
+        if offer.kind != "best"
+    ]
+    sentences = [told.reason if offers else told.text, told.best and caveat(told.best)]
+    return schema.Account(
+        state=told.state,
+        summary=told.summary,
+        text=worded_for("tab", " ".join(filter(None, sentences))),
+        offers=offers,
+        metrics=all_metrics([told.run]) if told.state == "no-metric" else [],
+    )
+
+
+def _best(winner: Winner | None, where: CheckpointLocation | None = None) -> schema.Best | None:
     if winner is None:
         return None
     return schema.Best(
@@ -159,7 +189,7 @@ def _best(winner: Winner | None) -> schema.Best | None:
         value=winner.value,
         step=winner.step,
         epoch=winner.epoch,
-        checkpoint=checkpoint(winner.run, winner.checkpoint) if winner.checkpoint else None,
+        checkpoint=checkpoint(winner.run, winner.checkpoint, where) if winner.checkpoint else None,
     )
 
 
@@ -193,7 +223,7 @@ def _rates_at(
     run: RunData, segment: Segment, group: str, saves: Sequence[CheckpointInfo]
 ) -> list[float]:
     curve = segment.rates.get(group)
-    if curve is None or run.separate_axes:
+    if curve is None or run.separate_axes or not saves or saves[0] in run.unmatched:
         return [math.nan] * len(saves)
     rates: list[float] = curve.at(np.array([saved.step for saved in saves], np.int64)).tolist()
     return rates

@@ -127,7 +127,9 @@ def of_metric(run: RunData, view: View) -> schema.MetricCurves:
     best = best_of_run(run, metric, view.mode) if metric and view.mode else None
     return schema.MetricCurves(
         metric=_metric_lines(run, metric, view),
-        twin=_named(run, twin, view) if twin else None,
+        twin=schema.NamedLines(twin, _metric_lines(run, None if twin == metric else twin, view))
+        if twin
+        else None,
         best=schema.Point(x=view.place(best.segment, best.step, best.epoch), y=best.value)
         if best and view.shows(best.segment)
         else None,
@@ -167,6 +169,7 @@ def _metric_lines(
     run: RunData, metric: str | None, view: View, weight: float = 0.0
 ) -> list[schema.MetricLine]:
     lines: list[tuple[Segment, Columns]] = []
+    thinned = False
     for segment in filter(view.shows, run.segments):
         if metric and (readings := segment.metrics.get(metric)):
             part = view.around(segment, readings.steps)
@@ -174,6 +177,7 @@ def _metric_lines(
             y = _smooth(run, segment, metric, part, weight) if weight else readings.values[part]
             x = view.x(segment, steps, epochs)
             picked = thin(x, y, view.low, view.high, view.width)
+            thinned |= len(picked) < len(x)
             columns = {
                 "x": x[picked].tolist(),
                 "y": y[picked].tolist(),
@@ -181,7 +185,10 @@ def _metric_lines(
                 "epoch": [None if e != e else int(e) for e in epochs[picked].tolist()],
             }
             lines.append((segment, columns))
-    return [schema.MetricLine(**line, abandoned=abandoned) for line, abandoned in _joined(lines)]
+    return [
+        schema.MetricLine(**line, abandoned=abandoned, thinned=thinned)
+        for line, abandoned in _joined(lines)
+    ]
 
 
 def _smooth(run: RunData, segment: Segment, metric: str, part: slice, weight: float) -> Floats:
@@ -230,12 +237,16 @@ def _distinct(run: RunData, segments: Sequence[Segment], curves: Curves) -> list
 def _curve(
     run: RunData, groups: list[str], segments: Sequence[Segment], curves: Curves, view: View
 ) -> schema.RateCurve:
-    lines = []
+    lines, thinned = [], False
     for segment in segments:
         if curve := curves(segment).get(groups[0]):
             x, y, steps = _thinned(segment, curve, view)
+            thinned |= len(steps) < min(len(curve), int(steps[-1] - steps[0]) + 1)
             lines.append((segment, {"x": x.tolist(), "y": y.tolist(), "step": steps.tolist()}))
-    joined = [schema.Line(**line, abandoned=abandoned) for line, abandoned in _joined(lines)]
+    joined = [
+        schema.Line(**line, abandoned=abandoned, thinned=thinned)
+        for line, abandoned in _joined(lines)
+    ]
     return schema.RateCurve(groups=groups, overall=run.overall in groups, lines=joined)
 
 

@@ -106,6 +106,9 @@ def _answers(
                 for best in (summary.best, summary.best_restorable):
                     if best and best.checkpoint:
                         offered[summary.name].add((best.checkpoint.id, name))
+                offered[summary.name].update(
+                    (o.checkpoint.id, name) for o in summary.account.offers
+                )
 
     for run in runs:
         for axis in get_args(Axis):
@@ -140,7 +143,7 @@ def _smoothed(run: RunData, metrics: Sequence[str], view: curves.View) -> Iterat
 def _checkpoints(
     run: RunData, metric: str | None, mode: Mode | None, offered: Sequence[tuple[str, str]]
 ) -> Iterator[Entry]:
-    places = {saved.id: (segment, saved) for segment, saved in run.checkpoints()}
+    places = answers.saves(run)
     ids, name = list(places), spelling(run, metric or "") or ""
     scores = [saved.metrics.get(name, math.nan) for _, saved in places.values()]
     # The latest, to resume from; then the best; then those without a score.

@@ -114,9 +114,8 @@ class Routes:
         runs = self._runs(request)
         run, wanted = _run(runs, _required(request, "run")), _required(request, "id")
         metric, _ = _metric_and_mode(request, runs)
-        for segment, saved in run.checkpoints():
-            if saved.id == wanted:
-                return _json(request, answers.checkpoint_detail(run, segment, saved, metric))
+        if found := answers.saves(run).get(wanted):
+            return _json(request, answers.checkpoint_detail(run, *found, metric))
         raise NotFoundError(f"The run {run.name!r} has no checkpoint {wanted!r}.")
 
     def _export(self, request: Request) -> Any:

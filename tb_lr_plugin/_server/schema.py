@@ -10,13 +10,15 @@ from typing import Any, Literal
 
 import msgspec
 
-from tb_lr_plugin._analysis import marks, model
+from tb_lr_plugin._analysis import account, marks, model
 from tb_lr_plugin._format import records
 
 Mode = records.Mode
 #: "time" is seconds since the run began, without the pauses between attempts.
 Axis = model.Axis
 Status = model.Status
+State = account.State
+OfferKind = account.OfferKind
 MarkKind = marks.MarkKind
 SnippetKind = Literal["restore", "resume", "average"]
 #: JSON has no non-finite numbers, so they travel as words.
@@ -41,6 +43,10 @@ class Checkpoint(Answer, frozen=True):
     status: Status
     #: Whether a snippet can be made for it.
     restorable: bool
+    #: It was rotated away, rewritten by a later save, or dropped for a better one.
+    routine: bool
+    #: A third-party file that matches no step. Its `step` is 0, and means nothing.
+    unmatched: bool
     #: What happened to it, as a sentence.
     note: str | None
     #: Bytes.
@@ -62,6 +68,29 @@ class Best(Answer, frozen=True):
     epoch: int | None
     #: Null when that epoch was never saved, or could not be kept.
     checkpoint: Checkpoint | None
+
+
+class Offer(Answer, frozen=True):
+    """A checkpoint that can be restored now."""
+
+    kind: OfferKind
+    checkpoint: Checkpoint
+    #: Why it is offered, and what is not known of it.
+    text: str
+
+
+class Account(Answer, frozen=True):
+    """What became of a run's best."""
+
+    state: State
+    #: The state in a word or two.
+    summary: str
+    #: Why there is no best, why it cannot be restored, or how to read it. Often empty.
+    text: str
+    #: What there is instead of a best that can be restored, the likeliest first.
+    offers: list[Offer]
+    #: For a run without the chosen metric: those that it has.
+    metrics: list[str]
 
 
 class Finding(Answer, frozen=True):
@@ -87,6 +116,7 @@ class RunSummary(Answer, frozen=True):
     best: Best | None
     #: Set only when `best` cannot be restored and another epoch can.
     best_restorable: Best | None
+    account: Account
     last: Value | None
     steps: int
     epochs: int | None
@@ -136,6 +166,8 @@ class Line(Answer, frozen=True):
     step: list[int]
     #: Steps that a later attempt took again: drawn faintly, as a side branch.
     abandoned: bool
+    #: Whether points may be left out. A window of no width has those at its x.
+    thinned: bool
 
 
 class MetricLine(Line, frozen=True):
@@ -224,7 +256,8 @@ class MetricCurves(Answer, frozen=True):
     """The part of a run's curves that depends on the chosen metric and mode."""
 
     metric: list[MetricLine]
-    #: The training curve that goes with it: for "val_loss", "batch_loss" or else "loss".
+    #: The training curve that goes with it: for "val_loss", "batch_loss" or else "loss". A training
+    #: metric is its own twin, and then has no lines here.
     twin: NamedLines | None
     #: Where the run's best value lies.
     best: Point | None

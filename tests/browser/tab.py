@@ -52,7 +52,7 @@ class Tab:
 
     def point(self, chart: Locator, across: float, down: float) -> tuple[float, float]:
         """A place on the page, from shares of the plotting area's width and height."""
-        area = chart.locator(".u-over")
+        area = chart.locator(".area")
         area.scroll_into_view_if_needed()
         box = area.bounding_box()
         assert box is not None
@@ -67,7 +67,7 @@ class Tab:
         self.settle()
 
     def picture(self, chart: Locator) -> str:
-        return str(chart.locator(".frame canvas").evaluate("canvas => canvas.toDataURL()"))
+        return str(chart.locator(".picture").evaluate("canvas => canvas.toDataURL()"))
 
     def copy(self, label: str = "Copy restore snippet") -> str:
         """Clicks a copy button, and returns what a paste then gives."""

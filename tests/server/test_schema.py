@@ -71,6 +71,8 @@ def test_real_answers_have_the_declared_types(tmp_path):
 
 
 def test_a_name_that_is_not_utf_8_is_still_sent():
-    line = schema.MetricLine(x=[1.0], y=[math.nan], step=[1], abandoned=False, epoch=[None])
+    line = schema.MetricLine(
+        x=[1.0], y=[math.nan], step=[1], abandoned=False, thinned=False, epoch=[None]
+    )
     sent = json.loads(answers.to_json(schema.NamedLines("caf\udce9", [line])))
     assert (sent["name"], sent["lines"][0]["y"]) == ("caf\udce9", [None])

@@ -1,17 +1,17 @@
 import { Fragment } from "preact";
 import { useMemo, useState } from "preact/hooks";
-import { Notice } from "../components/widgets";
+import { Failure } from "../components/widgets";
 import type { Range } from "../data/source";
 import { formatX } from "../format";
-import type { Dashboard } from "../state/dashboard";
-import { useCurves } from "../state/requests";
+import { type Dashboard, revealPanel } from "../state/dashboard";
+import { leftMargin } from "./axes";
 import { Legend } from "./Legend";
-import { layerOf } from "./layers";
 import { Plot } from "./Plot";
-import { type Hover, hoverBeside, readingsAt } from "./probe";
-import { scaleFor } from "./scale";
+import { type Hover, hoverBeside } from "./probe";
+import { useReadings } from "./readings";
 import type { Scene } from "./scene";
-import { extentOf, type Stack, windowAround } from "./stacks";
+import { useScenes, yZoomKey } from "./scenes";
+import { type Stack, windowAround } from "./stacks";
 import { Tooltip } from "./Tooltip";
 
 interface Props {
@@ -20,83 +20,77 @@ interface Props {
   spotlight: string | null;
 }
 
-/** The stack's scenes, from finer curves once those for the zoomed window have come. */
-function useScenes(dashboard: Dashboard, { runs, kinds, unit }: Stack, zoom: Range | null) {
-  const { curvesQuery, revision, view, theme, colorOf, scoreOf, selectedKey } = dashboard;
-  const extent = useMemo(() => extentOf(runs, kinds), [runs, kinds]);
-  const names = useMemo(() => (zoom ? runs.map(({ name }) => name) : []), [runs, zoom]);
-  const finer = useCurves(names, { ...curvesQuery, window: zoom }, revision);
-  const window = zoom ?? extent;
-
-  const { logMetric, logRate, twin } = view;
-  const charts = useMemo(() => {
-    const finerByName = new Map(finer.data.map((run) => [run.name, run]));
-    const drawn = runs.map((whole) => {
-      const run = finerByName.get(whole.name) ?? whole;
-      return { ...run, checkpoints: whole.checkpoints, twin: twin ? run.twin : null };
-    });
-    return kinds.map((kind) => {
-      const layers = drawn.map((run) => layerOf(run, kind, { colorOf, scoreOf }));
-      return {
-        kind,
-        layers,
-        scale: scaleFor(layers, window, kind === "rate" ? logRate : logMetric),
-      };
-    });
-  }, [runs, kinds, finer.data, window, logMetric, logRate, twin, colorOf, scoreOf]);
-
-  const winner = dashboard.answer?.best.run ?? null;
-  const selectedRun = dashboard.selectedRun?.name ?? null;
-  const id = selectedKey?.id;
-  const scenes = useMemo(() => {
-    const selected = selectedRun !== null && id !== undefined ? { run: selectedRun, id } : null;
-    return charts.map(
-      (chart): Scene => ({ ...chart, window, unit, theme, winner, selectedRun, selected }),
-    );
-  }, [charts, window, unit, theme, winner, selectedRun, id]);
-  return { scenes, extent, finer };
-}
+/** How far a long jump of the crosshair goes, as a share of the window. */
+const JUMP = 0.1;
+const LOG_KEYS = { metric: "logMetric", rate: "logRate", extra: "logExtra" } as const;
+const LOG_LABELS = { metric: "Log metric", rate: "Log LR", extra: "Log extra chart" };
 
 /** Charts on one x axis, with their crosshair, tooltip and zoom. */
 export function ChartStack({ dashboard, stack, spotlight }: Props) {
-  const { view, update, overview, curves } = dashboard;
-  const zoom = view.zoom[stack.id] ?? null;
-  const { scenes, extent, finer } = useScenes(dashboard, stack, zoom);
+  const { view, update, curves } = dashboard;
+  const { scenes, extent, finer } = useScenes(dashboard, stack);
   const [hover, setHover] = useState<Hover | null>(null);
-  const overlay = useMemo(
-    () => ({ hover, readings: hover ? readingsAt(scenes, hover) : [], spotlight }),
-    [hover, scenes, spotlight],
-  );
+  const { drawn, told, pending } = useReadings(dashboard, scenes, hover);
+  const overlay = useMemo(() => ({ hover, readings: drawn, spotlight }), [hover, drawn, spotlight]);
+  const zoom = view.zoom[stack.id] ?? null;
+  const zoomKeys = [stack.id, ...stack.kinds.map((kind) => yZoomKey(stack, kind))];
+  const zoomed = zoomKeys.some((key) => key in view.zoom);
+  const without = (keys: string[]) =>
+    Object.fromEntries(Object.entries(view.zoom).filter(([key]) => !keys.includes(key)));
+  const reset = () => update({ zoom: without(zoomKeys) });
 
-  function setZoom(window: Range | null): void {
-    const { [stack.id]: _, ...others } = view.zoom;
+  function setZoom(scene: Scene, x: Range | null, y: Range | null): void {
+    const next = { ...view.zoom };
     const [from = 0, to = 0] =
-      window?.map((x, end) =>
-        stack.unit === "step" ? (end ? Math.ceil(x) : Math.floor(x)) : Number(x.toFixed(4)),
+      x?.map((value, end) =>
+        stack.unit === "step" ? (end ? Math.ceil : Math.floor)(value) : Number(value.toFixed(4)),
       ) ?? [];
-    if (window && from >= to) return;
-    const whole = !window || (from <= extent[0] && to >= extent[1]);
-    update({ zoom: whole ? others : { ...others, [stack.id]: [from, to] } });
-    if (hover && !whole && (hover.x < from || hover.x > to)) setHover(null);
+    if (from <= extent[0] && to >= extent[1]) delete next[stack.id];
+    else if (from < to) next[stack.id] = [from, to];
+    const [low = 0, high = 0] = y?.map((value) => Number(value.toPrecision(8))) ?? [];
+    if (low < high) next[yZoomKey(stack, scene.kind)] = [low, high];
+    update({ zoom: next });
+    if (hover && from < to && (hover.x < from || hover.x > to)) setHover(null);
   }
 
-  function pick({ layer, pin }: Hover): void {
+  function pick({ layer, pin, point }: Hover): void {
     if (pin) dashboard.select(layer.run, pin.checkpoint.id);
+    else if (point?.trace.role === "metric") {
+      update({ run: layer.run, checkpoint: null, unsaved: [point.step, point.epoch] });
+    } else return;
+    revealPanel(".subject");
   }
 
   function onKeyDown(scene: Scene, event: KeyboardEvent): void {
-    const [from, to] = scene.window;
-    const scaleBy = (factor: number) => () =>
-      setZoom(windowAround(hover?.x ?? (from + to) / 2, (to - from) * factor, extent));
+    const { scale, window } = scene;
+    const span = window[1] - window[0];
+    const zoomX = (factor: number) => () =>
+      setZoom(scene, windowAround(hover?.x ?? window[0] + span / 2, span * factor, extent), null);
+    const zoomY = (factor: number) => () => {
+      const anchor = hover?.point?.y ?? scene.layers[0]?.best?.y;
+      if (!scale) return;
+      const centre = anchor === undefined ? 0.5 : Math.max(0, Math.min(scale.fraction(anchor), 1));
+      const edge = (fraction: number) => scale.value(centre + (fraction - centre) * factor);
+      setZoom(scene, null, [edge(0), edge(1)]);
+    };
+    const go = (share: number) => () =>
+      setHover(hoverBeside(scene, hover?.x ?? null, share * span));
+    const stride = event.shiftKey ? JUMP : 1e-12;
     const actions: Record<string, () => void> = {
-      ArrowRight: () => setHover(hoverBeside(scene, hover?.x ?? null, 1)),
-      ArrowLeft: () => setHover(hoverBeside(scene, hover?.x ?? null, -1)),
+      ArrowRight: go(stride),
+      ArrowLeft: go(-stride),
+      PageDown: go(JUMP),
+      PageUp: go(-JUMP),
+      End: go(1),
+      Home: go(-1),
+      ArrowUp: zoomY(0.5),
+      ArrowDown: zoomY(2),
       Enter: () => hover && pick(hover),
       Escape: () => setHover(null),
-      "+": scaleBy(0.5),
-      "=": scaleBy(0.5),
-      "-": scaleBy(2),
-      "0": () => setZoom(null),
+      "+": zoomX(0.5),
+      "=": zoomX(0.5),
+      "-": zoomX(2),
+      "0": reset,
     };
     const action = actions[event.key];
     if (!action || event.ctrlKey || event.metaKey || event.altKey) return;
@@ -104,25 +98,45 @@ export function ChartStack({ dashboard, stack, spotlight }: Props) {
     action();
   }
 
-  const metric = overview.metric ?? "Metric";
-  const logged = stack.runs.filter((run) => run.as_logged).length;
-
-  function emptyText(what: string): string {
+  function emptyText({ title }: Scene): string {
+    const what = title.replace(/^(Learning rate|Metric)$/, (name) => name.toLowerCase());
     if (curves.pending) return "Loading…";
+    if (curves.error) return "The curves could not be loaded.";
     if (!dashboard.checked.length) return "Check a run to see its curves.";
     if (zoom) return `No ${what} in this range.`;
     return `The checked runs have no ${what} by ${stack.unit}.`;
   }
 
+  const left = useMemo(() => leftMargin(scenes), [scenes]);
+  const logged = stack.runs.filter((run) => run.as_logged).length;
   return (
-    <section class="card stack" aria-busy={curves.pending || finer.pending}>
-      {finer.error && <Notice kind="error">{finer.error.message}</Notice>}
+    <section class="card stack" aria-busy={curves.pending || finer.pending || pending}>
+      <Failure error={finer.error} retry={dashboard.reload} />
       {scenes.map((scene, index) => {
-        const title = scene.kind === "metric" ? metric : "Learning rate";
+        const unzoomed = without([yZoomKey(stack, scene.kind)]);
         return (
           <Fragment key={scene.kind}>
             <header>
-              <h2>{title}</h2>
+              <h2>{scene.title}</h2>
+              <label class="toggle">
+                <input
+                  type="checkbox"
+                  aria-label={LOG_LABELS[scene.kind]}
+                  checked={scene.log}
+                  onChange={() => update({ [LOG_KEYS[scene.kind]]: !scene.log, zoom: unzoomed })}
+                />
+                log
+              </label>
+              {scene.focusable && (
+                <label class="toggle">
+                  <input
+                    type="checkbox"
+                    checked={view.showAll}
+                    onChange={() => update({ showAll: !view.showAll, zoom: unzoomed })}
+                  />
+                  all values
+                </label>
+              )}
               {scene.kind === "rate" && logged > 0 && (
                 <span
                   class="chip"
@@ -132,41 +146,40 @@ export function ChartStack({ dashboard, stack, spotlight }: Props) {
                   {logged < stack.runs.length && ` in ${logged} of ${stack.runs.length} runs`}
                 </span>
               )}
-              <Legend kind={scene.kind} layers={scene.layers} />
+              <Legend scene={scene} />
             </header>
             <Plot
               scene={scene}
+              left={left}
               overlay={overlay}
-              title={title}
               labelled={index === scenes.length - 1}
-              empty={emptyText(
-                scene.kind === "metric" ? (overview.metric ?? "metric") : "learning rate",
-              )}
+              empty={emptyText(scene)}
               onHover={setHover}
               onPick={pick}
-              onZoom={setZoom}
-              onReset={() => setZoom(null)}
+              onZoom={(x, y) => setZoom(scene, x, y)}
+              onReset={reset}
               onKeyDown={(event) => onKeyDown(scene, event)}
-            />
+            >
+              {told && told.hover.kind === scene.kind && (
+                <Tooltip {...told} scenes={scenes} dashboard={dashboard} />
+              )}
+            </Plot>
           </Fragment>
         );
       })}
-      <footer>
+      <footer style={{ paddingLeft: `${left}px` }}>
         <span class="unit">
           {stack.unit}
           {zoom && ` ${formatX(zoom[0], stack.unit)} – ${formatX(zoom[1], stack.unit)}`}
         </span>
-        {zoom ? (
-          <button type="button" class="link" onClick={() => setZoom(null)}>
+        {zoomed ? (
+          <button type="button" class="link" onClick={reset}>
             Reset zoom
           </button>
         ) : (
-          <span>Drag to zoom</span>
+          <span>Drag to zoom x, y or both</span>
         )}
       </footer>
-      {hover && (
-        <Tooltip hover={hover} readings={overlay.readings} scenes={scenes} metric={metric} />
-      )}
     </section>
   );
 }

@@ -1,93 +1,169 @@
-import { useLayoutEffect, useRef } from "preact/hooks";
-import type uPlot from "uplot";
-import { corners, createFrame, type FrameInputs, inArea, plotArea } from "./frame";
-import { type Overlay, paintOverlay } from "./paint";
+import type { ComponentChildren } from "preact";
+import { useLayoutEffect, useRef, useState } from "preact/hooks";
+import type { Range } from "../data/source";
+import { MARGIN, paintAxes } from "./axes";
+import { type Overlay, paintOverlay, paintScene } from "./paint";
 import { type Hover, hoverAt } from "./probe";
+import { areaOf, type Scene } from "./scene";
 
-interface Props extends FrameInputs {
-  title: string;
+interface Props {
+  scene: Scene;
+  /** The margin that the y labels take. */
+  left: number;
   /** Whether it labels the x axis, as the lowest of a stack does. */
   labelled: boolean;
   overlay: Overlay;
   /** Shown when there is nothing to draw. */
   empty: string;
+  /** The tooltip, while the crosshair is on this chart. */
+  children: ComponentChildren;
   onHover(hover: Hover | null): void;
   onPick(hover: Hover): void;
+  /** Null leaves that axis as it is. */
+  onZoom(x: Range | null, y: Range | null): void;
   onReset(): void;
   onKeyDown(event: KeyboardEvent): void;
 }
 
+type Spot = readonly [x: number, y: number];
+
+/** A hand that drags along one axis strays this many pixels along the other. */
+const STRAY = 28;
+/** Any less is a click. */
+const LEAST_DRAG = 5;
+
+/** The pixels that a drag has covered on each axis; null for one that it leaves alone. */
+function covered([x0, y0]: Spot, [x1, y1]: Spot): [Range | null, Range | null] {
+  const longest = Math.max(Math.abs(x1 - x0), Math.abs(y1 - y0), LEAST_DRAG);
+  const span = (a: number, b: number): Range | null =>
+    Math.abs(a - b) >= Math.min(longest, STRAY) ? [Math.min(a, b), Math.max(a, b)] : null;
+  return [span(x0, x1), span(y0, y1)];
+}
+
 /** One chart: keeps its two canvases equal to the scene, and reports the pointer. */
 export function Plot(props: Props) {
-  const { scene, overlay, labelled } = props;
+  const { scene, overlay, labelled, left } = props;
   const holder = useRef<HTMLDivElement>(null);
+  const picture = useRef<HTMLCanvasElement>(null);
   const glass = useRef<HTMLCanvasElement>(null);
-  const frame = useRef<uPlot | null>(null);
-  const latest = useRef(props);
-  latest.current = props;
+  const [size, setSize] = useState({ width: 0, height: 0 });
+  const [drag, setDrag] = useState<{ from: Spot; to: Spot } | null>(null);
 
   useLayoutEffect(() => {
-    const parent = holder.current;
-    if (!parent) return;
-    const plot = createFrame(parent, labelled, () => latest.current);
-    frame.current = plot;
-    const resizer = new ResizeObserver(() => {
-      const { clientWidth: width, clientHeight: height } = parent;
+    const element = holder.current;
+    if (!element) return;
+    function measure(): void {
       // A hidden tab has no size.
-      if (width && height) plot.setSize({ width, height });
-    });
-    resizer.observe(parent);
-    const redraw = () => plot.redraw(false, true);
-    document.fonts.addEventListener("loadingdone", redraw);
+      if (element?.clientWidth)
+        setSize({ width: element.clientWidth, height: element.clientHeight });
+    }
+    const resizer = new ResizeObserver(measure);
+    resizer.observe(element);
+    document.fonts.addEventListener("loadingdone", measure);
     return () => {
-      document.fonts.removeEventListener("loadingdone", redraw);
+      document.fonts.removeEventListener("loadingdone", measure);
       resizer.disconnect();
-      plot.destroy();
     };
-  }, [labelled]);
+  }, []);
 
-  useLayoutEffect(() => {
-    frame.current?.setData(corners(scene));
-    frame.current?.redraw(false, true);
-  }, [scene]);
+  const bottom = labelled ? MARGIN.labels : MARGIN.bottom;
+  const area = areaOf(scene, size.width - left - MARGIN.right, size.height - MARGIN.top - bottom);
 
-  useLayoutEffect(() => {
-    const [plot, context] = [frame.current, glass.current?.getContext("2d")];
-    if (!plot || !context) return;
-    // Setting a canvas's size clears it.
-    context.canvas.width = plot.ctx.canvas.width;
-    context.canvas.height = plot.ctx.canvas.height;
-    inArea(plot, context, () => paintOverlay(context, plotArea(plot, scene), scene, overlay));
-  }, [scene, overlay]);
-
-  function under({ clientX, clientY }: MouseEvent): Hover | null {
-    const plot = frame.current;
-    if (!plot) return null;
-    const { left, top } = plot.over.getBoundingClientRect();
-    return hoverAt(scene, plotArea(plot, scene), clientX - left, clientY - top);
+  /** A blank canvas, with its origin at the plotting area's corner and CSS pixels for units. */
+  function cleared(canvas: HTMLCanvasElement | null): CanvasRenderingContext2D | null {
+    const context = area.width > 0 && canvas?.getContext("2d");
+    if (!context) return null;
+    const ratio = devicePixelRatio;
+    context.canvas.width = Math.round(size.width * ratio);
+    context.canvas.height = Math.round(size.height * ratio);
+    context.setTransform(ratio, 0, 0, ratio, left * ratio, MARGIN.top * ratio);
+    context.lineJoin = "round";
+    return context;
   }
 
+  // biome-ignore lint/correctness/useExhaustiveDependencies: `area` follows from these.
+  useLayoutEffect(() => {
+    const context = cleared(picture.current);
+    if (!context) return;
+    paintAxes(context, area, scene, labelled);
+    paintScene(context, area, scene);
+  }, [scene, size, left, labelled]);
+
+  // biome-ignore lint/correctness/useExhaustiveDependencies: `area` follows from these.
+  useLayoutEffect(() => {
+    const context = cleared(glass.current);
+    if (context) paintOverlay(context, area, scene, overlay);
+  }, [scene, size, left, labelled, overlay]);
+
+  function spotOf({ clientX, clientY }: MouseEvent): Spot {
+    const box = holder.current?.getBoundingClientRect() ?? { left: 0, top: 0 };
+    const within = (value: number, most: number) => Math.max(0, Math.min(value, most));
+    return [
+      within(clientX - box.left - left, area.width),
+      within(clientY - box.top - MARGIN.top, area.height),
+    ];
+  }
+
+  function press(event: PointerEvent): void {
+    if (event.button) return;
+    holder.current?.setPointerCapture(event.pointerId);
+    setDrag({ from: spotOf(event), to: spotOf(event) });
+  }
+
+  function move(event: PointerEvent): void {
+    const to = spotOf(event);
+    if (drag) setDrag({ from: drag.from, to });
+    const dragging = drag && covered(drag.from, to).some(Boolean);
+    props.onHover(dragging ? null : hoverAt(scene, area, ...to));
+  }
+
+  function release(event: PointerEvent): void {
+    if (!drag) return;
+    setDrag(null);
+    const [x, y] = covered(drag.from, spotOf(event));
+    if (x || y) {
+      props.onZoom(x && [area.xAt(x[0]), area.xAt(x[1])], y && [area.yAt(y[1]), area.yAt(y[0])]);
+      return;
+    }
+    const hover = hoverAt(scene, area, ...spotOf(event));
+    if (hover) props.onPick(hover);
+  }
+
+  const [across, down] = drag ? covered(drag.from, drag.to) : [];
+  const [[x0, x1], [y0, y1]] = [across ?? [0, area.width], down ?? [0, area.height]];
   return (
     <div
+      ref={holder}
       class={`plot ${scene.kind} ${overlay.hover?.pin ? "on-pin" : ""}`}
       role="application"
       // biome-ignore lint/a11y/noNoninteractiveTabindex: an application takes its own keys.
       tabIndex={0}
-      aria-label={`Chart of ${props.title}. Arrows move, Enter selects, plus and minus zoom, 0 resets.`}
-      data-title={`${props.title} by ${scene.unit}`}
-      onMouseMove={(event) => props.onHover(event.buttons ? null : under(event))}
-      onMouseLeave={() => props.onHover(null)}
-      onBlur={() => props.onHover(null)}
-      onClick={(event) => {
-        const hover = under(event);
-        if (hover?.pin) props.onPick(hover);
-      }}
+      aria-label={`Chart of ${scene.title}. Left and right move, further with Shift. Enter selects. Plus and minus zoom x, up and down zoom y, and 0 resets.`}
+      data-title={`${scene.title} by ${scene.unit}`}
+      onPointerDown={press}
+      onPointerMove={move}
+      onPointerUp={release}
+      onPointerCancel={() => setDrag(null)}
+      onPointerLeave={() => props.onHover(null)}
+      onBlur={() => overlay.hover?.kind === scene.kind && props.onHover(null)}
       onDblClick={props.onReset}
       onKeyDown={props.onKeyDown}
     >
-      <div ref={holder} class="frame" />
-      <canvas ref={glass} class="glass" />
-      {!scene.scale && <p class="nothing">{props.empty}</p>}
+      <canvas ref={picture} class="picture" />
+      <canvas ref={glass} />
+      <div
+        class="area"
+        style={{ inset: `${MARGIN.top}px ${MARGIN.right}px ${bottom}px ${left}px` }}
+      >
+        {(across || down) && (
+          <div
+            class="selection"
+            style={{ inset: `${y0}px ${area.width - x1}px ${area.height - y1}px ${x0}px` }}
+          />
+        )}
+        {!scene.scale && <p class="nothing">{props.empty}</p>}
+        {props.children}
+      </div>
     </div>
   );
 }

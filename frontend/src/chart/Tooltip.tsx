@@ -1,114 +1,134 @@
+import { useLayoutEffect, useRef } from "preact/hooks";
 import { RunLabel, StatusChip, Swatch } from "../components/widgets";
 import { formatCount, formatRate, formatValue, formatX } from "../format";
-import { MARGIN } from "./frame";
+import type { Dashboard } from "../state/dashboard";
 import type { Role } from "./layers";
-import type { Hover, Reading } from "./probe";
+import { isAt, type Reading } from "./probe";
+import type { Told } from "./readings";
 import type { Scene } from "./scene";
 
-interface Props {
-  hover: Hover;
-  readings: Reading[];
+interface Props extends Told {
   scenes: Scene[];
-  metric: string;
+  dashboard: Dashboard;
 }
 
+const COLUMNS = ["metric", "twin", "smooth", "rate", "plan", "extra"] as const;
 /** How near a flag has to be for its text to show, as a share of the window. */
 const FLAG_REACH = 0.015;
+const GAP = 16;
 
-export function Tooltip({ hover, readings, scenes, metric }: Props) {
-  const [scene] = scenes;
-  if (!scene) return null;
-  const { window, unit } = scene;
+/** Beside the crosshair, on the side with more room, and never outside what is scrolled into view. */
+function usePlacement(share: number) {
+  const element = useRef<HTMLDivElement>(null);
+  useLayoutEffect(() => {
+    const tooltip = element.current;
+    const area = tooltip?.parentElement?.getBoundingClientRect();
+    if (!tooltip || !area) return;
+    const { offsetWidth: width, offsetHeight: height } = tooltip;
+    const crosshair = area.left + share * area.width;
+    const fitsRight = crosshair + GAP + width < innerWidth;
+    const onRight = share < 0.5 ? fitsRight : crosshair - GAP < width && fitsRight;
+    const left = onRight ? crosshair + GAP : crosshair - GAP - width;
+    const visibleTop = tooltip.closest(".workspace")?.getBoundingClientRect().top ?? 0;
+    const top = Math.min(Math.max(area.top, visibleTop + 4), innerHeight - height - 4);
+    tooltip.style.translate = `${Math.round(Math.max(left, 0))}px ${Math.round(Math.max(top, 0))}px`;
+  });
+  return element;
+}
+
+export function Tooltip({ hover, readings, scenes, dashboard }: Props) {
+  const { window, unit } = scenes[0] ?? { window: [0, 1] as const, unit: "step" };
   const span = window[1] - window[0];
+  const element = usePlacement((hover.x - window[0]) / span);
 
-  const twin = readings.find(({ trace }) => trace.role === "twin")?.trace.label;
-  const titles = { metric, twin, rate: "rate", plan: "plan" };
-  const columns = (["metric", "twin", "rate", "plan"] as const).filter((role) =>
-    readings.some(({ trace }) => trace.role === role),
-  );
-  const runs = [...new Map(readings.map(({ layer }) => [layer.run, layer.color]))];
+  const titles = {
+    metric: dashboard.overview.metric,
+    twin: readings.find(({ trace }) => trace.role === "twin")?.trace.label,
+    smooth: "smoothed",
+    rate: "rate",
+    plan: "plan",
+    extra: dashboard.view.extra,
+  };
+  const columns = COLUMNS.filter((role) => readings.some(({ trace }) => trace.role === role));
+  const runs = [...new Set(readings.map(({ layer }) => layer.run))];
   const own = readings.filter(({ layer }) => layer.run === hover.layer.run);
   const groups = own.filter(({ trace }) => trace.role === "group");
-  const exact = own.filter(({ x }) => x === hover.x);
   const place = new Map([[unit, formatX(hover.x, unit)]]);
-  const { step, epoch } = hover.pin?.checkpoint ?? exact[0] ?? {};
-  if (typeof step === "number" && ["epoch", "time"].includes(unit))
-    place.set("step", formatCount(step));
+  const epoch =
+    hover.pin?.checkpoint.epoch ?? own.find((one) => isAt(one, hover) && one.epoch !== null)?.epoch;
+  if (["epoch", "time"].includes(unit)) place.set("step", formatCount(hover.step));
   if (typeof epoch === "number" && unit !== "epoch") place.set("epoch", formatCount(epoch));
   const flags = scenes
-    .flatMap(({ layers }) => layers.filter(({ run }) => runs.some(([name]) => name === run)))
+    .flatMap(({ layers }) => layers.filter(({ run }) => runs.includes(run)))
     .flatMap(({ flags, color }) => flags.map((flag) => ({ ...flag, color })))
     .filter(({ x }) => Math.abs(x - hover.x) <= FLAG_REACH * span);
+
+  /** A rounded epoch or time would hide how far off a point is, so most are placed by step. */
+  function whereElse({ x, step }: Reading): string {
+    const whole = unit !== "time" && Number.isInteger(x);
+    return whole ? formatCount(x) : `step ${formatCount(step)}`;
+  }
 
   function cell(reading: Reading | undefined, role: Role) {
     if (!reading) return <td key={role} />;
     const format = reading.kind === "rate" ? formatRate : formatValue;
-    const elsewhere = formatX(reading.x, unit) !== formatX(hover.x, unit);
     return (
       <td key={role} class="number">
         {reading.y === null ? "not finite" : format(reading.y)}
-        {elsewhere && <small> @{formatX(reading.x, unit)}</small>}
+        {!isAt(reading, hover) && <small> @{whereElse(reading)}</small>}
       </td>
     );
   }
 
-  const share = (hover.x - window[0]) / span;
-  const crosshair = `${MARGIN.left}px + ${share} * (100% - ${MARGIN.left + MARGIN.right}px)`;
-  // The spacer gives way where the tooltip would not fit beside the crosshair.
-  const spacer = share < 0.5 ? `calc(${crosshair} + 16px)` : `calc(100% - (${crosshair}) + 16px)`;
-
   return (
-    <div class={`tooltip-track ${share < 0.5 ? "" : "flipped"}`}>
-      <div style={{ flexBasis: spacer }} />
-      <div class="tooltip" role="status">
-        <b>{[...place].map((entry) => entry.join(" ")).join(" · ")}</b>
-        <table>
-          <tr>
-            <td />
-            {columns.map((role) => (
-              <th key={role} class="number">
-                {titles[role]}
-              </th>
-            ))}
-          </tr>
-          {runs.flatMap(([run, color]) => {
-            const row = readings.filter(({ layer }) => layer.run === run);
-            const hovered = run === hover.layer.run;
-            return [
-              <tr key={run} class={hovered ? "hovered" : ""}>
-                <td>
-                  <RunLabel name={run} color={color} />
-                  {row.some(({ trace }) => trace.line.abandoned) && <small> abandoned</small>}
-                </td>
-                {columns.map((role) =>
-                  cell(
-                    row.find(({ trace }) => trace.role === role),
-                    role,
-                  ),
-                )}
-              </tr>,
-              ...(hovered ? groups : []).map((reading) => (
-                <tr key={reading.trace}>
-                  <td class="group">{reading.trace.label}</td>
-                  {columns.map((role) => cell(role === "rate" ? reading : undefined, role))}
-                </tr>
-              )),
-            ];
-          })}
-        </table>
-        {flags.slice(0, 4).map((flag) => (
-          <p key={`${flag.color}${flag.label}`}>
-            <Swatch color={flag.color} />
-            {flag.label}
-          </p>
-        ))}
-        {hover.pin && (
-          <p>
-            <code>{hover.pin.checkpoint.name}</code>{" "}
-            <StatusChip status={hover.pin.checkpoint.status} />
-          </p>
-        )}
-      </div>
+    <div ref={element} class="tooltip" role="status">
+      <b>{[...place].map((entry) => entry.join(" ")).join(" · ")}</b>
+      <table>
+        <tr>
+          <td />
+          {columns.map((role) => (
+            <th key={role} class="number">
+              {titles[role]}
+            </th>
+          ))}
+        </tr>
+        {runs.flatMap((run) => {
+          const row = readings.filter(({ layer }) => layer.run === run);
+          const hovered = run === hover.layer.run;
+          return [
+            <tr key={run} class={hovered ? "hovered" : ""}>
+              <td>
+                <RunLabel name={dashboard.shortLabelOf(run)} color={dashboard.colorOf(run)} />
+                {row.some(({ trace }) => trace.line.abandoned) && <small> abandoned</small>}
+              </td>
+              {columns.map((role) =>
+                cell(
+                  row.find(({ trace }) => trace.role === role),
+                  role,
+                ),
+              )}
+            </tr>,
+            ...(hovered ? groups : []).map((reading) => (
+              <tr key={reading.trace.label}>
+                <td class="group">{reading.trace.label}</td>
+                {columns.map((role) => cell(role === "rate" ? reading : undefined, role))}
+              </tr>
+            )),
+          ];
+        })}
+      </table>
+      {flags.slice(0, 4).map((flag) => (
+        <p key={`${flag.color}${flag.label}`}>
+          <Swatch color={flag.color} />
+          {flag.label} <small>step {formatCount(flag.step)}</small>
+        </p>
+      ))}
+      {hover.pin && (
+        <p>
+          <code>{hover.pin.checkpoint.name}</code>{" "}
+          <StatusChip checkpoint={hover.pin.checkpoint} quiet={hover.pin.quiet} />
+        </p>
+      )}
     </div>
   );
 }

@@ -1,8 +1,7 @@
 /** The small shapes on a chart, each drawn around the origin. */
 
 import { FONT, type Theme } from "../theme";
-import type { Status } from "../types";
-import type { Flag } from "./layers";
+import type { Flag, PinLook } from "./layers";
 
 type Context = CanvasRenderingContext2D;
 
@@ -46,10 +45,17 @@ function exclamation(context: Context, color: string, theme: Theme): void {
   context.fill(EXCLAMATION);
 }
 
-export function pinGlyph(context: Context, status: Status, color: string, theme: Theme): void {
-  if (status === "overwritten") exclamation(context, color, theme);
-  else if (status === "missing") circle(context, 2.4, theme.surface, color);
-  else circle(context, 3, color, theme.surface);
+export function pinGlyph(context: Context, look: PinLook, color: string, theme: Theme): void {
+  if (look === "overwritten") exclamation(context, color, theme);
+  else if (look === "missing") circle(context, 2.4, theme.surface, color);
+  else if (look === "saved") circle(context, 3, color, theme.surface);
+  else circle(context, 1.8, color, "transparent");
+}
+
+/** An arrowhead with its tip at the origin. A `side` of -1 points up, and 1 down. */
+export function exitGlyph(context: Context, side: number, color: string, theme: Theme): void {
+  const path = new Path2D(`M0 0l4.5 ${-8 * side}l-4.5 ${2.5 * side}l-4.5 ${-2.5 * side}z`);
+  shape(context, path, color, theme.surface, 1.5);
 }
 
 const FLAG_SHAPES: Record<Flag["kind"], Path2D> = {
@@ -63,7 +69,7 @@ const FLAG_SHAPES: Record<Flag["kind"], Path2D> = {
   finding: new Path2D("M0-6L6.5 5h-13z"),
 };
 
-export function flagGlyph(context: Context, { kind }: Flag, color: string, theme: Theme): void {
+export function flagGlyph(context: Context, kind: Flag["kind"], color: string, theme: Theme): void {
   shape(context, FLAG_SHAPES[kind], color, theme.surface, 2);
   if (kind !== "finding") return;
   context.translate(0, 1);

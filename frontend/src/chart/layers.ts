@@ -2,10 +2,11 @@
 
 import { groupLabel } from "../format";
 import type { RunLookup } from "../state/dashboard";
+import type { View } from "../state/view";
 import type { Band, Line, Mark, MetricLine, PlacedCheckpoint, RunCurves } from "../types";
 
-export type ChartKind = "metric" | "rate";
-export type Role = "metric" | "twin" | "rate" | "group" | "plan";
+export type ChartKind = "metric" | "rate" | "extra";
+export type Role = "metric" | "twin" | "smooth" | "rate" | "group" | "plan" | "extra";
 
 export interface Trace {
   role: Role;
@@ -21,11 +22,20 @@ export interface Pin {
   x: number;
   y: number | null;
   checkpoint: PlacedCheckpoint;
+  quiet: boolean;
+}
+
+export type PinLook = "saved" | "replaced" | "missing" | "overwritten";
+
+export function lookOf({ checkpoint: { status }, quiet }: Pin): PinLook {
+  if (quiet) return "replaced";
+  return status === "missing" || status === "overwritten" ? status : "saved";
 }
 
 export interface Flag {
   kind: Mark["kind"] | "finding";
   x: number;
+  step: number;
   label: string;
 }
 
@@ -39,20 +49,26 @@ export interface Layer {
   flags: Flag[];
 }
 
+/** The optional curves that the user has asked for. */
+type Shown = Pick<View, "twin" | "extra">;
+
 function traces(lines: Line[], role: Role, label: string | null, stepped = false): Trace[] {
   return lines.filter((line) => line.x.length).map((line) => ({ role, label, line, stepped }));
 }
 
-function metricParts(run: RunCurves, { scoreOf }: RunLookup) {
+function metricParts(run: RunCurves, { scoreOf, isQuiet }: RunLookup, shown: Shown) {
+  const twin = shown.twin ? run.twin : null;
   return {
     traces: [
-      ...(run.twin ? traces(run.twin.lines, "twin", run.twin.name) : []),
+      ...(twin ? traces(twin.lines, "twin", twin.name) : []),
       ...traces(run.metric, "metric", null),
+      ...(twin ? traces(run.smoothed, "smooth", twin.name) : []),
     ],
     band: null,
     pins: run.checkpoints.map((checkpoint) => {
       const score = scoreOf(checkpoint);
-      return { x: checkpoint.x, y: typeof score === "number" ? score : null, checkpoint };
+      const y = typeof score === "number" ? score : null;
+      return { x: checkpoint.x, y, checkpoint, quiet: isQuiet(checkpoint) };
     }),
     best: run.best,
     flags: run.marks.filter(({ kind }) => kind === "non-finite" || kind === "early-stop"),
@@ -76,12 +92,22 @@ function rateParts(run: RunCurves) {
       ...run.marks.filter(({ kind }) => kind !== "non-finite" && kind !== "early-stop"),
       ...run.findings
         .filter((finding) => finding.problem)
-        .map(({ x, code }) => ({ kind: "finding" as const, x, label: code })),
+        .map(({ x, step, code }) => ({ kind: "finding" as const, x, step, label: code })),
     ],
   };
 }
 
-export function layerOf(run: RunCurves, kind: ChartKind, lookup: RunLookup): Layer {
-  const parts = kind === "metric" ? metricParts(run, lookup) : rateParts(run);
+function extraParts({ extra }: RunCurves, shown: Shown) {
+  // The curves of the metric that was picked before stay at hand until the new ones come.
+  const lines = extra?.name === shown.extra ? extra.lines : [];
+  return { traces: traces(lines, "extra", null), band: null, pins: [], best: null, flags: [] };
+}
+
+export function layerOf(run: RunCurves, kind: ChartKind, lookup: RunLookup, shown: Shown): Layer {
+  const parts = {
+    metric: () => metricParts(run, lookup, shown),
+    rate: () => rateParts(run),
+    extra: () => extraParts(run, shown),
+  }[kind]();
   return { run: run.name, color: lookup.colorOf(run.name), ...parts };
 }

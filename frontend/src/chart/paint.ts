@@ -1,21 +1,27 @@
 /** Draws a scene on a canvas whose origin is the plotting area's corner, in CSS pixels. */
 
 import type { Band } from "../types";
-import { at, circle, flagGlyph, labeller, pinGlyph, star } from "./glyphs";
-import type { Layer, Role, Trace } from "./layers";
+import { at, circle, exitGlyph, flagGlyph, labeller, pinGlyph, star } from "./glyphs";
+import { type Layer, lookOf, type Role, type Trace } from "./layers";
 import { type Hover, nearestIndex, type Reading } from "./probe";
-import { type Area, inWindow, isCrowded, isSelected, type Scene } from "./scene";
+import { type Area, inWindow, isCrowded, isDetailed, isSelected, type Scene } from "./scene";
 
 type Context = CanvasRenderingContext2D;
 
-const STROKES: Record<Role, { width: number; alpha: number; dash: number[] }> = {
+export const STROKES: Record<Role, { width: number; alpha: number; dash: number[] }> = {
   metric: { width: 1.75, alpha: 1, dash: [] },
   twin: { width: 1.25, alpha: 0.28, dash: [] },
+  smooth: { width: 1.25, alpha: 0.6, dash: [] },
+  extra: { width: 1.25, alpha: 1, dash: [] },
   rate: { width: 1.75, alpha: 1, dash: [] },
   group: { width: 1.25, alpha: 1, dash: [] },
   plan: { width: 1.1, alpha: 0.75, dash: [5, 5] },
 };
-const ABANDONED_ALPHA = 0.35;
+export const ABANDONED_ALPHA = 0.35;
+/** The raw curve behind a smoothed one. */
+const RAW_ALPHA = 0.13;
+/** Arrowheads of one line keep this many pixels apart. */
+const EXIT_SPACING = 60;
 /** Single updates show as stairs once they are this wide; narrower ones would only look jagged. */
 const STAIR_WIDTH = 12;
 /** Flags sit in the padding above the plotting area. */
@@ -68,10 +74,13 @@ function paintLines(context: Context, area: Area, scene: Scene, layer: Layer, we
     context.fillStyle = layer.color;
     fillBand(context, area, layer.band);
   }
+  const has = (role: Role) => layer.traces.some((trace) => trace.role === role);
+  const raw = has("smooth") && (has("twin") ? "twin" : "metric");
   for (const trace of layer.traces) {
-    if (faint && (trace.role === "twin" || trace.role === "plan")) continue;
+    if (faint && ["twin", "plan", raw === "twin" ? "smooth" : raw].includes(trace.role)) continue;
     const { width, alpha, dash } = STROKES[trace.role];
-    context.globalAlpha = alpha * fade * (trace.line.abandoned ? ABANDONED_ALPHA : 1);
+    const strength = trace.role === raw ? RAW_ALPHA : alpha;
+    context.globalAlpha = strength * fade * (trace.line.abandoned ? ABANDONED_ALPHA : 1);
     context.setLineDash(dash);
     followTrace(context, area, trace);
     if (weight === "bold" && isCrowded(scene) && context.globalAlpha === 1) {
@@ -79,19 +88,57 @@ function paintLines(context: Context, area: Area, scene: Scene, layer: Layer, we
       context.strokeStyle = scene.theme.surface;
       context.stroke();
     }
-    context.lineWidth = { faint: 1, plain: width, bold: width * 1.35 }[weight];
+    const dense =
+      trace.role !== "rate" && trace.role !== "smooth" && trace.line.x.length > area.width;
+    // A canvas draws a line of one pixel many times faster, and noise reads better in it.
+    context.lineWidth = dense ? 1 : { faint: 1, plain: width, bold: width * 1.35 }[weight];
     context.strokeStyle = layer.color;
     context.stroke();
   }
   context.restore();
 }
 
+/** An arrowhead where a line leaves the frame or comes into it, or where it starts outside. */
+function paintExits(context: Context, area: Area, scene: Scene, layer: Layer, faint: boolean) {
+  const { bottom = -Infinity, top = Infinity } = scene.scale ?? {};
+  const smoothed = layer.traces.some(({ role }) => role === "smooth");
+  for (const { line, role } of layer.traces) {
+    const minor = role === "twin" || role === "smooth";
+    if (role === "plan" || (minor && faint) || (role === "twin" && smoothed)) continue;
+    let [marked, before] = [-Infinity, { x: 0, y: null as number | null, side: 0 }];
+    for (const [index, y] of line.y.entries()) {
+      if (y === null) continue;
+      const [x, side] = [line.x[index] ?? 0, Number(y < bottom) - Number(y > top)];
+      const outside = side || before.side;
+      const crosses = side !== before.side;
+      if (outside && (crosses || (before.x < scene.window[0] && x >= scene.window[0]))) {
+        const edge = outside > 0 ? area.height : 0;
+        const [from, to] = [area.y(before.y), area.y(y)];
+        const share = before.y === null ? 1 : crosses ? (edge - from) / (to - from) : 0;
+        const left = Math.max(area.x(before.x + share * (x - before.x)), 0);
+        if (x >= scene.window[0] && left <= area.width && left - marked > EXIT_SPACING) {
+          at(context, left, edge, () => {
+            context.globalAlpha = minor || faint ? 0.45 : 1;
+            exitGlyph(context, outside, layer.color, scene.theme);
+          });
+          marked = left;
+        }
+      }
+      before = { x, y, side };
+    }
+  }
+}
+
+function inFrame(scene: Scene, area: Area, point: { x: number; y: number | null }): boolean {
+  return inWindow(scene, point) && area.y(point.y) === area.yInFrame(point.y);
+}
+
 function paintPins(context: Context, area: Area, scene: Scene, { pins, color }: Layer): void {
-  const shown = pins.filter((pin) => inWindow(scene, pin));
+  const shown = pins.filter((pin) => inFrame(scene, area, pin));
   if (shown.length * PIN_SPACING <= area.width) {
-    for (const { x, y, checkpoint } of shown) {
-      at(context, area.x(x), area.y(y), () =>
-        pinGlyph(context, checkpoint.status, color, scene.theme),
+    for (const pin of shown) {
+      at(context, area.x(pin.x), area.y(pin.y), () =>
+        pinGlyph(context, lookOf(pin), color, scene.theme),
       );
     }
     return;
@@ -107,7 +154,7 @@ function paintPins(context: Context, area: Area, scene: Scene, { pins, color }: 
 
 function paintStar(context: Context, area: Area, scene: Scene, layer: Layer): void {
   const { best, run, color, pins } = layer;
-  if (!best || !inWindow(scene, best)) return;
+  if (!best || !inFrame(scene, area, best)) return;
   const radius = run === scene.winner ? 10 : 7;
   // The star covers its checkpoint's marker, so it has to tell of a loss itself.
   const under = pins.filter(({ x, y }) => x === best.x && y === best.y);
@@ -144,7 +191,7 @@ function paintFlags(context: Context, area: Area, scene: Scene, layers: Layer[],
         context.fillRect(-0.5, 0, 1, area.height);
       });
     }
-    at(context, x, FLAG_Y, () => flagGlyph(context, flag, flag.color, scene.theme));
+    at(context, x, FLAG_Y, () => flagGlyph(context, flag.kind, flag.color, scene.theme));
     const word = flag.kind === "finding" ? flag.label : FLAG_WORDS[flag.kind];
     const next = flags[index + 1]?.x ?? Infinity;
     if (word && area.x(next) - x > WORD_ROOM) label(word, x, FLAG_Y, flag.color);
@@ -161,7 +208,7 @@ function paintGroupNames(area: Area, scene: Scene, { traces, color }: Layer, lab
     const to = Math.min(line.x.at(-1) ?? 0, scene.window[1]);
     const index = nearestIndex(line.x, from + (to - from) * (0.25 + 0.15 * (order % 5)));
     const [x = 0, y = null] = [line.x[index], line.y[index]];
-    if (name !== null && y !== null && inWindow(scene, { x })) {
+    if (name !== null && y !== null && inFrame(scene, area, { x, y })) {
       label(name, area.x(x), area.y(y) - 9, color, 2);
     }
   }
@@ -175,8 +222,7 @@ function paintNotes(context: Context, area: Area, scene: Scene, layers: Layer[])
 
 export function paintScene(context: Context, area: Area, scene: Scene): void {
   const crowded = isCrowded(scene);
-  const leading = ({ run }: Layer) =>
-    run === scene.selectedRun || (crowded && run === scene.winner);
+  const leading = (layer: Layer) => isDetailed(scene, layer);
   const front = scene.layers.filter(leading);
   const rest = scene.layers.filter((layer) => !leading(layer));
   const detailed = crowded ? front : [...front, ...rest];
@@ -185,13 +231,15 @@ export function paintScene(context: Context, area: Area, scene: Scene): void {
     paintLines(context, area, scene, layer, crowded ? "faint" : "plain");
   for (const layer of front)
     paintLines(context, area, scene, layer, rest.length ? "bold" : "plain");
+  for (const layer of [...rest.toReversed(), ...front])
+    paintExits(context, area, scene, layer, crowded && !leading(layer));
   paintNotes(context, area, scene, detailed);
   for (const layer of detailed.toReversed()) paintPins(context, area, scene, layer);
   for (const layer of detailed.toReversed()) paintStar(context, area, scene, layer);
 
   const selected = front.flatMap(({ pins }) => pins).find((pin) => isSelected(scene, pin));
   if (selected && inWindow(scene, selected)) {
-    at(context, area.x(selected.x), area.y(selected.y), () =>
+    at(context, area.x(selected.x), area.yInFrame(selected.y), () =>
       circle(context, 12, null, scene.theme.text),
     );
   }
@@ -218,6 +266,7 @@ export function paintOverlay(context: Context, area: Area, scene: Scene, overlay
   }
   if (lit && (!hover || isCrowded(scene))) {
     paintLines(context, area, scene, lit, "bold");
+    paintExits(context, area, scene, lit, false);
     if (!hover) paintNotes(context, area, scene, [lit]);
     paintPins(context, area, scene, lit);
     paintStar(context, area, scene, lit);
@@ -226,13 +275,13 @@ export function paintOverlay(context: Context, area: Area, scene: Scene, overlay
   context.fillStyle = theme.muted;
   context.fillRect(Math.round(area.x(hover.x)) - 0.5, 0, 1, area.height);
   for (const { x, y, layer, trace, kind } of readings) {
-    if (kind !== scene.kind || y === null || trace.role === "twin" || !inWindow(scene, { x }))
-      continue;
+    if (kind !== scene.kind || y === null || !inFrame(scene, area, { x, y })) continue;
+    if (trace.role === "twin" && trace !== hover.point?.trace) continue;
     if (x === layer.best?.x && y === layer.best.y) continue;
     at(context, area.x(x), area.y(y), () => circle(context, 4, layer.color, theme.surface));
   }
   if (hover.pin && hover.kind === scene.kind) {
-    at(context, area.x(hover.x), area.y(hover.pin.y), () =>
+    at(context, area.x(hover.x), area.yInFrame(hover.pin.y), () =>
       circle(context, 8, null, hover.layer.color),
     );
   }

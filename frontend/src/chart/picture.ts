@@ -1,8 +1,9 @@
-/** The charts on the page as one PNG, with a caption and a key to the runs. */
+/** The charts on the page as one PNG, with a caption and a key to their markers and runs. */
 
 import { FONT, type Theme } from "../theme";
+import { SYMBOL_SIZE } from "./key";
 
-export interface KeyEntry {
+export interface RunKey {
   name: string;
   color: string;
 }
@@ -11,10 +12,11 @@ const PAD = 16;
 const ROW = 22;
 const KEYED_RUNS = 25;
 
-export function chartsAsPng(caption: string, runs: KeyEntry[], theme: Theme): string {
+export function chartsAsPng(caption: string, runs: RunKey[], theme: Theme): string {
   const charts = [...document.querySelectorAll<HTMLElement>(".plot")].flatMap((plot) => {
-    const canvas = plot.querySelector<HTMLCanvasElement>(".frame canvas");
-    return canvas ? { title: plot.dataset.title ?? "", canvas } : [];
+    const canvas = plot.querySelector<HTMLCanvasElement>(".picture");
+    const legend = [...(plot.previousElementSibling?.querySelectorAll(".legend li") ?? [])];
+    return canvas ? { title: plot.dataset.title ?? "", canvas, legend } : [];
   });
   const picture = document.createElement("canvas");
   const context = picture.getContext("2d");
@@ -30,9 +32,23 @@ export function chartsAsPng(caption: string, runs: KeyEntry[], theme: Theme): st
     };
     let y = PAD + ROW / 2;
     write(caption, PAD, y, 500);
-    for (const { title, canvas } of charts) {
+    let x = PAD;
+    /** Moves on along the row, or to the next one, and returns where the text's symbol goes. */
+    const flow = (text: string): number => {
+      const length = context.measureText(text).width + 2 * PAD + 4;
+      if (x + length > width) [x, y] = [PAD, y + ROW];
+      write(text, x + SYMBOL_SIZE + 4, y, 400);
+      x += length;
+      return x - length;
+    };
+    for (const { title, canvas, legend } of charts) {
       y += ROW + 4;
-      write(title, PAD, y, 400);
+      write(title, PAD, y, 500);
+      x = context.measureText(title).width + 2 * PAD;
+      for (const entry of legend) {
+        const [left, symbol] = [flow(entry.textContent ?? ""), entry.querySelector("canvas")];
+        if (symbol) context.drawImage(symbol, left, y - 12, SYMBOL_SIZE, SYMBOL_SIZE);
+      }
       context.drawImage(canvas, 0, y + 4, canvas.clientWidth, canvas.clientHeight);
       y += canvas.clientHeight - 4;
     }
@@ -40,14 +56,11 @@ export function chartsAsPng(caption: string, runs: KeyEntry[], theme: Theme): st
     if (runs.length > key.length) {
       key.push({ name: `and ${runs.length - key.length} more`, color: theme.surface });
     }
-    let x = width;
+    x = width;
     for (const { name, color } of key) {
-      const length = context.measureText(name).width + 2 * PAD + 4;
-      if (x + length > width) [x, y] = [PAD, y + ROW];
+      const left = flow(name);
       context.fillStyle = color;
-      context.fillRect(x, y - 6, 12, 3);
-      write(name, x + PAD, y, 400);
-      x += length;
+      context.fillRect(left, y - 6, SYMBOL_SIZE, 3);
     }
     return y + PAD;
   };

@@ -1,14 +1,15 @@
-/** Finds what lies under the pointer, and what each run reads at the crosshair. */
+/** Finds the logged point or the marker that the pointer or a key leads to. */
 
-import type { ChartKind, Layer, Pin, Trace } from "./layers";
+import type { ChartKind, Layer, Pin, Role, Trace } from "./layers";
 import { type Area, inWindow, isCrowded, type Scene } from "./scene";
 
 /** The crosshair, snapped to a logged point or a marker. */
 export interface Hover {
   kind: ChartKind;
   x: number;
+  step: number;
   layer: Layer;
-  trace: Trace | null;
+  point: Reading | null;
   pin: Pin | null;
 }
 
@@ -24,6 +25,10 @@ export interface Reading {
 }
 
 const PIN_REACH = 10;
+/** Points this many pixels to either side count too, since the tip of a spike is hard to hit. */
+const POINT_REACH = 5;
+/** Pixels added to the distance: a run wins over its plan, and a metric over its training curve. */
+const HANDICAPS: Partial<Record<Role, number>> = { plan: 3, smooth: 12, twin: 14 };
 
 export function nearestIndex(sorted: number[], x: number): number {
   let [low, high] = [0, sorted.length - 1];
@@ -45,92 +50,91 @@ function least<T>(items: T[], cost: (item: T) => number, limit = Infinity): T | 
   return found;
 }
 
-function read(kind: ChartKind, layer: Layer, trace: Trace, x: number): Reading {
+function pointOf(kind: ChartKind, layer: Layer, trace: Trace, index: number): Reading {
   const { line } = trace;
-  const index = nearestIndex(line.x, x);
   return {
     kind,
     layer,
     trace,
-    x: line.x[index] ?? x,
+    x: line.x[index] ?? 0,
     y: line.y[index] ?? null,
     step: line.step[index] ?? 0,
     epoch: ("epoch" in line ? line.epoch[index] : null) ?? null,
   };
 }
 
-export function hoverAt(scene: Scene, area: Area, left: number, top: number): Hover | null {
-  const { kind, window, layers } = scene;
-  const x = window[0] + (left / area.width) * (window[1] - window[0]);
-  const distance = (point: { x: number; y: number | null }) =>
-    inWindow(scene, point) ? Math.hypot(area.x(point.x) - left, area.y(point.y) - top) : Infinity;
+/** The point nearest to `x`. Several steps can share an x, and then `step` tells them apart. */
+export function read(kind: ChartKind, layer: Layer, trace: Trace, x: number, step: number | null) {
+  const byStep = step === null ? -1 : nearestIndex(trace.line.step, step);
+  const fits = trace.line.x[byStep] === x && trace.line.step[byStep] === step;
+  return pointOf(kind, layer, trace, fits ? byStep : nearestIndex(trace.line.x, x));
+}
 
-  // Where a plan and its run coincide, the run wins by a hair.
-  const point = least(
-    layers.flatMap((layer) =>
-      layer.traces
-        .filter(({ role }) => role !== "twin")
-        .map((trace) => read(kind, layer, trace, x)),
-    ),
-    (reading) => distance(reading) + (reading.trace.role === "plan" ? 3 : 0),
+/** Whether it was logged at the crosshair itself. */
+export function isAt({ x, step, layer }: Reading, hover: Hover): boolean {
+  return x === hover.x && (step === hover.step || layer.run !== hover.layer.run);
+}
+
+function hoverOn(kind: ChartKind, layer: Layer, point: Reading | null, pin: Pin | null) {
+  const place = pin ? { x: pin.x, step: pin.checkpoint.step } : point;
+  return place && { kind, x: place.x, step: place.step, layer, point, pin };
+}
+
+/** The marker of the weights that a point of the metric was measured on. */
+function pinOf({ layer, trace, x, y }: Reading): Pin | null {
+  const pins =
+    trace.role === "metric" ? layer.pins.filter((pin) => pin.x === x && pin.y === y) : [];
+  return pins.find((pin) => pin.checkpoint.restorable) ?? pins[0] ?? null;
+}
+
+export function hoverAt(scene: Scene, area: Area, left: number, top: number): Hover | null {
+  const { kind, layers } = scene;
+  const distance = ({ x, y }: { x: number; y: number | null }) =>
+    inWindow(scene, { x }) ? Math.hypot(area.x(x) - left, area.yInFrame(y) - top) : Infinity;
+
+  const near = layers.flatMap((layer) =>
+    layer.traces.flatMap((trace) => {
+      const [first = 0, last = 0] = [left - POINT_REACH, left + POINT_REACH].map((pixel) =>
+        nearestIndex(trace.line.x, area.xAt(pixel)),
+      );
+      const length = last - first + 1;
+      return Array.from({ length }, (_, index) => pointOf(kind, layer, trace, first + index));
+    }),
   );
+  const point = least(near, (one) => distance(one) + (HANDICAPS[one.trace.role] ?? 0));
   const marked = layers.filter(
     (layer) => !isCrowded(scene) || layer === point?.layer || layer.run === scene.selectedRun,
   );
-  const pin = least(
-    marked.flatMap(({ pins }) => pins),
-    distance,
-    PIN_REACH,
-  );
-  const pinned = layers.find(({ run }) => run === pin?.checkpoint.run);
-  if (pin && pinned) {
-    return {
-      kind,
-      x: pin.x,
-      layer: pinned,
-      trace: point?.layer === pinned ? point.trace : null,
-      pin,
-    };
-  }
-  return point && { kind, x: point.x, layer: point.layer, trace: point.trace, pin: null };
+  // A point with no marker stays within reach between two that have one.
+  const reach =
+    point?.trace.role === "metric" ? Math.min(distance(point) + 2, PIN_REACH) : PIN_REACH;
+  const pin =
+    least(
+      marked.flatMap(({ pins }) => pins),
+      distance,
+      reach,
+    ) ??
+    (point && pinOf(point));
+  const layer = layers.find(({ run }) => run === pin?.checkpoint.run) ?? point?.layer;
+  return layer ? hoverOn(kind, layer, point?.layer === layer ? point : null, pin) : null;
 }
 
-/** The selected run's point or marker next to `from`, for the arrow keys. */
-export function hoverBeside(scene: Scene, from: number | null, direction: 1 | -1): Hover | null {
-  const layer = scene.layers.find(({ run }) => run === scene.selectedRun) ?? scene.layers[0];
+/** For the keys: the selected run's first point or marker that lies `stride` or more from `from`. */
+export function hoverBeside(scene: Scene, from: number | null, stride: number): Hover | null {
+  const { kind, layers, window } = scene;
+  const layer = layers.find(({ run }) => run === scene.selectedRun) ?? layers[0];
   if (!layer) return null;
-  const start = from ?? -direction * Number.MAX_SAFE_INTEGER;
-  const stops = [
-    ...layer.pins.map(({ x }) => x),
-    ...layer.traces.flatMap(({ role, line }) => (role === "twin" ? [] : line.x)),
-  ].filter((x) => inWindow(scene, { x }) && (x - start) * direction > 0);
-  const x = least(stops, (stop) => stop * direction) ?? from;
+  const main = layer.traces.filter(({ role }) => role !== "twin" && role !== "smooth");
+  const traces = main.length ? main : layer.traces;
+  const stops = [...layer.pins.map(({ x }) => x), ...traces.flatMap(({ line }) => line.x)].filter(
+    (x) => inWindow(scene, { x }),
+  );
+  const direction = Math.sign(stride);
+  const start = from ?? (stride > 0 ? window[0] - 2e-12 * window[1] : window[1] * (1 + 2e-12));
+  const ahead = stops.filter((x) => (x - start - stride) * direction >= 0 && x !== from);
+  const x = least(ahead, (stop) => stop * direction) ?? least(stops, (stop) => -stop * direction);
   if (x === null) return null;
-  const pin = layer.pins.findLast((other) => other.x === x) ?? null;
-  return { kind: scene.kind, x, layer, trace: null, pin };
-}
-
-/** The most runs that a tooltip lists. */
-const LISTED_RUNS = 8;
-
-/** For the hovered run and the best others, a reading of each curve that reaches the crosshair. */
-export function readingsAt(scenes: Scene[], hover: Hover): Reading[] {
-  const readings: Reading[] = [];
-  const listed = new Set([hover.layer.run]);
-  for (const { kind, layers } of scenes) {
-    for (const layer of layers) {
-      if (listed.size >= LISTED_RUNS && !listed.has(layer.run)) continue;
-      const onBranch = layer.run === hover.layer.run && hover.trace?.line.abandoned === true;
-      const reaching = layer.traces.filter(
-        ({ line }) => hover.x >= (line.x[0] ?? 0) && hover.x <= (line.x.at(-1) ?? 0),
-      );
-      const preferred = reaching.filter(({ line }) => line.abandoned === onBranch);
-      const traces = preferred.length ? preferred : reaching;
-      // The hovered trace goes first, so that it is the one read among several side branches.
-      traces.sort((a, b) => Number(b === hover.trace) - Number(a === hover.trace));
-      if (traces.length) listed.add(layer.run);
-      readings.push(...traces.map((trace) => read(kind, layer, trace, hover.x)));
-    }
-  }
-  return readings;
+  const points = traces.map((trace) => read(kind, layer, trace, x, null));
+  const point = points.findLast((one) => one.x === x) ?? null;
+  return hoverOn(kind, layer, point, layer.pins.findLast((pin) => pin.x === x) ?? null);
 }

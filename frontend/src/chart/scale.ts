@@ -1,51 +1,37 @@
-/** The y scale of a chart. Nothing is clipped, and a log scale has a place for 0. */
+/** The y scale of a chart. A log scale has a place for 0. */
 
-import type { Range } from "../data/source";
-import type { Layer } from "./layers";
+import type { Bounds } from "./framing";
 
 export interface Scale {
   /** 0 at the bottom of the chart, 1 at its top. */
   fraction(value: number): number;
+  /** The inverse of `fraction`. */
+  value(fraction: number): number;
+  /** The values at the frame's edges. */
+  bottom: number;
+  top: number;
   ticks(count: number): number[];
 }
 
 const MARGIN = 0.06;
 
-/** Calls `visit` with each value in the window, and with the ends of lines that leave it. */
-function visitLine(x: number[], y: (number | null)[], window: Range, visit: (y: number) => void) {
-  for (let i = 0; i < x.length; i++) {
-    const value = y[i];
-    const reaches = (x[i + 1] ?? x[i] ?? 0) >= window[0] && (x[i - 1] ?? x[i] ?? 0) <= window[1];
-    if (reaches && typeof value === "number") visit(value);
-  }
-}
-
-/** Null when the window holds no finite value. */
-export function scaleFor(layers: Layer[], window: Range, log: boolean): Scale | null {
-  let [low, high, least] = [Infinity, -Infinity, Infinity];
-  const visit = (value: number) => {
-    low = Math.min(low, value);
-    high = Math.max(high, value);
-    if (value !== 0) least = Math.min(least, Math.abs(value));
-  };
-  for (const { traces, band } of layers) {
-    for (const { line } of traces) visitLine(line.x, line.y, window, visit);
-    for (const edge of band ? [band.low, band.high] : []) {
-      visitLine(band?.x ?? [], edge, window, visit);
-    }
-  }
-  if (low > high) return null;
+export function scaleFor({ low, high, least }: Bounds, log: boolean): Scale {
   if (low === high) {
     const room = Math.abs(low) / 2;
     return room ? linearScale(low - room, high + room) : linearScale(0, 1);
   }
-  return log ? logScale(low, high, least) : linearScale(low, high);
+  const size = Math.max(high, -low);
+  return log ? logScale(low, high, least <= size ? least : size / 10) : linearScale(low, high);
 }
 
-function fractionBetween(low: number, high: number, forward: (value: number) => number) {
-  const [bottom, top] = [forward(low), forward(high)];
-  return (value: number) =>
-    MARGIN + ((1 - 2 * MARGIN) * (forward(value) - bottom)) / (top - bottom);
+type Transform = (value: number) => number;
+
+function between(low: number, high: number, forward: Transform, back: Transform) {
+  const start = forward(low);
+  const gain = (1 - 2 * MARGIN) / (forward(high) - start);
+  const fraction: Transform = (value) => MARGIN + (forward(value) - start) * gain;
+  const value: Transform = (share) => back(start + (share - MARGIN) / gain);
+  return { fraction, value, bottom: value(0), top: value(1) };
 }
 
 /** Multiples of 1, 2 or 5 times a power of ten that cover the range and its margins. */
@@ -62,8 +48,8 @@ function onChart(ticks: number[], fraction: Scale["fraction"]): number[] {
 }
 
 function linearScale(low: number, high: number): Scale {
-  const fraction = fractionBetween(low, high, (value) => value);
-  return { fraction, ticks: (count) => onChart(roundTicks(low, high, count), fraction) };
+  const scale = between(low, high, Number, Number);
+  return { ...scale, ticks: (count) => onChart(roundTicks(low, high, count), scale.fraction) };
 }
 
 /** The ticks within a decade, from the most to the fewest. */
@@ -78,8 +64,11 @@ function logScale(low: number, high: number, least: number): Scale {
   const bottom = Math.log10(least);
   const top = Math.log10(Math.max(high, -low));
   const floor = bottom - Math.max((top - bottom) / 7, 0.2);
-  const fraction = fractionBetween(low, high, (value) =>
-    value === 0 ? 0 : Math.sign(value) * Math.max(Math.log10(Math.abs(value)) - floor, 0),
+  const scale = between(
+    low,
+    high,
+    (value) => Math.sign(value) * Math.max(Math.log10(Math.abs(value)) - floor, 0),
+    (place) => Math.sign(place) * 10 ** (Math.abs(place) + floor),
   );
   const hasZero = low <= 0 && high >= 0;
 
@@ -100,9 +89,9 @@ function logScale(low: number, high: number, least: number): Scale {
     const signed = clear
       .flatMap((size) => [size, -size])
       .filter((tick) => tick * low > 0 || tick * high > 0);
-    return onChart([...new Set([...signed, ...(hasZero ? [0] : [])])], fraction).sort(
+    return onChart([...new Set([...signed, ...(hasZero ? [0] : [])])], scale.fraction).sort(
       (a, b) => a - b,
     );
   }
-  return { fraction, ticks };
+  return { ...scale, ticks };
 }

@@ -7,11 +7,15 @@ import type { Scale } from "./scale";
 
 export interface Scene {
   kind: ChartKind;
+  title: string;
   /** Ranked, the best first. */
   layers: Layer[];
   window: Range;
   unit: string;
   scale: Scale | null;
+  log: boolean;
+  /** Whether the frame leaves values out until the user asks for all. */
+  focusable: boolean;
   theme: Theme;
   /** The run that holds the best of all checked runs. */
   winner: string | null;
@@ -26,14 +30,26 @@ export interface Area {
   x(value: number): number;
   /** Null, for no value, is the x axis. */
   y(value: number | null): number;
+  /** As `y`, but at the frame's edge for a value beyond it. */
+  yInFrame(value: number | null): number;
+  xAt(pixel: number): number;
+  yAt(pixel: number): number;
 }
 
 export function areaOf({ window: [from, to], scale }: Scene, width: number, height: number): Area {
+  // A canvas drops a line to a point that is millions of pixels away.
+  const y = (limit: number) => (value: number | null) =>
+    value === null || !scale
+      ? height
+      : Math.max(-limit, Math.min((1 - scale.fraction(value)) * height, height + limit));
   return {
     width,
     height,
     x: (value) => ((value - from) / (to - from)) * width,
-    y: (value) => (value === null || !scale ? height : (1 - scale.fraction(value)) * height),
+    y: y(1e5),
+    yInFrame: y(0),
+    xAt: (pixel) => from + (pixel / width) * (to - from),
+    yAt: (pixel) => scale?.value(1 - pixel / height) ?? 0,
   };
 }
 
@@ -47,6 +63,11 @@ export function isSelected({ selected }: Scene, { checkpoint }: Pin): boolean {
 
 /** With more runs than this, only the selected and the hovered one show more than their line. */
 const DETAILED_RUNS = 8;
+
+/** Whether it stands out from a crowd. */
+export function isDetailed(scene: Scene, { run }: Layer): boolean {
+  return run === scene.selectedRun || (isCrowded(scene) && run === scene.winner);
+}
 
 export function isCrowded(scene: Scene): boolean {
   return scene.layers.length > DETAILED_RUNS;

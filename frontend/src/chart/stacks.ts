@@ -14,16 +14,22 @@ export interface Stack {
 
 const SHARED = "x";
 
-function stackId(run: RunCurves, kind: ChartKind): string {
+function stackId(run: RunCurves, kind: "metric" | "rate"): string {
   return run.separate_axes ? `${kind}:${run.separate_axes[kind]}` : SHARED;
 }
 
-export function stacksOf(runs: RunCurves[], axis: Axis): Stack[] {
+export function stacksOf(runs: RunCurves[], axis: Axis, extra: boolean): Stack[] {
+  const more: ChartKind[] = extra ? ["extra"] : [];
   const drawn = runs.filter((run) => run.on_axis);
   const aligned = drawn.filter((run) => !run.separate_axes);
   const stacks = new Map<string, Stack>();
   if (aligned.length || !drawn.length) {
-    stacks.set(SHARED, { id: SHARED, unit: axis, kinds: ["metric", "rate"], runs: aligned });
+    stacks.set(SHARED, {
+      id: SHARED,
+      unit: axis,
+      kinds: ["metric", "rate", ...more],
+      runs: aligned,
+    });
   }
   for (const run of drawn) {
     if (!run.separate_axes) continue;
@@ -32,7 +38,7 @@ export function stacksOf(runs: RunCurves[], axis: Axis): Stack[] {
       const stack = stacks.get(id) ?? {
         id,
         unit: run.separate_axes[kind],
-        kinds: [kind],
+        kinds: kind === "metric" ? [kind, ...more] : [kind],
         runs: [],
       };
       stack.runs.push(run);
@@ -42,16 +48,20 @@ export function stacksOf(runs: RunCurves[], axis: Axis): Stack[] {
   return [...stacks.values()];
 }
 
-/** From 0 to a little past the last thing that these charts show of `runs`. */
+/** From 0 to the last thing that these charts show of `runs`. */
 export function extentOf(runs: RunCurves[], kinds: ChartKind[]): Range {
   let [from, to] = [0, 0];
   for (const run of runs) {
-    const lines = kinds.flatMap((kind) =>
-      kind === "metric"
-        ? [...run.metric, ...(run.twin?.lines ?? []), { x: run.checkpoints.map(({ x }) => x) }]
-        : [...run.rates, ...run.plan].flatMap((curve) => curve.lines),
-    );
-    for (const x of lines.flatMap((line) => line.x)) {
+    const lines = {
+      metric: [...run.metric, ...(run.twin?.lines ?? [])],
+      rate: [...run.rates, ...run.plan].flatMap((curve) => curve.lines),
+      extra: run.extra?.lines ?? [],
+    };
+    const ends = kinds
+      .flatMap((kind) => lines[kind])
+      .flatMap(({ x }) => [x[0] ?? 0, x.at(-1) ?? 0]);
+    const pins = kinds.includes("metric") ? run.checkpoints.map(({ x }) => x) : [];
+    for (const x of [...ends, ...pins]) {
       if (x < from) from = x;
       if (x > to) to = x;
     }
@@ -65,7 +75,7 @@ export function windowAround(centre: number, span: number, extent: Range): Range
   return [from, Math.min(from + span, extent[1])];
 }
 
-const METRIC_FINDINGS = ["non-finite", "best-not-restorable", "still-improving"];
+const METRIC_FINDINGS = ["non-finite", "best-not-restorable", "still-improving", "loss-diverged", "loss-flat"];
 
 /** The zoom that shows the spot of a finding: a fifth of its run. */
 export function zoomTo(run: RunCurves, finding: Finding & { x: number }): Record<string, Range> {

@@ -1,52 +1,68 @@
 import { formatCount, formatValue } from "../format";
-import type { Dashboard } from "../state/dashboard";
+import { type Dashboard, revealPanel } from "../state/dashboard";
 import { useCheckpoint } from "../state/requests";
+import { answerAmong } from "../state/runs";
+import { freshSnippet } from "../state/snippets";
 import type { Best } from "../types";
-import { CopyButton, StatusChip, Swatch } from "./widgets";
+import { CopyButton, Failure, StatusChip, Swatch } from "./widgets";
 
 /** The best epoch among the checked runs, and the code that brings it back. */
 export function AnswerLine({ dashboard }: { dashboard: Dashboard }) {
-  const { answer } = dashboard;
-  const offered = useCheckpoint(answer?.restorable?.checkpoint ?? null, dashboard);
-  if (!answer) {
+  const { leader, best, offered, scored } = dashboard.answer;
+  const detail = useCheckpoint(offered, dashboard);
+  if (!leader) {
     return (
       <header class="answer">
-        <p class="line muted">{whyNoAnswer(dashboard)}</p>
+        <p class="line muted">Check a run to see its best epoch.</p>
       </header>
     );
   }
 
-  const { best, restorable } = answer;
-  const snippet = offered.data?.snippets.restore;
-  const trouble = snippet && "error" in snippet ? snippet.error : offered.error?.message;
-  const copy = (
+  const { account } = leader;
+  const snippet = detail.data?.snippets.restore;
+  const code = snippet && "code" in snippet ? snippet.code : null;
+  const copy = offered && (
     <CopyButton
       primary
       label="Copy restore snippet"
-      text={snippet && "code" in snippet ? snippet.code : null}
+      disabled={code === null}
+      text={() => freshSnippet(dashboard, "restore", code, (runs) => answerAmong(runs).offered)}
     />
   );
+  const restorable = account.state === "restorable";
   return (
     <header class="answer">
-      <div class="line best">
-        <span class="lead">
-          <i class="symbol star" />
-          Best
-        </span>
-        <Facts best={best} dashboard={dashboard} />
-        {restorable === best && copy}
-      </div>
-      {restorable !== best && (
-        <div class="line fallback">
+      {best && (
+        <div class="line best">
           <span class="lead">
-            That epoch cannot be restored
-            {restorable ? ". The best that can:" : ", nor can any other of the checked runs."}
+            <i class="star" />
+            Best
           </span>
-          {restorable && <Facts best={restorable} dashboard={dashboard} />}
+          <Facts best={best} dashboard={dashboard} />
           {restorable && copy}
         </div>
       )}
-      {trouble && <p class="line fallback">{trouble}</p>}
+      {account.text && (
+        <div class={`line ${best ? "fallback" : "none"}`}>
+          <div>
+            <p class="reason" title={account.text}>
+              {!best && <b>{leader.label}: </b>}
+              {account.text}
+              {account.state === "no-direction" && " Choose min or max below."}
+            </p>
+            {scored && !restorable && (
+              <div class="instead">
+                <span class="lead">Can be restored:</span>
+                <Facts best={scored} dashboard={dashboard} />
+              </div>
+            )}
+            {!scored && <p>{account.offers[0]?.text}</p>}
+          </div>
+          {!restorable && copy}
+        </div>
+      )}
+      {snippet && "error" in snippet && <p class="line fallback">{snippet.error}</p>}
+      <Failure error={detail.error} retry={dashboard.reload} />
     </header>
   );
 }
@@ -54,10 +70,17 @@ export function AnswerLine({ dashboard }: { dashboard: Dashboard }) {
 function Facts({ best, dashboard }: { best: Best; dashboard: Dashboard }) {
   const { run, epoch, step, metric, value, checkpoint } = best;
   return (
-    <button type="button" class="facts" onClick={() => dashboard.select(run, checkpoint?.id)}>
+    <button
+      type="button"
+      class="facts"
+      onClick={() => {
+        dashboard.select(run, checkpoint?.id);
+        revealPanel();
+      }}
+    >
       <b class="run">
         <Swatch color={dashboard.colorOf(run)} />
-        {run}
+        {dashboard.labelOf(run)}
       </b>{" "}
       {epoch !== null && (
         <span>
@@ -72,20 +95,13 @@ function Facts({ best, dashboard }: { best: Best; dashboard: Dashboard }) {
       </span>
       {checkpoint ? (
         <span title={checkpoint.path}>
-          <code>{checkpoint.name}</code> <StatusChip status={checkpoint.status} />
+          <code>{checkpoint.name}</code> <StatusChip checkpoint={checkpoint} />
         </span>
       ) : (
         <span>
-          <span class="chip">no checkpoint</span>
+          <span class="chip">{dashboard.answer.leader?.account.summary}</span>
         </span>
       )}
     </button>
   );
-}
-
-function whyNoAnswer({ checked, overview: { metric, mode } }: Dashboard): string {
-  if (!checked.length) return "Check a run to see its best epoch.";
-  if (metric === null) return "No run has logged a metric yet, so there is no best epoch.";
-  if (mode === null) return `Is a lower or a higher ${metric} better? Choose min or max below.`;
-  return `No checked run has a finite ${metric} yet.`;
 }

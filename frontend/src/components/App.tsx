@@ -49,7 +49,7 @@ export function App() {
           reload={reload}
         />
       ) : snapshot && !loading ? (
-        <EmptyState />
+        <EmptyState logDir={snapshot.overview.log_dir} />
       ) : (
         !error && <p class="waiting">Reading the logs…</p>
       )}

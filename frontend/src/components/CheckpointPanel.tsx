@@ -1,13 +1,15 @@
 import { useRef } from "preact/hooks";
-import { formatBytes, formatCount, formatRate, formatValue } from "../format";
+import { formatBytes, formatPlace, formatRate, formatValue } from "../format";
 import type { Dashboard } from "../state/dashboard";
-import type { CheckpointDetail } from "../types";
+import { freshSnippet } from "../state/snippets";
+import type { CheckpointDetail, RunSummary } from "../types";
 import { Code } from "./Code";
 import { Properties, type Property } from "./Properties";
-import { Choice, CopyButton, Notice, StatusChip, Swatch } from "./widgets";
+import { Choice, CopyButton, Failure, Notice, StatusChip, Swatch } from "./widgets";
 
 /** Beyond this many groups, the overall rate stands for them. */
 const LISTED_RATES = 4;
+const OFFERED_METRICS = 8;
 
 function properties({ rates, rate, metrics, size }: CheckpointDetail): Property[] {
   const groups = Object.entries(rates);
@@ -22,48 +24,78 @@ function properties({ rates, rate, metrics, size }: CheckpointDetail): Property[
   ];
 }
 
-/** The selected checkpoint and its snippets. */
-export function CheckpointPanel({ dashboard }: { dashboard: Dashboard }) {
-  const { selected, selectedKey, selectedRun, view, update } = dashboard;
-  // The one before stays, with nothing to copy, until the next has come: the panel does not jump.
-  const shown = useRef(selected.data);
-  if (selected.data || !selected.pending) shown.current = selected.data;
-  const checkpoint = shown.current;
-  if (!checkpoint) {
-    return (
-      <section class="checkpoint" aria-busy={selected.pending}>
-        <h2>Checkpoint</h2>
-        {selected.error ? (
-          <Notice kind="error">{selected.error.message}</Notice>
-        ) : (
-          <p class="muted">
-            {selectedKey && "Loading…"}
-            {!selectedKey &&
-              selectedRun &&
-              `${selectedRun.name} has no checkpoint of its best epoch.`}
-            {!selectedRun && "No run is checked."}
-          </p>
-        )}
-      </section>
-    );
-  }
-
-  const { run, epoch, step, path, status, note } = checkpoint;
-  const snippet = checkpoint.snippets[view.snippet];
+/** The server's account of a best that cannot be restored, or of why the run has none. */
+function Account({ run, dashboard }: { run: RunSummary; dashboard: Dashboard }) {
+  const { text, offers, metrics } = run.account;
+  if (!text) return null;
   return (
-    <section class="checkpoint" aria-busy={selected.pending}>
-      <h2>
-        Checkpoint <StatusChip status={status} />
-      </h2>
-      <p class="subject">
-        <Swatch color={dashboard.colorOf(run)} />
-        <b>{run}</b>
-        {epoch !== null && ` · epoch ${formatCount(epoch)}`} · step {formatCount(step)}
-      </p>
+    <Notice kind="info">
+      <p>{text}</p>
+      {offers.map(({ checkpoint, text }) => (
+        <button
+          key={checkpoint.id}
+          type="button"
+          class="offer"
+          aria-current={checkpoint.id === dashboard.selectedKey?.id}
+          onClick={() => dashboard.select(run.name, checkpoint.id)}
+        >
+          {text}
+        </button>
+      ))}
+      {metrics.slice(0, OFFERED_METRICS).map((metric) => (
+        <button
+          key={metric}
+          type="button"
+          class="link metric"
+          onClick={() => dashboard.update({ metric, mode: null, run: run.name })}
+        >
+          Show {metric}
+        </button>
+      ))}
+    </Notice>
+  );
+}
+
+/** For a click on a point of the metric that has no marker: what there is near it. */
+function Unsaved({ step, dashboard }: { step: number; dashboard: Dashboard }) {
+  const run = dashboard.curves.data.find(({ name }) => name === dashboard.selectedRun?.name);
+  const [nearest] = (run?.checkpoints ?? [])
+    .filter(({ restorable }) => restorable)
+    .sort((a, b) => Math.abs(a.step - step) - Math.abs(b.step - step));
+  return (
+    <p>
+      {run?.as_logged
+        ? "No file was matched to this point. "
+        : "The log records no save of these weights. "}
+      {nearest && (
+        <button
+          type="button"
+          class="link"
+          onClick={() => dashboard.select(nearest.run, nearest.id)}
+        >
+          Nearest checkpoint: {formatPlace(nearest)}
+        </button>
+      )}
+    </p>
+  );
+}
+
+function Details({
+  checkpoint,
+  dashboard,
+}: {
+  checkpoint: CheckpointDetail;
+  dashboard: Dashboard;
+}) {
+  const { selected, view, update } = dashboard;
+  const snippet = checkpoint.snippets[view.snippet];
+  const code = selected.data && "code" in snippet ? snippet.code : null;
+  return (
+    <>
       <p class="path">
-        <code>{path}</code>
+        <code>{checkpoint.path}</code>
       </p>
-      {note && <p class="muted">{note}</p>}
+      {checkpoint.note && <p class="muted">{checkpoint.note}</p>}
       <Properties of={properties(checkpoint)} />
       <div class="snippet-bar">
         <Choice
@@ -73,13 +105,55 @@ export function CheckpointPanel({ dashboard }: { dashboard: Dashboard }) {
           value={view.snippet}
           onChange={(kind) => update({ snippet: kind })}
         />
-        <CopyButton label="Copy" text={selected.data && "code" in snippet ? snippet.code : null} />
+        <CopyButton
+          label="Copy"
+          disabled={code === null}
+          text={() => freshSnippet(dashboard, view.snippet, code, () => checkpoint)}
+        />
       </div>
       {"code" in snippet ? (
         <Code code={snippet.code} />
       ) : (
         <Notice kind="info">{snippet.error}</Notice>
       )}
+    </>
+  );
+}
+
+/** The selected checkpoint and its snippets. */
+export function CheckpointPanel({ dashboard }: { dashboard: Dashboard }) {
+  const { selected, selectedKey, selectedRun, unsaved } = dashboard;
+  // The one before stays, with nothing to copy, until the next has come: the panel does not jump.
+  const shown = useRef(selected.data);
+  if (selected.data || !selected.pending || !selectedKey) shown.current = selected.data;
+  const checkpoint = shown.current;
+  const run = checkpoint?.run ?? selectedRun?.name;
+  const place = unsaved
+    ? { step: unsaved[0], epoch: unsaved[1] }
+    : !checkpoint?.unmatched && checkpoint;
+  return (
+    <section class="checkpoint" aria-busy={selected.pending}>
+      <h2>
+        Checkpoint{" "}
+        {checkpoint && <StatusChip checkpoint={checkpoint} quiet={dashboard.isQuiet(checkpoint)} />}
+        {unsaved && <span class="chip">none</span>}
+      </h2>
+      {run === undefined ? (
+        <p class="muted">No run is checked.</p>
+      ) : (
+        <p class="subject">
+          <Swatch color={dashboard.colorOf(run)} />
+          <b>{dashboard.labelOf(run)}</b>
+          {place && ` · ${formatPlace(place)}`}
+        </p>
+      )}
+      {unsaved && <Unsaved step={unsaved[0]} dashboard={dashboard} />}
+      {selectedRun && (!unsaved || unsaved[0] === selectedRun.best?.step) && (
+        <Account run={selectedRun} dashboard={dashboard} />
+      )}
+      <Failure error={selected.error} retry={dashboard.reload} />
+      {checkpoint && <Details checkpoint={checkpoint} dashboard={dashboard} />}
+      {!checkpoint && selectedKey && selected.pending && <p class="muted">Loading…</p>}
     </section>
   );
 }

@@ -1,6 +1,6 @@
 import { useEffect, useMemo, useState } from "preact/hooks";
 import { formatCount, formatRate, formatValue } from "../format";
-import type { Dashboard } from "../state/dashboard";
+import { type Dashboard, revealPanel } from "../state/dashboard";
 import type { Checkpoint, Value } from "../types";
 import { RunLabel, StatusChip, usePages } from "./widgets";
 
@@ -38,10 +38,10 @@ export function CheckpointTable({ dashboard }: { dashboard: Dashboard }) {
       descending,
     );
   }, [curves.data, scoreOf, column, descending]);
-  const { rows, pager, setPage } = usePages(all, PAGE_SIZE, "checkpoints");
+  const { rows, pager, setPage } = usePages(all, PAGE_SIZE, "checkpoints", dashboard.subject);
   const isSelected = ({ run, id }: Row) => run === selectedKey?.run && id === selectedKey.id;
   const isBest = ({ run, id }: Row) =>
-    run === dashboard.answer?.best.run && id === dashboard.answer.best.checkpoint?.id;
+    run === dashboard.answer.best?.run && id === dashboard.answer.best.checkpoint?.id;
 
   // biome-ignore lint/correctness/useExhaustiveDependencies: a reload must not turn the page.
   useEffect(() => {
@@ -84,23 +84,30 @@ export function CheckpointTable({ dashboard }: { dashboard: Dashboard }) {
                 <tr
                   key={`${row.run} ${row.id}`}
                   class={isSelected(row) ? "selected" : ""}
-                  onClick={() => dashboard.select(row.run, row.id)}
+                  onClick={() => {
+                    dashboard.select(row.run, row.id);
+                    revealPanel();
+                  }}
                 >
                   <td>
                     {/* The row takes the click; the button lets the keyboard make one. */}
                     <button type="button" aria-current={isSelected(row)}>
-                      <RunLabel name={row.run} color={dashboard.colorOf(row.run)} />
+                      <RunLabel
+                        name={dashboard.shortLabelOf(row.run)}
+                        title={dashboard.labelOf(row.run)}
+                        color={dashboard.colorOf(row.run)}
+                      />
                     </button>
                   </td>
                   <td class="number">{formatCount(row.epoch)}</td>
                   <td class="number">{formatCount(row.step)}</td>
                   <td class="number">
-                    {isBest(row) && <i class="symbol star" title="The best" />}
+                    {isBest(row) && <i class="star" title="The best" />}
                     {formatValue(row.score)}
                   </td>
                   <td class="number">{formatRate(row.rate)}</td>
                   <td>
-                    <StatusChip status={row.status} />
+                    <StatusChip checkpoint={row} quiet={dashboard.isQuiet(row)} />
                   </td>
                   <td class="path tail" title={row.path}>
                     <code>
@@ -113,7 +120,13 @@ export function CheckpointTable({ dashboard }: { dashboard: Dashboard }) {
           </table>
         </div>
       ) : (
-        <p class="muted">{curves.pending ? "Loading…" : "The checked runs have no checkpoints."}</p>
+        <p class="muted">
+          {curves.pending && "Loading…"}
+          {curves.error && "The checkpoints could not be loaded."}
+          {!curves.pending &&
+            !curves.error &&
+            "No checkpoint belongs to a step of the checked runs."}
+        </p>
       )}
     </section>
   );

@@ -1,25 +1,27 @@
-import { useState } from "preact/hooks";
+import { useRef, useState } from "preact/hooks";
 import { chartsAsPng } from "../chart/picture";
 import { source } from "../data";
-import { formatCount, formatValue, plural } from "../format";
+import { formatPlace, formatValue, plural } from "../format";
 import { download } from "../host/transfer";
 import type { Dashboard } from "../state/dashboard";
-import type { Best } from "../types";
 import { Icon } from "./widgets";
 
 /** Servers and proxies refuse URLs that are much longer. */
 const MAX_URL = 7000;
 
-function caption(best: Best | undefined): string {
+function caption({ answer: { best }, labelOf }: Dashboard): string {
   if (!best) return "LR Curve";
-  const epoch = best.epoch === null ? "" : ` · epoch ${formatCount(best.epoch)}`;
-  const value = `${best.metric} ${formatValue(best.value)}`;
-  return `Best: ${best.run}${epoch} · step ${formatCount(best.step)} · ${value}`;
+  return `Best: ${labelOf(best.run)} · ${formatPlace(best)} · ${best.metric} ${formatValue(best.value)}`;
 }
 
 export function ExportMenu({ dashboard }: { dashboard: Dashboard }) {
   const { checked, overview, query, colorOf } = dashboard;
   const [open, setOpen] = useState(false);
+  const opener = useRef<HTMLButtonElement>(null);
+  function close(): void {
+    setOpen(false);
+    opener.current?.focus();
+  }
   const names = checked.map(({ name }) => name);
 
   const item = (label: string, hint: string, file: string, url: () => string) => (
@@ -28,7 +30,7 @@ export function ExportMenu({ dashboard }: { dashboard: Dashboard }) {
       type="button"
       onClick={() => {
         download(url(), file);
-        setOpen(false);
+        close();
       }}
     >
       {label} <small>{hint}</small>
@@ -46,20 +48,21 @@ export function ExportMenu({ dashboard }: { dashboard: Dashboard }) {
   }
 
   function picture(): string {
-    const key = names.map((name) => ({ name, color: colorOf(name) }));
-    return chartsAsPng(caption(dashboard.answer?.best), key, dashboard.theme);
+    const key = names.map((name) => ({ name: dashboard.labelOf(name), color: colorOf(name) }));
+    return chartsAsPng(caption(dashboard), key, dashboard.theme);
   }
 
   return (
     // biome-ignore lint/a11y/noStaticElementInteractions: it only hears its buttons' events.
     <div
       class="export"
-      onKeyDown={(event) => event.key === "Escape" && setOpen(false)}
+      onKeyDown={(event) => event.key === "Escape" && close()}
       onFocusOut={({ currentTarget, relatedTarget }) => {
         if (!currentTarget.contains(relatedTarget as Node | null)) setOpen(false);
       }}
     >
       <button
+        ref={opener}
         type="button"
         class="button"
         aria-expanded={open}

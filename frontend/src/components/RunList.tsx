@@ -1,7 +1,8 @@
 import { h } from "preact";
+import { useLayoutEffect, useRef, useState } from "preact/hooks";
 import { formatCount, formatValue, plural } from "../format";
 import type { Dashboard } from "../state/dashboard";
-import { withRun } from "../state/runs";
+import { withRuns } from "../state/runs";
 import type { RunSummary } from "../types";
 import { Icon, usePages } from "./widgets";
 
@@ -10,12 +11,47 @@ interface Props {
   onSpotlight(run: string | null): void;
 }
 
+const ROW_KEYS: Record<string, number> = {
+  ArrowDown: 1,
+  ArrowUp: -1,
+  PageDown: 10,
+  PageUp: -10,
+  End: Infinity,
+  Home: -Infinity,
+};
+
 /** The runs, ranked by their best value. */
 export function RunList({ dashboard, onSpotlight }: Props) {
   const { matching, checked, view, update } = dashboard;
-  const { rows, pager, setPage } = usePages(matching, 50, "runs");
+  const { rows, pager, start } = usePages(matching, 50, "runs", dashboard.subject);
   const checkedRuns = new Set(checked);
   const all = checked.length === matching.length;
+  const list = useRef<HTMLOListElement>(null);
+  // biome-ignore lint/correctness/useExhaustiveDependencies: other rows start from the top.
+  useLayoutEffect(() => list.current?.scrollTo(0, 0), [dashboard.subject, start]);
+
+  // Tab stops at one row only, so that the charts are a few presses away; the arrows change rows.
+  const [focused, setFocused] = useState<string | null>(null);
+  const named = (name?: string | null) => rows.find((run) => run.name === name);
+  const stop = named(focused) ?? named(dashboard.selectedRun?.name) ?? rows[0];
+  function onKeyDown(event: KeyboardEvent): void {
+    const stride = ROW_KEYS[event.key];
+    const control = event.target as HTMLElement;
+    const alike = [
+      ...(list.current?.querySelectorAll<HTMLElement>(`[class="${control.className}"]`) ?? []),
+    ];
+    if (!stride) return;
+    event.preventDefault();
+    alike[Math.max(0, Math.min(alike.indexOf(control) + stride, alike.length - 1))]?.focus();
+  }
+
+  function checkAll(): void {
+    const names = matching.map(({ name }) => name);
+    const whole = matching.length === dashboard.overview.runs.length;
+    update(
+      whole ? { checked: all ? "none" : "all", on: [], off: [] } : withRuns(view, names, !all),
+    );
+  }
 
   return (
     <nav class="runs" aria-label="Runs">
@@ -26,10 +62,7 @@ export function RunList({ dashboard, onSpotlight }: Props) {
           placeholder="Filter runs (regex)"
           aria-label="Filter runs"
           value={view.filter}
-          onInput={(event) => {
-            update({ filter: event.currentTarget.value });
-            setPage(0);
-          }}
+          onInput={(event) => update({ filter: event.currentTarget.value })}
         />
       </label>
       <div class="run-row head">
@@ -38,7 +71,7 @@ export function RunList({ dashboard, onSpotlight }: Props) {
           aria-label="Check all runs"
           checked={all && checked.length > 0}
           indeterminate={!all && checked.length > 0}
-          onChange={() => update({ checked: all ? "none" : "all", on: [], off: [] })}
+          onChange={checkAll}
         />
         <span>
           {!all && `${formatCount(checked.length)} of `}
@@ -46,12 +79,14 @@ export function RunList({ dashboard, onSpotlight }: Props) {
         </span>
         <span class="number">Best</span>
       </div>
-      <ol onMouseLeave={() => onSpotlight(null)}>
+      <ol ref={list} onKeyDown={onKeyDown} onMouseLeave={() => onSpotlight(null)}>
         {rows.map((run) => (
           <RunRow
             key={run.name}
             run={run}
             checked={checkedRuns.has(run)}
+            tabIndex={run === stop ? 0 : -1}
+            onFocus={() => setFocused(run.name)}
             dashboard={dashboard}
             onSpotlight={onSpotlight}
           />
@@ -68,9 +103,16 @@ function breakable(name: string) {
   return name.split(/(?<=[/,_])/).flatMap((part) => [part, h("wbr", null)]);
 }
 
-function RunRow(props: Props & { run: RunSummary; checked: boolean }) {
-  const { run, checked, dashboard } = props;
-  const { name, best, last } = run;
+interface RowProps extends Props {
+  run: RunSummary;
+  checked: boolean;
+  tabIndex: number;
+  onFocus(): void;
+}
+
+function RunRow(props: RowProps) {
+  const { run, checked, dashboard, tabIndex } = props;
+  const { name, label, best, last } = run;
   const { view, update } = dashboard;
   const problems = run.findings.filter((finding) => finding.problem);
   const selected = run === dashboard.selectedRun;
@@ -83,27 +125,33 @@ function RunRow(props: Props & { run: RunSummary; checked: boolean }) {
     <li
       class={`run-row ${selected ? "selected" : ""}`}
       onMouseEnter={() => props.onSpotlight(name)}
+      onFocusIn={props.onFocus}
     >
       <input
         type="checkbox"
-        aria-label={`Show ${name}`}
+        class="check"
+        tabIndex={tabIndex}
+        aria-label={`Show ${label}`}
         style={{ "--tick": dashboard.colorOf(name) }}
         checked={checked}
-        onChange={() => update(withRun(view, name, !checked))}
+        onChange={() => update(withRuns(view, [name], !checked))}
       />
       <button
         type="button"
         class="name"
+        tabIndex={tabIndex}
         aria-current={selected}
         onClick={() =>
-          update({ ...(checked ? {} : withRun(view, name, true)), run: name, checkpoint: null })
+          update({ ...(checked ? {} : withRuns(view, [name], true)), run: name, checkpoint: null })
         }
       >
-        {breakable(name)}
+        {breakable(label)}
       </button>
       <b class="number">{formatValue(best?.value)}</b>
       <small class="place">
-        {place ? `${place}${end ? ` of ${formatCount(end)}` : ""}` : plural(run.steps, "step")}
+        <span>
+          {place ? `${place}${end ? ` of ${formatCount(end)}` : ""}` : plural(run.steps, "step")}
+        </span>
         {problems.length > 0 && (
           <span class="problems" title={problems.map(({ code }) => code).join(", ")}>
             <Icon name="warning" />
@@ -113,13 +161,14 @@ function RunRow(props: Props & { run: RunSummary; checked: boolean }) {
         <button
           type="button"
           class="link only"
-          aria-label={`Show only ${name}`}
+          tabIndex={tabIndex}
+          aria-label={`Show only ${label}`}
           onClick={() => update({ checked: "none", on: [name], off: [] })}
         >
           only
         </button>
+        <span class="number">{last !== null && `last ${formatValue(last)}`}</span>
       </small>
-      <small class="number">{last !== null && `last ${formatValue(last)}`}</small>
     </li>
   );
 }

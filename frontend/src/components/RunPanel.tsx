@@ -12,7 +12,7 @@ export function RunPanel({ dashboard }: { dashboard: Dashboard }) {
   return (
     <section class="run-panel">
       <h2>
-        Run <span class="muted">{run.name}</span>
+        Run <span class="muted">{run.label}</span>
       </h2>
       {run.story && <p class="story">{run.story}</p>}
       {run.notes.map((note) => (

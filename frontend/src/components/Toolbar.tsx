@@ -1,6 +1,8 @@
+import { plural } from "../format";
 import type { Dashboard } from "../state/dashboard";
+import { SMOOTHINGS } from "../state/view";
 import { ExportMenu } from "./ExportMenu";
-import { Choice } from "./widgets";
+import { Choice, Icon } from "./widgets";
 
 export function Toolbar({ dashboard }: { dashboard: Dashboard }) {
   const { overview, view, update, unknown } = dashboard;
@@ -8,12 +10,9 @@ export function Toolbar({ dashboard }: { dashboard: Dashboard }) {
   const chosen = (name: string | null) => (name === null || unknown.includes(name) ? null : name);
   const metric = chosen(view.metric) ?? overview.metric;
   const mode = (chosen(view.metric) === view.metric && view.mode) || overview.mode;
-  const toggle = (key: "logMetric" | "logRate" | "twin", label: string) => (
-    <label class="toggle">
-      <input type="checkbox" checked={view[key]} onChange={() => update({ [key]: !view[key] })} />
-      {label}
-    </label>
-  );
+  const { extra } = dashboard.curvesQuery;
+  const smoothing = view.smoothing ?? overview.smoothing;
+  const problems = dashboard.findings.filter(({ problem }) => problem).length;
   return (
     <div class="toolbar">
       {metric !== null && (
@@ -61,14 +60,60 @@ export function Toolbar({ dashboard }: { dashboard: Dashboard }) {
           label="X axis"
           options={["step", "epoch", "time"]}
           value={view.axis}
-          onChange={(axis) => update({ axis, zoom: {} })}
+          onChange={(axis) => update({ axis })}
         />
       </div>
-      <div class="field">
-        {toggle("logMetric", "Log metric")}
-        {toggle("logRate", "Log LR")}
-        {dashboard.curves.data.some((run) => run.twin) && toggle("twin", "Training curve")}
-      </div>
+      {dashboard.curves.data.some((run) => run.twin) && (
+        <div class="field">
+          <label class="toggle">
+            <input
+              type="checkbox"
+              checked={view.twin}
+              onChange={() => update({ twin: !view.twin })}
+            />
+            Training curve
+          </label>
+          <input
+            type="range"
+            aria-label="Smoothing"
+            title="Smoothing of the training curve"
+            aria-valuetext={String(smoothing)}
+            disabled={!view.twin}
+            max={SMOOTHINGS.length - 1}
+            value={SMOOTHINGS.indexOf(smoothing)}
+            onInput={(event) =>
+              update({ smoothing: SMOOTHINGS[event.currentTarget.valueAsNumber] ?? 0 })
+            }
+          />
+          <output>{smoothing ? `smoothed ${smoothing}` : "not smoothed"}</output>
+        </div>
+      )}
+      {overview.metrics.length > Number(metric !== null) && (
+        <select
+          aria-label="Extra chart"
+          class="extra"
+          value={extra ?? ""}
+          onChange={(event) => update({ extra: event.currentTarget.value || null })}
+        >
+          <option value="">{extra ? "No extra chart" : "Add a chart…"}</option>
+          {overview.metrics.map((name) => (
+            <option key={name} value={name}>
+              {name}
+            </option>
+          ))}
+        </select>
+      )}
+      {problems > 0 && (
+        <button
+          type="button"
+          class="problems"
+          title={`Show the ${plural(problems, "problem")}`}
+          onClick={() => document.querySelector(".findings")?.scrollIntoView({ block: "nearest" })}
+        >
+          <Icon name="warning" />
+          {problems}
+        </button>
+      )}
       <ExportMenu dashboard={dashboard} />
     </div>
   );

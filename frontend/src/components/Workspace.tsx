@@ -1,7 +1,7 @@
-import { useMemo, useState } from "preact/hooks";
+import { useLayoutEffect, useMemo, useRef, useState } from "preact/hooks";
 import { ChartStack } from "../chart/ChartStack";
 import { stacksOf } from "../chart/stacks";
-import { useDashboard } from "../state/dashboard";
+import { type Dashboard, useDashboard } from "../state/dashboard";
 import type { Snapshot } from "../state/requests";
 import type { Update, View } from "../state/view";
 import type { Theme } from "../theme";
@@ -23,17 +23,21 @@ interface Props {
   reload(): void;
 }
 
-function listed(runs: RunCurves[]): string {
-  const names = runs.slice(0, 3).map(({ name }) => name);
+function listed(runs: RunCurves[], { labelOf }: Dashboard): string {
+  const names = runs.slice(0, 3).map(({ name }) => labelOf(name));
   return names.join(", ") + (runs.length > 3 ? ` and ${runs.length - 3} more` : "");
 }
 
 /** The layout of the tab once there are runs. */
 export function Workspace({ snapshot, view, update, theme, reload }: Props) {
-  const dashboard = useDashboard(snapshot, view, update, theme);
+  const dashboard = useDashboard(snapshot, view, update, theme, reload);
   const [spotlight, setSpotlight] = useState<string | null>(null);
   const { data: curves, error } = dashboard.curves;
-  const stacks = useMemo(() => stacksOf(curves, view.axis), [curves, view.axis]);
+  const extra = dashboard.curvesQuery.extra !== null;
+  const stacks = useMemo(() => stacksOf(curves, view.axis, extra), [curves, view.axis, extra]);
+  const scroller = useRef<HTMLElement>(null);
+  // biome-ignore lint/correctness/useExhaustiveDependencies: another subject starts from the top.
+  useLayoutEffect(() => scroller.current?.scrollTo(0, 0), [dashboard.subject]);
   const absent = curves.filter((run) => !run.on_axis);
   const unaligned = curves.filter((run) => run.on_axis && run.separate_axes);
 
@@ -41,20 +45,20 @@ export function Workspace({ snapshot, view, update, theme, reload }: Props) {
     <>
       <AnswerLine dashboard={dashboard} />
       <Toolbar dashboard={dashboard} />
-      <main class="workspace">
+      <main ref={scroller} class="workspace">
         <div class="columns">
           <RunList dashboard={dashboard} onSpotlight={setSpotlight} />
           <div class="charts">
             <Failure error={error} retry={reload} />
             {absent.length > 0 && (
               <Notice kind="info">
-                Not drawn, as their logs give no {view.axis}: {listed(absent)}.
+                Not drawn, as their logs give no {view.axis}: {listed(absent, dashboard)}.
               </Notice>
             )}
             {unaligned.length > 0 && (
               <Notice kind="info">
                 Nothing in the log aligns the rate with the metric, so each has its own x axis:{" "}
-                {listed(unaligned)}.
+                {listed(unaligned, dashboard)}.
               </Notice>
             )}
             {stacks.map((stack) => (

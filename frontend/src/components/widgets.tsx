@@ -1,10 +1,10 @@
 /** Small controls that several parts of the tab use. */
 
 import type { ComponentChildren } from "preact";
-import { useEffect, useState } from "preact/hooks";
+import { useEffect, useLayoutEffect, useState } from "preact/hooks";
 import { formatCount } from "../format";
 import { copyText } from "../host/transfer";
-import type { Status } from "../types";
+import type { Checkpoint, Status } from "../types";
 
 const ICONS = {
   check: "M5 13l4 4L19 7",
@@ -30,9 +30,9 @@ export function Swatch({ color }: { color: string }) {
 }
 
 /** A run's colour and name on one line, for tables. */
-export function RunLabel({ name, color }: { name: string; color: string }) {
+export function RunLabel({ name, color, title }: { name: string; color: string; title?: string }) {
   return (
-    <span class="run-label" title={name}>
+    <span class="run-label" title={title ?? name}>
       <Swatch color={color} />
       <span class="tail">
         <bdi>{name}</bdi>
@@ -49,10 +49,12 @@ const STATUS_MEANINGS: Record<Status, string> = {
   unchecked: "It could not be looked at from here.",
 };
 
-export function StatusChip({ status }: { status: Status }) {
+/** `quiet` is for one that is gone as a matter of course. */
+export function StatusChip({ checkpoint, quiet }: { checkpoint: Checkpoint; quiet?: boolean }) {
+  const { status, note } = checkpoint;
   return (
-    <span class={`chip status ${status}`} title={STATUS_MEANINGS[status]}>
-      {status}
+    <span class={`chip status ${quiet ? "quiet" : status}`} title={note ?? STATUS_MEANINGS[status]}>
+      {quiet ? "replaced" : status}
     </span>
   );
 }
@@ -106,33 +108,47 @@ export function Choice<T extends string>(props: ChoiceProps<T>) {
   );
 }
 
-const COPIED_MS = 1800;
+const COPIED_MS = 2500;
 
-/** Disabled while `text` is null. */
-export function CopyButton(props: { text: string | null; label: string; primary?: boolean }) {
-  const [outcome, setOutcome] = useState<{ copied: boolean } | null>(null);
+interface CopyProps {
+  label: string;
+  primary?: boolean;
+  disabled?: boolean;
+  /** Called at the click. Null means that there is no longer anything to copy. */
+  text(): Promise<string | null>;
+}
+
+export function CopyButton({ label, primary, disabled, text }: CopyProps) {
+  const [outcome, setOutcome] = useState<{ words: string } | null>(null);
   useEffect(() => {
     const timer = outcome ? setTimeout(() => setOutcome(null), COPIED_MS) : undefined;
     return () => clearTimeout(timer);
   }, [outcome]);
+
+  async function copy(): Promise<string> {
+    const fresh = await text();
+    if (fresh === null) return "Not copied: it is gone";
+    return (await copyText(fresh)) ? "Copied" : "The browser refused";
+  }
+
   return (
     <button
       type="button"
-      class={`button ${props.primary ? "primary" : ""}`}
-      disabled={props.text === null}
-      onClick={async () => setOutcome({ copied: await copyText(props.text ?? "") })}
+      class={`button ${primary ? "primary" : ""}`}
+      disabled={disabled}
+      onClick={async () => setOutcome({ words: await copy().catch(() => "Not copied: no answer") })}
     >
-      <Icon name={outcome?.copied ? "check" : "copy"} />
-      <span aria-live="polite">
-        {outcome ? (outcome.copied ? "Copied" : "The browser refused") : props.label}
-      </span>
+      <Icon name={outcome ? (outcome.words === "Copied" ? "check" : "warning") : "copy"} />
+      <span aria-live="polite">{outcome?.words ?? label}</span>
     </button>
   );
 }
 
 /** One page of `items`, and the control to turn it: null while all fit on one. */
-export function usePages<T>(items: T[], size: number, noun: string) {
+export function usePages<T>(items: T[], size: number, noun: string, subject = "") {
   const [wanted, setPage] = useState(0);
+  // biome-ignore lint/correctness/useExhaustiveDependencies: another subject starts from the top.
+  useLayoutEffect(() => setPage(0), [subject]);
   const last = Math.max(0, Math.ceil(items.length / size) - 1);
   const page = Math.min(wanted, last);
   const start = page * size;

@@ -1,6 +1,6 @@
 /** The answers that `tb-lr report` put into the page. _server/report.py writes them. */
 
-import type { CheckpointDetail, MetricCurves, Overview, StoredCurves } from "../types";
+import type { CheckpointDetail, MetricCurves, NamedLines, Overview, StoredCurves } from "../types";
 import { NotFound, type Source } from "./source";
 
 interface Report {
@@ -39,7 +39,7 @@ export function embeddedSource(base64: string): Source {
       return answer<Overview>(["runs", metric ?? fallback.metric, mode]);
     },
 
-    curves: (runs, { metric, mode, axis, groups }) =>
+    curves: (runs, { metric, mode, axis, groups, smoothing, extra }) =>
       Promise.all(
         runs.map(async (run) => {
           const curves = {
@@ -49,7 +49,17 @@ export function embeddedSource(base64: string): Source {
           const picked = curves.pickable.filter((curve) =>
             curve.groups.some((group) => groups.includes(group)),
           );
-          return { ...curves, rates: [...curves.rates, ...picked] };
+          const smoothed =
+            curves.twin && smoothing
+              ? await answer<NamedLines>(["smoothed", run, axis, curves.twin.name, smoothing])
+              : null;
+          const other = extra && (await answer<MetricCurves>(["curves", run, axis, extra, "min"]));
+          return {
+            ...curves,
+            rates: [...curves.rates, ...picked],
+            smoothed: smoothed?.lines ?? [],
+            extra: other ? { name: extra, lines: other.metric } : null,
+          };
         }),
       ),
 

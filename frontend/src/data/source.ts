@@ -18,6 +18,10 @@ export interface CurvesQuery extends Query {
   /** Pixels to thin the series for. */
   width: number;
   groups: string[];
+  /** The weight of the training curve's moving average; 0 for none. */
+  smoothing: number;
+  /** The metric of one more chart. */
+  extra: string | null;
 }
 
 export interface CheckpointKey {

@@ -1,6 +1,6 @@
 /** Hands text and files to the user's clipboard and disk. */
 
-/** Returns whether it worked. Call it straight from a click or key press. */
+/** Returns whether it worked. Browsers allow it for a few seconds after a click or key press. */
 export async function copyText(text: string): Promise<boolean> {
   // navigator.clipboard is absent on a plain-http host and refused inside Jupyter.
   if (copyByCommand(text)) return true;

@@ -4,8 +4,17 @@ import { useEffect, useMemo } from "preact/hooks";
 import { type CheckpointKey, type CurvesQuery, NotFound } from "../data/source";
 import { runColor, type Theme } from "../theme";
 import type { Checkpoint, CheckpointDetail, RunCurves, RunSummary, Value } from "../types";
+import { distinctColors, shortLabels } from "./looks";
 import { type Request, type Snapshot, useCheckpoint, useCurves } from "./requests";
-import { type Answer, answerAmong, bestRestorable, checkedRuns, matchingRuns } from "./runs";
+import {
+  type Answer,
+  answerAmong,
+  checkedRuns,
+  checkpointOf,
+  findingsOf,
+  matchingRuns,
+  type RunFinding,
+} from "./runs";
 import type { Update, View } from "./view";
 
 export interface Dashboard extends Snapshot, RunLookup {
@@ -15,28 +24,46 @@ export interface Dashboard extends Snapshot, RunLookup {
   /** The runs that pass the filter, and those of them that are checked; both ranked. */
   matching: RunSummary[];
   checked: RunSummary[];
-  answer: Answer | null;
+  answer: Answer;
+  findings: RunFinding[];
+  /** Changes with the filter and the ranking, when every list starts from its top. */
+  subject: string;
   /** The checked runs from start to end, and the question that got them. */
   curves: Request<RunCurves[]>;
   curvesQuery: CurvesQuery;
   selectedRun: RunSummary | null;
   selectedKey: CheckpointKey | null;
   selected: Request<CheckpointDetail | null>;
+  unsaved: View["unsaved"];
   select(run: string, checkpoint?: string): void;
+  /** Asks the source for everything again. */
+  reload(): void;
 }
 
 export interface RunLookup {
   colorOf(run: string): string;
+  labelOf(run: string): string;
+  /** For places with little room: the part of its label that differs from the checked runs'. */
+  shortLabelOf(run: string): string;
   /** The checkpoint's value of the chosen metric, however its run spells that. */
   scoreOf(checkpoint: Checkpoint): Value | null;
+  /** Whether it is gone as a matter of course, and nobody misses it. */
+  isQuiet(checkpoint: Checkpoint): boolean;
 }
 
-function runLookup({ overview }: Snapshot, theme: Theme): RunLookup {
+function runLookup({ overview }: Snapshot, checked: RunSummary[], theme: Theme): RunLookup {
   const runs = new Map(overview.runs.map((run) => [run.name, run]));
+  const colors = distinctColors(checked, theme.runs.length);
+  const short = shortLabels(checked);
+  const labelOf = (run: string) => runs.get(run)?.label ?? run;
   return {
-    colorOf: (run) => runColor(theme, runs.get(run)?.color ?? 0),
+    colorOf: (run) => runColor(theme, colors.get(run) ?? runs.get(run)?.color ?? 0),
+    labelOf,
+    shortLabelOf: (run) => short.get(run) ?? labelOf(run),
     scoreOf: ({ run, metrics }) =>
       metrics[runs.get(run)?.best?.metric ?? ""] ?? metrics[overview.metric ?? ""] ?? null,
+    isQuiet: ({ run, id, routine, restorable }) =>
+      routine && !restorable && id !== runs.get(run)?.best?.checkpoint?.id,
   };
 }
 
@@ -51,6 +78,7 @@ export function useDashboard(
   view: View,
   update: Update,
   theme: Theme,
+  reload: () => void,
 ): Dashboard {
   const { runs } = snapshot.overview;
   const { filter, checked: base, on, off } = view;
@@ -59,9 +87,13 @@ export function useDashboard(
     () => checkedRuns(matching, { checked: base, on, off }),
     [matching, base, on, off],
   );
+  const findings = useMemo(
+    () => findingsOf(matching, { checked: base, on, off }),
+    [matching, base, on, off],
+  );
   const names = useMemo(() => checked.map((run) => run.name), [checked]);
   const answer = useMemo(() => answerAmong(checked), [checked]);
-  const lookup = useMemo(() => runLookup(snapshot, theme), [snapshot, theme]);
+  const lookup = useMemo(() => runLookup(snapshot, checked, theme), [snapshot, checked, theme]);
 
   const curvesQuery = {
     ...snapshot.query,
@@ -69,17 +101,21 @@ export function useDashboard(
     window: null,
     width: resolution(names.length),
     groups: view.groups,
+    smoothing: view.twin ? (view.smoothing ?? snapshot.overview.smoothing) : 0,
+    extra: snapshot.overview.metrics.find((name) => name === view.extra) ?? null,
   };
   const curves = useCurves(names, curvesQuery, snapshot.revision);
 
   const named = (name?: string | null) => checked.find((run) => run.name === name);
-  const selectedRun =
-    named(view.run) ?? named((answer?.restorable ?? answer?.best)?.run) ?? checked[0] ?? null;
-  const runsBest = selectedRun && (bestRestorable(selectedRun) ?? selectedRun.best);
+  const selectedRun = named(view.run) ?? named(answer.offered?.run) ?? answer.leader;
+  const picked = selectedRun !== null && selectedRun.name === view.run;
+  const unsaved = picked ? view.unsaved : null;
   const selectedKey =
-    view.checkpoint !== null && selectedRun?.name === view.run
-      ? { run: view.run, id: view.checkpoint }
-      : (runsBest?.checkpoint ?? null);
+    picked && view.checkpoint !== null
+      ? { run: selectedRun.name, id: view.checkpoint }
+      : selectedRun && !unsaved
+        ? checkpointOf(selectedRun)
+        : null;
   const selected = useCheckpoint(selectedKey, snapshot);
 
   const vanished = selected.error instanceof NotFound && view.checkpoint !== null;
@@ -96,11 +132,22 @@ export function useDashboard(
     matching,
     checked,
     answer,
+    findings,
+    subject: JSON.stringify([filter, snapshot.query]),
     curves,
     curvesQuery,
     selectedRun,
     selectedKey,
     selected,
+    unsaved,
+    reload,
     select: (run, checkpoint) => update({ run, checkpoint: checkpoint ?? null }),
   };
+}
+
+/** In a narrow window the panel lies below the charts, where a new selection would go unseen. */
+export function revealPanel(part = ""): void {
+  requestAnimationFrame(() =>
+    document.querySelector(`.checkpoint ${part}`)?.scrollIntoView({ block: "nearest" }),
+  );
 }

@@ -20,7 +20,7 @@ export interface Request<T> {
 type Load<T> = (signal: AbortSignal, publish: (partial: T) => void) => Promise<T>;
 
 /** Runs `load` whenever `inputs` change by value, and abandons the load before it. */
-function useRequest<T>(inputs: unknown, load: Load<T>): Request<T | null> {
+export function useRequest<T>(inputs: unknown, load: Load<T>): Request<T | null> {
   const key = JSON.stringify(inputs);
   const [state, setState] = useState({
     key: "",
@@ -104,7 +104,14 @@ export function useCurves(
   revision: string,
 ): Request<RunCurves[]> {
   const subject = JSON.stringify([query.metric, query.rate, query.axis, query.window]);
-  const edition = JSON.stringify([query.mode, query.width, query.groups, revision]);
+  const edition = JSON.stringify([
+    query.mode,
+    query.width,
+    query.groups,
+    query.smoothing,
+    query.extra,
+    revision,
+  ]);
 
   const request: Request<Fetched | null> = useRequest<Fetched>(
     [runs, subject, edition],
@@ -113,19 +120,19 @@ export function useCurves(
       const kept = request.data?.subject === subject ? [...request.data.byRun] : [];
       const byRun = new Map(kept.filter(([name]) => wanted.has(name)));
       const lacking = runs.filter((name) => byRun.get(name)?.edition !== edition);
-      let published = 0;
-      while (lacking.length) {
-        for (const curves of await source.curves(
-          lacking.splice(0, RUNS_PER_REQUEST),
-          query,
-          signal,
-        ))
-          byRun.set(curves.name, { edition, curves });
-        if (lacking.length && Date.now() - published > PUBLISH_MS) {
-          publish({ subject, byRun: new Map(byRun) });
-          published = Date.now();
+      let published = Date.now();
+      async function ask(): Promise<void> {
+        while (lacking.length) {
+          const batch = await source.curves(lacking.splice(0, RUNS_PER_REQUEST), query, signal);
+          for (const curves of batch) byRun.set(curves.name, { edition, curves });
+          if (lacking.length && Date.now() - published > PUBLISH_MS) {
+            publish({ subject, byRun: new Map(byRun) });
+            published = Date.now();
+          }
         }
       }
+      // Two at a time, so that the server builds one answer while the browser parses the other.
+      await Promise.all([ask(), ask()]);
       return { subject, byRun };
     },
   );

@@ -1,7 +1,7 @@
 /** Which runs are shown, and the best among them. The server has ranked them already. */
 
 import { RUNS_PER_REQUEST } from "../data/source";
-import type { Best, RunSummary } from "../types";
+import type { Best, Checkpoint, Finding, RunSummary } from "../types";
 import type { View } from "./view";
 
 /** How many of the best runs are checked until the user says otherwise. */
@@ -16,38 +16,75 @@ export function matchingRuns(runs: RunSummary[], filter: string): RunSummary[] {
     pattern = null;
   }
   const text = filter.toLowerCase();
-  return runs.filter(({ name }) => name.toLowerCase().includes(text) || pattern?.test(name));
+  return runs.filter(({ label }) => label.toLowerCase().includes(text) || pattern?.test(label));
 }
 
 type Checks = Pick<View, "checked" | "on" | "off">;
 
+function hasProblem({ findings }: RunSummary): boolean {
+  return findings.some((finding) => finding.problem);
+}
+
+/** A broken run ranks last, so "top" also takes as many of those as it takes of the best. */
 export function checkedRuns(runs: RunSummary[], { checked, on, off }: Checks): RunSummary[] {
-  const count = { top: TOP_RUNS, all: Infinity, none: 0 }[checked];
+  const top = [
+    ...runs.slice(0, TOP_RUNS),
+    ...runs.slice(TOP_RUNS).filter(hasProblem).slice(0, TOP_RUNS),
+  ];
+  const base = new Set({ top, all: runs, none: [] }[checked]);
   const [added, removed] = [new Set(on), new Set(off)];
-  return runs.filter(({ name }, rank) => added.has(name) || (rank < count && !removed.has(name)));
+  return runs.filter((run) => added.has(run.name) || (base.has(run) && !removed.has(run.name)));
 }
 
-export function withRun({ on, off }: Checks, name: string, check: boolean): Partial<View> {
-  const others = (names: string[]) => names.filter((other) => other !== name);
+export type RunFinding = Finding & { run: string };
+
+/** Of the checked runs, and the problems of those that only the limit of "top" left unchecked. */
+export function findingsOf(matching: RunSummary[], checks: Checks): RunFinding[] {
+  const checked = new Set(checkedRuns(matching, checks));
+  const passedOver = ({ name }: RunSummary) =>
+    checks.checked === "top" && !checks.off.includes(name);
+  return matching
+    .flatMap((run) =>
+      run.findings
+        .filter(({ problem }) => checked.has(run) || (problem && passedOver(run)))
+        .map((finding) => ({ ...finding, run: run.name })),
+    )
+    .sort((a, b) => Number(b.problem) - Number(a.problem));
+}
+
+export function withRuns({ on, off }: Checks, names: string[], check: boolean): Partial<View> {
+  const others = (listed: string[]) => listed.filter((other) => !names.includes(other));
   return check
-    ? { on: [...others(on), name], off: others(off) }
-    : { on: others(on), off: [...others(off), name] };
+    ? { on: [...others(on), ...names], off: others(off) }
+    : { on: others(on), off: [...others(off), ...names] };
 }
 
-export function bestRestorable(run: RunSummary): Best | null {
-  return run.best?.checkpoint?.restorable ? run.best : run.best_restorable;
+/** The checkpoint that stands for a run: its best, or else the likeliest stand-in. */
+export function checkpointOf({ best, account }: RunSummary): Checkpoint | null {
+  return account.offers[0]?.checkpoint ?? best?.checkpoint ?? null;
 }
 
 export interface Answer {
-  best: Best;
-  /** `best` itself if it can be restored, else the best that can. */
-  restorable: Best | null;
+  /** The first of the runs. Its account tells of the best, or of why there is none. */
+  leader: RunSummary | null;
+  best: Best | null;
+  /** What the answer line's button copies. */
+  offered: Checkpoint | null;
+  /** Its score, unless it is one of the leader's offers that has none. */
+  scored: Best | null;
 }
 
-export function answerAmong(runs: RunSummary[]): Answer | null {
-  const best = runs.find((run) => run.best)?.best;
-  if (!best) return null;
-  const sign = best.mode === "min" ? 1 : -1;
-  const candidates = runs.flatMap((run) => bestRestorable(run) ?? []);
-  return { best, restorable: candidates.sort((a, b) => sign * (a.value - b.value))[0] ?? null };
+export function answerAmong(runs: RunSummary[]): Answer {
+  const [leader = null] = runs;
+  const best = leader?.best ?? null;
+  const sign = best?.mode === "max" ? -1 : 1;
+  const [scored = null] = runs
+    .flatMap((run) => (run.account.state === "restorable" ? run.best : run.best_restorable) ?? [])
+    .sort((a, b) => sign * (a.value - b.value));
+  // A file that matches no step may well hold the best, which no scored stand-in does.
+  const [offer] = leader?.account.offers ?? [];
+  if (offer && (!scored || offer.kind === "unmatched")) {
+    return { leader, best, offered: offer.checkpoint, scored: null };
+  }
+  return { leader, best, offered: scored?.checkpoint ?? null, scored };
 }

@@ -7,10 +7,18 @@ import type { Axis, SnippetKind } from "../types";
 
 export interface View extends Query {
   axis: Axis;
-  logRate: boolean;
   logMetric: boolean;
+  /** Null takes a log scale where the runs would otherwise flatten each other. */
+  logRate: boolean | null;
+  logExtra: boolean | null;
+  /** Whether the charts hold every value, and not only those that tell the runs apart. */
+  showAll: boolean;
   /** Whether the training twin of the metric is drawn. */
   twin: boolean;
+  /** One of `SMOOTHINGS`. Null takes the one that suits the logs. */
+  smoothing: number | null;
+  /** The metric of one more chart. */
+  extra: string | null;
   filter: string;
   /** Which runs are checked, apart from those in `on` and `off`. */
   checked: "top" | "all" | "none";
@@ -19,12 +27,17 @@ export interface View extends Query {
   /** The selection. Without a run it follows the answer; without a checkpoint, the run's best. */
   run: string | null;
   checkpoint: string | null;
+  /** A selected point of the metric that has no checkpoint. */
+  unsaved: [step: number, epoch: number | null] | null;
   snippet: SnippetKind;
   /** Groups drawn on top of a band. */
   groups: string[];
-  /** By the id of a stack of charts. */
+  /** On x by the id of a stack of charts, and on y by that and the kind of chart. */
   zoom: Record<string, Range>;
 }
+
+/** The slider's positions. A report holds the same ones, from _analysis/smoothing.py. */
+export const SMOOTHINGS = [0, 0.6, 0.9, 0.99, 0.999, 0.9999];
 
 export type Update = (change: Partial<View>) => void;
 
@@ -65,7 +78,8 @@ function isRange(value: unknown): boolean {
   );
 }
 
-const flag = (initial: boolean) => json(initial, (value) => typeof value === "boolean");
+const flag = <T extends boolean | null>(initial: T) =>
+  json<T | boolean>(initial, (value) => typeof value === "boolean");
 const names = json<string[]>(
   [],
   (value) => Array.isArray(value) && value.every((name) => typeof name === "string"),
@@ -76,15 +90,27 @@ const FIELDS: { [Key in keyof View]: Field<View[Key]> } = {
   mode: oneOf(null, "min", "max"),
   rate: text(null),
   axis: oneOf("step", "epoch", "time"),
-  logRate: flag(false),
   logMetric: flag(false),
+  logRate: flag(null),
+  logExtra: flag(null),
+  showAll: flag(false),
   twin: flag(true),
+  smoothing: json<number | null>(null, (value) => SMOOTHINGS.some((one) => one === value)),
+  extra: text(null),
   filter: text(""),
   checked: oneOf("top", "all", "none"),
   on: names,
   off: names,
   run: text(null),
   checkpoint: text(null),
+  unsaved: json<View["unsaved"]>(
+    null,
+    (value) =>
+      Array.isArray(value) &&
+      value.length === 2 &&
+      Number.isFinite(value[0]) &&
+      Number.isFinite(value[1] ?? 0),
+  ),
   snippet: oneOf("restore", "resume", "average"),
   groups: names,
   zoom: json({}, (value) => value instanceof Object && Object.values(value).every(isRange)),
@@ -102,8 +128,20 @@ function fromLink(): View {
 
 function toLink(view: View): URLSearchParams {
   const spell = (value: unknown) => (typeof value === "string" ? value : JSON.stringify(value));
-  const changed = KEYS.filter((key) => spell(view[key]) !== spell(FIELDS[key].initial));
-  return new URLSearchParams(changed.map((key) => [key, spell(view[key])]));
+  const chosen = KEYS.filter((key) => spell(view[key]) !== spell(FIELDS[key].initial));
+  return new URLSearchParams(chosen.map((key) => [key, spell(view[key])]));
+}
+
+/** A choice also undoes those that it outdates: a zoom belongs to the curves that it was made on. */
+function changed(view: View, change: Partial<View>): View {
+  const anew = (["filter", "metric", "mode", "rate", "axis"] as const).some((key) => key in change);
+  const zooms = Object.entries(anew ? {} : view.zoom);
+  const zoom =
+    "extra" in change || anew
+      ? Object.fromEntries(zooms.filter(([key]) => !key.endsWith(" extra")))
+      : view.zoom;
+  const unsaved = "run" in change || "metric" in change ? null : view.unsaved;
+  return { ...view, zoom, unsaved, ...change };
 }
 
 /** The view, kept equal to the page's link in both directions. */
@@ -111,5 +149,5 @@ export function useView(): [View, Update] {
   const [view, setView] = useState(fromLink);
   useEffect(() => onLinkChange(() => setView(fromLink())), []);
   useEffect(() => writeLink(toLink(view)), [view]);
-  return [view, useCallback((change) => setView((old) => ({ ...old, ...change })), [])];
+  return [view, useCallback((change) => setView((old) => changed(old, change)), [])];
 }

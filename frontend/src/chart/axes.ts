@@ -1,0 +1,64 @@
+/** A chart's grid and tick labels, and the room that they take. */
+
+import { formatTicks, formatXTicks } from "../format";
+import { FONT } from "../theme";
+import type { Area, Scene } from "./scene";
+
+/** Around the plotting area. The left margin depends on the labels; see `leftMargin`. */
+export const MARGIN = { top: 18, right: 24, bottom: 8, labels: 26 };
+
+const Y_TICKS = 6;
+/** Pixels between two labels of the x axis, at least. */
+const X_SPACING = 70;
+const DIGIT_WIDTH = 6.6;
+const GAP = 8;
+
+const ROUND = Array.from({ length: 16 }, (_, power) =>
+  [1, 2, 5].map((n) => n * 10 ** power),
+).flat();
+const FRACTIONS = ROUND.slice(0, 12).map((n) => n / 1e4);
+const CLOCK = [1, 2, 5, 10, 15, 30];
+const INCREMENTS: Record<string, number[]> = {
+  epoch: [...FRACTIONS, ...ROUND],
+  time: [...FRACTIONS, ...CLOCK, ...CLOCK.map((n) => n * 60), ...ROUND.map((n) => n * 3600)],
+};
+
+function xTicks({ window: [from, to], unit }: Scene, width: number): number[] {
+  const least = ((to - from) * X_SPACING) / width;
+  const step = (INCREMENTS[unit] ?? ROUND).find((increment) => increment >= least) ?? least;
+  const first = Math.ceil(from / step);
+  const length = Math.floor(to / step) - first + 1;
+  return Array.from({ length }, (_, index) => Number(((first + index) * step).toPrecision(14)) + 0);
+}
+
+const yTicks = ({ scale }: Scene) => scale?.ticks(Y_TICKS) ?? [];
+
+/** Fits the longest label of all these charts, so that stacked ones line up. */
+export function leftMargin(scenes: Scene[]): number {
+  const lengths = scenes.flatMap((scene) => formatTicks(yTicks(scene))).map(({ length }) => length);
+  return Math.ceil(Math.max(6, ...lengths) * DIGIT_WIDTH) + 2 * GAP;
+}
+
+export function paintAxes(
+  context: CanvasRenderingContext2D,
+  area: Area,
+  scene: Scene,
+  labelled: boolean,
+): void {
+  const [xs, ys] = [xTicks(scene, area.width), yTicks(scene)];
+  context.fillStyle = scene.theme.grid;
+  for (const x of xs) context.fillRect(Math.round(area.x(x)), 0, 1, area.height);
+  for (const y of ys) context.fillRect(0, Math.round(area.y(y)), area.width, 1);
+
+  context.font = `11px ${FONT}`;
+  context.fillStyle = scene.theme.muted;
+  context.textBaseline = "middle";
+  context.textAlign = "center";
+  for (const [index, text] of labelled ? formatXTicks(xs, scene.unit).entries() : []) {
+    context.fillText(text, area.x(xs[index] ?? 0), area.height + 2 * GAP);
+  }
+  context.textAlign = "right";
+  for (const [index, text] of formatTicks(ys).entries()) {
+    context.fillText(text, -GAP, area.y(ys[index] ?? 0));
+  }
+}

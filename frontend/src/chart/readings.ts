@@ -1,0 +1,83 @@
+/** What each run reads at the crosshair. The lines are thinned, so the source is asked as well. */
+
+import { useMemo } from "preact/hooks";
+import { source } from "../data";
+import type { Dashboard } from "../state/dashboard";
+import { useRequest } from "../state/requests";
+import { type Hover, isAt, type Reading, read } from "./probe";
+import type { Scene } from "./scene";
+import { layersOf } from "./scenes";
+
+/** The most runs that a tooltip lists. */
+const LISTED_RUNS = 8;
+/** The pointer has to rest this long, so that crossing a chart asks for nothing. */
+const REST_MS = 40;
+/** Enough columns that no raw point at the crosshair is thinned away. */
+const WIDTH = 500;
+
+export interface Told {
+  hover: Hover;
+  readings: Reading[];
+}
+
+/** For the hovered run and the best others, a reading of each curve that reaches the crosshair. */
+function readingsAt(charts: Pick<Scene, "kind" | "layers">[], hover: Hover): Reading[] {
+  const readings: Reading[] = [];
+  const listed = new Set([hover.layer.run]);
+  const hovered = hover.point?.trace;
+  for (const { kind, layers } of charts) {
+    for (const layer of layers) {
+      if (listed.size >= LISTED_RUNS && !listed.has(layer.run)) continue;
+      const own = layer.run === hover.layer.run;
+      const onBranch = own && hovered?.line.abandoned === true;
+      const reaching = layer.traces.filter(
+        ({ line }) => hover.x >= (line.x[0] ?? 0) && hover.x <= (line.x.at(-1) ?? 0),
+      );
+      const preferred = reaching.filter(({ line }) => line.abandoned === onBranch);
+      const traces = preferred.length ? preferred : reaching;
+      if (traces.length) listed.add(layer.run);
+      const found = traces.map((trace) =>
+        read(kind, layer, trace, hover.x, own ? hover.step : null),
+      );
+      // The hovered point goes first, so that it is the one told among several side branches.
+      const isHovered = ({ y }: Reading) => Number(own && y === hover.point?.y);
+      readings.push(...found.sort((a, b) => isHovered(b) - isHovered(a)));
+    }
+  }
+  return readings;
+}
+
+/** Whether its line may have lost a point that lies nearer to the crosshair. */
+function isDoubtful(reading: Reading, hover: Hover): boolean {
+  return !isAt(reading, hover) && reading.trace.line.thinned;
+}
+
+/**
+ * `drawn` has the nearest points of the lines on screen, and `told` those of the raw data. Until
+ * these have come, or where the source has none, it has the former, which know their own place.
+ */
+export function useReadings(dashboard: Dashboard, scenes: Scene[], hover: Hover | null) {
+  const drawn = useMemo(() => (hover ? readingsAt(scenes, hover) : []), [scenes, hover]);
+  const doubtful = drawn.filter((reading) => hover && isDoubtful(reading, hover));
+  const runs = [...new Set(doubtful.map(({ layer }) => layer.run))];
+  const x = hover?.x ?? 0;
+  const query = { ...dashboard.curvesQuery, window: [x, x] as const, width: WIDTH };
+  const raw = useRequest(runs.length && [runs, query, dashboard.revision], async (signal) => {
+    if (!runs.length) return [];
+    await new Promise((resume) => setTimeout(resume, REST_MS));
+    return signal.aborted ? [] : source.curves(runs, query, signal);
+  });
+
+  const answered = !raw.pending && !raw.error && raw.data?.length ? raw.data : null;
+  const charts =
+    answered &&
+    scenes.map(({ kind, layers }) => {
+      const exact = new Map(layersOf(dashboard, answered, kind).map((layer) => [layer.run, layer]));
+      return { kind, layers: layers.map((layer) => exact.get(layer.run) ?? layer) };
+    });
+  const told: Told | null = hover && {
+    hover,
+    readings: charts ? readingsAt(charts, hover) : drawn,
+  };
+  return { drawn, told, pending: raw.pending && runs.length > 0 };
+}
