@@ -116,7 +116,7 @@ def _clauses(curve: Curve, points: Series, noun: str) -> Iterator[str]:
         elif after > before:
             yield f"rose{origin} to {target}"
         elif len(leg) <= MAX_DROPS and np.diff(leg).min() > 1:
-            yield f"dropped {len(leg)} times{origin} to {target}"
+            yield f"dropped {'twice' if len(leg) == 2 else f'{len(leg)} times'}{origin} to {target}"
         else:
             yield f"fell{origin} to {target}"
         level_from = stop

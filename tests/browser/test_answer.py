@@ -42,7 +42,7 @@ def test_the_metric_and_its_direction_can_be_chosen(tab: Tab) -> None:
     expect(tab.answer).to_contain_text("layers epoch 1 step 20 val_accuracy 0.05")
 
     tab.frame.get_by_label("Metric", exact=True).select_option("spread")
-    expect(tab.frame.locator(".answer")).to_contain_text("Is a lower or a higher spread better?")
+    expect(tab.frame.locator(".answer")).to_contain_text("whether lower or higher is better")
     tab.choose("max")
     expect(tab.answer).to_contain_text("decay epoch 5 step 100 spread 9.6185")
 

@@ -17,7 +17,9 @@ def test_it_follows_a_run_from_nothing_and_keeps_zoom_and_selection(
     page: Page, scratch: Served
 ) -> None:
     tab = Tab(open_tab(page, scratch.url))
-    expect(tab.frame.locator(".empty .code")).to_contain_text("callbacks=[LRCurveCallback(")
+    expect(tab.frame.locator(".empty .code")).to_contain_text(
+        f'LRCurveCallback("{scratch.logs}/first")'
+    )
 
     with Recorder(scratch.logs / "live", keep_best=0) as recorder:
 
@@ -90,7 +92,7 @@ def test_a_narrow_window_needs_no_sideways_scrolling(tab: Tab) -> None:
     for width in (900, 380):
         tab.page.set_viewport_size({"width": width, "height": 800})
         tab.frame.wait_for_function(
-            """width => innerWidth === width && ["html", ".workspace", ".plot .frame"]
+            """width => innerWidth === width && ["html", ".workspace", ".plot"]
                 .map(selector => document.querySelector(selector))
                 .every(element => element.scrollWidth <= element.clientWidth)""",
             arg=width,

@@ -41,6 +41,7 @@ export interface Flag {
 
 export interface Layer {
   run: string;
+  label: string;
   color: string;
   traces: Trace[];
   band: Band | null;
@@ -109,5 +110,10 @@ export function layerOf(run: RunCurves, kind: ChartKind, lookup: RunLookup, show
     rate: () => rateParts(run),
     extra: () => extraParts(run, shown),
   }[kind]();
-  return { run: run.name, color: lookup.colorOf(run.name), ...parts };
+  return {
+    run: run.name,
+    label: lookup.shortLabelOf(run.name),
+    color: lookup.colorOf(run.name),
+    ...parts,
+  };
 }

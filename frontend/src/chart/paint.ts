@@ -1,5 +1,6 @@
 /** Draws a scene on a canvas whose origin is the plotting area's corner, in CSS pixels. */
 
+import { formatValue } from "../format";
 import type { Band } from "../types";
 import { at, circle, exitGlyph, flagGlyph, labeller, pinGlyph, star } from "./glyphs";
 import { type Layer, lookOf, type Role, type Trace } from "./layers";
@@ -19,7 +20,7 @@ export const STROKES: Record<Role, { width: number; alpha: number; dash: number[
 };
 export const ABANDONED_ALPHA = 0.35;
 /** The raw curve behind a smoothed one. */
-const RAW_ALPHA = 0.13;
+const RAW_ALPHA = 0.16;
 /** Arrowheads of one line keep this many pixels apart. */
 const EXIT_SPACING = 60;
 /** Single updates show as stairs once they are this wide; narrower ones would only look jagged. */
@@ -79,7 +80,12 @@ function paintLines(context: Context, area: Area, scene: Scene, layer: Layer, we
   for (const trace of layer.traces) {
     if (faint && ["twin", "plan", raw === "twin" ? "smooth" : raw].includes(trace.role)) continue;
     const { width, alpha, dash } = STROKES[trace.role];
-    const strength = trace.role === raw ? RAW_ALPHA : alpha;
+    const dense =
+      trace.role !== "rate" && trace.role !== "smooth" && trace.line.x.length > area.width;
+    // A dense line crosses itself, which darkens it.
+    const strength =
+      (trace.role === raw ? RAW_ALPHA : alpha) *
+      (dense && (trace.role === raw || trace.role === "twin") ? 0.4 : 1);
     context.globalAlpha = strength * fade * (trace.line.abandoned ? ABANDONED_ALPHA : 1);
     context.setLineDash(dash);
     followTrace(context, area, trace);
@@ -88,8 +94,6 @@ function paintLines(context: Context, area: Area, scene: Scene, layer: Layer, we
       context.strokeStyle = scene.theme.surface;
       context.stroke();
     }
-    const dense =
-      trace.role !== "rate" && trace.role !== "smooth" && trace.line.x.length > area.width;
     // A canvas draws a line of one pixel many times faster, and noise reads better in it.
     context.lineWidth = dense ? 1 : { faint: 1, plain: width, bold: width * 1.35 }[weight];
     context.strokeStyle = layer.color;
@@ -217,6 +221,11 @@ function paintGroupNames(area: Area, scene: Scene, { traces, color }: Layer, lab
 function paintNotes(context: Context, area: Area, scene: Scene, layers: Layer[]): void {
   const label = labeller(context, scene.theme, area.width);
   paintFlags(context, area, scene, layers, label);
+  for (const { best, color, label: name } of layers) {
+    if (!best || !inWindow(scene, best) || inFrame(scene, area, best)) continue;
+    const y = area.y(best.y) < 0 ? FLAG_Y : area.height + FLAG_Y;
+    label(`${name}: best ${formatValue(best.y)}`, area.x(best.x), y, color, 0);
+  }
   for (const layer of layers) paintGroupNames(area, scene, layer, label);
 }
 

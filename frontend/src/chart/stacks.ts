@@ -75,7 +75,13 @@ export function windowAround(centre: number, span: number, extent: Range): Range
   return [from, Math.min(from + span, extent[1])];
 }
 
-const METRIC_FINDINGS = ["non-finite", "best-not-restorable", "still-improving", "loss-diverged", "loss-flat"];
+const METRIC_FINDINGS = [
+  "non-finite",
+  "best-not-restorable",
+  "still-improving",
+  "loss-diverged",
+  "loss-flat",
+];
 
 /** The zoom that shows the spot of a finding: a fifth of its run. */
 export function zoomTo(run: RunCurves, finding: Finding & { x: number }): Record<string, Range> {
