@@ -1,7 +1,6 @@
 import { useState } from "preact/hooks";
 import { Swatch, usePages } from "../components/widgets";
 import type { Dashboard } from "../state/dashboard";
-import { withRun } from "../state/runs";
 import { runColor } from "../theme";
 import { SweepChart } from "./SweepChart";
 import type { Sweep } from "./types";
@@ -20,7 +19,9 @@ export function Sweeps({ dashboard, sweeps }: { dashboard: Dashboard; sweeps: Sw
 
   function pick(run: string): void {
     const filter = matching.some(({ name }) => name === run) ? view.filter : "";
-    update({ ...withRun(view, run, true), filter, run, checkpoint: null });
+    const on = dashboard.checked.some(({ name }) => name === run) ? view.on : [...view.on, run];
+    update({ filter, on, off: view.off.filter((name) => name !== run) });
+    dashboard.select(run);
   }
 
   return (
