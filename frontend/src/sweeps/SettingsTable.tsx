@@ -52,7 +52,7 @@ export function SettingsTable({ dashboard, settings }: Props) {
                 <td>
                   {/* The row takes the click; the button lets the keyboard make one. */}
                   <button type="button">
-                    <RunLabel name={name} color={dashboard.colorOf(name)} />
+                    <RunLabel name={dashboard.shortLabelOf(name)} color={dashboard.colorOf(name)} />
                   </button>
                 </td>
                 <td class="number">{formatValue(best?.value)}</td>

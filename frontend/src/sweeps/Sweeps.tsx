@@ -1,6 +1,7 @@
 import { useState } from "preact/hooks";
 import { Swatch, usePages } from "../components/widgets";
 import type { Dashboard } from "../state/dashboard";
+import { withRuns } from "../state/runs";
 import { runColor } from "../theme";
 import { SweepChart } from "./SweepChart";
 import type { Sweep } from "./types";
@@ -19,8 +20,7 @@ export function Sweeps({ dashboard, sweeps }: { dashboard: Dashboard; sweeps: Sw
 
   function pick(run: string): void {
     const filter = matching.some(({ name }) => name === run) ? view.filter : "";
-    const on = dashboard.checked.some(({ name }) => name === run) ? view.on : [...view.on, run];
-    update({ filter, on, off: view.off.filter((name) => name !== run) });
+    update({ ...withRuns(view, [run], true), filter });
     dashboard.select(run);
   }
 

@@ -79,7 +79,7 @@ export function Axes(props: Props) {
     bottom - Math.min(Math.max((value - low) / (high - low), 0), 1) * (bottom - top);
 
   return (
-    <div class="rate-chart" ref={holder} style={{ height }}>
+    <div class="rate-chart" ref={holder} style={{ height: `${height}px` }}>
       {width > 0 && (
         <svg width={width} height={height} role="img" aria-label={props.label}>
           {ticks.map((tick, index) => (
