@@ -98,9 +98,9 @@ def opening(root: Path, rounds: int) -> None:
         size = sum(path.stat().st_size for path in folder.rglob("events.*")) / STEPS
         print(f"Bytes a step{pace}: {size:.2f}, {verdict(size, 18)}")
     memory = run(OPEN, fast, 2 * STEPS)
-    for key, what in (("memory", "to open"), ("arrays", "with the raw arrays")):
-        size = memory[key] * 1e6 / STEPS
-        print(f"Bytes of memory a step, {what}: {size:.0f}, {verdict(size, 50)}")
+    size, with_arrays = (memory[key] * 1e6 / STEPS for key in ("memory", "arrays"))
+    print(f"Bytes of memory a step, to open: {size:.0f}, {verdict(size, 50)}")
+    print(f"  {with_arrays:.0f} with the caller's own copy of the raw arrays, which is 32")
 
     both, rates = (as_scalars(root / "project" / str(loss), loss) for loss in (True, False))
     slow_rates = long_run(root / "rates", slow=True)

@@ -66,6 +66,9 @@ class Recorder:
                 is watched. For optax, the state that the update returned.
         """
         try:
+            if type(lr) is float:
+                self._loop.step({DEFAULT_GROUP: lr})
+                return
             if lr is not None and _frameworks.is_optax_state(lr):
                 _frameworks.step_optax(lr, self._loop)
                 return

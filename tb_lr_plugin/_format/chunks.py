@@ -8,7 +8,7 @@ import struct
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
@@ -22,11 +22,11 @@ Kind = Literal["rates", "metrics", "plan"]
 Key = tuple[Kind, str]
 
 KINDS: tuple[Kind, ...] = ("rates", "metrics", "plan")
-MAX_ROWS = 4096
+MAX_ROWS = 16_384
 
 # The first step, the distance between steps, the count of rows and their size in bytes.
 _TRAILER = struct.Struct("<qIHI")
-_TIME = struct.Struct("<xd")
+_AFTER_TIME = 9
 _TAG = f"{events.TAG_PREFIX}chunk".encode()
 _AFTER_ROWS = _TRAILER.size + len(events.ENDING)
 _MAX_LAYOUTS = 4096
@@ -46,20 +46,12 @@ class Layout:
             return np.full(count, stored)
         column = np.frombuffer(rows, self.row)[str(list(self.columns).index(key))]
         with np.errstate(invalid="ignore"):  # A signalling NaN.
-            return np.ascontiguousarray(column, np.float64)
+            return np.asarray(column, np.float64)
 
 
-class Parsed(NamedTuple):
-    """One chunk, and where its rows lie in its event."""
-
-    layout: Layout
-    wall_time: float
-    first: int
-    last: int
-    stride: int
-    rows: int
-    start: int
-    end: int
+#: One chunk: its layout, its first and last step, the distance between steps (0 if uneven), the
+#: count of its rows, and where those start and end in its event. A class would double a read's time.
+Parsed = tuple[Layout, int, int, int, int, int, int]
 
 
 def encode(
@@ -87,43 +79,46 @@ class Parser:
     """A finder of the rows in serialized events. Protobuf sees only the first of each layout."""
 
     def __init__(self) -> None:
-        self._known: dict[bytes, Layout] = {}
+        #: By all that stands between an event's time and its rows: their layout and their size.
+        self._known: dict[bytes, tuple[Layout, int]] = {}
 
     def parse(self, data: bytes) -> Parsed | None:
         """None if the event is no chunk. Raises ValueError, with the cause, for a malformed one."""
-        tag, end = data.find(_TAG, 0, 64), len(data) - _AFTER_ROWS
-        if tag < 0 or end < tag or not data.endswith(events.ENDING):
+        end = len(data) - _AFTER_ROWS
+        if end < _AFTER_TIME or not data.endswith(events.ENDING):
             return None
         first, stride, count, size = _TRAILER.unpack_from(data, end)
         start = end - size
-        layout = self._known.get(data[tag : max(start, tag)]) or self._learn(data, tag, start)
-        if layout is None:
+        known = self._known.get(data[_AFTER_TIME:start]) or self._learn(data, start, size)
+        if known is None:
             return None
-        if not 0 < count <= MAX_ROWS or size != count * layout.row.itemsize:
+        layout, known_size = known
+        if not 0 < count <= MAX_ROWS or not known_size == size == count * layout.row.itemsize:
             raise ValueError(f"a chunk of {count} rows has {size} bytes")
         last = first + stride * (count - 1)
         if not stride:
             first, last = _ends(layout, data[start:end])
-        if first < 0 or last > MAX_STEP or layout.header.uneven == bool(stride):
+        if first < 0 or last > MAX_STEP or (stride and layout.header.uneven):
             raise ValueError("a chunk's steps are out of range")
-        return Parsed(layout, _TIME.unpack_from(data)[0], first, last, stride, count, start, end)
+        return layout, first, last, stride, count, start, end
 
-    def _learn(self, data: bytes, tag: int, start: int) -> Layout | None:
-        entry = events.decode(data)
+    def _learn(self, data: bytes, start: int, size: int) -> tuple[Layout, int] | None:
+        entry = events.decode(data) if _TAG in data[:64] else None
         if entry is None or not isinstance(entry.record, Chunk):
             return None
-        if start < tag or entry.blobs != (data[start : -len(events.ENDING)],):
+        if start < _AFTER_TIME or entry.blobs != (data[start : -len(events.ENDING)],):
             raise ValueError("a chunk lacks its rows")
         if len(self._known) >= _MAX_LAYOUTS:
             self._known.clear()
-        return self._known.setdefault(data[tag:start], _layout(entry.record))
+        return self._known.setdefault(data[_AFTER_TIME:start], (_layout(entry.record), size))
 
 
 def steps_of(chunks: Sequence[Parsed], rows: bytes) -> NDArray[np.int64]:
     """Of chunks with one layout, whose `rows` have been joined."""
-    if chunks[0].layout.header.uneven:
-        return np.frombuffer(rows, chunks[0].layout.row)["step"].astype(np.int64)
-    return np.concatenate([np.arange(c.first, c.last + 1, c.stride) for c in chunks])
+    layout = chunks[0][0]
+    if layout.header.uneven:
+        return np.frombuffer(rows, layout.row)["step"].astype(np.int64)
+    return np.concatenate([np.arange(first, last + 1, by) for _, first, last, by, *_ in chunks])
 
 
 def _stride(steps: NDArray[np.int64]) -> int:

@@ -67,7 +67,7 @@ def encode_scalars(scalars: Mapping[str, float], step: int, wall_time: float) ->
 
 def may_be_ours(data: bytes) -> bool:
     """False for the plain scalars, which are most of a file's events, without parsing them."""
-    return data.endswith(ENDING) or _MARK in data
+    return _MARK in data
 
 
 def decode(data: bytes) -> Entry | None:

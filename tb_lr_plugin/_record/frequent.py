@@ -18,9 +18,12 @@ class Frequency:
         self._monitor, self._faults = monitor, faults
         self._last: tuple[int, int | None] = 0, None
         self._streak = 0
+        #: The names of the latest call that held no score. Another such call needs no judging.
+        self.usual: frozenset[str] = frozenset()
 
     def is_frequent(self, values: Mapping[str, Any], step: int, epoch: int | None) -> bool:
         if not has_a_score(values, self._monitor):
+            self.usual = frozenset(values)
             return True
         if (step, epoch) != self._last:
             self._streak = self._streak + 1 if (step - 1, epoch) == self._last else 1

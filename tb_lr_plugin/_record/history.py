@@ -138,19 +138,18 @@ def _files(settings: Settings) -> Iterable[tuple[str, bytes]]:
 
 def _entries(data: bytes) -> Iterator[events.Entry]:
     """Of several chunks in a row with the same columns it gives only the last, at its last step."""
-    parser, latest = chunks.Parser(), None
+    parser = chunks.Parser()
+    latest: tuple[records.Chunk, int] | None = None
     for record in filter(events.may_be_ours, intact_records(io.BytesIO(data))):
         try:
             chunk = parser.parse(record)
             entry = None if chunk else events.decode(record)
         except ValueError:
             continue
-        if chunk and chunk.layout.header.plan:
-            continue
-        if latest and (not chunk or chunk.layout is not latest.layout):
-            yield events.Entry(latest.layout.header, latest.last, latest.wall_time)
-        latest = chunk
+        if latest and (not chunk or chunk[0].header is not latest[0]):
+            yield events.Entry(*latest, 0.0)
+        latest = (chunk[0].header, chunk[2]) if chunk and not chunk[0].header.plan else None
         if entry:
             yield events.Entry(entry.record, entry.step, entry.wall_time)
     if latest:
-        yield events.Entry(latest.layout.header, latest.last, latest.wall_time)
+        yield events.Entry(*latest, 0.0)

@@ -5,6 +5,7 @@ import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -91,12 +92,17 @@ class SeriesLog:
     def __init__(self, writer: Writer, faults: Faults) -> None:
         self._writer, self._faults = writer, faults
         self.rows: list[Row] = []
+        self._latest_rows: list[Row] = []
         self.buffers: list[tuple[chunks.Kind, SeriesBuffer]] = []
         self._mirrors: dict[chunks.Key, Mirror] = defaultdict(Mirror)
 
     @property
     def metric_names(self) -> list[str]:
         return [name for kind, name in self._mirrors if kind == "metrics"]
+
+    def rows_at(self, step: int) -> list[Row]:
+        """Of the current step, written or not."""
+        return _at(step, self._latest_rows) + _at(step, self.rows)
 
     def discard(self) -> None:
         self.rows.clear()
@@ -111,7 +117,9 @@ class SeriesLog:
             with self._faults.guard(f"work out {what}{buffer.name!r}"):
                 if points := buffer.drain():
                     found += self._fresh((kind, buffer.name), None, points)
-        for epoch, rows in itertools.groupby(_taken(self.rows), lambda row: row[1]):
+        if taken := _taken(self.rows):
+            self._latest_rows = _at(taken[-1][0], self._latest_rows) + _at(taken[-1][0], taken)
+        for epoch, rows in itertools.groupby(taken, itemgetter(1)):
             for name, points in self._columns(list(rows)):
                 found += self._fresh(("metrics", name), epoch, points)
         self._write(found, wall_time)
@@ -126,11 +134,13 @@ class SeriesLog:
                 self._writer.mirror({_tag(key): mirror.last[1]}, mirror.last[0], wall_time)
 
     def _columns(self, rows: list[Row]) -> Iterator[tuple[str, Series]]:
-        for name in dict.fromkeys(itertools.chain.from_iterable(row[2] for row in rows)):
-            own = [row for row in rows if name in row[2]]
-            steps = np.array([row[0] for row in own], np.int64)
+        steps, _, logged = zip(*rows, strict=True)
+        every = np.array(steps, np.int64)
+        for name in dict.fromkeys(itertools.chain.from_iterable(logged)):
+            tokens = [row[name] for row in logged if name in row]
+            own = every if len(tokens) == len(rows) else every[[name in row for row in logged]]
             with self._faults.guard(f"read the metric {name!r}"):
-                yield name, Series(steps, np.array(_numbers([row[2][name] for row in own])))
+                yield name, Series(own, np.array(_numbers(tokens)))
 
     def _fresh(self, key: chunks.Key, epoch: int | None, points: Series) -> Iterator[_Column]:
         mirror = self._mirrors[key]
@@ -161,6 +171,11 @@ class SeriesLog:
 
 def _numbers(tokens: Sequence[Any]) -> Sequence[float]:
     return tokens if set(map(type, tokens)) == {float} else [number(token) for token in tokens]
+
+
+def _at(step: int, rows: list[Row]) -> list[Row]:
+    """The last of the rows, as far as they are of this step."""
+    return list(itertools.takewhile(lambda row: row[0] == step, reversed(rows)))[::-1]
 
 
 def _taken(pending: list[Any]) -> list[Any]:

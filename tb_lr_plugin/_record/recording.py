@@ -164,22 +164,21 @@ class Recording:
         with signals.postponed():
             self.catch_up()
             self.session.log_metrics(values, epoch, self.counter(), state)
-            self._note_if_scored(values)
+            if self.settings.monitor in values:
+                self.note_weights()
 
     def log_any_metrics(self, tokens: Mapping[str, Any], epoch: int | None = None) -> None:
         """For `values.tokens` that may come at every step, and then wait for the next flush."""
+        if "jax" in sys.modules and tokens and not has_a_score(tokens, self.settings.monitor):
+            self.after_updates(functools.partial(self._log_any, tokens, epoch))
+            return
+        self.catch_up()
+        if not (tokens and (self._session or self.begin()).note_metrics(tokens, epoch)):
+            self.log_metrics(scalars(tokens), epoch)
 
-        def log() -> None:
-            if not (tokens and self.session.note_metrics(tokens, epoch)):
-                with signals.postponed():
-                    self.session.log_metrics(scalars(tokens), epoch, self.counter())
-                    self._note_if_scored(tokens)
-
-        if tokens and not has_a_score(tokens, self.settings.monitor):
-            self.after_updates(log)
-        else:
-            self.catch_up()
-            log()
+    def _log_any(self, tokens: Mapping[str, Any], epoch: int | None) -> None:
+        if not self.session.note_metrics(tokens, epoch):
+            self.session.log_metrics(scalars(tokens), epoch, self.counter())
 
     def log_save(self, describe: Callable[[], SaveEvent], vouched: bool = False) -> None:
         """Logs a save that the user or the framework has just made. It never raises.
@@ -228,10 +227,6 @@ class Recording:
         if moment and moment.names and moment.sample is None:
             with self.faults.guard("look at the weights"):
                 moment.sample = self.sample()
-
-    def _note_if_scored(self, values: Mapping[str, Any]) -> None:
-        if self.settings.monitor in values:
-            self.note_weights()
 
     def _is_as_validated(self) -> bool:
         moment = self.session.moment

@@ -24,7 +24,7 @@ from tb_lr_plugin._record.frequent import Frequency
 from tb_lr_plugin._record.history import History
 from tb_lr_plugin._record.moments import Moment, Moments
 from tb_lr_plugin._record.parts import open_writer
-from tb_lr_plugin._record.rates import Resolver, Row, SeriesBuffer, SeriesLog
+from tb_lr_plugin._record.rates import Resolver, SeriesBuffer, SeriesLog
 from tb_lr_plugin._record.saves import CheckpointLog, SaveEvent
 from tb_lr_plugin._record.settings import Settings
 from tb_lr_plugin._record.values import scalars
@@ -73,7 +73,7 @@ class Session:
         start = self._history.start(counter, epoch)
         start = step if start is None else start
         self.step = self._flushed_step = self._start = start or 0
-        self._reached = self.step, time.time()
+        self._reached = time.time()
         self._warning = self._history.warning
 
         number = self._history.count + 1
@@ -86,8 +86,6 @@ class Session:
         )
         self._series = SeriesLog(self._writer, faults)
         self._frequency = Frequency(settings.monitor, faults)
-        #: The rows of the latest step that has any. A checkpoint of that step gets their values.
-        self._rows: list[Row] = []
         self._moments = Moments(settings.monitor, number, start, faults)
         self._keeper = Keeper(attempt)
         self._saves = CheckpointLog(attempt, self._moments, self._keeper, self._history)
@@ -131,7 +129,7 @@ class Session:
     def advance(self, updates: int = 1) -> None:
         """Call it after noting those updates' rates, at `step + 1` and on."""
         self.step += updates
-        self._reached = self.step, time.time()
+        self._reached = time.time()
         if self._saves.known.late:
             self._saves.known.look_for_late_saves()
         if self.step - self._flushed_step > _MAX_PENDING_STEPS:
@@ -173,7 +171,7 @@ class Session:
                 self._writer.add(records.Preview(warning), self.step)
             elif warning:
                 self.faults.warn(warning, key="plan")
-            self._series.plan(groups, self._reached[1])
+            self._series.plan(groups, self._reached)
 
     # Metrics and checkpoints
 
@@ -185,22 +183,18 @@ class Session:
 
     def note_metrics(self, tokens: Mapping[str, Any], epoch: int | None) -> bool:
         """Takes metrics that come often, with no lock and no wait. False if these are not such."""
-        if self._owner != os.getpid() or self._closed:
+        step, moments, frequency = self.step, self._moments, self._frequency
+        if self._owner is None or self._closed:
             return True
-        step, moments = self.step, self._moments
-        if step == moments.start or not self._frequency.is_frequent(tokens, step, epoch):
+        if step == moments.start or step == moments.current.step:
             return False
-        if moments.current.step == step and (moments.current.names or moments.current.begun):
+        if tokens.keys() != frequency.usual and not frequency.is_frequent(tokens, step, epoch):
             return False
         if epoch is not None and not moments.placed:
-            with self._working("record the metrics"):
-                self._place(epoch)
-        row = self.step, epoch, tokens
-        self._series.rows.append(row)
-        if self._rows and self._rows[0][0] == row[0]:
-            self._rows.append(row)
-        else:
-            self._rows = [row]
+            with self._working("record the metrics") as working:
+                if working:
+                    self._place(epoch)
+        self._series.rows.append((self.step, epoch, tokens))
         return True
 
     def log_metrics(
@@ -217,9 +211,9 @@ class Session:
             scored = self.settings.monitor in values
             if not self._moments.placed and (scored or epoch is not None):
                 self._place(epoch)
-            self._series.drain(self._reached[1], buffers=scored)  # They keep their order.
-            if epoch is None and self._rows and self._rows[-1][0] == self.step:
-                epoch = self._rows[-1][1]
+            self._series.drain(self._reached, buffers=scored)  # They keep their order.
+            if epoch is None and (rows := self._series.rows_at(self.step)):
+                epoch = rows[-1][1]
             moment = self._moments.measured(self.step, values, epoch)
             numbers = {name: records.to_number(value) for name, value in values.items()}
             record = records.Metrics(moment.number, numbers, epoch, counter, dict(state or {}))
@@ -322,7 +316,7 @@ class Session:
                 return
             # The log comes first: a job that is being preempted may not live to see the rest.
             self._drain()
-            self._series.finish(self._reached[1])
+            self._series.finish(self._reached)
             self.flush()
             try:
                 with self.faults.guard("keep the best checkpoint"):
@@ -340,11 +334,11 @@ class Session:
             self._flusher.join(FLUSH_SECONDS)
 
     def _drain(self) -> None:
-        self._series.drain(self._reached[1])
+        self._series.drain(self._reached)
 
     def _join_rows(self, log: bool) -> None:
         """Gives the current moment the frequent metrics of its step, now that it may be saved."""
-        rows = [row for row in self._rows if row[0] == self.step]
+        rows = self._series.rows_at(self.step)
         if not rows or not (log or any(self.settings.monitor in row[2] for row in rows)):
             return
         values = scalars({name: token for row in rows for name, token in row[2].items()})

@@ -30,17 +30,17 @@ def test_a_chunk_keeps_every_bit(runs, name):
     parser = chunks.Parser()
     (data,) = encoded(steps, columns)
     for chunk in (parser.parse(data), parser.parse(data)):  # By protobuf, and then without it.
-        rows = data[chunk.start : chunk.end]
-        assert (chunks.steps_of([chunk], rows).tolist(), chunk.wall_time) == (steps.tolist(), 1.5)
+        layout, *_, count, start, end = chunk
+        assert chunks.steps_of([chunk], data[start:end]).tolist() == steps.tolist()
         for key, column in columns.items():
-            assert chunk.layout.values(key, rows, chunk.rows).tobytes() == column.tobytes()
+            assert layout.values(key, data[start:end], count).tobytes() == column.tobytes()
 
 
 @pytest.mark.parametrize(("value", "size"), [(0.1, 8), (float(np.float32(0.1)), 4), (np.nan, 4)])
 def test_a_value_takes_no_more_bytes_than_it_has(value, size):
     (data,) = encoded([1, 2], {("metrics", "loss"): np.array([value, 2 * value])})
-    chunk = chunks.Parser().parse(data)
-    assert chunk.end - chunk.start == 2 * size
+    *_, start, end = chunks.Parser().parse(data)
+    assert end - start == 2 * size
 
 
 @pytest.mark.parametrize("steps", [[-1, 0], [2**53, 2**53 + 1], [3, 1, 2], [1, 1]])
@@ -58,8 +58,9 @@ def test_a_chunk_with_a_wrong_byte_is_refused_or_stays_within_its_event(place, c
     wrong[place % len(data)] ^= change
     with contextlib.suppress(ValueError):
         if chunk := parser.parse(bytes(wrong)):
-            assert 0 <= chunk.start <= chunk.end < len(data)
-            assert len(chunks.steps_of([chunk], b"")) == chunk.rows == 3
+            *_, count, start, end = chunk
+            assert 0 <= start <= end < len(data)
+            assert len(chunks.steps_of([chunk], b"")) == count == 3
 
 
 @pytest.mark.parametrize(("first", "count"), [(-1, 3), (2**53, 3), (1, 65_537)])

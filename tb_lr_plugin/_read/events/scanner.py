@@ -62,6 +62,23 @@ class Block:
             data, footer = self.read(start, length), self.read(end, FOOTER.size)
         return data if footer == FOOTER.pack(masked_crc(data)) else None
 
+    def records(self, longest: int) -> Iterator[tuple[int, int, bytes | None]]:
+        """Each record's start, its length, and its `data` unless it is longer than that."""
+        buffer, ends = self.buffer, self.starts + self.lengths
+        held = int(np.searchsorted(ends + FOOTER.size, len(buffer), "right"))
+        starts, lengths = self.starts.tolist(), self.lengths.tolist()
+        datas: list[bytes | None] = []
+        if held:
+            datas += [buffer[at:end] for at, end in zip(starts, ends[:held].tolist(), strict=False)]
+            crcs = np.fromiter(map(google_crc32c.value, datas), np.uint32, held)
+            masked = ((crcs >> 15) | (crcs << 17)) + np.uint32(0xA282EAD8)
+            footers = np.ndarray(len(buffer) - 3, "V4", buffer, 0, (1,))[ends[:held]].view("<u4")
+            for index in np.flatnonzero(masked != footers):
+                datas[index] = None
+        for start, length in zip(starts[held:], lengths[held:], strict=True):
+            datas.append(self.data(start, length) if length <= longest else None)
+        return zip(starts, lengths, datas, strict=True)
+
     def position(self, start: int) -> int:
         """Where the record begins in the file."""
         return self.offset + start - HEADER.size

@@ -118,17 +118,17 @@ class OwnFile(EventFile):
         self._too_new = False
 
     def _take(self, block: Block) -> None:
-        for start, length in zip(block.starts.tolist(), block.lengths.tolist(), strict=True):
-            if length > MAX_OWN_RECORD:
-                why = f"it has {length:,} bytes, over {MAX_OWN_RECORD:,}"
+        add, offset = self.content.add, block.offset
+        for start, length, data in block.records(MAX_OWN_RECORD):
+            if data is None:
+                too_long = f"it has {length:,} bytes, over {MAX_OWN_RECORD:,}"
+                why = too_long if length > MAX_OWN_RECORD else BAD_CHECKSUM
                 self._report(block.position(start), why)
-            elif (data := block.data(start, length)) is None:
-                self._report(block.position(start), BAD_CHECKSUM)
-            elif events.may_be_ours(data):
-                try:
-                    self.content.add(data, block.offset + start)
-                except ValueError as error:
-                    self._refuse(block.position(start), error)
+                continue
+            try:
+                add(data, offset + start)
+            except ValueError as error:
+                self._refuse(block.position(start), error)
         self.content.settle()
 
     def _refuse(self, position: int, error: ValueError) -> None:

@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
+from typing import Any
 
 import google_crc32c
 import numpy as np
@@ -29,7 +30,10 @@ class _Batch:
     rows: list[bytes] = field(default_factory=list)
     #: Where each chunk's event starts in the file.
     offsets: list[int] = field(default_factory=list)
+    #: Each event's time, as it is stored.
+    times: list[bytes] = field(default_factory=list)
     count: int = 0
+    last: int = -1
 
 
 class RecordedFile:
@@ -50,7 +54,7 @@ class RecordedFile:
         self.steps, self.times = Column(np.float64), Column(np.float64)
         self.began, self.lowest, self.highest = math.inf, math.inf, -1
         self._time = -math.inf
-        self._timed: tuple[int, float] | None = None
+        self._timed: list[tuple[NDArray[Any], NDArray[Any]]] = []
         self._moment: tuple[int, int | None] = 0, None
         self._parser = chunks.Parser()
         self._batches: dict[Layout, _Batch] = {}
@@ -61,46 +65,38 @@ class RecordedFile:
 
     def add(self, data: bytes, offset: int) -> None:
         """Takes a serialized Event. Raises ValueError, with the cause, if it cannot be used."""
-        if chunk := self._parser.parse(data):
-            self._add_chunk(chunk, data, offset)
-        elif entry := events.decode(data):
-            self.settle()
-            self._add_entry(entry, data, offset)
+        chunk = self._parser.parse(data)
+        if chunk is None:
+            if events.may_be_ours(data) and (entry := events.decode(data)):
+                self.settle()
+                self._add_entry(entry, data, offset)
+            return
+        layout, first, last, _, count, start, end = chunk
+        batch = self._batches.get(layout)
+        if batch is None or first <= batch.last or batch.count + count > chunks.MAX_ROWS:
+            batch = self._begin_batch(layout, first)
+        batch.chunks.append(chunk)
+        batch.rows.append(data[start:end])
+        batch.offsets.append(offset)
+        batch.times.append(data[1:9])
+        batch.count += count
+        batch.last = last
 
     def settle(self) -> None:
         """Decodes the chunks that are waiting. Call it before looking at the series."""
         for layout in list(self._batches):
             self._decode(layout)
         if self._timed:
-            self._reach(*self._timed)
-            self._timed = None
+            self._reach_all(*map(np.concatenate, zip(*self._timed, strict=True)))
+            self._timed = []
 
-    def _add_chunk(self, chunk: Parsed, data: bytes, offset: int) -> None:
-        layout, wall_time, first, last, _, count, start, end = chunk
-        batch = self._batches.get(layout)
-        if batch is None or first <= batch.chunks[-1].last:
-            batch = self._begin_batch(chunk)
-        batch.chunks.append(chunk)
-        batch.rows.append(data[start:end])
-        batch.offsets.append(offset)
-        batch.count += count
-        if not layout.header.plan and math.isfinite(wall_time):
-            # The chunks of one flush have one time, which is that of their latest step.
-            if (timed := self._timed) and timed[1] != wall_time:
-                self._reach(*timed)
-            self._timed = max(last, timed[0]) if timed else last, wall_time
-        if batch.count >= chunks.MAX_ROWS:
-            self._decode(layout)
-
-    def _begin_batch(self, chunk: Parsed) -> _Batch:
-        columns = chunk.layout.columns
-        for other in [
-            other for other in self._batches if not columns.keys().isdisjoint(other.columns)
-        ]:
-            self._decode(other)
-        for key in columns:
-            self._check_order(key, chunk.first)
-        return self._batches.setdefault(chunk.layout, _Batch())
+    def _begin_batch(self, layout: Layout, first: int) -> _Batch:
+        for other in list(self._batches):
+            if other is layout or not layout.columns.keys().isdisjoint(other.columns):
+                self._decode(other)
+        for key in layout.columns:
+            self._check_order(key, first)
+        return self._batches.setdefault(layout, _Batch())
 
     def _check_order(self, key: Key, first: int) -> None:
         if key[0] != "metrics" and first <= self._last.get(key, -1):
@@ -108,23 +104,23 @@ class RecordedFile:
 
     def _decode(self, layout: Layout) -> None:
         batch = self._batches.pop(layout)
-        rows, first, last = b"".join(batch.rows), batch.chunks[0].first, batch.chunks[-1].last
+        _, (first, *_), lasts, _, _, starts, ends = zip(*batch.chunks, strict=True)
+        rows, last = b"".join(batch.rows), batch.last
         # Nearly always there is a row for every step.
         every = not layout.header.uneven and last - first + 1 == batch.count
         steps = np.arange(first, last + 1) if every else chunks.steps_of(batch.chunks, rows)
         stored = None
         if self._read_again and (layout.header.rates or layout.header.plan):
-            spans = [
-                (at + c.start, at + c.end)
-                for at, c in zip(batch.offsets, batch.chunks, strict=True)
-            ]
+            spans = np.add([starts, ends], batch.offsets).T
             kept = range(first, last + 1) if every else steps
-            stored = _Stored(self, layout, np.array(spans), google_crc32c.value(rows), kept)
+            stored = _Stored(self, layout, spans, google_crc32c.value(rows), kept)
         for key in layout.columns:
             values = layout.values(key, rows, batch.count)
             self._last[key] = last
             if key[0] == "metrics":
-                self.metrics[key[1]].extend(steps + self.shift, values, layout.header.epoch)
+                self.metrics[key[1]].extend(
+                    steps + self.shift if self.shift else steps, values, layout.header.epoch
+                )
             else:
                 self.curves[key].add(
                     Series(steps, values), partial(stored.read, key) if stored else None
@@ -133,6 +129,7 @@ class RecordedFile:
             self.epochs.append((last, layout.header.epoch))
         if not layout.header.plan:
             self.lowest = min(self.lowest, first)
+            self._timed.append((np.array(lasts), np.frombuffer(b"".join(batch.times), "<f8")))
 
     def _add_entry(self, entry: Entry, data: bytes, offset: int) -> None:
         record = entry.record
@@ -172,6 +169,19 @@ class RecordedFile:
             self.began = min(self.began, wall_time)
             self.steps.singles.append(step)
             self.times.singles.append(self._time)
+
+    def _reach_all(self, steps: NDArray[np.int64], times: NDArray[np.float64]) -> None:
+        """The chunks of one flush have one time, which is that of their latest step."""
+        order = np.argsort(steps, kind="stable")
+        steps, times = steps[order], np.nan_to_num(times[order], posinf=0, neginf=0)
+        times = np.maximum(np.maximum.accumulate(times), self._time)
+        latest = np.append(times[1:] != times[:-1], True)
+        steps, times = steps[latest], times[latest]
+        if (new := np.diff(np.maximum(steps, self.highest), prepend=self.highest) > 0).any():
+            self.steps.extend(steps[new], int(new.sum()))
+            self.times.extend(times[new], int(new.sum()))
+            self.highest, self._time = int(steps[-1]), float(times[-1])
+            self.began = min(self.began, float(times[0]))
 
     def read_again(self, spans: NDArray[np.int64], checksum: int) -> bytes:
         """Joins these parts of the file. Raises OSError unless they are as they were."""
