@@ -47,8 +47,9 @@ def best_of_runs(
 
 def all_findings(run: RunData) -> list[Finding]:
     """The findings of the log, and `best-not-restorable` if it applies."""
-    lost = not_restorable.check(run, _files())
-    return in_order([*findings(run), *filter(None, [lost])])
+    files = _files()
+    lost = not_restorable.check(run, files)
+    return in_order([*findings(run, files.find), *filter(None, [lost])])
 
 
 def export_table(runs: Iterable[RunData], form: export.Format) -> Iterator[bytes]:

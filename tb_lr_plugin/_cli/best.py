@@ -4,7 +4,6 @@ from typing import Any
 
 import click
 
-from tb_lr_plugin._analysis.account import caveat
 from tb_lr_plugin._analysis.best import NotFoundError, Winner
 from tb_lr_plugin._analysis.model import CheckpointInfo, RunData
 from tb_lr_plugin._cli import choice, common
@@ -58,8 +57,8 @@ def best(
             common.say(f"{where.path} ({where.status})")
         else:
             common.say(choice.why_not(selected, winner))
-        if sentence := caveat(winner):
-            common.say(sentence)
+    for sentence in choice.caveats(winner.run, winner):
+        (common.remark if as_json or as_path else common.say)(sentence)
 
 
 def as_fields(winner: Winner) -> dict[str, Any]:
@@ -81,6 +80,8 @@ def _print_latest(runs: list[RunData], as_json: bool, as_path: bool) -> None:
     else:
         common.say(f"{choice.describe(run, saved.epoch, saved.step)}, the latest")
         common.say(f"{where.path} ({where.status})")
+    for sentence in choice.caveats(run):
+        (common.remark if as_json or as_path else common.say)(sentence)
 
 
 def _checkpoint_fields(saved: CheckpointInfo) -> dict[str, Any]:

@@ -5,8 +5,9 @@ from collections.abc import Sequence
 
 import click
 
-from tb_lr_plugin._analysis.account import Account, Offer, format_value
+from tb_lr_plugin._analysis.account import Account, Offer, caveat, format_value
 from tb_lr_plugin._analysis.best import NotFoundError, Winner, choose_metric, choose_mode
+from tb_lr_plugin._analysis.findings import how_it_ended
 from tb_lr_plugin._analysis.model import RunData
 from tb_lr_plugin._checkpoints.restorable import account_of, best_of_runs, latest_of
 from tb_lr_plugin._cli import common
@@ -58,6 +59,16 @@ def describe(run: RunData, epoch: int | None, step: int) -> str:
 def describe_best(winner: Winner) -> str:
     where = describe(winner.run, winner.epoch, winner.step)
     return f"{where}, {winner.metric} {format_value(winner.value)}"
+
+
+def died(run: RunData) -> bool:
+    return bool(run.active) and run.active[-1].outcome == "interrupted"
+
+
+def caveats(run: RunData, winner: Winner | None = None) -> list[str]:
+    """Sentences on why a checkpoint may not be what the user takes it for."""
+    death = f"The run did not finish ({how_it_ended(run)} at step {run.steps})."
+    return list(filter(None, [death if died(run) else None, winner and caveat(winner)]))
 
 
 def why_not(runs: Sequence[RunData], winner: Winner) -> str:

@@ -2,7 +2,6 @@
 
 import click
 
-from tb_lr_plugin._analysis.account import caveat
 from tb_lr_plugin._checkpoints import handoff
 from tb_lr_plugin._checkpoints.restorable import account_of
 from tb_lr_plugin._cli import choice, common
@@ -41,6 +40,7 @@ def copy(
         chosen, offer = choice.latest(selected)
         segment, saved = offer.segment, offer.checkpoint
         what = choice.describe(chosen, saved.epoch, saved.step)
+        caveats = choice.caveats(chosen)
     else:
         winner = choice.best(selected, metric, mode, restorable=True)
         assert winner.checkpoint
@@ -49,8 +49,7 @@ def copy(
         if top.value != winner.value:
             reason = account_of(top.run, top.metric, top.mode).reason
             common.remark(f"Warning: The best is {choice.describe_best(top)}. {reason}")
-        if sentence := caveat(winner):
-            common.remark(sentence)
+        caveats = choice.caveats(winner.run, winner)
     try:
         done = handoff.hand_off(segment, saved, dest, force)
     except handoff.OccupiedError as error:
@@ -58,6 +57,6 @@ def copy(
     except (handoff.HandOffError, OSError) as error:
         raise click.ClickException(f"Nothing was copied: {common.printable(str(error))}") from error
     common.remark(f"{'Copied' if done.copied else 'Already there:'} {what}.")
-    for sentence in done.remarks:
+    for sentence in (*caveats, *done.remarks):
         common.remark(sentence)
     common.print_path(done.path)

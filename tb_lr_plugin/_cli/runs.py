@@ -8,10 +8,12 @@ from tb_lr_plugin._analysis import directions
 from tb_lr_plugin._analysis.account import Account, caveat, format_value
 from tb_lr_plugin._analysis.advice import worded_for
 from tb_lr_plugin._analysis.best import choose_metric, choose_mode, ranking
+from tb_lr_plugin._analysis.findings import how_it_ended
 from tb_lr_plugin._analysis.marks import format_rate
 from tb_lr_plugin._checkpoints.restorable import account_of
 from tb_lr_plugin._cli import common
 from tb_lr_plugin._cli.best import as_fields
+from tb_lr_plugin._cli.choice import died
 
 
 @click.command()
@@ -38,7 +40,12 @@ def runs(found: common.Runs, metric: str | None, mode: str | None, as_json: bool
         common.print_json(list(map(_fields, ranked)))
         return
     columns = ["run", f"best {metric or ''}", "epoch", "step", "steps", "peak rate", "last rate"]
-    common.print_table([*columns, "checkpoint"], map(_row, ranked), numeric=range(1, 7))
+    columns.append("checkpoint")
+    rows = list(map(_row, ranked))
+    if any(map(died, listed)):
+        columns.append("ended")
+        rows = [[*row, how_it_ended(told.run)] for row, told in zip(rows, ranked, strict=True)]
+    common.print_table(columns, rows, numeric=range(1, 7))
     if metric and not direction:
         common.remark(f"{directions.question(listed, metric)} Set --mode to 'min' or 'max'.")
     for sentence in dict.fromkeys(caveat(told.best) for told in ranked if told.best):
@@ -51,6 +58,7 @@ def _fields(told: Account) -> dict[str, object]:
     return {
         "name": run.name,
         "steps": run.steps,
+        "ended": how_it_ended(run),
         "groups": list(run.groups),
         "metrics": list(run.metric_names),
         "notes": [worded_for("cli", note) for note in run.notes],

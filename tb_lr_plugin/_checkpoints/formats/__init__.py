@@ -52,7 +52,7 @@ FORMATS: Mapping[str, Format] = {
 }
 
 # A reader may describe these, since that imports no framework.
-_NEED_NO_FRAMEWORK = ("huggingface", "keras", "keras-weights", "lightning", "orbax", "torch")
+_NEED_NO_FRAMEWORK = "huggingface keras keras-h5 keras-weights lightning orbax torch".split()
 
 
 def guess(path: str) -> str:

@@ -1,8 +1,8 @@
 """Reads from a Keras file what its snippets need. It loads no model and runs none of its code."""
 
-import importlib
 import json
 import os
+import re
 import sys
 import zipfile
 from collections.abc import Iterator
@@ -12,6 +12,7 @@ from tb_lr_plugin._checkpoints.formats.base import Description
 
 _IMPORTED_BY_KERAS = ("keras", "tf_keras", "keras_hub", "keras_cv", "keras_nlp")
 _NAMESPACES = "layers models initializers regularizers constraints optimizers losses metrics"
+_ALIAS = re.compile(r'"(bce|kld|mae|mape|mse|msle)"', re.I)
 
 #: One of Keras's own callbacks: its class's name, its arguments, and the attributes to put back.
 Callback = TypedDict(
@@ -26,6 +27,8 @@ class Details(TypedDict, total=False):
     package: str
     #: The names that `load_model` must be given.
     custom_objects: list[str]
+    #: Short names, such as "mse", that an .h5 file was compiled with.
+    aliases: list[str]
     lambdas: bool
     weights_only: bool
     #: False where the file lacks the optimizer's state.
@@ -107,21 +110,27 @@ def _describe_h5(path: str) -> Description:
         configs = [
             json.loads(file.attrs.get(key, "{}")) for key in ("model_config", "training_config")
         ]
+    if "package" not in details and (aliases := _ALIAS.findall(json.dumps(configs[1]))):
+        details["aliases"] = list(dict.fromkeys(aliases))
+    names = list(dict.fromkeys(item["class_name"] for item in _objects(configs)))
     # This format names classes without their modules, so we ask Keras which ones are its own.
-    keras = sys.modules.get(details.get("package", "keras")) or importlib.import_module("keras")
+    # The process that saved the file has it loaded, and a reader must not load it.
+    keras = sys.modules.get(details.get("package", "keras"))
+    if keras and (custom := _foreign(names, keras)):
+        details["custom_objects"] = custom
+    if "__lambda__" in names:
+        details["lambdas"] = True
+    return Description(path, "keras-h5", dict(details))
+
+
+def _foreign(names: list[str], keras: Any) -> list[str]:
     spaces = [keras, keras.optimizers.schedules, *(getattr(keras, n) for n in _NAMESPACES.split())]
-    names = dict.fromkeys(item["class_name"] for item in _objects(configs))
-    custom = [
+    return [
         name
         for name in names
         if not name.startswith("__") and name not in ("Functional", "function", "DTypePolicy")
         if not any(hasattr(space, name.removeprefix("Custom>")) for space in spaces)
     ]
-    if custom:
-        details["custom_objects"] = custom
-    if "__lambda__" in names:
-        details["lambdas"] = True
-    return Description(path, "keras-h5", dict(details))
 
 
 def _has_optimizer(weights: Any) -> bool:
@@ -133,7 +142,8 @@ def _has_optimizer(weights: Any) -> bool:
 
 def _package(version: str | bytes) -> Details:
     text = version.decode() if isinstance(version, bytes) else str(version)
-    return {"package": "tf_keras"} if text.startswith("2.") else {}
+    # Up to 2.15, Keras 2 was imported as `keras`.
+    return {"package": "tf_keras"} if re.match(r"2\.(1[6-9]|[2-9]\d)", text) else {}
 
 
 def _objects(config: Any) -> Iterator[dict[str, Any]]:

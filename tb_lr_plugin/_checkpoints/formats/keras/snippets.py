@@ -155,7 +155,9 @@ def _load(subject: Subject[Details], path: str, optimizer: bool) -> list[str]:
         return [*(build if wanted else []), *call("model.load_weights", [path])]
 
     options = []
-    if custom := _custom_objects(subject):
+    # Keras 3.10 fails on an .h5 file's loss of a short name, unless that is given as itself.
+    aliases = {name: literal(name) for name in subject.details.get("aliases", [])}
+    if custom := _custom_objects(subject) | aliases:
         pairs = ", ".join(f"{literal(name)}: {variable}" for name, variable in custom.items())
         options.append(f"custom_objects={{{pairs}}}")
     caution = []
