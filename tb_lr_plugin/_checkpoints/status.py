@@ -59,7 +59,8 @@ class Locator:
         place, fingerprint = history.saved.place, history.saved.fingerprint
         shown = place.absolute or place.relative or ""
         if fingerprint is None:
-            return _unseen(shown, history, "It was not checked when it was saved.")
+            note = f"It was not checked when it was saved.{_why_no_copy(history)}"
+            return _unseen(shown, history, note)
         size = sum(fingerprint.members.values())
         copy = None if history.numbered else self._look_for_copy(history)
         original: _Found | None
@@ -204,9 +205,12 @@ def _unseen(path: str, history: CheckpointHistory, note: str) -> CheckpointLocat
 def _bad_news(
     path: str, status: Status, history: CheckpointHistory, size: int | None
 ) -> CheckpointLocation:
-    cause = f" No copy was kept: {history.not_kept}." if history.not_kept else ""
-    note = f"It {_fate(status, history)}.{cause}"
+    note = f"It {_fate(status, history)}.{_why_no_copy(history)}"
     return CheckpointLocation(path, status, note, size, status != "unchecked" and history.gave_way)
+
+
+def _why_no_copy(history: CheckpointHistory) -> str:
+    return f" No copy was kept: {history.not_kept}." if history.not_kept else ""
 
 
 def _fate(status: Status, history: CheckpointHistory) -> str:

@@ -4,6 +4,7 @@ A new format is one module and one row of `FORMATS`. Importing this imports no f
 """
 
 import contextlib
+import os
 import re
 from collections.abc import Mapping
 from typing import Any
@@ -18,6 +19,8 @@ from tb_lr_plugin._checkpoints.formats import (
     torch,
 )
 from tb_lr_plugin._checkpoints.formats.base import Description, Format
+from tb_lr_plugin._checkpoints.formats.torch_folders import accelerate, dcp, deepspeed
+from tb_lr_plugin._checkpoints.formats.torch_folders import lightning as lightning_folder
 
 __all__ = ["FORMATS", "UNKNOWN", "Description", "describe", "guess", "holds_weights", "look_into"]
 
@@ -25,6 +28,13 @@ UNKNOWN = "unknown"
 
 #: By the name that a log stores. The first row that fits a path wins.
 FORMATS: Mapping[str, Format] = {
+    # These come first, since their folders may have the names that imply Orbax or Hugging Face.
+    "accelerate": Format(accelerate, accelerate.Details, None, accelerate.recognise),
+    "lightning-sharded": Format(
+        lightning_folder, lightning_folder.Details, None, lightning_folder.recognise
+    ),
+    "torch-dcp": Format(dcp, dcp.Details, None, dcp.recognise, dcp.holds_weights),
+    "deepspeed": Format(deepspeed, deepspeed.Details, None, deepspeed.recognise),
     "tf-checkpoint": Format(
         tensorflow,
         tensorflow.Details,
@@ -51,8 +61,8 @@ FORMATS: Mapping[str, Format] = {
     **{name: Format(toolkit, toolkits.Details) for name, toolkit in toolkits.TOOLKITS.items()},
 }
 
-# A reader may describe these, since that imports no framework.
-_NEED_NO_FRAMEWORK = "huggingface keras keras-h5 keras-weights lightning orbax torch".split()
+# A reader does not look into these: the first takes TensorFlow, and the rest only their toolkit.
+_BY_NAME_ALONE = ("tf-checkpoint", *toolkits.TOOLKITS)
 
 
 def guess(path: str) -> str:
@@ -79,9 +89,10 @@ def describe(path: str) -> Description:
 
 def look_into(path: str, format: str, details: Mapping[str, Any]) -> tuple[str, Mapping[str, Any]]:
     """The format and the details of a file that was known by its name alone."""
-    if format in _NEED_NO_FRAMEWORK and (found := describe(path)).format in _NEED_NO_FRAMEWORK:
-        return found.format, {**found.details, **details}
-    return format, details
+    if format in _BY_NAME_ALONE or os.path.isfile(f"{path}.index"):
+        return format, details
+    found = describe(path)
+    return format if found.format == UNKNOWN else found.format, {**found.details, **details}
 
 
 def holds_weights(format: str, details: Mapping[str, Any], name: str = "") -> bool:
