@@ -12,7 +12,7 @@ import numpy as np
 from msgspec.structs import asdict
 
 from tb_lr_plugin._analysis import names
-from tb_lr_plugin._analysis.account import Account, caveat
+from tb_lr_plugin._analysis.account import Account, caveat, offered
 from tb_lr_plugin._analysis.advice import worded_for
 from tb_lr_plugin._analysis.best import Winner, all_metrics, ranking, spelling
 from tb_lr_plugin._analysis.model import CheckpointInfo, CheckpointLocation, RunData, Segment
@@ -165,11 +165,13 @@ def _summary(
 
 def _account(told: Account) -> schema.Account:
     offers = [
-        schema.Offer(offer.kind, checkpoint(told.run, offer.checkpoint, offer.location), offer.text)
+        schema.Offer(
+            offer.kind, checkpoint(told.run, offer.checkpoint, offer.location), offered([offer])
+        )
         for offer in told.offers
         if offer.kind != "best"
     ]
-    sentences = [told.reason if offers else told.text, told.best and caveat(told.best)]
+    sentences = [told.reason if offers else told.text, caveat(told.best) if told.best else None]
     return schema.Account(
         state=told.state,
         summary=told.summary,
