@@ -130,6 +130,11 @@ def test_the_snippet_names_the_real_keys_and_refuses_another_model(trials):
     assert results["mismatch"] == "refused"
 
 
+def test_a_checkpoint_without_the_optimizer_claims_no_resume(trials):
+    logs = trials[0]["asynchronous"][0] / "run"
+    assert "lacks the optimizer's state" in tb_lr("snippet", logs, "--kind", "resume", status=1)
+
+
 def test_an_epoch_that_was_rotated_away_says_so_and_names_the_nearest(trials):
     message = tb_lr("snippet", trials[0]["founding"][0] / "run", "--epoch", 5, status=1)
     assert "deleted by the CheckpointManager (max_to_keep=1)" in message
