@@ -7,6 +7,7 @@ import click
 
 from tb_lr_plugin._cli.best import best
 from tb_lr_plugin._cli.check import check
+from tb_lr_plugin._cli.compare import compare
 from tb_lr_plugin._cli.copy import copy
 from tb_lr_plugin._cli.export import export
 from tb_lr_plugin._cli.report import report
@@ -23,6 +24,7 @@ def main() -> None:
     Examples:
       tb-lr runs runs
       tb-lr best runs --metric val_accuracy
+      tb-lr compare runs
       tb-lr snippet runs --kind resume > resume.py
       tb-lr copy runs model.keras
       tb-lr check runs
@@ -34,5 +36,5 @@ def main() -> None:
         sys.stdout.reconfigure(errors="backslashreplace")
 
 
-for command in (runs, best, snippet, copy, check, export, report):
+for command in (runs, best, compare, snippet, copy, check, export, report):
     main.add_command(command)

@@ -4,6 +4,7 @@ from typing import Any
 
 import click
 
+from tb_lr_plugin._analysis import sweeps
 from tb_lr_plugin._analysis.best import NotFoundError, Winner
 from tb_lr_plugin._analysis.model import CheckpointInfo, RunData
 from tb_lr_plugin._cli import choice, common
@@ -57,6 +58,9 @@ def best(
             common.say(f"{where.path} ({where.status})")
         else:
             common.say(choice.why_not(selected, winner))
+        settings = sweeps.compare(selected, winner.metric, winner.mode)
+        if sentence := sweeps.remarks(settings).get(winner.run.name):
+            common.say(sentence)
     for sentence in choice.caveats(winner.run, winner):
         (common.remark if as_json or as_path else common.say)(sentence)
 

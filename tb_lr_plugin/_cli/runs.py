@@ -10,6 +10,7 @@ from tb_lr_plugin._analysis.advice import worded_for
 from tb_lr_plugin._analysis.best import choose_metric, choose_mode, ranking
 from tb_lr_plugin._analysis.findings import how_it_ended
 from tb_lr_plugin._analysis.marks import format_rate
+from tb_lr_plugin._analysis.sweeps import peak_rate
 from tb_lr_plugin._checkpoints.restorable import account_of
 from tb_lr_plugin._cli import common
 from tb_lr_plugin._cli.best import as_fields
@@ -58,6 +59,7 @@ def _fields(told: Account) -> dict[str, object]:
     return {
         "name": run.name,
         "steps": run.steps,
+        "peak_rate": peak_rate(run),
         "ended": how_it_ended(run),
         "groups": list(run.groups),
         "metrics": list(run.metric_names),
@@ -68,11 +70,9 @@ def _fields(told: Account) -> dict[str, object]:
 
 def _row(told: Account) -> list[object]:
     run, best = told.run, told.best
-    rates: list[str | None] = [None, None]
-    if curve := run.rates.get(run.overall or ""):
-        rates = [
-            format_rate(rate) for rate in (curve.outline.values.max(), curve.outline.values[-1])
-        ]
+    curve = run.rates.get(run.overall or "")
+    last = curve.outline.values[-1] if curve else None
+    rates = [None if rate is None else format_rate(rate) for rate in (peak_rate(run), last)]
     if best is None:
         latest = next((f"latest: {o.name}" for o in told.offers if o.kind == "latest"), None)
         return [common.run_name(run), None, None, None, run.steps, *rates, latest]

@@ -29,7 +29,7 @@ class Details(TypedDict, total=False):
     #: The keywords that `tf.train.Checkpoint` was given, and those of them that are optimizers.
     keys: list[str]
     optimizers: list[str]
-    #: One of its objects holds an optimizer, as a compiled model or a list does.
+    #: With no such keyword, one of its objects holds an optimizer, as a compiled model does.
     inner_optimizer: bool
     #: It was given one object, and no keywords.
     rooted: bool
@@ -65,11 +65,12 @@ def _details(top: Mapping[str, Any], children: Callable[[Any], Mapping[str, Any]
 
     rooted = not _OF_A_ROOT.isdisjoint(top)
     keys = [] if rooted else [key for key in top if key != "save_counter"]
-    inner = top.values() if rooted else [n for key in keys for n in children(top[key]).values()]
+    optimizers = [key for key in keys if is_optimizer(top[key])]
+    inner = top.values() if rooted else (n for key in keys for n in children(top[key]).values())
     return {
         "keys": keys,
-        "optimizers": [key for key in keys if is_optimizer(top[key])],
-        "inner_optimizer": any(map(is_optimizer, inner)),
+        "optimizers": optimizers,
+        "inner_optimizer": not optimizers and any(map(is_optimizer, inner)),
         "rooted": rooted,
         "save_counter": "save_counter" in top,
     }
