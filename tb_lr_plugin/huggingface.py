@@ -24,6 +24,7 @@ class LRCurveCallback(_Callback):
 
     Args:
         log_dir: The run's folder. Training into it again adds an attempt to the same run.
+            Each trial of a hyperparameter search is a run in a subfolder.
         monitor: The metric that decides which checkpoint is best.
             With None there is no best, and the latest checkpoint is offered.
         mode: "min", "max", or "auto" to go by the metric's name.
@@ -59,6 +60,10 @@ class LRCurveCallback(_Callback):
 
     # Before the epoch's data loader draws a random number.
     on_epoch_begin = on_step_begin
+
+    def on_step_end(self, *_: Any, **objects: Any) -> None:
+        if self._fit:
+            self._fit.loss.end_update()
 
     def on_log(self, *_: Any, logs: dict[str, Any], **objects: Any) -> None:
         if self._fit:

@@ -67,6 +67,10 @@ class LRCurveCallback(Callback):
         if self._fit:
             self._fit.begin_batch()
 
+    def on_train_batch_end(self, trainer: Any, module: Any, outputs: Any, *_: Any) -> None:
+        if self._fit:
+            self._fit.end_batch(outputs)
+
     def on_validation_end(self, trainer: Any, module: Any) -> None:
         if self._fit and self._runs_last:
             self._fit.measure(within_epoch=True)

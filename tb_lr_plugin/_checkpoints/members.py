@@ -16,7 +16,7 @@ from tb_lr_plugin._storage.paths import base_name, child, parent
 BESIDE = "../"
 
 # Logs grow while training goes on, and kept copies come and go.
-_NO_MEMBER = re.compile(rf"tfevents[^/]*$|\.log$|(^|/){FOLDER}/{BEST_FOLDER}/")
+_NO_MEMBER = re.compile(rf"tfevents[^/]*$|\.log$|(^|/)({FOLDER}/{BEST_FOLDER}|_{FOLDER})/")
 _INDEX = re.compile(r"\.(index|weights)\.json$")
 
 

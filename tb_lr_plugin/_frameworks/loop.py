@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import os
+import sys
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from tb_lr_plugin._format.records import Group
 from tb_lr_plugin._frameworks import ranks
@@ -16,6 +17,9 @@ from tb_lr_plugin._record.saves import SaveEvent
 from tb_lr_plugin._record.session import Session
 from tb_lr_plugin._record.settings import Settings
 from tb_lr_plugin._record.values import number
+
+if TYPE_CHECKING:
+    from tb_lr_plugin._frameworks.torch.sharding import FolderSaves
 
 
 class Watcher:
@@ -42,6 +46,10 @@ class Watcher:
         """
         return None
 
+    def defer(self, action: Callable[[], None]) -> bool:
+        """Takes an action to run once its updates are recorded, if those wait for a device."""
+        return False
+
     def sample(self) -> object:
         """See `Recording.sample`."""
         return None
@@ -49,6 +57,10 @@ class Watcher:
     def details(self) -> Mapping[str, Any]:
         """What it can add to the details of a checkpoint that the user saved by hand."""
         return {}
+
+    def is_sharded(self) -> bool:
+        """Whether torch's ranks must save together. Every rank gives the same answer."""
+        return False
 
     def close(self) -> None:
         """Leaves the watched object as it was."""
@@ -64,9 +76,12 @@ class Loop(Recording):
         self.watchers: list[Watcher] = []
         self._given: dict[str, SeriesBuffer] = {}
         self._stepped = False
+        self._folders: FolderSaves | None = None
+        self._sharded: bool | None = None
 
     def add(self, watcher: Watcher) -> None:
         self.watchers.append(watcher)
+        self._sharded = None
         self.on_close(self.watchers.clear)
         self.on_close(watcher.close)
 
@@ -80,6 +95,12 @@ class Loop(Recording):
     def catch_up(self) -> None:
         for watcher in self.watchers:
             watcher.catch_up()
+        if self._folders and self.begun:
+            self._folders.catch_up()
+
+    def after_updates(self, action: Callable[[], None]) -> None:
+        if not any(watcher.defer(action) for watcher in self.watchers):
+            super().after_updates(action)
 
     def begin_again(self) -> None:
         super().begin_again()
@@ -102,22 +123,45 @@ class Loop(Recording):
 
     def describe(self, path: str) -> SaveEvent:
         """Of a save that the user has made by hand, perhaps as one of several files."""
-        details = {key: value for w in self.watchers for key, value in w.details().items()}
-        return save_at(path, details, whole=False)
+        if not sys.modules.get("torch"):
+            return self._describe(path)
+        from tb_lr_plugin._frameworks.torch.sharding import FolderSaves
+
+        self._folders = self._folders or FolderSaves(self)
+        details = self._details()  # They are those of now, also for a save that lands later.
+        return self._folders.describe(path, lambda path: save_at(path, details, whole=False))
 
     def save_if_best(self, write: Callable[[str], object], name: str) -> None:
-        def written(path: str) -> SaveEvent:
-            write(path)
+        def found(path: str) -> SaveEvent:
             folder = os.path.dirname(path)
             # A saver may add a suffix, as NumPy does, or a number, as TensorFlow does.
             names = sorted(os.listdir(folder), key=lambda other: not other.endswith(".index"))
             if not os.path.exists(path):
                 path = next((f"{folder}/{n}" for n in names if n.startswith(name)), path)
-            return self.describe(path)
+            return self._describe(path)
+
+        def written(path: str) -> SaveEvent:
+            write(path)
+            return found(path)
 
         self.catch_up()
-        if self.should_save(name=name):
+        if self._is_sharded():
+            from tb_lr_plugin._frameworks.torch.sharding import save_together
+
+            save_together(self, self.should_save(name=name), write, found, name)
+        elif self.should_save(name=name):
             self.save(written, name)
+
+    def _describe(self, path: str) -> SaveEvent:
+        return save_at(path, self._details(), whole=False)
+
+    def _details(self) -> dict[str, Any]:
+        return {key: value for w in self.watchers for key, value in w.details().items()}
+
+    def _is_sharded(self) -> bool:
+        if self._sharded is None:
+            self._sharded = any(watcher.is_sharded() for watcher in self.watchers)
+        return self._sharded
 
     def _buffer(self, name: str) -> SeriesBuffer:
         self.session.describe(Group(str(name)))

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
@@ -86,7 +86,9 @@ class CheckpointLog:
                 if wait and event.wait:
                     event.wait()
                 try:
-                    event = event.described_later() if event.described_later else event
+                    if event.described_later:
+                        later = event.described_later()
+                        event = replace(later, details={**event.details, **later.details})
                     self._record(event, moment, counter)
                 except FileNotFoundError as error:
                     # A wrong path must not use up the one warning that the disk gets.
@@ -104,6 +106,8 @@ class CheckpointLog:
         if taken and self._is_stale(event, moment, taken):
             moment.begun -= 1
             moment = self._moments.aside(moment.step)
+        # A name that has a number and is new to the log is not about to be written again.
+        numbered = path not in self._ids and any(map(str.isdigit, paths.base_name(path)))
         self._ids[path] = new_id
         self._log(new_id, event, moment, self._attempt.settings.place(path), taken, counter)
         if unseen:
@@ -113,6 +117,7 @@ class CheckpointLog:
             self._keeper.missed(moment, f"{path} could not be looked at")
             return
         save = LoggedSave(new_id, path, taken, event.written_once, event.whole)
+        save.link_first = numbered and event.unseen is not None and not event.written_once
         moment.saves.append(save)
         if storage_for(path).local:
             then = partial(self._hashed, event, moment, save, bool(taken.sha256))
@@ -198,5 +203,6 @@ class CheckpointLog:
 
 def _hash(save: LoggedSave) -> records.Fingerprint:
     """It is queued before the save's copy is verified, which is held to the result."""
-    save.fingerprint = fingerprints.complete(save.path, save.fingerprint, save.written_once)
+    linked = save.written_once or save.link_first
+    save.fingerprint = fingerprints.complete(save.path, save.fingerprint, linked)
     return save.fingerprint

@@ -7,12 +7,15 @@ from collections.abc import Mapping
 from typing import Any
 
 from tb_lr_plugin._format.records import Setup
-from tb_lr_plugin._frameworks.huggingface import saves
-from tb_lr_plugin._frameworks.torch import schedulers
+from tb_lr_plugin._frameworks.huggingface import arguments, saves, trainer
+from tb_lr_plugin._frameworks.torch import hparams, schedulers
+from tb_lr_plugin._frameworks.torch.batch_loss import BatchLoss
+from tb_lr_plugin._frameworks.torch.sharding import FolderSaves
 from tb_lr_plugin._frameworks.torch.trainer import TrainerAdapter, scaling
+from tb_lr_plugin._record.faults import Faults
 from tb_lr_plugin._record.saves import SaveEvent
 from tb_lr_plugin._record.settings import Settings
-from tb_lr_plugin._record.values import scalars
+from tb_lr_plugin._record.values import tokens
 
 _TRAINING_METRICS = ("loss", "grad_norm")
 _NOT_METRICS = ("epoch", "_runtime", "_per_second", "_preparation_time", "num_input_tokens_seen")
@@ -26,13 +29,25 @@ class TrainerFit(TrainerAdapter):
         self._args, self._objects = args, dict(objects)
         # No hook fires on an exception, and a callback may outlive its Trainer. The state does not.
         self._state = weakref.proxy(state, lambda _: self.abandon())
+        caller, trial = trainer.find(state), None
+        with Faults().guard("find the run's folders"):
+            trial = trainer.trial_name(caller, state)
+            settings = arguments.placed(settings, args, trial)
         super().__init__(settings, objects["model"], state.is_world_process_zero)
         self.on_close(self._objects.clear)
-        self._folders: list[str] = []
-        self._ranks = args.world_size
+        self._output_dir = os.path.abspath(os.path.join(args.output_dir, trial or ""))
+        self._saves, self._folders = FolderSaves(self), list[str]()
         self._judge_due = False
+        self.loss = BatchLoss(self)
         with self.faults.guard("watch the optimizer"):
             self._describe_run()
+        with self.faults.guard("record the loss of each step"):
+            self.on_close(trainer.TrainerHooks(caller, self.loss.add, self.save_if_best).remover())
+        with self.faults.guard("read the training arguments"):
+            found = arguments.hparams(args, state) | hparams.of_optimizer(objects["optimizer"])
+            self.session.log_hparams(hparams.plain(found))
+            for warning in arguments.warnings(settings, args) if self.writes() else ():
+                self.faults.warn(warning)
 
     def counter(self) -> int | None:
         try:
@@ -49,7 +64,6 @@ class TrainerFit(TrainerAdapter):
 
     def log_training(self, logs: Mapping[str, Any]) -> None:
         if "train_runtime" in logs:
-            # The last hook before `load_best_model_at_end` replaces the weights.
             self.save_if_best()
         elif "loss" in logs:
             self._log({name: logs[name] for name in _TRAINING_METRICS if name in logs})
@@ -75,8 +89,7 @@ class TrainerFit(TrainerAdapter):
                 self.save(self._write)
 
     def log_folder(self) -> None:
-        # A trial of a hyperparameter search saves in a folder that no hook is told.
-        if self.writes() and not self._state.is_hyper_param_search:
+        if self.writes():
             self.log_save(self._saved)
             self._log_removals()
 
@@ -85,18 +98,15 @@ class TrainerFit(TrainerAdapter):
         self.finish(cut_short=self._state.global_step < self._state.max_steps)
 
     def _saved(self) -> SaveEvent:
-        name = f"checkpoint-{self._state.global_step}"
-        path = os.path.abspath(os.path.join(self._args.output_dir, name))
-        if self._ranks > 1 and not saves.wait_for_ranks(path, self._ranks):
-            self._ranks = 1
+        path = os.path.join(self._output_dir, f"checkpoint-{self._state.global_step}")
         self._folders.append(path)
-        return saves.describe(path, self._model_itself())
+        return self._saves.describe(path, lambda _: saves.describe(path, self._model_itself()))
 
     def _log(self, metrics: Mapping[str, Any]) -> None:
         with self.faults.guard("record the metrics"):
             done = self._state.epoch or 0.0
             epoch = round(done) if done >= 1 and abs(done - round(done)) < 1e-9 else None
-            self.log_metrics(scalars(metrics), epoch)
+            self.log_any_metrics(tokens(metrics), epoch)
 
     def _log_removals(self) -> None:
         for path in [path for path in self._folders if not os.path.isdir(path)]:
@@ -122,6 +132,7 @@ class TrainerFit(TrainerAdapter):
         replicas = args.world_size * max(args.n_gpu, 1)
         self.session.set_up(Setup(replicas, args.device.type, per_epoch, self.session.step + left))
 
+        self.updates.accumulation = args.gradient_accumulation_steps
         hooks = self.updates.follow(self._objects["optimizer"])
         scaled = scaling(getattr(self._objects["optimizer"], "scaler", None))
         hooks.schedule(schedulers.unwrap(self._objects["lr_scheduler"]), **scaled)

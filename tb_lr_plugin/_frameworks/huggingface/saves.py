@@ -1,9 +1,7 @@
-"""The Trainer's checkpoint folders: describes one, waits for one and writes one."""
+"""The Trainer's checkpoint folders: describes one and writes one."""
 
 import os
 import random
-import time
-import zipfile
 from typing import Any
 
 import numpy as np
@@ -14,31 +12,18 @@ from tb_lr_plugin._checkpoints.formats import huggingface
 from tb_lr_plugin._frameworks.adapter import save_at
 from tb_lr_plugin._record.saves import SaveEvent
 
-_WEIGHTS = "model.safetensors"
-_PATIENCE_SECONDS = 10.0
-
 
 def describe(path: str, model: Any) -> SaveEvent:
     """It is not written only once: a restart writes over the files of `checkpoint-<step>`."""
     details = huggingface.Details()
-    if not huggingface.of_names(os.listdir(path)):  # `from_pretrained` is the way to load it.
+    stored = huggingface.of_folder(path)
+    if not stored:  # `from_pretrained` is the way to load it.
         details["class"] = type(model).__name__
         details["own_class"] = not type(model).__module__.startswith("transformers.")
+    elif "adapters" in stored:
+        active = getattr(model, "active_adapters", ())
+        details["active"] = list(active() if callable(active) else active)
     return save_at(path, details)
-
-
-def wait_for_ranks(path: str, ranks: int) -> bool:
-    """`on_save` can fire before the other ranks have written their last file, the random state.
-
-    Returns whether those came. Where the machines share no disk, they never do.
-    """
-    files = [os.path.join(path, _random_state_file(rank, ranks)) for rank in range(ranks)]
-    deadline = time.monotonic() + _PATIENCE_SECONDS
-    while os.path.exists(files[0]) and not all(map(zipfile.is_zipfile, files)):
-        if time.monotonic() > deadline:
-            return False
-        time.sleep(0.01)
-    return True
 
 
 def write(path: str, model: Any, args: Any, state: Any, objects: dict[str, Any]) -> SaveEvent:
@@ -48,10 +33,7 @@ def write(path: str, model: Any, args: Any, state: Any, objects: dict[str, Any])
     `load_best_model_at_end` loads, and would end the run if the disk were full.
     """
     os.makedirs(path)
-    if hasattr(model, "save_pretrained"):
-        model.save_pretrained(path)
-    else:
-        safetensors.torch.save_file(model.state_dict(), f"{path}/{_WEIGHTS}", {"format": "pt"})
+    _write_model(path, model, args)
     if hasattr(objects.get("processing_class"), "save_pretrained"):
         objects["processing_class"].save_pretrained(path)
     if not args.save_only_model:
@@ -65,6 +47,19 @@ def write(path: str, model: Any, args: Any, state: Any, objects: dict[str, Any])
         torch.save(_random_state(args), os.path.join(path, file))
     state.save_to_json(os.path.join(path, "trainer_state.json"))
     return describe(path, model)
+
+
+def _write_model(path: str, model: Any, args: Any) -> None:
+    safe = getattr(args, "save_safetensors", True)  # Only transformers 4 has the choice.
+    if hasattr(model, "save_pretrained"):
+        model.save_pretrained(path, **({} if safe else {"safe_serialization": False}))
+        return
+    state = model.state_dict()
+    # safetensors refuses tied weights.
+    if safe and len({weight.data_ptr() for weight in state.values()}) == len(state):
+        safetensors.torch.save_file(state, f"{path}/model.safetensors", {"format": "pt"})
+    else:
+        torch.save(state, f"{path}/pytorch_model.bin")
 
 
 def _random_state_file(rank: int, ranks: int) -> str:

@@ -1,6 +1,7 @@
 """One `Trainer.fit` being recorded."""
 
 import math
+import os
 from collections.abc import Mapping
 from functools import partial
 from typing import Any
@@ -9,12 +10,16 @@ from tb_lr_plugin._analysis.series import Steps
 from tb_lr_plugin._checkpoints.formats.lightning import Details
 from tb_lr_plugin._format.records import Setup
 from tb_lr_plugin._frameworks.lightning.saves import SaveHooks, is_sharded
+from tb_lr_plugin._frameworks.torch import hparams
+from tb_lr_plugin._frameworks.torch.batch_loss import BatchLoss
 from tb_lr_plugin._frameworks.torch.trainer import TrainerAdapter, scaling
 from tb_lr_plugin._record.settings import Settings
 from tb_lr_plugin._record.values import scalars
 
 # Callbacks that change the rates, or the pace of the updates, on their own.
 _UNPLANNED = {"BaseFinetuning", "GradientAccumulationScheduler", "StochasticWeightAveraging"}
+# What is taken from the `hparams` of the module and of the data module.
+_KNOWN = ("batch_size", "seed", "dropout", "label_smoothing")
 
 
 class LightningFit(TrainerAdapter):
@@ -28,11 +33,14 @@ class LightningFit(TrainerAdapter):
         #: What was logged since the last batch, and the epoch that this batch completed.
         self._logged: dict[str, float] = {}
         self._epoch: int | None = None
+        self._loss, self._global_step = BatchLoss(self), trainer.global_step
         with self.faults.guard("watch the checkpoints"):
             self._saves = SaveHooks(trainer, self)
         with self.faults.guard("watch the optimizers"):
             self._follow()
             self._describe_run()
+        with self.faults.guard("read the trainer's settings"):
+            self.session.log_hparams(hparams.plain(_hparams(trainer)))
 
     def counter(self) -> int:
         return int(self._trainer.global_step)
@@ -47,6 +55,14 @@ class LightningFit(TrainerAdapter):
                 self._follow()
         self._logged, self._epoch = {}, None
         self.updates.end_step()
+
+    def end_batch(self, outputs: Any) -> None:
+        trainer, loss = self._trainer, self._loss
+        loss.add(outputs.get("loss") if isinstance(outputs, Mapping) else outputs)
+        if (global_step := trainer.global_step) != self._global_step:
+            self._global_step = global_step
+            # Lightning divides each loss by this number, also in an epoch's shorter last update.
+            loss.end_update(trainer.accumulate_grad_batches / max(loss.batches, 1))
 
     def measure(self, within_epoch: bool, others_may: bool = False) -> None:
         """Logs the metrics that are new, and keeps the weights if they are the best.
@@ -110,6 +126,7 @@ class LightningFit(TrainerAdapter):
 
     def _describe_run(self) -> None:
         trainer = self._trainer
+        self.updates.accumulation = trainer.accumulate_grad_batches
         for hooks in self.updates.hooks:
             hooks.bind(self.session)
         per_epoch = left = None
@@ -132,6 +149,24 @@ class LightningFit(TrainerAdapter):
         if every_update or regular:
             ticks = partial(_ticks, config, per_epoch or 1, trainer.global_step)
             self.plan_updates(self.updates.follow(config.scheduler.optimizer), left, ticks)
+
+
+def _hparams(trainer: Any) -> dict[str, object]:
+    """The batch size is that of one process."""
+    found: dict[str, object] = {}
+    if seed := os.environ.get("PL_GLOBAL_SEED"):  # `seed_everything` sets it.
+        found["seed"] = int(seed)
+    for owner in (trainer.datamodule, trainer.lightning_module):
+        given = getattr(owner, "hparams", {})
+        found |= {name: given[name] for name in _KNOWN if isinstance(given, dict) and name in given}
+    batches = getattr(trainer.train_dataloader, "batch_sampler", None)
+    found["batch_size"] = getattr(batches, "batch_size", found.get("batch_size"))
+    found["gradient_accumulation_steps"] = trainer.accumulate_grad_batches
+    found["precision"] = str(trainer.precision)
+    by_value = trainer.gradient_clip_algorithm == "value"
+    found["max_grad_value" if by_value else "max_grad_norm"] = trainer.gradient_clip_val
+    first = trainer.optimizers[0]
+    return found | (hparams.of_optimizer(first) if first.param_groups else {})
 
 
 def _ticks(config: Any, per_epoch: int, start: int, updates: Steps) -> Steps:

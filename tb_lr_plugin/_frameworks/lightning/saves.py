@@ -9,6 +9,7 @@ import torch
 from tb_lr_plugin._checkpoints.formats.lightning import Details
 from tb_lr_plugin._frameworks.adapter import save_at
 from tb_lr_plugin._frameworks.patches import Patches
+from tb_lr_plugin._frameworks.torch import sharding
 from tb_lr_plugin._record.best import own_saves
 from tb_lr_plugin._record.recording import Recording
 from tb_lr_plugin._record.saves import SaveEvent
@@ -19,8 +20,17 @@ def is_sharded(strategy: Any) -> bool:
     return bool(type(strategy).save_checkpoint.__qualname__ != "Strategy.save_checkpoint")
 
 
+def _saves_shards_together(strategy: Any) -> bool:
+    """With `torch.distributed.checkpoint`, which gathers no weights and fails on all ranks alike.
+
+    The strategies have no public way to tell.
+    """
+    of_fsdp = getattr(strategy, "_state_dict_type", None) == "sharded"
+    return of_fsdp or bool(getattr(strategy, "_save_distributed_checkpoint", False))
+
+
 class SaveHooks:
-    """Wrappers around the checkpoint IO, because no hook is told a checkpoint's path."""
+    """Wrappers around what saves, because no hook is told a checkpoint's path."""
 
     def __init__(self, trainer: Any, recording: Recording) -> None:
         self._trainer, self._recording = trainer, recording
@@ -29,6 +39,8 @@ class SaveHooks:
         recording.on_close(patches.undo)
         patches.wrap(self._io, "save_checkpoint", self._saving)
         patches.wrap(self._io, "remove_checkpoint", self._removing)
+        if is_sharded(trainer.strategy):
+            patches.wrap(trainer.strategy, "save_checkpoint", self._saving_shards)
         self._keeping = False
         asks_trust = "weights_only" in inspect.signature(trainer.fit).parameters
         self._details = Details(asks_trust=asks_trust)
@@ -40,10 +52,10 @@ class SaveHooks:
             recording.settings.keep_best and strategy.broadcast(recording.should_save(others_may))
         ):
             return
-        if is_sharded(strategy):
+        if is_sharded(strategy) and not _saves_shards_together(strategy):
             recording.session.log_miss(
-                f"{type(strategy).__name__} saves in its own way (use a ModelCheckpoint with a "
-                "monitor, and set keep_best=0)"
+                f"{type(strategy).__name__} saves in its own way, so only what the Trainer saves "
+                "can be kept (use a ModelCheckpoint that saves after each validation)"
             )
             return
         self._keeping = True
@@ -62,6 +74,24 @@ class SaveHooks:
         save(checkpoint, path, *args, **kwargs)
         self._recording.log_save(lambda: self._describe(os.fspath(path)))
 
+    def _saving_shards(
+        self, save: Any, checkpoint: Any, filepath: Any, *args: Any, **kwargs: Any
+    ) -> None:
+        recording = self._recording
+        if self._keeping:
+            sharding.save_together(
+                recording,
+                recording.writes(),
+                lambda stem: save(checkpoint, stem + ".ckpt"),
+                lambda stem: self._saved(stem + ".ckpt"),
+            )
+            return
+        recording.before_save()
+        save(checkpoint, filepath, *args, **kwargs)
+        # A single file has gone through the IO, and is logged.
+        if recording.writes() and os.path.isdir(filepath):
+            recording.log_save(lambda: sharding.with_shards(self._saved(os.fspath(filepath))))
+
     def _removing(self, remove: Any, path: Any) -> None:
         self._recording.before_save()
         remove(path)
@@ -72,13 +102,15 @@ class SaveHooks:
         return self._saved(stem + ".ckpt")
 
     def _saved(self, path: str) -> SaveEvent:
-        return SaveEvent(path, "lightning", save_at(path, self._details).details)
+        kind = "lightning-sharded" if os.path.isdir(path) else "lightning"
+        return SaveEvent(path, kind, save_at(path, self._details).details)
 
     def _describe(self, path: str) -> SaveEvent:
         # AsyncCheckpointIO has no way to wait. It has one thread, so a job behind the save tells.
         executor = getattr(self._io, "_executor", None)
         if executor is None:
             return self._saved(path)
-        details: dict[str, Any] = {}
-        job = executor.submit(lambda: details.update(self._saved(path).details))
-        return SaveEvent(path, "lightning", details, ready=job.done, wait=job.result)
+        job = executor.submit(self._saved, path)
+        return SaveEvent(
+            path, "lightning", ready=job.done, wait=job.result, described_later=job.result
+        )

@@ -35,6 +35,13 @@ def is_making_state(optimizer: Any) -> bool:
     return frame is not None
 
 
+def is_sharded(optimizer: Any) -> bool:
+    """Whether each rank has only a part of its weights or its state. All ranks say the same."""
+    weights = (weight for group in optimizer.param_groups for weight in group["params"])
+    parted = any(hasattr(w, "to_local") or hasattr(w, "_fsdp_flattened") for w in weights)
+    return parted or zero_around(optimizer) is not None
+
+
 def zero_around(optimizer: Any) -> Any:
     """The ZeRO optimizer that steps this one, or None. An optimizer does not know its wrapper."""
     if "deepspeed" not in sys.modules:

@@ -1,9 +1,11 @@
 """Takes a kept copy from its first byte to its manifest.
 
 Training waits only for `stage`: the local copy of a file that it may rewrite next. The hashing,
-the forcing to disk and every transfer to or from a bucket happen in the background.
+the forcing to disk and every transfer to or from a bucket happen in the background. So does the
+copying of a sharded save under a new name, which links hold until then.
 """
 
+import os
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -68,9 +70,10 @@ class CopyQueue:
         before = fingerprints.whole(save.path, taken, _DISK)
         copy.staging = self._store.new_staging()
         copy.source = staged = f"{copy.staging}/{paths.base_name(copy.name)}"
+        link = save.written_once or (save.link_first and self._store.storage.local)
         try:
             for member in taken.members:
-                _DISK.copy(file_of(save.path, member), file_of(staged, member), save.written_once)
+                _DISK.copy(file_of(save.path, member), file_of(staged, member), link)
             after = fingerprints.whole(save.path, taken, _DISK)
             still = fingerprints.stamp(before, True) == fingerprints.stamp(after, True)
             # Only a small file has no stamp, and only one that was touched has another.
@@ -146,6 +149,8 @@ class CopyQueue:
         if copy.source:
             self._transfer(copy, copy.source)
         if storage.local:
+            if not copy.save.written_once:
+                self._replace_links(copy)
             time.sleep(fingerprints.unsettled(fingerprints.whole(copy.path, expected, storage)))
         stats = fingerprints.whole(copy.path, expected, storage)
         at_hand = copy.path if storage.local else copy.staging and copy.source
@@ -158,6 +163,28 @@ class CopyQueue:
             discard(copy.staging)
         stamp = fingerprints.stamp(stats, lasting=copy.save.written_once)
         return Fingerprint(expected.members, sha256, stamp)
+
+    def _replace_links(self, copy: KeptCopy) -> None:
+        """A restart would write into the original's files, and so into any links to them."""
+        taken = copy.save.fingerprint
+        files = {member: file_of(copy.path, member) for member in taken.members}
+        before = fingerprints.whole(copy.path, taken, _DISK)
+        # With no SHA-256 to hold the copy to, as when the original is gone, the stamp must do.
+        if copy.save.link_first and not (taken.sha256 or fingerprints.matches(before, taken)):
+            raise ChangedError(fingerprints.changed(copy.save.path))
+        if not (linked := [member for member, file in files.items() if os.stat(file).st_nlink > 1]):
+            return
+        staging = self._store.new_staging()
+        try:
+            for member in linked:
+                _DISK.copy(files[member], twin := f"{staging}/file")
+                now = stats_of(copy.path, [member], _DISK)[member]
+                if now.lasting_version != before[member].lasting_version:
+                    raise ChangedError(fingerprints.changed(copy.save.path))
+                _DISK.sync([twin])
+                os.replace(twin, files[member])
+        finally:
+            discard(staging)
 
     def _transfer(self, copy: KeptCopy, source: str) -> None:
         taken = copy.save.fingerprint

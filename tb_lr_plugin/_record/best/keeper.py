@@ -279,4 +279,4 @@ class Keeper:
         return [copy for copy in self._copies if not copy.published]
 
     def _place(self, copy: KeptCopy) -> records.Place:
-        return self._settings.place(copy.path, movable=True)
+        return self._settings.place(copy.path, movable=copy.path.startswith(self._settings.folder))

@@ -96,7 +96,8 @@ class Reconciler:
         path = history.copy and paths.joined(
             self._settings.log_dir, history.copy.place.relative or ""
         )
-        where = re.fullmatch(rf"({re.escape(store.folder)}/(?:epoch|step)_[\w-]+)/(.+)", path or "")
+        folders = "|".join(map(re.escape, store.folders))
+        where = re.fullmatch(rf"((?:{folders})/(?:epoch|step)_[\w-]+)/(.+)", path or "")
         if not (where and expected and history.copy and all(map(is_contained, expected.members))):
             return
         copy = KeptCopy(moment, save, where[1], where[2])

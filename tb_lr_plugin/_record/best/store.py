@@ -47,7 +47,10 @@ class BestStore:
     """The files under `best/`. It keeps no state, so any thread may use it."""
 
     def __init__(self, settings: Settings) -> None:
-        self.folder = f"{settings.folder}/{BEST_FOLDER}"
+        usual = f"{settings.folder}/{BEST_FOLDER}"
+        self.folder = settings.best_folder or usual
+        #: Where the copies of earlier attempts may be.
+        self.folders = sorted({self.folder, usual})
         self.storage = settings.storage
 
     def home(self, label: str, checkpoint: str) -> str:
@@ -60,7 +63,7 @@ class BestStore:
 
     def sizes(self) -> dict[str, int]:
         """Of every file, by its path."""
-        files = [f"{self.folder}/{file}" for file in self.storage.below(self.folder)]
+        files = [f"{top}/{file}" for top in self.folders for file in self.storage.below(top)]
         return {path: found.size for path, found in self.storage.stats(files).items()}
 
     def holds(self, home: str, manifest: Manifest) -> bool:
@@ -79,7 +82,7 @@ class BestStore:
         self.storage.sync(files)
         path = self.manifest_path(home, manifest.checkpoint)
         self.storage.write(path, json.dumps(msgspec.to_builtins(manifest), indent=1).encode())
-        folders = {parent(file) for file in files} | {home, self.folder, parent(self.folder)}
+        folders = {parent(file) for file in files} | {home, parent(home), parent(parent(home))}
         self.storage.sync([path, *sorted(folders, reverse=True)])
 
     def remove(self, home: str, checkpoint: str, names: Collection[str]) -> None:

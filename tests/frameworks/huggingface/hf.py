@@ -102,6 +102,19 @@ def bert(kind, seed=0):
     return MODELS[kind](transformers.BertConfig(vocab_size=8, **sizes, **layers))
 
 
+def adapted(names, seed=0):
+    """The stock model with a LoRA adapter of each name. The last is the one in use."""
+    import peft
+
+    model, config = bert("stock"), {"r": 2, "target_modules": ["value", "classifier"]}
+    torch.manual_seed(seed)
+    model = peft.get_peft_model(model, peft.LoraConfig(**config), adapter_name=names[0])
+    for name in names[1:]:
+        model.add_adapter(name, peft.LoraConfig(**config))
+    model.set_adapter(names[-1])
+    return model
+
+
 def bert_trainer(folder, model, callbacks=(), **options):
     """Five epochs of four updates."""
     options = {
@@ -113,6 +126,10 @@ def bert_trainer(folder, model, callbacks=(), **options):
         **options,
     }
     return trainer_for(folder, model, EXAMPLES[:16], EXAMPLES[16:], callbacks, **options)
+
+
+def flat(weights):
+    return [value for tensor in weights for value in tensor]
 
 
 def eval_loss(model):

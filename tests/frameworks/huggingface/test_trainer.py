@@ -54,7 +54,7 @@ def test_metrics_sit_at_their_steps_and_timings_are_left_out(tmp_path):
     trainer.evaluate()
 
     metrics = run_of(tmp_path).metrics
-    assert set(metrics) == {"loss", "grad_norm", "eval_loss"}
+    assert set(metrics) == {"loss", "batch_loss", "grad_norm", "eval_loss"}
     assert metrics["loss"].steps.tolist() == [5, 10]
     assert metrics["eval_loss"].steps.tolist() == [4, 8, 12]
     assert metrics["eval_loss"].values.tolist() == [2, 2, 6]

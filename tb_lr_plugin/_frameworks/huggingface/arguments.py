@@ -1,0 +1,70 @@
+"""What the training arguments mean for a recording."""
+
+import os
+from dataclasses import replace
+from typing import Any
+
+from tb_lr_plugin._format.records import BEST_FOLDER, FOLDER
+from tb_lr_plugin._record.settings import Settings
+from tb_lr_plugin._storage import paths
+
+# By the name that we record: the training argument.
+_KNOWN = {
+    "seed": "seed",
+    "data_seed": "data_seed",
+    "gradient_accumulation_steps": "gradient_accumulation_steps",
+    "max_grad_norm": "max_grad_norm",
+    "label_smoothing": "label_smoothing_factor",
+    "neftune_noise_alpha": "neftune_noise_alpha",
+}
+
+
+def hparams(args: Any, state: Any) -> dict[str, object]:
+    """The batch size is that of one process."""
+    found = {name: getattr(args, argument, None) for name, argument in _KNOWN.items()}
+    found["batch_size"] = state.train_batch_size or args.train_batch_size
+    found["precision"] = "bf16" if args.bf16 else "fp16" if args.fp16 else "fp32"
+    # A search's other settings tell its trials apart. The Trainer adds a few entries of its own.
+    left_out = {"learning_rate", "per_device_train_batch_size", "wandb", "assignments", "metric"}
+    tried = {name: v for name, v in (state.trial_params or {}).items() if name not in left_out}
+    return {**tried, **found}
+
+
+def placed(settings: Settings, args: Any, trial: str | None) -> Settings:
+    """Gives a trial a run of its own, and keeps the copies out of `push_to_hub`'s way.
+
+    That uploads all of `output_dir` but for names that begin with "_" or "checkpoint-", and it may
+    be called after training whatever the arguments say.
+    """
+    if trial:
+        settings = replace(settings, log_dir=paths.child(settings.log_dir, trial))
+    if not settings.storage.local:
+        return settings
+    output, log = os.path.realpath(args.output_dir), os.path.realpath(settings.log_dir)
+    if not os.path.join(log, "").startswith(os.path.join(output, "")):
+        return settings
+    within = os.path.relpath(log, output)
+    if within.startswith(("_", "checkpoint-")):
+        return settings
+    apart = os.path.join(args.output_dir, f"_{FOLDER}", within, BEST_FOLDER)
+    return replace(settings, best_folder=paths.resolved(os.path.normpath(apart)))
+
+
+def warnings(settings: Settings, args: Any) -> list[str]:
+    found = []
+    if (metric := args.metric_for_best_model) and settings.monitor:
+        metric = metric if metric.startswith("eval_") else f"eval_{metric}"
+        mode = "max" if args.greater_is_better else "min"
+        if metric != settings.monitor:
+            found.append(
+                f"the Trainer's best checkpoint is by {metric}, and this callback's is by "
+                f"{settings.monitor}. To keep the same one, pass "
+                f"monitor={metric!r}, mode={mode!r} to LRCurveCallback."
+            )
+    usual = os.path.join(settings.folder, BEST_FOLDER)
+    if args.push_to_hub and settings.best_folder and os.path.isdir(usual) and os.listdir(usual):
+        found.append(
+            f"push_to_hub will upload the checkpoints that were kept earlier in {usual}, with "
+            "their optimizer's state. Move that folder out of output_dir to prevent that."
+        )
+    return found

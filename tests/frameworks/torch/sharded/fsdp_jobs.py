@@ -1,0 +1,199 @@
+"""FSDP2 with `torch.distributed.checkpoint`, in a plain loop and under Lightning."""
+
+import shutil
+import time
+from functools import partial
+
+import torch
+import torch.distributed as dist
+import torch.distributed.checkpoint as dcp
+from accelerate import Accelerator
+from lightning.pytorch.callbacks import ModelCheckpoint
+from lightning.pytorch.strategies import ModelParallelStrategy
+from torch.distributed.checkpoint.state_dict import get_state_dict
+
+from tb_lr_plugin import Recorder, load
+from tb_lr_plugin.lightning import LRCurveCallback
+from tests.frameworks.lightning import lit
+from tests.frameworks.torch.sharded import job, module
+
+
+class SlowWriter(dcp.FileSystemWriter):
+    """Rank 1's part comes well after rank 0's."""
+
+    def write_data(self, plan, planner):
+        time.sleep(0.2 * dist.get_rank())
+        return super().write_data(plan, planner)
+
+
+def state_of(model, optimizer, scheduler):
+    weights, moments = get_state_dict(model, optimizer)
+    return {"model": weights, "optimizer": moments, "scheduler": scheduler.state_dict()}
+
+
+def rotating(recorder, folder, epoch, parts):
+    dcp.save(state_of(*parts), checkpoint_id=folder / f"ckpt/{epoch}")
+    recorder.log_checkpoint(folder / f"ckpt/{epoch}")
+    if dist.get_rank() == 0:
+        shutil.rmtree(folder / f"ckpt/{epoch - 1}", ignore_errors=True)
+
+
+def nested(recorder, folder, epoch, parts):
+    """With the optimizer's own numbering, no scheduler, and a new name each time."""
+    state = {"app": {"net": parts[0].state_dict(), "optim": parts[1].state_dict()}, "epoch": epoch}
+    dcp.save(state, checkpoint_id=folder / f"ckpt/{epoch}")
+    recorder.log_checkpoint(folder / f"ckpt/{epoch}")
+
+
+def if_best(recorder, folder, epoch, parts):
+    recorder.save_if_best(lambda path: dcp.save(state_of(*parts), checkpoint_id=path))
+
+
+def failing(recorder, folder, epoch, parts):
+    class FullDisk(dcp.FileSystemWriter):
+        def write_data(self, plan, planner):
+            if dist.get_rank() == 1:
+                raise OSError("No space left on device")
+            return super().write_data(plan, planner)
+
+    recorder.save_if_best(lambda path: dcp.save(state_of(*parts), storage_writer=FullDisk(path)))
+
+
+def own_disks(recorder, folder, epoch, parts):
+    path = folder / f"disk_{dist.get_rank()}/{epoch}"
+    dcp.save(state_of(*parts), checkpoint_id=path)
+    recorder.log_checkpoint(path)
+
+
+def in_background(name):
+    def job_of(folder, rank):
+        group, futures = dist.new_group(backend="gloo"), []
+
+        def save(recorder, folder, epoch, parts):
+            while futures:
+                futures.pop().result()
+            path = folder / name.format(epoch)
+            writer = SlowWriter(path)
+            futures.append(
+                dcp.async_save(state_of(*parts), storage_writer=writer, process_group=group)
+            )
+            recorder.log_checkpoint(path)
+
+        result = loop(save, folder, rank)
+        futures.pop().result()
+        return result
+
+    return job_of
+
+
+def loop(save, folder, rank):
+    parts, losses = job.sharded_training(), []
+    with Recorder(folder) as recorder:
+        recorder.watch(parts[1], parts[2])
+        for epoch in range(1, job.EPOCHS + 1):
+            job.train_epoch(*parts)
+            losses.append(job.val_loss(parts[0]))
+            recorder.log_metrics({"val_loss": losses[-1]}, epoch=epoch)
+            save(recorder, folder, epoch, parts)
+    result = {"losses": losses, "weights": job.weights(parts[0])}
+    dist.barrier()
+    if save in (failing, own_disks):
+        return result
+    if save is nested and rank == 0:
+        # A restart writes into the files of the best's original.
+        for shard in (folder / "ckpt").glob("*/*.distcp"):
+            shard.write_bytes(bytes(shard.stat().st_size))
+    dist.barrier()
+    scope = dict(zip(("model", "optimizer", "scheduler"), job.sharded_training(1), strict=True))
+    parts = tuple(scope.values())
+    exec(load(folder).best().checkpoint.snippet("resume"), scope)
+    for _ in range(scope["initial_epoch"], job.EPOCHS):
+        job.train_epoch(*parts)
+    return {**result, "resumed": job.weights(parts[0])}
+
+
+def oracle(folder, rank):
+    """SGD has no state, so each save takes a step of its own to make some."""
+    model = job.shard(torch.nn.Linear(1, 2, bias=False, dtype=torch.float64))
+    optimizer = torch.optim.SGD(model.parameters(), 1.0)
+    scheduler = torch.optim.lr_scheduler.LambdaLR(optimizer, lambda t: t)
+    falls = []
+    with Recorder(folder, monitor=None) as recorder:
+        recorder.watch(optimizer)
+        for _ in range(5):
+            before = job.weights(model)[0]
+            model(torch.ones(1, dtype=torch.float64)).sum().backward()
+            optimizer.step()
+            optimizer.zero_grad()
+            scheduler.step()
+            falls.append(before - job.weights(model)[0])
+            get_state_dict(model, optimizer)
+    return {"falls": falls}
+
+
+class Sharded(module.Lit):
+    def configure_model(self):
+        job.shard(self.net)
+
+
+def with_lightning(folder, rank, checkpointing=False):
+    def trainer(*callbacks):
+        return lit.trainer(
+            folder,
+            max_epochs=job.EPOCHS,
+            devices=job.RANKS,
+            strategy=ModelParallelStrategy(job.RANKS, 1),
+            enable_checkpointing=any(isinstance(c, ModelCheckpoint) for c in callbacks),
+            num_sanity_val_steps=0,
+            callbacks=list(callbacks),
+        )
+
+    data = lit.batches(job.STEPS * job.RANKS), lit.batches(job.RANKS)
+    model, savers = Sharded(), [ModelCheckpoint(folder / "ckpt")] * checkpointing
+    trainer(LRCurveCallback(folder), *savers).fit(model, *data)
+    dist.barrier()
+    scope = {"model": Sharded(1), "trainer": trainer()}
+    exec(load(folder).best().checkpoint.snippet("resume"), scope)
+    scope["trainer"].fit(scope["model"], *data, ckpt_path=scope["ckpt_path"])
+    weights = {"weights": job.weights(model), "resumed": job.weights(scope["model"])}
+    return {"losses": model.losses, **weights}
+
+
+def with_accelerate(folder, rank):
+    """Not sharded, but each rank writes its random state, and no barrier follows."""
+
+    def prepared(seed):
+        accelerator, model = Accelerator(cpu=True), job.network(seed)
+        optimizer = torch.optim.Adam(model.parameters(), 0.02)
+        scheduler = torch.optim.lr_scheduler.ExponentialLR(optimizer, 0.95)
+        accelerator.register_for_checkpointing(scheduler)
+        return accelerator, (*accelerator.prepare(model, optimizer), scheduler)
+
+    (accelerator, parts), losses = prepared(0), []
+    with Recorder(folder) as recorder:
+        recorder.watch(parts[1])
+        for epoch in range(1, job.EPOCHS + 1):
+            job.train_epoch(*parts)
+            losses.append(job.val_loss(parts[0].module))
+            recorder.log_metrics({"val_loss": losses[-1]}, epoch=epoch)
+            time.sleep(0.2 * rank)
+            accelerator.save_state(folder / "state")
+            recorder.log_checkpoint(folder / "state")
+    dist.barrier()
+    accelerator, again = prepared(1)
+    exec(load(folder).best().checkpoint.snippet("resume"), scope := {"accelerator": accelerator})
+    for _ in range(scope["initial_epoch"], job.EPOCHS):
+        job.train_epoch(*again)
+    return {"losses": losses, "weights": job.weights(parts[0]), "resumed": job.weights(again[0])}
+
+
+JOBS = {
+    **{save.__name__: partial(loop, save) for save in (rotating, nested, if_best)},
+    **{save.__name__: partial(loop, save) for save in (failing, own_disks)},
+    "async": in_background("ckpt/{}"),
+    "async_to_one_name": in_background("last"),
+    "oracle": oracle,
+    "lightning": with_lightning,
+    "lightnings_checkpoints": partial(with_lightning, checkpointing=True),
+    "accelerate": with_accelerate,
+}

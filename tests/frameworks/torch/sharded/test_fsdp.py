@@ -1,0 +1,86 @@
+"""Sharded saves in two real processes. A deadlock would end in the process group's timeout."""
+
+import numpy as np
+import pytest
+
+from tests.frameworks.torch.oracle import assert_rates, run_of
+from tests.frameworks.torch.sharded import job
+from tests.support import run_python, run_snippets
+
+LIGHTNING = ["lightning", "lightnings_checkpoints"]
+KEPT = ["rotating", "nested", "if_best", "async", "async_to_one_name", "accelerate", *LIGHTNING]
+USERS_CODE = "from tests.frameworks.torch.sharded import job, module\n"
+
+
+@pytest.fixture(scope="module")
+def root(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("fsdp")
+    code = """
+        import sys
+        from tests.frameworks.torch.sharded import fsdp_jobs, job
+        job.launch(sys.argv[1], fsdp_jobs.JOBS)
+    """
+    run_python(code, folder, cwd=folder)
+    return folder
+
+
+@pytest.fixture(scope="module")
+def restored(root):
+    """By job: the loss after its snippet, in one new process."""
+    cases = {}
+    for name in KEPT:
+        model = "module.Lit(1)" if name in LIGHTNING else "job.network(1)"
+        after = 'result = job.val_loss(getattr(model, "net", model))'
+        snippet = run_of(root / name).best().checkpoint.snippet()
+        cases[name] = f"{USERS_CODE}model = {model}", snippet, after
+    before = f"{USERS_CODE}model, evaluate = job.network(1), lambda: None"
+    after = "result = job.weights(model)"
+    saves = run_of(root / "async").checkpoints
+    for saved in saves[:3]:
+        cases[f"epoch {saved.epoch}"] = before, saved.snippet(), after
+    cases["average"] = before, saves[1].snippet("average"), after
+    return run_snippets(cases)
+
+
+@pytest.mark.parametrize("name", KEPT)
+def test_the_best_is_kept_and_restores_into_one_process(root, restored, name):
+    first, second = job.reports(root, name)
+    assert first["warnings"] == second["warnings"] == []
+    best = run_of(root / name).best()
+    assert best.epoch == np.argmin(first["losses"]) + 1 < job.EPOCHS
+    assert best.checkpoint.status == "present"
+    assert restored[name] == pytest.approx(min(first["losses"]), rel=1e-5)
+
+
+@pytest.mark.parametrize("name", KEPT)
+def test_a_resume_on_both_ranks_is_exact(root, name):
+    for report in job.reports(root, name):
+        assert report["resumed"] == report["weights"]
+
+
+def test_the_average_is_the_mean_of_the_neighbours(restored):
+    mean = np.mean([restored[f"epoch {epoch}"] for epoch in (1, 2, 3)], axis=0)
+    np.testing.assert_allclose(restored["average"], mean, atol=1e-7)
+
+
+def test_the_step_that_makes_an_optimizers_state_is_no_update(root):
+    falls = job.reports(root, "oracle")[0]["falls"]
+    assert falls == pytest.approx([0, 1, 2, 3, 4])
+    assert_rates(run_of(root / "oracle").learning_rates["default"], falls)
+
+
+def test_shards_on_another_disk_are_unchecked_with_one_warning(root):
+    first, second = job.reports(root, "own_disks")
+    (warning,) = first["warnings"]
+    assert "__1_0.distcp" in warning
+    assert second["warnings"] == []
+    assert [c.status for c in run_of(root / "own_disks").checkpoints] == ["unchecked"] * job.EPOCHS
+    assert not list((root / "own_disks" / "lr_curve").rglob("*.distcp"))
+
+
+def test_a_save_that_fails_on_one_rank_leaves_neither_waiting(root):
+    first, second = job.reports(root, "failing")
+    assert first["weights"] == second["weights"] == job.reports(root, "rotating")[0]["weights"]
+    (warning,) = first["warnings"]
+    assert "No space left on device" in warning
+    assert not list((root / "failing" / "lr_curve").rglob("*.distcp"))
