@@ -30,7 +30,8 @@ def report(
       tb-lr report runs -o report.html
       tb-lr report runs --run cosine --metric val_accuracy -o cosine.html
     """
-    text = page(common.select(found, run), metric, mode)
+    logdir, problems = common.reading()
+    text = page(common.select(found, run), metric, mode, problems=problems, log_dir=logdir)
     try:
         output.write_text(text, encoding="utf-8")
     except OSError as error:
