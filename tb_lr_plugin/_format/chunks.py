@@ -44,9 +44,11 @@ class Layout:
     def values(self, key: Key, rows: bytes, count: int) -> NDArray[np.float64]:
         if not isinstance(stored := self.columns[key], str):
             return np.full(count, stored)
-        column = np.frombuffer(rows, self.row)[str(list(self.columns).index(key))]
+        column: NDArray[Any] = np.frombuffer(rows, self.row)[str(list(self.columns).index(key))]
+        if stored == "f8":
+            return column
         with np.errstate(invalid="ignore"):  # A signalling NaN.
-            return np.asarray(column, np.float64)
+            return column.astype(np.float64)
 
 
 #: One chunk: its layout, its first and last step, the distance between steps (0 if uneven), the

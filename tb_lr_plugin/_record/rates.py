@@ -55,7 +55,7 @@ class SeriesBuffer:
 class Mirror:
     """A picker of the few points of a series that are also written as plain scalars.
 
-    It takes the first hundred and then ever fewer, about a thousand of a million, which is all that
+    It takes the first hundred and then ever fewer, about 600 of a million, under the thousand that
     TensorBoard would keep. Of a level stretch it takes both ends.
     """
 
@@ -68,7 +68,7 @@ class Mirror:
     def pick(self, points: Series) -> Iterator[tuple[int, float]]:
         while (index := self.due - self.seen) < len(points):
             point = int(points.steps[index]), float(points.values[index])
-            self.due += max(self.due // 100, 1)
+            self.due += max(self.due // 50, 1)
             if self.written and point[1] == self.written[1]:
                 self.skipped = point
                 continue

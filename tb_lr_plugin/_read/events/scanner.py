@@ -90,7 +90,9 @@ class Scanner:
     def __init__(
         self, report: Callable[[int, str], None], local: bool = True, dense: bool = True
     ) -> None:
-        """`dense` says that short records may fill whole blocks, which repays a search of each."""
+        """`dense` is for a third-party file: short records may fill whole blocks, which repays a
+        search of each, and long ones are not wanted.
+        """
         self.offset = 0
         self._report, self._dense = report, dense
         # A request to a bucket costs more than the bytes that it would save.
@@ -118,7 +120,7 @@ class Scanner:
             elif not end:
                 return
             # Among images, look only at the head of each.
-            among_large = fault or lengths[-1] > 4 * _PEEK
+            among_large = fault or (self._dense and lengths[-1] > 4 * _PEEK)
             count = min(max(self._least, 0 if among_large else 4 * count), BLOCK)
 
     def _lose(self, read: ReadAt, fault: str) -> None:

@@ -2,10 +2,9 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any
 
 import google_crc32c
 import numpy as np
@@ -52,9 +51,9 @@ class RecordedFile:
         self.epochs: list[tuple[int, int]] = []
         #: Rising steps, and the time at which each was reached.
         self.steps, self.times = Column(np.float64), Column(np.float64)
-        self.began, self.lowest, self.highest = math.inf, math.inf, -1
+        self.lowest, self.highest = math.inf, -1
         self._time = -math.inf
-        self._timed: list[tuple[NDArray[Any], NDArray[Any]]] = []
+        self._timed: list[tuple[int, float]] = []
         self._moment: tuple[int, int | None] = 0, None
         self._parser = chunks.Parser()
         self._batches: dict[Layout, _Batch] = {}
@@ -62,6 +61,10 @@ class RecordedFile:
 
     def __bool__(self) -> bool:
         return self.lowest < math.inf
+
+    @property
+    def began(self) -> float:
+        return float(self.times.view()[:1].min(initial=math.inf))
 
     def add(self, data: bytes, offset: int) -> None:
         """Takes a serialized Event. Raises ValueError, with the cause, if it cannot be used."""
@@ -86,9 +89,10 @@ class RecordedFile:
         """Decodes the chunks that are waiting. Call it before looking at the series."""
         for layout in list(self._batches):
             self._decode(layout)
-        if self._timed:
-            self._reach_all(*map(np.concatenate, zip(*self._timed, strict=True)))
-            self._timed = []
+        # The chunks of one flush have one time, which is that of their latest step.
+        latest = {wall_time: step for step, wall_time in sorted(self._timed)}
+        self._reach((step, at) for at, step in latest.items() if math.isfinite(at))
+        self._timed = []
 
     def _begin_batch(self, layout: Layout, first: int) -> _Batch:
         for other in list(self._batches):
@@ -129,7 +133,9 @@ class RecordedFile:
             self.epochs.append((last, layout.header.epoch))
         if not layout.header.plan:
             self.lowest = min(self.lowest, first)
-            self._timed.append((np.array(lasts), np.frombuffer(b"".join(batch.times), "<f8")))
+            self._timed += zip(
+                lasts, np.frombuffer(b"".join(batch.times), "<f8").tolist(), strict=True
+            )
 
     def _add_entry(self, entry: Entry, data: bytes, offset: int) -> None:
         record = entry.record
@@ -151,7 +157,7 @@ class RecordedFile:
                 columns.shift(record.by - self.shift)
             self.shift = record.by
         self.lowest = min(self.lowest, entry.step)
-        self._reach(entry.step, entry.wall_time)
+        self._reach([(entry.step, entry.wall_time)])
 
     def _add_metrics(self, record: records.Metrics, step: int) -> None:
         epoch = record.epoch
@@ -163,25 +169,15 @@ class RecordedFile:
         for name, value in record.values.items():
             self.metrics[name].append(step + self.shift, float(value), epoch)
 
-    def _reach(self, step: int, wall_time: float) -> None:
-        if step > self.highest:
-            self.highest, self._time = step, max(self._time, wall_time)
-            self.began = min(self.began, wall_time)
-            self.steps.singles.append(step)
-            self.times.singles.append(self._time)
-
-    def _reach_all(self, steps: NDArray[np.int64], times: NDArray[np.float64]) -> None:
-        """The chunks of one flush have one time, which is that of their latest step."""
-        order = np.argsort(steps, kind="stable")
-        steps, times = steps[order], np.nan_to_num(times[order], posinf=0, neginf=0)
-        times = np.maximum(np.maximum.accumulate(times), self._time)
-        latest = np.append(times[1:] != times[:-1], True)
-        steps, times = steps[latest], times[latest]
-        if (new := np.diff(np.maximum(steps, self.highest), prepend=self.highest) > 0).any():
-            self.steps.extend(steps[new], int(new.sum()))
-            self.times.extend(times[new], int(new.sum()))
-            self.highest, self._time = int(steps[-1]), float(times[-1])
-            self.began = min(self.began, float(times[0]))
+    def _reach(self, anchors: Iterable[tuple[int, float]]) -> None:
+        steps, times = self.steps.singles, self.times.singles
+        for step, wall_time in anchors:
+            if step > self.highest:
+                self.highest = step
+                if wall_time > self._time:
+                    self._time = wall_time
+                steps.append(step)
+                times.append(self._time)
 
     def read_again(self, spans: NDArray[np.int64], checksum: int) -> bytes:
         """Joins these parts of the file. Raises OSError unless they are as they were."""
