@@ -1,5 +1,7 @@
-// The server's answers, generated from tb_lr_plugin/_server/schema.py. Make changes there, and run
-// `python frontend/write_types.py`.
+// The server's answers, generated from the structs in tb_lr_plugin/_server. Make changes there, and
+// run `python frontend/write_types.py`.
+
+import type { Comparison } from "./sweeps/types";
 
 export type Mode = "min" | "max";
 
@@ -118,7 +120,7 @@ export interface Progress {
 }
 
 /** The answer to GET runs. */
-export interface Overview {
+export interface Overview extends Comparison {
   /** The metric asked for, else the default; null when no run has a metric. */
   metric: string | null;
   /** Null when the metric's direction is unknown and the user has to pick one. */

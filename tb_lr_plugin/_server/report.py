@@ -8,7 +8,7 @@ import dataclasses
 import gzip
 import html
 import math
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from importlib import resources
 from typing import get_args
 
@@ -24,8 +24,9 @@ from tb_lr_plugin._analysis.best import (
 )
 from tb_lr_plugin._analysis.model import Axis, RunData
 from tb_lr_plugin._analysis.smoothing import WEIGHTS
+from tb_lr_plugin._format.range_test import RangeTest
 from tb_lr_plugin._format.records import Mode
-from tb_lr_plugin._server import answers, curves, schema
+from tb_lr_plugin._server import answers, curves, schema, sweeps
 
 MAX_METRICS = 20
 #: How many of a run's checkpoints get snippets, besides the best one by each metric.
@@ -61,13 +62,15 @@ def page(
     *,
     problems: Sequence[str] = (),
     log_dir: str | None = None,
+    range_tests: Mapping[str, RangeTest] | None = None,
 ) -> str:
     """The report, opening on `metric`. All text from the logs is inside base64, so none is HTML."""
     static = resources.files(__package__) / "static"
     if not (static / "index.js").is_file():
         raise NotFoundError("The frontend is not built. Install tb_lr_plugin again with pip.")
     metric = choose_metric(runs, metric)
-    data = _pack(_answers(runs, metric, choose_mode(runs, metric or "", mode), problems, log_dir))
+    direction = choose_mode(runs, metric or "", mode)
+    data = _pack(_answers(runs, metric, direction, problems, log_dir, range_tests or {}))
     return _PAGE.format(
         notices=html.escape((static / "THIRD_PARTY_NOTICES.txt").read_text(encoding="utf-8")),
         data=base64.b64encode(gzip.compress(data, compresslevel=6, mtime=0)).decode(),
@@ -81,6 +84,7 @@ def _answers(
     mode: Mode | None,
     problems: Sequence[str],
     log_dir: str | None,
+    range_tests: Mapping[str, RangeTest],
 ) -> Iterator[Entry]:
     metrics = list(dict.fromkeys(filter(None, [metric, *all_metrics(runs)])))[:MAX_METRICS]
     colors = {run.name: index for index, run in enumerate(runs)}
@@ -88,6 +92,7 @@ def _answers(
 
     def overview(name: str | None, direction: Mode | None) -> schema.Overview:
         answer = answers.overview(runs, name, direction, colors, log_dir)
+        answer = sweeps.with_comparison(answer, runs, name, direction, range_tests)
         return replace(answer, metrics=metrics, problems=list(problems))
 
     yield ["runs", None, None], overview(metric, mode)

@@ -17,7 +17,7 @@ from tb_lr_plugin._analysis.model import Axis, RunData
 from tb_lr_plugin._checkpoints.restorable import export_table
 from tb_lr_plugin._format.records import Mode
 from tb_lr_plugin._read.directory import LogDirectory
-from tb_lr_plugin._server import answers, curves, schema
+from tb_lr_plugin._server import answers, curves, schema, sweeps
 from tb_lr_plugin._server.refresher import Refresher
 
 MAX_WIDTH = 10_000
@@ -83,7 +83,8 @@ class Routes:
             rate_tags=list(self._directory.rate_tags),
             loading=None if done else schema.Progress(read=read, total=total),
         )
-        return _json(request, overview)
+        tests = self._directory.range_tests()
+        return _json(request, sweeps.with_comparison(overview, runs.values(), metric, mode, tests))
 
     def _curves(self, request: Request) -> Any:
         runs = self._runs(request)

@@ -12,6 +12,7 @@ import msgspec
 
 from tb_lr_plugin._analysis import account, marks, model
 from tb_lr_plugin._format import records
+from tb_lr_plugin._server.sweeps_schema import Comparison
 
 Mode = records.Mode
 #: "time" is seconds since the run began, without the pauses between attempts.
@@ -134,7 +135,7 @@ class Progress(Answer, frozen=True):
     total: int
 
 
-class Overview(Answer, frozen=True):
+class Overview(Comparison, Answer, frozen=True):
     """The answer to GET runs."""
 
     #: The metric asked for, else the default; null when no run has a metric.

@@ -3,6 +3,7 @@ import { type Dashboard, revealPanel } from "../state/dashboard";
 import { useCheckpoint } from "../state/requests";
 import { answerAmong } from "../state/runs";
 import { freshSnippet } from "../state/snippets";
+import { SweepRemark } from "../sweeps";
 import type { Best } from "../types";
 import { CopyButton, Failure, StatusChip, Swatch } from "./widgets";
 
@@ -42,6 +43,7 @@ export function AnswerLine({ dashboard }: { dashboard: Dashboard }) {
           {restorable && copy}
         </div>
       )}
+      {best && <SweepRemark of={dashboard.overview} run={best.run} />}
       {account.text && (
         <div class={`line ${best ? "fallback" : "none"}`}>
           <div>

@@ -3,6 +3,7 @@ import { formatBytes } from "../format";
 import { onReload, useDarkMode } from "../host/page";
 import { type Snapshot, useSnapshot } from "../state/requests";
 import { useView } from "../state/view";
+import { OnlyRangeTests } from "../sweeps";
 import { DARK, LIGHT } from "../theme";
 import { EmptyState } from "./EmptyState";
 import { Workspace } from "./Workspace";
@@ -48,6 +49,8 @@ export function App() {
           theme={dark ? DARK : LIGHT}
           reload={reload}
         />
+      ) : snapshot?.overview.range_tests.length ? (
+        <OnlyRangeTests of={snapshot.overview} />
       ) : snapshot && !loading ? (
         <EmptyState logDir={snapshot.overview.log_dir} />
       ) : (

@@ -4,6 +4,7 @@ import { stacksOf } from "../chart/stacks";
 import { type Dashboard, useDashboard } from "../state/dashboard";
 import type { Snapshot } from "../state/requests";
 import type { Update, View } from "../state/view";
+import { ComparisonCards } from "../sweeps";
 import type { Theme } from "../theme";
 import type { RunCurves } from "../types";
 import { AnswerLine } from "./AnswerLine";
@@ -61,6 +62,7 @@ export function Workspace({ snapshot, view, update, theme, reload }: Props) {
                 {listed(unaligned, dashboard)}.
               </Notice>
             )}
+            <ComparisonCards dashboard={dashboard} of={snapshot.overview} place="above" />
             {stacks.map((stack) => (
               <ChartStack
                 key={stack.id}
@@ -76,6 +78,7 @@ export function Workspace({ snapshot, view, update, theme, reload }: Props) {
           </aside>
           <div class="lists">
             <Findings dashboard={dashboard} />
+            <ComparisonCards dashboard={dashboard} of={snapshot.overview} place="below" />
             <CheckpointTable dashboard={dashboard} />
           </div>
         </div>

@@ -2,6 +2,7 @@
 
 import { useEffect, useMemo } from "preact/hooks";
 import { type CheckpointKey, type CurvesQuery, NotFound } from "../data/source";
+import { repeatsOf } from "../sweeps";
 import { runColor, type Theme } from "../theme";
 import type { Checkpoint, CheckpointDetail, RunCurves, RunSummary, Value } from "../types";
 import { distinctColors, shortLabels } from "./looks";
@@ -53,11 +54,17 @@ export interface RunLookup {
 
 function runLookup({ overview }: Snapshot, checked: RunSummary[], theme: Theme): RunLookup {
   const runs = new Map(overview.runs.map((run) => [run.name, run]));
-  const colors = distinctColors(checked, theme.runs.length);
+  const repeats = repeatsOf(overview);
+  const keyOf = (run: string) => repeats.get(run) ?? run;
+  const settings = [...new Set(checked.map(({ name }) => keyOf(name)))];
+  const colors = distinctColors(
+    settings.flatMap((name) => runs.get(name) ?? []),
+    theme.runs.length,
+  );
   const short = shortLabels(checked);
   const labelOf = (run: string) => runs.get(run)?.label ?? run;
   return {
-    colorOf: (run) => runColor(theme, colors.get(run) ?? runs.get(run)?.color ?? 0),
+    colorOf: (run) => runColor(theme, colors.get(keyOf(run)) ?? runs.get(keyOf(run))?.color ?? 0),
     labelOf,
     shortLabelOf: (run) => short.get(run) ?? labelOf(run),
     scoreOf: ({ run, metrics }) =>

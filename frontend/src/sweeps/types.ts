@@ -1,5 +1,5 @@
-// The server's answers, generated from tb_lr_plugin/_server/sweeps_schema.py. Make changes there, and run
-// `python frontend/write_types.py`.
+// The server's answers, generated from the structs in tb_lr_plugin/_server. Make changes there, and
+// run `python frontend/write_types.py`.
 
 export type Verdict = "bracketed" | "try-higher" | "try-lower";
 
