@@ -107,17 +107,15 @@ class Loop(Recording):
         self._given = {}
 
     def step(self, rates: Mapping[str, Any] | None) -> None:
-        if not self._stepped:
-            self._stepped = True
-            for watcher in self.watchers:
-                watcher.before_first_step()
-        counts = [n for w in self.watchers if (n := w.poll(self.session)) is not None]
-        session, updates = self.session, max(counts, default=1)
+        updates = self._poll() if self.watchers else 1
+        self._stepped = True
+        session = self._session or self.begin()
         try:
-            for name, rate in rates.items() if rates else ():
-                buffer = self._given.get(name) or self._buffer(name)
-                value = rate if type(rate) is float else number(rate)
-                buffer.pending.append((session.step + updates, value))
+            if rates:
+                for name in rates:
+                    buffer, rate = self._given.get(name) or self._buffer(name), rates[name]
+                    value = rate if type(rate) is float else number(rate)
+                    buffer.pending.append((session.step + updates, value))
         finally:
             session.advance(updates)
 
@@ -151,6 +149,15 @@ class Loop(Recording):
             save_together(self, self.should_save(name=name), write, found, name)
         elif self.should_save(name=name):
             self.save(written, name)
+
+    def _poll(self) -> int:
+        """How many updates there have been since the last `step`."""
+        if not self._stepped:
+            self._stepped = True
+            for watcher in self.watchers:
+                watcher.before_first_step()
+        counts = [n for w in self.watchers if (n := w.poll(self.session)) is not None]
+        return max(counts, default=1)
 
     def _describe(self, path: str) -> SaveEvent:
         return save_at(path, self._details(), whole=False)

@@ -129,7 +129,7 @@ def bert_trainer(folder, model, callbacks=(), **options):
 
 
 def flat(weights):
-    return [value for tensor in weights for value in tensor]
+    return [value for nested in weights for value in torch.tensor(nested).flatten().tolist()]
 
 
 def eval_loss(model):
