@@ -14,6 +14,7 @@ for name, variables in (
     ("read_third_party", {}),
     ("serving", {}),
     ("tab", {}),
+    ("compare", {}),
     ("polling", {}),
 ):
     command = [sys.executable, "-m", f"benchmarks.{name}"]

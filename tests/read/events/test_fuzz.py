@@ -238,7 +238,7 @@ def our_payloads(tmp_path_factory):
             for step in range(5):
                 recorder.step(lr={"head": 0.1 / (epoch + step), "body": 0.01})
             recorder.log_metrics({"val_loss": 1 / epoch}, epoch=epoch)
-            touch(folder, f"{epoch}.pt")
+            (folder / f"{epoch}.pt").write_text(str(epoch))
             recorder.log_checkpoint(folder / f"{epoch}.pt")
     (path,) = (folder / "lr_curve").glob("events*")
     with path.open("rb") as file:
