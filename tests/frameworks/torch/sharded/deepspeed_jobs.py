@@ -6,6 +6,7 @@ from functools import partial
 import deepspeed
 import torch
 import torch.distributed as dist
+from accelerate import DistributedType, PartialState
 
 from tb_lr_plugin import Recorder, load
 from tb_lr_plugin.huggingface import LRCurveCallback
@@ -14,6 +15,8 @@ from tests.frameworks.torch.sharded import job
 
 # An optional C++ all-reduce, which would have to be compiled.
 sys.modules["deepspeed.comm.torch"].build_shm_op = lambda: None
+# Accelerate finds no backend for DeepSpeed on CPUs, and would take each rank to be alone.
+PartialState._prepare_backend = lambda *_: ("gloo", DistributedType.MULTI_CPU)
 
 
 def config(stage, **more):

@@ -82,7 +82,6 @@ def _work(rank, root, jobs):
             result = job(root / name, rank)
         ours = [str(w.message) for w in caught if str(w.message).startswith("tb_lr_plugin")]
         report[name] = {**result, "warnings": ours}
+        (root / f"rank_{rank}.json").write_text(json.dumps(report))
         dist.barrier()
-    (root / f"rank_{rank}.json").write_text(json.dumps(report))
-    dist.barrier()
     dist.destroy_process_group()

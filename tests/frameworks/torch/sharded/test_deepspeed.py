@@ -31,7 +31,7 @@ def root(tmp_path_factory):
         from tests.frameworks.torch.sharded import deepspeed_jobs, job
         job.launch(sys.argv[1], deepspeed_jobs.JOBS)
     """
-    run_python(code, folder, cwd=folder, env=environment(folder))
+    run_python(code, folder, cwd=folder, env=environment(folder), timeout=900)
     return folder
 
 

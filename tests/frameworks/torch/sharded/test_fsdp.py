@@ -20,7 +20,7 @@ def root(tmp_path_factory):
         from tests.frameworks.torch.sharded import fsdp_jobs, job
         job.launch(sys.argv[1], fsdp_jobs.JOBS)
     """
-    run_python(code, folder, cwd=folder)
+    run_python(code, folder, cwd=folder, timeout=900)
     return folder
 
 
