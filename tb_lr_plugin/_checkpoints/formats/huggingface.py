@@ -1,6 +1,7 @@
 """The checkpoint folders of Hugging Face's Trainer."""
 
 import os
+from collections.abc import Collection
 from typing import TypedDict
 
 from tb_lr_plugin._checkpoints.formats.base import Description
@@ -69,6 +70,13 @@ def of_folder(path: str) -> Details:
             if of_engine and (found := weights.find(path, name)):
                 # DeepSpeed's folder has another name at each step.
                 return {"weights": {**found, "name": None} if found["kind"] == "zero3" else found}
+    return of_names(names)
+
+
+def of_names(names: Collection[str]) -> Details:
+    """As much of that as the names of the folder's files tell."""
+    if "adapter_config.json" in names:
+        return {"adapter": True}
     if "config.json" not in names:
         for name in _STATE_FILES:
             if name in names:
