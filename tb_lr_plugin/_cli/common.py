@@ -30,10 +30,10 @@ _READING = "tb_lr_plugin.reading"
 
 
 class Reading(NamedTuple):
-    """Where the current command's runs came from, and what was wrong there."""
+    """Where the current command's runs came from."""
 
     logdir: str
-    problems: tuple[str, ...]
+    directory: LogDirectory
 
 
 run_option = click.option("--run", metavar="R", help="Only this run.")
@@ -59,7 +59,7 @@ def reads_logs(command: Callable[..., None]) -> Callable[..., None]:
         except OSError as error:
             raise click.UsageError(str(error)) from error
         _refresh(directory)
-        click.get_current_context().meta[_READING] = Reading(logdir, tuple(directory.problems))
+        click.get_current_context().meta[_READING] = Reading(logdir, directory)
         for problem in directory.problems:
             remark(f"Warning: {problem}")
         try:

@@ -53,7 +53,8 @@ def copy(
     try:
         done = handoff.hand_off(segment, saved, dest, force)
     except handoff.OccupiedError as error:
-        raise click.ClickException(f"{common.printable(str(error))} See --force.") from error
+        message = common.printable(f"{error} Pass --force to replace it.")
+        raise click.ClickException(message) from error
     except (handoff.HandOffError, OSError) as error:
         raise click.ClickException(f"Nothing was copied: {common.printable(str(error))}") from error
     common.remark(f"{'Copied' if done.copied else 'Already there:'} {what}.")

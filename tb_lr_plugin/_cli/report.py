@@ -30,8 +30,15 @@ def report(
       tb-lr report runs -o report.html
       tb-lr report runs --run cosine --metric val_accuracy -o cosine.html
     """
-    logdir, problems = common.reading()
-    text = page(common.select(found, run), metric, mode, problems=problems, log_dir=logdir)
+    logdir, directory = common.reading()
+    text = page(
+        common.select(found, run),
+        metric,
+        mode,
+        problems=directory.problems,
+        log_dir=logdir,
+        range_tests={} if run else directory.range_tests(),
+    )
     try:
         output.write_text(text, encoding="utf-8")
     except OSError as error:

@@ -11,6 +11,7 @@ from tb_lr_plugin import Recorder, _storage
 from tb_lr_plugin._cli import main
 from tests.cli.test_commands import tb_lr
 from tests.logs import record, weights
+from tests.storage.buckets import bucket, s3_server  # noqa: F401
 
 # By layout: the files of a save, what is logged, DEST, and where each file must arrive.
 LAYOUTS = {
@@ -84,6 +85,12 @@ def test_a_lost_best_gives_the_next_with_a_warning(logs, tmp_path):
     result = CliRunner().invoke(main, ["copy", str(logs), str(tmp_path / "m.keras")])
     assert (tmp_path / "m.keras").read_text() == weights(1, 2.0)
     assert "Warning: The best is run: epoch 2" in result.stderr
+
+
+def test_a_best_in_a_bucket_is_downloaded(bucket, tmp_path):  # noqa: F811
+    record(f"{bucket.url}/run", [2.0, 1.0, 3.0], save=lambda _: tmp_path / "last.keras")
+    tb_lr("copy", f"{bucket.url}/run", tmp_path / "m.keras")
+    assert (tmp_path / "m.keras").read_text() == weights(2, 1.0)
 
 
 def flip_a_byte(source, target):
