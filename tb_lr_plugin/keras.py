@@ -10,6 +10,7 @@ from tb_lr_plugin._frameworks.keras.base import Callback
 from tb_lr_plugin._frameworks.keras.hooks import KerasFit
 from tb_lr_plugin._record.faults import Faults
 from tb_lr_plugin._record.settings import Settings
+from tb_lr_plugin._record.values import scalars
 
 __all__ = ["LRCurveCallback"]
 
@@ -44,6 +45,21 @@ class LRCurveCallback(Callback):
         self._faults = Faults()
         self._fit: KerasFit | None = None
 
+    def log_metrics(self, metrics: Mapping[str, Any]) -> None:
+        """Records numbers that a callback of yours has just measured on the current weights.
+
+        Call it during `fit`, such as after a validation in mid-epoch. If the monitored metric is
+        among them, this step can be the best, and is then kept.
+        """
+        with self._faults.guard("record the metrics"):
+            values = scalars(metrics)
+            if skipped := [str(name) for name in metrics if str(name) not in values]:
+                self._faults.warn(f"{', '.join(skipped)}: not a single number, so not recorded.")
+            if self._fit is None or self._fit.closed:
+                self._faults.warn("log_metrics records only during the epochs of a `fit`.")
+            elif values:
+                self._fit.validated(values)
+
     def on_train_begin(self, logs: Any = None) -> None:
         if self._fit:
             self._fit.close("interrupted")
@@ -58,7 +74,7 @@ class LRCurveCallback(Callback):
     def on_train_batch_begin(self, batch: int, logs: Any = None) -> None:
         try:
             if self._fit:
-                self._fit.batch_begin()
+                self._fit.batch_begin(batch)
         except Exception as error:
             self._faults.report("record a step", error)
 

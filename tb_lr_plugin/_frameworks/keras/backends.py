@@ -27,9 +27,23 @@ class Evaluator:
     live: bool = False
 
 
+def require_supported(keras: Any) -> None:
+    """Before 3.5, an optimizer has no counter of the kind that its schedule is given."""
+    if tuple(map(int, keras.__version__.split(".")[:2])) < (3, 5):
+        raise RuntimeError(
+            f"tb_lr_plugin needs Keras 3.5 or later, and this is Keras {keras.__version__}. "
+            'Upgrade it with: pip install "keras>=3.5"'
+        )
+
+
 def is_legacy(instance: object) -> bool:
     """Whether it comes from tf_keras."""
     return any(base.__module__.startswith("tf_keras.") for base in type(instance).__mro__)
+
+
+def is_stock(definition: Any) -> bool:
+    """Whether a class or a function is Keras's own."""
+    return str(definition.__module__).startswith(("keras.", "tf_keras."))
 
 
 def name_of(instance: object) -> str:

@@ -5,6 +5,7 @@ import sys
 from typing import Any
 
 from tb_lr_plugin._frameworks.extras import require
+from tb_lr_plugin._frameworks.keras.backends import require_supported
 
 
 def _package() -> str:
@@ -17,13 +18,16 @@ def _package() -> str:
     )
 
 
-_Base: Any = require(_package(), "tensorflow").callbacks.Callback
+_keras = require(_package(), "tensorflow")
+_Base: Any = _keras.callbacks.Callback
 
 
 class Callback(_Base):
     """A callback that has what tf_keras asks of a callback, whichever Keras it extends."""
 
     def __init__(self) -> None:
+        if _keras.__name__ == "keras":
+            require_supported(_keras)
         super().__init__()
         self._supports_tf_logs = True  # Or tf_keras would convert the logs of every batch for us.
 

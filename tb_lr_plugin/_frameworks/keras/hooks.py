@@ -1,6 +1,7 @@
 """One call of `fit`, from the callback's hooks to the engine."""
 
 import contextlib
+import math
 import re
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -9,7 +10,8 @@ from tb_lr_plugin._checkpoints.formats.keras.files import Details
 from tb_lr_plugin._format.records import Setup
 from tb_lr_plugin._frameworks import ranks
 from tb_lr_plugin._frameworks.adapter import Adapter
-from tb_lr_plugin._frameworks.keras import backends, optimizers, plan, weights, workers
+from tb_lr_plugin._frameworks.keras import backends, hparams, optimizers, plan, weights, workers
+from tb_lr_plugin._frameworks.keras.losses import BatchLosses
 from tb_lr_plugin._frameworks.keras.other_callbacks import OtherCallbacks, find_list
 from tb_lr_plugin._frameworks.keras.saves import SaveHooks
 from tb_lr_plugin._frameworks.keras.steps import Steps
@@ -39,6 +41,9 @@ class KerasFit(Adapter):
         self._logged: set[str] = set()
         self._epochs = (callback.params or {}).get("epochs")
         self._epoch = epoch
+        #: How many of its batches are done, or None between two epochs.
+        self._batches_done: int | None = None
+        self._batches = (callback.params or {}).get("steps")
         self._history = getattr(model, "history", None)
         #: As our callback got them; the callbacks after it add to the same dict.
         self._logs: Mapping[str, Any] | None = None
@@ -49,10 +54,13 @@ class KerasFit(Adapter):
         self._steps = Steps(model, self._undisturbed)
         self.on_close(lambda: self._steps.close())
         session = self.begin(epoch)
-        session.set_up(setup := self._setup(callback.params or {}))
+        session.set_up(setup := self._setup())
         #: The steps that are yet to be planned: those after the first, up to the second.
         self._unplanned = (session.step, setup.last_step) if setup.last_step else None
-        self._saves = SaveHooks(self, self._others)
+        self._losses = BatchLosses(model, session, self._undisturbed)
+        self._has_stepped = False
+        self._log_hparams()
+        self._saves = SaveHooks(self, self._others, self._position)
         self._wrap_step()
         #: Whether we run around the other callbacks' `on_epoch_end`, and not among them.
         self._surrounds = callback_list is not None
@@ -70,7 +78,7 @@ class KerasFit(Adapter):
         # With averages swapped in and out, the saves themselves say where the validated ones are.
         return None if self._others.ema() else weights.sample(self.model.trainable_weights)
 
-    def batch_begin(self) -> None:
+    def batch_begin(self, batch: int) -> None:
         if self.closed:
             return
         if not self._step_patches.intact() and getattr(self.model, "train_function", None):
@@ -78,10 +86,20 @@ class KerasFit(Adapter):
             self._steps.close()
             self._sync()
             self._steps = Steps(self.model, self._undisturbed)
+            self._losses = BatchLosses(self.model, self.session, self._undisturbed)
             self._wrap_step()
         if not self._wrapper_works:
             self._steps.poll(self.session)
-        self._expecting_step = True
+        self._expecting_step, self._batches_done = True, batch
+
+    def validated(self, values: Mapping[str, float]) -> None:
+        """A callback of the user's has measured the current weights."""
+        if not self._wrapper_works:
+            self._steps.poll(self.session)
+        self._sync()
+        ending = self._batches_done is None and self.session.has_stepped
+        self.log_metrics(values, self._epoch if ending else None, self._state())
+        self._save_if_best(others_may=ending and self._others.save_each_epoch())
 
     def epoch_end(self, epoch: int, logs: Mapping[str, Any] | None) -> None:
         """Our own callback's turn."""
@@ -99,24 +117,22 @@ class KerasFit(Adapter):
         if not self._wrapper_works:
             self._steps.poll(self.session)
         self._steps.epoch_ended()
-        self._epoch, self._logged = epoch + 1, set()
+        self._end_losses()
+        self._epoch, self._batches_done, self._logged = epoch + 1, None, set()
         self._log_metrics(logs, {})
         self.note_weights()  # A callback may add the monitored metric after another changed them.
         self._save_if_best(others_may=self._others.save_each_epoch())
 
     def _after_callbacks(self, logs: Mapping[str, Any] | None) -> None:
         """The other callbacks have added their metrics, changed the rate and saved."""
-        state = Details()
-        with self.faults.guard("record the callbacks' state"):
-            state = self._state()
-        self._log_metrics(logs, state)
+        self._log_metrics(logs, self._state())
         self._save_if_best()
         for reader in self._steps.readers:
             reader.check(self.faults)
 
-    def _setup(self, params: Mapping[str, Any]) -> Setup:
+    def _setup(self) -> Setup:
         replicas, device = workers.hardware(self.model)
-        batches = params.get("steps")
+        batches = self._batches
         plateau = bool(self._others.named("ReduceLROnPlateau"))
         if not batches or not self._epochs:
             return Setup(replicas, device, follows_metric=plateau)
@@ -140,8 +156,10 @@ class KerasFit(Adapter):
             return original(*arguments, **options)
         self._expecting_step, self._wrapper_works = False, True
         session, stateless = self.session, len(arguments) == 2
+        state = arguments[0] if stateless else None
         try:
-            self._steps.before(arguments[0] if stateless else None)
+            self._steps.before(state)
+            self._losses.before(state)
         except Exception as error:
             self.faults.report("record a step", error)
         try:
@@ -154,9 +172,15 @@ class KerasFit(Adapter):
                     self._steps.ran_out(self.session)
             raise
         try:
-            self._steps.after(session, result[1] if stateless else None)
+            logs, state = result if stateless else (result, None)
+            self._steps.after(session, state)
+            self._batches_done = (self._batches_done or 0) + self._steps.batches_per_call
             if self._unplanned and session.step > self._unplanned[0]:
                 self._plan(*self._unplanned)
+            self._losses.after(logs, state)
+            if not self._has_stepped:
+                self._has_stepped = True
+                self._log_hparams()
         except Exception as error:
             self.faults.report("record a step", error)
         except BaseException as error:
@@ -174,6 +198,7 @@ class KerasFit(Adapter):
     def _evaluate(self, original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
         # Only `fit` passes this. A callback's own call may fail, and be caught, without ending it.
         if kwargs.get("_use_cached_eval_dataset"):
+            self._end_losses()
             return self._closing_on_error(original, *args, **kwargs)
         return original(*args, **kwargs)
 
@@ -202,14 +227,36 @@ class KerasFit(Adapter):
         if values or state:
             self.log_metrics(values, self._epoch, state)
 
+    def _end_losses(self) -> None:
+        with self.faults.guard("record the loss"):
+            self._losses.epoch_ended()
+
+    def _log_hparams(self) -> None:
+        """Keras tells no callback the batch size, but its own step counts the samples."""
+        counted = self._steps.is_stock and not workers.are_several(self.model)
+        with self.faults.guard("record the settings"):
+            samples = self._losses.samples() if counted else None
+            batch_size = samples // self._steps.batches_per_call if samples else None
+            leaves = [reader.leaf for reader in self._steps.readers]
+            self.session.log_hparams(hparams.of_fit(leaves, batch_size))
+
+    def _position(self) -> Details:
+        """Where the current weights stand in the data, unless an epoch has just ended."""
+        if self._batches_done is None:
+            return Details()
+        if self._batches_done >= (self._batches or math.inf):
+            return Details(epochs_done=self._epoch + 1, batches_done=0)
+        return Details(epochs_done=self._epoch, batches_done=self._batches_done)
+
     def _state(self) -> Details:
         state = Details()
-        if callbacks := self._others.state():
-            state["callbacks"] = callbacks
-        # A callback may have changed the rate after the checkpoint was written.
-        sources = [leaf.source for leaf in optimizers.leaves(self.model.optimizer)]
-        if self._others.named("ReduceLROnPlateau") and not any(map(callable, sources)):
-            state["next_rates"] = [backends.rate_of(source) for source in sources]
+        with self.faults.guard("record the callbacks' state"):
+            if callbacks := self._others.state():
+                state["callbacks"] = callbacks
+            # A callback may have changed the rate after the checkpoint was written.
+            sources = [leaf.source for leaf in optimizers.leaves(self.model.optimizer)]
+            if self._others.named("ReduceLROnPlateau") and not any(map(callable, sources)):
+                state["next_rates"] = [backends.rate_of(source) for source in sources]
         return state
 
     def _save_if_best(self, others_may: bool = False) -> None:

@@ -44,6 +44,8 @@ class Leaf:
     hook = "_get_current_learning_rate"
 
     def __init__(self, optimizer: Any, name: str, scaled: bool) -> None:
+        if not backends.is_legacy(optimizer):
+            backends.require_supported(sys.modules["keras"])
         self.optimizer, self.name = optimizer, name
         #: Under loss scaling, which skips an update whose gradients overflow.
         self.scaled = scaled

@@ -25,6 +25,9 @@ from tb_lr_plugin._record.session import Session
 
 Reader = Callable[[Any], float]
 
+# While no callback runs, only another thread can assign a variable rate. It is read this seldom.
+_REREAD = 16
+
 _RETRACED = (
     "The rate is not shown from here on: the step was traced again after the schedule changed, "
     "and which of the two versions a batch gets depends on its shape."
@@ -75,8 +78,9 @@ class RateReader:
         self._session: Session | None = None
         self._buffer = SeriesBuffer(leaf.name)
         self._described: object = None
-        #: What the last update left to the flush, if each micro-step is an update.
-        self._deferred: Evaluator | None = None
+        #: What gave the last update's rate, if it will give the next one's too.
+        self._repeated: Evaluator | float | None = None
+        self._previous: Evaluator | float | None = None
         self._eager: dict[int, float] = {}
         self._new_trace: Trace | None = None
         #: The schedule that was last found safe to ask at each step.
@@ -118,7 +122,9 @@ class RateReader:
         for step, token in enumerate(tokens, session.step + 1):
             self._buffer.pending.append((step, token))
         last = tokens[-1][1] if tokens and every == 1 else None
-        self._deferred = last if isinstance(last, Evaluator) else None
+        steady = not callable(source) and backends.is_stock(type(self.leaf.optimizer))
+        lasting = isinstance(last, Evaluator) or (steady and last == self._previous)
+        self._repeated, self._previous = last if lasting else None, last
         self._eager.clear()
         if self._described != (id(source), note):
             self._described = id(source), note
@@ -128,10 +134,11 @@ class RateReader:
         return len(counts)
 
     def repeat(self, session: Session, count: int) -> bool:
-        """A short cut for `record` of one update, if its schedule is traced as for the last one."""
-        if self._deferred is None or self._new_trace:
+        """A short cut for `record` of one update, where no callback has run since the last."""
+        rate = self._repeated
+        if rate is None or self._new_trace or (type(rate) is float and count % _REREAD == 0):
             return False
-        self._buffer.pending.append((session.step + 1, (count, self._deferred)))
+        self._buffer.pending.append((session.step + 1, (count, rate)))
         return True
 
     def check(self, faults: Faults) -> None:

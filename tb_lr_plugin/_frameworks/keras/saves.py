@@ -23,7 +23,10 @@ from tb_lr_plugin._record.saves import SaveEvent
 class SaveHooks:
     """Wrappers around a model's saves during one `fit`, and the way to save it for the keeper."""
 
-    def __init__(self, recording: Recording, others: OtherCallbacks) -> None:
+    def __init__(
+        self, recording: Recording, others: OtherCallbacks, position: Callable[[], Details]
+    ) -> None:
+        self._position = position
         self._recording, self._model, self._others = recording, recording.model, others
         self._keras = sys.modules["tf_keras" if backends.is_legacy(self._model) else "keras"]
         #: How many times `write` was called.
@@ -60,8 +63,7 @@ class SaveHooks:
 
     def _can_be_rebuilt(self) -> bool:
         model = self._model
-        stock = type(model).__module__.startswith(("keras.", "tf_keras."))
-        if not stock and type(model).get_config.__module__.startswith(("keras.", "tf_keras.")):
+        if not backends.is_stock(type(model)) and backends.is_stock(type(model).get_config):
             return False  # Keras would guess its constructor's arguments.
         if self._own_optimizers():
             return False  # Its `compile` takes arguments that no file holds.
@@ -118,7 +120,7 @@ class SaveHooks:
         return save
 
     def _details(self, ema: str | None) -> Details:
-        details = Details()
+        details = self._position()
         if backends.is_legacy(self._model):
             details["package"] = "tf_keras"
         if ema:

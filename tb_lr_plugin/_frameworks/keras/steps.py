@@ -27,8 +27,12 @@ class Steps:
         ]
         self._counters = [reader.leaf.counter for reader in self.readers]
         self.counts = [int(rate_of(counter)) for counter in self._counters]
+        #: The step is Keras's own.
+        self.is_stock = backends.is_stock(type(model).train_step) and "train_step" not in vars(model)
+        self.batches_per_call = int(rate_of(getattr(model, "steps_per_execution", None) or 1))
         #: Each call makes exactly one micro-step of every optimizer.
-        self._regular = _is_regular(model, [reader.leaf for reader in self.readers])
+        leaves = [reader.leaf for reader in self.readers]
+        self._regular = self.is_stock and self.batches_per_call == 1 and _is_regular(model, leaves)
         self._predictable = self._regular and undisturbed
         #: The counters go unread until the epoch ends: a read costs a tenth of a small step.
         self._coasting = False
@@ -160,14 +164,10 @@ class Steps:
 
 
 def _is_regular(model: Any, leaves: list[optimizers.Leaf]) -> bool:
-    stock = type(model).train_step.__module__.startswith(("keras.", "tf_keras."))
-    own = [leaf.optimizer for leaf in optimizers.leaves(model.optimizer)] if stock else []
-    per_call = getattr(model, "steps_per_execution", 1)
+    own = [leaf.optimizer for leaf in optimizers.leaves(model.optimizer)]
     return (
         [leaf.optimizer for leaf in leaves] == own
-        and "train_step" not in vars(model)
         and not any(leaf.scaled for leaf in leaves)
-        and rate_of(1 if per_call is None else per_call) == 1
         and not getattr(model, "autotune_steps_per_execution", False)
         and bool(model.trainable_weights)
     )
