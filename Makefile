@@ -6,7 +6,7 @@ export TF_CPP_MIN_LOG_LEVEL ?= 2
 FRONTEND := $(shell find frontend/src -type f) frontend/build.mjs frontend/package-lock.json
 BUNDLE := tb_lr_plugin/_server/static/index.js
 
-.PHONY: demo test lint chromium test-oldest soak fuzz bench
+.PHONY: demo test lint chromium test-oldest test-sharded soak fuzz bench
 
 demo: $(VENV)/.demo
 	rm -rf demo/runs
@@ -31,6 +31,12 @@ soak: $(VENV)/.dev
 	"$(BIN)/python" -m tests.record.crashing 200
 	TB_LR_SOAK_EXAMPLES=1000 "$(BIN)/pytest" tests/record/best/test_against_a_model.py
 
+# DeepSpeed stays out of the environment, since Accelerate would import it in every test.
+test-sharded: $(VENV)/.dev
+	DS_BUILD_OPS=0 "$(BIN)/pip" install --upgrade --no-deps --target $(VENV)/deepspeed \
+		deepspeed einops hjson ninja py-cpuinfo
+	TB_LR_DEEPSPEED="$(abspath $(VENV))/deepspeed" "$(BIN)/pytest" tests/frameworks/torch/sharded
+
 fuzz: $(VENV)/.dev
 	TB_LR_FUZZ_EXAMPLES=5000 "$(BIN)/pytest" tests/read/events/test_fuzz.py
 
@@ -51,7 +57,7 @@ $(VENV)/.demo: pyproject.toml | $(VENV)/bin/python
 	touch $@
 
 $(VENV)/.dev: pyproject.toml requirements-dev.txt | $(VENV)/bin/python
-	"$(BIN)/pip" install --editable ".[tensorflow,torch,lightning,huggingface,jax,s3,gcs]" \
+	"$(BIN)/pip" install --editable ".[tensorflow,torch,lightning,huggingface,jax,flax,s3,gcs]" \
 		--requirement requirements-dev.txt
 	touch $@ $(VENV)/.demo
 

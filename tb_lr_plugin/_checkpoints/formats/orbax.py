@@ -1,6 +1,9 @@
 """Orbax checkpoints. Their snippets need no manager, so a kept copy restores as it lies."""
 
+import json
 import os
+import re
+from pathlib import Path
 from typing import TypedDict
 
 from tb_lr_plugin._checkpoints.formats.base import Description
@@ -14,7 +17,11 @@ from tb_lr_plugin._checkpoints.formats.subject import (
     literal,
 )
 
-_TAKEN = "jax jnp json ocp os fsspec tempfile Path path paths checkpointer restored mean evaluate"
+_TAKEN = (
+    "jax jnp json nnx ocp os fsspec tempfile Path path paths checkpointer restored mean evaluate"
+)
+_IF_SAVED = ", if that was saved"
+_OPTIMIZER = re.compile(r"\b(opt|optim|count|mu|nu|trace)\b|opt_?state|optimi[sz]er", re.IGNORECASE)
 
 
 class Details(TypedDict, total=False):
@@ -24,6 +31,16 @@ class Details(TypedDict, total=False):
     items: dict[str, str]
     #: The top keys of the only tree.
     keys: list[str]
+    #: Whether an optimizer's state is in it, where that is known.
+    optimizer: bool
+    #: By item, then by its top key, or "" for all of it: what Flax NNX took the state of. That is
+    #: "model", its "parameters" alone, "optimizer", "both" as a pair, or "other" for a plain value.
+    nnx: dict[str, dict[str, str]]
+
+
+def names_an_optimizer(keys: str) -> bool:
+    """Whether a text with a tree's keys has one that is usual for an optimizer's state."""
+    return _OPTIMIZER.search(keys) is not None
 
 
 def recognise(path: str, implied: str) -> Description | None:
@@ -37,7 +54,12 @@ def recognise(path: str, implied: str) -> Description | None:
     for name in names:
         if name != "metrics" and has(name, "metadata"):
             items.setdefault(name, "json")
-    return Description(path, "orbax", {"items": items} if items else {})
+    details = Details(items=items) if items else Details()
+    trees = [Path(path, name, "_METADATA") for name in ("", *names) if has(name, "_METADATA")]
+    keys = [key for file in trees for key in json.loads(file.read_bytes()).get("tree_metadata", {})]
+    if keys:
+        details["optimizer"] = any(map(names_an_optimizer, [*items, *keys]))
+    return Description(path, "orbax", dict(details))
 
 
 def restore(subject: Subject[Details]) -> list[str]:
@@ -45,12 +67,15 @@ def restore(subject: Subject[Details]) -> list[str]:
 
 
 def resume(subject: Subject[Details]) -> list[str]:
+    saved = subject.details.get("optimizer")
+    if saved is False:
+        raise subject.lacks_optimizer("save the optimizer's state too")
     return [
         *_one(subject, RESUMES),
         "",
-        subject.initial_epoch(),
-        "# Now train as before, with: for epoch in range(initial_epoch + 1, epochs + 1)",
-        "# The schedule carries on from the optimizer's state, if that was saved.",
+        *subject.carry_on(),
+        f"# The schedule carries on from the optimizer's state{'' if saved else _IF_SAVED}.",
+        "# Random keys and the place in the data come back only if you saved them.",
         "# A CheckpointManager saves no step before its latest: if it holds later ones,",
         "# delete them or give it a new folder.",
     ]
@@ -60,14 +85,18 @@ def average(subject: Subject[Details]) -> list[str]:
     trees = _variables(subject, "tree")
     names = ", ".join(trees.values())
     own = list(subject.paths).index(subject.path)
+    nnx = _Nnx(subject)
+    scored = ", ".join(nnx.scored) or names
     return [
-        *subject.header([*_needs(subject), f"evaluate (takes {names})"], AVERAGES),
+        *subject.header([*_needs(subject), f"evaluate (takes {scored})"], AVERAGES),
         "from pathlib import Path",
         "",
         "import jax",
         "import jax.numpy as jnp",
         "import orbax.checkpoint as ocp",
+        *nnx.imports,
         "",
+        *nnx.templates,
         *subject.path_list(),
         "checkpointer = ocp.StandardCheckpointer()",
         "restored = []",
@@ -82,26 +111,74 @@ def average(subject: Subject[Details]) -> list[str]:
         "",
         "",
         f"[{names}] = jax.tree.map(mean, *restored)",
+        *nnx.updates,
         "",
         COMPARE,
-        f"print(evaluate({names}))",
+        f"print(evaluate({scored}))",
     ]
+
+
+class _Nnx:
+    """The lines that take the trees from the user's Flax NNX objects, and put them back."""
+
+    def __init__(self, subject: Subject[Details]) -> None:
+        self.objects: list[str] = []
+        #: The objects that are models.
+        self.scored: list[str] = []
+        self.templates: list[str] = []
+        self.updates: list[str] = []
+        listed, trees = subject.details.get("nnx", {}), _variables(subject, "tree")
+        self._taken = [*_TAKEN.split(), *trees.values(), *_variables(subject, "json").values()]
+        for item, tree in trees.items():
+            if parts := listed.get(item or ""):
+                made = {key: self._add(tree, item, key, role) for key, role in parts.items()}
+                pairs = ", ".join(f"{literal(key)}: {source}" for key, source in made.items())
+                self.templates.append(f"{tree} = {made.get('') or '{' + pairs + '}'}")
+        self.imports = ["from flax import nnx"] if self.objects else []
+
+    def _add(self, tree: str, item: str | None, key: str, role: str) -> str:
+        """Returns the source of that part's template."""
+        part = f"{tree}[{literal(key)}]" if key else tree
+        if role == "other":
+            name = self._name(key)
+            self.updates.append(f"{name} = {part}")
+            return name
+        given = key or ("" if item == "default" else item)
+        if role == "optimizer":
+            name = self._name("optimizer" if given in ("", "opt_state") else given)
+        else:
+            name = self._name("model" if given in ("", "params") or role == "both" else given)
+            self.scored.append(name)
+            name = f"({name}, {self._name('optimizer')})" if role == "both" else name
+        self.updates.append(f"nnx.update({name}, {part})")
+        return f"nnx.state({name}{', nnx.Param' if role == 'parameters' else ''})"
+
+    def _name(self, wanted: str | None) -> str:
+        name = identifier(wanted)
+        while name in (*self._taken, *self.objects):
+            name += "_"
+        self.objects.append(name)
+        return name
 
 
 def _one(subject: Subject[Details], does: str) -> list[str]:
     texts = _variables(subject, "json")
     listed = subject.details.get("items", {})
     others = [identifier(item) for item, kind in listed.items() if kind not in ("tree", "json")]
+    nnx = _Nnx(subject)
     return [
         *subject.header(_needs(subject), does),
         *(["import json"] if texts else []),
         "from pathlib import Path",
         "",
         "import orbax.checkpoint as ocp",
+        *nnx.imports,
         "",
+        *nnx.templates,
         f"path = Path({literal(subject.path)})",
         "checkpointer = ocp.StandardCheckpointer()",
         *_load(_variables(subject, "tree")),
+        *nnx.updates,
         *(
             f'{name} = json.loads((path / {literal(item)} / "metadata").read_text())'
             for item, name in texts.items()
@@ -118,6 +195,7 @@ def _variables(subject: Subject[Details], kind: str) -> dict[str | None, str]:
     names: dict[str, str] = {}
     for item in listed:
         name = "state" if item == "default" else identifier(item)
+        name += "_state" if item != "default" and item in subject.details.get("nnx", {}) else ""
         while name in (*_TAKEN.split(), *names.values()):
             name += "_"
         names[item] = name
@@ -125,8 +203,10 @@ def _variables(subject: Subject[Details], kind: str) -> dict[str | None, str]:
 
 
 def _needs(subject: Subject[Details]) -> list[str]:
-    keys = subject.details.get("keys", [])
-    names = ", ".join(_variables(subject, "tree").values())
+    in_nnx = subject.details.get("nnx", {})
+    plain = [name for item, name in _variables(subject, "tree").items() if item not in in_nnx]
+    names = ", ".join([*_Nnx(subject).objects, *plain])
+    keys = [] if in_nnx else subject.details.get("keys", [])
     shape = f"a dict of {', '.join(map(identifier, keys))}, " if keys else ""
     return [f"{names} ({shape}built as in training)"]
 

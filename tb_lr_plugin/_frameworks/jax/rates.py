@@ -19,6 +19,7 @@ from numpy.typing import NDArray
 from tb_lr_plugin._format.records import Group
 from tb_lr_plugin._frameworks.jax.rate_walk import GroupRate, When, follow
 from tb_lr_plugin._frameworks.jax.schedules import InBulk
+from tb_lr_plugin._frameworks.jax.variables import array_of, arrays_of
 
 _COUNTS = ("count", "gradient_step")
 _INTEGERS = (*_COUNTS, "mini_step", "total_notfinite", "notfinite_count")
@@ -51,7 +52,7 @@ class RateReader:
 
     def __init__(self, optimizer: Any, state: Any) -> None:
         self._optimizer = optimizer
-        leaves, self._structure = jax.tree_util.tree_flatten_with_path(state)
+        leaves, self._structure = jax.tree_util.tree_flatten_with_path(arrays_of(state))
         if any(isinstance(leaf, jax.core.Tracer) for _, leaf in leaves):
             raise ValueError("`step` was called under `jax.jit`; call it after the jitted function")
         self._paths: list[Path] = [path for path, _ in leaves]
@@ -171,4 +172,4 @@ def _leaf(tree: Any, path: Path) -> Any:
             tree = getattr(tree, key.name)
         else:
             tree = tree[key.key if type(key) is DictKey else key.idx]
-    return tree
+    return array_of(tree)

@@ -4,14 +4,13 @@ import contextlib
 import inspect
 import threading
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any
 
-from tb_lr_plugin._checkpoints.formats.orbax import Details
+from tb_lr_plugin._frameworks.jax import trees
 from tb_lr_plugin._frameworks.loop import Loop, Watcher
 from tb_lr_plugin._frameworks.patches import Patches
 from tb_lr_plugin._record.saves import SaveEvent
-
-_KINDS = {"StandardSaveArgs": "tree", "PyTreeSaveArgs": "tree", "JsonSaveArgs": "json"}
 
 
 def watch(manager: Any, loop: Loop) -> Watcher:
@@ -80,8 +79,11 @@ class ManagerWatcher(Watcher):
                 waiter.start()
                 waiter.join()
 
-        path, details = self._path(arguments["step"]), _details(arguments.get("args"))
-        save = SaveEvent(path, "orbax", details, written_once=True, ready=ready, wait=wait)
+        path, args = self._path(arguments["step"]), arguments.get("args")
+        details, unseen = trees.details(args), partial(trees.unseen, path, trees.writers(args))
+        save = SaveEvent(
+            path, "orbax", details, written_once=True, ready=ready, wait=wait, unseen=unseen
+        )
         self.loop.log_save(lambda: save)
 
     def _wait(self) -> None:
@@ -90,13 +92,3 @@ class ManagerWatcher(Watcher):
 
     def _path(self, step: int) -> str:
         return str(self.watched._get_write_step_directory(step, self.watched.directory))
-
-
-def _details(args: Any) -> Details:
-    if args is None:
-        return {}
-    by_name = dict(args.items()) if hasattr(args, "items") else {"default": args}
-    items = {name: _KINDS.get(type(item).__name__, "other") for name, item in by_name.items()}
-    tree = getattr(by_name.get("default"), "item", None)
-    keys = [str(key) for key in tree][:8] if isinstance(tree, Mapping) and len(tree) <= 8 else []
-    return {"items": items, "keys": keys}

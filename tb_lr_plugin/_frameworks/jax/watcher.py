@@ -9,6 +9,7 @@ import jax
 from tb_lr_plugin._format.records import Setup
 from tb_lr_plugin._frameworks.jax.rate_walk import follow
 from tb_lr_plugin._frameworks.jax.rates import RateReader, Reading, Snapshot, is_ready
+from tb_lr_plugin._frameworks.jax.variables import arrays_of
 from tb_lr_plugin._frameworks.loop import Loop, Watcher
 from tb_lr_plugin._record import signals
 from tb_lr_plugin._record.rates import SeriesBuffer
@@ -20,16 +21,21 @@ _MAX_UPDATES_IN_ONE_GO = 1_000_000
 
 
 def watch(optimizer: Any, loop: Loop) -> Watcher:
+    make_room(loop)
+    return OptaxWatcher(optimizer, loop)
+
+
+def make_room(loop: Loop) -> None:
     """An optimizer that comes later in the run, as for fine-tuning, takes the earlier's place."""
     if earlier := _watcher(loop):
         if not earlier.has_stepped:
             raise TypeError(
                 "Watch several optax optimizers as one dict, such as {'generator': ..., "
-                "'critic': ...}, and pass `step` a dict of their states."
+                "'critic': ...}, and pass `step` a dict of their states. Of an nnx.Optimizer, "
+                "these are its `tx` and its `opt_state`."
             )
         loop.catch_up()
         loop.watchers.remove(earlier)
-    return OptaxWatcher(optimizer, loop)
 
 
 def step(state: Any, loop: Loop) -> None:
@@ -46,7 +52,7 @@ def resolve(optimizer: Any, state: Any = None) -> dict[str, float]:
             "An optax optimizer does not know its step. "
             "Call resolve_learning_rates(optimizer, opt_state)."
         )
-    groups = follow(optimizer, state, "next")
+    groups = follow(optimizer, arrays_of(state), "next")
     rates = {group.name: float(group.rate) for group in groups}
     if unknown := next((group for group in groups if math.isnan(rates[group.name])), None):
         why = "Call resolve_learning_rates(optimizer, opt_state): the state alone does not show it."
@@ -64,6 +70,7 @@ class OptaxWatcher(Watcher):
 
     def __init__(self, optimizer: Any, loop: Loop) -> None:
         super().__init__(optimizer, loop)
+        self.transformation = optimizer
         self._reader: RateReader | None = None
         self._snapshots: list[Snapshot] = []
         self._due = 0.0
@@ -85,7 +92,7 @@ class OptaxWatcher(Watcher):
 
     def note(self, state: Any) -> None:
         if self._reader is None:
-            self._reader = RateReader(self.watched, state)
+            self._reader = RateReader(self.transformation, state)
         self._snapshots.append(self._reader.snapshot(state))
         if (now := time.monotonic()) >= self._due:
             count, self._due = len(self._snapshots), now + _READ_SECONDS

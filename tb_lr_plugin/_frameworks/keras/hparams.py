@@ -9,6 +9,8 @@ _OF_AN_OPTIMIZER = (
     "weight_decay momentum nesterov beta_1 beta_2 rho epsilon amsgrad clipnorm clipvalue "
     "global_clipnorm gradient_accumulation_steps use_ema"
 )
+# The other callbacks' names for the same settings.
+_RENAMED = {"beta_1": "beta1", "beta_2": "beta2", "global_clipnorm": "max_grad_norm"}
 
 
 def of_fit(leaves: list[optimizers.Leaf], batch_size: int | None) -> dict[str, Setting]:
@@ -22,7 +24,7 @@ def of_fit(leaves: list[optimizers.Leaf], batch_size: int | None) -> dict[str, S
             # A legacy optimizer would make a variable if it were asked for the attribute.
             value = vars(leaf.optimizer).get(key)
             if isinstance(value, int | float) and value is not False:
-                settings[prefix + key] = value
+                settings[prefix + _RENAMED.get(key, key)] = value
     return settings
 
 

@@ -28,7 +28,9 @@ class Steps:
         self._counters = [reader.leaf.counter for reader in self.readers]
         self.counts = [int(rate_of(counter)) for counter in self._counters]
         #: The step is Keras's own.
-        self.is_stock = backends.is_stock(type(model).train_step) and "train_step" not in vars(model)
+        self.is_stock = backends.is_stock(type(model).train_step) and "train_step" not in vars(
+            model
+        )
         self.batches_per_call = int(rate_of(getattr(model, "steps_per_execution", None) or 1))
         #: Each call makes exactly one micro-step of every optimizer.
         leaves = [reader.leaf for reader in self.readers]

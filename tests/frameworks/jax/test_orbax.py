@@ -185,3 +185,18 @@ def test_the_snippets_run_in_a_new_process(tmp_path, truth):
     assert results["items"] == [job.evaluate(truth[3]), 9]
     assert results["by hand"] == results["items by hand"] == expected[3]
     assert best.snippet().startswith("# Needs: state (a dict of opt_state, params,")
+
+
+def test_a_resume_is_refused_where_the_optimizers_state_was_not_saved(tmp_path):
+    run = record(tmp_path, [1], args=lambda state: standard(state["params"]))
+    whole = record(tmp_path / "whole", [1], args=lambda state: standard([*state.values()]))
+    with Recorder(tmp_path / "hand") as recorder:
+        recorder.log_checkpoint(run.checkpoints[0].path)
+        recorder.step(lr=1.0)
+        recorder.log_checkpoint(whole.checkpoints[0].path)
+    bare, full = load(tmp_path / "hand").runs["."].checkpoints
+    for checkpoint in (run.checkpoints[0], bare):
+        with pytest.raises(LookupError, match="lacks the optimizer's state"):
+            checkpoint.snippet("resume")
+    for checkpoint in (whole.checkpoints[0], full):
+        assert "carries on from the optimizer's state.\n" in checkpoint.snippet("resume")

@@ -10,11 +10,12 @@ import pytest
 from tests.support import ROOT
 
 HERE = Path(__file__).parent
+PARTS = ("rates", "losses", "checkpoints", "mid_epoch", "snippets")
 
 
 @pytest.mark.parametrize("flavor", ["jax", "torch", "tf_keras"])
 def test_the_same_tests_pass_on(flavor, tmp_path):
-    files = [HERE / f"test_{part}.py" for part in ("rates", "checkpoints", "snippets")]
+    files = [HERE / f"test_{part}.py" for part in PARTS]
     files.append(ROOT / "tests/analysis/findings/test_keras.py")
     done = subprocess.run(
         [
