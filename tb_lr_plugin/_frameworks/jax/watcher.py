@@ -2,6 +2,7 @@
 
 import math
 import time
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -72,7 +73,8 @@ class OptaxWatcher(Watcher):
         super().__init__(optimizer, loop)
         self.transformation = optimizer
         self._reader: RateReader | None = None
-        self._snapshots: list[Snapshot] = []
+        #: The unread ones, each with what waits for its step to be known.
+        self._snapshots: list[tuple[Snapshot, list[Callable[[], None]]]] = []
         self._due = 0.0
         self._before: Reading | None = None
         self._counter: int | None = None
@@ -93,14 +95,19 @@ class OptaxWatcher(Watcher):
     def note(self, state: Any) -> None:
         if self._reader is None:
             self._reader = RateReader(self.transformation, state)
-        self._snapshots.append(self._reader.snapshot(state))
+        self._snapshots.append((self._reader.snapshot(state), []))
         if (now := time.monotonic()) >= self._due:
             count, self._due = len(self._snapshots), now + _READ_SECONDS
             # The first is waited for: it tells where the attempt starts.
-            while self._before and count and not is_ready(self._snapshots[count - 1]):
+            while self._before and count and not is_ready(self._snapshots[count - 1][0]):
                 count -= 1
             with signals.postponed():
                 self._read(count)
+
+    def defer(self, action: Callable[[], None]) -> bool:
+        if self._snapshots:
+            self._snapshots[-1][1].append(action)
+        return bool(self._snapshots)
 
     def catch_up(self) -> None:
         self._read(len(self._snapshots))
@@ -109,15 +116,18 @@ class OptaxWatcher(Watcher):
         snapshots, self._snapshots = self._snapshots[:count], self._snapshots[count:]
         if not self._reader or not snapshots:
             return
+        readings: list[Reading | None] = [None] * len(snapshots)
         try:
-            readings = self._reader.read(snapshots)
+            readings[:] = self._reader.read([snapshot for snapshot, _ in snapshots])
         except Exception as error:
-            # Metrics and checkpoints still need their steps, so each call counts as one.
             self.loop.faults.report("work out the learning rate", error)
-            self.loop.session.advance(len(snapshots))
-            return
-        for reading in readings:
-            self._record(self._reader, reading)
+        for reading, (_, actions) in zip(readings, snapshots, strict=True):
+            if reading:
+                self._record(self._reader, reading)
+            else:  # Metrics and checkpoints still need their steps, so each call counts as one.
+                self.loop.session.advance()
+            for action in actions:
+                action()
 
     def _record(self, reader: RateReader, now: Reading) -> None:
         before, self._before = self._before, now

@@ -15,6 +15,7 @@ import numpy as np
 
 from tb_lr_plugin._frameworks.keras import backends
 from tb_lr_plugin._frameworks.keras.optimizers import has_base
+from tb_lr_plugin._record.rates import BATCH_LOSS
 from tb_lr_plugin._record.session import Session
 
 #: The sum and the count, as a pair of tensors or as one, and perhaps still on a device.
@@ -37,7 +38,7 @@ class BatchLosses:
     def __init__(self, model: Any, session: Session, undisturbed: bool) -> None:
         """`undisturbed` says that no code of the user's runs between two batches of an epoch."""
         self._model, self._session, self._undisturbed = model, session, undisturbed
-        self._pending = session.track_metric("batch_loss", Means()).pending
+        self._pending = session.track_metric(BATCH_LOSS, Means()).pending
         self._metric: Any = None
         self._read: Callable[[Any], Reading] | None = None
         self._last: Reading = _NOTHING

@@ -32,7 +32,8 @@ import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 def spread(array):
-    sharding = NamedSharding(Mesh(np.array(jax.devices()), "all"), PartitionSpec(*["all"] * array.ndim))
+    mesh = Mesh(np.array(jax.devices()), "all")
+    sharding = NamedSharding(mesh, PartitionSpec(*["all"] * array.ndim))
     return jax.make_array_from_callback(array.shape, sharding, np.asarray(array).__getitem__)
 
 state = jax.tree.map(spread, new_state())
