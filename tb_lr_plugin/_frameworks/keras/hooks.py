@@ -11,6 +11,7 @@ from tb_lr_plugin._format.records import Setup
 from tb_lr_plugin._frameworks import ranks
 from tb_lr_plugin._frameworks.adapter import Adapter
 from tb_lr_plugin._frameworks.keras import backends, hparams, optimizers, plan, weights, workers
+from tb_lr_plugin._frameworks.keras.evidence import KerasEvidence
 from tb_lr_plugin._frameworks.keras.losses import BatchLosses
 from tb_lr_plugin._frameworks.keras.other_callbacks import OtherCallbacks, find_list
 from tb_lr_plugin._frameworks.keras.saves import SaveHooks
@@ -50,6 +51,7 @@ class KerasFit(Adapter):
 
         callback_list = find_list(callback)
         self._others = OtherCallbacks(callback_list.callbacks if callback_list else [])
+        self._evidence = KerasEvidence(self._others.named("ReduceLROnPlateau"))
         self._undisturbed = callback_list is not None and not self._others.act_on_batches()
         self._steps = Steps(model, self._undisturbed)
         self.on_close(lambda: self._steps.close())
@@ -129,6 +131,7 @@ class KerasFit(Adapter):
         self._save_if_best()
         for reader in self._steps.readers:
             reader.check(self.faults)
+        self._evidence.look(self.session, self._steps.leaves, self._steps.counts)
 
     def _setup(self) -> Setup:
         replicas, device = workers.hardware(self.model)
@@ -237,8 +240,7 @@ class KerasFit(Adapter):
         with self.faults.guard("record the settings"):
             samples = self._losses.samples() if counted else None
             batch_size = samples // self._steps.batches_per_call if samples else None
-            leaves = [reader.leaf for reader in self._steps.readers]
-            self.session.log_hparams(hparams.of_fit(leaves, batch_size))
+            self.session.log_hparams(hparams.of_fit(self._steps.leaves, batch_size))
 
     def _position(self) -> Details:
         """Where the current weights stand in the data, unless an epoch has just ended."""

@@ -33,8 +33,8 @@ class Steps:
         )
         self.batches_per_call = int(rate_of(getattr(model, "steps_per_execution", None) or 1))
         #: Each call makes exactly one micro-step of every optimizer.
-        leaves = [reader.leaf for reader in self.readers]
-        self._regular = self.is_stock and self.batches_per_call == 1 and _is_regular(model, leaves)
+        single = self.is_stock and self.batches_per_call == 1
+        self._regular = single and _is_regular(model, self.leaves)
         self._predictable = self._regular and undisturbed
         #: The counters go unread until the epoch ends: a read costs a tenth of a small step.
         self._coasting = False
@@ -46,6 +46,10 @@ class Steps:
         self._arrays: dict[int, tuple[Any, float]] = {}
         self._held: dict[int, float] = {}
         self._model, self._unbuilt = model, not self._slots
+
+    @property
+    def leaves(self) -> list[optimizers.Leaf]:
+        return [reader.leaf for reader in self.readers]
 
     @property
     def counter(self) -> int:
@@ -128,7 +132,7 @@ class Steps:
     def _add_late_optimizers(self) -> None:
         """A MultiOptimizer may learn of its optimizers only in the first step, which builds it."""
         self._unbuilt = False
-        known = [reader.leaf for reader in self.readers]
+        known = self.leaves
         for leaf in optimizers.distinct([*known, *optimizers.leaves_of_model(self._model)]):
             if leaf not in known:
                 self.readers.append(RateReader(leaf, self._model))

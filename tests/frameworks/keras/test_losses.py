@@ -104,16 +104,27 @@ def test_a_step_of_the_users_own(tmp_path, tracked):
     assert "batch_size" not in run.hparams
 
 
-def test_late_in_a_long_epoch_the_sum_is_too_coarse_for_single_steps():
-    losses = np.random.default_rng(0).normal(2.5, 0.2, 400_000).astype("float32")
-    totals = np.cumsum(losses * np.float32(32), dtype="float32").tolist()
+def resolved(losses):
+    """The indices that get a point, and the points, from float32 sums as Keras keeps them."""
+    totals = np.cumsum(np.float32(losses) * np.float32(32), dtype="float32").tolist()
     readings = [(0.0, 0.0), *((total, 32.0 * n) for n, total in enumerate(totals, 1))]
     found = Means()([(*readings[n : n + 2], 1, True) for n in range(len(losses))])
-    (given,) = np.nonzero(~found.mask)
-    assert given[:8000].tolist() == list(range(8000))
-    assert 200_000 < given[-1] < 300_000
-    exact = np.diff(np.cumsum(losses, dtype=float)[given], prepend=0) / np.diff(given, prepend=-1)
-    np.testing.assert_allclose(found.data[given], exact, rtol=1.5e-3)
+    return np.nonzero(~found.mask)[0], found.compressed()
+
+
+def test_late_in_a_long_epoch_steps_are_merged_until_their_mean_is_sharp():
+    losses = np.random.default_rng(0).normal(2.5, 0.2, 50_000)
+    given, means = resolved(losses)
+    assert given[:5000].tolist() == list(range(5000))
+    assert given[-1] > 49_900
+    assert np.diff(given)[-1] > 4
+    exact = np.diff(np.cumsum(losses)[given], prepend=0) / np.diff(given, prepend=-1)
+    np.testing.assert_allclose(means, exact, rtol=1e-3)
+
+
+def test_losses_that_the_sum_is_too_coarse_for_get_no_point():
+    given, means = resolved([2.5, 1e7, *[2.5] * 5000])
+    assert (given.tolist(), means.tolist()) == ([0, 1], pytest.approx([2.5, 1e7]))
 
 
 def test_the_known_settings_are_recorded_and_the_users_own_count_for_more(tmp_path):

@@ -96,7 +96,7 @@ def test_the_stock_callbacks_that_change_the_rate(place, tmp_path):
     run = train(model, tmp_path, **{place: changers})
     assert applied(model)[::BATCHES].tolist() == [0.75, 0.5625, 0.421875 / 2]
     assert_rates(run.learning_rates["default"], applied(model))
-    assert list(run.metrics) == ["loss"]
+    assert set(run.metrics) == {"batch_loss", "loss"}
 
 
 @pytest.mark.parametrize("options", [{"jit_compile": True}, {"run_eagerly": True}])
