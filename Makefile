@@ -1,5 +1,6 @@
 PYTHON ?= python3
 VENV ?= .venv
+OLDEST ?= .venv-oldest
 BIN := $(abspath $(VENV))/bin
 export TF_CPP_MIN_LOG_LEVEL ?= 2
 
@@ -44,10 +45,8 @@ bench: $(VENV)/.dev chromium $(BUNDLE)
 	"$(BIN)/python" -m benchmarks
 
 test-oldest: chromium
-	$${PYTHON310:-python3.10} -m venv .venv-oldest
-	.venv-oldest/bin/pip install "tensorflow==2.17.*" "tensorboard==2.17.*" "setuptools<81" \
-		hypothesis playwright pytest .
-	.venv-oldest/bin/pytest tests/test_main_job.py
+	sh tests/oldest/install $(OLDEST)
+	sh tests/oldest/run $(OLDEST)
 
 $(VENV)/bin/python:
 	$(PYTHON) -m venv $(VENV)

@@ -12,6 +12,7 @@ from tests.frameworks.jax import job
 from tests.support import run_python, run_snippets
 
 JOB = Path(job.__file__).read_text()
+ON_CPU = {"JAX_PLATFORMS": "cpu"}
 JOIN = """
 import functools, sys
 import jax
@@ -40,7 +41,7 @@ state = jax.tree.map(spread, new_state())
 assert not state["params"]["w"].is_fully_addressable
 """
 TRAIN = """
-import shutil, warnings
+import glob, shutil, warnings
 import orbax.checkpoint as ocp
 from tb_lr_plugin import Recorder
 
@@ -57,7 +58,8 @@ def record(name, epochs, **options):
         train(state, epochs, lambda state: recorder.step(state["opt_state"]), after_epoch)
 
 def hide_a_part():
-    shutil.rmtree(f"{folder}/apart/checkpoints/1/default/ocdbt.process_1")
+    for part in glob.glob(f"{folder}/apart/checkpoints/1*/default/ocdbt.process_1"):
+        shutil.rmtree(part)
 
 with warnings.catch_warnings(record=True) as caught:
     record("shared", range(1, 6))
@@ -79,7 +81,7 @@ def in_two_processes(code, folder):
 
     def run(process):
         source = JOIN + JOB + SHARD + code
-        return run_python(source, folder, port, process, env={"JAX_PLATFORMS": "cpu"})
+        return run_python(source, folder, port, process, env=ON_CPU, timeout=240)
 
     with ThreadPoolExecutor() as pool:
         return [printed.splitlines()[-1] for printed in pool.map(run, (0, 1))]

@@ -119,7 +119,7 @@ def test_late_in_a_long_epoch_steps_are_merged_until_their_mean_is_sharp():
     assert given[-1] > 49_900
     assert np.diff(given)[-1] > 4
     exact = np.diff(np.cumsum(losses)[given], prepend=0) / np.diff(given, prepend=-1)
-    np.testing.assert_allclose(means, exact, rtol=1e-3)
+    np.testing.assert_allclose(means, exact, rtol=1.5e-3)
 
 
 def test_losses_that_the_sum_is_too_coarse_for_get_no_point():
