@@ -9,14 +9,16 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from tb_lr_plugin._api.logs import load
     from tb_lr_plugin._api.preview import preview
+    from tb_lr_plugin._api.range_test import find_learning_rate
     from tb_lr_plugin._api.recorder import Recorder
     from tb_lr_plugin._frameworks import resolve_learning_rates
 
-__all__ = ["Recorder", "load", "preview", "resolve_learning_rates"]
+__all__ = ["Recorder", "find_learning_rate", "load", "preview", "resolve_learning_rates"]
 
 # TensorBoard imports this package at every start, so nothing is loaded until it is used.
 _HOMES = {
     "Recorder": "_api.recorder",
+    "find_learning_rate": "_api.range_test",
     "load": "_api.logs",
     "preview": "_api.preview",
     "resolve_learning_rates": "_frameworks",

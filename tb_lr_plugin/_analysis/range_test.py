@@ -1,7 +1,31 @@
-"""Reads a suggested rate from the losses of a range test."""
+"""Reads a suggested rate from the losses of a range test.
+
+The suggestion is a fraction of the rate at which the smoothed loss has nearly finished its fall.
+Losses are only ever held against each other, so neither their sign nor their scale matters.
+"""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
 
 from tb_lr_plugin._analysis.marks import format_rate
+from tb_lr_plugin._analysis.series import Floats
 from tb_lr_plugin._format.range_test import RangeTest
+
+# These were chosen together, on the first tasks of benchmarks/range_test.py. The divisors make up
+# for the lag of the smoothing, and momentum delays the loss's answer to a rate yet more.
+_MEMORY_DECADES = 2.0
+_NEARLY = 0.95
+_DIVISOR, _DIVISOR_WITH_MOMENTUM = 3.0, 12.0
+
+#: The first losses give the level that the others are held against, and the noise.
+_BASELINE = 15
+FEWEST_STEPS = 20
+#: How many standard errors a fall must be, to be told from noise.
+_SIGNIFICANT = 3.0
+#: One or two losses at the end may be chance.
+_LAST = 3
 
 
 def sentence(test: RangeTest) -> str:
@@ -9,3 +33,65 @@ def sentence(test: RangeTest) -> str:
     if test.suggestion is None:
         return f"The range test suggests no rate. {test.reason or ''}".strip()
     return f"The range test suggests a rate of {format_rate(test.suggestion)}."
+
+
+def has_diverged(rates: Sequence[float], losses: Sequence[float]) -> bool:
+    """Whether the loss is further above its first level than it has ever been below it."""
+    if not math.isfinite(losses[-1]):
+        return True
+    if len(losses) < _BASELINE + _LAST:
+        return False
+    curve, level = _smoothed(rates, losses), np.mean(losses[:_BASELINE])
+    margin = max(level - curve[_BASELINE:].min(), 3 * np.std(losses[:_BASELINE]))
+    return bool(min(curve[-1], *losses[-_LAST:]) > level + margin + 1e-3 * abs(level))
+
+
+def read(rates: Sequence[float], losses: Sequence[float], momentum: bool) -> RangeTest:
+    """`rates` are all that were planned. Of the `losses`, only the last may be NaN or infinite."""
+    finite = [loss for loss in losses if math.isfinite(loss)]
+    curve = _smoothed(rates, finite)
+    suggestion, reason = None, _reason(rates, losses, curve)
+    if reason is None:
+        level, lowest = np.mean(finite[:_BASELINE]), curve[_BASELINE:].min()
+        fallen = curve[_BASELINE:] <= level - _NEARLY * (level - lowest)
+        rate = rates[_BASELINE + int(fallen.argmax())]
+        suggestion = float(f"{rate / (_DIVISOR_WITH_MOMENTUM if momentum else _DIVISOR):.2g}")
+    return RangeTest(list(rates[: len(finite)]), finite, curve.tolist(), suggestion, reason)
+
+
+def _reason(rates: Sequence[float], losses: Sequence[float], curve: Floats) -> str | None:
+    """Why the curve tells nothing, if it does not."""
+    first, last = format_rate(rates[0]), format_rate(rates[len(losses) - 1])
+    if not len(curve):
+        return f"The loss was {losses[0]} before any update, so no rate is the cause."
+    if len(curve) < _BASELINE + _LAST:
+        return f"It ended after only {len(losses)} steps, at a rate of {last}. Lower `start`."
+
+    level, after = np.mean(losses[:_BASELINE]), curve[_BASELINE:]
+    # Differences leave out a fall that has already begun.
+    noise = np.std(np.diff(losses[:_BASELINE])) / math.sqrt(2)
+    keep = _kept_share(rates)
+    error = noise * math.sqrt(1 / _BASELINE + (1 - keep) / (1 + keep))
+    if level - after.min() <= _SIGNIFICANT * error + 1e-5 * abs(level):
+        return (
+            f"From {first} to {last}, the loss never fell by more than its noise. Try larger "
+            "batches, more steps or another range, and check that the model can still learn."
+        )
+    if after.argmin() >= len(after) - _LAST and not has_diverged(rates, losses):
+        return f"The loss was still falling at the last rate, {last}. Raise `end`."
+    return None
+
+
+def _smoothed(rates: Sequence[float], losses: Sequence[float]) -> Floats:
+    """An exponential moving average, with no bias towards zero at its start."""
+    keep = _kept_share(rates)
+    curve, mean, weight = np.empty(len(losses)), 0.0, 0.0
+    for index, loss in enumerate(losses):
+        weight = keep * weight + 1
+        curve[index] = mean = mean + (loss - mean) / weight
+    return curve
+
+
+def _kept_share(rates: Sequence[float]) -> float:
+    """The average forgets by decades of the rate, so its lag does not depend on the steps."""
+    return math.exp(-math.log10(rates[1] / rates[0]) / _MEMORY_DECADES)

@@ -1,6 +1,6 @@
-"""Draws rates as a small SVG chart, for a notebook that may have no plotting library."""
+"""Draws a plan or a range test as a small SVG chart, for a notebook with no plotting library."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from html import escape
 
 import numpy as np
@@ -8,8 +8,10 @@ import numpy as np
 from tb_lr_plugin._analysis.marks import format_rate
 from tb_lr_plugin._analysis.series import Floats, Series, take
 from tb_lr_plugin._analysis.thinning import thin
+from tb_lr_plugin._format.range_test import RangeTest
 
 _LEFT, _TOP, _WIDTH, _HEIGHT = 64, 12, 560, 200
+_BOTTOM = _TOP + _HEIGHT
 _COLORS = ("#12b5cb", "#e52592", "#f9ab00", "#9334e6", "#7cb342", "#e8710a")
 
 
@@ -27,29 +29,77 @@ def sketch(groups: Mapping[str, Series]) -> str:
     def down(rates: Floats) -> Floats:
         return np.asarray(_TOP + _HEIGHT * (high - rates) / (high - low))
 
-    parts, bottom = [], _TOP + _HEIGHT
     rates, steps = _ticks(low, high), _ticks(first, last, least=1)
-    for rate, y in zip(rates, down(rates), strict=True):
-        parts.append(f'<path d="M{_LEFT} {y:.1f}h{_WIDTH}" stroke="#888" stroke-opacity=".3"/>')
-        parts.append(_text(_LEFT - 8, y + 4, format_rate(rate), "end"))
-    for step, x in zip(steps, across(steps), strict=True):
-        parts.append(_text(x, bottom + 18, f"{step:,.0f}", "middle"))
-    parts.append(_text(_LEFT + _WIDTH / 2, bottom + 34, "step", "middle"))
-
+    parts = _axes(
+        "step",
+        zip(across(steps), (f"{step:,.0f}" for step in steps), strict=True),
+        zip(down(rates), map(format_rate, rates), strict=True),
+    )
     legend = [] if len(groups) == 1 else list(lines)
     for row, ((name, series), color) in enumerate(zip(lines.items(), _COLORS, strict=False)):
-        xs, ys = across(series.steps.astype(np.float64)), down(series.values)
-        picked = thin(xs, ys, _LEFT, _LEFT + _WIDTH, _WIDTH)
-        points = " ".join(f"{xs[index]:.1f},{ys[index]:.1f}" for index in picked)
-        parts.append(f'<polyline points="{points}" fill="none" stroke="{color}" stroke-width="2"/>')
+        parts.append(_line(across(series.steps.astype(np.float64)), down(series.values), color))
         if legend:
-            y = bottom + 46 + 16 * row
+            y = _BOTTOM + 46 + 16 * row
             parts.append(f'<path d="M{_LEFT} {y}h16" stroke="{color}" stroke-width="2"/>')
             parts.append(_text(_LEFT + 22, y + 4, name, "start"))
+    return _svg("The planned rate", parts, len(legend))
+
+
+def sketch_range_test(test: RangeTest) -> str:
+    """Draws the loss against the rate, on a log axis. The losses that blew up leave the chart."""
+    if len(test.rates) < 2:
+        return _svg("The range test", [_text(_LEFT, _TOP + 20, "Too few losses to draw.", "start")])
+    powers, losses = np.log10(test.rates), np.array(test.losses)
+    shown = losses[: int(np.argmin(test.smoothed)) + 1]
+    low, high = float(losses.min()), float(shown.max())
+    high += 0.25 * (high - low) or abs(high) or 1.0
+    first = min(powers[0], np.log10(test.suggestion or test.rates[0]))
+
+    def across(power: Floats) -> Floats:
+        return np.asarray(_LEFT + _WIDTH * (power - first) / (powers[-1] - first))
+
+    def down(values: Floats) -> Floats:
+        return np.asarray(_TOP + _HEIGHT * (high - np.minimum(values, high)) / (high - low))
+
+    marks, levels = _ticks(first, powers[-1], least=powers[-1] - first > 2), _ticks(low, high)
+    parts = _axes(
+        "learning rate",
+        zip(across(marks), map(format_rate, 10**marks), strict=True),
+        zip(down(levels), (f"{level:.4g}" for level in levels), strict=True),
+    )
+    parts.append(f'<g opacity=".35">{_line(across(powers), down(losses), _COLORS[0])}</g>')
+    parts.append(_line(across(powers), down(np.array(test.smoothed)), _COLORS[0]))
+    if test.suggestion is not None:
+        x = float(across(np.log10(test.suggestion)))
+        parts.append(
+            f'<path d="M{x:.1f} {_TOP}v{_HEIGHT}" stroke="{_COLORS[1]}" stroke-width="2"/>'
+        )
+        parts.append(_text(x - 6, _BOTTOM - 6, format_rate(test.suggestion), "end"))
+    return _svg("The loss at each rate of the range test", parts)
+
+
+def _axes(
+    title: str, xs: Iterable[tuple[float, str]], ys: Iterable[tuple[float, str]]
+) -> list[str]:
+    parts = []
+    for y, label in ys:
+        parts.append(f'<path d="M{_LEFT} {y:.1f}h{_WIDTH}" stroke="#888" stroke-opacity=".3"/>')
+        parts.append(_text(_LEFT - 8, y + 4, label, "end"))
+    parts += [_text(x, _BOTTOM + 18, label, "middle") for x, label in xs]
+    return [*parts, _text(_LEFT + _WIDTH / 2, _BOTTOM + 34, title, "middle")]
+
+
+def _line(xs: Floats, ys: Floats, color: str) -> str:
+    picked = thin(xs, ys, _LEFT, _LEFT + _WIDTH, _WIDTH)
+    points = " ".join(f"{xs[index]:.1f},{ys[index]:.1f}" for index in picked)
+    return f'<polyline points="{points}" fill="none" stroke="{color}" stroke-width="2"/>'
+
+
+def _svg(label: str, parts: list[str], legend_rows: int = 0) -> str:
     return (
         f'<svg xmlns="http://www.w3.org/2000/svg" width="{_LEFT + _WIDTH + 36}" '
-        f'height="{bottom + 42 + 16 * len(legend)}" font-family="sans-serif" font-size="12" '
-        f'fill="currentColor" role="img" aria-label="The planned rate">{"".join(parts)}</svg>'
+        f'height="{_BOTTOM + 42 + 16 * legend_rows}" font-family="sans-serif" font-size="12" '
+        f'fill="currentColor" role="img" aria-label="{label}">{"".join(parts)}</svg>'
     )
 
 

@@ -1,0 +1,64 @@
+"""A range test of a Hugging Face Trainer. Its own loop runs it, with none of its callbacks."""
+
+import copy
+from typing import Any
+
+import transformers
+
+from tb_lr_plugin._frameworks import range_test
+from tb_lr_plugin._frameworks.range_test import Ramp
+from tb_lr_plugin._frameworks.snapshot import Snapshot
+from tb_lr_plugin._frameworks.torch import optimizers
+from tb_lr_plugin._frameworks.torch.range_test import RampedOptimizer, keep
+
+TAKES = "a Hugging Face Trainer"
+
+
+def run(trainer: Any, data: Any, ramp: Ramp, snapshot: Snapshot) -> None:
+    if data is not None:
+        raise TypeError("A Trainer has its own data. Call find_learning_rate(trainer).")
+    if trainer.args.world_size > 1 or trainer.is_deepspeed_enabled or trainer.is_fsdp_enabled:
+        raise ValueError(range_test.SEVERAL_PROCESSES)
+    accelerator = trainer.accelerator
+    keep(snapshot, trainer.model, vars(accelerator), vars(accelerator.gradient_state))
+    if trainer.optimizer is not None:
+        snapshot.keep(optimizers.unwrap(trainer.optimizer))
+    for holder in (trainer, trainer.train_dataset, trainer.data_collator):
+        snapshot.keep_surface(holder)
+
+    steps = _Steps(trainer, ramp, snapshot)
+    # Without the callback that directs the flow, nothing is evaluated, logged or saved.
+    trainer.callback_handler = copy.copy(trainer.callback_handler)
+    trainer.callback_handler.callbacks = [steps]
+    trainer.args = copy.copy(trainer.args)
+    vars(trainer.args).update(max_steps=ramp.most_updates, eval_on_start=False)
+    trainer.control = transformers.TrainerControl()
+    trainer.training_step = steps.training_step
+    # The model is the one that `model_init` has made, and the user's scheduler must not move.
+    trainer.model_init = trainer.lr_scheduler = None
+    trainer.train()
+
+
+class _Steps(transformers.TrainerCallback):
+    """Reports the loss of each update to the ramp."""
+
+    def __init__(self, trainer: Any, ramp: Ramp, snapshot: Snapshot) -> None:
+        self._trainer, self._ramp, self._snapshot = trainer, ramp, snapshot
+        self._training_step = trainer.training_step
+        self._loss = 0.0
+
+    def training_step(self, *arguments: Any, **options: Any) -> Any:
+        loss = self._training_step(*arguments, **options)
+        self._loss += loss.item()  # The Trainer has scaled it by its share of the update.
+        return loss
+
+    def on_train_begin(self, *_: object, **__: object) -> None:
+        optimizer, scaler = self._trainer.optimizer, self._trainer.accelerator.scaler
+        self._updates = RampedOptimizer(
+            optimizers.unwrap(optimizer), self._ramp, self._snapshot, scaler
+        )
+
+    def on_step_end(self, args: Any, state: Any, control: Any, **_: object) -> None:
+        self._updates.note(self._loss)
+        self._loss = 0.0
+        control.should_training_stop = self._ramp.done or state.global_step >= state.max_steps

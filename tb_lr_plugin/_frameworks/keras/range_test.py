@@ -1,0 +1,158 @@
+"""A range test of a compiled model of Keras 3, on any backend."""
+
+import copy
+import functools
+import itertools
+import statistics
+import sys
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import keras
+import numpy as np
+from keras.src.backend.common.global_state import GLOBAL_STATE_TRACKER
+from keras.src.trainers.data_adapters import get_data_adapter
+from keras.src.utils.tracking import Tracker
+
+from tb_lr_plugin._frameworks import range_test
+from tb_lr_plugin._frameworks.keras import optimizers, workers
+from tb_lr_plugin._frameworks.keras.backends import rate_of
+from tb_lr_plugin._frameworks.range_test import Ramp
+from tb_lr_plugin._frameworks.snapshot import Snapshot
+
+TAKES = "a Keras model"
+
+
+def run(
+    model: Any, data: Any, ramp: Ramp, snapshot: Snapshot, *, batch_size: int | None = None
+) -> None:
+    _check(model, data)
+    if not all(layer.built for layer in model._flatten_layers()):
+        _build(model, data, batch_size)
+    _keep(snapshot, data)
+    snapshot.keep(model)
+
+    if not model.optimizer.built:
+        model.optimizer.build(model.trainable_variables)
+    leaves = list(optimizers.leaves(model.optimizer))
+    sizes = [leaf.weights(model) or 0 for leaf in leaves]
+    ratios = range_test.ratios([_peak(leaf) for leaf in leaves], sizes) if leaves[1:] else [1.0]
+    rates = [_settable_rate(leaf) for leaf in leaves]
+    largest = leaves[sizes.index(max(sizes))]
+    ramp.momentum = any(getattr(largest.optimizer, name, 0) for name in ("momentum", "beta_1"))
+    model.steps_per_execution, model.train_function = 1, None
+
+    batches = range_test.endless(functools.partial(_one_pass, data, batch_size))
+    losses: list[float] = []
+    while not ramp.done:
+        for rate, ratio in zip(rates, ratios, strict=True):
+            rate.assign(ramp.rate * ratio)
+        count, loss = rate_of(largest.counter), _step(model, next(batches))
+        if rate_of(largest.counter) == count:
+            ramp.add(loss, skipped=True)
+            continue
+        losses.append(loss)
+        if len(losses) == largest.accumulation:
+            ramp.add(statistics.fmean(losses))
+            losses.clear()
+
+
+def _check(model: Any, data: Any) -> None:
+    if getattr(model, "optimizer", None) is None:
+        raise ValueError("Compile the model with an optimizer before its range test.")
+    if data is None:
+        raise TypeError("A Keras model needs data: a tuple (x, y), or a data set of batches.")
+    own = {id(leaf.optimizer) for leaf in optimizers.leaves(model.optimizer)}
+    attributes = keras.tree.flatten([v for v in vars(model).values() if optimizers.is_optimizer(v)])
+    if any(id(leaf.optimizer) not in own for v in attributes for leaf in optimizers.leaves(v)):
+        raise ValueError(range_test.SEVERAL_OPTIMIZERS.format("several optimizers"))
+    if workers.hardware(model)[0] > 1 or workers.are_several(model):
+        raise ValueError(range_test.SEVERAL_PROCESSES)
+
+
+def _build(model: Any, data: Any, batch_size: int | None) -> None:
+    """Makes the weights as `fit` would, from the same random numbers. They stay."""
+    with Snapshot() as snapshot:
+        _keep(snapshot, data)
+        batch = next(range_test.endless(functools.partial(_one_pass, data, batch_size)))
+    inputs = keras.tree.map_structure(
+        lambda x: None if x is None else keras.KerasTensor(x.shape, x.dtype),
+        keras.utils.unpack_x_y_sample_weight(batch)[0],
+    )
+    keras.src.backend.compute_output_spec(model, inputs)
+
+
+def _step(model: Any, batch: Any) -> float:
+    logs = model.train_on_batch(*keras.utils.unpack_x_y_sample_weight(batch), return_dict=True)
+    if "loss" not in logs:
+        raise ValueError(f"The model's train_step must report a 'loss', and has only {list(logs)}.")
+    return float(logs["loss"])
+
+
+def _peak(leaf: optimizers.Leaf) -> float:
+    """What a group's ratio goes by. A schedule may be at 0 now, for its warm-up."""
+    if not optimizers.is_schedule(leaf.source):
+        return rate_of(leaf.optimizer.learning_rate)
+    schedule, counts = copy.copy(leaf.source), np.unique(np.geomspace(1, 1e6, 60).astype(int) - 1)
+    return max(rate_of(schedule(leaf.as_count(int(count)))) for count in counts)
+
+
+def _settable_rate(leaf: optimizers.Leaf) -> Any:
+    """Puts a variable in a schedule's place. On JAX it has to be one of the optimizer's own."""
+    if not isinstance(leaf.source, keras.Variable):
+        leaf.optimizer._learning_rate = leaf.optimizer.add_variable((), dtype="float32")
+    return leaf.source
+
+
+def _keep(snapshot: Snapshot, data: Any) -> None:
+    """Tells the snapshot of Keras's types, and keeps the generators and the data's order."""
+    if "torch" in sys.modules:  # It may be the backend, or only load the data.
+        from tb_lr_plugin._frameworks.torch.range_test import teach
+
+        teach(snapshot)
+    opened = (keras.Layer, keras.Optimizer, keras.Metric, keras.Loss, keras.random.SeedGenerator)
+    snapshot.keepers.update(dict.fromkeys((*opened, Tracker), Snapshot.keep_attributes))
+    snapshot.keepers[keras.src.backend.Variable] = _keep_variable
+    snapshot.keep(vars(GLOBAL_STATE_TRACKER))  # It has the global seed generator.
+    if keras.backend.backend() == "tensorflow":
+        from tensorflow.python.eager import context
+
+        snapshot.keep(getattr(context.context(), "_rng", None))  # It seeds each random op.
+    snapshot.keep_data(data)
+
+
+def _keep_variable(snapshot: Snapshot, variable: Any) -> None:
+    if keras.backend.backend() == "torch":
+        snapshot.keep(variable.value)  # With its gradient.
+    else:
+        snapshot.keep_state(lambda: np.array(variable.numpy()), variable.assign)
+
+
+def _one_pass(data: Any, batch_size: int | None) -> Iterable[Any]:
+    if isinstance(data, tuple | dict) or hasattr(data, "shape"):
+        arrays = keras.utils.unpack_x_y_sample_weight(data)
+        return _adapted(*arrays, batch_size=batch_size or 32, shuffle=True)
+    if batch_size is not None:
+        raise TypeError("batch_size is for a tuple of arrays (x, y). Other data comes in batches.")
+    if isinstance(data, list) and all(hasattr(item, "shape") for item in data) and data:
+        raise TypeError("Pass arrays as a tuple (x, y). A list is taken for batches, each a tuple.")
+    if isinstance(data, keras.utils.PyDataset):
+        return _items(data)
+    if hasattr(data, "element_spec"):
+        return _of_tf_data(data)
+    return _adapted(data) if hasattr(data, "collate_fn") else data  # type: ignore[no-any-return]
+
+
+def _adapted(*data: Any, **options: Any) -> Iterator[Any]:
+    return iter(get_data_adapter(*data, **options).get_numpy_iterator())
+
+
+def _items(data: Any) -> Iterator[Any]:
+    """Its workers and its `on_epoch_end` are left alone: they would change its state."""
+    count = data.num_batches
+    order = itertools.count() if count is None else np.random.permutation(count).tolist()
+    return (data[index] for index in order)
+
+
+def _of_tf_data(data: Any) -> Iterable[Any]:
+    return data if keras.backend.backend() == "tensorflow" else _adapted(data)  # type: ignore[no-any-return]

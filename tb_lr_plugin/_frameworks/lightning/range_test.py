@@ -1,0 +1,103 @@
+"""A range test of a LightningModule. A Trainer of our own runs it, so all of its hooks apply."""
+
+import functools
+import importlib
+import logging
+import signal
+import statistics
+import threading
+import warnings
+from typing import Any
+
+from tb_lr_plugin._frameworks import range_test
+from tb_lr_plugin._frameworks.lightning.packages import Callback
+from tb_lr_plugin._frameworks.range_test import Ramp
+from tb_lr_plugin._frameworks.snapshot import Snapshot
+from tb_lr_plugin._frameworks.torch.range_test import RampedOptimizer, keep
+
+TAKES = "a LightningModule"
+
+
+def run(model: Any, data: Any, ramp: Ramp, snapshot: Snapshot, *, trainer: Any = None) -> None:
+    if not model.automatic_optimization:
+        raise ValueError(range_test.SEVERAL_OPTIMIZERS.format("manual optimization"))
+    base = next(base for base in type(model).__mro__ if base.__module__.endswith(".core.module"))
+    package = base.__module__.removesuffix(".core.module")
+    settings = _settings(trainer or model._trainer)
+
+    keep(snapshot, model)
+    snapshot.keep_data(data)
+    vars(model)["configure_callbacks"] = list
+    _keep_process(snapshot, package)
+    own = importlib.import_module(package).Trainer(
+        callbacks=[_Steps(ramp, snapshot)],
+        logger=importlib.import_module(f"{package}.loggers.logger").DummyLogger(),
+        max_steps=ramp.most_updates,
+        max_epochs=ramp.most_updates,
+        limit_val_batches=0,
+        enable_checkpointing=False,
+        enable_model_summary=False,
+        enable_progress_bar=False,
+        log_every_n_steps=1,
+        **settings,
+    )
+    try:
+        with warnings.catch_warnings():
+            # Its advice is about a Trainer that the user did not make.
+            warnings.filterwarnings("ignore", module=package)
+            own.fit(model, data)
+    except SystemExit:
+        if own.interrupted and not own.received_sigterm:  # Lightning exits on Ctrl-C.
+            raise KeyboardInterrupt from None
+        raise
+
+
+class _Steps(Callback):
+    """Reports the loss of each update to the ramp."""
+
+    def __init__(self, ramp: Ramp, snapshot: Snapshot) -> None:
+        self._ramp, self._snapshot = ramp, snapshot
+        self._losses: list[float] = []
+        self._step = 0
+
+    def on_train_start(self, trainer: Any, model: Any) -> None:
+        trainer.strategy.lr_scheduler_configs = []
+        scaler = getattr(trainer.precision_plugin, "scaler", None)
+        self._updates = RampedOptimizer(trainer.optimizers[0], self._ramp, self._snapshot, scaler)
+
+    def on_train_batch_end(self, trainer: Any, model: Any, outputs: Any, *_: object) -> None:
+        if outputs:  # Lightning has divided the loss, and a step may give none.
+            self._losses.append(float(outputs["loss"]) * trainer.accumulate_grad_batches)
+        if trainer.global_step > self._step and self._losses:
+            self._updates.note(statistics.fmean(self._losses))
+            self._losses.clear()
+            trainer.should_stop = self._ramp.done
+        self._step = trainer.global_step
+
+
+def _settings(trainer: Any) -> dict[str, Any]:
+    """Those of the user's Trainer that bear on an update."""
+    if trainer is None:
+        return {"devices": 1}
+    if trainer.world_size > 1:
+        raise ValueError(range_test.SEVERAL_PROCESSES)
+    device = trainer.strategy.root_device
+    return {
+        "accelerator": trainer.accelerator,
+        "devices": [device.index] if device.type == "cuda" else 1,
+        "precision": trainer.precision,
+        "accumulate_grad_batches": trainer.accumulate_grad_batches,
+        "gradient_clip_val": trainer.gradient_clip_val,
+        "gradient_clip_algorithm": trainer.gradient_clip_algorithm,
+    }
+
+
+def _keep_process(snapshot: Snapshot, package: str) -> None:
+    """Quiets Lightning's log, and keeps the handler of Ctrl-C, which Lightning would disable."""
+    for name in (package, f"{package}.utilities.rank_zero"):
+        log = logging.getLogger(name)
+        snapshot.on_exit(functools.partial(log.setLevel, log.level))
+        log.setLevel(logging.WARNING)
+    handler = signal.getsignal(signal.SIGINT)
+    if handler is not None and threading.current_thread() is threading.main_thread():
+        snapshot.on_exit(lambda: signal.signal(signal.SIGINT, handler))

@@ -1,0 +1,167 @@
+"""A range test of a torch model, and the parts of it that the trainers share."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from tb_lr_plugin._frameworks import range_test
+from tb_lr_plugin._frameworks.range_test import Ramp
+from tb_lr_plugin._frameworks.snapshot import Snapshot
+from tb_lr_plugin._frameworks.torch import optimizers
+
+TAKES = "a torch Module"
+
+
+def run(
+    model: Any,
+    data: Any,
+    ramp: Ramp,
+    snapshot: Snapshot,
+    *,
+    optimizer: Any = None,
+    loss: Callable[[Any], Any] | None = None,
+    accumulation: int = 1,
+    scaler: Any = None,
+) -> None:
+    if isinstance(optimizer, list | tuple | dict):
+        raise ValueError(range_test.SEVERAL_OPTIMIZERS.format(f"{len(optimizer)} optimizers"))
+    if data is None or not hasattr(optimizer, "param_groups") or not callable(loss):
+        raise TypeError(
+            "A torch model needs batches, its optimizer and a function from a batch to its loss: "
+            "find_learning_rate(model, loader, optimizer=optimizer, loss=lambda batch: ...)."
+        )
+    keep(snapshot, model, loss, scaler)
+    snapshot.keep_data(data)
+    # Accelerate's wrapper would skip updates by its own count of accumulated batches.
+    optimizer = optimizers.unwrap(optimizer)
+    trained = {id(weight) for group in optimizer.param_groups for weight in group["params"]}
+    if trained.isdisjoint(map(id, model.parameters())):
+        raise ValueError("The optimizer has none of the model's weights. Is it an earlier model's?")
+    updates = RampedOptimizer(optimizer, ramp, snapshot, scaler)
+    scaler = scaler or torch.amp.GradScaler("cpu", enabled=False)
+    batches = range_test.endless(lambda: data)
+    if not model.training:  # Otherwise, layers that the user has put in eval mode stay there.
+        model.train()
+    getattr(optimizer, "train", lambda: None)()  # A schedule-free optimizer has modes too.
+    with torch.enable_grad():
+        while not ramp.done:
+            # Gradients that the user has left are reused, so that no second set is allocated.
+            optimizer.zero_grad(set_to_none=False)
+            total = 0.0
+            for _ in range(accumulation):
+                part = _scalar(loss(next(batches))) / accumulation
+                scaler.scale(part).backward()
+                total += part.item()
+            scaler.step(optimizer)
+            scaler.update()
+            updates.note(total)
+
+
+class RampedOptimizer:
+    """Makes an optimizer update at the ramp's rate, unseen by any recording that watches it."""
+
+    def __init__(self, optimizer: Any, ramp: Ramp, snapshot: Snapshot, scaler: Any) -> None:
+        groups = optimizer.param_groups
+        if any(_finds_its_own_rate(group) for group in groups):
+            raise ValueError(
+                f"This {type(optimizer).__name__} works out its own step size, so it has no rate "
+                "for a range test to find."
+            )
+        self._ramp, self._scaler = ramp, scaler
+        self._scale = scaler.get_scale() if scaler else 1.0
+        # A scheduler may have set `lr` to 0 for its warm-up.
+        rates = [float(group.get("initial_lr", group["lr"])) for group in groups]
+        self._ratios = range_test.ratios(rates, [optimizers.weights(group) for group in groups])
+        ramp.momentum = any(map(_has_momentum, groups))
+        snapshot.keep(optimizer)
+        for hooks in (optimizer._optimizer_step_pre_hooks, optimizer._optimizer_step_post_hooks):
+            for key, hook in list(hooks.items()):
+                if str(getattr(hook, "__module__", "")).startswith("tb_lr_plugin."):
+                    del hooks[key]
+        # As a hook it comes after whatever else sets the rate. The snapshot takes it off again.
+        optimizer.register_step_pre_hook(self._set_rates)
+
+    def note(self, loss: float) -> None:
+        """Call it after each update. A scaler lowers its scale exactly when it has skipped one."""
+        before, self._scale = self._scale, self._scaler.get_scale() if self._scaler else 1.0
+        self._ramp.add(loss, skipped=self._scale < before)
+
+    def _set_rates(self, optimizer: Any, *_: object) -> None:
+        for group, ratio in zip(optimizer.param_groups, self._ratios, strict=False):
+            group["lr"] = self._ramp.rate * ratio
+
+
+def keep(snapshot: Snapshot, *objects: object) -> None:
+    """Keeps torch's generators and the objects. Tensors are copied to the host's memory."""
+    distributed = torch.distributed
+    if (
+        distributed.is_available()
+        and distributed.is_initialized()
+        and distributed.get_world_size() > 1
+    ):
+        raise ValueError(range_test.SEVERAL_PROCESSES)
+    teach(snapshot)
+    for each in objects:
+        snapshot.keep(each)
+
+
+def teach(snapshot: Snapshot) -> None:
+    """Tells the snapshot of torch's types and its global generators."""
+    opened = torch.nn.Module, torch.optim.Optimizer, torch.amp.GradScaler
+    snapshot.keepers.update(dict.fromkeys(opened, Snapshot.keep_attributes))
+    snapshot.keepers[torch.Tensor] = _keep_tensor
+    snapshot.keepers[torch.utils.data.DataLoader] = _keep_loader
+    snapshot.generators[torch.Generator] = torch.Generator.get_state, torch.Generator.set_state
+    snapshot.keep(torch.default_generator)
+    if torch.cuda.is_available():
+        snapshot.keep_state(torch.cuda.get_rng_state_all, torch.cuda.set_rng_state_all)
+    if torch.backends.mps.is_available():
+        snapshot.keep_state(torch.mps.get_rng_state, torch.mps.set_rng_state)
+
+
+def _keep_loader(snapshot: Snapshot, loader: Any) -> None:
+    snapshot.keep_surface(loader)
+    # Persistent workers have generators of their own, so the test starts others.
+    vars(loader)["_iterator"] = None
+
+
+def _keep_tensor(snapshot: Snapshot, tensor: Any) -> None:
+    if torch.nn.parameter.is_lazy(tensor):
+        raise ValueError(
+            "The model has lazy layers with no weights yet. Run one batch through it first."
+        )
+    if tensor.is_meta or tensor.is_inference():
+        return  # Neither has values that training could change.
+    saved, device = tensor.detach().to("cpu", copy=True), tensor.device
+    grad = tensor.grad if tensor.is_leaf else None
+    trained = tensor.requires_grad
+
+    def put_back() -> None:
+        # A trainer may have moved it or changed its type, and an expanded one takes no copy.
+        same = (tensor.device, tensor.dtype, tensor.shape) == (device, saved.dtype, saved.shape)
+        if same and tensor.layout is torch.strided and 0 not in tensor.stride():
+            tensor.data.copy_(saved)
+        else:
+            tensor.data = saved.to(device)
+        if tensor.is_leaf:
+            tensor.requires_grad_(trained).grad = grad
+
+    snapshot.on_exit(put_back)
+    snapshot.keep(grad)
+
+
+def _finds_its_own_rate(group: dict[str, Any]) -> bool:
+    rule = optimizers.rule_for(group)
+    return not (rule.before or rule.after) or ("d" in group and "k" in group)
+
+
+def _has_momentum(group: dict[str, Any]) -> bool:
+    return bool(group.get("momentum") or group.get("beta1") or group.get("betas", [0])[0])
+
+
+def _scalar(loss: Any) -> Any:
+    if not (torch.is_tensor(loss) and loss.numel() == 1 and loss.requires_grad):
+        got = f"a tensor of shape {tuple(loss.shape)}" if torch.is_tensor(loss) else repr(loss)
+        raise TypeError(f"loss(batch) must give a scalar tensor that has a gradient, not {got}.")
+    return loss
