@@ -152,7 +152,9 @@ class Task:
     batch: int = 32
     #: The grid's first and last rate, as powers of ten.
     grid: tuple[float, float] = (-4, 1)
+    #: How many seeds a rate's loss is the mean of, and how many range tests are made.
     seeds: int = 2
+    trials: int = 3
 
     @functools.cached_property
     def split(self):
@@ -251,9 +253,19 @@ PLAIN, ALL = ("sgd", "adam"), ("sgd", "momentum", "adam")
 CHOSEN_ON = (
     Task("digits, MLP", digits, lambda: mlp(64, 64, 10), optimizers=PLAIN),
     Task("Friedman, MLP", friedman, lambda: mlp(10, 64, 64, 1), functional.mse_loss, ALL),
-    Task("clusters, batch norm", clusters, lambda: mlp(32, 64, 64, 6, between=normalized), optimizers=ALL),
+    Task(
+        "clusters, batch norm",
+        clusters,
+        lambda: mlp(32, 64, 64, 6, between=normalized),
+        optimizers=ALL,
+    ),
     Task("tumours, linear", tumours, lambda: mlp(30, 2), optimizers=PLAIN),
-    Task("symbols, RNN", commonest, lambda: Sequences(nn.RNN(16, 16, batch_first=True)), optimizers=ALL),
+    Task(
+        "symbols, RNN",
+        commonest,
+        lambda: Sequences(nn.RNN(16, 16, batch_first=True)),
+        optimizers=ALL,
+    ),
 )
 
 HELD_OUT = (
@@ -300,5 +312,6 @@ HELD_OUT = (
         batch=8,
         grid=(-5, -3),
         seeds=1,
+        trials=1,
     ),
 )

@@ -5,6 +5,9 @@ answers are kept for the next run.
 """
 
 import argparse
+import collections
+import contextlib
+import io
 import json
 import logging
 import statistics
@@ -55,7 +58,8 @@ def ours(task, optimizer, seed):
     else:
         model, made, loss = task.start(optimizer, seed)
         options = {"optimizer": made, "loss": loss}
-    return tb_lr_plugin.find_learning_rate(model, task.batches(seed), **options).suggestion
+    with contextlib.redirect_stderr(io.StringIO()):
+        return tb_lr_plugin.find_learning_rate(model, task.batches(seed), **options).suggestion
 
 
 def tuner(task, optimizer, seed):
@@ -76,7 +80,8 @@ def tuner(task, optimizer, seed):
         def configure_optimizers(self):
             return made
 
-    logging.getLogger("lightning.pytorch").setLevel(logging.CRITICAL)
+    for name in ("lightning.pytorch", "lightning.pytorch.utilities.rank_zero"):
+        logging.getLogger(name).setLevel(logging.CRITICAL)
     loader = torch.utils.data.DataLoader(task.batches(seed), batch_size=None)
     with tempfile.TemporaryDirectory() as folder, warnings.catch_warnings():
         warnings.simplefilter("ignore")
@@ -98,13 +103,13 @@ def judge(cache, task, optimizer, rate):
 
 def report(cache, title, tasks):
     print(f"{title}: each suggestion over the grid's best rate; * marks a miss")
-    scores = {"ours": [], "ours, torch only": [], "Tuner": []}
+    scores = collections.defaultdict(list)
     for task in tasks:
         for optimizer in task.optimizers:
             losses = grid(cache, task, optimizer)
-            best, seeds = min(losses, key=losses.get), range(task.seeds + 1)
+            best, seeds = min(losses, key=losses.get), range(task.trials)
             found = {"ours": [ours(task, optimizer, seed) for seed in seeds]}
-            if not isinstance(task, KerasTask):
+            if task in HELD_OUT and not isinstance(task, KerasTask):
                 found["Tuner"] = [cache.get(tuner, task, optimizer, seed) for seed in seeds]
             line = f"  {task.name:28}{optimizer:9}best {best:<8.2g}"
             for method, rates in found.items():
@@ -128,8 +133,8 @@ def main():
     parser.add_argument("--cache", type=Path)
     cache = Cache(parser.parse_args().cache)
     torch.set_num_threads(1)
-    report(cache, "The tasks that the rule was chosen on", CHOSEN_ON)
     share = report(cache, "Held-out tasks", HELD_OUT)
+    report(cache, "The tasks that the rule was chosen on", CHOSEN_ON)
     print(f"Held out: {share:.0%}; target {TARGET:.0%}: {'met' if share >= TARGET else 'MISSED'}")
 
 

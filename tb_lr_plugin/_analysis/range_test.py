@@ -17,13 +17,14 @@ from tb_lr_plugin._format.range_test import RangeTest
 # for the lag of the smoothing, and momentum delays the loss's answer to a rate yet more.
 _MEMORY_DECADES = 2.0
 _NEARLY = 0.95
-_DIVISOR, _DIVISOR_WITH_MOMENTUM = 3.0, 12.0
+_DIVISOR, _DIVISOR_WITH_MOMENTUM = 4.0, 12.0
 
 #: The first losses give the level that the others are held against, and the noise.
 _BASELINE = 15
 FEWEST_STEPS = 20
 #: How many standard errors a fall must be, to be told from noise.
-_SIGNIFICANT = 3.0
+_SIGNIFICANT = 4.0
+_WINDOW = 12
 #: One or two losses at the end may be chance.
 _LAST = 3
 
@@ -67,31 +68,32 @@ def _reason(rates: Sequence[float], losses: Sequence[float], curve: Floats) -> s
     if len(curve) < _BASELINE + _LAST:
         return f"It ended after only {len(losses)} steps, at a rate of {last}. Lower `start`."
 
-    level, after = np.mean(losses[:_BASELINE]), curve[_BASELINE:]
-    # Differences leave out a fall that has already begun.
-    noise = np.std(np.diff(losses[:_BASELINE])) / math.sqrt(2)
-    keep = _kept_share(rates)
-    error = noise * math.sqrt(1 / _BASELINE + (1 - keep) / (1 + keep))
-    if level - after.min() <= _SIGNIFICANT * error + 1e-5 * abs(level):
+    if not _has_fallen(np.array(losses[: len(curve)])):
         return (
             f"From {first} to {last}, the loss never fell by more than its noise. Try larger "
             "batches, more steps or another range, and check that the model can still learn."
         )
-    if after.argmin() >= len(after) - _LAST and not has_diverged(rates, losses):
+    if curve.argmin() >= len(curve) - _LAST and not has_diverged(rates, losses):
         return f"The loss was still falling at the last rate, {last}. Raise `end`."
     return None
 
 
+def _has_fallen(losses: Floats) -> bool:
+    """Whether the lowest few losses in a row are clearly below those long before them."""
+    means = np.convolve(losses, np.ones(_WINDOW) / _WINDOW, "valid")
+    before = losses[: max(int(means.argmin()) // 2, _WINDOW)]
+    # Differences leave out a fall that has already begun.
+    noise = np.std(np.diff(losses[: max(len(before), _BASELINE)])) / math.sqrt(2)
+    error = noise * math.sqrt(1 / len(before) + 1 / _WINDOW)
+    return bool(before.mean() - means.min() > _SIGNIFICANT * error + 1e-5 * abs(before.mean()))
+
+
 def _smoothed(rates: Sequence[float], losses: Sequence[float]) -> Floats:
     """An exponential moving average, with no bias towards zero at its start."""
-    keep = _kept_share(rates)
+    # It forgets by decades of the rate, so that its lag does not depend on the number of steps.
+    keep = math.exp(-math.log10(rates[1] / rates[0]) / _MEMORY_DECADES)
     curve, mean, weight = np.empty(len(losses)), 0.0, 0.0
     for index, loss in enumerate(losses):
         weight = keep * weight + 1
         curve[index] = mean = mean + (loss - mean) / weight
     return curve
-
-
-def _kept_share(rates: Sequence[float]) -> float:
-    """The average forgets by decades of the rate, so its lag does not depend on the steps."""
-    return math.exp(-math.log10(rates[1] / rates[0]) / _MEMORY_DECADES)

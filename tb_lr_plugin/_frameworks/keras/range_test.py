@@ -5,7 +5,7 @@ import functools
 import itertools
 import statistics
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 import keras
@@ -27,12 +27,18 @@ def run(
     model: Any, data: Any, ramp: Ramp, snapshot: Snapshot, *, batch_size: int | None = None
 ) -> None:
     _check(model, data)
+    if _is_tf_data(data):
+        from tb_lr_plugin._frameworks.tensorflow.range_test import shuffled_apart
+
+        data = shuffled_apart(data)
     if not all(layer.built for layer in model._flatten_layers()):
         _build(model, data, batch_size)
     _keep(snapshot, data)
     snapshot.keep(model)
 
     if not model.optimizer.built:
+        for inner in _chosen_optimizers(model):
+            snapshot.keep(inner)
         model.optimizer.build(model.trainable_variables)
     leaves = list(optimizers.leaves(model.optimizer))
     sizes = [leaf.weights(model) or 0 for leaf in leaves]
@@ -63,8 +69,9 @@ def _check(model: Any, data: Any) -> None:
     if data is None:
         raise TypeError("A Keras model needs data: a tuple (x, y), or a data set of batches.")
     own = {id(leaf.optimizer) for leaf in optimizers.leaves(model.optimizer)}
-    attributes = keras.tree.flatten([v for v in vars(model).values() if optimizers.is_optimizer(v)])
-    if any(id(leaf.optimizer) not in own for v in attributes for leaf in optimizers.leaves(v)):
+    held = [item for v in vars(model).values() for item in (v if isinstance(v, list) else [v])]
+    others = (leaf for v in held if optimizers.is_optimizer(v) for leaf in optimizers.leaves(v))
+    if any(id(leaf.optimizer) not in own for leaf in others):
         raise ValueError(range_test.SEVERAL_OPTIMIZERS.format("several optimizers"))
     if workers.hardware(model)[0] > 1 or workers.are_several(model):
         raise ValueError(range_test.SEVERAL_PROCESSES)
@@ -80,6 +87,13 @@ def _build(model: Any, data: Any, batch_size: int | None) -> None:
         keras.utils.unpack_x_y_sample_weight(batch)[0],
     )
     keras.src.backend.compute_output_spec(model, inputs)
+
+
+def _chosen_optimizers(model: Any) -> list[Any]:
+    """Until a MultiOptimizer is built, only its function may know of its optimizers."""
+    outer = getattr(model.optimizer, "inner_optimizer", model.optimizer)
+    choose = getattr(outer, "_optimizer_map", None)
+    return [] if choose is None else [choose(variable) for variable in model.trainable_variables]
 
 
 def _step(model: Any, batch: Any) -> float:
@@ -128,7 +142,7 @@ def _keep_variable(snapshot: Snapshot, variable: Any) -> None:
         snapshot.keep_state(lambda: np.array(variable.numpy()), variable.assign)
 
 
-def _one_pass(data: Any, batch_size: int | None) -> Iterable[Any]:
+def _one_pass(data: Any, batch_size: int | None) -> Iterator[Any]:
     if isinstance(data, tuple | dict) or hasattr(data, "shape"):
         arrays = keras.utils.unpack_x_y_sample_weight(data)
         return _adapted(*arrays, batch_size=batch_size or 32, shuffle=True)
@@ -138,9 +152,13 @@ def _one_pass(data: Any, batch_size: int | None) -> Iterable[Any]:
         raise TypeError("Pass arrays as a tuple (x, y). A list is taken for batches, each a tuple.")
     if isinstance(data, keras.utils.PyDataset):
         return _items(data)
-    if hasattr(data, "element_spec"):
-        return _of_tf_data(data)
-    return _adapted(data) if hasattr(data, "collate_fn") else data  # type: ignore[no-any-return]
+    # The data sets of TensorFlow and torch give tensors that another backend would not take.
+    foreign = _is_tf_data(data) and keras.backend.backend() != "tensorflow"
+    return _adapted(data) if foreign or hasattr(data, "collate_fn") else iter(data)
+
+
+def _is_tf_data(data: Any) -> bool:
+    return "tensorflow" in sys.modules and isinstance(data, sys.modules["tensorflow"].data.Dataset)
 
 
 def _adapted(*data: Any, **options: Any) -> Iterator[Any]:
@@ -152,7 +170,3 @@ def _items(data: Any) -> Iterator[Any]:
     count = data.num_batches
     order = itertools.count() if count is None else np.random.permutation(count).tolist()
     return (data[index] for index in order)
-
-
-def _of_tf_data(data: Any) -> Iterable[Any]:
-    return data if keras.backend.backend() == "tensorflow" else _adapted(data)  # type: ignore[no-any-return]

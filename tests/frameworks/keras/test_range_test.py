@@ -109,8 +109,8 @@ def test_a_recorder_sees_nothing_of_it(tmp_path):
                 find_learning_rate(model, ONES, **SHORT)
             model.train_on_batch(*ONES)
             recorder.step()
-    [run] = load(tmp_path).values()
-    assert run.rates().values.tolist() == pytest.approx([1, 0.5, 0.25, 0.125])
+    [run] = load(tmp_path).runs.values()
+    assert run.learning_rates["default"].values.tolist() == pytest.approx([1, 0.5, 0.25, 0.125])
 
 
 @keras3_only

@@ -89,7 +89,7 @@ def test_training_afterwards_is_identical(epochs_before, failure):
 
     def interlude(job):
         if failure is None:
-            assert job.find().suggestion
+            assert len(job.find().rates) > 50
             return
         calls = []
 
@@ -157,9 +157,10 @@ def test_a_recorder_sees_nothing_of_it_and_the_log_is_no_run(tmp_path):
         recorder.watch(job.optimizer)
         job.epoch(), job.epoch()
 
-    logs = load(tmp_path)
-    assert set(logs) == {"run", "plain"}
-    assert logs["run"].rates().values.tolist() == logs["plain"].rates().values.tolist()
+    runs = load(tmp_path).runs
+    assert set(runs) == {"run", "plain"}
+    watched, plain = (run.learning_rates["default"].values.tolist() for run in runs.values())
+    assert watched == plain
     directory = LogDirectory(str(tmp_path))
     directory.refresh()
     test = directory.range_tests()["range"]
