@@ -74,7 +74,7 @@ def _reason(rates: Sequence[float], losses: Sequence[float], curve: Floats) -> s
             "batches, more steps or another range, and check that the model can still learn."
         )
     if curve.argmin() >= len(curve) - _LAST and not has_diverged(rates, losses):
-        return f"The loss was still falling at the last rate, {last}. Raise `end`."
+        return f"The loss had not begun to rise by the last rate, {last}. Raise `end`."
     return None
 
 

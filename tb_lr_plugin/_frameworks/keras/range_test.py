@@ -154,7 +154,9 @@ def _one_pass(data: Any, batch_size: int | None) -> Iterator[Any]:
         return _items(data)
     # The data sets of TensorFlow and torch give tensors that another backend would not take.
     foreign = _is_tf_data(data) and keras.backend.backend() != "tensorflow"
-    return _adapted(data) if foreign or hasattr(data, "collate_fn") else iter(data)
+    if foreign or hasattr(data, "collate_fn"):
+        return _adapted(data)
+    return (batch for batch in data)
 
 
 def _is_tf_data(data: Any) -> bool:

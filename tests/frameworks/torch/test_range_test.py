@@ -112,7 +112,7 @@ def test_groups_keep_their_ratios_during_a_warm_up():
     found = find_learning_rate(model, [0], optimizer=optimizer, loss=model, **SHORT)
     assert_falls_by(found, 11)
     assert found.suggestion is None
-    assert "still falling" in repr(found)
+    assert "not begun to rise" in repr(found)
     assert [group["lr"] for group in optimizer.param_groups] == [0, 0]
 
 
@@ -161,7 +161,7 @@ def test_a_recorder_sees_nothing_of_it_and_the_log_is_no_run(tmp_path):
     assert set(runs) == {"run", "plain"}
     watched, plain = (run.learning_rates["default"].values.tolist() for run in runs.values())
     assert watched == plain
-    directory = LogDirectory(str(tmp_path))
+    directory = LogDirectory({"": str(tmp_path)})
     directory.refresh()
     test = directory.range_tests()["range"]
     assert (test.suggestion, test.losses) == (found.suggestion, found.losses.tolist())
