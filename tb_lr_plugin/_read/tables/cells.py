@@ -3,7 +3,7 @@
 import re
 from array import array
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from functools import lru_cache
 
 from tb_lr_plugin._analysis import names
@@ -27,23 +27,40 @@ class TableError(ValueError):
     """The error for a log that cannot be read. Its message is a clause that gives the cause."""
 
 
-def decimal_marks(cells: Iterable[str]) -> set[str]:
-    """Those in the cells that can be read in only one way, as "0,5" can and "1,500" cannot."""
-    found = (_DECIMAL.fullmatch(cell.strip()) for cell in cells)
-    return {match[1] for match in found if match and not _EITHER.fullmatch(match[0])}
+def decimal_marks(
+    header: Sequence[str], rows: Iterable[Sequence[str]], usual: str | None
+) -> dict[str, str | None]:
+    """Each column's, and under "" the table's. None where there are both marks, or neither.
+
+    Only a cell that can be read in one way tells, as "0,5" can and "1,500" cannot.
+    """
+    seen: dict[str, set[str]] = defaultdict(set)
+    for row in rows:
+        for column, cell in zip(header, row, strict=False):
+            if (match := _DECIMAL.fullmatch(cell.strip())) and not _EITHER.fullmatch(match[0]):
+                seen[column].add(match[1])
+                seen[""].add(match[1])
+    return {"": usual} | {c: marks.pop() if len(marks) == 1 else None for c, marks in seen.items()}
 
 
-def number(cell: str, mark: str | None) -> float | None:
-    """None for a blank. `mark` is the table's decimal mark, if known. Raises ValueError."""
+def number(cell: str, mark: str | None, counts: bool = False) -> float | None:
+    """None for a blank. Raises ValueError.
+
+    `mark` is the decimal mark, if known. In a column that `counts`, "3/10" is 3.
+    """
     text = _SPACES.sub("", cell.strip().replace("\N{MINUS SIGN}", "-"))
     if text.lower() in _BLANK:
         return None
     if wrapped := _WRAPPED.fullmatch(text):
         return float(wrapped[1] or wrapped[2])
+    if counts and (progress := re.fullmatch(r"(\d+) ?/ ?\d+", text)):
+        return float(progress[1])
     if text.endswith("%") and (share := number(text.rstrip("%"), mark)) is not None:
         return share / 100
     if mark is None and _EITHER.fullmatch(text):
-        raise TableError("it could have a decimal mark or a thousands separator")
+        raise TableError(
+            "could have a decimal mark or a thousands separator. Write it with more decimals, or none"
+        )
     if mark and _GROUPED[mark].fullmatch(text):
         text = text.replace("," if mark == "." else ".", "")
     return float(text.replace(",", "."))
@@ -52,9 +69,9 @@ def number(cell: str, mark: str | None) -> float | None:
 class Cells:
     """The numbers of a table so far. A row is known by its line, so rows keep their order."""
 
-    def __init__(self, mark: str | None = ".", split: str = "") -> None:
-        """`split` is that of every row, where the file's name gives one."""
-        self._mark, self._split = mark, split
+    def __init__(self, marks: Mapping[str, str | None] | None = None, split: str = "") -> None:
+        """`marks` are `decimal_marks`. `split` is every row's, where the file's name gives one."""
+        self._marks, self._split = marks or {"": "."}, split
         #: For each column, the lines that have a number in it and those numbers.
         self.columns: dict[str, tuple[array[int], array[float]]] = defaultdict(
             lambda: (array("q"), array("d"))
@@ -67,7 +84,8 @@ class Cells:
     @property
     def problems(self) -> list[str]:
         """Clauses, one for each kind of fault. A column of text alone is no fault."""
-        wanted = {*self.columns, *headings.telling(self._unread)}
+        unread = self._unread
+        wanted = {*self.columns, *headings.telling(unread), *filter(headings.is_counter, unread)}
         return [
             *(f"line {line} was skipped: {why}" for why, line in self._skipped.items()),
             *(clause for column, clause in self._unread.items() if column in wanted),
@@ -80,28 +98,36 @@ class Cells:
         split = str(row.get(split_column, "")).strip() if split_column else self._split
         if held_out := bool(split) and names.is_held_out(split):
             self.held_out.append(line)
+        usual = self._marks[""]
         for column, cell in row.items():
             if cell == "" or (name := _of_split(column, split) if held_out else column) is None:
                 continue
-            if (value := self._number(line, name, cell)) is not None:
+            if (
+                value := self._number(line, name, cell, self._marks.get(column, usual))
+            ) is not None:
                 lines, values = self.columns[name]
                 lines.append(line)
                 values.append(value)
 
-    def _number(self, line: int, column: str, cell: object) -> float | None:
+    def _number(self, line: int, column: str, cell: object, mark: str | None) -> float | None:
         if isinstance(cell, bool) or not isinstance(cell, str | int | float):
             return None
-        if self._mark == ".":
+        if mark == ".":
             try:
                 return float(cell)
             except (ValueError, OverflowError):
                 pass
         try:
-            return number(str(cell), self._mark)
+            return number(str(cell), mark, headings.is_counter(column))
         except ValueError as error:
-            why = str(error) if isinstance(error, TableError) else "it is not a number"
-            shown = f"{str(cell).strip()[:40]!r} under {column!r}"
-            self._unread.setdefault(column, f"in line {line}, {shown} was skipped: {why}")
+            where = f"in line {line}, {str(cell).strip()[:40]!r} under {column!r}"
+            if not isinstance(error, TableError):
+                self._unread.setdefault(column, f"{where} was skipped: it is not a number")
+            elif headings.is_counter(column) or headings.telling([column]):
+                # Without this value, the best could be another.
+                raise TableError(f"{where} {error}") from None
+            else:
+                self._unread.setdefault(column, f"{where} was skipped: it {error}")
             return None
 
 

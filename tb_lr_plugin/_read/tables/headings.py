@@ -67,6 +67,12 @@ def is_counter(column: str) -> bool:
     return _first((*_STEPS, *_EPOCHS), [column]) is not None
 
 
+def may_be_setting(counter: str) -> bool:
+    """Whether it could also be the length of each trial in a table of trials."""
+    spelled = set(names.words(counter)) - {"num", "n", "train", "training"}
+    return spelled <= {"epochs", "steps", "iters", "iterations", "updates"}
+
+
 def is_split(column: str) -> bool:
     """Whether its cells say if a row is of training or of validation."""
     return column.lower() in _SPLITS

@@ -7,7 +7,7 @@ import io
 import json
 import re
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from itertools import islice
 from typing import Any, Protocol
 
@@ -54,9 +54,10 @@ def parser_for(name: str, head: bytes) -> Parser | None:
         first = _flat(_object_at(text, array.end()))
         return Document(None) if headings.may_be_log(first) else None
     lines = io.StringIO(text, newline="").readlines()
-    keys = {key for line in lines for key in _flat(_object_at(line.lstrip(), 0))}
-    if headings.may_be_log(keys):
-        return JsonLines(_split_of(name, keys))
+    rows = [row for line in lines if (row := _flat(_object_at(line.lstrip(), 0)))]
+    if headings.may_be_log(keys := {key for row in rows for key in row}):
+        summary = len(rows) == 1 and name.lower().endswith(".json")
+        return None if summary else JsonLines(_split_of(name, keys))
     return Delimited.find(name, lines)
 
 
@@ -87,8 +88,9 @@ class Delimited:
                 split = _split_of(name, header)
                 sparse = split or name == "metrics.csv" or any(map(headings.is_split, header))
                 if headings.may_be_log(header) and (sparse or headings.telling(header)):
-                    body = (cell for line in lines[index + 1 :] for cell in _cells(line, delimiter))
-                    return cls(delimiter, index, Cells(_mark(body, delimiter), split))
+                    rows = (_cells(row, delimiter) for row in lines[index + 1 :])
+                    marks = decimal_marks(header, rows, "." if delimiter == "," else None)
+                    return cls(delimiter, index, Cells(marks, split))
         return None
 
     def feed(self, data: bytes) -> None:
@@ -192,12 +194,6 @@ def _header(row: Sequence[str]) -> list[str]:
         return header
     # Keras's history, saved through pandas: the unnamed index counts its epochs.
     return ["epoch", *header[1:]] if not header[0] and {"loss", "val_loss"} <= {*header} else []
-
-
-def _mark(cells: Iterator[str], delimiter: str) -> str | None:
-    """The decimal mark. None where the table has both, or nothing tells."""
-    marks = decimal_marks(cells) or ({"."} if delimiter == "," else set())
-    return marks.pop() if len(marks) == 1 else None
 
 
 def _split_of(name: str, columns: Sequence[str] | set[str]) -> str:

@@ -56,6 +56,10 @@ class TableRuns:
         self._root, self._file_index, self._name_of, self._once = root, file_index, name_of, once
         self._states: Files = {}
         self._known: dict[str, TableFile] = {}
+        #: Each checkpoint of a Trainer has the history so far, so of the files in one of these
+        #: lists only the longest that is legible is read. Any other table is alone in its list.
+        self._alike: list[list[TableFile]] = []
+        #: By folder: those that were read.
         self._files: dict[str, list[TableFile]] = {}
         self._trainings: dict[str, list[_Training]] = {}
         self._below: dict[str, list[_Training]] = {}
@@ -64,36 +68,38 @@ class TableRuns:
 
     @property
     def problems(self) -> list[str]:
-        return [line for file in self.files for line in file.problems]
+        return [line for file in self._read for line in file.problems]
 
     @property
     def settled(self) -> bool:
-        return all(file.state for file in self.files)
+        return all(file.state for file in self._read)
 
     @property
-    def files(self) -> list[TableFile]:
+    def _read(self) -> list[TableFile]:
         return [file for files in self._files.values() for file in files]
 
     def look(self, states: Files) -> int:
         """Returns the bytes of the files that have changed."""
         store, self._states = self._file_index.store(self._root), states
         self._known = {path: self._known.get(path) or TableFile(store, path) for path in states}
-        # Each checkpoint of a Trainer has the history so far, so only the longest is read.
-        longest: dict[tuple[str, str], TableFile] = {}
+        alike: dict[tuple[str, str], list[TableFile]] = defaultdict(list)
         for path in sorted(states, key=lambda path: (-states[path].size, path)):
             file = self._known[path]
             training = file.training(states[path]) if file.is_trainer_state else path
-            if longest.setdefault((self._folder(file), training), file) is not file:
-                file.forget()
-        self._files = defaultdict(list)
-        for (folder, _), file in longest.items():
-            self._files[folder].append(file)
-        return sum(states[f.path].size for f in self.files if f.state != states[f.path])
+            alike[self._folder(file), training].append(file)
+        self._alike = list(alike.values())
+        firsts = (files[0] for files in self._alike)
+        return sum(states[file.path].size for file in firsts if file.state != states[file.path])
 
     def read(self, advance: Callable[[int], None]) -> None:
-        for file in self.files:
-            if file.state != self._states[file.path]:
-                file.update(self._states[file.path], advance)
+        self._files = defaultdict(list)
+        for first, *others in self._alike:
+            file = self._updated(first, advance)
+            for other in others:
+                if file.source:
+                    other.forget()
+                else:
+                    file = self._updated(other, advance)
         self._trainings = {
             folder: self._group(folder, files) for folder, files in self._files.items()
         }
@@ -146,6 +152,12 @@ class TableRuns:
                 if self._once("table data", place, (run, found), run.data):
                     yield run
 
+    def _updated(self, file: TableFile, advance: Callable[[int], None]) -> TableFile:
+        if file.state != self._states[file.path]:
+            file.update(self._states[file.path], advance)
+        self._files[self._folder(file)].append(file)
+        return file
+
     def _folder(self, file: TableFile) -> str:
         folder = parent(file.path)
         inner = file.is_trainer_state and _CHECKPOINT.fullmatch(base_name(folder))
@@ -170,13 +182,16 @@ class TableRuns:
 
     def _group(self, folder: str, files: Sequence[TableFile]) -> list[_Training]:
         """One folder's trainings, each with the fullest of its tables."""
-        each = filter(None, (self._compared(folder, [file]) for file in files if file.source))
-        found: list[_Training] = []
+        each = [t for file in files if file.source and (t := self._compared(folder, [file]))]
+        each = [t for t in each if t.data.rates or t.data.monitor] or each
+        by_kind: dict[Hashable, list[_Training]] = defaultdict(list)
         for new in sorted(each, key=lambda t: twins.fullness(t.data), reverse=True):
             # One writer does not log a training twice, but it may log two that are alike.
-            others = (t for t in found if _kind(t.files[0]) != _kind(new.files[0]))
+            own = by_kind[_kind(new.files[0])]
+            others = (t for kept in by_kind.values() if kept is not own for t in kept)
             if not any(twins.agree(new.data, other.data) for other in others):
-                found.append(new)
+                own.append(new)
+        found = [training for kept in by_kind.values() for training in kept]
         if len(found) == 2 and twins.complete_each_other(found[0].data, found[1].data):
             both = self._compared(folder, [*found[0].files, *found[1].files])
             found = [both] if both else found

@@ -4,7 +4,6 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from tb_lr_plugin._analysis import names
 from tb_lr_plugin._analysis.series import Floats, Steps
 from tb_lr_plugin._format.fields import MAX_STEP
 from tb_lr_plugin._read.events.scalars import Points
@@ -71,8 +70,8 @@ def _order(counter: str, counts: Floats, lines: Steps) -> Steps | None:
     logged = counts[lines][np.isfinite(counts[lines])]
     moves = np.diff(logged)
     rises, falls = int((moves > 0).sum()), int((moves < 0).sum())
-    if names.words(counter)[-1].endswith("s") and len(moves) and falls * 4 >= rises:
-        return None  # "epochs" is then a setting.
+    if headings.may_be_setting(counter) and len(moves) and falls * 4 >= rises:
+        return None
     gaps = np.unique(np.diff(np.sort(logged)))
     if falls and len(gaps) == 1 and gaps[0] > 0:  # Someone sorted it by another column.
         return np.argsort(np.argsort(counts, kind="stable"))

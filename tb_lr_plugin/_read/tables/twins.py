@@ -66,8 +66,8 @@ def fingerprint(table: RunData) -> float | None:
 
 def fingerprints(run: RunData) -> set[float]:
     """Those that a table of the same training may have."""
-    firsts = (_values(run, name)[:1] for name in run.metric_names)
-    return {float(np.float32(value)) for first in firsts for value in first}
+    heads = (readings.values[:8] for part in run.segments for readings in part.metrics.values())
+    return {float(np.float32(value)) for head in heads for value in _telling(head)[:1]}
 
 
 def _signature(run: RunData) -> str | None:
@@ -84,7 +84,10 @@ def _count(run: RunData) -> tuple[int, int]:
 def _values(run: RunData, name: str) -> Floats:
     """The first ones, side branches included, that say something."""
     parts = [s.metrics[name].values[:_MOST_COMPARED] for s in run.segments if name in s.metrics]
-    values = np.concatenate([np.empty(0), *parts])[:_MOST_COMPARED]
+    return _telling(np.concatenate([np.empty(0), *parts])[:_MOST_COMPARED])
+
+
+def _telling(values: Floats) -> Floats:
     return np.asarray(values[(np.abs(values) < 1e30) & (values != 0)])
 
 
