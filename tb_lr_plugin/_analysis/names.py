@@ -7,10 +7,10 @@ from itertools import pairwise
 from tb_lr_plugin._format.records import Mode
 
 _LOSS = frozenset(["loss", "losses"])
+_REGRESSION = frozenset("mae mse rmse mape smape msle rmsle".split())
 #: Measures without an upper bound, which a model can be trained on.
-_DISTANCES = frozenset(
-    "mae mse rmse mape smape msle rmsle perplexity ppl crossentropy xent bce nll hinge huber "
-    "logcosh poisson divergence kld".split()
+_DISTANCES = _REGRESSION | frozenset(
+    "perplexity ppl crossentropy xent bce nll hinge huber logcosh poisson divergence kld".split()
 )
 #: These can also be what a score is about, as in "error_detection_f1".
 _ERROR = frozenset(["error", "errors", "err", "cost"])
@@ -67,10 +67,12 @@ def direction(name: str) -> Mode | None:
     known = _stems(spelled)
     if negated := _NEGATED.search(" ".join(spelled)):
         qualified, measure = negated.groups()
-        if measure in _LOWER_IS_BETTER - _LOSS or (qualified and measure in _LOSS):
-            return "max" if spelled[-1] == measure or spelled[-1] not in _LOSS else "min"
+        if measure in ("likelihood", "elbo") or (spelled[-1] in _LOSS and measure not in _LOSS):
+            return "min"
+        if measure in _REGRESSION or (qualified and measure in _LOWER_IS_BETTER):
+            return "max"
         # "neg_loss" is as often the loss on negative pairs, and "neg_dice" is often a loss.
-        if measure in _LOSS or (measure in _TRAINABLE and known.isdisjoint(_LOSS)):
+        if measure in _LOWER_IS_BETTER or (measure in _TRAINABLE and known.isdisjoint(_LOSS)):
             return None
     # "dice_loss" and "loss_iou" are losses, while "error_type_accuracy" is an accuracy.
     if spelled[-1] in _ACCURACY and spelled[0] != "loss":
@@ -80,12 +82,12 @@ def direction(name: str) -> Mode | None:
         return "max" if known & _HIGHER_IS_BETTER else None
     if lower <= _ERROR:
         last = next((w for w in reversed(spelled) if w in _ERROR | _CLASS_SCORES), None)
-        return "max" if last in _CLASS_SCORES else "min"
+        threshold = "at" in spelled or "@" in name  # "error_at_95_recall"
+        return "max" if last in _CLASS_SCORES and not threshold else "min"
     # Whatever was logged ends up in a group called "losses", a top-1 accuracy too.
-    leaf = _stems(words(name.rpartition("/")[2]))
-    if _only_grouped(name) and leaf & ({"top"} | _HIGHER_IS_BETTER - _TRAINABLE):
-        return None
-    return "min"
+    own = tuple(word for word in _grouped_as_loss(name) if not word.isdigit())
+    scored = len(own) == 1 and _stems(own) & ({"top"} | _HIGHER_IS_BETTER - _TRAINABLE)
+    return None if scored else "min"
 
 
 def is_weak(name: str) -> bool:
@@ -94,8 +96,9 @@ def is_weak(name: str) -> bool:
     if not spelled or is_overall_loss(name) or spelled[-1].endswith("loss"):
         return False
     known = _stems(spelled)
-    mixed = bool(known & _LOSS and known & (_HIGHER_IS_BETTER | {"top"}))
-    return _only_grouped(name) or mixed or bool(_NEGATED.search(" ".join(spelled)))
+    mixed = known & (_LOSS | _ERROR) and known & _HIGHER_IS_BETTER
+    ranked = known & _LOSS and "top" in known
+    return bool(_grouped_as_loss(name) or mixed or ranked or _NEGATED.search(" ".join(spelled)))
 
 
 def is_loss(name: str) -> bool:
@@ -115,12 +118,12 @@ def _stems(spelled: tuple[str, ...]) -> set[str]:
     return {*spelled, *(word.rstrip("0123456789") for word in spelled), *joined}
 
 
-def _only_grouped(name: str) -> bool:
-    """Whether only its group says that it is a loss, and the rest names more than a split."""
+def _grouped_as_loss(name: str) -> set[str]:
+    """Where only its group says that it is a loss: its own words, other than a split's."""
     group, _, leaf = name.rpartition("/")
     own = set(words(leaf)) - _VALIDATION - _TRAINING - _TEST - _FILLERS - _OVERALL
     says_so = _stems(words(leaf)) & _LOWER_IS_BETTER or any(word.endswith("loss") for word in own)
-    return bool(own) and not says_so and not _LOSS.isdisjoint(words(group))
+    return set() if says_so or _LOSS.isdisjoint(words(group)) else own
 
 
 def is_validation(name: str) -> bool:

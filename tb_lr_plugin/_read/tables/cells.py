@@ -59,7 +59,7 @@ def number(cell: str, mark: str | None, counts: bool = False) -> float | None:
         return share / 100
     if mark is None and _EITHER.fullmatch(text):
         raise TableError(
-            "could have a decimal mark or a thousands separator. Write it with more decimals, or none"
+            "could have a decimal mark or a thousands separator. Write it as 1500 or as 1.5"
         )
     if mark and _GROUPED[mark].fullmatch(text):
         text = text.replace("," if mark == "." else ".", "")

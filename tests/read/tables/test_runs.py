@@ -90,6 +90,48 @@ WRITERS = {
         300,
         "epoch_2.pth epoch_3.pth",
     ),
+    "metrics.json": (
+        as_json_lines(
+            each(
+                lambda e, v: [
+                    {"iteration": e * 100 - 1, "lr": 0.1, "bbox/AP": 1 - v, "eta_seconds": 9}
+                ]
+            )
+        ),
+        "bbox/AP",
+        300,
+        "model_0000199.pth model_0000299.pth",
+    ),
+    "sb3/progress.csv": (
+        as_csv(
+            each(
+                lambda e, v: [
+                    {
+                        "time/iterations": e,
+                        "time/total_timesteps": e * 100 - 1,
+                        "train/learning_rate": 0.1,
+                    },
+                    {"time/total_timesteps": e * 100, "eval/mean_reward": -v},
+                ]
+            )
+        ),
+        "eval/mean_reward",
+        300,
+        "sb3/rl_model_200_steps.zip sb3/rl_model_300_steps.zip",
+    ),
+    "rllib/progress.csv": (
+        as_csv(
+            each(
+                lambda e, v: [
+                    {"episode_reward_max": e, "episode_reward_mean": -v, "timesteps_total": e * 100}
+                    | {"training_iteration": e, "info/learner/default_policy/cur_lr": 0.1}
+                ]
+            )
+        ),
+        "episode_reward_mean",
+        300,
+        "",
+    ),
     "version_0/metrics.csv": (
         as_csv(
             each(
@@ -128,8 +170,8 @@ def test_a_writers_table_gives_its_best_epoch_and_checkpoint(tmp_path, name):
     touch(tmp_path, *files.split())
     run = only_run(tmp_path)
     assert [("time" in part.scales, part.abandoned) for part in run.segments] == [(False, False)]
-    best = load(tmp_path).best()
-    assert (best.metric, best.epoch, best.step) == (metric, 3, step)
+    best, counts_epochs = load(tmp_path).best(), "epoch" in text or name == "pandas.csv"
+    assert (best.metric, best.epoch, best.step) == (metric, 3 if counts_epochs else None, step)
     if files:
         assert best.checkpoint.path == str(tmp_path / files.split()[1])
 
