@@ -20,7 +20,7 @@ export function SettingsTable({ dashboard, settings }: Props) {
   const columns = [...new Set(all.flatMap(({ values }) => [...values.keys()]))].filter(
     (column) => new Set(all.map(({ values }) => values.get(column))).size > 1,
   );
-  const { rows, pager } = usePages(all, 8, "settings");
+  const { rows, pager } = usePages(all, 8, "settings", dashboard.subject);
   if (!columns.length) return null;
   return (
     <section class="card differences">
@@ -52,7 +52,11 @@ export function SettingsTable({ dashboard, settings }: Props) {
                 <td>
                   {/* The row takes the click; the button lets the keyboard make one. */}
                   <button type="button">
-                    <RunLabel name={dashboard.shortLabelOf(name)} color={dashboard.colorOf(name)} />
+                    <RunLabel
+                      name={dashboard.shortLabelOf(name)}
+                      color={dashboard.colorOf(name)}
+                      title={name}
+                    />
                   </button>
                 </td>
                 <td class="number">{formatValue(best?.value)}</td>

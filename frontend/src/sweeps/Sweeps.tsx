@@ -10,7 +10,7 @@ import type { Sweep } from "./types";
 export function Sweeps({ dashboard, sweeps }: { dashboard: Dashboard; sweeps: Sweep[] }) {
   const { overview, matching, theme, view, update } = dashboard;
   const [pointedAt, pointAt] = useState<string | null>(null);
-  const { rows, pager } = usePages(sweeps, 3, "sweeps");
+  const { rows, pager } = usePages(sweeps, 3, "sweeps", dashboard.subject);
   const several = sweeps.filter((sweep) => !sweep.varying.length).length > 1;
 
   function colorOf(sweep: Sweep): string | null {
