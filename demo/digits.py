@@ -16,8 +16,8 @@ validation_data = _x_val, _y_val
 STEPS_PER_EPOCH = len(x) // BATCH_SIZE
 
 
-def network() -> keras.Model:
-    keras.utils.set_random_seed(0)
+def network(seed: int = 0) -> keras.Model:
+    keras.utils.set_random_seed(seed)
     return keras.Sequential(
         [
             keras.Input((64,)),

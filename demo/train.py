@@ -1,9 +1,10 @@
-"""Trains a network on digits under several schedules, one run for each."""
+"""Trains a network on digits under several schedules, one run for each, and then sweeps the rate."""
 
 import argparse
 from collections.abc import Callable
 from pathlib import Path
 
+import choose_rate
 import digits
 import keras
 import tensorflow_loop
@@ -83,17 +84,19 @@ RUNS: dict[str, Callable[[Path, OnEpoch], None]] = {
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--log-dir", type=Path, default=Path("runs"))
-    log_dir = parser.parse_args().log_dir
+    parser.add_argument("--no-sweep", action="store_true", help="skip the range test and the sweep")
+    options = parser.parse_args()
     with Progress(*Progress.get_default_columns(), TextColumn("{task.fields[loss]}")) as progress:
+
+        def track(name: str, train: Callable[[Path, OnEpoch], None], run: Path, total: int) -> None:
+            task = progress.add_task(name, total=total, loss="")
+            train(run, lambda loss: progress.update(task, advance=1, loss=f"val_loss {loss:.4f}"))
+            progress.update(task, completed=total)
+
         for name, train in RUNS.items():
-            task = progress.add_task(name, total=digits.EPOCHS, loss="")
-            train(
-                log_dir / name,
-                lambda loss, task=task: progress.update(
-                    task, advance=1, loss=f"val_loss {loss:.4f}"
-                ),
-            )
-            progress.update(task, completed=digits.EPOCHS)
+            track(name, train, options.log_dir / name, digits.EPOCHS)
+        if not options.no_sweep:
+            track("sweep", choose_rate.sweep, options.log_dir, choose_rate.RUNS)
 
 
 if __name__ == "__main__":

@@ -80,7 +80,7 @@ def test_the_snippet_from_the_tab_reproduces_the_best_loss(origin, source, witho
     assert str(tmp_path) in run(python, "-c", "import tb_lr_plugin as p; print(p.__file__)", **here)
 
     demo = shutil.copytree(source / "demo", tmp_path / "demo")
-    run(python, demo / "train.py", "--log-dir", "runs", **here)
+    run(python, demo / "train.py", "--log-dir", "runs", "--no-sweep", **here)
     rows = [line.split() for line in run(tools / "tb-lr", "runs", "runs", **here).splitlines()[1:]]
     assert len(rows) == 6
     assert all(int(step) < int(steps) for _, _, _, step, steps, *_ in rows)

@@ -1,0 +1,52 @@
+"""Asks a range test for a rate, and then tries four rates around its answer with two seeds each."""
+
+import argparse
+from collections.abc import Callable
+from pathlib import Path
+
+import digits
+from keras.optimizers import Adam, schedules
+
+from tb_lr_plugin import find_learning_rate
+from tb_lr_plugin.keras import LRCurveCallback
+
+EPOCHS, SEEDS = 8, (1, 2)
+#: The sweep's rates, as multiples of the suggested one.
+FACTORS = 0.1, 0.3, 1, 3
+RUNS = len(FACTORS) * len(SEEDS)
+
+
+def sweep(log_dir: Path, on_run: Callable[[float], object] = print) -> None:
+    model = digits.network()
+    model.compile(Adam(), "sparse_categorical_crossentropy")
+    found = find_learning_rate(
+        model, (digits.x, digits.y), batch_size=digits.BATCH_SIZE, log_dir=log_dir / "range_test"
+    )
+    for factor in FACTORS:
+        rate = float(f"{factor * (found.suggestion or 1e-2):.0e}")
+        for seed in SEEDS:
+            on_run(train(log_dir / "sweep" / f"lr{rate:g}_seed{seed}", rate, seed))
+
+
+def train(run: Path, rate: float, seed: int) -> float:
+    model = digits.network(seed)
+    schedule = schedules.CosineDecay(rate, EPOCHS * digits.STEPS_PER_EPOCH, alpha=0.1)
+    model.compile(Adam(schedule), "sparse_categorical_crossentropy", metrics=["accuracy"])
+    history = model.fit(
+        digits.x,
+        digits.y,
+        batch_size=digits.BATCH_SIZE,
+        epochs=EPOCHS,
+        validation_data=digits.validation_data,
+        validation_batch_size=2048,
+        shuffle=False,
+        verbose=0,
+        callbacks=[LRCurveCallback(run, hparams={"seed": seed})],
+    )
+    return min(history.history["val_loss"])
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--log-dir", type=Path, default=Path("runs"))
+    sweep(parser.parse_args().log_dir)
