@@ -31,15 +31,14 @@ def compare(runs: common.Runs, metric: str | None, mode: str | None, as_json: bo
         raise click.UsageError(str(error).replace("mode", "--mode", 1)) from error
     if as_json:
         common.print_json([dataclasses.asdict(sweep) for sweep in found])
+        return
     if not found:
         name = choose_metric(runs.values(), metric) or "a validation metric"
-        raise NotFoundError(
-            f"There is no sweep: no two runs with {name} differ in their peak rate."
-        )
-    if not as_json:
-        for index, sweep in enumerate(found):
-            click.echo("\n" * bool(index), nl=False)
-            _print(sweep)
+        raise NotFoundError(f"There is no sweep: no two runs with {name} differ in peak rate.")
+    for index, sweep in enumerate(found):
+        if index:
+            click.echo()
+        _print(sweep)
 
 
 def _print(sweep: sweeps.Sweep) -> None:
@@ -55,7 +54,7 @@ def _print(sweep: sweeps.Sweep) -> None:
     else:
         columns = ["peak rate", "runs", f"mean {sweep.metric}", "spread", ""]
         common.print_table(columns, [_row(sweep, point) for point in sweep.points], range(4))
-    click.echo(common.printable(sweep.message))
+    common.say(sweep.message)
 
 
 def _row(sweep: sweeps.Sweep, point: sweeps.Point) -> list[object]:

@@ -109,25 +109,24 @@ def test_the_best_run_may_be_of_another_sweep_than_the_best_setting(tmp_path):
 
 def test_the_command_prints_a_table_and_the_verdict(lucky):
     (sweep,) = load(lucky).compare()
-    *table, message = tb_lr("compare", lucky).stdout.splitlines()
+    *table, message = tb_lr("compare", lucky).splitlines()
     assert message == sweep.message
     assert table[6].split() == ["3e-3", "4", "0.315", "0.013", "best"]
     assert table[9].split() == ["0.1", "4", "-", "-", "4", "diverged"]
-    (printed,) = json.loads(tb_lr("compare", lucky, "--json").stdout)
+    (printed,) = json.loads(tb_lr("compare", lucky, "--json"))
     for field in ("best_rate", "tied", "next_rates", "message", "verdict"):
         assert printed[field] == getattr(sweep, field)
     assert printed["points"][7]["diverged"] == ["0.03_1", "0.03_3"]
 
 
 def test_the_other_commands_show_the_peak_rate_and_the_better_setting(lucky):
-    heading, first = tb_lr("runs", lucky).stdout.splitlines()[:2]
+    heading, first = tb_lr("runs", lucky).splitlines()[:2]
     assert first[: heading.index("peak rate") + len("peak rate")].endswith(" 0.01")
-    assert "The best setting is 3e-3" in tb_lr("best", lucky).output
+    assert "The best setting is 3e-3" in tb_lr("best", lucky)
 
 
 def test_the_command_says_why_it_cannot_compare(tmp_path):
     recorded(tmp_path / "a", 0.1, falling(1), metric="val_loss")
-    assert "There is no sweep" in tb_lr("compare", tmp_path, status=1).stderr
-    assert json.loads(tb_lr("compare", tmp_path, "--json", status=1).stdout) == []
-    third_party(tmp_path / "b", 0.1, [1.0])
-    assert "Did you mean" in tb_lr("compare", tmp_path, "--metric", "val_los", status=1).stderr
+    assert "There is no sweep" in tb_lr("compare", tmp_path, status=1)
+    assert json.loads(tb_lr("compare", tmp_path, "--json")) == []
+    assert "Did you mean" in tb_lr("compare", tmp_path, "--metric", "val_los", status=1)
