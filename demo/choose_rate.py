@@ -1,4 +1,4 @@
-"""Asks a range test for a rate, and then tries four rates around its answer with two seeds each."""
+"""Asks a range test for a rate, and then tries four rates with two seeds each."""
 
 import argparse
 from collections.abc import Callable
@@ -10,22 +10,20 @@ from keras.optimizers import Adam, schedules
 from tb_lr_plugin import find_learning_rate
 from tb_lr_plugin.keras import LRCurveCallback
 
-EPOCHS, SEEDS = 8, (1, 2)
-#: The sweep's rates, as multiples of the suggested one.
-FACTORS = 0.1, 0.3, 1, 3
-RUNS = len(FACTORS) * len(SEEDS)
+EPOCHS = 8
+SETTINGS = [(rate, seed) for rate in (1e-3, 3e-3, 1e-2, 3e-2) for seed in (1, 2)]
+
+
+def range_test(log_dir: Path) -> None:
+    model = digits.network()
+    model.compile(Adam(), "sparse_categorical_crossentropy")
+    data, folder = (digits.x, digits.y), log_dir / "range_test"
+    print(find_learning_rate(model, data, batch_size=digits.BATCH_SIZE, log_dir=folder))
 
 
 def sweep(log_dir: Path, on_run: Callable[[float], object] = print) -> None:
-    model = digits.network()
-    model.compile(Adam(), "sparse_categorical_crossentropy")
-    found = find_learning_rate(
-        model, (digits.x, digits.y), batch_size=digits.BATCH_SIZE, log_dir=log_dir / "range_test"
-    )
-    for factor in FACTORS:
-        rate = float(f"{factor * (found.suggestion or 1e-2):.0e}")
-        for seed in SEEDS:
-            on_run(train(log_dir / "sweep" / f"lr{rate:g}_seed{seed}", rate, seed))
+    for rate, seed in SETTINGS:
+        on_run(train(log_dir / "sweep" / f"lr{rate:g}_seed{seed}", rate, seed))
 
 
 def train(run: Path, rate: float, seed: int) -> float:
@@ -49,4 +47,6 @@ def train(run: Path, rate: float, seed: int) -> float:
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--log-dir", type=Path, default=Path("runs"))
-    sweep(parser.parse_args().log_dir)
+    log_dir = parser.parse_args().log_dir
+    range_test(log_dir)
+    sweep(log_dir)

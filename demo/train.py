@@ -86,6 +86,8 @@ def main() -> None:
     parser.add_argument("--log-dir", type=Path, default=Path("runs"))
     parser.add_argument("--no-sweep", action="store_true", help="skip the range test and the sweep")
     options = parser.parse_args()
+    if not options.no_sweep:
+        choose_rate.range_test(options.log_dir)
     with Progress(*Progress.get_default_columns(), TextColumn("{task.fields[loss]}")) as progress:
 
         def track(name: str, train: Callable[[Path, OnEpoch], None], run: Path, total: int) -> None:
@@ -96,7 +98,7 @@ def main() -> None:
         for name, train in RUNS.items():
             track(name, train, options.log_dir / name, digits.EPOCHS)
         if not options.no_sweep:
-            track("sweep", choose_rate.sweep, options.log_dir, choose_rate.RUNS)
+            track("sweep", choose_rate.sweep, options.log_dir, len(choose_rate.SETTINGS))
 
 
 if __name__ == "__main__":
