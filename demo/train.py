@@ -1,4 +1,4 @@
-"""Trains a network on digits under several schedules, one run for each, and then sweeps the rate."""
+"""Trains a network on digits under several schedules, one run for each, then sweeps the rate."""
 
 import argparse
 from collections.abc import Callable
