@@ -21,11 +21,13 @@ class Scheduler(Fields, frozen=True):
     name: str
     #: How often it has been stepped. Only differences within an attempt are sure to count that.
     position: Count
-    #: What it last set the first group's rate to.
+    #: What it set the first group's rate to, if it has only just done so or is detached.
     rate: float | None = None
     #: Its arguments, in the first record that has it.
     settings: dict[str, Any] = {}  # noqa: RUF012
     plateau: Plateau | None = None
+    #: It sets the rate of another optimizer, which has the same weights or a copy of them.
+    detached: bool = False
 
 
 class GroupState(Fields, frozen=True):
@@ -63,5 +65,3 @@ class Evidence(Fields, frozen=True):
     same_options: bool = False
     #: It bears the mark of a scheduler that was neither watched nor found.
     scheduler_unseen: bool = False
-    #: The other optimizers that have its weights, or weights of the very same shapes.
-    twins: tuple[str, ...] = ()

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from tb_lr_plugin._analysis.findings import certain
 from tb_lr_plugin._analysis.model import Segment
 from tb_lr_plugin._analysis.series import Curve, Series
-from tb_lr_plugin._format.evidence import Evidence, GroupState
+from tb_lr_plugin._format.evidence import Evidence
 from tb_lr_plugin._format.records import Group
 from tb_lr_plugin._record.session import Session
 
@@ -19,7 +19,7 @@ SAMPLED = 256
 #: A look is due when the attempt has grown by this share, so a million steps take about 200.
 _GROWTH = 0.05
 #: Only the first looks are checked for a warning.
-_EARLY_LOOKS = 24
+_EARLY_LOOKS = 64
 _MIN_STEPS = 8
 
 
@@ -29,8 +29,8 @@ class EvidenceLog:
     def __init__(self, session: Session) -> None:
         self.session = session
         self._start = self._last = session.step
-        self._groups: dict[str, dict[str, GroupState]] = {}
-        self._looks = 0
+        self._latest: dict[str, Evidence] = {}
+        self._looks, self._next_check = 0, _MIN_STEPS
         self._early: list[tuple[int, Evidence]] = []
         self._rates: dict[str, dict[int, float]] = {}
         self._described: dict[str, Group] = {}
@@ -40,20 +40,25 @@ class EvidenceLog:
         grown = self.session.step - self._last
         return not grown or grown >= _GROWTH * (self._last - self._start)
 
-    def add(self, records: Sequence[Evidence], coming: Sequence[tuple[Group, float]] = ()) -> None:
-        """`coming` has the groups of the update that is about to be made, with their rates."""
-        self._last = step = self.session.step
+    def add(self, records: Sequence[Evidence], rates: Sequence[tuple[Group, float]] = ()) -> None:
+        """`rates` has the groups of the update that was just made, each with its rate."""
+        step = self.session.step
+        records = [new for new in records if self._latest.get(new.optimizer) != new]
+        if not records:
+            return
+        self._last = step
         for record in records:
-            same = self._groups.get(record.optimizer) == record.groups
-            self._groups[record.optimizer] = record.groups
+            same = self._latest.get(record.optimizer, Evidence()).groups == record.groups
+            self._latest[record.optimizer] = record
             self.session.add(replace(record, groups={}) if same else record)
         self._looks += 1
         if self._looks <= _EARLY_LOOKS:
             self._early += [(step, record) for record in records]
-            for group, rate in coming:
-                self._rates.setdefault(group.name, {})[step + 1] = rate
+            for group, rate in rates:
+                self._rates.setdefault(group.name, {})[step] = rate
                 self._described[group.name] = group
-            if step - self._start >= _MIN_STEPS:
+            if step - self._start >= self._next_check:
+                self._next_check = 2 * (step - self._start)
                 self._warn()
 
     def _warn(self) -> None:

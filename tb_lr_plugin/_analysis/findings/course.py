@@ -9,8 +9,11 @@ import numpy as np
 from tb_lr_plugin._analysis import landmarks
 from tb_lr_plugin._analysis.findings.declared import DeclaredSchedule, declared
 from tb_lr_plugin._analysis.findings.departures import Departure, departure
+from tb_lr_plugin._analysis.findings.observed import SeenOptimizer, SeenScheduler, observed
+from tb_lr_plugin._analysis.findings.ranking import ranked_best
 from tb_lr_plugin._analysis.model import RunData, Segment
-from tb_lr_plugin._analysis.series import Curve, Series
+from tb_lr_plugin._analysis.series import Curve, Series, take
+from tb_lr_plugin._format.evidence import Evidence
 from tb_lr_plugin._format.records import Group
 
 
@@ -34,6 +37,32 @@ class RateCourse:
     def length(self) -> int:
         return self.end - int(self.points.steps[0]) + 1
 
+    @property
+    def is_exact(self) -> bool:
+        """Whether `levels` has every change of the rate, as it has unless those are very many."""
+        return len(self.curve) <= landmarks.MAX_RAW or 4 * len(self.levels) < len(self.points)
+
+    @cached_property
+    def levels(self) -> Series:
+        return levels(self.points)
+
+    @property
+    def rises_to_the_end(self) -> bool:
+        """Whether it never falls, and has not rested for longer than it did between two rises."""
+        steps, rates = self.levels.steps, self.levels.values
+        gains = np.diff(rates)
+        rises = steps[1:][gains > 0]
+        if len(rises) < 2 or (gains < -1e-6 * rates[1:]).any():
+            return False
+        return bool(self.end - rises[-1] < np.diff(rises).max())
+
+    @property
+    def is_a_ramp(self) -> bool:
+        """A range test rises exponentially, so unlike a warm-up it is near its start half way."""
+        steps, rates = self.points.steps, self.points.values
+        half_way = np.interp((steps[0] + steps[-1]) / 2, steps, rates)
+        return bool(half_way - rates[0] >= 0.15 * (rates[-1] - rates[0]))
+
 
 class CheckedRun:
     """A run under check, with what the rules share.
@@ -44,15 +73,46 @@ class CheckedRun:
     def __init__(self, run: RunData) -> None:
         self.run, self.last = run, run.active[-1]
         self.unit = landmarks.unit(run)
-        # A third-party log does not say that it is over, but Hugging Face's ends with its runtime.
-        ended = run.as_logged and any(name.endswith("train_runtime") for name in self.last.metrics)
-        self.finished = ended or self.last.outcome == "finished"
+        self.finished = self.last.outcome == "finished" or (run.as_logged and _ends(self.last))
 
     def at(self, step: int) -> str:
         return f"{self.unit} {step:,}"
 
+    def of_group(self, group: str) -> str:
+        return f" of {group}" if len(self.run.groups) > 1 else ""
+
     def rate_of(self, group: str) -> str:
-        return f"The rate of {group}" if len(self.run.groups) > 1 else "The rate"
+        return f"The rate{self.of_group(group)}"
+
+    @cached_property
+    def optimizers(self) -> list[SeenOptimizer]:
+        """Those of the last attempt of which the log has evidence."""
+        return observed(self.last)
+
+    def optimizer_of(self, group: str) -> SeenOptimizer:
+        """One of which nothing is known, if the log has no evidence."""
+        found = (seen for seen in self.optimizers if group in seen.groups)
+        return next(found, SeenOptimizer(Evidence()))
+
+    def scheduler_of(self, group: Group) -> SeenScheduler | None:
+        """The one whose name and settings the group has."""
+        own = self.optimizer_of(group.name).own_schedulers
+        named = [seen for seen in own if seen.latest.name == group.schedule]
+        return named[0] if len(named) == 1 else None
+
+    @property
+    def may_have_stopped_early(self) -> bool:
+        """A custom loop does not say so, but then it ends some validations after its best."""
+        best = ranked_best(self.run)
+        return not self.last.setup.last_step and best is not None and best.later >= 2
+
+    @property
+    def planned_epochs(self) -> int:
+        """How many the whole run is to have or, where that is not known, has had."""
+        setup, scale = self.last.setup, self.last.scales.get("epoch")
+        if setup.last_step and setup.steps_per_epoch:
+            return round(setup.last_step / setup.steps_per_epoch)
+        return int(np.nan_to_num(scale.x[-1], posinf=0)) if scale else 0
 
     @cached_property
     def epochs(self) -> int:
@@ -89,6 +149,11 @@ class CheckedRun:
         """As `courses`, without what is only planned."""
         return self.courses if self.finished else list(self._courses(ahead=False))
 
+    @property
+    def relevant(self) -> list[RateCourse]:
+        """As `courses`, but what a run that stopped early would have come to did no harm."""
+        return self.applied if self.last.outcome == "early-stop" else self.courses
+
     def _courses(self, ahead: bool) -> Iterator[RateCourse]:
         last, seen = self.last, set()
         end = last.setup.last_step or max(
@@ -107,6 +172,22 @@ class CheckedRun:
                 seen.add(curve.signature)
                 complete = self.finished or bool(end and last.end <= end == points.steps[-1])
                 yield RateCourse(group, declared(group), curve, points, complete)
+
+
+def _ends(logged: Segment) -> bool:
+    """Whether a third-party log shows that its run is over."""
+    # Hugging Face logs its runtime at the end.
+    if any(name.endswith("train_runtime") for name in logged.metrics):
+        return True
+    # detectron2 counts from 0, and logs only its final evaluation at the number of iterations.
+    last = max((curve.pieces[-1].last for curve in logged.rates.values()), default=0)
+    scores = (points for name, points in logged.metrics.items() if name.endswith("/AP"))
+    return "total_loss" in logged.metrics and any(p.steps[-1] == last + 1 for p in scores)
+
+
+def levels(points: Series) -> Series:
+    """The first point, and each at which the rate changes."""
+    return take(points, np.diff(points.values, prepend=np.nan) != 0)
 
 
 def phase(segments: Sequence[Segment], name: str) -> Sequence[Segment]:

@@ -35,6 +35,11 @@ class DeclaredSchedule:
     end_rate: float = 0.0
     end_share: float = 0.0
     cyclic: bool = False
+    cosine: bool = False
+    #: From its start to the end of its decay, or to its last stair.
+    length: float | None = None
+    #: The rate that it was set to reach or to scale; 0 if that is not known.
+    base: float = 0.0
 
     def floor(self, peak: float) -> float:
         return max(self.end_rate, self.end_share * peak)
@@ -69,10 +74,13 @@ def declared(group: Group) -> DeclaredSchedule:
 def _read(name: str, settings: Mapping[str, Any]) -> DeclaredSchedule:
     """The settings come from the log, so any of them may be missing or of another type."""
     parts = settings.get("schedulers") or settings.get("schedules")
-    if isinstance(parts, list) and all(isinstance(part, dict) for part in parts):
+    if isinstance(parts, list) and parts and all(isinstance(part, dict) for part in parts):
         read = [_read(str(part.get("schedule") or part.get("name")), part) for part in parts]
         again = any(part.cyclic for part in read) or any(part.warmup for part in read[1:])
-        return replace(read[-1], warmup=read[0].warmup, cyclic=again)
+        handovers = settings.get("milestones") or settings.get("boundaries")
+        total = read[-1].length and read[-1].length + _last_number(handovers)
+        base = max(part.base for part in read)
+        return replace(read[-1], warmup=read[0].warmup, cyclic=again, length=total, base=base)
 
     def number(*keys: str) -> float:
         values = (settings.get(key) for key in keys)
@@ -84,14 +92,30 @@ def _read(name: str, settings: Mapping[str, Any]) -> DeclaredSchedule:
 
     length = setting(_LENGTHS.get(name, ""), _STAIRS.get(name, ""))
     if any(first in settings and number(first) < number(last) for first, last in _RAMPS):
-        return DeclaredSchedule(warmup=length)
+        return DeclaredSchedule(warmup=length, base=number("base_lr", "end_value"))
     # Keras ignores `warmup_steps` when it has no target.
     warms_up = settings.get("warmup_target", math.inf) is not None
+    warmup = setting("warmup_steps", "num_warmup_steps") if warms_up else None
+    kind = f"{name} {settings.get('lr_lambda')}"
+    total = length.value if length else None
+    if length and name in _STAIRS:
+        total = _last_number(settings[length.name])
+    elif length and warmup and name == "CosineDecay":  # Only there does the decay come on top.
+        total = length.value + warmup.value
     return DeclaredSchedule(
-        warmup=setting("warmup_steps", "num_warmup_steps") if warms_up else None,
+        warmup=warmup,
         decay=length,
         stairs=name in _STAIRS,
         end_rate=number("end_learning_rate", "eta_min", "lr_end", "end_value"),
         end_share=number("alpha", "min_lr_rate", "end_factor") / (number("start_factor") or 1),
-        cyclic=bool(_CYCLIC.search(f"{name} {settings.get('lr_lambda')}") or settings.get("cycle")),
+        # The cosine of transformers ends at half a cycle unless it is told otherwise.
+        cyclic=bool(_CYCLIC.search(kind) or settings.get("cycle") or number("num_cycles") > 0.5),
+        cosine=bool(length) and "cosine" in kind.lower(),
+        length=total,
+        base=number("base_lr", "init_value"),
     )
+
+
+def _last_number(values: object) -> float:
+    last = values[-1] if isinstance(values, list) and values else None
+    return last if isinstance(last, int | float) and 0 < last < 1e18 else 0.0

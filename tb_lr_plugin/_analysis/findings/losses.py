@@ -7,7 +7,7 @@ import numpy as np
 from tb_lr_plugin._analysis import names
 from tb_lr_plugin._analysis.model import RunData
 from tb_lr_plugin._analysis.per_run import per_run
-from tb_lr_plugin._analysis.series import Floats, Series, Steps
+from tb_lr_plugin._analysis.series import Floats, Series, Steps, take
 
 #: A longer series is cut into about this many blocks.
 MAX_POINTS = 256
@@ -65,12 +65,15 @@ def noise(values: Floats) -> float:
 def _reduced(name: str, raw: Series) -> Loss | None:
     # No real loss comes near this bound, and below it no sum overflows.
     finite = np.abs(raw.values) < 1e300
-    steps, values = (a if finite.all() else a[finite] for a in (raw.steps, raw.values))
+    kept = raw if finite.all() else take(raw, finite)
+    steps, values = kept.steps, kept.values
     if not len(values):
         return None
     size = -(-len(values) // MAX_POINTS)
     if len(values) > MAX_BY_EPOCH and not names.is_held_out(name):
         size = max(size, MIN_BLOCK)
+    if size == 1:
+        return Loss(name, raw, values, steps, steps)
     # The last block ends with the last point, so it may overlap the one before it.
     starts = np.minimum(np.arange(0, len(values), size), len(values) - size)
     sampled = values[starts[:, None] + np.arange(0, size, size // MAX_SAMPLED + 1)]

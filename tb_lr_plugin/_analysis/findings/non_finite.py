@@ -20,20 +20,21 @@ def check(checked: CheckedRun) -> Finding | None:
     ]
     if not firsts:
         return None
-    step, name, value = min(firsts, key=lambda first: first[0])
+    ends_well = {name: np.isfinite(run.metric(name).values[-1]) for _, name, _ in firsts}
+    step, name, value = min(firsts, key=lambda first: (ends_well[first[1]], first[0]))
     place = f"{run.separate_axes[0]} {step:,}" if run.separate_axes else checked.at(step)
     curve = None if run.separate_axes else run.rates.get(run.overall or "")
     rate = curve.at(np.array([step]))[0] if curve else np.nan
     then = "" if np.isnan(rate) else f", where the rate was {format_rate(rate)}"
+    recovered = bool(ends_well[name])
     fix = (
         "It recovered, so look for a bad or an empty batch."
-        if np.isfinite(run.metric(name).values[-1])
+        if recovered
         else "Lower the rate, warm up for longer or clip the gradients, and check the data."
     )
     became = "NaN" if np.isnan(value) else "infinite"
-    return Finding(
-        "non-finite", step, f"{name} was first logged as {became} at {place}{then}. {fix}"
-    )
+    message = f"{name} was first logged as {became} at {place}{then}. {fix}"
+    return Finding("non-finite", step, message, problem=not recovered)
 
 
 def _is_loss(name: str) -> bool:

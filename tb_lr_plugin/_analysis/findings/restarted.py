@@ -26,11 +26,11 @@ MAX_JOINTS = 20
 
 def check(checked: CheckedRun) -> Finding | None:
     for name in checked.run.groups:
-        segments = phase([p for part in checked.run.active for p in _by_file(part, name)], name)
+        segments = phase([p for part in checked.run.active for p in by_file(part, name)], name)
         for index, resumed in enumerate(segments[1:], 1):
             before = segments[index - 1].rates[name].pieces[-1].outline.values[-1]
             replay = _replay(segments[0].rates[name], resumed.rates[name], before)
-            if replay and not _deliberate(segments[:index], name, before):
+            if replay and not is_deliberate(segments[:index], name, before):
                 return Finding(
                     "schedule-restarted",
                     replay[0],
@@ -42,7 +42,7 @@ def check(checked: CheckedRun) -> Finding | None:
     return None
 
 
-def _by_file(segment: Segment, name: str) -> Iterator[Segment]:
+def by_file(segment: Segment, name: str) -> Iterator[Segment]:
     """The parts of the group's curve. A third-party log may show a resume only by its new file."""
     start, rest = segment.start, segment.rates.get(name, Curve())
     for joint in segment.joints[:MAX_JOINTS]:
@@ -73,7 +73,8 @@ def _near(rate: float, other: float) -> bool:
     return bool(np.isclose(rate, other, rtol=JUMP, atol=0))
 
 
-def _deliberate(earlier: Sequence[Segment], name: str, before: float) -> bool:
+def is_deliberate(earlier: Sequence[Segment], name: str, before: float) -> bool:
+    """Whether a jump from `before`, after these parts of the run, looks meant."""
     curves = [part.rates[name] for part in earlier]
     if not any(np.ptp(curve.outline.values) for curve in curves):
         return True  # Constant rates, which the user changes between attempts.

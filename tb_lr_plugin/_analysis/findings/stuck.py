@@ -36,6 +36,24 @@ def check(checked: CheckedRun) -> Finding | None:
     )
 
 
+def unseen(checked: CheckedRun) -> Finding | None:
+    """`scheduler-unseen`: the rate never moves, and there is no scheduler to ask why."""
+    for seen in checked.optimizers:
+        curve, name = checked.last.rates.get(seen.first_group), seen.first_group
+        if not (seen.latest.scheduler_unseen and curve) or np.ptp(curve.outline.values):
+            continue
+        if len(curve) >= MIN_STEPS and _was_due(checked, checked.run.groups[name]):
+            return Finding(
+                "scheduler-unseen",
+                checked.last.start + 1,
+                f"{checked.rate_of(name)} stayed at {format_rate(curve.outline.values[0])} for "
+                f"{len(curve):,} steps. The optimizer has had a scheduler, which was not found, so "
+                "it may never be stepped. Pass it to `watch`.",
+                problem=False,
+            )
+    return None
+
+
 def _was_due(checked: CheckedRun, group: Group) -> bool:
     """It may be stepped as seldom as once an epoch, or once a validation if it needs the metric."""
     chances = checked.epochs

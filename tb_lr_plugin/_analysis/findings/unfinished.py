@@ -3,8 +3,8 @@
 import numpy as np
 
 from tb_lr_plugin._analysis.findings.course import CheckedRun, RateCourse
-from tb_lr_plugin._analysis.findings.ending import validations_after_best
 from tb_lr_plugin._analysis.findings.finding import Finding
+from tb_lr_plugin._analysis.findings.pace import explain
 from tb_lr_plugin._analysis.marks import format_rate
 
 #: A declared decay has barely begun if it has come less than this share of its way.
@@ -13,22 +13,18 @@ BARELY = 0.25
 MIN_UNDECLARED = 30
 BARELY_UNDECLARED = 0.1
 
-_FIX = (
-    "Size it for this run's number of steps, which depends on the batch size, and check that a "
-    "scheduler sized in steps is not stepped once an epoch."
-)
-
 
 def warmup(checked: CheckedRun) -> Finding | None:
     for course in _judged(checked):
-        if _rises_to_the_end(course):
+        if _is_unfinished(course):
             setting = course.declared.warmup
+            what = "is too long" if setting else "outlasts the run, or has no cap"
             return Finding(
                 "warmup-unfinished",
                 course.end,
                 f"{checked.rate_of(course.group.name)} is still warming up when the run ends, at "
                 f"{format_rate(course.points.values[-1])} after {course.end:,} {checked.unit}s. "
-                f"The warm-up{f' ({setting})' if setting else ''} is too long. {_FIX}",
+                f"The warm-up {what}. {explain(checked, course, setting)}",
             )
     return None
 
@@ -44,8 +40,8 @@ def decay(checked: CheckedRun) -> Finding | None:
                 "decay-unfinished",
                 course.end,
                 f"{checked.rate_of(course.group.name)} {does} {format_rate(peak)} in the run's "
-                f"{course.end:,} {checked.unit}s. The decay{f' ({setting})' if setting else ''} "
-                f"is too long. {_FIX}",
+                f"{course.end:,} {checked.unit}s. The decay is too long. "
+                f"{explain(checked, course, setting)}",
             )
     return None
 
@@ -53,10 +49,9 @@ def decay(checked: CheckedRun) -> Finding | None:
 def _judged(checked: CheckedRun) -> list[RateCourse]:
     """With a note, the optimizer has a say in the rate, so its shape is not the schedule's."""
     courses = [c for c in checked.courses if c.complete and not c.group.note]
-    if checked.last.setup.last_step or validations_after_best(checked.run) < 2:
+    if not checked.may_have_stopped_early:
         return courses
-    # A custom loop does not say that it stopped early, and this one may have. Still, a schedule
-    # that is as long as the run was not cut short.
+    # A schedule that is as long as the run was not cut short.
     return [
         course
         for course in courses
@@ -64,21 +59,14 @@ def _judged(checked: CheckedRun) -> list[RateCourse]:
     ]
 
 
-def _rises_to_the_end(course: RateCourse) -> bool:
-    steps, rates = course.points.steps, course.points.values
-    gains = np.diff(rates)
-    rises = steps[1:][gains > 0]
-    if len(rises) < 2 or (gains < -1e-6 * rates[1:]).any():
-        return False
-    if course.end - rises[-1] >= np.diff(rises).max():
+def _is_unfinished(course: RateCourse) -> bool:
+    if not course.rises_to_the_end:
         return False
     if course.declared.warmup:
         # One that is stepped by epoch is level on its last stair, and has then arrived.
-        return len(rises) < course.declared.warmup.value or len(rises) >= course.length - 1
-    # A range test rises exponentially, so it is still near its start half way.
-    half_way = np.interp((steps[0] + steps[-1]) / 2, steps, rates)
-    ramps = half_way - rates[0] >= 0.15 * (rates[-1] - rates[0])
-    return bool(ramps and course.length >= MIN_UNDECLARED)
+        rises = len(course.levels) - 1
+        return rises < course.declared.warmup.value or rises >= course.length - 1
+    return course.is_a_ramp and course.length >= MIN_UNDECLARED
 
 
 def _barely_falls(

@@ -4,6 +4,7 @@ import numpy as np
 
 from tb_lr_plugin._analysis.findings.course import CheckedRun, RateCourse
 from tb_lr_plugin._analysis.findings.finding import Finding
+from tb_lr_plugin._analysis.findings.pace import explain
 from tb_lr_plugin._analysis.landmarks import first_step
 from tb_lr_plugin._analysis.plans import follows_metric
 
@@ -18,8 +19,7 @@ MIN_RESUME = 5
 def check(checked: CheckedRun) -> Finding | None:
     if follows_metric(checked.last):
         return None
-    # What a run that stopped early would have come to did no harm.
-    courses = checked.applied if checked.last.outcome == "early-stop" else checked.courses
+    courses = checked.relevant
     dead = [(c, step) for c in courses if (step := _dies_at(checked, c)) is not None]
     # One group at 0 is frozen on purpose, unless its own decay took it there.
     known = {*checked.last.rates, *checked.last.plan} >= set(checked.last.groups)
@@ -61,11 +61,7 @@ def _stays(checked: CheckedRun, course: RateCourse, step: int) -> Finding:
             "the end of the schedule: lengthen the schedule, or use a new optimizer."
         )
     else:
-        length = f"The schedule has {course.declared.decay}. " if course.declared.decay else ""
-        fix = (
-            f"{length}Check that its length is given in steps and not in epochs, and that a "
-            "scheduler meant for epochs is not stepped after every batch."
-        )
+        fix = explain(checked, course, course.declared.decay)
     exact = course.points.values[-1] == 0 and course.curve.at(np.array([step]))[0] == 0
     zero = "0" if exact else "practically 0"
     return Finding(
@@ -91,6 +87,6 @@ def _bounces(checked: CheckedRun, course: RateCourse) -> Finding | None:
         "rate-zero",
         int(zeros[0]),
         f"{checked.rate_of(course.group.name)} reaches 0 at {checked.at(int(zeros[0]))} of "
-        f"{course.end:,} and then climbs again, as CosineAnnealingLR does past {decay}. If T_max "
-        "counts epochs, step the scheduler once an epoch; else set it to the number of steps.",
+        f"{course.end:,} and then climbs again, as a cosine does past its end. "
+        f"{explain(checked, course, decay)}",
     )

@@ -7,6 +7,7 @@ import numpy as np
 from tb_lr_plugin._format.records import Setup
 from tb_lr_plugin._frameworks.keras import optimizers, weights, workers
 from tb_lr_plugin._frameworks.keras.backends import rate_of
+from tb_lr_plugin._frameworks.keras.evidence import KerasEvidence
 from tb_lr_plugin._frameworks.keras.rates import RateReader
 from tb_lr_plugin._frameworks.loop import Loop, Watcher
 from tb_lr_plugin._record.rates import DEFAULT_GROUP
@@ -22,6 +23,7 @@ class OptimizerWatcher(Watcher):
         self._counts: dict[RateReader, int] = {}
         self._stepping = False
         self._described: Session | None = None
+        self._evidence = KerasEvidence()
         self._find_leaves()
 
     def counter(self) -> int | None:
@@ -35,6 +37,9 @@ class OptimizerWatcher(Watcher):
             self._begin_at(now)
         for reader in self._counts:
             reader.check(self.loop.faults)
+        if self._described is not None and self.loop.begun:
+            leaves = [reader.leaf for reader in self._counts]
+            self._evidence.look(self.loop.session, leaves, list(self._counts.values()))
 
     def before_first_step(self) -> None:
         # Over one update since `watch` is taken for a checkpoint that was restored in between.

@@ -1,5 +1,6 @@
 """Reads a torch optimizer: its groups' names, their rates and its count of updates."""
 
+import math
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from typing import Any
@@ -125,6 +126,22 @@ def unique(name: str, taken: Collection[str]) -> str:
 
 def weights(group: ParamGroup) -> int:
     return sum(p.numel() for p in group["params"] if not torch.nn.parameter.is_lazy(p))
+
+
+def on_host(value: Any) -> float | None:
+    """A finite number, unless reading it would wait for a device."""
+    if isinstance(value, torch.Tensor):
+        value = value.item() if value.device.type == "cpu" and value.numel() == 1 else None
+    return float(value) if isinstance(value, int | float) and math.isfinite(value) else None
+
+
+def are_twins(one: Any, other: Any) -> bool:
+    """Whether two optimizers share a weight, or one has a copy of the other's weights."""
+    mine, theirs = ([p for g in o.param_groups for p in g["params"]] for o in (one, other))
+    if not set(map(id, mine)).isdisjoint(map(id, theirs)):
+        return True
+    lazy = any(map(torch.nn.parameter.is_lazy, (*mine, *theirs)))
+    return not lazy and [p.shape for p in mine] == [p.shape for p in theirs]
 
 
 def own_count(optimizer: Any) -> int:

@@ -7,6 +7,10 @@ from collections import Counter
 from functools import partial
 from typing import Any
 
+from torch.optim import Optimizer
+from torch.optim.lr_scheduler import LRScheduler, ReduceLROnPlateau
+
+from tb_lr_plugin._frameworks.torch import optimizers
 from tb_lr_plugin._record.values import plain
 
 # What changes as it runs, or is no setting.
@@ -37,22 +41,42 @@ def milestones(scheduler: Any) -> list[int] | None:
 
 def position(scheduler: Any) -> int | None:
     """How often it has been stepped, if it keeps count."""
-    found = (getattr(part, "last_epoch", None) for part in (scheduler, *children(scheduler)))
-    return next((max(count, 0) for count in found if isinstance(count, int)), None)
+    count = getattr(scheduler, "last_epoch", None)
+    if isinstance(count, int):
+        return count if count > 0 else 0
+    return next((n for n in map(position, children(scheduler)) if n is not None), None)
 
 
-def find(optimizer: Any) -> Any:
-    """The one scheduler of an optimizer, or None. An optimizer has no way to it but this key."""
-    if not any("initial_lr" in group for group in optimizer.param_groups):
-        return None
-    holders = gc.get_referrers(optimizer)
-    # A scheduler refers to it itself or through its __dict__, by the version of Python.
-    if dicts := [holder for holder in holders if type(holder) is dict and "optimizer" in holder]:
-        holders += gc.get_referrers(*dicts)
-    found = {id(h): h for h in holders if any(b.__name__ == "LRScheduler" for b in type(h).__mro__)}
-    parts = {id(child) for scheduler in found.values() for child in children(scheduler)}
-    outermost = [scheduler for key, scheduler in found.items() if key not in parts]
-    return outermost[0] if len(outermost) == 1 else None
+def last_rate(scheduler: Any) -> float | None:
+    """What it last set the first group's rate to. A plateau of an old torch has no getter."""
+    return optimizers.on_host(next(iter(getattr(scheduler, "_last_lr", ())), None))
+
+
+def is_plateau(scheduler: Any) -> bool:
+    return isinstance(scheduler, ReduceLROnPlateau)
+
+
+def find(optimizer: Any) -> list[Any]:
+    """Its outermost schedulers or, if it has none, those of its twins.
+
+    An optimizer has no way to them, so this searches all objects but those of `gc.freeze`.
+    """
+    kinds: list[type] = [LRScheduler, ReduceLROnPlateau]
+    for kind in kinds:
+        kinds += kind.__subclasses__()
+    # An instance refers to its class.
+    every = [found for found in gc.get_referrers(*kinds) if type(found) in kinds]
+    parts = {id(child) for scheduler in every for child in children(scheduler)}
+    driven = [
+        (scheduler, optimizers.unwrap(scheduler.optimizer))
+        for scheduler in every
+        if id(scheduler) not in parts
+        if isinstance(getattr(scheduler, "optimizer", None), Optimizer)
+    ]
+    own = [scheduler for scheduler, other in driven if other is optimizer]
+    if own or "initial_lr" not in optimizer.param_groups[0]:
+        return own
+    return [scheduler for scheduler, other in driven if optimizers.are_twins(optimizer, other)]
 
 
 def needs_argument(scheduler: Any) -> bool:

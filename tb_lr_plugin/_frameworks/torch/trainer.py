@@ -29,6 +29,9 @@ class TrainerAdapter(Adapter):
         """Whether each rank holds only a part of the weights."""
         raise NotImplementedError
 
+    def catch_up(self) -> None:
+        self.updates.look()
+
     def sample(self) -> object:
         return None if self.is_sharded() else weights.sample(weights.tensors_of(self.model))
 

@@ -10,7 +10,7 @@ import torch
 from tb_lr_plugin._checkpoints.formats.torch import Details
 from tb_lr_plugin._format.records import Setup
 from tb_lr_plugin._frameworks.loop import Loop, Watcher
-from tb_lr_plugin._frameworks.torch import optimizers, schedulers, weights
+from tb_lr_plugin._frameworks.torch import engines, optimizers, schedulers, weights
 from tb_lr_plugin._frameworks.torch.optimizers import resolve
 from tb_lr_plugin._frameworks.torch.rates import Updates
 from tb_lr_plugin._record.session import Session
@@ -33,14 +33,14 @@ class OptimizerWatcher(Watcher):
     a few weights are noted with every `state_dict`.
     """
 
-    def __init__(self, optimizer: Any, loop: Loop) -> None:
+    def __init__(self, optimizer: Any, loop: Loop, implied: bool = False) -> None:
         super().__init__(optimizer, loop)
         first = next((w for w in loop.watchers if isinstance(w, OptimizerWatcher)), None)
         self.updates: Updates = first.updates if first else Updates(self._session, loop.faults)
         #: The run's watchers whose optimizers were loaded and have not found their place since.
         self.restored: set[OptimizerWatcher] = first.restored if first else set()
         known = len(self.updates.hooks)
-        self.hooks = self.updates.follow(optimizer)
+        self.hooks = self.updates.follow(optimizer, implied)
         self._set_up: Session | None = None
         self._saved: deque[tuple[list[torch.Tensor], int]] = deque(maxlen=_REMEMBERED_SAVES)
         self._handles = []
@@ -56,6 +56,7 @@ class OptimizerWatcher(Watcher):
     def catch_up(self) -> None:
         while self.restored:
             self.restored.pop()._find_place()
+        self.updates.look()
 
     def poll(self, session: Session) -> int:
         self.updates.end_step()
@@ -63,6 +64,9 @@ class OptimizerWatcher(Watcher):
 
     def sample(self) -> object:
         return weights.sample(self._few_weights())
+
+    def is_sharded(self) -> bool:
+        return engines.is_sharded(self.hooks.optimizer)
 
     def details(self) -> Details:
         scheduler = self.hooks.scheduler

@@ -1,0 +1,170 @@
+"""The rate that was asked for is not the rate that is applied."""
+
+import numpy as np
+
+from tb_lr_plugin._analysis.findings.course import CheckedRun, RateCourse
+from tb_lr_plugin._analysis.findings.finding import Finding
+from tb_lr_plugin._analysis.findings.observed import SeenOptimizer, observed
+from tb_lr_plugin._analysis.marks import format_rate
+
+#: A schedule that stays under this share of its base rate has been scaled down.
+SCALED_DOWN = 0.02
+#: A base rate from here on may be a mere multiplier, and from here on it is one, as for Noam.
+LARGE_BASE, UNIT_BASE = 0.05, 0.5
+#: Two rates that were set apart differ by at least this factor.
+APART = 1.2
+#: A decay has collapsed at this share of its peak.
+COLLAPSED = 1e-4
+MIN_STEPS = 8
+#: A scheduler that is first seen beyond this position began before the log did.
+LATE = 1
+
+
+def scaled_twice(checked: CheckedRun) -> Finding | None:
+    """`rate-scaled-twice`. One group may be scaled down on purpose, so all of them must be."""
+    courses = [course for course in checked.courses if course.points.values.any()]
+    if not courses or not all(_is_scaled_down(checked, course) for course in courses):
+        return None
+    course = courses[0]
+    base, peak = course.declared.base, course.points.values.max()
+    return Finding(
+        "rate-scaled-twice",
+        int(course.points.steps[0]),
+        f"{checked.rate_of(course.group.name)} never gets above {format_rate(peak)}, which is "
+        f"{format_rate(peak / base)} times the {format_rate(base)} that was set. The schedule's "
+        "value and the optimizer's rate are multiplied, so one of them must be a factor near 1.",
+        problem=base < LARGE_BASE or _is_squared(course),
+    )
+
+
+def overridden(checked: CheckedRun) -> Finding | None:
+    """`rate-overridden`. It is a note: the new optimizer's rate may be a mere placeholder."""
+    before = checked.run.active[-2:-1]
+    earlier = {
+        seen.first_group: seen.latest.built_with for part in before for seen in observed(part)
+    }
+    for seen in checked.optimizers:
+        name, built = seen.first_group, seen.latest.built_with
+        if not built or name not in checked.last.rates:
+            continue
+        applied = checked.last.rates[name].outline.values[0]
+        if was := earlier.get(name):
+            kept = checked.run.rates[name].at(np.array([checked.last.start]))[0]
+            # A rate that is built as what the decay had come to is no change.
+            ignored = not _near(built, was) and _near(applied, kept) and not _near(applied, built)
+        else:
+            ignored = seen.latest.restored and _ignores(checked, seen, built, applied)
+        if ignored:
+            return Finding(
+                "rate-overridden",
+                checked.last.start + 1,
+                f"The optimizer was built with a rate of {format_rate(built)}, but the training "
+                f"goes on at its earlier rate, {format_rate(applied)}. Loading an optimizer's or "
+                "a scheduler's state brings back its rates, so set a new rate after that.",
+                problem=False,
+            )
+    return None
+
+
+def groups_alike(checked: CheckedRun) -> Finding | None:
+    """`groups-alike`."""
+    for seen in checked.optimizers:
+        groups = {name: state for name, state in seen.groups.items() if not state.empty}
+        curves = [checked.run.rates.get(name) for name in groups]
+        if len(groups) < 2 or not all(curve and len(curve) >= MIN_STEPS for curve in curves):
+            continue
+        if len({curve.signature for curve in curves if curve}) > 1:
+            continue
+        asked = sorted((state.configured or 0.0, name) for name, state in groups.items())
+        (low, slowest), (high, fastest) = asked[0], asked[-1]
+        if low and high > APART * low:
+            return Finding(
+                "groups-alike",
+                checked.last.start + 1,
+                f"{slowest} was set to {format_rate(low)} and {fastest} to {format_rate(high)}, "
+                "but they got the same rate at every step. Look for code that gives all groups "
+                "one rate, or for a key other than 'lr', which torch ignores.",
+                # They may be meant to part after a warm-up.
+                problem=checked.finished,
+            )
+        # These two replace the groups' rates as they are built, before anything can see them.
+        replacing = {s.latest.name for s in seen.own_schedulers} & {"OneCycleLR", "CyclicLR"}
+        if replacing and seen.latest.same_options:
+            return Finding(
+                "groups-alike",
+                checked.last.start + 1,
+                f"The {len(groups)} groups have the same options, and got the same rate at every "
+                f"step. {min(replacing)} replaces each group's own rate: if they should differ, "
+                "give it a list of rates.",
+                problem=False,
+            )
+    return None
+
+
+def compounding(checked: CheckedRun) -> Finding | None:
+    """`decay-compounds`: a factor that is meant for the first rate is applied to the latest."""
+    for course in checked.applied:
+        if course.declared.decay or course.group.note or not course.is_exact:
+            continue
+        top = int(course.levels.values.argmax())
+        steps, rates = course.levels.steps[top:], course.levels.values[top:]
+        # Far down, float32 has too few digits for the ratios.
+        rates = rates[: np.argmin(np.append(rates > 1e-30, False))]
+        if len(rates) < 5 or (np.diff(rates) >= 0).any() or np.ptp(np.diff(steps[1 : len(rates)])):
+            continue
+        ratios = rates[1:] / rates[:-1]
+        logs = np.log(ratios)
+        # The factors of a decay by powers, and those of 1 / (1 + decay * epoch).
+        exact = _are_multiples(logs) or _are_multiples(1 / ratios - 1)
+        low = np.flatnonzero(rates < COLLAPSED * rates[0])
+        collapses = len(low) and course.end - steps[low[0]] > course.length / 4
+        if exact or (collapses and (np.diff(logs) < 1e-3 * logs[1:]).all() and rates[-1] > 0):
+            shown = ", ".join(f"{ratio:.4g}" for ratio in ratios[[0, len(ratios) // 2, -1]])
+            return Finding(
+                "decay-compounds",
+                int(steps[2]),
+                f"{checked.rate_of(course.group.name)} is multiplied by an ever smaller factor "
+                f"({shown}), and falls from {format_rate(rates[0])} to {format_rate(rates[-1])}. "
+                "If the factor is meant for the first rate, do not apply it to the latest one.",
+                problem=bool(exact and rates[-1] < 0.01 * rates[0]),
+            )
+    return None
+
+
+def _is_scaled_down(checked: CheckedRun, course: RateCourse) -> bool:
+    base, rates = course.declared.base, course.levels.values
+    seen = checked.scheduler_of(course.group)
+    # A log that begins late may have missed the peak.
+    first = seen.sightings[0] if seen else None
+    late = course.points.steps[0] > 1 or (first is not None and first.state.position > LATE)
+    peaked = rates[-1] < rates.max() or (course.complete and not course.rises_to_the_end)
+    if not (0 < base < UNIT_BASE and peaked) or late or course.group.note:
+        return False
+    return bool(rates.max() <= SCALED_DOWN * base or (base <= 0.1 and _is_squared(course)))
+
+
+def _is_squared(course: RateCourse) -> bool:
+    return bool(np.isclose(course.points.values.max(), course.declared.base**2, 0.02, 0))
+
+
+def _ignores(checked: CheckedRun, seen: SeenOptimizer, built: float, applied: float) -> bool:
+    """With no earlier attempt to go by: whether no decay from `built` could explain the rate."""
+    if len(seen.groups) > 1:  # A group may have been given a rate of its own.
+        return False
+    group = checked.run.groups[seen.first_group]
+    base = group.settings.get("base_lr")
+    if isinstance(base, float):
+        return group.schedule not in ("OneCycleLR", "CyclicLR") and not _near(base, built)
+    level = not np.ptp(checked.last.rates[group.name].outline.values)
+    return bool(level and not group.note and applied > APART * built)
+
+
+def _are_multiples(values: np.ndarray) -> bool:
+    """Whether they are 1, 2, 3 times the first, each perhaps several times over."""
+    repeats = int(np.argmin(np.append(np.isclose(values, values[0], 2e-3, 0), False)))
+    expected = values[0] * (np.arange(len(values)) // repeats + 1)
+    return len(values) > repeats + 1 and np.allclose(values, expected, 2e-3, 0)
+
+
+def _near(rate: float, other: float) -> bool:
+    return bool(rate / APART <= other <= rate * APART)

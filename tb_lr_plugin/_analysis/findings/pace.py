@@ -1,0 +1,141 @@
+"""`schedule-too-fast` and `decay-cut-short`, and the words on a schedule's pace for all rules."""
+
+from tb_lr_plugin._analysis.findings.course import CheckedRun, RateCourse
+from tb_lr_plugin._analysis.findings.declared import Setting
+from tb_lr_plugin._analysis.findings.finding import Finding
+from tb_lr_plugin._analysis.marks import format_rate
+
+#: From this many steps per update, a scheduler is stepped several times.
+SEVERAL = 1.5
+#: A schedule is too short if it is over with this share of the run left, and too long if this
+#: share of it is left at the end.
+MUCH = 0.25
+#: Two lengths are the same within this share.
+SAME = 0.1
+#: A decay that is a whole multiple of the run's length, up to this, was hardly stopped early.
+MAX_MULTIPLE = 8
+
+
+def explain(checked: CheckedRun, course: RateCourse, setting: Setting | None) -> str:
+    """What was seen of the scheduler's pace and length, and the fix that follows from it."""
+    seen = checked.scheduler_of(course.group)
+    pace = seen.pace if seen else None
+    if seen is None or not pace:
+        has = f"The schedule has {setting}. " if setting else ""
+        return f"{has}Compare the schedule's length, and what it counts, with the run's length."
+    its = f"Its {seen.latest.name}{f' ({setting})' if setting else ''} was stepped"
+    batches = checked.optimizer_of(course.group.name).latest.accumulation or 1
+    if pace >= SEVERAL:
+        processes = checked.last.setup.replicas
+        why = ""
+        if pace == batches:
+            why = ", once for each accumulated batch"
+        elif pace == processes:
+            why = ", which is once for each process, as Accelerate does"
+        return (
+            f"{its} {pace:.3g} times per update{why}. Step it once per update, or make it "
+            f"{pace:.3g} times as long."
+        )
+    if pace == 1:
+        length, updates = course.declared.length or 0, checked.last.setup.last_step or course.end
+        if batches > 1 and _same(length, batches * updates):
+            return (
+                f"{its} once per update, but that length counts batches, and an update has "
+                f"{batches}. Divide it by {batches}."
+            )
+        if checked.planned_epochs > 1 and _same(length, checked.planned_epochs):
+            return (
+                f"{its} once per update, but that length is the number of epochs. Step it once an "
+                "epoch, or give the length in updates."
+            )
+        return f"{its} once per update, so its length must count updates, not epochs or batches."
+    if checked.epochs and abs(seen.moves - checked.epochs) <= 1:
+        return f"{its} once an epoch. Step it after each update, or give its length in epochs."
+    return f"{its} {seen.moves:,} times in {seen.updates:,} updates. Size it for that pace."
+
+
+def too_fast(checked: CheckedRun) -> Finding | None:
+    """It comes after the rules for a rate that ends at 0 or climbs again."""
+    for course in checked.courses:
+        meant, seen = course.declared, checked.scheduler_of(course.group)
+        pace = (seen.pace if seen else None) or 0
+        if meant.cyclic or (seen and seen.latest.plateau):
+            continue
+        rate = checked.rate_of(course.group.name)
+        fix = explain(checked, course, meant.decay or meant.warmup)
+        if not meant.length:
+            # Keras's own counter is of batches, and its schedules are sized for that.
+            if (
+                pace >= SEVERAL
+                and pace != checked.optimizer_of(course.group.name).latest.accumulation
+            ):
+                message = f"{rate} may run ahead of its schedule. {fix}"
+                return Finding("schedule-too-fast", checked.last.start + 1, message, problem=False)
+            continue
+        steps = checked.last.setup.last_step or course.end
+        reached = _position_at(checked, course, steps)
+        if reached is None or meant.length > (1 - MUCH) * reached or meant.decay is None:
+            continue
+        # A decay that gives way to a level rate is common. Only a telling length is a mistake.
+        epochs = checked.planned_epochs
+        in_epochs = meant.length <= epochs and reached >= 4 * epochs and epochs >= 3
+        sized_for_updates = pace >= SEVERAL and meant.length >= 0.5 * steps
+        if in_epochs or pace >= SEVERAL:
+            over = max(round(steps * meant.length / reached), 1)
+            return Finding(
+                "schedule-too-fast",
+                over,
+                f"{rate} ends its schedule at {checked.at(over)} of {steps:,}. {fix}",
+                problem=in_epochs or (sized_for_updates and meant.length <= (1 + SAME) * steps),
+            )
+    return None
+
+
+def cut_short(checked: CheckedRun) -> Finding | None:
+    """It comes after the rule for a decay that has barely begun."""
+    last = checked.last
+    if last.outcome in ("early-stop", "interrupted"):
+        return None
+    for course in checked.courses:
+        meant, steps = course.declared, last.setup.last_step or course.end
+        if not (course.complete and meant.decay and meant.length) or meant.stairs or meant.cyclic:
+            continue
+        reached = _position_at(checked, course, steps)
+        if reached is None or reached + 1 > (1 - MUCH) * meant.length:
+            continue
+        peak, final = course.points.values.max(), course.points.values[-1]
+        if final - meant.floor(peak) < SAME * (peak - meant.floor(peak)):
+            continue
+        times = meant.length / max(reached, 1)
+        multiple = round(times) <= MAX_MULTIPLE and abs(times / round(times) - 1) < 0.02
+        if checked.may_have_stopped_early and not multiple:
+            continue
+        batches = checked.optimizer_of(course.group.name).latest.accumulation or 1
+        return Finding(
+            "decay-cut-short",
+            course.end,
+            f"{checked.rate_of(course.group.name)} ends at {format_rate(final)}, only "
+            f"{1 / times:.0%} of the way through its schedule. "
+            f"{explain(checked, course, meant.decay)}",
+            problem=batches > 1 and _same(times, batches),
+        )
+    return None
+
+
+def _position_at(checked: CheckedRun, course: RateCourse, step: int) -> float | None:
+    """How often the schedule has been stepped by then, if it keeps its pace."""
+    seen = checked.scheduler_of(course.group)
+    if seen is None:
+        # optax steps its schedules itself, once per update.
+        is_optax = (course.group.schedule or "").endswith(("_schedule", "_schedules"))
+        return step if is_optax and course.length == course.end else None
+    if seen.pace is None or (seen.pace < 1 and not checked.finished):
+        return None
+    first, latest = seen.sightings[0], seen.sightings[-1]
+    # An optimizer may skip some of the run's steps.
+    per_step = seen.pace * seen.updates / max(latest.step - first.step, 1)
+    return latest.state.position + per_step * (step - latest.step)
+
+
+def _same(one: float, other: float) -> bool:
+    return abs(one - other) <= SAME * other

@@ -1,0 +1,154 @@
+"""A plateau scheduler that watches its metric the wrong way, or is given each result repeatedly."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from tb_lr_plugin._analysis import names
+from tb_lr_plugin._analysis.best import choose_mode
+from tb_lr_plugin._analysis.findings.course import CheckedRun
+from tb_lr_plugin._analysis.findings.finding import Finding
+from tb_lr_plugin._analysis.findings.observed import SeenScheduler
+from tb_lr_plugin._analysis.marks import format_rate
+from tb_lr_plugin._analysis.series import Floats
+from tb_lr_plugin._format.records import Mode
+
+#: A validation is a clear gain if it beats the best so far by this share.
+GAIN = 1e-3
+#: A cut that follows this many clear gains in a row is worth a word.
+GAINS = 3
+_WORDS = {"min": "falls", "max": "rises"}
+
+
+def wrong_mode(checked: CheckedRun) -> Finding | None:
+    """`plateau-wrong-mode`. The plateau's best value tells which metric it is given."""
+    for group, seen in _plateaus(checked):
+        state = seen.latest.plateau
+        if state is None:
+            continue
+        given = list(_given(checked, state.best))
+        if any(mode == state.mode for _, _, mode in given):
+            continue
+        cuts = _cuts(checked, group)
+        for name, sign, mode in given:
+            values = checked.run.metric(name).values * sign * (1 if mode == "min" else -1)
+            # The direction may be a guess from the name, so the metric must bear it out.
+            if len(values) > 2 and values[-1] < values[0]:
+                fed = name if sign > 0 else f"the negative of {name}"
+                so = f", so it cut the rate at {checked.at(cuts[0][0])}" if cuts else ""
+                return Finding(
+                    "plateau-wrong-mode",
+                    cuts[0][0] if cuts else seen.sightings[0].step,
+                    f"{seen.latest.name} has mode={state.mode!r} and is given {fed}, which "
+                    f"{_WORDS[mode]} as the model improves. It takes progress for a plateau{so}. "
+                    f"Give it mode={mode!r}.",
+                    problem=bool(cuts),
+                )
+    return None
+
+
+def cuts_while_improving(checked: CheckedRun) -> Finding | None:
+    """`plateau-cuts-early`, for a plateau whose metric is not known."""
+    run = checked.run
+    mode = choose_mode([run], run.monitor, None) if run.monitor else None
+    if not mode or not run.monitor:
+        return None
+    # optax's plateau always looks for a minimum.
+    unknown: dict[str, Mode] = {
+        name: "min"
+        for name, group in checked.last.groups.items()
+        if (group.schedule or "").split(" * ") == ["reduce_on_plateau"]
+    }
+    for group, seen in _plateaus(checked):
+        if (state := seen.latest.plateau) and not any(_given(checked, state.best)):
+            unknown[group] = state.mode
+    points = run.metric(run.monitor)
+    values = points.values * (1 if mode == "min" else -1)
+    for group, its_mode in unknown.items():
+        for step, rate in _cuts(checked, group)[:1]:
+            before = values[points.steps < step]
+            if len(before) >= GAINS - (its_mode != mode) and _all_gains(before):
+                opposite = (
+                    f"It has mode={its_mode!r}, and {run.monitor} {_WORDS[mode]} as it improves. "
+                    if its_mode != mode
+                    else ""
+                )
+                return Finding(
+                    "plateau-cuts-early",
+                    step,
+                    f"The plateau scheduler cut the rate to {format_rate(rate)} at "
+                    f"{checked.at(step)}, although {run.monitor} had been a new best each time. "
+                    f"{opposite}Check which metric it is given, and how often.",
+                    problem=its_mode != mode,
+                )
+    return None
+
+
+def overfed(checked: CheckedRun) -> Finding | None:
+    """`plateau-overfed`."""
+    for _, seen in _plateaus(checked):
+        first, latest = seen.sightings[0].state.plateau, seen.latest.plateau
+        if first is None or latest is None:
+            continue
+        occasions = latest.occasions - first.occasions
+        # One that is stepped for each accumulated batch gets a new loss each time.
+        if occasions >= 2 and seen.moves >= 2 * occasions and 2 * occasions <= seen.updates:
+            times = f"{seen.moves / occasions:.3g} times in a row, with no update in between"
+        elif (results := _validations_given(checked, latest.best)) and occasions >= 4 * (
+            results + 1
+        ):
+            times = f"{seen.moves:,} times for {results:,} validations"
+        else:
+            continue
+        return Finding(
+            "plateau-overfed",
+            next(
+                s.step
+                for s in seen.sightings
+                if s.state.position != seen.sightings[0].state.position
+            ),
+            f"{seen.latest.name} was stepped {times}. Each repeat counts as a result that did not "
+            "improve, so its patience runs out early. Step it once for each validation, and do "
+            "not pass it to accelerator.prepare.",
+        )
+    return None
+
+
+def _plateaus(checked: CheckedRun) -> Iterator[tuple[str, SeenScheduler]]:
+    for optimizer in checked.optimizers:
+        for seen in optimizer.own_schedulers:
+            if seen.latest.plateau and seen.moves >= 0:
+                yield optimizer.first_group, seen
+
+
+def _given(checked: CheckedRun, best: float | None) -> Iterator[tuple[str, int, Mode]]:
+    """Each metric that has that value, or its negative, with the mode that the plateau needs."""
+    run = checked.run
+    for name in run.metric_names if best else ():
+        mode = choose_mode([run], name, None)
+        values = run.metric(name).values
+        # Among a million losses of single batches, some are near any value.
+        if best and mode and (len(values) <= 10_000 or names.is_held_out(name)):
+            for sign in (1, -1):
+                if (np.abs(sign * values - best) <= 1e-6 * abs(best)).any():
+                    yield name, sign, mode if sign > 0 else "max" if mode == "min" else "min"
+
+
+def _validations_given(checked: CheckedRun, best: float | None) -> int:
+    """How many values the attempt has of the validation metric that the plateau is given."""
+    given = (name for name, _, _ in _given(checked, best) if names.is_held_out(name))
+    return max((len(checked.last.metrics.get(name, ())) for name in given), default=0)
+
+
+def _cuts(checked: CheckedRun, group: str) -> list[tuple[int, float]]:
+    """The steps at which the rate fell from one level to the next, and its new value."""
+    course = next((c for c in checked.applied if c.group.name == group), None)
+    if course is None:
+        return []
+    steps, rates = course.levels.steps, course.levels.values
+    falls = np.flatnonzero(rates[1:] < 0.95 * rates[:-1]) + 1
+    return [(int(steps[index]), float(rates[index])) for index in falls]
+
+
+def _all_gains(values: Floats) -> bool:
+    return bool((values[1:] < values[:-1] - GAIN * np.abs(values[:-1])).all())

@@ -1,0 +1,113 @@
+"""`resume-jump` and `scheduler-not-restored`: a resume does not carry on where the run stood."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from tb_lr_plugin._analysis.findings.course import CheckedRun, levels, phase
+from tb_lr_plugin._analysis.findings.declared import declared
+from tb_lr_plugin._analysis.findings.finding import Finding
+from tb_lr_plugin._analysis.findings.observed import observed
+from tb_lr_plugin._analysis.findings.restarted import by_file, is_deliberate
+from tb_lr_plugin._analysis.landmarks import shape
+from tb_lr_plugin._analysis.marks import format_rate
+from tb_lr_plugin._analysis.model import Segment
+from tb_lr_plugin._analysis.series import Series, take
+from tb_lr_plugin._format.records import Group
+
+#: The rate must change by this factor, and by this many times the changes on either side.
+JUMP, BEYOND_PACE = 1.25, 4.0
+
+
+def jump(checked: CheckedRun) -> Finding | None:
+    for name, parts in _resumes(checked):
+        earlier, resumed = parts[-2:]
+        group = resumed.groups.get(name, Group(name))
+        old, new = (levels(shape(part.rates[name])) for part in (earlier, resumed))
+        if not (len(old) and len(new)) or group.note:
+            continue
+        first = take(new, slice(1))
+        # The first update comes before the scheduler's first step, and may differ from the rest.
+        if len(new) > 1 and new.steps[1] == new.steps[0] + 1:
+            new = take(new, slice(1, None))
+        before, after = old.values[-1], new.values[0]
+        if before / JUMP <= after <= before * JUMP or is_deliberate(parts[:-1], name, before):
+            continue
+        if _was_due(checked, earlier, name, first):
+            continue
+        # A decay by stairs may well drop just there, but it never goes back up.
+        back_up = before < min(after, old.values.max())
+        sudden = _breaks_the_pace(old, new, resumed.start)
+        if back_up or (sudden and not declared(group).stairs):
+            return Finding(
+                "resume-jump",
+                resumed.start + 1,
+                f"{checked.rate_of(name)} went from {format_rate(before)} to {format_rate(after)} "
+                f"at the resume after {checked.at(resumed.start)}. To carry on where the run "
+                "stood, build the optimizer and the scheduler first, then load the state of both.",
+                # Where no schedule is known to be the same as before, a new phase may be meant.
+                problem=group.schedule is not None,
+            )
+    return None
+
+
+def not_restored(checked: CheckedRun) -> Finding | None:
+    """The optimizer's rate was restored, so there is no jump, but the decay starts over from it."""
+    for name, parts in _resumes(checked):
+        earlier, resumed = parts[-2:]
+        was, now = _positions(earlier, name), _positions(resumed, name)
+        group = resumed.groups.get(name, Group(name))
+        meant = declared(group)
+        if not (was and now and meant.length) or meant.cyclic:
+            continue
+        # After a decay that is over, another round is deliberate.
+        if now[0] <= 1 < was[-1] < meant.length - 1:
+            return Finding(
+                "scheduler-not-restored",
+                resumed.start + 1,
+                f"The {group.schedule} had been stepped {was[-1]:,} times, and began again "
+                f"from 0 at the resume after {checked.at(resumed.start)}. Save its state_dict "
+                "with the optimizer's, and load both.",
+            )
+    return None
+
+
+def _resumes(checked: CheckedRun) -> Iterator[tuple[str, Sequence[Segment]]]:
+    """Each group at each resume under its present schedule, with its parts up to that resume's."""
+    for name in (course.group.name for course in checked.applied):
+        parts = [part for segment in checked.run.active for part in by_file(segment, name)]
+        parts = list(phase(parts, name))
+        for count in range(2, len(parts) + 1):
+            yield name, parts[:count]
+
+
+def _positions(segment: Segment, name: str) -> list[int]:
+    own = [s for o in observed(segment) if name in o.groups for s in o.own_schedulers]
+    # Only these have settings: Keras's schedules follow the optimizer's own counter.
+    lone = len(own) == 1 and own[0].sightings[0].state.settings
+    return [sighting.state.position for sighting in own[0].sightings] if lone else []
+
+
+def _was_due(checked: CheckedRun, earlier: Segment, name: str, new: Series) -> bool:
+    """Whether the earlier attempt went on to that very rate, or planned to."""
+    step = new.steps[:1]
+    rest = [s.rates.get(name) for s in checked.run.segments if s.attempt == earlier.attempt]
+    known = [c for c in (*rest, earlier.plan.get(name)) if c and c.pieces[-1].last >= step[0]]
+    if not checked.run.as_logged and any(
+        np.isclose(c.at(step)[0], new.values[0], 0.05, 0) for c in known
+    ):
+        return True
+    handovers = earlier.groups.get(name, Group(name)).settings.get("milestones")
+    position = _positions(earlier, name)[-1:]
+    return isinstance(handovers, list) and any(
+        p + late in handovers for p in position for late in (0, 1)
+    )
+
+
+def _breaks_the_pace(old: Series, new: Series, start: int) -> bool:
+    """Whether the rate was changing smoothly, and the jump is far more than such a change."""
+    if len(old) < 3:
+        return False
+    regular = start + 1 - old.steps[-1] <= np.diff(old.steps[-3:]).max()
+    changes = np.abs([*np.diff(old.values[-2:]), *np.diff(new.values[:2])])
+    return bool(regular and abs(new.values[0] - old.values[-1]) > BEYOND_PACE * changes.max())

@@ -1,0 +1,103 @@
+"""A scheduler is stepped, and what it sets does not reach the updates."""
+
+import numpy as np
+
+from tb_lr_plugin._analysis.findings.course import CheckedRun
+from tb_lr_plugin._analysis.findings.finding import Finding
+from tb_lr_plugin._analysis.findings.observed import SeenOptimizer, SeenScheduler
+from tb_lr_plugin._analysis.marks import format_rate
+
+#: A scheduler has cut the rate if it set it under this share of what it was.
+CUT = 0.95
+#: This share of its cuts must have been undone.
+MOST = 0.8
+
+
+def detached(checked: CheckedRun) -> Finding | None:
+    """`scheduler-detached`."""
+    for optimizer in checked.optimizers:
+        curve = checked.last.rates.get(optimizer.first_group)
+        if not curve or np.ptp(curve.outline.values):
+            continue
+        for seen in optimizer.schedulers:
+            # A loop may copy the rate by hand, which takes until the next update to show.
+            early = [s.state for s in seen.sightings if s.step < curve.pieces[-1].last - 1]
+            rates = [state.rate for state in early if state.detached and state.rate is not None]
+            if len(set(rates)) > 1:
+                return Finding(
+                    "scheduler-detached",
+                    curve.pieces[0].first,
+                    f"{checked.rate_of(optimizer.first_group)} stays at "
+                    f"{format_rate(curve.outline.values[0])}, because the {seen.latest.name} "
+                    "belongs to another optimizer than the one that trains. Build the scheduler "
+                    "on this optimizer, and then load its state_dict.",
+                )
+    return None
+
+
+def undone(checked: CheckedRun) -> Finding | None:
+    """`schedule-undone`."""
+    for optimizer in checked.optimizers:
+        for seen in optimizer.own_schedulers:
+            if found := _cuts_undone(checked, optimizer, seen) or _decay_lost(
+                checked, optimizer, seen
+            ):
+                step, what = found
+                others = [
+                    s.latest.name for s in optimizer.own_schedulers if s is not seen and s.moves
+                ]
+                who = (
+                    f"{others[0]} sets the rate too." if others else "Other code sets the rate too."
+                )
+                return Finding("schedule-undone", step, f"{what} {who} Leave it to one of them.")
+    return None
+
+
+def _cuts_undone(
+    checked: CheckedRun, optimizer: SeenOptimizer, seen: SeenScheduler
+) -> tuple[int, str] | None:
+    curve = checked.last.rates.get(optimizer.first_group)
+    if not curve or checked.run.groups[optimizer.first_group].note:
+        return None
+    first, last = curve.pieces[0].first, curve.pieces[-1].last
+    moves = [
+        (s.step, s.state.rate)
+        for s in seen.sightings
+        if s.state.rate and first < s.step <= last - 2
+    ]
+    if not moves:
+        return None
+    steps, set_to = (np.array(column) for column in zip(*moves, strict=True))
+    before, after = curve.at(steps - 1), curve.at(steps + 2)
+    cuts = (set_to < CUT * before) & (after < before / CUT)
+    # Undone: two updates on, the rate is nearer to what it was than to what was set.
+    lost = cuts & (after**2 > set_to * before)
+    if not lost.any() or lost.sum() < MOST * (set_to < CUT * before).sum():
+        return None
+    index = int(lost.argmax())
+    return int(steps[index]), (
+        f"{seen.latest.name} cut the rate to {format_rate(set_to[index])} at "
+        f"{checked.at(int(steps[index]))}, but two updates later it was "
+        f"{format_rate(after[index])}."
+    )
+
+
+def _decay_lost(
+    checked: CheckedRun, optimizer: SeenOptimizer, seen: SeenScheduler
+) -> tuple[int, str] | None:
+    """The scheduler has come to the end of its decay, and the rate has never fallen."""
+    meant, curve = seen.declared, checked.run.rates.get(optimizer.first_group)
+    if not (curve and meant.decay and meant.length) or meant.cyclic or meant.stairs:
+        return None
+    if min(seen.moves, seen.latest.position) < max(0.75 * meant.length, 4):
+        return None
+    rates = curve.outline.values
+    peak, lowest = rates.max(), rates[rates.argmax() :].min()
+    if checked.run.groups[optimizer.first_group].note or not meant.floor(peak) < peak / 2:
+        return None
+    if lowest < 0.75 * peak or np.any(np.diff(rates[len(rates) // 2 :]) > 0.25 * peak):
+        return None
+    return seen.sightings[-1].step, (
+        f"{seen.latest.name} ({meant.decay}) was stepped {seen.moves:,} times, but the rate never "
+        f"fell from its peak to under {format_rate(lowest)}."
+    )

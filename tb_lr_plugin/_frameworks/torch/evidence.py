@@ -1,0 +1,222 @@
+"""Gathers what the findings need to know of a torch optimizer and its schedulers.
+
+An update only compares a few counters. A full look comes ever more seldom, and it reads nothing
+from a device, except for a few half-precision weights when metrics are logged.
+"""
+
+import math
+import weakref
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+
+from tb_lr_plugin._format.evidence import Evidence, GroupState, Plateau, Scheduler
+from tb_lr_plugin._frameworks.evidence import HALF_PRECISION, SAMPLED
+from tb_lr_plugin._frameworks.torch import schedulers, weights
+from tb_lr_plugin._frameworks.torch.optimizers import ParamGroup, on_host
+
+_SAMPLED_TENSORS = 4
+#: Weights are compared after this many updates, and again whenever that number has doubled.
+_FIRST_COMPARISON = 16
+#: So many moves of a scheduler get a look each, if it moves at every update and if it does not.
+_DENSE_MOVES, _SPARSE_MOVES = 30, 1000
+# The keys of a group that hold its rate, its weights or its name.
+_NOT_OPTIONS = {"params", "param_names", "name", "lr", "initial_lr", "max_lr", "min_lr"}
+
+
+class _Followed:
+    """A scheduler, and when it moved. It is held weakly, since it may be none of this run's."""
+
+    def __init__(self, scheduler: Any) -> None:
+        self.reference = weakref.ref(scheduler)
+        self.position = schedulers.position(scheduler)
+        self.occasions, self.moved_at, self.is_new = 0, -1, True
+        self.is_plateau = schedulers.is_plateau(scheduler)
+
+    def needs_a_look(self, update: int) -> bool:
+        """Notes whether it has moved since the last update."""
+        position = schedulers.position(self.reference())
+        if position == self.position:
+            return False
+        most = _DENSE_MOVES if self.moved_at == update - 1 else _SPARSE_MOVES
+        self.position, self.moved_at = position, update
+        self.occasions += 1
+        return self.occasions <= most
+
+    def state(self, optimizer: Any, update: int | None) -> Scheduler | None:
+        """`update` is None between updates."""
+        scheduler: Any = self.reference()
+        position = schedulers.position(scheduler)
+        if position is None:
+            return None
+        # Wrappers of one optimizer share its list of groups.
+        detached = scheduler.optimizer.param_groups is not optimizer.param_groups
+        plateau = None
+        if self.is_plateau:
+            occasions = self.occasions + (position != self.position)
+            plateau = Plateau(scheduler.mode, on_host(scheduler.best), occasions)
+        settings = schedulers.settings(scheduler, 0) if self.is_new else {}
+        self.is_new = False
+        rate = schedulers.last_rate(scheduler) if detached or self.moved_at == update else None
+        return Scheduler(type(scheduler).__name__, position, rate, settings, plateau, detached)
+
+
+class OptimizerEvidence:
+    """The gatherer for one optimizer."""
+
+    def __init__(self, optimizer: Any) -> None:
+        self.optimizer = optimizer
+        self._configured = [_configured(optimizer, group) for group in optimizer.param_groups]
+        self._told: list[Any] = []
+        self.begin()
+
+    def add(self, scheduler: Any) -> None:
+        """Follows a scheduler that the user or the trainer has named."""
+        if scheduler is not None and all(scheduler is not other for other in self._told):
+            self._told.append(scheduler)
+            self.follow([scheduler])
+
+    def begin(self) -> None:
+        """An attempt begins."""
+        self.updates, self._due, self._comparison = 0, 1, _FIRST_COMPARISON
+        # Adagrad has a state from the start.
+        self._restored = (
+            bool(self.optimizer.state) and "lr_decay" not in self.optimizer.param_groups[0]
+        )
+        self._followed: dict[int, _Followed] = {}
+        self._each_update: list[_Followed] = []
+        self._has_searched = False
+        self._first_rate = on_host(self.optimizer.param_groups[0].get("lr"))
+        self._with_gradients: set[int] = set()
+        self._samples: dict[int, _WeightSample | None] = {}
+        self.follow(self._told)
+
+    def follow(self, found: Sequence[Any]) -> None:
+        """Follows these schedulers for the rest of the attempt."""
+        for scheduler in found:
+            if id(scheduler) not in self._followed:
+                self._followed[id(scheduler)] = _Followed(scheduler)
+        # A lone schedule shows its pace in a few looks. Others must be seen just as they move.
+        several = len(self._followed) > 1
+        self._each_update = [one for one in self._followed.values() if several or one.is_plateau]
+
+    def forget(self, scheduler: Any) -> None:
+        if all(scheduler is not other for other in self._told):
+            self._followed.pop(id(scheduler), None)
+
+    def updated(self) -> bool:
+        """Counts an update. Returns whether a look is due."""
+        self.updates += 1
+        due = self.updates >= self._due
+        for followed in self._each_update:
+            due |= followed.needs_a_look(self.updates)
+        return due
+
+    def look(self, key: str, names: Sequence[str], in_update: bool) -> Evidence:
+        """`names` are those of the groups. Only in an update are the gradients there to see."""
+        optimizer, groups = self.optimizer, self.optimizer.param_groups
+        if in_update:
+            self._due = 2 * self.updates
+            self._see_gradients()
+            self._search_if_unexplained()
+        elif self.updates >= self._comparison:
+            self._comparison = 2 * self.updates
+            for sample in filter(None, self._samples.values()):
+                sample.compare()
+        update = self.updates if in_update else None
+        states = [one.state(optimizer, update) for one in self._followed.values()]
+        known = tuple(filter(None, states))
+        return Evidence(
+            optimizer=key,
+            updates=self.updates,
+            schedulers=known,
+            groups={name: self._group(index) for index, name in enumerate(names[: len(groups)])},
+            built_with=on_host(getattr(optimizer, "defaults", {}).get("lr")),
+            restored=self._restored,
+            same_options=len(groups) > 1 and len({_options(group) for group in groups}) == 1,
+            scheduler_unseen=not self._followed and "initial_lr" in groups[0],
+        )
+
+    def _search_if_unexplained(self) -> None:
+        """A search takes long, so it waits until something that we do not know sets the rate."""
+        if self._has_searched:
+            return
+        set_rates = [schedulers.last_rate(one.reference()) for one in self._followed.values()]
+        if on_host(self.optimizer.param_groups[0].get("lr")) not in (
+            set_rates or [self._first_rate]
+        ):
+            self._has_searched = True
+            self.follow(schedulers.find(self.optimizer))
+
+    def _see_gradients(self) -> None:
+        for index, group in enumerate(self.optimizer.param_groups):
+            if index in self._with_gradients:
+                continue
+            if trained := [weight for weight in group["params"] if weight.grad is not None]:
+                self._with_gradients.add(index)
+                self._samples[index] = _WeightSample.of(trained)
+
+    def _group(self, index: int) -> GroupState:
+        sample, tensors = self._samples.get(index), self.optimizer.param_groups[index]["params"]
+        return GroupState(
+            configured=self._configured[index] if index < len(self._configured) else None,
+            empty=not tensors,
+            no_gradients=bool(tensors) and index not in self._with_gradients,
+            dtype=sample.dtype if sample else None,
+            unchanged=sample.unchanged if sample else None,
+        )
+
+
+class _WeightSample:
+    """A few of a group's half-precision weights, as they were early on. It stays on the device."""
+
+    def __init__(self, tensors: Sequence[Any]) -> None:
+        self._tensors = tensors
+        self._then = [_spread(tensor).clone() for tensor in tensors]
+        # Most rows of an embedding get no gradient, so they rest whatever their type.
+        self._pushed = [_spread(tensor.grad) != 0 for tensor in tensors]
+        self.dtype = _dtype(tensors[0])
+        self.unchanged: float | None = None
+
+    @staticmethod
+    def of(trained: Sequence[Any]) -> "_WeightSample | None":
+        # Norms hold weights near 1, which half precision seldom moves even in a healthy run.
+        matrices = [tensor for tensor in trained if tensor.dim() > 1] or trained
+        halves = [
+            tensor
+            for tensor in matrices
+            if _dtype(tensor) in HALF_PRECISION
+            if weights.is_at_hand(tensor) and weights.is_at_hand(tensor.grad)
+        ]
+        return _WeightSample(halves[:: len(halves) // _SAMPLED_TENSORS + 1]) if halves else None
+
+    def compare(self) -> None:
+        same = pushed = 0
+        for tensor, then, mask in zip(self._tensors, self._then, self._pushed, strict=True):
+            if (now := _spread(tensor)).shape == then.shape:  # FSDP resizes what it shards.
+                same += int(((now.to(then.device) == then) & mask).sum())
+                pushed += int(mask.sum())
+        self.unchanged = same / pushed if pushed else None
+
+
+def _spread(tensor: torch.Tensor) -> torch.Tensor:
+    return tensor.detach().reshape(-1)[:: tensor.numel() // SAMPLED + 1]
+
+
+def _dtype(tensor: torch.Tensor) -> str:
+    return str(tensor.dtype).removeprefix("torch.")
+
+
+def _configured(optimizer: Any, group: ParamGroup) -> float | None:
+    """With the keys that other toolkits act on, and that torch's own optimizers ignore."""
+    rate = on_host(group.get("initial_lr", group.get("lr")))
+    if rate is None or not type(optimizer).__module__.startswith("torch."):
+        return rate
+    scales = (on_host(group.get(key)) or 1.0 for key in ("lr_scale", "lr_mult"))
+    return (on_host(group.get("learning_rate")) or rate) * math.prod(scales)
+
+
+def _options(group: ParamGroup) -> str:
+    plain = (int, float, str, tuple)
+    return str({k: v for k, v in group.items() if k not in _NOT_OPTIONS and isinstance(v, plain)})
