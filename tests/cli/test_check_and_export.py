@@ -36,12 +36,23 @@ def record(folder, losses, rate=lambda step: 0.1 / step, steps=2, name="val_loss
         recorder.log_checkpoint(folder / "last.bin")
 
 
+def test_check_says_once_what_many_runs_have_in_common(tmp_path):
+    for name in "abc":
+        record(tmp_path / name, [2, 1])
+    printed = tb_lr("check", tmp_path)
+    assert printed.count("still-improving") == printed.count("no optimizer was watched") == 1
+    assert "still-improving: 3 of 3 runs" in printed
+    first = json.loads(tb_lr("check", tmp_path, "--json"))[0]
+    assert "group-empty" in first["unchecked"][0]["codes"]
+
+
 def test_check_fails_on_a_problem_and_not_on_a_note(tmp_path):
     record(tmp_path / "good", [2, 1])
     lines = tb_lr("check", tmp_path).splitlines()
     assert lines[0] == "good: The rate fell from 0.1 to 0.025."
     assert lines[1].startswith("  note still-improving: ")
-    assert lines[2:] == ["No problems in 1 run."]
+    assert lines[2].startswith("Not checked, because no optimizer was watched: schedule-stuck, ")
+    assert lines[-1] == "No problems in 1 run."
 
     preview(lambda step: 0.1 * (step < 10), 100, tmp_path / "plan")
     assert tb_lr("check", tmp_path, status=1).endswith("\n1 problem in 2 runs.\n")

@@ -48,6 +48,28 @@ def train(folder, make, every="batch", optimizer=None, first=1, last=EPOCHS, **o
         return run_epochs(recorder, optimizer, scheduler, make and every, epochs, **options)
 
 
+def half_precision(rate):
+    weights = torch.linspace(-0.1, 0.1, 200).reshape(10, 20).bfloat16()
+    return torch.optim.AdamW([torch.nn.Parameter(weights)], rate)
+
+
+def loop(folder, optimizer, *watched, per_batch=None, per_epoch=None):
+    """Calls `per_batch()` after each update, and `per_epoch(loss)` after each validation."""
+    with Recorder(folder) as recorder:
+        recorder.watch(optimizer, *watched)
+        for epoch in range(1, EPOCHS + 1):
+            for _ in range(BATCHES):
+                for group in optimizer.param_groups:
+                    for weight in group["params"]:
+                        weight.grad = torch.ones_like(weight)
+                optimizer.step()
+                if per_batch:
+                    per_batch()
+            recorder.log_metrics({"val_loss": overfitting(epoch)}, epoch=epoch)
+            if per_epoch:
+                per_epoch(overfitting(epoch))
+
+
 def by_hand(folder, rate, steps=STEPS):
     """`rate` is given the number of updates that are done."""
     with Recorder(folder) as recorder:

@@ -12,6 +12,8 @@ from tests.analysis.findings.loops import (
     STEPS,
     by_hand,
     found,
+    half_precision,
+    loop,
     problems,
     run_epochs,
     sgd,
@@ -35,6 +37,11 @@ def warm_cosine(o, warmup=20, total=STEPS):
 def warm_stable_decay(o):
     ramp, level = lr.LinearLR(o, 0.01, 1, 20), lr.ConstantLR(o, 1.0, 160)
     return stages(o, (ramp, 20), (level, 160), (lr.LinearLR(o, 1, 0, 20), 20))
+
+
+def noam(o):
+    o.param_groups[0]["lr"] = 1.0
+    return lr.LambdaLR(o, lambda t: 512**-0.5 * min((t + 1) ** -0.5, (t + 1) * 40**-1.5))
 
 
 SCHEDULERS = {
@@ -69,6 +76,35 @@ SCHEDULERS = {
         "metric",
     ),
     "a range test": (lambda o: lr.LambdaLR(o, lambda t: 1e-6 * 1.07**t), "batch"),
+    "Noam on a base rate of 1": (noam, "batch"),
+    "sine cycles that begin low": (
+        lambda o: lr.LambdaLR(o, lambda t: 0.55 - 0.45 * math.cos(math.pi * t / 30)),
+        "batch",
+    ),
+    "triangles that begin high": (
+        lambda o: lr.LambdaLR(o, lambda t: 0.1 + abs(t % 80 - 40) / 45),
+        "batch",
+    ),
+    "restarts by hand": (
+        lambda o: lr.LambdaLR(o, lambda t: (1 + math.cos(math.pi * (t % 50) / 50)) / 2),
+        "batch",
+    ),
+    "a cosine, and then level": (
+        lambda o: lr.LambdaLR(o, lambda t: 0.55 + 0.45 * math.cos(math.pi * min(t / 100, 1))),
+        "batch",
+    ),
+    "a short decay, and then level": (lambda o: lr.LinearLR(o, 1, 0.1, 50), "batch"),
+    "a decay by time": (lambda o: lr.LambdaLR(o, lambda e: 1 / (1 + 0.5 * e)), "epoch"),
+    "a stair at each resume": (lambda o: lr.MultiStepLR(o, [2, 5]), "epoch"),
+    "a first epoch at a hundredth": (lambda o: lr.ConstantLR(o, 0.01, 2), "epoch"),
+    "a warm-up to thrice the base": (
+        lambda o: lr.LambdaLR(o, lambda t: 1 + 2 * min(t / 60, 1)),
+        "batch",
+    ),
+    "a chain of a warm-up and a decay": (
+        lambda o: lr.ChainedScheduler([lr.LinearLR(o, 0.1, 1, 3), lr.ExponentialLR(o, 0.9)]),
+        "epoch",
+    ),
     "a constant rate": (None, "never"),
 }
 
@@ -124,7 +160,7 @@ def test_a_loop_that_is_interrupted_in_its_warmup(tmp_path):
 
     with pytest.raises(KeyboardInterrupt):
         train(tmp_path, lambda o: warm_cosine(o, 100, 1000), loss=loss)
-    assert not found(tmp_path)
+    assert list(found(tmp_path)) == ["run-interrupted"]
 
 
 def test_a_single_epoch_with_a_scheduler_for_epochs(tmp_path):
@@ -182,6 +218,83 @@ def test_metrics_that_may_be_non_finite(tmp_path):
         recorder.step(lr=0.1)
         others = {"grad_norm": math.inf, "val_precision": math.nan, "best_loss": math.inf}
         recorder.log_metrics({"val_loss": 1.0, **others})
+    assert not found(tmp_path)
+
+
+def test_a_scheduler_that_is_sized_for_four_steps_per_update(tmp_path):
+    optimizer = sgd()
+    scheduler = lr.CosineAnnealingLR(optimizer, 4 * STEPS)
+    loop(tmp_path, optimizer, per_batch=lambda: [scheduler.step() for _ in range(4)])
+    assert not found(tmp_path)
+
+
+@pytest.mark.parametrize(("mode", "sign"), [("max", -1), ("min", 1)])
+def test_a_plateau_on_a_loss_or_on_its_negative(tmp_path, mode, sign):
+    optimizer = sgd()
+    plateau = lr.ReduceLROnPlateau(optimizer, mode, patience=0)
+    loop(tmp_path, optimizer, plateau, per_epoch=lambda loss: plateau.step(sign * loss))
+    assert not found(tmp_path)
+
+
+def test_a_plateau_on_the_loss_of_each_batch(tmp_path):
+    optimizer, source = sgd(), random.Random(0)
+    plateau = lr.ReduceLROnPlateau(optimizer, factor=0.5, patience=40)
+    loop(tmp_path, optimizer, plateau, per_batch=lambda: plateau.step(source.random()))
+    assert not problems(tmp_path)
+
+
+def test_a_warmup_that_hands_over_to_a_plateau(tmp_path):
+    optimizer = sgd()
+    warmup = lr.LinearLR(optimizer, 0.1, 1, 10)
+    plateau = lr.ReduceLROnPlateau(optimizer, patience=1, threshold=0.9)
+    loop(tmp_path, optimizer, warmup, plateau, per_batch=warmup.step, per_epoch=plateau.step)
+    assert not found(tmp_path)
+
+
+def test_two_schedulers_that_build_on_each_other(tmp_path):
+    optimizer = sgd()
+    both = lr.ExponentialLR(optimizer, 0.9), lr.LinearLR(optimizer, 0.3, 1, 6)
+    loop(tmp_path, optimizer, *both, per_epoch=lambda _: [one.step() for one in both])
+    assert not found(tmp_path)
+
+
+def test_a_scheduler_on_a_stand_in_whose_rate_is_copied(tmp_path):
+    optimizer, stand_in = sgd(), sgd()
+    scheduler = lr.CosineAnnealingLR(stand_in, EPOCHS)
+
+    def per_epoch(_):
+        scheduler.step()
+        optimizer.param_groups[0]["lr"] = stand_in.param_groups[0]["lr"]
+
+    loop(tmp_path, optimizer, scheduler, per_epoch=per_epoch)
+    assert not found(tmp_path)
+
+
+def test_twin_networks_of_which_one_has_a_scheduler(tmp_path):
+    plain, scheduled = sgd(), sgd()
+    scheduler = lr.CosineAnnealingLR(scheduled, STEPS)
+    loop(tmp_path, plain, scheduler, per_batch=lambda: (scheduled.step(), scheduler.step()))
+    assert not found(tmp_path)
+
+
+def test_an_empty_group_at_the_rate_of_another(tmp_path):
+    optimizer = sgd()
+    optimizer.add_param_group({"params": [], "lr": 0.1, "weight_decay": 0.1})
+    loop(tmp_path, optimizer)
+    assert not found(tmp_path)
+
+
+def test_a_backbone_that_its_lambda_scales_down(tmp_path):
+    factors = [lambda t: 1e-3 * 0.99**t, lambda t: 0.99**t]
+    train(tmp_path, lambda o: lr.LambdaLR(o, factors), optimizer=sgd(0.01, 0.01))
+    assert not found(tmp_path)
+
+
+@pytest.mark.parametrize("warmup", [1, 150])
+def test_bfloat16_at_a_rate_that_moves_it(tmp_path, warmup):
+    optimizer = half_precision(1e-3)
+    scheduler = lr.LambdaLR(optimizer, lambda step: min((step + 1) / warmup, 1) ** 2)
+    loop(tmp_path, optimizer, per_batch=scheduler.step)
     assert not found(tmp_path)
 
 
