@@ -52,11 +52,11 @@ _RULES: tuple[tuple[Rule, ...], ...] = (
     (
         *(stuck.check, setters.detached, stuck.unseen, setters.undone),
         *(restarted.check, resume.jump, resume.not_restored),
-        *(overrun.warmup, unfinished.warmup, unfinished.decay, pace.cut_short),
+        *(overrun.warmup, unfinished.warmup, unfinished.decay),
+        *(asked.scaled_twice, pace.cut_short),
     ),
     (zero.check, overrun.cosine, pace.too_fast),
     (asked.compounding,),
-    (asked.scaled_twice,),
     (asked.overridden,),
     (asked.groups_alike,),
     (plateau.overfed, plateau.wrong_mode, plateau.cuts_while_improving),
@@ -68,7 +68,7 @@ _SYMPTOMS: tuple[Rule, ...] = (untrained.rounded_away, untrained.flat_loss)
 # What the first updates can show beyond doubt, and what a plan can.
 _EARLY: tuple[Rule, ...] = (
     *(setters.detached, untrained.empty_group, asked.scaled_twice),
-    *(plateau.overfed, pace.too_fast, untrained.rounded_away),
+    *(plateau.overfed, pace.too_fast, pace.cut_short, untrained.rounded_away),
 )
 _IN_ANY_PLAN: tuple[Rule, ...] = (zero.check, overrun.cosine)
 _IN_A_WHOLE_PLAN: tuple[Rule, ...] = (

@@ -176,13 +176,10 @@ class CheckedRun:
 
 def _ends(logged: Segment) -> bool:
     """Whether a third-party log shows that its run is over."""
-    # Hugging Face logs its runtime at the end.
-    if any(name.endswith("train_runtime") for name in logged.metrics):
-        return True
-    # detectron2 counts from 0, and logs only its final evaluation at the number of iterations.
-    last = max((curve.pieces[-1].last for curve in logged.rates.values()), default=0)
-    scores = (points for name, points in logged.metrics.items() if name.endswith("/AP"))
-    return "total_loss" in logged.metrics and any(p.steps[-1] == last + 1 for p in scores)
+    # Hugging Face logs its runtime at the end, and detectron2 counts down the time that is left.
+    left = logged.metrics.get("eta_seconds")
+    timed = any(name.endswith("train_runtime") for name in logged.metrics)
+    return timed or bool(left and left.values[-1] == 0)
 
 
 def levels(points: Series) -> Series:

@@ -47,13 +47,12 @@ class Divergence:
 def diverged(run: RunData) -> bool:
     """Whether the run's loss ends NaN or infinite, or went up and stayed up."""
     found = _divergence(run)
-    ends = (run.metric(name).values[-1:] for name in loss_names(run))
-    return bool(found and found.certain) or not all(np.isfinite(end).all() for end in ends)
+    return bool(found and found.certain) or _ends_non_finite(run)
 
 
 def check(checked: CheckedRun) -> Finding | None:
     run, found = checked.run, _divergence(checked.run)
-    if found is None:
+    if found is None or _ends_non_finite(run):  # That is a finding of its own.
         return None
     step, rate = _rate_there(checked, found)
     advice = (
@@ -83,6 +82,10 @@ def last_good_checkpoint(
         if np.isfinite(list(saved.metrics.values())).all() and (at := where(saved)).restorable:
             return f"The last good checkpoint is {at.path}, of step {saved.step:,}."
     return f"No checkpoint from before it {'is left' if earlier else 'is known'}."
+
+
+def _ends_non_finite(run: RunData) -> bool:
+    return not all(np.isfinite(run.metric(name).values[-1:]).all() for name in loss_names(run))
 
 
 @per_run

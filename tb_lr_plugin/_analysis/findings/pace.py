@@ -3,7 +3,6 @@
 from tb_lr_plugin._analysis.findings.course import CheckedRun, RateCourse
 from tb_lr_plugin._analysis.findings.declared import Setting
 from tb_lr_plugin._analysis.findings.finding import Finding
-from tb_lr_plugin._analysis.marks import format_rate
 
 #: From this many steps per update, a scheduler is stepped several times.
 SEVERAL = 1.5
@@ -98,13 +97,14 @@ def cut_short(checked: CheckedRun) -> Finding | None:
         return None
     for course in checked.courses:
         meant, steps = course.declared, last.setup.last_step or course.end
-        if not (course.complete and meant.decay and meant.length) or meant.stairs or meant.cyclic:
+        ends = course.complete or (last.setup.last_step and last.outcome is None)
+        if not (ends and meant.decay and meant.length) or meant.stairs or meant.cyclic:
             continue
         reached = _position_at(checked, course, steps)
         if reached is None or reached + 1 > (1 - MUCH) * meant.length:
             continue
         peak, final = course.points.values.max(), course.points.values[-1]
-        if final - meant.floor(peak) < SAME * (peak - meant.floor(peak)):
+        if course.complete and final - meant.floor(peak) < SAME * (peak - meant.floor(peak)):
             continue
         times = meant.length / max(reached, 1)
         multiple = round(times) <= MAX_MULTIPLE and abs(times / round(times) - 1) < 0.02
@@ -113,9 +113,9 @@ def cut_short(checked: CheckedRun) -> Finding | None:
         batches = checked.optimizer_of(course.group.name).latest.accumulation or 1
         return Finding(
             "decay-cut-short",
-            course.end,
-            f"{checked.rate_of(course.group.name)} ends at {format_rate(final)}, only "
-            f"{1 / times:.0%} of the way through its schedule. "
+            steps,
+            f"{checked.rate_of(course.group.name)} gets only {1 / times:.0%} of the way through its "
+            f"schedule in the run's {steps:,} {checked.unit}s. "
             f"{explain(checked, course, meant.decay)}",
             problem=batches > 1 and _same(times, batches),
         )

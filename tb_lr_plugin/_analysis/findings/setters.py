@@ -89,13 +89,15 @@ def _decay_lost(
     meant, curve = seen.declared, checked.run.rates.get(optimizer.first_group)
     if not (curve and meant.decay and meant.length) or meant.cyclic or meant.stairs:
         return None
-    if min(seen.moves, seen.latest.position) < max(0.75 * meant.length, 4):
+    left = meant.decay.value * (0.25 if meant.cosine else 0.01)
+    if seen.moves < 4 or seen.latest.position < meant.length - left:
         return None
     rates = curve.outline.values
     peak, lowest = rates.max(), rates[rates.argmax() :].min()
     if checked.run.groups[optimizer.first_group].note or not meant.floor(peak) < peak / 2:
         return None
-    if lowest < 0.75 * peak or np.any(np.diff(rates[len(rates) // 2 :]) > 0.25 * peak):
+    # The latest step of a short decay has yet to reach an update.
+    if lowest < 0.75 * peak or meant.decay.value < 4:
         return None
     return seen.sightings[-1].step, (
         f"{seen.latest.name} ({meant.decay}) was stepped {seen.moves:,} times, but the rate never "

@@ -189,7 +189,7 @@ def test_one_wrong_step_in_a_long_run_is_found_and_a_zero_is_placed_exactly(tmp_
 def test_a_rate_that_is_too_high_makes_the_loss_infinite(tmp_path):
     weight = torch.nn.Parameter(torch.ones(()))
     optimizer, losses = torch.optim.SGD([weight], lr=500.0), []
-    with Recorder(tmp_path, monitor="loss") as recorder:
+    with Recorder(tmp_path, monitor=None) as recorder:
         recorder.watch(optimizer)
         for _ in range(20):
             optimizer.zero_grad()
