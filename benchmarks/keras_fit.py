@@ -1,11 +1,14 @@
-"""`fit` on a tiny model under warm-up cosine, with each way to log the rate, against none.
+"""`fit` on a tiny model, with each way to log the rate, against none.
 
-KERAS_BACKEND chooses the backend. The time is that of a whole `fit`, with a callback's start, its
-validations, its saves and its last flush. The step is compiled beforehand.
+KERAS_BACKEND chooses the backend. Each time is that of a whole `fit`, with a callback's start, its
+validations, its saves and its last flush. The step is compiled beforehand. Many short fits cancel a
+machine's drift better than a few long ones, so a fit of 10,000 steps is projected from two of each
+round: one of 16 steps, which shows the fixed cost, and one of `--steps`.
 """
 
 import argparse
 import tempfile
+import time
 from collections.abc import Callable
 from functools import partial
 
@@ -18,6 +21,7 @@ from tb_lr_plugin import load
 from tb_lr_plugin.keras import LRCurveCallback
 
 EPOCHS, BATCH = 2, 8
+SHORT, LONG = 16, 10_000
 OURS = "LRCurveCallback"
 
 
@@ -41,45 +45,63 @@ METHODS = {
 
 
 def prepared(name: str, steps: int, constant: bool) -> Callable[[], float]:
+    """Returns a function that gives the microseconds of a step, in a fit of `LONG` steps."""
     make = METHODS[name]
     # The peers are slow, so fewer steps will do. On JAX, evaluating a schedule eagerly is slowest.
     if make not in (None, LRCurveCallback):
-        steps //= 50 if make is ByHand and keras.backend.backend() == "jax" else 5
-    x = np.random.default_rng(0).normal(size=(steps // EPOCHS * BATCH, 8)).astype("float32")
+        steps //= 20 if make is ByHand and keras.backend.backend() == "jax" else 4
+    data = np.random.default_rng(0).normal(size=(steps * BATCH, 8)).astype("float32")
     model = keras.Sequential([keras.Input((8,)), keras.layers.Dense(16), keras.layers.Dense(8)])
     rate = keras.optimizers.schedules.CosineDecay(0.0, steps, warmup_target=1e-3, warmup_steps=50)
     model.compile(keras.optimizers.Adam(1e-3 if constant else rate), "mse")
-    options = {"epochs": EPOCHS, "verbose": 0, "validation_data": (x[:BATCH], x[:BATCH])}
+    options = {"epochs": EPOCHS, "verbose": 0, "validation_data": (data[:BATCH], data[:BATCH])}
 
-    def microseconds() -> float:
+    def seconds(count: int) -> float:
+        x = data[: count // EPOCHS * BATCH]
         with tempfile.TemporaryDirectory() as folder:
             model.optimizer.iterations.assign(0)
             callbacks = [make(folder)] if make else []
-            seconds = timed(lambda: model.fit(x, x, BATCH, callbacks=callbacks, **options))
+            taken = timed(lambda: model.fit(x, x, BATCH, callbacks=callbacks, **options))
             if name == OURS:
-                assert len(load(folder).runs["."].learning_rates["default"]) == steps
-        return seconds / steps * 1e6
+                run = load(folder).runs["."]
+                assert len(run.learning_rates["default"]) == count // EPOCHS * EPOCHS
+                assert len(run.metrics["batch_loss"]) >= SHORT
+        return taken
 
-    microseconds()
+    def microseconds() -> float:
+        short = seconds(SHORT)
+        each = (seconds(steps) - short) / (steps - SHORT)
+        return (short + each * (LONG - SHORT)) / LONG * 1e6
+
+    seconds(SHORT)
     return microseconds
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--steps", type=int, default=10_000)
-    parser.add_argument("--rounds", type=int, default=15)
-    parser.add_argument("--no-peers", action="store_true")
-    parser.add_argument("--constant", action="store_true", help="a variable, not a schedule")
-    options = parser.parse_args()
-    names = list(METHODS)[: 2 if options.no_peers else None]
-    methods = {name: prepared(name, options.steps, options.constant) for name in names}
-    times = interleaved(methods, options.rounds)
-    print(f"Keras on {keras.backend.backend()}, {options.steps:,} steps, {options.rounds} rounds")
+def compare(names: list[str], steps: int, constant: bool, seconds: float) -> None:
+    methods = {name: prepared(name, steps, constant) for name in names}
+    times: dict[str, list[float]] = {name: [] for name in names}
+    end = time.monotonic() + seconds
+    while not times[OURS] or time.monotonic() < end:
+        for name, values in interleaved(methods, len(methods)).items():
+            times[name] += values
+    rate = "a constant rate" if constant else "warm-up cosine"
+    print(f"Keras on {keras.backend.backend()}, {rate}, {len(times[OURS])} rounds")
     for name, values in times.items():
         factor = ratio(values, times["no callback"])
         bounds = interval(values, times["no callback"])
         outcome = f" ({bounds}), {verdict(factor, 1.05)}" if name == OURS else ""
-        print(f"  {name:24} {spread(values, 'µs a step', 0)}, {factor:.2f}x{outcome}")
+        print(f"  {name:24} {spread(values, 'µs a step', 0)}, {factor:.2f}x{outcome}", flush=True)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--steps", type=int, default=1500)
+    parser.add_argument("--seconds", type=float, default=70, help="for both rates together")
+    parser.add_argument("--peers", action="store_true", help="also time the other ways to log")
+    options = parser.parse_args()
+    names = list(METHODS)
+    compare(names if options.peers else names[:2], options.steps, False, options.seconds / 2)
+    compare(names[:2], options.steps, True, options.seconds / 2)
 
 
 if __name__ == "__main__":

@@ -24,7 +24,7 @@ class Scheduler(Fields, frozen=True):
     #: What it set the first group's rate to, if it has only just done so or is detached.
     rate: float | None = None
     #: Its arguments, in the first record that has it.
-    settings: dict[str, Any] = {}  # noqa: RUF012
+    settings: dict[str, Any] = {}
     plateau: Plateau | None = None
     #: It sets the rate of another optimizer, which has the same weights or a copy of them.
     detached: bool = False
@@ -56,7 +56,7 @@ class Evidence(Fields, frozen=True):
     accumulation: Count | None = None
     schedulers: tuple[Scheduler, ...] = ()
     #: By name, in the optimizer's order. Left out while they are as in its last record.
-    groups: dict[str, GroupState] = {}  # noqa: RUF012
+    groups: dict[str, GroupState] = {}
     #: The rate that its constructor was given, which loading a state does not change.
     built_with: float | None = None
     #: It had a state before the attempt's first update.
