@@ -68,7 +68,7 @@ def died(run: RunData) -> bool:
 def caveats(run: RunData, winner: Winner | None = None) -> list[str]:
     """Sentences on why a checkpoint may not be what the user takes it for."""
     death = f"The run did not finish ({how_it_ended(run)} at step {run.steps})."
-    return list(filter(None, [death if died(run) else None, winner and caveat(winner)]))
+    return list(filter(None, [death if died(run) else None, caveat(winner) if winner else None]))
 
 
 def why_not(runs: Sequence[RunData], winner: Winner) -> str:

@@ -2,6 +2,7 @@
 
 import ast
 import contextlib
+import dataclasses
 
 import pytest
 from hypothesis import given
@@ -40,12 +41,14 @@ def test_nothing_from_a_log_becomes_code(text, format_name):
     callback = {"class": "ReduceLROnPlateau", "arguments": {text: text}, "state": {text: 1}}
     part = {"keys": [text], "role": "model", "prefix": text}
     stored = {key: [text] for key in ("keys", "custom_objects", "classes", "next_rates")}
+    stored |= {"entries": [text], "aliases": [text], "validated": text, "batches_done": 1}
     stored |= dict.fromkeys(("package", "ema", "class", "state_file"), text)
     stored |= {"callbacks": [callback], "items": {text: "tree"}, "scheduler": {text: text}}
     stored |= {"parts": [part, part, {"keys": [text], "role": "optimizer"}]}
     row = FORMATS[format_name]
     details = row.checked(stored)
     subject = Subject(text, format_name, details, 1, 1, 1, text, 0.5, [text] * 2, lambda *_: 0.5)
+    subject = dataclasses.replace(subject, doubt=text, validated=text)
     for kind in KINDS:
         with contextlib.suppress(SnippetError):
             tree = ast.parse("\n".join(getattr(row.writer, kind)(subject)).encode())

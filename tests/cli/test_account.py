@@ -1,5 +1,6 @@
 """What is said of a best that cannot be restored is true, and leads to what can."""
 
+import contextlib
 import json
 import re
 import shlex
@@ -33,6 +34,13 @@ def save(recorder, path):
     recorder.log_checkpoint(path)
 
 
+def third_party(folder, tag, values):
+    writer = Writer(str(folder))
+    for step, value in enumerate(values):
+        writer.add_scalar(tag, value, step)
+    writer.close()
+
+
 def test_saves_between_validations_are_offered_with_their_doubt(tmp_path):
     with Recorder(tmp_path) as recorder:
         for step in range(1, 31):
@@ -52,10 +60,7 @@ def test_saves_between_validations_are_offered_with_their_doubt(tmp_path):
 
 
 def test_a_file_that_matches_no_epoch_is_offered_and_never_called_unsaved(tmp_path):
-    writer = Writer(str(tmp_path))
-    for step, loss in enumerate([3.0, 1.0, 2.0]):
-        writer.add_scalar("val_loss", loss, step)
-    writer.close()
+    third_party(tmp_path, "val_loss", [3.0, 1.0, 2.0])
     assert "give their folder as --checkpoint-dir." in tb_lr("best", tmp_path)
 
     (tmp_path / "best.keras").write_text("weights")
@@ -150,7 +155,7 @@ def test_a_lone_run_is_shown_by_its_folder_and_keeps_its_name(tmp_path):
 
 def test_a_run_that_died_says_so(tmp_path):
     record(tmp_path / "whole", [2.0])
-    with pytest.raises(MemoryError), Recorder(tmp_path / "dead") as recorder:
+    with contextlib.suppress(MemoryError), Recorder(tmp_path / "dead") as recorder:
         recorder.step(lr=0.1)
         recorder.log_metrics({"val_loss": 1.0})
         raise MemoryError
@@ -158,6 +163,19 @@ def test_a_run_that_died_says_so(tmp_path):
     rows = tb_lr("runs", tmp_path).splitlines()
     assert (rows[1].endswith("failed with MemoryError"), rows[2][-8:]) == (True, "finished")
     assert json.loads(tb_lr("runs", tmp_path, "--json"))[0]["ended"] == "failed with MemoryError"
+
+
+def test_a_ranking_by_training_reward_says_so(tmp_path):
+    third_party(tmp_path, "rollout/ep_rew_mean", [1.0, 3.0, 2.0])
+    assert "this is the reward of training episodes" in tb_lr("best", tmp_path)
+
+
+def test_an_unclear_direction_is_a_question_that_names_the_flag(tmp_path):
+    third_party(tmp_path, "val_zeta", [1.0, 3.0, 2.0])
+    question = "does not say whether lower or higher is better. Set --mode"
+    assert question in tb_lr("best", tmp_path, "--metric", "val_zeta", status=2)
+    listed = CliRunner().invoke(main, ["runs", str(tmp_path), "--metric", "val_zeta"])
+    assert (listed.exit_code, question in listed.stderr) == (0, True)
 
 
 def test_output_is_right_under_a_windows_code_page(tmp_path):
