@@ -13,7 +13,7 @@ interface Props {
 }
 
 /** A value this many times further from the best than the median one is left out of the frame. */
-const FAR = 6;
+const FAR = 4;
 /** Diverged runs lie in a strip above the values. */
 const STRIP = 22;
 

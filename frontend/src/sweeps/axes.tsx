@@ -68,7 +68,7 @@ export function Axes(props: Props) {
   }, []);
 
   const [low, high] = padded(props.values);
-  const ticks = valueTicks([low, high], 5);
+  const ticks = valueTicks([low, high], 7);
   const labels = formatTicks(ticks);
   const left = 22 + 6.5 * Math.max(4, ...labels.map((label) => label.length));
   const [right, top, bottom] = [width - 16, 8 + headroom, height - 36];

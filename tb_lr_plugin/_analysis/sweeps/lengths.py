@@ -26,7 +26,11 @@ def by_length(trials: Sequence[Trial]) -> dict[int, list[Trial]]:
     lengths = sorted([longest, *(n for n, those in ended.items() if _was_planned(those, rates))])
     groups: dict[int, list[Trial]] = defaultdict(list)
     for trial in trials:
-        groups[next(length for length in lengths if length >= trial.steps)].append(trial)
+        length = next(length for length in lengths if length >= trial.steps)
+        # A loop that came to its end while it was still improving was meant to be that short.
+        short = trial.outcome == "finished" and trial.steps < NEARLY * length
+        meant = short and not (trial.diverged or trial.stalls.final)
+        groups[trial.steps if meant else length].append(trial)
     return groups
 
 
@@ -50,9 +54,7 @@ def _may_have_finished(trial: Trial) -> bool:
 
 
 def _stopped_early(trial: Trial, patience: int) -> bool:
-    if trial.as_logged:
-        return trial.stalls.final >= patience
-    return trial.outcome == "early-stop" or (trial.outcome == "finished" and trial.stalls.final > 0)
+    return trial.stalls.final >= patience if trial.as_logged else _may_have_finished(trial)
 
 
 def _was_planned(ended: Sequence[Trial], rates: int) -> bool:

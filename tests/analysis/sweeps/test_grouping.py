@@ -85,6 +85,12 @@ def test_each_length_is_a_sweep(write, tmp_path):
     assert {sweep.label for sweep in load(tmp_path).compare()} == {"50 steps", "100 steps"}
 
 
+def test_a_short_trial_run_is_left_out_of_the_sweep(tmp_path):
+    grid(tmp_path / "a", SCORES)
+    recorded(tmp_path / "smoke", 1e-3, falling(2, 2))
+    assert members(tmp_path) == [("a", 3)]
+
+
 @writers
 @pytest.mark.parametrize("schedule", [constant, cosine])
 def test_early_stopping_does_not_split_a_sweep(write, schedule, tmp_path):
