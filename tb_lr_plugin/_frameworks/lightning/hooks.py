@@ -116,6 +116,7 @@ class LightningFit(TrainerAdapter):
         automatic = self._trainer.lightning_module.automatic_optimization
         for config in self._trainer.lr_scheduler_configs:
             hooks = self.updates.follow(config.scheduler.optimizer)
+            hooks.evidence.add(config.scheduler)
             if all(hooks.scheduler is not c.scheduler for c in self._configs(hooks.optimizer)):
                 pace = {"interval": config.interval, "frequency": config.frequency}
                 scaled = scaling(getattr(self._trainer.precision_plugin, "scaler", None))

@@ -18,6 +18,7 @@ def lacking(path: str, ranks: int, may_have_failed: bool = False) -> list[str] |
     if not os.path.isdir(path):
         return None
     inner = sorted(entry.name for entry in os.scandir(path) if entry.is_dir())
+    inner = [name for name in inner if os.access(os.path.join(path, name), os.R_OK)]
     verdicts = {
         prefix: verdict
         for prefix in ("", *(f"{name}/" for name in inner))

@@ -1,5 +1,7 @@
 """Sharded saves in two real processes. A deadlock would end in the process group's timeout."""
 
+import os
+
 import numpy as np
 import pytest
 
@@ -8,7 +10,9 @@ from tests.frameworks.torch.sharded import job
 from tests.support import run_python, run_snippets
 
 LIGHTNING = ["lightning", "lightnings_checkpoints"]
-KEPT = ["rotating", "nested", "if_best", "async", "async_to_one_name", "accelerate", *LIGHTNING]
+KEPT = ["rotating", "if_best", "async"]
+if "TB_LR_DEEPSPEED" in os.environ:  # `make test-sharded` has time for the rest.
+    KEPT += ["nested", "async_to_one_name", "accelerate", *LIGHTNING]
 USERS_CODE = "from tests.frameworks.torch.sharded import job, module\n"
 
 
@@ -18,9 +22,9 @@ def root(tmp_path_factory):
     code = """
         import sys
         from tests.frameworks.torch.sharded import fsdp_jobs, job
-        job.launch(sys.argv[1], fsdp_jobs.JOBS)
+        job.launch(sys.argv[1], {name: fsdp_jobs.JOBS[name] for name in sys.argv[2:]})
     """
-    run_python(code, folder, cwd=folder, timeout=900)
+    run_python(code, folder, *KEPT, "oracle", "own_disks", "failing", cwd=folder, timeout=900)
     return folder
 
 
