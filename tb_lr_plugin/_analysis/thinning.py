@@ -44,9 +44,12 @@ def including(
 def _extremes(y: NDArray[np.float64], starts: NDArray[np.intp]) -> NDArray[np.intp]:
     """Of each bucket: both ends, the finite extremes and the first non-finite point."""
     sizes = np.diff(starts, append=len(y))
+    picks = [starts, starts + sizes - 1]
+    # Most of a schedule only falls or only rises, and then the ends are the extremes.
+    if np.isfinite(y[[0, -1]]).all() and ((y[1:] < y[:-1]).all() or (y[1:] > y[:-1]).all()):
+        return _union(picks)
     finite = np.isfinite(y)
     clean = y if finite.all() else np.where(finite, y, np.nan)
-    picks = [starts, starts + sizes - 1]
     for wanted in (
         clean == np.repeat(np.fmin.reduceat(clean, starts), sizes),
         clean == np.repeat(np.fmax.reduceat(clean, starts), sizes),

@@ -15,6 +15,7 @@ from tb_lr_plugin._analysis import names
 from tb_lr_plugin._analysis.account import Account, caveat, offered
 from tb_lr_plugin._analysis.advice import worded_for
 from tb_lr_plugin._analysis.best import Winner, all_metrics, ranking, spelling
+from tb_lr_plugin._analysis.findings import findings as log_findings
 from tb_lr_plugin._analysis.model import CheckpointInfo, CheckpointLocation, RunData, Segment
 from tb_lr_plugin._analysis.per_run import per_run
 from tb_lr_plugin._analysis.smoothing import suggested_weight
@@ -126,12 +127,13 @@ def checkpoint_detail(
     )
 
 
-def findings(run: RunData) -> list[schema.Finding]:
+def findings(run: RunData, files: bool = True) -> list[schema.Finding]:
+    """Without `files`, only those that take no look at the checkpoints."""
     return [
         schema.Finding(
             code=f.code, step=f.step, message=worded_for("tab", f.message), problem=f.problem
         )
-        for f in all_findings(run)
+        for f in (all_findings if files else log_findings)(run)
     ]
 
 

@@ -158,7 +158,7 @@ def _group(group: Group) -> schema.Group:
 
 def _findings(run: RunData, shown: Sequence[Segment], view: View) -> list[schema.PlacedFinding]:
     placed = []
-    for finding in answers.findings(run) if shown else ():
+    for finding in answers.findings(run, files=view.checkpoints) if shown else ():
         homes = [part for part in shown if part.start <= finding.step <= part.end] or shown[-1:]
         home = min(homes, key=lambda part: part.abandoned)
         placed.append(schema.PlacedFinding(**asdict(finding), x=view.place(home, finding.step)))

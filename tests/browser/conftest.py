@@ -8,9 +8,9 @@ from pathlib import Path
 import pytest
 from playwright.sync_api import Browser, Page, expect, sync_playwright
 
-from tests.browser.harness import launch_chromium, open_tab, tensorboard
+from tests.browser.harness import launch_chromium, open_alone, tensorboard
 from tests.browser.logs import write_project
-from tests.browser.tab import Tab
+from tests.browser.tab import SPY_ON_TEXT, Tab
 
 expect.set_options(timeout=20_000)
 
@@ -33,6 +33,7 @@ def page(browser: Browser) -> Iterator[Page]:
     """A test fails if a script throws."""
     with browser.new_context(viewport={"width": 1440, "height": 900}) as context:
         page, errors = context.new_page(), []
+        page.add_init_script(SPY_ON_TEXT)
         page.on("pageerror", lambda error: errors.append(f"{error.message}\n{error.stack}"))
         yield page
     assert not errors
@@ -53,7 +54,7 @@ def project(project_logs: Path) -> Iterator[Served]:
 
 @pytest.fixture
 def tab(page: Page, project: Served) -> Tab:
-    return Tab(open_tab(page, project.url))
+    return Tab(open_alone(page, project.url))
 
 
 @pytest.fixture(scope="package")

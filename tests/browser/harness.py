@@ -82,6 +82,14 @@ def launch_chromium(playwright: Playwright) -> Browser:
     )
 
 
+def open_alone(page: Page, url: str) -> Frame:
+    """Opens the tab's own frame as the page. TensorBoard's takes several times as long to load."""
+    root, _, fragment = url.partition("#")
+    page.goto(f"{root}data/plugin_entry.html?name=lr_curve#{fragment}")
+    page.wait_for_selector(".app")
+    return page.main_frame
+
+
 def open_tab(page: Page, url: str) -> Frame:
     """Opens the LR Curve tab and returns its frame. A `url` with a fragment is opened as it is."""
     page.goto(url if "#" in url else f"{url}#lr_curve")

@@ -30,7 +30,8 @@ def train(
     steps_per_epoch: int = STEPS_PER_EPOCH,
 ) -> None:
     """One epoch for each of `losses`. Accuracy and "spread" fall as the loss rises."""
-    with Recorder(folder, keep_best=keep_best) as recorder:
+    # A setting of its own keeps each run out of a sweep.
+    with Recorder(folder, keep_best=keep_best, hparams={"model": folder.name}) as recorder:
         for epoch, loss in enumerate(losses, 1):
             for step in range((epoch - 1) * steps_per_epoch + 1, epoch * steps_per_epoch + 1):
                 recorder.step(lr=rate(step))

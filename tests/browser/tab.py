@@ -3,9 +3,26 @@
 from __future__ import annotations
 
 from pathlib import Path
+from typing import Any
 from urllib.parse import quote
 
 from playwright.sync_api import Frame, Locator, expect
+
+# Notes each text of a canvas's latest drawing; axis labels are nowhere else to be read.
+SPY_ON_TEXT = """
+const { fillText, setTransform } = CanvasRenderingContext2D.prototype;
+CanvasRenderingContext2D.prototype.setTransform = function (...matrix) {
+  this.canvas.texts = [];
+  setTransform.call(this, ...matrix);
+};
+window.written = [];
+CanvasRenderingContext2D.prototype.fillText = function (text, x, y, ...rest) {
+  const left = this.getTransform().e + x - this.measureText(text).actualBoundingBoxLeft;
+  this.canvas.texts?.push({ text, left, y, align: this.textAlign });
+  written.push(text);
+  fillText.call(this, text, x, y, ...rest);
+};
+"""
 
 
 def link(url: str, **view: str) -> str:
@@ -65,6 +82,30 @@ class Tab:
         self.page.mouse.up()
         expect(self.button("Reset zoom")).to_be_visible()
         self.settle()
+
+    def hover(self, chart: Locator, across: float, down: float) -> None:
+        self.page.mouse.move(*self.point(chart, across, down))
+        expect(self.tooltip).to_be_visible()
+        self.settle()
+
+    def reading(self) -> dict[str, str]:
+        """The hovered run's row of the tooltip by column, and under "" the crosshair's place."""
+        return self.tooltip.evaluate(
+            """tooltip => {
+              const texts = (cells) => [...tooltip.querySelectorAll(cells)].map(c => c.textContent);
+              const values = [...texts(":scope > b"), ...texts(".hovered .number")];
+              return Object.fromEntries(["", ...texts("th")].map((name, i) => [name, values[i]]));
+            }"""
+        )
+
+    def texts(self, chart: Locator) -> list[dict[str, Any]]:
+        """What is written on a chart: each `text`, its `left` and `y`. It needs `SPY_ON_TEXT`."""
+        return chart.locator(".picture").evaluate("canvas => canvas.texts")
+
+    def y_range(self, chart: Locator) -> tuple[float, float]:
+        """The lowest and the highest label of the y axis."""
+        ticks = [float(one["text"]) for one in self.texts(chart) if one["align"] == "right"]
+        return min(ticks), max(ticks)
 
     def picture(self, chart: Locator) -> str:
         return str(chart.locator(".picture").evaluate("canvas => canvas.toDataURL()"))

@@ -9,7 +9,7 @@ from playwright.sync_api import Page, expect
 
 from tb_lr_plugin import load
 from tests.browser.conftest import Served
-from tests.browser.harness import PLAIN_HTTP_HOST, open_tab
+from tests.browser.harness import PLAIN_HTTP_HOST, open_alone
 from tests.browser.logs import HOSTILE, RANKED
 from tests.browser.tab import Tab
 
@@ -81,7 +81,7 @@ def test_rows_sort_and_select_and_each_snippet_is_the_apis(tab: Tab, project: Se
 
 
 def test_copying_works_on_a_plain_http_host(page: Page, project: Served) -> None:
-    tab = Tab(open_tab(page, project.url.replace("127.0.0.1", PLAIN_HTTP_HOST)))
+    tab = Tab(open_alone(page, project.url.replace("127.0.0.1", PLAIN_HTTP_HOST)))
     assert tab.frame.evaluate("navigator.clipboard") is None
     assert tab.copy() == snippet(project, "decay", 5)
 
@@ -97,4 +97,4 @@ def test_markup_and_quotes_in_a_name_stay_text(tab: Tab, project: Served) -> Non
     assert tab.page.evaluate("window.attacked") is None
 
     tab.page.reload()
-    expect(Tab(open_tab(tab.page, tab.page.url)).answer).to_contain_text(HOSTILE)
+    expect(Tab(tab.page.main_frame).answer).to_contain_text(HOSTILE)

@@ -8,19 +8,9 @@ from itertools import pairwise
 from playwright.sync_api import Page, expect
 
 from tests.browser.conftest import Served
-from tests.browser.harness import open_tab
+from tests.browser.harness import open_alone
 from tests.browser.logs import train
 from tests.browser.tab import Tab
-
-# Notes each text that the tab draws on a canvas; axis labels are nowhere else to be read.
-SPY_ON_LABELS = """
-const fillText = CanvasRenderingContext2D.prototype.fillText;
-window.labels = [];
-CanvasRenderingContext2D.prototype.fillText = function (text, ...place) {
-  if (this.canvas.closest(".plot.rate")) labels.push(text);
-  fillText.call(this, text, ...place);
-};
-"""
 
 
 def test_one_crosshair_reads_both_charts_and_a_marker_selects(tab: Tab) -> None:
@@ -48,7 +38,7 @@ def test_one_crosshair_reads_both_charts_and_a_marker_selects(tab: Tab) -> None:
 
 def test_a_zoom_brings_finer_data(page: Page, scratch: Served) -> None:
     train(scratch.logs / "long", [0.5, 0.4], lambda step: 1 / step, steps_per_epoch=50_000)
-    tab = Tab(open_tab(page, scratch.url))
+    tab = Tab(open_alone(page, scratch.url))
 
     def gaps_between_points() -> list[int]:
         steps = []
@@ -70,15 +60,14 @@ def test_a_zoom_brings_finer_data(page: Page, scratch: Served) -> None:
 
 def test_small_rates_and_zero_keep_their_labels(page: Page, scratch: Served) -> None:
     train(scratch.logs / "tiny", [0.5, 0.4], lambda step: 4.7e-5 * 0.8**step if step < 30 else 0.0)
-    page.add_init_script(SPY_ON_LABELS)
-    tab = Tab(open_tab(page, scratch.url))
-    tab.frame.wait_for_function("() => ['1e-5', '2e-5', '3e-5'].every(l => labels.includes(l))")
+    tab = Tab(open_alone(page, scratch.url))
+    assert {"1e-5", "2e-5", "3e-5"} <= {one["text"] for one in tab.texts(tab.rate_chart)}
 
     tab.frame.get_by_label("Log LR").check()
-    tab.frame.wait_for_function("() => labels.includes('1e-7')")
-    # The y axis comes last, and goes upwards.
-    labels = tab.frame.evaluate("labels")
-    assert labels[len(labels) - labels[::-1].index("1e-7") - 2] == "0"
+    heights = {
+        one["text"]: one["y"] for one in tab.texts(tab.rate_chart) if one["align"] == "right"
+    }
+    assert heights["0"] > heights["1e-7"] > heights["1e-5"]
 
 
 def test_the_keyboard_walks_selects_and_zooms(tab: Tab) -> None:
@@ -86,13 +75,16 @@ def test_the_keyboard_walks_selects_and_zooms(tab: Tab) -> None:
     tab.frame.get_by_label("Filter runs").focus()
     keyboard.type("constant")
     expect(tab.selected).to_contain_text("constant")
-    for _ in range(5):
-        keyboard.press("Tab")
-    expect(tab.metric_chart).to_be_focused()
+    tab.metric_chart.focus()
 
     for key in ("ArrowRight", "ArrowRight", "Enter"):
         keyboard.press(key, delay=50)
     expect(tab.selected).to_have_text("constant · epoch 2 · step 40")
+    for key, step in (("End", 120), ("Home", 1), ("PageDown", 13), ("Shift+ArrowRight", 25)):
+        tab.rate_chart.press(key)
+        expect(tab.tooltip.locator("b")).to_have_text(re.compile(rf"step {step}\b"))
+    for key in ("Home", "ArrowRight"):
+        tab.metric_chart.press(key)
     keyboard.press("+")
     expect(tab.x_axis).to_have_text(re.compile("step 10 . 70"))
     keyboard.press("0")

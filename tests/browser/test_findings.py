@@ -8,7 +8,7 @@ from playwright.sync_api import Page, expect
 
 from tb_lr_plugin import preview
 from tests.browser.conftest import Served
-from tests.browser.harness import open_tab
+from tests.browser.harness import open_alone
 from tests.browser.tab import Tab
 
 
@@ -20,7 +20,7 @@ def test_a_finding_zooms_to_its_step(tab: Tab) -> None:
 
 def test_a_plan_is_drawn_before_any_training(page: Page, scratch: Served) -> None:
     preview(lambda step: 2e-4, steps=1000, log_dir=scratch.logs / "plan")
-    tab = Tab(open_tab(page, scratch.url))
+    tab = Tab(open_alone(page, scratch.url))
     expect(tab.frame.locator(".legend").last).to_have_text("plan")
     tab.rate_chart.press("ArrowLeft")
     expect(tab.tooltip).to_have_text("step 1,000planplan2e-4")

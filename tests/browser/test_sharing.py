@@ -29,7 +29,9 @@ def test_export_gives_the_checked_runs_points_and_a_picture(tab: Tab) -> None:
     assert "0.38146" in exported
     assert "rotated" not in exported
 
+    tab.frame.evaluate("written.length = 0")
     png = tab.export("PNG").read_bytes()
+    assert {"best", "saved", "loss (training)", "decay"} <= set(tab.frame.evaluate("written"))
     assert png.startswith(b"\x89PNG")
     width, height = struct.unpack(">II", png[16:24])
     sizes = [c.bounding_box() for c in (tab.metric_chart, tab.rate_chart)]
@@ -83,3 +85,13 @@ def test_a_name_cannot_end_the_reports_script(page: Page, tmp_path: Path) -> Non
     tab = open_report(page, tmp_path / "logs", tmp_path / "report.html")
     expect(tab.run_names).to_have_text([name])
     assert page.evaluate("window.attacked") is None
+
+
+def test_a_report_warns_of_a_damaged_log(page: Page, tmp_path: Path) -> None:
+    train(tmp_path / "logs", [0.5, 0.4, 0.6])
+    (log,) = (tmp_path / "logs").rglob("*tfevents*")
+    damaged = bytearray(log.read_bytes())
+    damaged[len(damaged) // 2] ^= 0xFF
+    log.write_bytes(damaged)
+    tab = open_report(page, tmp_path / "logs", tmp_path / "report.html")
+    expect(tab.frame.get_by_role("alert")).to_contain_text(log.name)

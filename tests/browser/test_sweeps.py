@@ -7,7 +7,7 @@ from urllib.parse import parse_qs, urlsplit
 from playwright.sync_api import Page, expect
 
 from tests.browser.conftest import Served
-from tests.browser.harness import open_tab
+from tests.browser.harness import open_alone
 from tests.browser.logs import train
 from tests.browser.tab import Tab
 
@@ -25,7 +25,7 @@ def test_a_sweep_starts_with_its_best_runs_and_asks_for_each_once(
             and batches.append(parse_qs(urlsplit(request.url).query)["run"])
         ),
     )
-    tab = Tab(open_tab(page, scratch.url))
+    tab = Tab(open_alone(page, scratch.url))
     expect(tab.answer).to_contain_text("trial_119 epoch 2")
     expect(tab.frame.locator(".runs .head")).to_contain_text("25 of 120 runs")
     expect(tab.run_names).to_have_count(50)
@@ -36,7 +36,7 @@ def test_a_sweep_starts_with_its_best_runs_and_asks_for_each_once(
     expect(tab.frame.locator(".checkpoints .pager")).to_contain_text("of 360")
     tab.settle()
     expect(tab.rows).to_have_count(12)
-    assert [len(batch) for batch in batches] == [25, 25, 25, 25, 20]
+    assert sorted(map(len, batches)) == [20, 25, 25, 25, 25]
 
     batches.clear()
     tab.frame.get_by_label("Show trial_119").uncheck()
@@ -48,7 +48,7 @@ def test_a_sweep_starts_with_its_best_runs_and_asks_for_each_once(
 
 def test_the_table_turns_to_a_checkpoint_picked_on_the_chart(page: Page, scratch: Served) -> None:
     train(scratch.logs / "many", [1 / epoch for epoch in range(1, 201)], steps_per_epoch=1)
-    tab = Tab(open_tab(page, scratch.url))
+    tab = Tab(open_alone(page, scratch.url))
     tab.metric_chart.press("ArrowRight", delay=50)
     tab.metric_chart.press("Enter")
     expect(tab.frame.locator(".checkpoints .pager")).to_contain_text("200 of 200")

@@ -4,13 +4,19 @@ from __future__ import annotations
 
 from pathlib import Path
 
+import pytest
 from playwright.sync_api import Page, expect
 
 from tb_lr_plugin import Recorder
 from tests.browser.conftest import Served
-from tests.browser.harness import open_tab, tensorboard
+from tests.browser.harness import open_alone, open_tab, tensorboard
 from tests.browser.logs import RANKED, save
 from tests.browser.tab import Tab, link
+
+
+@pytest.fixture
+def tab(page: Page, project: Served) -> Tab:
+    return Tab(open_tab(page, project.url))
 
 
 def test_it_follows_a_run_from_nothing_and_keeps_zoom_and_selection(
@@ -67,12 +73,12 @@ def test_a_link_restores_the_view(tab: Tab) -> None:
 
 def test_a_stale_or_damaged_link_falls_back(page: Page, project: Served) -> None:
     stale = link(project.url, metric="gone", mode="max", on='["gone"]', zoom='{"x":[1', axis="z")
-    tab = Tab(open_tab(page, stale))
+    tab = Tab(open_alone(page, stale))
     expect(tab.frame.get_by_role("note").first).to_contain_text("no “gone”")
     expect(tab.answer).to_contain_text("decay epoch 5 step 100 val_loss")
     expect(tab.x_axis).to_have_text("step")
 
-    page.goto(link(project.url, run="constant", checkpoint="gone"))
+    open_alone(page, link(project.url, run="constant", checkpoint="gone"))
     expect(tab.selected).to_have_text("constant · epoch 3 · step 60")
     expect(tab.frame.get_by_role("alert")).to_have_count(0)
 
@@ -119,7 +125,7 @@ def test_path_prefix_logdir_spec_the_python_loader_and_a_lost_server(
 
 def test_a_failed_request_shows_its_cause_and_can_be_retried(page: Page, project: Served) -> None:
     page.route("**/lr_curve/runs?*", lambda route: route.fulfill(status=500, json={"error": "Ow"}))
-    tab = Tab(open_tab(page, project.url))
+    tab = Tab(open_alone(page, project.url))
     expect(tab.frame.get_by_role("alert")).to_have_text("Ow Try again")
 
     page.unroute_all()
@@ -132,7 +138,7 @@ def test_a_big_load_shows_progress_and_its_finished_runs(page: Page, project: Se
     overview = page.request.get(f"{project.url}data/plugin/lr_curve/runs").json()
     partial = {**overview, "runs": overview["runs"][1:3], "loading": {"read": 2e6, "total": 8e6}}
     page.route("**/lr_curve/runs?*", lambda route: route.fulfill(json=partial))
-    frame = open_tab(page, project.url)
+    frame = open_alone(page, project.url)
     expect(frame.get_by_role("note").first).to_contain_text("2 MB of 8 MB")
     expect(frame.locator(".runs li .name")).to_have_text(RANKED[1:3])
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from playwright.sync_api import Page, expect
 
 from tests.browser.conftest import Served
-from tests.browser.harness import open_tab
+from tests.browser.harness import open_alone
 from tests.browser.logs import write_third_party
 from tests.browser.tab import Tab, link
 
@@ -16,7 +16,7 @@ def test_a_third_party_log_is_as_logged_and_its_rate_tag_can_be_named(
     losses = {100: 0.5, 200: 0.25, 300: 0.375}
     rates = dict.fromkeys(range(10, 301, 10), 1e-3)
     write_third_party(scratch.logs / "old", {"val_loss": losses, "lr": rates, "knob": {300: 0.125}})
-    tab = Tab(open_tab(page, link(scratch.url, rate="no such tag")))
+    tab = Tab(open_alone(page, link(scratch.url, rate="no such tag")))
     expect(tab.answer).to_contain_text("step 200 val_loss 0.25")
     expect(tab.frame.get_by_text("as logged", exact=True)).to_be_visible()
 
@@ -29,7 +29,7 @@ def test_a_third_party_log_is_as_logged_and_its_rate_tag_can_be_named(
 def test_series_that_cannot_be_aligned_get_an_axis_each(page: Page, scratch: Served) -> None:
     rates = dict.fromkeys(range(70, 9000, 70), 1e-3)
     write_third_party(scratch.logs / "old", {"val_loss": {1: 0.5, 2: 0.25, 3: 0.375}, "lr": rates})
-    tab = Tab(open_tab(page, scratch.url))
+    tab = Tab(open_alone(page, scratch.url))
     expect(tab.frame.get_by_text("each has its own x axis")).to_be_visible()
     expect(tab.x_axis).to_have_count(2)
 

@@ -1,11 +1,14 @@
 import math
+import random
+import threading
 from types import SimpleNamespace
 
 import pytest
 from werkzeug.test import Client
 
 from tb_lr_plugin import Recorder
-from tb_lr_plugin._server import Loader
+from tb_lr_plugin._read.directory import LogDirectory
+from tb_lr_plugin._server import Loader, refresher
 from tb_lr_plugin._server.plugin import parse_spec
 from tests.logs import record
 
@@ -68,6 +71,8 @@ def test_a_checkpoint_comes_with_its_snippets_and_never_with_its_contents(get):
         ("curves", {"run": "a", "from": "nan"}, 400, "'from' must be a finite number"),
         ("curves", {"run": "a", "from": 5, "to": 1}, 400, "must not be above"),
         ("curves", {"run": "a", "width": 1e9}, 400, "'width' must be from 1"),
+        ("curves", {"run": "a", "smoothing": 1}, 400, "'smoothing' must be at least 0 and below 1"),
+        ("curves", {"run": "a", "extra": "val_los"}, 404, "Did you mean 'val_loss'"),
         ("checkpoint", {"run": "a"}, 400, "'id' is required"),
         ("checkpoint", {"run": "a", "id": "/etc/passwd"}, 404, "has no checkpoint"),
     ],
@@ -89,6 +94,48 @@ def test_a_one_step_spike_survives_thinning_and_a_zoom_gives_raw_points(tmp_path
     assert len(whole["x"]) <= 4 * 300 + 2
     assert whole["step"][whole["y"].index(9.0)] == 123_457
     assert line(**{"from": 123_400, "to": 123_500})["step"] == list(range(123_399, 123_502))
+
+
+@pytest.mark.parametrize("weight", [0.6, 0.999])
+@pytest.mark.parametrize("window", [{}, {"from": 3100, "to": 3110}])
+def test_smoothing_is_of_every_raw_point_and_carries_over_a_resume(weight, window, tmp_path):
+    noise = random.Random(0)
+    losses = {step: noise.random() for step in range(1, 6001)} | {2000: math.nan}
+    for steps in (range(1, 3001), range(3001, 6001)):
+        with Recorder(tmp_path) as recorder:
+            for step in steps:
+                recorder.step(lr=0.1, step=step)
+                recorder.log_metrics({"batch_loss": losses[step]})
+            recorder.log_metrics({"val_loss": 1 / step, "loss": 9.0})
+    expected, total, count = {2000: None}, 0.0, 0.0
+    for step, loss in losses.items():
+        if step != 2000:
+            total, count = total * weight + loss, count * weight + 1
+            expected[step] = total / count
+
+    (run,) = server(tmp_path)("curves", run=".", width=20, smoothing=weight, **window)["runs"]
+    (line,) = run["smoothed"]
+    assert 10 < len(line["y"]) < 200
+    assert line["y"] == pytest.approx([expected[step] for step in line["step"]], rel=1e-9)
+    assert run["twin"]["name"] == "batch_loss"
+    assert run["metric"][0]["y"] == [1 / 3000, 1 / 6000]
+
+
+def test_an_export_during_the_first_read_waits_for_it(tmp_path, monkeypatch):
+    record(tmp_path, [0.125])
+    go_on, refresh = threading.Event(), LogDirectory.refresh
+    monkeypatch.setattr(LogDirectory, "refresh", lambda self: go_on.wait() and refresh(self))
+    monkeypatch.setattr(refresher, "WAIT_SECONDS", 0)
+    apps = Loader().load(SimpleNamespace(logdir=str(tmp_path), flags=None)).get_plugin_apps()
+    assert Client(apps["/runs"]).get("/").json["loading"]
+    threading.Timer(0.2, go_on.set).start()
+    assert "0.125" in Client(apps["/export"]).get("/").text
+
+
+def test_a_lone_run_is_labelled_by_its_folder_and_keeps_its_key(tmp_path):
+    record(tmp_path / "resnet", [1.0])
+    (run,) = server(tmp_path / "resnet")("runs")["runs"]
+    assert (run["name"], run["label"]) == (".", "resnet")
 
 
 def test_identical_groups_are_drawn_once_and_many_become_a_band(tmp_path):

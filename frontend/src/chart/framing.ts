@@ -89,7 +89,8 @@ export function nearBest(
   const reach = Math.max(usual, ...held.map((run) => 1.15 * (run.best - best)));
   const far = worstOfAll - best <= 2 * reach ? worstOfAll : best + reach;
   // A training curve often runs on towards 0. Between several runs, that would hide their gaps.
-  const close = Math.max(bestOfAll, best - (far - best) * (runs.length > 1 ? 0.2 : 3));
+  const fits = best - bestOfAll <= (far - best) * (runs.length > 1 ? 0.6 : 3);
+  const close = fits ? bestOfAll : best - (far - best) / 5;
   if (close === bestOfAll && far === worstOfAll) return null;
   return sign > 0 ? [close, far] : [-far, -close];
 }
