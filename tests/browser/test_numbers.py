@@ -87,7 +87,7 @@ def test_a_report_smooths_has_an_extra_chart_and_places_what_it_thinned(
     tab.frame.get_by_label("Smoothing").fill("1")
     tab.frame.get_by_label("Extra chart", exact=True).select_option("grad_norm")
     expect(tab.frame.locator(".stack h2")).to_have_text(["val_loss", "Learning rate", "grad_norm"])
-    assert re.search(r"smoothing=0\.6&.*extra=grad_norm", page.url)
+    expect(page).to_have_url(re.compile(r"smoothing=0\.6&.*extra=grad_norm"))
 
     tab.hover(tab.metric_chart, 30 / EPOCHS, 0.06)
     reading = tab.reading()

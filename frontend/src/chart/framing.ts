@@ -89,8 +89,10 @@ export function nearBest(
   const reach = Math.max(usual, ...held.map((run) => 1.15 * (run.best - best)));
   const far = worstOfAll - best <= 2 * reach ? worstOfAll : best + reach;
   // A training curve often runs on towards 0. Between several runs, that would hide their gaps.
-  const fits = best - bestOfAll <= (far - best) * (runs.length > 1 ? 0.6 : 3);
-  const close = fits ? bestOfAll : best - (far - best) / 5;
+  const room = (far - best) * (runs.length > 1 ? 0.6 : 3);
+  const smooth = boundsOf(layers, window, ["smooth"]) ?? all;
+  const ends = [bestOfAll, Math.min(sign > 0 ? smooth.low : -smooth.high, best)];
+  const close = ends.find((end) => best - end <= room) ?? best - (far - best) / 5;
   if (close === bestOfAll && far === worstOfAll) return null;
   return sign > 0 ? [close, far] : [-far, -close];
 }

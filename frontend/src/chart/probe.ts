@@ -27,6 +27,8 @@ export interface Reading {
 const PIN_REACH = 10;
 /** Points this many pixels to either side count too, since the tip of a spike is hard to hit. */
 const POINT_REACH = 5;
+/** From further away than this, x alone decides among the points of a line. */
+const TIP_REACH = 20;
 /** Pixels added to the distance: a run wins over its plan, and a metric over its training curve. */
 const HANDICAPS: Partial<Record<Role, number>> = { plan: 3, smooth: 12, twin: 14 };
 
@@ -94,11 +96,13 @@ export function hoverAt(scene: Scene, area: Area, left: number, top: number): Ho
 
   const near = layers.flatMap((layer) =>
     layer.traces.flatMap((trace) => {
-      const [first = 0, last = 0] = [left - POINT_REACH, left + POINT_REACH].map((pixel) =>
-        nearestIndex(trace.line.x, area.xAt(pixel)),
+      const [first = 0, middle = 0, last = 0] = [-POINT_REACH, 0, POINT_REACH].map((offset) =>
+        nearestIndex(trace.line.x, area.xAt(left + offset)),
       );
       const length = last - first + 1;
-      return Array.from({ length }, (_, index) => pointOf(kind, layer, trace, first + index));
+      return Array.from({ length }, (_, index) =>
+        pointOf(kind, layer, trace, first + index),
+      ).filter((one, index) => first + index === middle || distance(one) < TIP_REACH);
     }),
   );
   const point = least(near, (one) => distance(one) + (HANDICAPS[one.trace.role] ?? 0));
