@@ -37,6 +37,7 @@ test-sharded: $(VENV)/.dev
 	DS_BUILD_OPS=0 "$(BIN)/pip" install --upgrade --no-deps --target $(VENV)/deepspeed \
 		deepspeed einops hjson ninja py-cpuinfo
 	TB_LR_DEEPSPEED="$(abspath $(VENV))/deepspeed" "$(BIN)/pytest" tests/frameworks/torch/sharded
+	TB_LR_SHARDED=1 "$(BIN)/pytest" tests/frameworks/jax/test_sharded.py
 
 fuzz: $(VENV)/.dev
 	TB_LR_FUZZ_EXAMPLES=5000 "$(BIN)/pytest" tests/read/events/test_fuzz.py

@@ -8,6 +8,7 @@ from flax import nnx
 
 from tb_lr_plugin import Recorder, load, resolve_learning_rates
 from tests.frameworks.jax import nnx_job as job
+from tests.frameworks.jax.test_orbax import new_manager
 from tests.support import run_snippets
 
 BEFORE = Path(job.__file__).read_text() + "\nmodel, optimizer = build()\nepoch = 0\n"
@@ -76,8 +77,8 @@ def test_the_best_is_kept_and_its_snippets_run(tmp_path):
     best, weights, cases = {}, {}, {}
     for name, layout in LAYOUTS.items():
         model, optimizer = job.build()
-        options = ocp.CheckpointManagerOptions(max_to_keep=None if name == "dict" else 1)
-        manager = ocp.CheckpointManager(tmp_path / name / "checkpoints", options=options)
+        example, kept = layout(model, optimizer), None if name == "dict" else 1
+        manager = new_manager(tmp_path / name / "checkpoints", example, max_to_keep=kept)
         with manager, Recorder(tmp_path / name / "logs") as recorder:
             recorder.watch(optimizer, manager)
             for epoch in range(1, 6):

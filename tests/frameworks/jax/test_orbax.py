@@ -27,9 +27,15 @@ def standard(state):
     return ocp.args.StandardSave(state)
 
 
-def record(folder, epochs=EPOCHS, state=None, args=standard, save_first=False, **options):
+def new_manager(folder, example, **options):
+    """Orbax at its floor must be told the items of a `Composite` in advance."""
+    items = list(example.keys()) if isinstance(example, ocp.args.Composite) else None
     options = ocp.CheckpointManagerOptions(**options)
-    manager = ocp.CheckpointManager(folder / "checkpoints", options=options)
+    return ocp.CheckpointManager(folder, options=options, item_names=items)
+
+
+def record(folder, epochs=EPOCHS, state=None, args=standard, save_first=False, **options):
+    manager = new_manager(folder / "checkpoints", args(job.new_state()), **options)
     with manager, Recorder(folder / "logs") as recorder:
         recorder.watch(job.optimizer, manager)
 

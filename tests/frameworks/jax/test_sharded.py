@@ -1,5 +1,6 @@
 """An Orbax save of arrays that span two processes."""
 
+import os
 import socket
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -10,6 +11,10 @@ import pytest
 from tb_lr_plugin import load
 from tests.frameworks.jax import job
 from tests.support import run_python, run_snippets
+
+pytestmark = pytest.mark.skipif(
+    not os.environ.get("TB_LR_SHARDED"), reason="it is slow; `make test-sharded` runs it"
+)
 
 JOB = Path(job.__file__).read_text()
 ON_CPU = {"JAX_PLATFORMS": "cpu"}

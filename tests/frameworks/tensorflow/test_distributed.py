@@ -76,6 +76,9 @@ def check(folder, printed):
         assert run.learning_rates["default"].values == pytest.approx(-np.diff(weights), rel=1e-5)
         assert run._data.segments[0].setup.replicas == 2
     run = only_run(folder / "fit")
+    # A batch's loss is the weight that it began with.
+    before = json.loads(printed.splitlines()[-1])["fit"][:-1]
+    assert run.metrics["batch_loss"].values == pytest.approx(before, rel=1e-5)
     assert (run.best().epoch, run.best().checkpoint.status) == (2, "present")
 
 
