@@ -173,12 +173,14 @@ def format_value(value: float) -> str:
     return f"{value:.0f}" if 1e5 <= abs(value) < 1e15 else f"{value:.6g}"
 
 
-def label(point: CheckpointInfo | Winner) -> str:
-    return f"step {point.step:,}" if point.epoch is None else f"epoch {point.epoch}"
+def label(point: CheckpointInfo | Winner, beside: Winner | None = None) -> str:
+    """By its epoch, unless it has none or shares it with the best that it is named `beside`."""
+    by_step = point.epoch in (None, beside and beside.epoch)
+    return f"step {point.step:,}" if by_step else f"epoch {point.epoch}"
 
 
-def describe(winner: Winner) -> str:
-    return f"{label(winner)} ({winner.metric} {format_value(winner.value)})"
+def describe(winner: Winner, beside: Winner | None = None) -> str:
+    return f"{label(winner, beside)} ({winner.metric} {format_value(winner.value)})"
 
 
 def caveat(winner: Winner) -> str | None:
@@ -236,7 +238,8 @@ def _stand_ins(winner: Winner, files: Files) -> tuple[Offer, ...]:
     reach = math.inf
     other = best_restorable(winner.run, winner.metric, winner.mode, files)
     if other and (saved := other.checkpoint):
-        offers.append(Offer("next-best", other.segment, saved, files.find(saved), describe(other)))
+        name = describe(other, winner)
+        offers.append(Offer("next-best", other.segment, saved, files.find(saved), name))
         reach = abs(other.step - winner.step)
     offers += islice(_unscored(winner, reach, files), _MOST_OFFERS)
     offers += _unmatched(winner.run, files)
@@ -257,7 +260,7 @@ def _unscored(winner: Winner, reach: float, files: Files) -> Iterator[Offer]:
     for segment, saved in candidates:
         if files.can_restore(saved):
             location = files.find(saved)
-            name = f"{_name(location)} ({label(saved)})"
+            name = f"{_name(location)} ({label(saved, winner)})"
             doubt = f"No {metric} was measured on those weights."
             if metric in saved.metrics:
                 doubt = f"The {metric} of those weights was {saved.metrics[metric]}."

@@ -8,7 +8,7 @@ import click
 from tb_lr_plugin._analysis.account import Account, Offer, caveat, format_value
 from tb_lr_plugin._analysis.best import NotFoundError, Winner, choose_metric, choose_mode
 from tb_lr_plugin._analysis.findings import how_it_ended
-from tb_lr_plugin._analysis.model import RunData
+from tb_lr_plugin._analysis.model import CheckpointInfo, RunData
 from tb_lr_plugin._checkpoints.restorable import account_of, best_of_runs, latest_of
 from tb_lr_plugin._cli import common
 
@@ -85,7 +85,10 @@ def _each(runs: Sequence[RunData], accounts: Sequence[Account], with_reason: boo
     sentences = []
     for told in accounts[:_MOST_RUNS]:
         instead = told.instead if told.offers or not with_reason else ""
-        parts = (told.reason if with_reason else "", instead, _how_to_get(runs, told))
+        reason = told.reason if with_reason else ""
+        if reason and told.state == "no-metric" and told.run.metric_names:
+            reason += " Choose one with --metric."
+        parts = (reason, instead, _how_to_get(runs, told))
         sentences.append(_of_run(runs, told.run) + " ".join(filter(None, parts)))
     if len(accounts) > _MOST_RUNS:
         sentences.append(f"Pass --run to hear of one of the {len(accounts) - _MOST_RUNS} others.")
@@ -99,11 +102,16 @@ def _how_to_get(runs: Sequence[RunData], told: Account) -> str:
     option = f"--step {first.checkpoint.step}"
     if first.kind == "unmatched":
         option = f"--file {shlex.quote(first.name)}"
-    elif first.checkpoint.epoch is not None:
+    elif _is_named_by_epoch(told.run, first.checkpoint):
         option = f"--epoch {first.checkpoint.epoch}"
     run = f"--run {shlex.quote(told.run.name)} " if len(runs) > 1 else ""
     code = "its code" if len(told.offers) == 1 else "the code of the first"
     return f"For {code}, pass {run}{option} to `tb-lr snippet`."
+
+
+def _is_named_by_epoch(run: RunData, saved: CheckpointInfo) -> bool:
+    steps = {other.step for _, other in run.checkpoints() if other.epoch == saved.epoch}
+    return saved.epoch is not None and len(steps) == 1
 
 
 def _of_run(runs: Sequence[RunData], run: RunData) -> str:

@@ -59,6 +59,18 @@ def test_saves_between_validations_are_offered_with_their_doubt(tmp_path):
     assert "Expect" not in code
 
 
+def test_an_offer_from_the_best_epoch_itself_is_named_by_its_step(tmp_path):
+    with Recorder(tmp_path) as recorder:
+        for step, loss in enumerate([2.0, 1.0, 3.0], 1):
+            recorder.step(lr=0.1)
+            recorder.log_metrics({"val_loss": loss}, epoch=1)
+            if step != 2:
+                save(recorder, tmp_path / f"{step}.keras")
+    message = tb_lr("best", tmp_path)
+    assert "can be restored is step 1 (val_loss 2)" in message
+    assert "1.keras" in advised_snippet(tmp_path, message)
+
+
 def test_a_file_that_matches_no_epoch_is_offered_and_never_called_unsaved(tmp_path):
     third_party(tmp_path, "val_loss", [3.0, 1.0, 2.0])
     assert "give their folder as --checkpoint-dir." in tb_lr("best", tmp_path)
