@@ -3,6 +3,7 @@
 import type { Range } from "../data/source";
 import type { Mode } from "../types";
 import type { Layer, Role } from "./layers";
+import { LEADERS } from "./scene";
 
 /** Calls `visit` with each value in the window, and with the ends of lines that leave it. */
 function visitLine(x: number[], y: (number | null)[], window: Range, visit: (y: number) => void) {
@@ -61,7 +62,7 @@ function spreadOf({ run, traces }: Layer, window: Range, sign: number) {
 }
 
 /**
- * From the best value to where a typical run spends most of its time. That leaves out the first
+ * From the best value to where the leading runs spend most of their time. That leaves out the first
  * epochs and the runs that diverged. Null where all values fit about as well.
  */
 export function nearBest(
@@ -75,16 +76,20 @@ export function nearBest(
   const all = boundsOf(layers, window);
   if (!runs.length || !all) return null;
   const [bestOfAll, worstOfAll] = sign > 0 ? [all.low, all.high] : [-all.high, -all.low];
-  const best = Math.min(...runs.map((run) => run.best));
-  const typical = (key: "half" | "most" | "worst") => median(runs.map((run) => run[key])) - best;
+  const leaders = runs.sort((a, b) => a.best - b.best).slice(0, LEADERS);
+  const best = leaders[0]?.best ?? 0;
+  const typical = (key: "half" | "most" | "worst") => median(leaders.map((run) => run[key])) - best;
+  const course = Math.max(3 * typical("half"), 1.25 * typical("most"));
+  // The leaders' bests get an eighth of the height, as long as half of their course still shows.
+  const gaps = runs.length > 1 ? 8 * ((leaders.at(-1)?.best ?? 0) - best) : Infinity;
   const usual =
-    Math.max(3 * typical("half"), 1.25 * typical("most")) ||
+    Math.min(course, Math.max(gaps, 1.25 * typical("half"))) ||
     typical("worst") ||
     Math.abs(best) / 10;
   if (!usual) return null;
 
   // Runs that are merely worse stay in the frame, and so does the one that the user picked.
-  const near = Math.max(3 * usual, Math.abs(best) / 2);
+  const near = Math.max(1.5 * usual, Math.abs(best) / 2);
   const held = runs.filter((run) => run.best - best <= near || run.run === selectedRun);
   const reach = Math.max(usual, ...held.map((run) => 1.15 * (run.best - best)));
   const far = worstOfAll - best <= 2 * reach ? worstOfAll : best + reach;
@@ -92,7 +97,7 @@ export function nearBest(
   const room = (far - best) * (runs.length > 1 ? 0.6 : 3);
   const smooth = boundsOf(layers, window, ["smooth"]) ?? all;
   const ends = [bestOfAll, Math.min(sign > 0 ? smooth.low : -smooth.high, best)];
-  const close = ends.find((end) => best - end <= room) ?? best - (far - best) / 5;
+  const close = ends.find((end) => best - end <= room) ?? best - (far - best) / 20;
   if (close === bestOfAll && far === worstOfAll) return null;
   return sign > 0 ? [close, far] : [-far, -close];
 }

@@ -5,7 +5,15 @@ import type { Band } from "../types";
 import { at, circle, exitGlyph, flagGlyph, labeller, pinGlyph, star } from "./glyphs";
 import { type Layer, lookOf, type Role, type Trace } from "./layers";
 import { type Hover, nearestIndex, type Reading } from "./probe";
-import { type Area, inWindow, isCrowded, isDetailed, isSelected, type Scene } from "./scene";
+import {
+  type Area,
+  inWindow,
+  isCrowded,
+  isDetailed,
+  isSelected,
+  LEADERS,
+  type Scene,
+} from "./scene";
 
 type Context = CanvasRenderingContext2D;
 
@@ -60,12 +68,12 @@ function fillBand(context: Context, area: Area, { x, low, high }: Band): void {
   context.fill();
 }
 
-/** `faint` is one of a crowd; `bold` stands out from other runs. */
-type Weight = "faint" | "plain" | "bold";
+/** `faint` is one of a crowd, and `leader` one of its best; `bold` stands out from other runs. */
+type Weight = "faint" | "leader" | "plain" | "bold";
 
 function paintLines(context: Context, area: Area, scene: Scene, layer: Layer, weight: Weight) {
-  const faint = weight === "faint";
-  const fade = faint ? Math.max(0.12, 2.2 / Math.sqrt(scene.layers.length)) : 1;
+  const faint = weight === "faint" || weight === "leader";
+  const fade = weight === "faint" ? Math.max(0.12, 1.8 / Math.sqrt(scene.layers.length)) : 1;
   context.save();
   context.beginPath();
   context.rect(0, 0, area.width, area.height);
@@ -95,7 +103,9 @@ function paintLines(context: Context, area: Area, scene: Scene, layer: Layer, we
       context.stroke();
     }
     // A canvas draws a line of one pixel many times faster, and noise reads better in it.
-    context.lineWidth = dense ? 1 : { faint: 1, plain: width, bold: width * 1.35 }[weight];
+    context.lineWidth = dense
+      ? 1
+      : { faint: 1, leader: width * 0.85, plain: width, bold: width * 1.35 }[weight];
     context.strokeStyle = layer.color;
     context.stroke();
   }
@@ -223,8 +233,9 @@ function paintNotes(context: Context, area: Area, scene: Scene, layers: Layer[])
   paintFlags(context, area, scene, layers, label);
   for (const { best, color, label: name } of layers) {
     if (!best || !inWindow(scene, best) || inFrame(scene, area, best)) continue;
-    const y = area.y(best.y) < 0 ? FLAG_Y : area.height + FLAG_Y;
-    label(`${name}: best ${formatValue(best.y)}`, area.x(best.x), y, color, 0);
+    const [x, edge] = [area.x(best.x), area.yInFrame(best.y)];
+    at(context, x, edge, () => exitGlyph(context, edge ? 1 : -1, color, scene.theme));
+    label(`${name}: best ${formatValue(best.y)}`, x, edge + FLAG_Y, color, edge ? 9 : -4);
   }
   for (const layer of layers) paintGroupNames(area, scene, layer, label);
 }
@@ -236,15 +247,28 @@ export function paintScene(context: Context, area: Area, scene: Scene): void {
   const rest = scene.layers.filter((layer) => !leading(layer));
   const detailed = crowded ? front : [...front, ...rest];
 
-  for (const layer of rest.toReversed())
-    paintLines(context, area, scene, layer, crowded ? "faint" : "plain");
+  const leaders = crowded ? scene.layers.slice(0, LEADERS).filter((one) => !leading(one)) : [];
+  // A few broken runs keep their findings in a crowd; many would bury the chart.
+  const broken = (crowded ? rest : [])
+    .map((layer) => ({
+      ...layer,
+      traces: [],
+      flags: layer.flags.filter(({ kind }) => kind === "finding"),
+    }))
+    .filter(({ flags, best }) => flags.length || (best && !inFrame(scene, area, best)));
+
+  for (const layer of rest.toReversed()) {
+    const inCrowd = leaders.includes(layer) ? "leader" : "faint";
+    paintLines(context, area, scene, layer, crowded ? inCrowd : "plain");
+  }
   for (const layer of front)
     paintLines(context, area, scene, layer, rest.length ? "bold" : "plain");
   for (const layer of [...rest.toReversed(), ...front])
     paintExits(context, area, scene, layer, crowded && !leading(layer));
-  paintNotes(context, area, scene, detailed);
+  paintNotes(context, area, scene, [...detailed, ...(broken.length <= LEADERS ? broken : [])]);
   for (const layer of detailed.toReversed()) paintPins(context, area, scene, layer);
-  for (const layer of detailed.toReversed()) paintStar(context, area, scene, layer);
+  for (const layer of [...detailed, ...leaders].toReversed())
+    paintStar(context, area, scene, layer);
 
   const selected = front.flatMap(({ pins }) => pins).find((pin) => isSelected(scene, pin));
   if (selected && inWindow(scene, selected)) {

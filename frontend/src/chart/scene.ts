@@ -61,6 +61,9 @@ export function isSelected({ selected }: Scene, { checkpoint }: Pin): boolean {
   return checkpoint.id === selected?.id && checkpoint.run === selected.run;
 }
 
+/** So many of the best runs decide the frame, and keep their colour and their star in a crowd. */
+export const LEADERS = 5;
+
 /** With more runs than this, only the selected and the hovered one show more than their line. */
 const DETAILED_RUNS = 8;
 

@@ -1,7 +1,8 @@
 import { h } from "preact";
-import { useLayoutEffect, useRef, useState } from "preact/hooks";
+import { useLayoutEffect, useMemo, useRef, useState } from "preact/hooks";
 import { formatCount, formatValue, plural } from "../format";
 import type { Dashboard } from "../state/dashboard";
+import { shortLabels } from "../state/looks";
 import { withRuns } from "../state/runs";
 import type { RunSummary } from "../types";
 import { Icon, usePages } from "./widgets";
@@ -24,6 +25,7 @@ const ROW_KEYS: Record<string, number> = {
 export function RunList({ dashboard, onSpotlight }: Props) {
   const { matching, checked, view, update } = dashboard;
   const { rows, pager, start } = usePages(matching, 50, "runs", dashboard.subject);
+  const short = useMemo(() => shortLabels(matching), [matching]);
   const checkedRuns = new Set(checked);
   const all = checked.length === matching.length;
   const list = useRef<HTMLOListElement>(null);
@@ -84,6 +86,7 @@ export function RunList({ dashboard, onSpotlight }: Props) {
           <RunRow
             key={run.name}
             run={run}
+            text={short.get(run.name) ?? run.label}
             checked={checkedRuns.has(run)}
             tabIndex={run === stop ? 0 : -1}
             onFocus={() => setFocused(run.name)}
@@ -105,6 +108,8 @@ function breakable(name: string) {
 
 interface RowProps extends Props {
   run: RunSummary;
+  /** What its label comes to beside the other rows. */
+  text: string;
   checked: boolean;
   tabIndex: number;
   onFocus(): void;
@@ -139,13 +144,14 @@ function RunRow(props: RowProps) {
       <button
         type="button"
         class="name"
+        title={label}
         tabIndex={tabIndex}
         aria-current={selected}
         onClick={() =>
           update({ ...(checked ? {} : withRuns(view, [name], true)), run: name, checkpoint: null })
         }
       >
-        {breakable(label)}
+        {breakable(props.text)}
       </button>
       <b class="number">{formatValue(best?.value)}</b>
       <small class="place">
