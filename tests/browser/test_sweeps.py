@@ -17,6 +17,9 @@ def test_a_sweep_starts_with_its_best_runs_and_asks_for_each_once(
 ) -> None:
     for trial in range(120):
         train(scratch.logs / f"trial_{trial}", [3, 2 - trial / 100, 3], steps_per_epoch=2)
+    # During a slow read, the tab would draw the best of the runs that have come so far.
+    while page.request.get(f"{scratch.url}data/plugin/lr_curve/runs").json()["loading"]:
+        pass
     batches: list[list[str]] = []
     page.on(
         "request",
