@@ -43,6 +43,8 @@ class GroupState(Fields, frozen=True):
     #: as it was at the first look.
     dtype: str | None = None
     unchanged: float | None = None
+    #: The optimizer's count of updates when that was last measured.
+    compared_after: Count | None = None
 
 
 class Evidence(Fields, frozen=True):

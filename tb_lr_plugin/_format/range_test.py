@@ -1,6 +1,6 @@
 """The record of a range test."""
 
-# ruff: noqa: RUF012  (msgspec copies an empty default.)
+
 
 from tb_lr_plugin._format.fields import Fields
 

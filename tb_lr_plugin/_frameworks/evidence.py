@@ -10,6 +10,7 @@ from tb_lr_plugin._analysis.model import Segment
 from tb_lr_plugin._analysis.series import Curve, Series
 from tb_lr_plugin._format.evidence import Evidence
 from tb_lr_plugin._format.records import Group
+from tb_lr_plugin._frameworks import ranks
 from tb_lr_plugin._record.session import Session
 
 HALF_PRECISION = ("bfloat16", "float16")
@@ -71,7 +72,7 @@ class EvidenceLog:
             setup=self.session.setup,
             evidence=tuple(self._early),
         )
-        if finding := certain(attempt):
+        if ranks.is_writer() and (finding := certain(attempt)):
             self.session.faults.warn(str(finding), key="plan")
 
 

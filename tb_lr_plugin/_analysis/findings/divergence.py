@@ -25,6 +25,9 @@ HIGH, NOISES = 0.4, 6.0
 #: A loss at this many times its first and its lowest value has exploded, however gradually. A
 #: validation loss needs the square of it, since overfitting can take one far.
 EXPLODED = 10.0
+#: A validation loss leaps if it gains this share within two validations. A cross-entropy that
+#: gains `FAR` has nearly trebled its perplexity.
+ABRUPT, FAR = 0.8, 1.0
 #: A rate that rises by this factor just before is worth naming.
 RATE_JUMP = 3.0
 
@@ -58,14 +61,14 @@ def check(checked: CheckedRun) -> Finding | None:
     advice = (
         "Go back to before that, and try a lower rate, a longer warm-up or gradient clipping."
         if found.certain
-        else "It may yet recover, or the task may have changed there."
+        else "That may be overfitting, a change of task, or a spike that has yet to pass."
     )
     place = f"{run.separate_axes[0]} {found.bad:,}" if run.separate_axes else checked.at(found.bad)
     return Finding(
         "loss-diverged",
         step,
-        f"{found.name} rose from {found.lowest:.3g} at {place}, reached {found.highest:.3g} and "
-        f"is still at {found.final:.3g}. {rate}{advice}",
+        f"{found.name} was down to {found.lowest:.3g}, went up at {place}, reached "
+        f"{found.highest:.3g} and is still at {found.final:.3g}. {rate}{advice}",
         found.certain,
     )
 
@@ -75,7 +78,7 @@ def last_good_checkpoint(
 ) -> str:
     """A sentence on the latest checkpoint from before the loss went wrong."""
     found = _divergence(run)
-    good = min(found.good, finding.step) if found else finding.step - 1
+    good = min(found.good, finding.step - 1) if found else finding.step - 1
     earlier = [saved for part in run.active for saved in part.checkpoints if saved.step <= good]
     # Of the files of one step, the first is the model's.
     for saved in sorted(earlier, key=lambda saved: -saved.step):
@@ -131,7 +134,9 @@ def _of_loss(run: RunData, loss: Loss) -> Divergence | None:
     # The split that leaves the most low points before it and high ones after it.
     split = int(np.cumsum(np.where(down, 1, -1))[:-1].argmax())
     good, bad = int(steps[split]), int(steps[split + 1])
-    certain = exploded or not _may_be_harmless(run, good, bad, values, up)
+    unlike_overfitting = not loss.held_out or _is_abrupt(values, last_down)
+    unlike_overfitting |= _rate_jump(run, good, bad) is not None
+    certain = exploded or (unlike_overfitting and not _may_be_harmless(run, good, bad, values, up))
     return Divergence(loss.name, good, bad, lowest, up.max(), final, bool(certain))
 
 
@@ -141,6 +146,19 @@ def _is_sudden(values: Floats, low: int) -> bool:
     height = after.max() - after[0]
     leaps = [(after[span:] - after[:-span]).max(initial=0) for span in (1, soon)]
     return bool(leaps[0] >= 0.5 * height or leaps[1] >= 0.8 * height)
+
+
+def _is_abrupt(values: Floats, last_down: int) -> bool:
+    """Whether a validation loss does what even the overfitting of a tiny set does not."""
+    before, lowest = values[last_down], values.min()
+    calm = last_down >= 2 and before - lowest <= 0.1 * abs(lowest) and lowest < values[0]
+    leaps = values[last_down + 1 : last_down + 3].max() - before >= ABRUPT * abs(before)
+    # The higher level holds, and is far above where the training began.
+    level = values[len(values) // 2 :]
+    stuck = (
+        len(values) >= 48 and level.min() > values[0] + FAR and np.ptp(level) < 0.1 * level.min()
+    )
+    return bool((calm and leaps) or stuck)
 
 
 def _noise_before(values: Floats, index: int) -> float:
@@ -168,21 +186,26 @@ def _improves_after(run: RunData, found: Divergence) -> bool:
     return bool(len(before) and len(after) and after.min() < before.min())
 
 
+def _rate_jump(run: RunData, good: int, bad: int) -> tuple[int, float, float] | None:
+    """The step at which the rate jumped up between these two, with its old and its new value."""
+    curve = None if run.separate_axes else run.rates.get(run.overall or "")
+    if curve is None:
+        return None
+    points = curve.window(good, bad, len(curve))
+    rates, steps = points.values, points.steps[1:]
+    jumps = (
+        (rates[1:] > RATE_JUMP * rates[:-1]) & (rates[:-1] > 0) & (steps > good) & (steps <= bad)
+    )
+    at = int(jumps.argmax()) if jumps.any() else None
+    return None if at is None else (int(steps[at]), rates[at], rates[at + 1])
+
+
 def _rate_there(checked: CheckedRun, found: Divergence) -> tuple[int, str]:
     """The step to point at, and a sentence on the rate."""
     run = checked.run
+    if jump := _rate_jump(run, found.good, found.bad):
+        old, new = map(format_rate, jump[1:])
+        return jump[0], f"At {checked.at(jump[0])} the rate had gone from {old} to {new}. "
     curve = None if run.separate_axes else run.rates.get(run.overall or "")
-    if curve is None:
-        return found.bad, ""
-    before, there = curve.at(np.array([found.good, found.bad]))
-    points = curve.window(found.good, found.bad, len(curve))
-    inside = (points.steps > found.good) & (points.steps <= found.bad)
-    steps, rates = points.steps[inside], points.values[inside]
-    jumps = np.flatnonzero(rates > RATE_JUMP * np.append(before, rates[:-1]))
-    if before > 0 and len(jumps):
-        step, rate = int(steps[jumps[0]]), format_rate(rates[jumps[0]])
-        return (
-            step,
-            f"At {checked.at(step)} the rate had gone from {format_rate(before)} to {rate}. ",
-        )
+    there = curve.at(np.array([found.bad]))[0] if curve else np.nan
     return found.bad, "" if np.isnan(there) else f"The rate there was {format_rate(there)}. "

@@ -11,6 +11,8 @@ from tb_lr_plugin._analysis.findings.ranking import ranked_best
 LATE = 0.1
 #: It must be this many times the noise of the later half, and this share of the value.
 NOISES, SHARE = 2.0, 0.02
+#: A rate that ends under a fifth of its peak brings a late gain of its own, so more is asked.
+ANNEALED_SHARE = 0.05
 
 
 def check(checked: CheckedRun) -> Finding | None:
@@ -25,7 +27,8 @@ def check(checked: CheckedRun) -> Finding | None:
     gain = values[:-late].min() - values[-1]
     # A score such as an accuracy of 0.97 has only so much left to gain.
     size = 1 + values[-1] if best.mode == "max" and -1 < values[-1] < -0.5 else abs(values[-1])
-    if gain <= max(NOISES * noise(values[len(values) // 2 :]), SHARE * size):
+    share = ANNEALED_SHARE if _is_annealed(checked) else SHARE
+    if gain <= max(NOISES * noise(values[len(values) // 2 :]), share * size):
         return None
     top = best.peak
     where = f"step {top.step:,}" if top.epoch is None else f"epoch {top.epoch}"
@@ -37,3 +40,7 @@ def check(checked: CheckedRun) -> Finding | None:
         "do better.",
         problem=False,
     )
+
+
+def _is_annealed(checked: CheckedRun) -> bool:
+    return any(c.points.values[-1] < c.points.values.max() / 5 for c in checked.applied[:1])

@@ -77,7 +77,7 @@ def too_fast(checked: CheckedRun) -> Finding | None:
             continue
         # A decay that gives way to a level rate is common. Only a telling length is a mistake.
         epochs = checked.planned_epochs
-        in_epochs = meant.length <= epochs and reached >= 4 * epochs and epochs >= 3
+        in_epochs = epochs / 3 <= meant.length <= epochs and reached >= 4 * epochs and epochs >= 3
         sized_for_updates = pace >= SEVERAL and meant.length >= 0.5 * steps
         if in_epochs or pace >= SEVERAL:
             over = max(round(steps * meant.length / reached), 1)
@@ -114,8 +114,8 @@ def cut_short(checked: CheckedRun) -> Finding | None:
         return Finding(
             "decay-cut-short",
             steps,
-            f"{checked.rate_of(course.group.name)} gets only {1 / times:.0%} of the way through its "
-            f"schedule in the run's {steps:,} {checked.unit}s. "
+            f"{checked.rate_of(course.group.name)} gets only {1 / times:.0%} of the way through "
+            f"its schedule in the run's {steps:,} {checked.unit}s. "
             f"{explain(checked, course, meant.decay)}",
             problem=batches > 1 and _same(times, batches),
         )

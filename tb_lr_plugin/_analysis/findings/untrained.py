@@ -42,7 +42,11 @@ def rounded_away(checked: CheckedRun) -> Finding | None:
             rates = curve.outline.values
             so_far = rates[curve.outline.steps <= optimizer.groups_step]
             # In a warm-up the updates have yet to reach their size.
-            if not so_far.any() or so_far.max() < rates.max() or _is_warming_up(checked, name):
+            if (
+                not so_far.any()
+                or so_far.max() < 0.9 * rates.max()
+                or _is_warming_up(checked, name)
+            ):
                 continue
             return Finding(
                 "updates-rounded",

@@ -48,7 +48,7 @@ class KerasEvidence:
             updates=count // leaf.accumulation,
             accumulation=leaf.accumulation,
             schedulers=tuple(schedulers),
-            groups={leaf.name: self._group(leaf)},
+            groups={leaf.name: self._group(leaf, count // leaf.accumulation)},
         )
 
     def _plateau(self, callback: Any, rate: float | None) -> Scheduler:
@@ -59,7 +59,7 @@ class KerasEvidence:
         )
         return Scheduler(type(callback).__name__, self._looks, rate, plateau=state)
 
-    def _group(self, leaf: Leaf) -> GroupState:
+    def _group(self, leaf: Leaf, updates: int) -> GroupState:
         # Most rows of an embedding get no gradient, so they rest whatever their type.
         halves = [
             variable
@@ -73,7 +73,7 @@ class KerasEvidence:
         now = flat[:: len(flat) // SAMPLED + 1].copy()
         then = self._samples.setdefault(leaf.name, now)
         unchanged = None if then is now else float(np.mean(then == now))
-        return GroupState(dtype=_dtype(largest), unchanged=unchanged)
+        return GroupState(dtype=_dtype(largest), unchanged=unchanged, compared_after=updates)
 
 
 def _dtype(variable: Any) -> str:

@@ -123,7 +123,7 @@ class OptimizerEvidence:
         elif self.updates >= self._comparison:
             self._comparison = 2 * self.updates
             for sample in filter(None, self._samples.values()):
-                sample.compare()
+                sample.compare(self.updates)
         update = self.updates if in_update else None
         states = [one.state(optimizer, update) for one in self._followed.values()]
         known = tuple(filter(None, states))
@@ -165,6 +165,7 @@ class OptimizerEvidence:
             no_gradients=bool(tensors) and index not in self._with_gradients,
             dtype=sample.dtype if sample else None,
             unchanged=sample.unchanged if sample else None,
+            compared_after=sample.compared_after if sample else None,
         )
 
 
@@ -178,6 +179,7 @@ class _WeightSample:
         self._pushed = [_spread(tensor.grad) != 0 for tensor in tensors]
         self.dtype = _dtype(tensors[0])
         self.unchanged: float | None = None
+        self.compared_after: int | None = None
 
     @staticmethod
     def of(trained: Sequence[Any]) -> "_WeightSample | None":
@@ -191,12 +193,13 @@ class _WeightSample:
         ]
         return _WeightSample(halves[:: len(halves) // _SAMPLED_TENSORS + 1]) if halves else None
 
-    def compare(self) -> None:
+    def compare(self, updates: int) -> None:
         same = pushed = 0
         for tensor, then, mask in zip(self._tensors, self._then, self._pushed, strict=True):
             if (now := _spread(tensor)).shape == then.shape:  # FSDP resizes what it shards.
                 same += int(((now.to(then.device) == then) & mask).sum())
                 pushed += int(mask.sum())
+        self.compared_after = updates
         self.unchanged = same / pushed if pushed else None
 
 

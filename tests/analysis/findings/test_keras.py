@@ -162,7 +162,7 @@ def test_a_schedule_with_hidden_state_trains_as_without_us(tmp_path, name, eager
         recwarn.clear()
 
 
-def test_a_schedule_that_counts_in_its_own_attribute_is_recorded(tmp_path):
+def test_a_schedule_that_counts_in_its_own_attribute_is_recorded(tmp_path, recwarn):
     class Halving(toy.Counting):
         def __call__(self, step):
             self.scale /= 2
@@ -174,6 +174,53 @@ def test_a_schedule_that_counts_in_its_own_attribute_is_recorded(tmp_path):
     run = train(model, tmp_path, epochs=1)
     assert applied(model).tolist() == applied(alone).tolist()
     assert_rates(run.learning_rates["default"], applied(model))
+    # A compiled step keeps the first value, and that earns a warning.
+    said = [str(w.message) for w in recwarn if "tb_lr_plugin" in str(w.message)]
+    compiled = len(set(applied(model).round(6))) == 1
+    assert ["changed after the training step was traced" in text for text in said] == [
+        True
+    ] * compiled
+    recwarn.clear()
+
+
+def test_a_scheduler_that_undoes_the_cuts_of_a_plateau(tmp_path):
+    others = [
+        keras.callbacks.LearningRateScheduler(lambda epoch: 0.5),
+        keras.callbacks.ReduceLROnPlateau("loss", patience=1, min_delta=1e9),
+    ]
+    model = oracle_model(SGD(0.5))
+    run = train(model, tmp_path, before=others, epochs=4)
+    assert set(applied(model)) == {0.5}
+    assert problems(run) == {"schedule-undone": 2 * toy.BATCHES}
+
+
+def test_a_plateau_that_waits_for_the_loss_to_rise(tmp_path):
+    plateau = keras.callbacks.ReduceLROnPlateau("loss", patience=1, mode="max")
+    run = train(oracle_model(SGD(0.5)), tmp_path, after=[plateau], epochs=4)
+    assert problems(run) == {"plateau-wrong-mode": 2 * toy.BATCHES + 1}
+
+
+def test_a_decay_that_compounds(tmp_path):
+    decay = keras.callbacks.LearningRateScheduler(lambda epoch, rate: rate * 0.5**epoch)
+    assert list(problems(train(oracle_model(SGD(0.5)), tmp_path, [decay], epochs=6))) == [
+        "decay-compounds"
+    ]
+
+
+@toy.keras3_only
+def test_a_schedule_in_updates_that_counts_accumulated_batches(tmp_path):
+    optimizer = SGD(schedules.CosineDecay(0.5, STEPS, alpha=0.1), gradient_accumulation_steps=2)
+    with pytest.warns(UserWarning, match="schedule-too-fast"):
+        run = train(oracle_model(optimizer), tmp_path, epochs=2 * toy.EPOCHS)
+    assert "2 times per update, once for each accumulated batch" in run.findings[0].message
+
+
+@toy.keras3_only
+def test_updates_that_bfloat16_rounds_away(tmp_path):
+    layer = keras.layers.Dense(1, dtype="bfloat16", kernel_initializer="ones", use_bias=False)
+    model = keras.Sequential([keras.Input((1,)), layer])
+    model.compile(SGD(1e-5), lambda y, predicted: predicted)
+    assert list(problems(train(model, tmp_path))) == ["updates-rounded"]
 
 
 @pytest.mark.parametrize(

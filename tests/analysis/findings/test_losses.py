@@ -114,6 +114,12 @@ def test_silence(name):
     assert (codes(run), diverged(run)) == ([], False)
 
 
+def test_a_tiny_set_that_overfits_at_once_is_no_problem():
+    run = run_of(val_loss=[0.72, 0.49, 0.8, 1.06, 1.16, 1.16, 1.15, 1.15, 1.15, 1.15])
+    assert not diverged(run)
+    assert not any(finding.problem for finding in findings(run))
+
+
 def test_a_nan_that_recovers_is_a_note():
     (finding,) = findings(run_of(val_loss=[3.0, math.nan, 2.0, 2.1]))
     assert (finding.code, finding.problem) == ("non-finite", False)

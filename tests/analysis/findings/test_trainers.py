@@ -12,14 +12,16 @@ from tests.frameworks.stateful import generator
 from tests.logs import only_run
 
 
-def fit(folder, length, interval):
+def fit(folder, length, interval, **options):
     class Module(lit.Oracle):
         def configure_optimizers(self):
             optimizer = torch.optim.SGD([self.w], lr=0.1)
             scheduler = lr.CosineAnnealingLR(optimizer, length)
             return [optimizer], [{"scheduler": scheduler, "interval": interval}]
 
-    trainer = lit.trainer(folder, max_epochs=3, callbacks=[lightning.LRCurveCallback(folder)])
+    trainer = lit.trainer(
+        folder, max_epochs=3, callbacks=[lightning.LRCurveCallback(folder)], **options
+    )
     trainer.fit(Module(), lit.batches(10), lit.batches(1))
 
 
@@ -41,6 +43,21 @@ def test_lightning_with_the_wrong_interval(tmp_path, length, interval, code):
 def test_lightning_with_the_right_interval(tmp_path, length, interval):
     fit(tmp_path, length, interval)
     assert not problems(tmp_path)
+
+
+def test_lightning_with_a_decay_in_batches_under_accumulation(tmp_path):
+    with pytest.warns(UserWarning, match="decay-cut-short"):
+        fit(tmp_path, 30, "step", accumulate_grad_batches=2)
+    (finding,) = problems(tmp_path)
+    assert "counts batches, and an update has 2" in finding.message
+
+
+def test_hugging_face_with_a_scheduler_of_another_optimizer(tmp_path):
+    trainer = hf.oracle(tmp_path, [huggingface.LRCurveCallback(tmp_path)])
+    trainer.lr_scheduler = lr.ExponentialLR(torch.optim.SGD(trainer.model.parameters(), 1.0), 0.9)
+    with pytest.warns(UserWarning, match="scheduler-detached"):
+        trainer.train()
+    assert [finding.code for finding in problems(tmp_path)] == ["scheduler-detached"]
 
 
 def test_hugging_face_with_too_long_a_warmup_in_two_groups(tmp_path):
