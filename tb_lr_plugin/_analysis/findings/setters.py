@@ -89,6 +89,8 @@ def _decay_lost(
     meant, curve = seen.declared, checked.run.rates.get(optimizer.first_group)
     if not (curve and meant.decay and meant.length) or meant.cyclic or meant.stairs:
         return None
+    if meant.warmup and meant.warmup.value > meant.length / 2:  # It hardly has a decay.
+        return None
     left = meant.decay.value * (0.25 if meant.cosine else 0.01)
     if seen.moves < 4 or seen.latest.position < meant.length - left:
         return None

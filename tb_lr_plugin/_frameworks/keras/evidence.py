@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from tb_lr_plugin._format.evidence import Evidence, GroupState, Plateau, Scheduler
+from tb_lr_plugin._format.records import Group
 from tb_lr_plugin._frameworks.evidence import HALF_PRECISION, SAMPLED, EvidenceLog
 from tb_lr_plugin._frameworks.keras import backends, optimizers
 from tb_lr_plugin._frameworks.keras.optimizers import Leaf
@@ -32,7 +33,11 @@ class KerasEvidence:
             self._looks += 1
             if self._plateaus or self._log.is_due():
                 pairs = zip(leaves, counts, strict=True)
-                self._log.add([self._of(leaf, count) for leaf, count in pairs if count])
+                records = [self._of(leaf, count) for leaf, count in pairs if count]
+                # A schedule may keep state, so only a variable is asked for its rate.
+                plain = [leaf for leaf in leaves if not callable(leaf.source)]
+                rates = [(Group(leaf.name), backends.rate_of(leaf.source)) for leaf in plain]
+                self._log.add(records, rates)
 
     def _of(self, leaf: Leaf, count: int) -> Evidence:
         name, _ = optimizers.describe_source(leaf.source)

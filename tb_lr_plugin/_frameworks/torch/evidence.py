@@ -50,8 +50,7 @@ class _Followed:
         position = schedulers.position(scheduler)
         if position is None:
             return None
-        # Wrappers of one optimizer share its list of groups.
-        detached = scheduler.optimizer.param_groups is not optimizer.param_groups
+        detached = schedulers.is_detached(scheduler, optimizer)
         plateau = None
         if self.is_plateau:
             occasions = self.occasions + (position != self.position)

@@ -26,7 +26,9 @@ def scheduler_copy(scheduler: Any) -> Iterator[Any]:
         {key: item if key == "params" else _copy(item, copies, 0) for key, item in group.items()}
         for group in real.param_groups
     ]
-    vars(optimizer).update(param_groups=groups, defaults=dict(real.defaults), state={})
+    # DeepSpeed's wrapper has no defaults.
+    defaults = dict(getattr(real, "defaults", {}))
+    vars(optimizer).update(param_groups=groups, defaults=defaults, state={})
 
     # torch warns of a scheduler that steps without its optimizer.
     with warnings.catch_warnings():

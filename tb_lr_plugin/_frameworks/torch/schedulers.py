@@ -52,6 +52,12 @@ def last_rate(scheduler: Any) -> float | None:
     return optimizers.on_host(next(iter(getattr(scheduler, "_last_lr", ())), None))
 
 
+def is_detached(scheduler: Any, optimizer: Any) -> bool:
+    """Whether it sets another optimizer's rate. The wrappers of one share its list of groups."""
+    groups = getattr(getattr(scheduler, "optimizer", None), "param_groups", None)
+    return groups is not None and groups is not optimizer.param_groups
+
+
 def is_plateau(scheduler: Any) -> bool:
     return isinstance(scheduler, ReduceLROnPlateau)
 

@@ -5,7 +5,7 @@ from typing import Any
 
 from tb_lr_plugin._analysis.series import Series, Steps
 from tb_lr_plugin._frameworks.adapter import Adapter
-from tb_lr_plugin._frameworks.torch import plan, weights
+from tb_lr_plugin._frameworks.torch import plan, schedulers, weights
 from tb_lr_plugin._frameworks.torch.rates import OptimizerHooks, Updates
 from tb_lr_plugin._record.faults import Faults
 from tb_lr_plugin._record.settings import Settings
@@ -45,5 +45,5 @@ class TrainerAdapter(Adapter):
             moved = [Series(s.steps + self.session.step, s.values) for s in series]
             return dict(zip(self.updates.names_for(hooks), moved, strict=True)) if moved else {}
 
-        if steps > 0:
+        if steps > 0 and not schedulers.is_detached(hooks.scheduler, hooks.optimizer):
             self.plan(planned)

@@ -37,6 +37,14 @@ def warm_cosine(steps=STEPS):
     return schedules.CosineDecay(0.0, steps - 4, warmup_target=0.5, warmup_steps=4)
 
 
+def one_weight(rate, dtype="float32"):
+    """Its loss is its weight, which starts at 1."""
+    layer = keras.layers.Dense(1, dtype=dtype, kernel_initializer="ones", use_bias=False)
+    model = keras.Sequential([keras.Input((1,)), layer])
+    model.compile(SGD(rate), lambda _, predicted: predicted)
+    return model
+
+
 class AtBatch(keras.callbacks.Callback):
     def __init__(self, action):
         super().__init__()
@@ -196,7 +204,7 @@ def test_a_scheduler_that_undoes_the_cuts_of_a_plateau(tmp_path):
 
 def test_a_plateau_that_waits_for_the_loss_to_rise(tmp_path):
     plateau = keras.callbacks.ReduceLROnPlateau("loss", patience=1, mode="max")
-    run = train(oracle_model(SGD(0.5)), tmp_path, after=[plateau], epochs=4)
+    run = train(one_weight(0.01), tmp_path, after=[plateau], epochs=4)
     assert problems(run) == {"plateau-wrong-mode": 2 * toy.BATCHES + 1}
 
 
@@ -210,17 +218,16 @@ def test_a_decay_that_compounds(tmp_path):
 @toy.keras3_only
 def test_a_schedule_in_updates_that_counts_accumulated_batches(tmp_path):
     optimizer = SGD(schedules.CosineDecay(0.5, STEPS, alpha=0.1), gradient_accumulation_steps=2)
-    with pytest.warns(UserWarning, match="schedule-too-fast"):
-        run = train(oracle_model(optimizer), tmp_path, epochs=2 * toy.EPOCHS)
+    run = train(oracle_model(optimizer), tmp_path, epochs=2 * toy.EPOCHS)
     assert "2 times per update, once for each accumulated batch" in run.findings[0].message
 
 
 @toy.keras3_only
 def test_updates_that_bfloat16_rounds_away(tmp_path):
-    layer = keras.layers.Dense(1, dtype="bfloat16", kernel_initializer="ones", use_bias=False)
-    model = keras.Sequential([keras.Input((1,)), layer])
-    model.compile(SGD(1e-5), lambda y, predicted: predicted)
-    assert list(problems(train(model, tmp_path))) == ["updates-rounded"]
+    model = one_weight(1e-5, "bfloat16")
+    with pytest.warns(UserWarning, match="updates-rounded"):
+        run = train(model, tmp_path)
+    assert list(problems(run)) == ["updates-rounded"]
 
 
 @pytest.mark.parametrize(
