@@ -1,4 +1,4 @@
-"""Asks a range test for a rate, and then tries four rates with two seeds each."""
+"""Asks a range test for a rate, and then tries three rates with two seeds each."""
 
 import argparse
 from collections.abc import Callable
@@ -11,7 +11,7 @@ from tb_lr_plugin import find_learning_rate
 from tb_lr_plugin.keras import LRCurveCallback
 
 EPOCHS = 8
-SETTINGS = [(rate, seed) for rate in (1e-3, 3e-3, 1e-2, 3e-2) for seed in (1, 2)]
+SETTINGS = [(rate, seed) for rate in (1e-3, 3e-3, 1e-2) for seed in (1, 2)]
 
 
 def range_test(log_dir: Path) -> None:

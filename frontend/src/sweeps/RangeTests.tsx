@@ -4,20 +4,25 @@ import { Axes, type Frame, polyline } from "./axes";
 import type { RangeTest } from "./types";
 
 /** Up to a little above where the loss began, since it ends orders of magnitude higher. */
-function frameOf({ smoothed }: RangeTest): [number, number] {
+function frameOf({ losses, smoothed }: RangeTest): [number, number] {
   const lowest = Math.min(...smoothed);
   const start = Math.max(...smoothed.slice(0, smoothed.indexOf(lowest) + 1));
   const fall = start - lowest;
-  return fall ? [lowest - 0.4 * fall, start + 0.3 * fall] : [lowest, Math.max(...smoothed)];
+  return [Math.min(lowest, ...losses), fall ? start + 0.3 * fall : Math.max(...smoothed)];
 }
 
 function Curve({ test, frame: { x, y, top, bottom } }: { test: RangeTest; frame: Frame }) {
   const line = (losses: number[]) =>
-    polyline(test.rates.map((rate, index) => [x(rate), y(losses[index] ?? 0)]));
+    polyline(test.rates.map((rate, index) => [x(rate), y(losses[index] ?? 0, 20)]));
   return (
     <>
-      <path class="losses" d={line(test.losses)} />
-      <path class="smoothed" d={line(test.smoothed)} />
+      <clipPath id="range-test-frame">
+        <rect y={top} width="100%" height={bottom - top} />
+      </clipPath>
+      <g clip-path="url(#range-test-frame)">
+        <path class="losses" d={line(test.losses)} />
+        <path class="smoothed" d={line(test.smoothed)} />
+      </g>
       {test.suggestion !== null && (
         <g class="suggestion">
           <path class="pointer" d={`M${x(test.suggestion)} ${top}V${bottom}`} />

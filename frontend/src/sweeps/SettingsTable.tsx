@@ -17,9 +17,14 @@ export function SettingsTable({ dashboard, settings }: Props) {
     rate: byRun.get(name)?.peak_rate,
     values: new Map(Object.entries(byRun.get(name)?.values ?? {})),
   }));
-  const columns = [...new Set(all.flatMap(({ values }) => [...values.keys()]))].filter(
-    (column) => new Set(all.map(({ values }) => values.get(column))).size > 1,
-  );
+  const names = [...new Set(all.flatMap(({ values }) => [...values.keys()]))];
+  const taken = (name: string) => new Set(all.map(({ values }) => values.get(name)));
+  // A setting that differs only in that some runs did not record it comes last.
+  const contested = (name: string) =>
+    Number([...taken(name)].filter((v) => v !== undefined).length > 1);
+  const columns = names
+    .filter((name) => taken(name).size > 1)
+    .sort((a, b) => contested(b) - contested(a));
   const { rows, pager } = usePages(all, 8, "settings", dashboard.subject);
   if (!columns.length) return null;
   return (

@@ -66,6 +66,8 @@ export function SweepChart({ dashboard, sweeps, colorOf, spotlight, onPick }: Pr
           <path d="M-3-3L3 3M3-3L-3 3" />
         ) : beyond ? (
           <path d={`M-4 ${-3 * beyond}H4L0 ${4 * beyond}Z`} />
+        ) : sweep.varying.length ? (
+          <path d="M-3.6 0L0-3.6L3.6 0L0 3.6Z" />
         ) : (
           <circle r="3.2" />
         )}
@@ -115,7 +117,7 @@ export function SweepChart({ dashboard, sweeps, colorOf, spotlight, onPick }: Pr
               diverged
             </text>
           )}
-          {[...sweeps].reverse().map((sweep) => (
+          {sweeps.map((sweep) => (
             <g key={sweep.label} class={spotlight && spotlight !== sweep ? "dimmed" : ""}>
               {!sweep.varying.length && means(frame, sweep)}
               {sweep.points.map((point) =>

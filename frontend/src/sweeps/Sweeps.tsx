@@ -52,9 +52,10 @@ export function Sweeps({ dashboard, sweeps }: { dashboard: Dashboard; sweeps: Sw
         onPick={pick}
       />
       <p class="chart-key">
-        ● a run ○ unfinished ▲ beyond the frame
         {sweeps.some((sweep) => !sweep.varying.length) &&
-          " · line: the mean · bar: ± a standard deviation · dashed: the best rate"}
+          "● a run · line: the mean · bar: ± a standard deviation · dashed: the best rate · "}
+        {sweeps.some((sweep) => sweep.varying.length) && "◆ a run of no sweep · "}
+        hollow: unfinished · ▲ beyond the frame
       </p>
     </section>
   );

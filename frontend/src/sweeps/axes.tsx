@@ -8,8 +8,8 @@ type Span = readonly [low: number, high: number];
 
 export interface Frame {
   x(rate: number): number;
-  /** A value beyond the frame lies on its edge. */
-  y(value: number): number;
+  /** A value beyond the frame lies on its edge, or at most `overshoot` heights past it. */
+  y(value: number, overshoot?: number): number;
   left: number;
   right: number;
   top: number;
@@ -75,8 +75,9 @@ export function Axes(props: Props) {
   const decades = Math.log10(rates[1] / rates[0]) || 1;
   const x = (rate: number) =>
     left + 22 + (Math.log10(rate / rates[0]) / decades) * (right - left - 44);
-  const y = (value: number) =>
-    bottom - Math.min(Math.max((value - low) / (high - low), 0), 1) * (bottom - top);
+  const y = (value: number, overshoot = 0) =>
+    bottom -
+    Math.min(Math.max((value - low) / (high - low), -overshoot), 1 + overshoot) * (bottom - top);
 
   return (
     <div class="rate-chart" ref={holder} style={{ height: `${height}px` }}>
