@@ -1,7 +1,5 @@
 """The record of a range test."""
 
-
-
 from tb_lr_plugin._format.fields import Fields
 
 

@@ -55,3 +55,36 @@ def test_training_carries_on_in_a_folder_of_version_1(version_1):
     assert [path.read_text() for path in folder.glob("lr_curve/best/*/*.keras")] == [
         weights(7, 0.1)
     ]
+
+
+def test_version_2_opens_whole(tmp_path):
+    """As version 1's, with a loss at every step, settings, a save that failed and an exception."""
+    moved = shutil.copytree(Path(__file__).with_name("golden") / "v2", tmp_path / "moved")
+    run, steps = load(moved / "runs").runs["golden"], np.arange(1, 51)
+    assert run.learning_rates["head"].values.tolist() == (1 / steps).tolist()
+    assert run.learning_rates["body"].values.tolist() == [1e-5] * 50
+    assert run.metrics["loss"].steps.tolist() == steps.tolist()
+    assert run.metrics["loss"].values.tolist() == np.float32(2 / steps).tolist()
+    assert run.metrics["grad_norm"].steps.tolist() == [13, 14, 17]
+    assert run.metrics["grad_norm"].values.tolist() == [13 / 3, 14 / 3, 17 / 3]
+    assert run.metrics["val_loss"].values.tolist() == [0.9, 0.7, 0.6, 0.5, 0.55]
+    assert run.hparams == {"seed": 7, "data": "digits", "decay": 0.1}
+
+    present = {c.metrics["val_loss"]: c for c in run.checkpoints if c.status == "present"}
+    assert {score: Path(saved.path).read_text() for score, saved in present.items()} == {
+        0.25: "epoch 3 scored 0.25\n",
+        0.5: "epoch 4 scored 0.5\n",
+        0.55: "epoch 5 scored 0.55\n",
+    }
+    assert present[0.25].metrics["loss"] == np.float32(2 / 30)
+    assert (run.best().value, run.best().checkpoint) == (0.05, None)
+
+    _, died, last = run._data.segments
+    assert (died.abandoned, died.error, died.error_message) == (
+        True,
+        "MemoryError",
+        "out of memory",
+    )
+    assert "ZeroDivisionError" in died.not_kept[40]
+    assert last.plan["head"].series().values.tolist() == (1 / steps).tolist()
+    assert last.scales["epoch"].to_x(np.array([35])) == [3.5]
