@@ -113,6 +113,7 @@ def with_trainer(stage, folder, rank):
             save_strategy="epoch",
             save_total_limit=1,
             optim="adamw_torch",
+            average_tokens_across_devices=False,  # It would double this model's loss.
             use_cpu=False,
         )
         made.remove_callback(hf.Witness)
