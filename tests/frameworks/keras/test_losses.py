@@ -21,7 +21,8 @@ def echo(kind=keras.Model, optimizer=None, **options):
 def train(model, folder, losses, batch_size=4, callbacks=(), epochs=2, **ours):
     data = np.ones((len(losses), 1), "float32"), np.asarray(losses, "float32")[:, None]
     callbacks = [*callbacks, LRCurveCallback(folder, keep_best=0, **ours)]
-    options = {"shuffle": False, "verbose": 0, "validation_data": (data[0][:4], data[1][:4] + 50)}
+    validation = data[0][:12], data[1][:12] + 50
+    options = {"shuffle": False, "verbose": 0, "validation_data": validation}
     model.fit(*data, batch_size, epochs=epochs, callbacks=callbacks, **options)
     return load(folder).runs["."]
 
