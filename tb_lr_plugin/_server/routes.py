@@ -1,6 +1,5 @@
 """The HTTP routes: parse, delegate, respond. docs/http-api.md describes them."""
 
-import gzip
 import logging
 import math
 from collections.abc import Callable, Iterable, Mapping
@@ -140,11 +139,7 @@ class Routes:
 
 
 def _json(request: Request, body: schema.Answer, code: int = 200) -> Any:
-    content, encoding = answers.to_json(body), None
-    if "gzip" in request.accept_encodings:
-        # TensorBoard's own level takes twice as long on columns of numbers, and gains little.
-        content, encoding = gzip.compress(content, compresslevel=1, mtime=0), "gzip"
-    return http_util.Respond(request, content, "application/json", code, content_encoding=encoding)
+    return http_util.Respond(request, answers.to_json(body), "application/json", code=code)
 
 
 def _run(runs: Mapping[str, RunData], name: str) -> RunData:
