@@ -97,7 +97,8 @@ class Recorder:
     def log_checkpoint(self, path: str | os.PathLike[str], validated: str | None = None) -> None:
         """Records a file, a folder or a TensorFlow prefix that holds the current weights.
 
-        Call it once the save is complete. Files that are logged at one step belong together.
+        Call it once the save is complete, or straight after torch's `async_save`. Files that are
+        logged at one step belong together.
 
         Args:
             path: Where it was saved.
@@ -113,6 +114,8 @@ class Recorder:
 
     def save_if_best(self, write: Callable[[str], object], name: str = "checkpoint") -> None:
         """Calls `write(path)` if the latest metrics are among the best, and keeps what it wrote.
+
+        With a sharded optimizer every rank must call it, and `write` runs on all of them.
 
         Args:
             write: Saves the current weights as a file, a folder or a TensorFlow prefix.
