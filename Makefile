@@ -46,7 +46,7 @@ bench: $(VENV)/.dev chromium $(BUNDLE)
 	"$(BIN)/python" -m benchmarks
 
 test-oldest: chromium
-	sh tests/oldest/install $(OLDEST)
+	sh tests/oldest/install $(OLDEST) "$(BIN)/python"
 	sh tests/oldest/run $(OLDEST)
 
 $(VENV)/bin/python:
