@@ -95,7 +95,8 @@ def _decay_lost(
     if seen.moves < 4 or seen.latest.position < meant.length - left:
         return None
     rates = curve.outline.values
-    peak, lowest = rates.max(), rates[rates.argmax() :].min()
+    peak = rates.max()
+    lowest = peak - (np.maximum.accumulate(rates) - rates).max()
     if checked.run.groups[optimizer.first_group].note or not meant.floor(peak) < peak / 2:
         return None
     # The latest step of a short decay has yet to reach an update.

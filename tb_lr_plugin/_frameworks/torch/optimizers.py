@@ -129,9 +129,7 @@ def weights(group: ParamGroup) -> int:
 
 
 def on_host(value: Any) -> float | None:
-    """A finite number, unless reading it would wait for a device."""
-    if isinstance(value, torch.Tensor):
-        value = value.item() if value.device.type == "cpu" and value.numel() == 1 else None
+    """A finite plain number. A tensor is not read, since that may wait for its device."""
     return float(value) if isinstance(value, int | float) and math.isfinite(value) else None
 
 
