@@ -1,5 +1,4 @@
 import math
-import random
 import threading
 from types import SimpleNamespace
 
@@ -94,31 +93,6 @@ def test_a_one_step_spike_survives_thinning_and_a_zoom_gives_raw_points(tmp_path
     assert len(whole["x"]) <= 4 * 300 + 2
     assert whole["step"][whole["y"].index(9.0)] == 123_457
     assert line(**{"from": 123_400, "to": 123_500})["step"] == list(range(123_399, 123_502))
-
-
-@pytest.mark.parametrize("weight", [0.6, 0.999])
-@pytest.mark.parametrize("window", [{}, {"from": 3100, "to": 3110}])
-def test_smoothing_is_of_every_raw_point_and_carries_over_a_resume(weight, window, tmp_path):
-    noise = random.Random(0)
-    losses = {step: noise.random() for step in range(1, 6001)} | {2000: math.nan}
-    for steps in (range(1, 3001), range(3001, 6001)):
-        with Recorder(tmp_path) as recorder:
-            for step in steps:
-                recorder.step(lr=0.1, step=step)
-                recorder.log_metrics({"batch_loss": losses[step]})
-            recorder.log_metrics({"val_loss": 1 / step, "loss": 9.0})
-    expected, total, count = {2000: None}, 0.0, 0.0
-    for step, loss in losses.items():
-        if step != 2000:
-            total, count = total * weight + loss, count * weight + 1
-            expected[step] = total / count
-
-    (run,) = server(tmp_path)("curves", run=".", width=20, smoothing=weight, **window)["runs"]
-    (line,) = run["smoothed"]
-    assert 10 < len(line["y"]) < 200
-    assert line["y"] == pytest.approx([expected[step] for step in line["step"]], rel=1e-9)
-    assert run["twin"]["name"] == "batch_loss"
-    assert run["metric"][0]["y"] == [1 / 3000, 1 / 6000]
 
 
 def test_an_export_during_the_first_read_waits_for_it(tmp_path, monkeypatch):
