@@ -63,12 +63,12 @@ def test_the_table_has_the_settings_in_which_the_checked_runs_differ(
         rate = {"a1": 0.1, "a2": 0.01, "b": 0.001}[name]
         recorded(scratch.logs / name, rate, falling(rate), width=width, loss=note, depth=3)
     tab = Tab(open_tab(page, scratch.url))
-    expect(tab.frame.locator(".sweeps")).to_contain_text("differ in loss and width")
+    expect(tab.frame.locator(".sweeps")).to_contain_text("differ in width and loss")
     expect(tab.frame.locator(".sweeps .mean")).to_have_count(0)
     headings = tab.frame.locator(".differences th")
-    expect(headings).to_have_text(["run", "best val_loss", "peak rate", "loss", "width"])
+    expect(headings).to_have_text(["run", "best val_loss", "peak rate", "width", "loss"])
     last = tab.frame.locator(".differences tbody tr").last
-    expect(last.locator("td")).to_have_text(["a1", "0.10000", "0.1", "<b>x</b>", "64"])
+    expect(last.locator("td")).to_have_text(["a1", "0.10000", "0.1", "64", "<b>x</b>"])
     last.click()
     expect(tab.selected).to_contain_text("a1")
     tab.frame.get_by_placeholder("Filter runs").fill("a")
