@@ -52,13 +52,18 @@ def grid(cache, task, optimizer):
     return {rate: cache.get(trained, task, optimizer, rate) for rate in rates.tolist()}
 
 
+def quiet():
+    """Hides the progress that both range tests show."""
+    return contextlib.redirect_stderr(io.StringIO())
+
+
 def ours(task, optimizer, seed):
     if isinstance(task, KerasTask):
         model, options = task.start(optimizer, seed), {}
     else:
         model, made, loss = task.start(optimizer, seed)
         options = {"optimizer": made, "loss": loss}
-    with contextlib.redirect_stderr(io.StringIO()):
+    with quiet():
         return tb_lr_plugin.find_learning_rate(model, task.batches(seed), **options).suggestion
 
 
@@ -83,7 +88,7 @@ def tuner(task, optimizer, seed):
     for name in ("lightning.pytorch", "lightning.pytorch.utilities.rank_zero"):
         logging.getLogger(name).setLevel(logging.CRITICAL)
     loader = torch.utils.data.DataLoader(task.batches(seed), batch_size=None)
-    with tempfile.TemporaryDirectory() as folder, warnings.catch_warnings():
+    with tempfile.TemporaryDirectory() as folder, warnings.catch_warnings(), quiet():
         warnings.simplefilter("ignore")
         trainer = lightning.Trainer(
             default_root_dir=folder, logger=False, enable_progress_bar=False, max_epochs=10

@@ -10,7 +10,7 @@ Y = X.sum(1, keepdims=True)
 ONES = np.ones((4, 1), "float32"), np.ones((4, 1), "float32")
 
 
-def job(built=True):
+def job(built):
     keras.utils.set_random_seed(0)
     layers = keras.layers
     body = [layers.Dense(16), layers.BatchNormalization(), layers.Dropout(0.1), layers.Dense(1)]
@@ -20,8 +20,12 @@ def job(built=True):
     return model
 
 
-def trained(model, *data):
-    model.fit(*data, epochs=2, verbose=0, shuffle=len(data) == 2)
+def trained(model):
+    model.fit(X, Y, batch_size=16, epochs=2, verbose=0)
+    return values(model)
+
+
+def values(model):
     return [variable.numpy().tolist() for variable in model.variables + model.optimizer.variables]
 
 
@@ -48,24 +52,23 @@ def test_training_afterwards_is_identical(built):
     model = job(built)
     assert find_learning_rate(model, (X, Y), batch_size=16).suggestion
     assert not model.optimizer.built
-    assert trained(model, X, Y) == trained(job(built), X, Y)
+    assert trained(model) == trained(job(built))
 
 
 @keras3_only
 def test_a_trained_model_is_restored_after_ctrl_c():
     class Interrupted:
         def __iter__(self):
-            yield from [(X[:16], Y[:16])] * 5
+            yield from [ONES] * 5
             raise KeyboardInterrupt
 
-    model = job()
-    trained(model, X, Y)
+    model = line(SGD(0.1, momentum=0.9))
+    model.train_on_batch(*ONES)
+    before, compiled = values(model), model.train_function
     with pytest.raises(KeyboardInterrupt):
         find_learning_rate(model, Interrupted(), start=0.01)
-    after = trained(model, X, Y)
-    model = job()
-    trained(model, X, Y)
-    assert after == trained(model, X, Y)
+    assert values(model) == before
+    assert model.train_function is compiled
 
 
 @keras3_only
@@ -128,4 +131,4 @@ def test_what_cannot_be_tested_is_refused():
 @tf_keras_only
 def test_tf_keras_is_refused():
     with pytest.raises(TypeError, match="Keras 3"):
-        find_learning_rate(job(), (X, Y))
+        find_learning_rate(job(True), (X, Y))
