@@ -52,7 +52,7 @@ def prepared(name: str, steps: int, constant: bool) -> Callable[[], float]:
         steps //= 20 if make is ByHand and keras.backend.backend() == "jax" else 4
     data = np.random.default_rng(0).normal(size=(steps * BATCH, 8)).astype("float32")
     model = keras.Sequential([keras.Input((8,)), keras.layers.Dense(16), keras.layers.Dense(8)])
-    rate = keras.optimizers.schedules.CosineDecay(0.0, steps, warmup_target=1e-3, warmup_steps=50)
+    rate = keras.optimizers.schedules.CosineDecay(0.0, steps, warmup_target=1e-3, warmup_steps=4)
     model.compile(keras.optimizers.Adam(1e-3 if constant else rate), "mse")
     options = {"epochs": EPOCHS, "verbose": 0, "validation_data": (data[:BATCH], data[:BATCH])}
 
