@@ -9,6 +9,7 @@ import pickle
 import pickletools
 import re
 import struct
+import sys
 import zipfile
 from dataclasses import dataclass, field
 from typing import IO, Any
@@ -46,6 +47,10 @@ _HARMLESS = re.compile(
     r"|torch\.(\w+Storage|Size|Tensor|device|bool|(b?float|u?int|complex|qu?int)\d\w*|per_\w+)"
     r"|torch\._utils\._rebuild_\w+|torch\._tensor\._rebuild_from_type_v2"
     r"|torch\.nn\.parameter\.Parameter|torch\.serialization\._get_layout"
+)
+# What it accepts only in later releases than our floor.
+_HARMLESS_SINCE_2_6 = re.compile(
+    r"collections\.Counter|_codecs\..*|_*builtins?_*\..*|torch\.device"
 )
 
 
@@ -146,7 +151,7 @@ def _read(file: IO[bytes], zipped: bool) -> Outline:
             return Outline(too_large=True)
     reader = _Reader(data)
     content = reader.load()
-    harmless = usual_protocol and all(map(_HARMLESS.fullmatch, reader.origins))
+    harmless = usual_protocol and all(map(_is_harmless, reader.origins))
     own = [name.split(".")[1] for name in reader.origins if name.startswith("__main__.")]
     return Outline(content, harmless, own, checksums=_checksums(file) if zipped else {})
 
@@ -182,3 +187,9 @@ def _abridged(file: IO[bytes]) -> bytes:
         if len(kept) > MAX_BYTES:
             break
     raise _TooLargeError
+
+
+def _is_harmless(origin: str) -> bool:
+    """The torch that saved a file is the likeliest to load it. Its version compares as a number."""
+    old = "torch" in sys.modules and sys.modules["torch"].__version__ < "2.6"
+    return bool(_HARMLESS.fullmatch(origin)) and not (old and _HARMLESS_SINCE_2_6.fullmatch(origin))
