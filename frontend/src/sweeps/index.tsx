@@ -8,7 +8,7 @@ import type { Comparison, Sweep, SweepRun } from "./types";
 
 /** Where this share of the runs are in sweeps, those are what the user came for. */
 const MOSTLY = 0.7;
-/** Fewer runs that are no sweep make no picture. */
+/** Fewer runs make no picture. */
 const MIN_SCATTER = 3;
 
 function runsOf(sweep: Sweep): SweepRun[] {
@@ -29,7 +29,7 @@ export function ComparisonCards({ dashboard, of, place }: Props) {
     (sweep) => inView(sweep).length >= (sweep.varying.length ? MIN_SCATTER : 1),
   );
   const swept = sweeps.flatMap((sweep) => (sweep.verdict ? inView(sweep) : [])).length;
-  const home = swept >= MOSTLY * matching.size ? "above" : "below";
+  const home = swept >= Math.max(MOSTLY * matching.size, MIN_SCATTER) ? "above" : "below";
   return (
     <>
       {sweeps.length > 0 && place === home && <Sweeps dashboard={dashboard} sweeps={sweeps} />}
