@@ -26,10 +26,23 @@ def signature(function):
 def test_modules_and_functions():
     modules = [module.name for module in pkgutil.iter_modules(tb_lr_plugin.__path__)]
     assert [name for name in modules if name[0] != "_"] == ["huggingface", "keras", "lightning"]
-    assert tb_lr_plugin.__all__ == ["Recorder", "load", "preview", "resolve_learning_rates"]
+    assert tb_lr_plugin.__all__ == [
+        "Recorder",
+        "find_learning_rate",
+        "load",
+        "preview",
+        "resolve_learning_rates",
+    ]
     assert signature(load) == "(log_dir, checkpoint_dir=None, *, rate_tag=None)"
     assert signature(preview) == "(schedule, steps, log_dir=None)"
     assert signature(resolve_learning_rates) == "(optimizer, state=None)"
+
+
+def test_the_range_test():
+    assert signature(tb_lr_plugin.find_learning_rate) == (
+        "(model, data=None, *, steps=100, start=1e-07, end=100.0, log_dir=None, batch_size=None, "
+        "optimizer=None, loss=None, accumulation=None, scaler=None, trainer=None)"
+    )
 
 
 def test_the_recorder():
@@ -62,7 +75,7 @@ def test_what_load_and_preview_return(tmp_path):
     record(tmp_path, [1.0, float("nan")], save=lambda epoch: tmp_path / f"{epoch}.pt")
     logs = load(tmp_path)
     run, best = logs.runs["."], logs.best()
-    assert public(logs) == "best runs"
+    assert public(logs) == "best compare runs"
     assert public(run) == "best checkpoints findings hparams learning_rates metrics name"
     assert public(best) == "checkpoint epoch metric mode run step value"
     assert public(best.checkpoint) == "epoch metrics path snippet status step"
@@ -86,8 +99,10 @@ def test_commands_and_routes():
     assert all(listed[:3] == shared for listed in options.values())
     assert {name: " ".join(listed[3:]) for name, listed in options.items()} == {
         "runs": "--metric --mode --json",
-        "best": "--run --metric --mode --restorable --json --path",
-        "snippet": "--run --epoch --step --kind --metric --mode",
+        "compare": "--metric --mode --json",
+        "copy": "dest --run --metric --mode --latest --force",
+        "best": "--run --metric --mode --restorable --latest --json --path",
+        "snippet": "--run --epoch --step --file --latest --kind --metric --mode",
         "check": "--run --json",
         "export": "--run --format -o --output",
         "report": "--run --metric --mode -o --output",
