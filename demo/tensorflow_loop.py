@@ -13,9 +13,13 @@ from tb_lr_plugin import Recorder
 PATIENCE = 6
 
 
+def adam() -> keras.Optimizer:
+    return keras.optimizers.Adam(keras.optimizers.schedules.ExponentialDecay(3e-3, 100, 0.7))
+
+
 def train(run: Path, on_epoch: Callable[[float], object] = print) -> None:
     model = digits.network()
-    optimizer = keras.optimizers.Adam(keras.optimizers.schedules.ExponentialDecay(3e-3, 100, 0.7))
+    optimizer = adam()
     checkpoint = tf.train.Checkpoint(model=model, optimizer=optimizer)
     manager = tf.train.CheckpointManager(checkpoint, run / "checkpoints", max_to_keep=1)
     batches = tf.data.Dataset.from_tensor_slices((digits.x, digits.y)).batch(digits.BATCH_SIZE)

@@ -92,7 +92,10 @@ images, labels = digits.validation_data
 chances = np.asarray(model(images))[np.arange(len(labels)), labels]
 print(-np.log(np.maximum(chances, 1e-7)).mean())
 """
-    before = "import digits\nmodel = digits.network()\noptimizer = digits.keras.optimizers.Adam()\n"
+    before = """
+import digits, tensorflow_loop
+model, optimizer = digits.network(), tensorflow_loop.adam()
+"""
     loss = float(run(python, "-c", before + snippet + check, env=without_node, cwd=demo))
     assert loss == pytest.approx(float(rows[0][1]), rel=1e-4)
     assert loss == pytest.approx(shown, rel=1e-4)
