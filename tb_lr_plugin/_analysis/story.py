@@ -100,7 +100,7 @@ def _clauses(curve: Curve, points: Series, noun: str) -> Iterator[str]:
         # A log of two far points cannot tell a drop from a decay.
         sudden = len(leg) == 1 and (len(rates) > 2 or steps[1] - steps[0] == 1)
         # The first of many stairs is no level stretch.
-        stair = 0 if sudden else np.diff(steps[leg]).max()
+        stair = 0 if sudden else np.diff(steps[leg]).max(initial=0)
         held = steps[start] - steps[level_from] >= max(long_enough, 2 * stair)
         origin = "" if level_from or held else f" from {format_rate(before)}"
         if held:
@@ -115,7 +115,7 @@ def _clauses(curve: Curve, points: Series, noun: str) -> Iterator[str]:
             yield f"warmed up to {target} over {length:,} {noun}s"
         elif after > before:
             yield f"rose{origin} to {target}"
-        elif len(leg) <= MAX_DROPS and np.diff(leg).min() > 1:
+        elif len(leg) <= MAX_DROPS and np.diff(leg).min(initial=1) > 1:
             yield f"dropped {'twice' if len(leg) == 2 else f'{len(leg)} times'}{origin} to {target}"
         else:
             yield f"fell{origin} to {target}"
