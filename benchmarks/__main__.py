@@ -16,6 +16,7 @@ for name, variables in (
     ("tab", {}),
     ("compare", {}),
     ("polling", {}),
+    ("range_test", {"KERAS_BACKEND": "jax"}),
 ):
     command = [sys.executable, "-m", f"benchmarks.{name}"]
     subprocess.run(command, env={**os.environ, **variables}, check=True)

@@ -69,6 +69,8 @@ def test_the_callbacks(name, monitor):
     assert module.__all__ == ["LRCurveCallback"]
     expected = f"(log_dir, monitor='{monitor}', mode='auto', keep_best=1, hparams=None)"
     assert signature(module.LRCurveCallback) == expected
+    if name == "keras":
+        assert signature(module.LRCurveCallback.log_metrics) == "(self, metrics)"
 
 
 def test_what_load_and_preview_return(tmp_path):

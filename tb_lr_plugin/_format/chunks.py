@@ -52,7 +52,7 @@ class Layout:
 
 
 #: One chunk: its layout, its first and last step, the distance between steps (0 if uneven), the
-#: count of its rows, and where those start and end in its event. A class would double a read's time.
+#: count of its rows, and where those start and end in its event. A class would be slower.
 Parsed = tuple[Layout, int, int, int, int, int, int]
 
 

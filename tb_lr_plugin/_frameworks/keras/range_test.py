@@ -164,7 +164,8 @@ def _is_tf_data(data: Any) -> bool:
 
 
 def _adapted(*data: Any, **options: Any) -> Iterator[Any]:
-    return iter(get_data_adapter(*data, **options).get_numpy_iterator())
+    batches: Iterator[Any] = iter(get_data_adapter(*data, **options).get_numpy_iterator())
+    return batches
 
 
 def _items(data: Any) -> Iterator[Any]:

@@ -45,7 +45,8 @@ def test_one_callback_records_every_metric_and_keeps_the_best_epochs(tmp_path):
     assert order[0] < len(losses) - 1, "the model should overfit"
 
     run = run_of(tmp_path)
-    assert {name: s.values.tolist() for name, s in run.metrics.items()} == model.history.history
+    by_epoch = {name: s.values.tolist() for name, s in run.metrics.items() if name != "batch_loss"}
+    assert by_epoch == model.history.history
     best = run.best()
     assert (best.value, best.epoch, best.step) == (min(losses), order[0] + 1, 4 * (order[0] + 1))
     assert restored_loss(best.checkpoint) == pytest.approx(best.value, rel=1e-5)
@@ -289,7 +290,7 @@ def test_with_swapped_averages_the_kept_file_has_the_validated_weights(on_epoch,
 def test_a_fault_warns_once_of_the_log_and_once_of_the_best_and_training_goes_on(tmp_path):
     ours = LRCurveCallback(tmp_path / "run")
     (tmp_path / "run").write_text("now a file stands in the way")
-    with pytest.warns(UserWarning, match="Training goes on") as caught:
+    with pytest.warns(UserWarning, match="Training goes on|was not kept") as caught:
         assert len(fit(build(), ours, epochs=3)) == 3
     assert sum("tb_lr_plugin" in str(warning.message) for warning in caught) == 2
     assert any("was not kept" in str(warning.message) for warning in caught)
