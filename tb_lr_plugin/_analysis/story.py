@@ -115,7 +115,7 @@ def _clauses(curve: Curve, points: Series, noun: str) -> Iterator[str]:
             yield f"warmed up to {target} over {length:,} {noun}s"
         elif after > before:
             yield f"rose{origin} to {target}"
-        elif len(leg) <= MAX_DROPS and np.diff(leg).min(initial=1) > 1:
+        elif 1 < len(leg) <= MAX_DROPS and np.diff(leg).min() > 1:
             yield f"dropped {'twice' if len(leg) == 2 else f'{len(leg)} times'}{origin} to {target}"
         else:
             yield f"fell{origin} to {target}"
