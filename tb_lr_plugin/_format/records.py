@@ -161,7 +161,7 @@ class Digest(Fields, frozen=True):
     checkpoint: str
     sha256: str
     stamp: str
-    #: The log already knew these bytes from other weights, so the checkpoint has no score.
+    #: It has no score: the log knew its bytes, or those of the model beside it, from other weights.
     stale: bool = False
 
 

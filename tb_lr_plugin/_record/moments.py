@@ -21,6 +21,8 @@ class LoggedSave:
     whole: bool = False
     #: It is large and training is unlikely to rewrite it soon, so links will do until it is copied.
     link_first: bool = False
+    #: It is of a kind that lies beside the weights, such as a configuration or an optimizer.
+    companion: bool = False
 
 
 @dataclass(eq=False)
@@ -37,6 +39,10 @@ class Moment:
     #: How many saves of it were begun.
     begun: int = 0
     saves: list[LoggedSave] = field(default_factory=list)
+    #: A file that was logged for it held other weights.
+    had_stale: bool = False
+    #: Its companions, for as long as none of its saves has the weights.
+    orphans: list[LoggedSave] = field(default_factory=list)
     #: A few of the weights, as they were when they got their score.
     sample: object = None
     #: Training has moved on, so no more of its files will come.

@@ -38,6 +38,13 @@ class SaveEvent:
     #: For a sharded save, once it is complete: the parts that this process cannot see whole.
     unseen: Callable[[], Sequence[str]] | None = None
 
+    @property
+    def companion(self) -> bool:
+        """See `LoggedSave`."""
+        name = paths.base_name(self.path)
+        weights = formats.holds_weights(self.format, self.details, name)
+        return not weights or bool(_TEXT.search(name))
+
 
 class CheckpointLog:
     """The checkpoints of one attempt, from the save to its last record. Not thread-safe."""
@@ -105,6 +112,7 @@ class CheckpointLog:
         taken = None if unseen else self._fingerprint(path)
         if taken and self._is_stale(event, moment, taken):
             moment.begun -= 1
+            self._settle_companions(moment)
             moment = self._moments.aside(moment.step)
         # A name that has a number and is new to the log is not about to be written again.
         numbered = path not in self._ids and any(map(str.isdigit, paths.base_name(path)))
@@ -118,7 +126,9 @@ class CheckpointLog:
             return
         save = LoggedSave(new_id, path, taken, event.written_once, event.whole)
         save.link_first = numbered and event.unseen is not None and not event.written_once
+        save.companion = event.companion
         moment.saves.append(save)
+        self._settle_companions(moment)
         if storage_for(path).local:
             then = partial(self._hashed, event, moment, save, bool(taken.sha256))
             self._attempt.background.submit(partial(_hash, save), then)
@@ -145,22 +155,34 @@ class CheckpointLog:
         if isinstance(result, Exception):
             return  # It has been rewritten or deleted since, as its stamp shows.
         stale = not judged and self._is_stale(event, moment, result)
-        self._attempt.log(records.Digest(save.id, result.sha256, result.stamp or "", stale))
+        self._log_digest(save.id, result, stale or save in moment.orphans)
         if stale:
-            moment.saves.remove(save)
+            (moment.orphans if save in moment.orphans else moment.saves).remove(save)
             self._keeper.withdraw(save)
+            self._settle_companions(moment)
+
+    def _settle_companions(self, moment: Moment) -> None:
+        """Beside stale weights they get no score, or they alone would pass for the best."""
+        saves = [*moment.orphans, *moment.saves]
+        alone = moment.had_stale and all(save.companion for save in saves)
+        changed = moment.saves if alone else moment.orphans
+        moment.orphans, moment.saves = (saves, []) if alone else ([], saves)
+        for save in changed:
+            self._log_digest(save.id, save.fingerprint, stale=alone)
+            self._keeper.withdraw(save)
+
+    def _log_digest(self, checkpoint: str, taken: records.Fingerprint, stale: bool) -> None:
+        self._attempt.log(records.Digest(checkpoint, taken.sha256, taken.stamp or "", stale))
 
     def _is_stale(self, event: SaveEvent, moment: Moment, taken: records.Fingerprint) -> bool:
         """Whether the log knows these bytes from other weights. If so, it warns."""
-        other, name = self.known.claim(taken, moment), paths.base_name(event.path)
-        # Beside the weights there may be files that never change, such as a configuration.
-        extra = _TEXT.search(event.path) or not formats.holds_weights(
-            event.format, event.details, name
-        )
+        other = self.known.claim(taken, moment)
         # Weights that have stopped changing get the score that they had, which is no new one.
         same_score = other and moment.value is not None and moment.value == other.value
-        if other is None or same_score or (extra and len(other.saves) > 1):
+        # A companion may never change.
+        if other is None or same_score or (event.companion and len(other.saves) > 1):
             return False
+        moment.had_stale = True
         cause = f"{event.path} still held the bytes that were saved for {other}"
         self.known.expect(paths.resolved(event.path), moment)
         self._keeper.missed(moment, cause, warned=True)

@@ -171,6 +171,26 @@ def test_old_bytes_get_no_new_score(rewritten, any_size):
     assert "still held the bytes" in CliRunner().invoke(main, ["best", "run"]).output
 
 
+@pytest.mark.parametrize("companion", ["config.json", "optimizer.pt"])
+@pytest.mark.parametrize("order", [1, -1])
+@pytest.mark.parametrize("mended", [False, True])
+def test_a_companion_of_old_weights_is_not_the_best(companion, order, mended, any_size):
+    with pytest.warns(UserWarning, match="saved for epoch 1"), Recorder("run") as recorder:
+        for epoch, loss in enumerate([0.9, 0.5], 1):
+            validate(recorder, epoch, loss)
+            for name, text in [(companion, f"beside {epoch}"), ("model.pt", "epoch 1")][::order]:
+                recorder.log_checkpoint(put(name, text))
+            recorder._loop.session._background.finish(0)
+        if mended:
+            recorder.log_checkpoint(put("model.pt", "epoch 2"))
+        validate(recorder, 3, 0.95)
+    epoch, best = 1 + mended, only_run("run").best(restorable=True)
+    assert (best.epoch, Path(best.checkpoint.path).read_text()) == (epoch, f"epoch {epoch}")
+    copies = Path("run/lr_curve/best").glob("*/*")
+    texts = {path.read_text() for path in copies if path.name in (companion, "model.pt")}
+    assert texts == {f"beside {epoch}", f"epoch {epoch}"}
+
+
 def test_a_save_that_lands_late_does_not_pass_for_the_next_one(any_size):
     with pytest.warns(UserWarning, match="in the background"), Recorder("run") as recorder:
         put("last.pt", "epoch 1")
