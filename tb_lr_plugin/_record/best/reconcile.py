@@ -124,6 +124,6 @@ class Reconciler:
             members = copy.save.fingerprint.members
             stats = stats_of(source, members, store.storage)
             moved = stats_of(copy.path, members, store.storage)
-            if stats and fingerprints.stamp(stats | moved, lasting=True) == stamp:
+            if stats and fingerprints.stamp(moved | stats, lasting=True) == stamp:
                 copy.source, copy.staging = source, staging
                 self._keeper.queue.move_in(copy)

@@ -157,6 +157,14 @@ class Keeping(RuleBasedStateMachine):
         self.save(written=True)
 
     @rule(level=st.integers(0, 5))
+    def epoch_whose_save_is_not_written(self, level):
+        self.epoch(level)
+        self.step()
+        self.validate(level)
+        self.save(written=False)
+        self.check()
+
+    @rule(level=st.integers(0, 5))
     def epoch_saved_if_best(self, level):
         self.step()
         self.validate(level)
@@ -185,9 +193,14 @@ class Keeping(RuleBasedStateMachine):
             self.save(written=True)
             self.settle()
 
-    @rule(level=st.integers(0, 5), call=st.sampled_from(INSTANTS), nth=st.integers(1, 3))
-    def epoch_with_a_kill_then_resume(self, level, call, nth):
-        """From the `nth` such call on, nothing more reaches the disk."""
+    @rule(
+        level=st.integers(0, 5),
+        call=st.sampled_from(INSTANTS),
+        nth=st.integers(1, 3),
+        resume=st.booleans(),
+    )
+    def epoch_with_a_kill(self, level, call, nth, resume):
+        """From the `nth` such call on, nothing more reaches the disk. Then its save is replaced."""
         self.step()
         self.validate(level)
         self.settle()
@@ -216,9 +229,12 @@ class Keeping(RuleBasedStateMachine):
             saved = self.read(run).checkpoints
             count = sum(c.metrics.get("val_loss") == self.now.score for c in saved)
             del self.now.logged[run][count:]
+        if not resume:
+            self.now = Weights(0, 0, 0, frozenset())
         self.open()
         self.check()
-        self.step()
+        self.epoch(level)
+        self.check()
 
     @rule(data=st.data())
     def resume(self, data):
@@ -314,3 +330,13 @@ Keeping.TestCase.settings = settings(
     phases=[Phase.generate],  # Shrinking takes minutes.
 )
 TestKeeping = Keeping.TestCase
+
+
+def test_what_one_kill_left_in_staging_is_not_moved_into_a_later_copy():
+    machine = Keeping()
+    try:
+        machine.choose(keep=1, large=True, layout=LAYOUTS[-1])
+        machine.epoch_with_a_kill(call="remove", level=3, nth=3, resume=True)
+        machine.epoch_with_a_kill(call="sync", level=2, nth=2, resume=True)
+    finally:
+        machine.teardown()
