@@ -74,6 +74,41 @@ def commonest():
     return np.where(rng.random((4000, 8)) < 0.35, y[:, None], rng.integers(10, size=(4000, 8))), y
 
 
+def blanks():
+    """Digits of which a third of the pixels are missing."""
+    x, y = digits()
+    return x * (np.random.default_rng(0).random(x.shape) > 1 / 3), y
+
+
+def shells():
+    x, y = datasets.make_gaussian_quantiles(n_samples=5000, n_features=6, random_state=0)
+    return standard(x), y
+
+
+def topics():
+    x, y = datasets.make_multilabel_classification(4000, 50, n_classes=8, random_state=0)
+    return standard(x), y.astype("float32")
+
+
+def impedance():
+    x, y = datasets.make_friedman3(4000, noise=0.1, random_state=0)
+    return standard(x), standard(y)[:, None]
+
+
+def roll():
+    """A point on a rolled sheet, and how far along the sheet it lies."""
+    x, y = datasets.make_swiss_roll(4000, noise=1.0, random_state=0)
+    return standard(x), y.astype("float32")[:, None]
+
+
+def letters():
+    """Eight letters of Python's `argparse.py`, each as one of ten classes, and the next."""
+    text = b" ".join(Path(sysconfig.get_path("stdlib"), "argparse.py").read_bytes().split())
+    codes = np.frombuffer(text[:20_000], "uint8").astype("int64") % 10
+    windows = np.lib.stride_tricks.sliding_window_view(codes, 9)
+    return windows[:, :8], windows[:, 8]
+
+
 @functools.cache
 def docstrings():
     """Lines from the docstrings of four packages of the standard library, and their package."""
@@ -119,6 +154,15 @@ class Sequences(nn.Module):
     def forward(self, x):
         states = self.body(self.embed(x))
         return self.head(states[0][:, -1] if isinstance(states, tuple) else states.mean(1))
+
+
+class Residual(nn.Module):
+    def __init__(self, width):
+        super().__init__()
+        self.body = nn.Sequential(nn.LayerNorm(width), *mlp(width, 2 * width, width))
+
+    def forward(self, x):
+        return x + self.body(x)
 
 
 class Pretrained(nn.Module):
@@ -247,6 +291,13 @@ def normalized(width):
     return [nn.BatchNorm1d(width), nn.ReLU()]
 
 
+def normalized_convolutions():
+    layers = list(convolutions())
+    return nn.Sequential(
+        *layers[:2], nn.BatchNorm2d(8), *layers[2:4], nn.BatchNorm2d(16), *layers[4:]
+    )
+
+
 PLAIN, ALL = ("sgd", "adam"), ("sgd", "momentum", "adam")
 
 #: The rule was chosen on these.
@@ -266,9 +317,6 @@ CHOSEN_ON = (
         lambda: Sequences(nn.RNN(16, 16, batch_first=True)),
         optimizers=ALL,
     ),
-)
-
-HELD_OUT = (
     Task("digits, CNN", digits, convolutions),
     Task(
         "digits, autoencoder",
@@ -301,6 +349,52 @@ HELD_OUT = (
         "Keras: Friedman, layer norm",
         friedman,
         lambda layers: [layers.Dense(64, "gelu"), layers.LayerNormalization(), layers.Dense(1)],
+        "mse",
+    ),
+)
+
+HELD_OUT = (
+    Task("blanks, CNN, batch norm", blanks, normalized_convolutions),
+    Task(
+        "shells, residual",
+        shells,
+        lambda: nn.Sequential(nn.Linear(6, 32), Residual(32), Residual(32), nn.Linear(32, 3)),
+        optimizers=PLAIN,
+    ),
+    Task(
+        "topics, several labels",
+        topics,
+        lambda: mlp(50, 64, 8),
+        functional.binary_cross_entropy_with_logits,
+    ),
+    Task("roll, absolute error", roll, lambda: mlp(3, 32, 32, 1), functional.l1_loss),
+    Task(
+        "letters, GRU",
+        letters,
+        lambda: Sequences(nn.GRU(16, 16, batch_first=True)),
+        optimizers=PLAIN,
+        batch=64,
+    ),
+    KerasTask(
+        "Keras: blanks, CNN",
+        blanks,
+        lambda layers: [
+            layers.Reshape((8, 8, 1)),
+            layers.Conv2D(8, 3, activation="relu"),
+            layers.Flatten(),
+            layers.Dense(10),
+        ],
+        optimizers=PLAIN,
+    ),
+    KerasTask(
+        "Keras: shells, batch norm",
+        shells,
+        lambda layers: [layers.Dense(64, "swish"), layers.BatchNormalization(), layers.Dense(3)],
+    ),
+    KerasTask(
+        "Keras: impedance, MLP",
+        impedance,
+        lambda layers: [layers.Dense(32, "relu"), layers.Dense(32, "relu"), layers.Dense(1)],
         "mse",
     ),
     Task(

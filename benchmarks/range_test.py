@@ -17,6 +17,7 @@ from pathlib import Path
 
 import numpy as np
 import torch
+import transformers
 
 import tb_lr_plugin
 from benchmarks.range_tasks import CHOSEN_ON, HELD_OUT, KerasTask
@@ -138,6 +139,8 @@ def main():
     parser.add_argument("--cache", type=Path)
     cache = Cache(parser.parse_args().cache)
     torch.set_num_threads(1)
+    transformers.logging.set_verbosity_error()
+    transformers.logging.disable_progress_bar()
     share = report(cache, "Held-out tasks", HELD_OUT)
     report(cache, "The tasks that the rule was chosen on", CHOSEN_ON)
     print(f"Held out: {share:.0%}; target {TARGET:.0%}: {'met' if share >= TARGET else 'MISSED'}")

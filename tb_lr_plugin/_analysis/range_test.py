@@ -1,6 +1,6 @@
 """Reads a suggested rate from the losses of a range test.
 
-The suggestion is a fraction of the rate at which the smoothed loss has nearly finished its fall.
+The suggestion is a fraction of the rate at which the smoothed loss is lowest.
 Losses are only ever held against each other, so neither their sign nor their scale matters.
 """
 
@@ -13,11 +13,11 @@ from tb_lr_plugin._analysis.marks import format_rate
 from tb_lr_plugin._analysis.series import Floats
 from tb_lr_plugin._format.range_test import RangeTest
 
-# These were chosen together, on the first tasks of benchmarks/range_test.py. The divisors make up
-# for the lag of the smoothing, and momentum delays the loss's answer to a rate yet more.
-_MEMORY_DECADES = 2.0
-_NEARLY = 0.95
-_DIVISOR, _DIVISOR_WITH_MOMENTUM = 4.0, 12.0
+# These were chosen together with the default number of steps, on the first tasks of
+# benchmarks/range_tasks.py. The divisors make up for the lag of the smoothing, and momentum delays
+# the loss's answer to a rate yet more.
+_MEMORY_DECADES = 0.5
+_DIVISOR, _DIVISOR_WITH_MOMENTUM = 3.0, 12.0
 
 #: The first losses give the level that the others are held against, and the noise.
 _BASELINE = 15
@@ -53,9 +53,7 @@ def read(rates: Sequence[float], losses: Sequence[float], momentum: bool) -> Ran
     curve = _smoothed(rates, finite)
     suggestion, reason = None, _reason(rates, losses, curve)
     if reason is None:
-        level, lowest = np.mean(finite[:_BASELINE]), curve[_BASELINE:].min()
-        fallen = curve[_BASELINE:] <= level - _NEARLY * (level - lowest)
-        rate = rates[_BASELINE + int(fallen.argmax())]
+        rate = rates[_BASELINE + int(curve[_BASELINE:].argmin())]
         suggestion = float(f"{rate / (_DIVISOR_WITH_MOMENTUM if momentum else _DIVISOR):.2g}")
     return RangeTest(list(rates[: len(finite)]), finite, curve.tolist(), suggestion, reason)
 

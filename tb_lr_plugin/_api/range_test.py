@@ -50,7 +50,7 @@ def find_learning_rate(
     model: Any,
     data: Any = None,
     *,
-    steps: int = 100,
+    steps: int = 200,
     start: float = 1e-7,
     end: float = 100.0,
     log_dir: str | os.PathLike[str] | None = None,

@@ -169,7 +169,7 @@ def test_a_recorder_sees_nothing_of_it_and_the_log_is_no_run(tmp_path):
 
 def test_it_shows_progress_a_sentence_and_a_chart(capsys):
     found = Job().find()
-    assert f"step {len(found.rates)} of 100" in capsys.readouterr().err
+    assert f"step {len(found.rates)} of 200" in capsys.readouterr().err
     assert float(repr(found).split()[-1].rstrip(".")) == found.suggestion
     chart = ElementTree.fromstring(found._repr_svg_())
     assert repr(found).split()[-1].rstrip(".") in list(chart.itertext())
