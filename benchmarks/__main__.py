@@ -5,8 +5,8 @@ import subprocess
 import sys
 
 for name, variables in (
-    ("keras_fit", {"KERAS_BACKEND": "tensorflow"}),
-    ("keras_fit", {"KERAS_BACKEND": "jax"}),
+    ("keras_fit --peers --seconds 150", {"KERAS_BACKEND": "tensorflow"}),
+    ("keras_fit --peers --seconds 150", {"KERAS_BACKEND": "jax"}),
     ("torch_step", {}),
     ("recording", {}),
     ("series", {}),
@@ -18,6 +18,6 @@ for name, variables in (
     ("polling", {}),
     ("range_test", {"KERAS_BACKEND": "jax"}),
 ):
-    command = [sys.executable, "-m", f"benchmarks.{name}"]
+    command = [sys.executable, "-m", *f"benchmarks.{name}".split()]
     subprocess.run(command, env={**os.environ, **variables}, check=True)
     print(flush=True)
