@@ -15,7 +15,7 @@ from dataclasses import dataclass
 from functools import partial
 from itertools import pairwise
 from types import BuiltinFunctionType, CodeType, FunctionType, MethodType, ModuleType
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -147,7 +147,8 @@ def _reached(function: FunctionType) -> Iterator[Any]:
 
     Whatever else it does outside itself shows as `_UNKNOWN`.
     """
-    outer, held = {**function.__builtins__, **function.__globals__}, closure(function)  # type: ignore[attr-defined]
+    builtins = cast(Any, function).__builtins__  # mypy loses this name in its cache.
+    outer, held = {**builtins, **function.__globals__}, closure(function)
 
     def loaded(step: dis.Instruction) -> Any:
         if step.opname == "LOAD_GLOBAL":
