@@ -40,7 +40,7 @@ def test_modules_and_functions():
 
 def test_the_range_test():
     assert signature(tb_lr_plugin.find_learning_rate) == (
-        "(model, data=None, *, steps=100, start=1e-07, end=100.0, log_dir=None, batch_size=None, "
+        "(model, data=None, *, steps=200, start=1e-07, end=100.0, log_dir=None, batch_size=None, "
         "optimizer=None, loss=None, accumulation=None, scaler=None, trainer=None)"
     )
 
