@@ -27,9 +27,7 @@ def families(trials: Sequence[Trial]) -> list[Family]:
     """The sweeps, and then one family of all other runs if those have several rates."""
     alike = _alike(trials)
     rates = [shapes.count_rates(family.trials) for family in alike]
-    alone = sum(len(family.trials) for family, n in zip(alike, rates, strict=True) if n == 1)
-    # In a random search, a few runs have the same other settings by chance.
-    least = 3 if alone > len(trials) / 2 else 2
+    least = _fewest_rates(alike, rates)
     sweeps = [family for family, n in zip(alike, rates, strict=True) if n >= least]
     others = [family for family, n in zip(alike, rates, strict=True) if n < least]
     found = _labelled(sweeps)
@@ -39,6 +37,17 @@ def families(trials: Sequence[Trial]) -> list[Family]:
         label = "other runs" if sweeps else ""
         found.append(Family(mixed, unfinished, {}, 0, label, _what_varies(others)))
     return found
+
+
+def _fewest_rates(alike: Sequence[Family], rates: Sequence[int]) -> float:
+    """Of a sweep. In a random search, some runs have the same other settings by chance."""
+    single = [family for family, count in zip(alike, rates, strict=True) if count == 1]
+    uses = Counter(peak for family in alike for peak in {trial.peak for trial in family.trials})
+    drawn = max(uses.values(), default=0) == 1  # Sweeps that someone has designed share rates.
+    if drawn and len(single) >= len(alike) / 4 and len(alike) - len(single) >= 3:
+        return 4 * sum(rates) / len(alike)
+    alone, total = (sum(len(family.trials) for family in some) for some in (single, alike))
+    return 3 if alone > total / 2 else 2
 
 
 def _alike(trials: Sequence[Trial]) -> list[Family]:

@@ -221,6 +221,23 @@ def test_a_random_search_is_plotted_and_gets_no_verdict(tmp_path):
     )
 
 
+@pytest.mark.parametrize("seed", range(3))
+def test_a_search_among_few_choices_is_no_heap_of_small_sweeps(tmp_path, seed):
+    chance = random.Random(seed)
+    for index in range(40):
+        hparams = {"dropout": chance.choice([0, 0.1, 0.2, 0.3, 0.5]), "width": chance.randrange(6)}
+        recorded(tmp_path / str(index), 10 ** chance.uniform(-5, -1), falling(index), **hparams)
+    (found,) = load(tmp_path).compare()
+    assert (found.verdict, found.varying) == (None, ["dropout", "width"])
+
+
+def test_designed_sweeps_stand_beside_single_runs(tmp_path):
+    for model in range(6):
+        for rate in RATES[: 2 if model < 4 else 1]:
+            recorded(tmp_path / f"{model}/{rate}", rate, falling(rate), model=model)
+    assert members(tmp_path) == [(str(model), 2) for model in range(4)]
+
+
 def test_runs_with_one_rate_are_no_sweep(tmp_path):
     grid(tmp_path, {1e-3: [0.5, 0.6]})
     assert load(tmp_path).compare() == []
