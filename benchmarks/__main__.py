@@ -5,8 +5,8 @@ import subprocess
 import sys
 
 for name, variables in (
-    ("keras_fit --peers --seconds 150", {"KERAS_BACKEND": "tensorflow"}),
-    ("keras_fit --peers --seconds 150", {"KERAS_BACKEND": "jax"}),
+    ("keras_fit --peers", {"KERAS_BACKEND": "tensorflow"}),
+    ("keras_fit --peers", {"KERAS_BACKEND": "jax"}),
     ("torch_step", {}),
     ("recording", {}),
     ("series", {}),

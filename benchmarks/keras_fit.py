@@ -89,19 +89,21 @@ def compare(names: list[str], steps: int, constant: bool, seconds: float) -> Non
     for name, values in times.items():
         factor = ratio(values, times["no callback"])
         bounds = interval(values, times["no callback"])
-        outcome = f" ({bounds}), {verdict(factor, 1.05)}" if name == OURS else ""
+        outcome = f" ({bounds}), {verdict(factor, 1.05)}" if names[1:] == [name] else ""
         print(f"  {name:24} {spread(values, 'µs a step', 0)}, {factor:.2f}x{outcome}", flush=True)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--steps", type=int, default=1500)
-    parser.add_argument("--seconds", type=float, default=70, help="for both rates together")
+    parser.add_argument("--seconds", type=float, default=360, help="for both rates together")
     parser.add_argument("--peers", action="store_true", help="also time the other ways to log")
     options = parser.parse_args()
     names = list(METHODS)
-    compare(names if options.peers else names[:2], options.steps, False, options.seconds / 2)
-    compare(names[:2], options.steps, True, options.seconds / 2)
+    for constant in (False, True):
+        compare(names[:2], options.steps, constant, options.seconds / 2)
+    if options.peers:
+        compare(names, options.steps, False, options.seconds / 8)
 
 
 if __name__ == "__main__":

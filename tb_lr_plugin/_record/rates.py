@@ -42,8 +42,7 @@ class SeriesBuffer:
     def drain(self) -> Series | None:
         if not (batch := _taken(self.pending)):
             return None
-        steps, tokens = zip(*batch, strict=True)
-        found = self._resolve(tokens)
+        steps, found = _field(batch, 0), self._resolve(_field(batch, 1))
         points = Series(
             np.array(steps, np.int64), np.asarray(found, np.float64).reshape(len(steps))
         )
@@ -134,8 +133,7 @@ class SeriesLog:
                 self._writer.mirror({_tag(key): mirror.last[1]}, mirror.last[0], wall_time)
 
     def _columns(self, rows: list[Row]) -> Iterator[tuple[str, Series]]:
-        steps, _, logged = zip(*rows, strict=True)
-        every = np.array(steps, np.int64)
+        every, logged = np.array(_field(rows, 0), np.int64), _field(rows, 2)
         for name in dict.fromkeys(itertools.chain.from_iterable(logged)):
             tokens = [row[name] for row in logged if name in row]
             own = every if len(tokens) == len(rows) else every[[name in row for row in logged]]
@@ -167,6 +165,11 @@ class SeriesLog:
             values = {column.key: column.points.values for column in members}
             for header, blob in chunks.encode(steps, values, epoch):
                 self._writer.add_chunk(header, blob, wall_time)
+
+
+def _field(rows: Sequence[tuple[Any, ...]], index: int) -> list[Any]:
+    """`zip(*rows)` would hold an iterator for each row, and so set off full garbage collections."""
+    return list(map(itemgetter(index), rows))
 
 
 def _numbers(tokens: Sequence[Any]) -> Sequence[float]:

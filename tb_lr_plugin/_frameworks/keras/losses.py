@@ -26,7 +26,7 @@ Span = tuple[Reading, Reading, int, bool]
 _NOTHING = (0.0, 0.0)
 # Steps are read one by one at first. Later ones share a reading if it would cost over about 1%.
 _READ_SINGLY = 256
-_SECONDS_APART = 0.005
+_SECONDS_APART = 0.01
 # Each addition rounds the sum. Steps are merged until that blurs their mean by less than the
 # first share, and left out if it could add up to the second.
 _BLUR, _WORST_CASE = 1e-3, 2e-2
