@@ -3,7 +3,8 @@
 KERAS_BACKEND chooses the backend. Each time is that of a whole `fit`, with a callback's start, its
 validations, its saves and its last flush. The step is compiled beforehand. Many short fits cancel a
 machine's drift better than a few long ones, so a fit of 10,000 steps is projected from two of each
-round: one of 16 steps, which shows the fixed cost, and one of `--steps`.
+round: one of 256 steps, which has the fixed cost and the first steps, whose losses are read one by
+one, and one of `--steps`.
 """
 
 import argparse
@@ -21,7 +22,7 @@ from tb_lr_plugin import load
 from tb_lr_plugin.keras import LRCurveCallback
 
 EPOCHS, BATCH = 2, 8
-SHORT, LONG = 16, 10_000
+SHORT, LONG = 256, 10_000
 OURS = "LRCurveCallback"
 
 
@@ -47,9 +48,9 @@ METHODS = {
 def prepared(name: str, steps: int, constant: bool) -> Callable[[], float]:
     """Returns a function that gives the microseconds of a step, in a fit of `LONG` steps."""
     make = METHODS[name]
-    # The peers are slow, so fewer steps will do. On JAX, evaluating a schedule eagerly is slowest.
-    if make not in (None, LRCurveCallback):
-        steps //= 20 if make is ByHand and keras.backend.backend() == "jax" else 4
+    few = SHORT
+    if make is ByHand and keras.backend.backend() == "jax":  # It evaluates the schedule eagerly.
+        few, steps = few // 16, steps // 16
     data = np.random.default_rng(0).normal(size=(steps * BATCH, 8)).astype("float32")
     model = keras.Sequential([keras.Input((8,)), keras.layers.Dense(16), keras.layers.Dense(8)])
     rate = keras.optimizers.schedules.CosineDecay(0.0, steps, warmup_target=1e-3, warmup_steps=4)
@@ -65,15 +66,15 @@ def prepared(name: str, steps: int, constant: bool) -> Callable[[], float]:
             if name == OURS:
                 run = load(folder).runs["."]
                 assert len(run.learning_rates["default"]) == count // EPOCHS * EPOCHS
-                assert len(run.metrics["batch_loss"]) >= SHORT
+                assert len(run.metrics["batch_loss"]) >= SHORT // 2
         return taken
 
     def microseconds() -> float:
-        short = seconds(SHORT)
-        each = (seconds(steps) - short) / (steps - SHORT)
-        return (short + each * (LONG - SHORT)) / LONG * 1e6
+        short = seconds(few)
+        each = (seconds(steps) - short) / (steps - few)
+        return (short + each * (LONG - few)) / LONG * 1e6
 
-    seconds(SHORT)
+    seconds(few)
     return microseconds
 
 
@@ -95,8 +96,8 @@ def compare(names: list[str], steps: int, constant: bool, seconds: float) -> Non
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--steps", type=int, default=1500)
-    parser.add_argument("--seconds", type=float, default=360, help="for both rates together")
+    parser.add_argument("--steps", type=int, default=2048)
+    parser.add_argument("--seconds", type=float, default=280, help="for both rates together")
     parser.add_argument("--peers", action="store_true", help="also time the other ways to log")
     options = parser.parse_args()
     names = list(METHODS)
