@@ -19,6 +19,7 @@ from benchmarks.common import interleaved, ratio, spread, timed, verdict
 from tb_lr_plugin import Recorder
 
 READ = """
+import numpy.ma  # NumPy would import it on first use.
 from tb_lr_plugin._cli import main
 read = lambda: int(open("/proc/self/io").read().split()[1])
 main(["best", "empty"], standalone_mode=False)  # It imports all that it needs.

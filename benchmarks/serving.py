@@ -27,7 +27,6 @@ def one_long_run(root: Path, rounds: int) -> None:
     methods = {
         "opened": partial(ours, long_run(root / "fast"), "opened"),
         "and raw arrays": partial(ours, root / "fast", "seconds"),
-        "flushed often": partial(ours, long_run(root / "slow", slow=True), "opened"),
         "Rust server": partial(read_third_party.rust, root / "third_party"),
     }
     *own, (peer, theirs) = interleaved(methods, rounds).items()
