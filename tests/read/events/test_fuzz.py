@@ -211,6 +211,7 @@ def test_any_tags_and_steps_make_a_run_that_never_folds_and_keeps_the_true_best(
                     if rng.random() < 0.2:
                         continue
                     value = rng.choice([count, count, rng.randrange(64) / 8, *VALUES[3:]])
+                    value += tag == "val_acc"  # A zero there may stand for a skipped validation.
                     time += rng.choice([0, 1, 1, -2])
                     when = rng.choice([0, math.nan, 1e300]) if rng.random() < 0.02 else time
                     (root / part).mkdir(parents=True, exist_ok=True)
