@@ -16,7 +16,7 @@ demo: $(VENV)/.demo
 	"$(BIN)/python" demo/serve.py demo/runs
 
 test: lint chromium $(BUNDLE)
-	"$(BIN)/pytest" --numprocesses 2 --dist loadfile
+	"$(BIN)/pytest" --numprocesses 2 --dist loadfile --no-loadscope-reorder
 
 lint: $(VENV)/.dev frontend/node_modules/.dev
 	"$(BIN)/ruff" check

@@ -16,3 +16,8 @@ def no_unexpected_fault(recwarn):
     yield
     ours = [str(w.message) for w in recwarn if str(w.message).startswith("tb_lr_plugin:")]
     assert not ours
+
+
+def pytest_collection_modifyitems(items):
+    """The slowest files go first, or one worker would be left alone with them at the end."""
+    items.sort(key=lambda item: item.path.name not in ("test_backends.py", "test_end_to_end.py"))
