@@ -7,7 +7,7 @@ export TF_CPP_MIN_LOG_LEVEL ?= 2
 FRONTEND := $(shell find frontend/src -type f) frontend/build.mjs frontend/package-lock.json
 BUNDLE := tb_lr_plugin/_server/static/index.js
 
-.PHONY: demo test lint chromium test-oldest test-sharded soak fuzz bench
+.PHONY: demo test test-fast lint chromium test-oldest test-sharded soak fuzz bench
 
 demo: $(VENV)/.demo
 	rm -rf demo/runs
@@ -17,6 +17,9 @@ demo: $(VENV)/.demo
 
 test: lint chromium $(BUNDLE)
 	"$(BIN)/pytest" --numprocesses 2 --dist loadfile --no-loadscope-reorder
+
+test-fast: $(VENV)/.dev
+	"$(BIN)/pytest" --fast --numprocesses 2
 
 lint: $(VENV)/.dev frontend/node_modules/.dev
 	"$(BIN)/ruff" check

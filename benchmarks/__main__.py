@@ -11,12 +11,12 @@ for name, variables in (
     ("recording", {}),
     ("series", {}),
     ("checkpoints", {}),
-    ("read_third_party", {}),
+    ("read_existing", {}),
     ("serving", {}),
     ("tab", {}),
     ("compare", {}),
     ("polling", {}),
-    ("range_test", {"KERAS_BACKEND": "jax"}),
+    ("rate_finder", {"KERAS_BACKEND": "jax"}),
 ):
     command = [sys.executable, "-m", *f"benchmarks.{name}".split()]
     subprocess.run(command, env={**os.environ, **variables}, check=True)

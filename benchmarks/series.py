@@ -10,7 +10,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from benchmarks import read_third_party, released
+from benchmarks import read_existing, released
 from benchmarks.common import interleaved, ratio, spread, timed, verdict
 from benchmarks.logs import SLOW_FLUSH, STEPS, cosine, long_run, noisy, scalar
 from tb_lr_plugin import Recorder
@@ -108,9 +108,9 @@ def opening(root: Path, rounds: int) -> None:
         "fast": lambda: run(OPEN, fast, 2 * STEPS)["seconds"],
         "scalars": lambda: run(OPEN, both, 2 * STEPS)["seconds"],
         "slow": lambda: run(OPEN, slow, 2 * STEPS)["opened"],
-        "Rust": partial(read_third_party.rust, both),
+        "Rust": partial(read_existing.rust, both),
         "slow rates": lambda: run(OPEN, slow_rates, STEPS)["opened"],
-        "Rust rates": partial(read_third_party.rust, rates),
+        "Rust rates": partial(read_existing.rust, rates),
     }
     times = interleaved(methods, rounds)
     report("Opening to raw arrays", times["fast"], "as scalars", times["scalars"], 0.25)

@@ -6,7 +6,7 @@ from collections import defaultdict
 from functools import partial
 from pathlib import Path
 
-from benchmarks import read_third_party
+from benchmarks import read_existing
 from benchmarks.common import interleaved, ratio, spread, timed, verdict
 from benchmarks.logs import SPIKE, STEPS, copies, cosine, long_run, saving_run, scalar, spiked
 from benchmarks.server import serve
@@ -22,12 +22,12 @@ def one_long_run(root: Path, rounds: int) -> None:
             file.write(scalar("lr", step, cosine(step), tensor=False))
 
     def ours(folder: Path, until: str) -> float:
-        return float(read_third_party.ours(read_third_party.OPEN, folder)[until])
+        return float(read_existing.ours(read_existing.OPEN, folder)[until])
 
     methods = {
         "opened": partial(ours, long_run(root / "fast"), "opened"),
         "and raw arrays": partial(ours, root / "fast", "seconds"),
-        "Rust server": partial(read_third_party.rust, root / "third_party"),
+        "Rust server": partial(read_existing.rust, root / "third_party"),
     }
     *own, (peer, theirs) = interleaved(methods, rounds).items()
     print("A run of 1M steps; the peer has the same rates as scalars")

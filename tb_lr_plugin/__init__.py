@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from tb_lr_plugin._api.logs import load
     from tb_lr_plugin._api.preview import preview
-    from tb_lr_plugin._api.range_test import find_learning_rate
+    from tb_lr_plugin._api.rate_finder import find_learning_rate
     from tb_lr_plugin._api.recorder import Recorder
     from tb_lr_plugin._frameworks import resolve_learning_rates
 
@@ -18,7 +18,7 @@ __all__ = ["Recorder", "find_learning_rate", "load", "preview", "resolve_learnin
 # TensorBoard imports this package at every start, so nothing is loaded until it is used.
 _HOMES = {
     "Recorder": "_api.recorder",
-    "find_learning_rate": "_api.range_test",
+    "find_learning_rate": "_api.rate_finder",
     "load": "_api.logs",
     "preview": "_api.preview",
     "resolve_learning_rates": "_frameworks",

@@ -1,6 +1,7 @@
 """Small logs, written through the public Recorder."""
 
 from tb_lr_plugin import Recorder, load
+from tb_lr_plugin._api.logs import open_directory
 
 STEPS = 10
 
@@ -31,3 +32,10 @@ def event_files(log_dir):
     return sorted(
         (log_dir / "lr_curve").glob("events.out.tfevents.*"), key=lambda p: p.name.split(".")[4]
     )
+
+
+def data_of(log_dir):
+    """What the tab is built from: it also has the groups, the setup, the plan and the attempts."""
+    directory = open_directory(log_dir, None)
+    directory.refresh()
+    return directory.runs(None)["."]

@@ -11,7 +11,7 @@ import numpy as np
 
 from tb_lr_plugin._analysis.series import Curve, Floats, Series, Steps, join
 from tb_lr_plugin._format.evidence import Evidence
-from tb_lr_plugin._format.range_test import RangeTest
+from tb_lr_plugin._format.rate_finder import RangeTest
 from tb_lr_plugin._format.records import Group, Mode, Outcome, Setting, Setup
 
 Axis = Literal["step", "epoch", "time"]

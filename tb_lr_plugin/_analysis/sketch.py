@@ -8,7 +8,7 @@ import numpy as np
 from tb_lr_plugin._analysis.marks import format_rate
 from tb_lr_plugin._analysis.series import Floats, Series, take
 from tb_lr_plugin._analysis.thinning import thin
-from tb_lr_plugin._format.range_test import RangeTest
+from tb_lr_plugin._format.rate_finder import RangeTest
 
 _LEFT, _TOP, _WIDTH, _HEIGHT = 64, 12, 560, 200
 _BOTTOM = _TOP + _HEIGHT

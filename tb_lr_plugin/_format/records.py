@@ -5,7 +5,7 @@ from typing import Any, Literal
 
 from tb_lr_plugin._format.evidence import Evidence
 from tb_lr_plugin._format.fields import Count, Fields
-from tb_lr_plugin._format.range_test import RangeTest
+from tb_lr_plugin._format.rate_finder import RangeTest
 
 VERSION = 2
 PLUGIN_NAME = "lr_curve"

@@ -7,10 +7,10 @@ from collections.abc import Mapping
 
 from tb_lr_plugin._analysis.best import NotFoundError
 from tb_lr_plugin._analysis.model import RunData
-from tb_lr_plugin._format.range_test import RangeTest
+from tb_lr_plugin._format.rate_finder import RangeTest
+from tb_lr_plugin._read.existing.places import CheckpointFinder
 from tb_lr_plugin._read.file_index import FileIndex
 from tb_lr_plugin._read.runs import ThirdPartyRun
-from tb_lr_plugin._read.third_party.places import CheckpointFinder
 from tb_lr_plugin._read.tree import Run, RunTree
 from tb_lr_plugin._storage.paths import normalized
 

@@ -10,10 +10,10 @@ from functools import cached_property
 from tb_lr_plugin._analysis.model import RunData
 from tb_lr_plugin._format.records import Setting
 from tb_lr_plugin._read.events.tailing import EventFile, ThirdPartyFile
+from tb_lr_plugin._read.existing import assembly, merging, tags
+from tb_lr_plugin._read.existing.folders import HPARAMS, Source
+from tb_lr_plugin._read.existing.places import Found
 from tb_lr_plugin._read.file_index import FileIndex
-from tb_lr_plugin._read.third_party import assembly, merging, tags
-from tb_lr_plugin._read.third_party.folders import HPARAMS, Source
-from tb_lr_plugin._read.third_party.places import Found
 
 #: Where Lightning and Hugging Face put their logs, below the folder that they were given.
 LOGGERS_FOLDER = re.compile(r"/(version_\d+|runs/[^/]+|logs?|tb|tensorboard|tb_logs)$")

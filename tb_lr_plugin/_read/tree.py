@@ -11,6 +11,8 @@ from typing import Any, TypeVar
 from tb_lr_plugin._analysis.model import RunData
 from tb_lr_plugin._format.records import FOLDER
 from tb_lr_plugin._read.events.tailing import EventFile, OwnFile, ThirdPartyFile
+from tb_lr_plugin._read.existing import folders
+from tb_lr_plugin._read.existing.places import CheckpointFinder
 from tb_lr_plugin._read.file_index import FileIndex, Files, is_own
 from tb_lr_plugin._read.recorded import assembly
 from tb_lr_plugin._read.runs import (
@@ -23,8 +25,6 @@ from tb_lr_plugin._read.runs import (
     versions,
 )
 from tb_lr_plugin._read.tables.runs import TableRuns
-from tb_lr_plugin._read.third_party import folders
-from tb_lr_plugin._read.third_party.places import CheckpointFinder
 from tb_lr_plugin._storage.paths import base_name, parent
 
 Run = RunData | ThirdPartyRun

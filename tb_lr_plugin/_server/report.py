@@ -24,7 +24,7 @@ from tb_lr_plugin._analysis.best import (
 )
 from tb_lr_plugin._analysis.model import Axis, RunData
 from tb_lr_plugin._analysis.smoothing import WEIGHTS
-from tb_lr_plugin._format.range_test import RangeTest
+from tb_lr_plugin._format.rate_finder import RangeTest
 from tb_lr_plugin._format.records import Mode
 from tb_lr_plugin._server import answers, curves, schema, sweeps
 

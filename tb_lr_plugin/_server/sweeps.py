@@ -5,10 +5,10 @@ from typing import TypeVar
 
 from msgspec.structs import replace
 
-from tb_lr_plugin._analysis import range_test, sweeps
+from tb_lr_plugin._analysis import rate_finder, sweeps
 from tb_lr_plugin._analysis.model import RunData
 from tb_lr_plugin._analysis.sweeps.settings import varying
-from tb_lr_plugin._format.range_test import RangeTest
+from tb_lr_plugin._format.rate_finder import RangeTest
 from tb_lr_plugin._format.records import Mode
 from tb_lr_plugin._server import sweeps_schema as schema
 
@@ -70,5 +70,5 @@ def _settings(runs: Collection[RunData]) -> list[schema.RunSettings]:
 
 
 def _range_test(name: str, test: RangeTest) -> schema.RangeTest:
-    message = range_test.sentence(test)
+    message = rate_finder.sentence(test)
     return schema.RangeTest(name, test.rates, test.losses, test.smoothed, test.suggestion, message)

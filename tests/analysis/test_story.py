@@ -3,8 +3,8 @@ import math
 import pytest
 
 from tb_lr_plugin._analysis.story import story
-from tests.analysis.findings.loops import by_hand
-from tests.frameworks.torch.oracle import data_of
+from tests.analysis.findings.plain import by_hand
+from tests.logs import data_of
 
 
 def warm_then_linear(warmup, total):

@@ -9,7 +9,8 @@ import pytest
 from torch.optim import lr_scheduler as lr
 
 from tb_lr_plugin import Recorder, load, preview
-from tests.analysis.findings.loops import STEPS, by_hand, found, only, sgd, train
+from tests.analysis.findings.loops import sgd, train
+from tests.analysis.findings.plain import STEPS, by_hand, found, only
 from tests.frameworks.torch.oracle import falls
 from tests.server.test_routes import server
 

@@ -12,7 +12,7 @@ from tb_lr_plugin import Recorder, load
 from tb_lr_plugin._format.framing import masked_crc
 from tb_lr_plugin._read.directory import LogDirectory
 from tb_lr_plugin._read.events import scalars
-from tb_lr_plugin._read.third_party import assembly
+from tb_lr_plugin._read.existing import assembly
 from tb_lr_plugin._storage.scan import LocalScan
 from tests.read.logs import LOSSES, Log, by_epoch, event, framed, opened, record
 

@@ -18,7 +18,7 @@ from tb_lr_plugin._checkpoints.status import Locator
 from tb_lr_plugin._format import records
 from tb_lr_plugin._format.chunks import Kind
 from tb_lr_plugin._format.evidence import Evidence
-from tb_lr_plugin._format.range_test import RangeTest
+from tb_lr_plugin._format.rate_finder import RangeTest
 from tb_lr_plugin._read.recorded.columns import in_order
 from tb_lr_plugin._read.recorded.files import RecordedFile
 from tb_lr_plugin._storage import paths

@@ -3,11 +3,11 @@
 import zlib
 from collections.abc import Callable
 
+from tb_lr_plugin._read.existing.folders import Source
 from tb_lr_plugin._read.tables import headings
 from tb_lr_plugin._read.tables.cells import TableError
 from tb_lr_plugin._read.tables.parsers import Parser, first_entry, parser_for
 from tb_lr_plugin._read.tables.scalars import source_of
-from tb_lr_plugin._read.third_party.folders import Source
 from tb_lr_plugin._storage.paths import base_name
 from tb_lr_plugin._storage.scan import FileState, ReadAt, Scan, cause
 

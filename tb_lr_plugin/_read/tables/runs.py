@@ -10,12 +10,12 @@ from functools import partial
 from typing import Protocol, TypeVar
 
 from tb_lr_plugin._analysis.model import RunData
+from tb_lr_plugin._read.existing.folders import Source
+from tb_lr_plugin._read.existing.places import CheckpointFinder
 from tb_lr_plugin._read.file_index import FileIndex, Files
 from tb_lr_plugin._read.runs import LOGGERS_FOLDER, ThirdPartyRun
 from tb_lr_plugin._read.tables import twins
 from tb_lr_plugin._read.tables.following import TableFile
-from tb_lr_plugin._read.third_party.folders import Source
-from tb_lr_plugin._read.third_party.places import CheckpointFinder
 from tb_lr_plugin._storage.paths import base_name, child, parent
 
 _CHECKPOINT = re.compile(r"(tmp-)?checkpoint-\w+|(last|best|final)[-_](checkpoint|model)")

@@ -7,9 +7,9 @@ import numpy as np
 from tb_lr_plugin._analysis.series import Floats, Steps
 from tb_lr_plugin._format.fields import MAX_STEP
 from tb_lr_plugin._read.events.scalars import Points
+from tb_lr_plugin._read.existing.folders import Source
 from tb_lr_plugin._read.tables import headings
 from tb_lr_plugin._read.tables.cells import Cells, TableError
-from tb_lr_plugin._read.third_party.folders import Source
 
 #: A table has no wall times. Its rows get times below one second, which only tell their order.
 _TICK = 2.0**-30

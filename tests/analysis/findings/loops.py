@@ -2,10 +2,8 @@
 
 import torch
 
-from tb_lr_plugin import Recorder, load
-
-BATCHES, EPOCHS = 20, 10
-STEPS = BATCHES * EPOCHS
+from tb_lr_plugin import Recorder
+from tests.analysis.findings.plain import BATCHES, EPOCHS, overfitting
 
 
 def sgd(*rates):
@@ -13,11 +11,6 @@ def sgd(*rates):
     weights = (torch.nn.Parameter(torch.zeros(1, dtype=torch.float64)) for _ in rates or [0])
     groups = zip(weights, rates or [0.1], strict=True)
     return torch.optim.SGD([{"params": [weight], "lr": rate} for weight, rate in groups])
-
-
-def overfitting(epoch):
-    """Best in the last epoch but one, so it neither still improves nor looks stopped early."""
-    return 1 + abs(epoch - (EPOCHS - 1)) / 10
 
 
 def run_epochs(recorder, optimizer, scheduler, every, epochs, loss=overfitting):
@@ -68,24 +61,3 @@ def loop(folder, optimizer, *watched, per_batch=None, per_epoch=None):
             recorder.log_metrics({"val_loss": overfitting(epoch)}, epoch=epoch)
             if per_epoch:
                 per_epoch(overfitting(epoch))
-
-
-def by_hand(folder, rate, steps=STEPS):
-    """`rate` is given the number of updates that are done."""
-    with Recorder(folder) as recorder:
-        for step in range(steps):
-            recorder.step(lr=rate(step))
-
-
-def found(folder):
-    return {finding.code: finding for finding in load(folder).runs["."].findings}
-
-
-def only(folder, code):
-    findings = found(folder)
-    assert list(findings) == [code]
-    return findings[code]
-
-
-def problems(folder):
-    return [finding for finding in found(folder).values() if finding.problem]

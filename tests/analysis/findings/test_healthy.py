@@ -7,18 +7,8 @@ import pytest
 from torch.optim import lr_scheduler as lr
 
 from tb_lr_plugin import Recorder, preview
-from tests.analysis.findings.loops import (
-    EPOCHS,
-    STEPS,
-    by_hand,
-    found,
-    half_precision,
-    loop,
-    problems,
-    run_epochs,
-    sgd,
-    train,
-)
+from tests.analysis.findings.loops import half_precision, loop, run_epochs, sgd, train
+from tests.analysis.findings.plain import EPOCHS, STEPS, found, problems
 
 
 def stages(optimizer, *parts):
@@ -184,43 +174,6 @@ def test_fine_tuning_with_a_new_optimizer(tmp_path, make, rate):
     assert not found(tmp_path)
 
 
-def test_training_again_from_scratch_with_another_schedule_than_was_previewed(tmp_path):
-    preview(lambda _: 0.1, STEPS, tmp_path)
-    by_hand(tmp_path, lambda _: 0.1)
-    by_hand(tmp_path, lambda _: 0.01)
-    assert not found(tmp_path)
-
-
-@pytest.mark.parametrize("lead", [1, 4])
-def test_a_rate_that_is_a_few_steps_ahead_of_its_plan(tmp_path, lead):
-    def rate(step):
-        return 0.1 * min(step / 40, (1 + math.cos(math.pi * step / 400)) / 2)
-
-    preview(rate, 400, tmp_path)
-    by_hand(tmp_path, lambda step: rate(step + lead), 400 - lead)
-    assert not found(tmp_path)
-
-
-def test_a_lone_schedule_is_the_plan_of_the_group_that_follows_it(tmp_path):
-    preview(lambda step: 0.1 * 0.99**step, STEPS, tmp_path)
-    by_hand(tmp_path, lambda step: {"backbone": 1e-5, "head": 0.1 * 0.99**step})
-    assert not found(tmp_path)
-
-
-def test_a_rate_that_adapts_at_random(tmp_path):
-    source = random.Random(0)
-    by_hand(tmp_path, lambda _: 10 ** source.uniform(-5, -2))
-    assert not found(tmp_path)
-
-
-def test_metrics_that_may_be_non_finite(tmp_path):
-    with Recorder(tmp_path) as recorder:
-        recorder.step(lr=0.1)
-        others = {"grad_norm": math.inf, "val_precision": math.nan, "best_loss": math.inf}
-        recorder.log_metrics({"val_loss": 1.0, **others})
-    assert not found(tmp_path)
-
-
 def test_a_scheduler_that_is_sized_for_four_steps_per_update(tmp_path):
     optimizer = sgd()
     scheduler = lr.CosineAnnealingLR(optimizer, 4 * STEPS)
@@ -296,13 +249,3 @@ def test_bfloat16_at_a_rate_that_moves_it(tmp_path, warmup):
     scheduler = lr.LambdaLR(optimizer, lambda step: min((step + 1) / warmup, 1) ** 2)
     loop(tmp_path, optimizer, per_batch=scheduler.step)
     assert not found(tmp_path)
-
-
-def test_a_best_whose_save_is_still_to_come(tmp_path):
-    with Recorder(tmp_path) as recorder:
-        for epoch in (1, 2):
-            recorder.step(lr=0.1)
-            recorder.log_metrics({"val_loss": 1 / epoch}, epoch=epoch)
-            assert not problems(tmp_path)
-            (tmp_path / f"{epoch}.bin").write_text(str(epoch))
-            recorder.log_checkpoint(tmp_path / f"{epoch}.bin")

@@ -9,8 +9,8 @@ import pytest
 from tb_lr_plugin import Recorder
 from tb_lr_plugin._analysis.findings import diverged, findings, how_it_ended
 from tb_lr_plugin._analysis.model import Readings, RunData, Segment
-from tests.analysis.findings.loops import found, only
-from tests.frameworks.torch.oracle import data_of
+from tests.analysis.findings.plain import found, only
+from tests.logs import data_of
 
 FALL = [3.2, 2.85, 2.7, 2.65, 2.6, 2.56]
 

@@ -7,18 +7,9 @@ import pytest
 import torch
 from torch.optim import lr_scheduler as lr
 
-from tb_lr_plugin import Recorder, load, preview
-from tests.analysis.findings.loops import (
-    BATCHES,
-    EPOCHS,
-    STEPS,
-    by_hand,
-    found,
-    only,
-    run_epochs,
-    sgd,
-    train,
-)
+from tb_lr_plugin import Recorder, preview
+from tests.analysis.findings.loops import run_epochs, sgd, train
+from tests.analysis.findings.plain import EPOCHS, STEPS, found, only
 
 
 def warm_cosine(optimizer, warmup, decay):
@@ -152,17 +143,6 @@ def test_a_resume_that_loads_the_optimizer_and_forgets_the_scheduler(tmp_path):
     assert only(tmp_path, "schedule-restarted").step == 100 + np.argmax(applied) + 1
 
 
-def test_other_code_that_sets_the_rate_is_off_plan_at_that_step(tmp_path):
-    def rate(step):
-        return 0.1 * 0.999**step
-
-    preview(rate, STEPS, tmp_path)
-    by_hand(tmp_path, lambda step: rate(step) / (2 if step >= 120 else 1))
-    finding = only(tmp_path, "off-plan")
-    assert finding.step == 121
-    assert f"it is {rate(120) / 2:.3g}, and the plan has {rate(120):.3g}" in finding.message
-
-
 def test_a_scheduler_stepped_per_epoch_leaves_its_preview_where_the_two_first_differ(tmp_path):
     optimizer = sgd()
     scheduler = lr.CosineAnnealingLR(optimizer, STEPS)
@@ -171,19 +151,6 @@ def test_a_scheduler_stepped_per_epoch_leaves_its_preview_where_the_two_first_di
     findings = found(tmp_path)
     assert set(findings) == {"off-plan", "decay-unfinished"}
     assert findings["off-plan"].step == np.argmax(applied > 1.001 * plan.values + 1e-7) + 1
-
-
-def test_one_wrong_step_in_a_long_run_is_found_and_a_zero_is_placed_exactly(tmp_path):
-    def rate(step):
-        return 1e-3 * max(1 - step / 50_077, 0)
-
-    with pytest.warns(UserWarning, match="rate-zero in the plan"):
-        preview(rate, 100_000, tmp_path)
-        by_hand(tmp_path, lambda step: rate(step) * (3 if step == 41_234 else 1), 100_000)
-    assert {code: f.step for code, f in found(tmp_path).items()} == {
-        "off-plan": 41_235,
-        "rate-zero": 50_078,
-    }
 
 
 def test_a_rate_that_is_too_high_makes_the_loss_infinite(tmp_path):
@@ -200,47 +167,6 @@ def test_a_rate_that_is_too_high_makes_the_loss_infinite(tmp_path):
     finding = only(tmp_path, "non-finite")
     assert finding.step == losses.index(math.inf) + 1
     assert f"infinite at step {finding.step}, where the rate was 500." in finding.message
-
-
-def save_each(folder, path_of, keep_best=0):
-    with Recorder(folder, keep_best=keep_best) as recorder:
-        for epoch, loss in enumerate([0.9, 0.5, 0.7], 1):
-            for _ in range(BATCHES):
-                recorder.step(lr=0.1)
-            recorder.log_metrics({"val_loss": loss}, epoch=epoch)
-            if path := path_of(epoch):
-                torch.save({"epoch": epoch}, path)
-                recorder.log_checkpoint(path)
-
-
-@pytest.mark.parametrize(
-    ("name", "why"),
-    [
-        (lambda epoch: "last.pt", "overwritten by epoch 3"),
-        (lambda epoch: epoch == 3 and "final.pt", "never saved"),
-    ],
-)
-def test_a_best_that_was_overwritten_or_never_saved(tmp_path, name, why):
-    save_each(tmp_path, lambda epoch: name(epoch) and tmp_path / name(epoch))
-    finding = only(tmp_path, "best-not-restorable")
-    assert (finding.step, finding.problem) == (2 * BATCHES, True)
-    assert "epoch 2 (val_loss 0.5)" in finding.message
-    assert why in finding.message
-
-
-def test_a_kept_copy_makes_an_overwritten_best_no_problem(tmp_path):
-    save_each(tmp_path, lambda _: tmp_path / "last.pt", keep_best=1)
-    assert not found(tmp_path)
-
-
-def test_a_deleted_best_shows_with_no_change_to_the_log(tmp_path):
-    save_each(tmp_path, lambda epoch: tmp_path / f"{epoch}.pt")
-    run = load(tmp_path).runs["."]
-    assert run.findings == []
-    (tmp_path / "2.pt").rename(tmp_path / "aside")
-    assert [finding.code for finding in run.findings] == ["best-not-restorable"]
-    (tmp_path / "aside").rename(tmp_path / "2.pt")
-    assert run.findings == []
 
 
 def test_ending_on_the_best_epoch_is_a_note(tmp_path):

@@ -6,7 +6,7 @@ import optax
 import pytest
 
 from tb_lr_plugin import Recorder
-from tests.analysis.findings.loops import found
+from tests.analysis.findings.plain import found
 
 EPOCHS, BATCHES = 10, 6
 STEPS = EPOCHS * BATCHES

@@ -10,19 +10,9 @@ from torch.optim import lr_scheduler as lr
 
 from tb_lr_plugin import Recorder, load
 from tb_lr_plugin._analysis.findings import unchecked
-from tests.analysis.findings.loops import (
-    BATCHES,
-    EPOCHS,
-    STEPS,
-    by_hand,
-    found,
-    half_precision,
-    loop,
-    only,
-    sgd,
-    train,
-)
-from tests.frameworks.torch.oracle import data_of
+from tests.analysis.findings.loops import half_precision, loop, sgd, train
+from tests.analysis.findings.plain import BATCHES, EPOCHS, STEPS, by_hand, found, only
+from tests.logs import data_of
 
 
 def repeat(times, action):

@@ -5,7 +5,7 @@ import torch
 from torch.optim import lr_scheduler as lr
 
 from tb_lr_plugin import huggingface, lightning
-from tests.analysis.findings.loops import problems
+from tests.analysis.findings.plain import problems
 from tests.frameworks.huggingface import hf
 from tests.frameworks.lightning import lit
 from tests.frameworks.stateful import generator

@@ -11,7 +11,8 @@ from tb_lr_plugin._format.records import Setup
 from tb_lr_plugin.huggingface import LRCurveCallback
 from tests.frameworks.huggingface import hf
 from tests.frameworks.torch import loop
-from tests.frameworks.torch.oracle import assert_rates, data_of, run_of
+from tests.frameworks.torch.oracle import assert_rates, run_of
+from tests.logs import data_of
 
 
 def train(folder, others=(), resume=None, ours=None, **options):

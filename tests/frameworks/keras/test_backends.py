@@ -10,7 +10,7 @@ import pytest
 from tests.support import ROOT
 
 HERE = Path(__file__).parent
-PARTS = ("rates", "losses", "checkpoints", "mid_epoch", "snippets", "range_test")
+PARTS = ("rates", "losses", "checkpoints", "mid_epoch", "snippets", "rate_finder")
 
 
 @pytest.mark.parametrize("flavor", ["jax", "torch", "tf_keras"])

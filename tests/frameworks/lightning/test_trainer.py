@@ -15,7 +15,8 @@ from tb_lr_plugin._format.records import Setup
 from tb_lr_plugin.lightning import LRCurveCallback
 from tests.frameworks.lightning import lit
 from tests.frameworks.torch import loop
-from tests.frameworks.torch.oracle import assert_rates, data_of, run_of, weight
+from tests.frameworks.torch.oracle import assert_rates, run_of, weight
+from tests.logs import data_of
 
 
 def fit(folder, model, others=(), size=4, ckpt_path=None, ours=None, **options):

@@ -6,8 +6,8 @@ import numpy as np
 import torch
 
 from tb_lr_plugin import load
-from tb_lr_plugin._api.logs import open_directory
 from tb_lr_plugin._checkpoints import snippets
+from tests.logs import data_of
 
 
 def weight(size=()):
@@ -40,13 +40,6 @@ def falls(optimizer, scheduler, steps):
 
 def run_of(log_dir):
     return load(log_dir).runs["."]
-
-
-def data_of(log_dir):
-    """What the tab is built from: it also has the groups, the setup, the plan and the attempts."""
-    directory = open_directory(log_dir, None)
-    directory.refresh()
-    return directory.runs(None)["."]
 
 
 def blind_snippet(log_dir, kind, index=None):

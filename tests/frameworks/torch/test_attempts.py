@@ -6,7 +6,8 @@ import pytest
 import torch
 
 from tb_lr_plugin import Recorder
-from tests.frameworks.torch.oracle import assert_rates, data_of, falls, run_of, weight
+from tests.frameworks.torch.oracle import assert_rates, falls, run_of, weight
+from tests.logs import data_of
 
 OPTIMIZERS = [torch.optim.SGD, torch.optim.Adam]
 

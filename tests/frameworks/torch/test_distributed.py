@@ -6,7 +6,8 @@ import pytest
 import safetensors.torch
 import torch
 
-from tests.frameworks.torch.oracle import assert_rates, data_of, run_of
+from tests.frameworks.torch.oracle import assert_rates, run_of
+from tests.logs import data_of
 from tests.support import run_python
 
 # By job: the group, and how to read its weight from a checkpoint.

@@ -13,8 +13,9 @@ from torch.optim import SGD, lr_scheduler
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from tb_lr_plugin import Recorder, resolve_learning_rates
-from tests.frameworks.torch.oracle import assert_rates, data_of, falls, run_of, update, weight
+from tests.frameworks.torch.oracle import assert_rates, falls, run_of, update, weight
 from tests.frameworks.torch.schedules import SCHEDULERS
+from tests.logs import data_of
 
 
 def two_groups():

@@ -13,9 +13,9 @@ from tb_lr_plugin._analysis import names
 from tb_lr_plugin._analysis.series import Steps
 from tb_lr_plugin._format.fields import MAX_STEP
 from tb_lr_plugin._read.events.scalars import Points
-from tb_lr_plugin._read.third_party import placeholders
-from tb_lr_plugin._read.third_party.conventions import Convention, matches, recognize
-from tb_lr_plugin._read.third_party.folders import Source
+from tb_lr_plugin._read.existing import placeholders
+from tb_lr_plugin._read.existing.conventions import Convention, matches, recognize
+from tb_lr_plugin._read.existing.folders import Source
 
 _ITERATIONS = re.compile(r"evaluation_.*_vs_iterations")
 _NO_METRICS = frozenset(["hp_metric", "iter", "train/global_step"])

@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass
 from functools import lru_cache
 
-from tb_lr_plugin._read.third_party.places import EXTENSION
+from tb_lr_plugin._read.existing.places import EXTENSION
 from tb_lr_plugin._storage.paths import base_name, parent
 
 _NUMBER = r"(\d{1,15})(?!\d)"

@@ -6,7 +6,7 @@ import torch
 
 from tb_lr_plugin import find_learning_rate
 from tb_lr_plugin.lightning import LRCurveCallback
-from tests.frameworks.torch.test_range_test import SHORT, Job, Line, assert_falls_by, assert_same
+from tests.frameworks.torch.test_rate_finder import SHORT, Job, Line, assert_falls_by, assert_same
 
 QUIET = {
     "logger": False,

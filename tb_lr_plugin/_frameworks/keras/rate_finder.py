@@ -14,10 +14,10 @@ from keras.src.backend.common.global_state import GLOBAL_STATE_TRACKER
 from keras.src.trainers.data_adapters import get_data_adapter
 from keras.src.utils.tracking import Tracker
 
-from tb_lr_plugin._frameworks import range_test
+from tb_lr_plugin._frameworks import rate_finder
 from tb_lr_plugin._frameworks.keras import optimizers, workers
 from tb_lr_plugin._frameworks.keras.backends import rate_of
-from tb_lr_plugin._frameworks.range_test import Ramp
+from tb_lr_plugin._frameworks.rate_finder import Ramp
 from tb_lr_plugin._frameworks.snapshot import Snapshot
 
 TAKES = "a Keras model"
@@ -28,7 +28,7 @@ def run(
 ) -> None:
     _check(model, data)
     if _is_tf_data(data):
-        from tb_lr_plugin._frameworks.tensorflow.range_test import shuffled_apart
+        from tb_lr_plugin._frameworks.tensorflow.rate_finder import shuffled_apart
 
         data = shuffled_apart(data)
     if not all(layer.built for layer in model._flatten_layers()):
@@ -42,13 +42,13 @@ def run(
         model.optimizer.build(model.trainable_variables)
     leaves = list(optimizers.leaves(model.optimizer))
     sizes = [leaf.weights(model) or 0 for leaf in leaves]
-    ratios = range_test.ratios([_peak(leaf) for leaf in leaves], sizes) if leaves[1:] else [1.0]
+    ratios = rate_finder.ratios([_peak(leaf) for leaf in leaves], sizes) if leaves[1:] else [1.0]
     rates = [_settable_rate(leaf) for leaf in leaves]
     largest = leaves[sizes.index(max(sizes))]
     ramp.momentum = any(getattr(largest.optimizer, name, 0) for name in ("momentum", "beta_1"))
     model.steps_per_execution, model.train_function = 1, None
 
-    batches = range_test.endless(functools.partial(_one_pass, data, batch_size))
+    batches = rate_finder.endless(functools.partial(_one_pass, data, batch_size))
     losses: list[float] = []
     while not ramp.done:
         for rate, ratio in zip(rates, ratios, strict=True):
@@ -72,16 +72,16 @@ def _check(model: Any, data: Any) -> None:
     held = [item for v in vars(model).values() for item in (v if isinstance(v, list) else [v])]
     others = (leaf for v in held if optimizers.is_optimizer(v) for leaf in optimizers.leaves(v))
     if any(id(leaf.optimizer) not in own for leaf in others):
-        raise ValueError(range_test.SEVERAL_OPTIMIZERS.format("several optimizers"))
+        raise ValueError(rate_finder.SEVERAL_OPTIMIZERS.format("several optimizers"))
     if workers.hardware(model)[0] > 1 or workers.are_several(model):
-        raise ValueError(range_test.SEVERAL_PROCESSES)
+        raise ValueError(rate_finder.SEVERAL_PROCESSES)
 
 
 def _build(model: Any, data: Any, batch_size: int | None) -> None:
     """Makes the weights as `fit` would, from the same random numbers. They stay."""
     with Snapshot() as snapshot:
         _keep(snapshot, data)
-        batch = next(range_test.endless(functools.partial(_one_pass, data, batch_size)))
+        batch = next(rate_finder.endless(functools.partial(_one_pass, data, batch_size)))
     inputs = keras.tree.map_structure(
         lambda x: None if x is None else keras.KerasTensor(x.shape, x.dtype),
         keras.utils.unpack_x_y_sample_weight(batch)[0],
@@ -121,7 +121,7 @@ def _settable_rate(leaf: optimizers.Leaf) -> Any:
 def _keep(snapshot: Snapshot, data: Any) -> None:
     """Tells the snapshot of Keras's types, and keeps the generators and the data's order."""
     if "torch" in sys.modules:  # It may be the backend, or only load the data.
-        from tb_lr_plugin._frameworks.torch.range_test import teach
+        from tb_lr_plugin._frameworks.torch.rate_finder import teach
 
         teach(snapshot)
     opened = (keras.Layer, keras.Optimizer, keras.Metric, keras.Loss, keras.random.SeedGenerator)

@@ -5,7 +5,7 @@ import transformers
 from tb_lr_plugin import find_learning_rate
 from tb_lr_plugin.huggingface import LRCurveCallback
 from tests.frameworks.huggingface import hf
-from tests.frameworks.torch.test_range_test import SHORT, Line, assert_falls_by, assert_same
+from tests.frameworks.torch.test_rate_finder import SHORT, Line, assert_falls_by, assert_same
 
 
 def language_model(folder, **options):

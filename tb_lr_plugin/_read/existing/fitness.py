@@ -6,8 +6,8 @@ from collections.abc import Iterator
 import numpy as np
 
 from tb_lr_plugin._analysis.series import Floats
-from tb_lr_plugin._read.third_party.conventions import Fitness
-from tb_lr_plugin._read.third_party.timeline import Moment, Timeline
+from tb_lr_plugin._read.existing.conventions import Fitness
+from tb_lr_plugin._read.existing.timeline import Moment, Timeline
 
 #: The scores are logged with five decimals, so a smaller lead may be one of rounding.
 _ROUNDING = 1e-5

@@ -5,8 +5,8 @@ from typing import Any
 
 import torch
 
-from tb_lr_plugin._frameworks import range_test
-from tb_lr_plugin._frameworks.range_test import Ramp
+from tb_lr_plugin._frameworks import rate_finder
+from tb_lr_plugin._frameworks.rate_finder import Ramp
 from tb_lr_plugin._frameworks.snapshot import Snapshot
 from tb_lr_plugin._frameworks.torch import optimizers
 
@@ -25,7 +25,7 @@ def run(
     scaler: Any = None,
 ) -> None:
     if isinstance(optimizer, list | tuple | dict):
-        raise ValueError(range_test.SEVERAL_OPTIMIZERS.format(f"{len(optimizer)} optimizers"))
+        raise ValueError(rate_finder.SEVERAL_OPTIMIZERS.format(f"{len(optimizer)} optimizers"))
     if data is None or not hasattr(optimizer, "param_groups") or not callable(loss):
         raise TypeError(
             "A torch model needs batches, its optimizer and a function from a batch to its loss: "
@@ -40,7 +40,7 @@ def run(
         raise ValueError("The optimizer has none of the model's weights. Is it an earlier model's?")
     updates = RampedOptimizer(optimizer, ramp, snapshot, scaler)
     scaler = scaler or torch.amp.GradScaler("cpu", enabled=False)
-    batches = range_test.endless(lambda: data)
+    batches = rate_finder.endless(lambda: data)
     if not model.training:  # Otherwise, layers that the user has put in eval mode stay there.
         model.train()
     getattr(optimizer, "train", lambda: None)()  # A schedule-free optimizer has modes too.
@@ -72,7 +72,7 @@ class RampedOptimizer:
         self._scale = scaler.get_scale() if scaler else 1.0
         # A scheduler may have set `lr` to 0 for its warm-up.
         rates = [float(group.get("initial_lr", group["lr"])) for group in groups]
-        self._ratios = range_test.ratios(rates, [optimizers.weights(group) for group in groups])
+        self._ratios = rate_finder.ratios(rates, [optimizers.weights(group) for group in groups])
         ramp.momentum = any(map(_has_momentum, groups))
         snapshot.keep(optimizer)
         for hooks in (optimizer._optimizer_step_pre_hooks, optimizer._optimizer_step_post_hooks):
@@ -100,7 +100,7 @@ def keep(snapshot: Snapshot, *objects: object) -> None:
         and distributed.is_initialized()
         and distributed.get_world_size() > 1
     ):
-        raise ValueError(range_test.SEVERAL_PROCESSES)
+        raise ValueError(rate_finder.SEVERAL_PROCESSES)
     teach(snapshot)
     for each in objects:
         snapshot.keep(each)

@@ -5,11 +5,11 @@ from dataclasses import replace
 
 from tb_lr_plugin._analysis.attempts import lineage
 from tb_lr_plugin._analysis.model import RunData, Segment
+from tb_lr_plugin._read.existing import axes, checkpoints, restarts, segments, units
+from tb_lr_plugin._read.existing.places import Found
+from tb_lr_plugin._read.existing.tags import SortedTags, TagSeries
+from tb_lr_plugin._read.existing.timeline import Timeline
 from tb_lr_plugin._read.file_index import FileIndex
-from tb_lr_plugin._read.third_party import axes, checkpoints, restarts, segments, units
-from tb_lr_plugin._read.third_party.places import Found
-from tb_lr_plugin._read.third_party.tags import SortedTags, TagSeries
-from tb_lr_plugin._read.third_party.timeline import Timeline
 
 _LABELS = {"step": "step", "epoch": "epoch", "other": "logged step"}
 

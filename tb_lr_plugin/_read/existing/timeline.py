@@ -8,8 +8,8 @@ from typing import NamedTuple
 import numpy as np
 
 from tb_lr_plugin._analysis.model import Readings
-from tb_lr_plugin._read.third_party.conventions import Convention
-from tb_lr_plugin._read.third_party.segments import BuiltAttempt, epochs_at
+from tb_lr_plugin._read.existing.conventions import Convention
+from tb_lr_plugin._read.existing.segments import BuiltAttempt, epochs_at
 
 
 class Moment(NamedTuple):

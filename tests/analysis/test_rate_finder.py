@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from tb_lr_plugin._analysis.range_test import has_diverged, read
+from tb_lr_plugin._analysis.rate_finder import has_diverged, read
 
 RATES = np.geomspace(1e-7, 100, 100).tolist()
 

@@ -5,11 +5,11 @@ from typing import Any
 
 import transformers
 
-from tb_lr_plugin._frameworks import range_test
-from tb_lr_plugin._frameworks.range_test import Ramp
+from tb_lr_plugin._frameworks import rate_finder
+from tb_lr_plugin._frameworks.rate_finder import Ramp
 from tb_lr_plugin._frameworks.snapshot import Snapshot
 from tb_lr_plugin._frameworks.torch import optimizers
-from tb_lr_plugin._frameworks.torch.range_test import RampedOptimizer, keep
+from tb_lr_plugin._frameworks.torch.rate_finder import RampedOptimizer, keep
 
 TAKES = "a Hugging Face Trainer"
 
@@ -18,7 +18,7 @@ def run(trainer: Any, data: Any, ramp: Ramp, snapshot: Snapshot) -> None:
     if data is not None:
         raise TypeError("A Trainer has its own data. Call find_learning_rate(trainer).")
     if trainer.args.world_size > 1 or trainer.is_deepspeed_enabled or trainer.is_fsdp_enabled:
-        raise ValueError(range_test.SEVERAL_PROCESSES)
+        raise ValueError(rate_finder.SEVERAL_PROCESSES)
     accelerator = trainer.accelerator
     keep(snapshot, trainer.model, vars(accelerator), vars(accelerator.gradient_state))
     if trainer.optimizer is not None:

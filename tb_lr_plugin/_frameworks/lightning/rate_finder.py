@@ -9,18 +9,18 @@ import threading
 import warnings
 from typing import Any
 
-from tb_lr_plugin._frameworks import range_test
+from tb_lr_plugin._frameworks import rate_finder
 from tb_lr_plugin._frameworks.lightning.packages import Callback
-from tb_lr_plugin._frameworks.range_test import Ramp
+from tb_lr_plugin._frameworks.rate_finder import Ramp
 from tb_lr_plugin._frameworks.snapshot import Snapshot
-from tb_lr_plugin._frameworks.torch.range_test import RampedOptimizer, keep
+from tb_lr_plugin._frameworks.torch.rate_finder import RampedOptimizer, keep
 
 TAKES = "a LightningModule"
 
 
 def run(model: Any, data: Any, ramp: Ramp, snapshot: Snapshot, *, trainer: Any = None) -> None:
     if not model.automatic_optimization:
-        raise ValueError(range_test.SEVERAL_OPTIMIZERS.format("manual optimization"))
+        raise ValueError(rate_finder.SEVERAL_OPTIMIZERS.format("manual optimization"))
     base = next(base for base in type(model).__mro__ if base.__module__.endswith(".core.module"))
     package = base.__module__.removesuffix(".core.module")
     settings = _settings(trainer or model._trainer)
@@ -80,7 +80,7 @@ def _settings(trainer: Any) -> dict[str, Any]:
     if trainer is None:
         return {"devices": 1}
     if trainer.world_size > 1:
-        raise ValueError(range_test.SEVERAL_PROCESSES)
+        raise ValueError(rate_finder.SEVERAL_PROCESSES)
     device = trainer.strategy.root_device
     return {
         "accelerator": trainer.accelerator,

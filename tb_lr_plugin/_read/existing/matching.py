@@ -9,12 +9,12 @@ from typing import Literal
 
 import numpy as np
 
+from tb_lr_plugin._read.existing import fitness, trainer_state
+from tb_lr_plugin._read.existing.conventions import matches
+from tb_lr_plugin._read.existing.numbers import CheckpointName
+from tb_lr_plugin._read.existing.places import Found
+from tb_lr_plugin._read.existing.timeline import Moment, Timeline
 from tb_lr_plugin._read.file_index import FileIndex
-from tb_lr_plugin._read.third_party import fitness, trainer_state
-from tb_lr_plugin._read.third_party.conventions import matches
-from tb_lr_plugin._read.third_party.numbers import CheckpointName
-from tb_lr_plugin._read.third_party.places import Found
-from tb_lr_plugin._read.third_party.timeline import Moment, Timeline
 from tb_lr_plugin._storage.paths import base_name
 
 Doubt = Literal["unnumbered", "fitness", "numbering", "outside", "repeated", "shared"]

@@ -11,9 +11,9 @@ from tb_lr_plugin._analysis.model import Scale
 from tb_lr_plugin._analysis.series import Floats, Steps
 from tb_lr_plugin._format.fields import MAX_STEP
 from tb_lr_plugin._read.events.scalars import Points
-from tb_lr_plugin._read.third_party.restarts import Attempt
-from tb_lr_plugin._read.third_party.tags import SortedTags, TagSeries, gap
-from tb_lr_plugin._read.third_party.units import Units, fullest, steps_at
+from tb_lr_plugin._read.existing.restarts import Attempt
+from tb_lr_plugin._read.existing.tags import SortedTags, TagSeries, gap
+from tb_lr_plugin._read.existing.units import Units, fullest, steps_at
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from tb_lr_plugin._analysis.series import Floats
 from tb_lr_plugin._read.events.scalars import Points
-from tb_lr_plugin._read.third_party.tags import SortedTags, TagSeries, gap
+from tb_lr_plugin._read.existing.tags import SortedTags, TagSeries, gap
 
 MAX_ATTEMPTS = 500
 

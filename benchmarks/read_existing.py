@@ -1,6 +1,6 @@
 """Opens a million third-party scalars beside TensorBoard's Rust server, and 2 GB of images.
 
-    python -m benchmarks.read_third_party [--scalars N] [--rounds N] [--image-gb N] [--runs N]
+    python -m benchmarks.read_existing [--scalars N] [--rounds N] [--image-gb N] [--runs N]
 
 Every measurement has a process of its own. Ours is timed from `load` to the best value and the raw
 series, with checksums. The server is timed by its own report of its load cycle, without them.

@@ -9,9 +9,9 @@ from numpy.typing import NDArray
 from tb_lr_plugin._analysis.model import Axis, Readings, Scale, Segment
 from tb_lr_plugin._analysis.series import Curve, Floats, Series
 from tb_lr_plugin._read.events.scalars import Points
-from tb_lr_plugin._read.third_party.axes import AlignedAttempt
-from tb_lr_plugin._read.third_party.conventions import matches
-from tb_lr_plugin._read.third_party.tags import SortedTags, TagSeries, gap
+from tb_lr_plugin._read.existing.axes import AlignedAttempt
+from tb_lr_plugin._read.existing.conventions import matches
+from tb_lr_plugin._read.existing.tags import SortedTags, TagSeries, gap
 
 _TIME_ANCHORS = 2000
 

@@ -9,9 +9,9 @@ import numpy as np
 from tb_lr_plugin._analysis import names
 from tb_lr_plugin._analysis.series import Floats, Steps
 from tb_lr_plugin._read.events.scalars import Points
-from tb_lr_plugin._read.third_party.conventions import matches
-from tb_lr_plugin._read.third_party.restarts import Attempt
-from tb_lr_plugin._read.third_party.tags import SortedTags, TagSeries, gap
+from tb_lr_plugin._read.existing.conventions import matches
+from tb_lr_plugin._read.existing.restarts import Attempt
+from tb_lr_plugin._read.existing.tags import SortedTags, TagSeries, gap
 
 #: "other" is a counter of its own, such as samples seen.
 Unit = Literal["step", "epoch", "other"]

@@ -13,11 +13,11 @@ from typing import Any
 
 import numpy as np
 
-from tb_lr_plugin._analysis.range_test import FEWEST_STEPS, sentence
+from tb_lr_plugin._analysis.rate_finder import FEWEST_STEPS, sentence
 from tb_lr_plugin._analysis.series import Floats
 from tb_lr_plugin._analysis.sketch import sketch_range_test
-from tb_lr_plugin._format.range_test import RangeTest
-from tb_lr_plugin._frameworks import range_test, ranks
+from tb_lr_plugin._format.rate_finder import RangeTest
+from tb_lr_plugin._frameworks import ranks, rate_finder
 from tb_lr_plugin._frameworks.snapshot import Snapshot
 from tb_lr_plugin._record.faults import Faults
 from tb_lr_plugin._record.session import Session
@@ -98,7 +98,7 @@ def find_learning_rate(
         raise ValueError(f"The rates must rise: 0 < start < end, not {start} and {end}.")
     settings = None if log_dir is None else Settings.checked(log_dir, None, "min", 0)
 
-    framework = range_test.framework_of(model)
+    framework = rate_finder.framework_of(model)
     given = {
         "batch_size": batch_size,
         "optimizer": optimizer,
@@ -111,9 +111,9 @@ def find_learning_rate(
     if unfit := sorted(options.keys() - (framework.run.__kwdefaults__ or {}).keys()):
         raise TypeError(f"The range test of {framework.TAKES} takes no {' or '.join(unfit)}.")
 
-    ramp = range_test.Ramp(np.geomspace(start, end, steps).tolist())
+    ramp = rate_finder.Ramp(np.geomspace(start, end, steps).tolist())
     with contextlib.closing(ramp), Snapshot() as snapshot:
-        framework.run(model, range_test.repeatable(data), ramp, snapshot, **options)
+        framework.run(model, rate_finder.repeatable(data), ramp, snapshot, **options)
         test = ramp.result()
         if settings:
             session = Session(settings, Faults(), step=0, writes=ranks.is_writer())

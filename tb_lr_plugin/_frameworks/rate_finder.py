@@ -1,6 +1,6 @@
 """The core of a range test: which rate comes next, and when to stop.
 
-Each framework has a `range_test.run(model, data, ramp, snapshot, ...)`. It tells the snapshot what
+Each framework has a `rate_finder.run(model, data, ramp, snapshot, ...)`. It tells the snapshot what
 to keep, and makes updates at `ramp.rate` until the ramp is done.
 """
 
@@ -14,9 +14,9 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from types import ModuleType
 from typing import Any
 
-from tb_lr_plugin._analysis import range_test as rule
+from tb_lr_plugin._analysis import rate_finder as rule
 from tb_lr_plugin._analysis.marks import format_rate
-from tb_lr_plugin._format.range_test import RangeTest
+from tb_lr_plugin._format.rate_finder import RangeTest
 
 # (package of a base class, its name, the framework). Those that extend a torch Module come first.
 _FRAMEWORKS = (
@@ -44,7 +44,7 @@ def framework_of(model: object) -> ModuleType:
     bases = {(base.__module__.partition(".")[0], base.__name__) for base in type(model).__mro__}
     for package, name, framework in _FRAMEWORKS:
         if (package, name) in bases:
-            return importlib.import_module(f"tb_lr_plugin._frameworks.{framework}.range_test")
+            return importlib.import_module(f"tb_lr_plugin._frameworks.{framework}.rate_finder")
     raise TypeError(
         "A range test takes a model of Keras 3, a torch Module, a LightningModule or a Hugging "
         f"Face Trainer, not a {type(model).__module__}.{type(model).__name__}."

@@ -11,12 +11,12 @@ from tb_lr_plugin._analysis.model import CheckpointInfo, CheckpointLocation, Seg
 from tb_lr_plugin._checkpoints import formats
 from tb_lr_plugin._checkpoints.formats import huggingface, toolkits
 from tb_lr_plugin._checkpoints.members import members_of, stats_of
+from tb_lr_plugin._read.existing import numbers
+from tb_lr_plugin._read.existing.conventions import Convention, matches
+from tb_lr_plugin._read.existing.matching import Doubt, Matcher
+from tb_lr_plugin._read.existing.places import Found
+from tb_lr_plugin._read.existing.timeline import Moment, Timeline
 from tb_lr_plugin._read.file_index import FileIndex
-from tb_lr_plugin._read.third_party import numbers
-from tb_lr_plugin._read.third_party.conventions import Convention, matches
-from tb_lr_plugin._read.third_party.matching import Doubt, Matcher
-from tb_lr_plugin._read.third_party.places import Found
-from tb_lr_plugin._read.third_party.timeline import Moment, Timeline
 from tb_lr_plugin._storage import storage_for
 from tb_lr_plugin._storage.paths import base_name, is_url
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from tb_lr_plugin._analysis.marks import format_rate
 from tb_lr_plugin._analysis.series import Floats
-from tb_lr_plugin._format.range_test import RangeTest
+from tb_lr_plugin._format.rate_finder import RangeTest
 
 # These were chosen together with the default number of steps, on the first tasks of
 # benchmarks/range_tasks.py. The divisors make up for the lag of the smoothing, and momentum delays

@@ -9,8 +9,8 @@ from dataclasses import dataclass, field, replace
 from functools import cache, partial
 
 from tb_lr_plugin._checkpoints import formats
+from tb_lr_plugin._read.existing.folders import may_be_part, training_twin
 from tb_lr_plugin._read.file_index import FileIndex, is_third_party
-from tb_lr_plugin._read.third_party.folders import may_be_part, training_twin
 from tb_lr_plugin._storage.paths import base_name, child, parent
 
 EXTENSION = re.compile(
