@@ -1,9 +1,13 @@
 """Once training runs, our faults warn once and never stop it."""
 
+import os
 import sys
+import traceback
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
+
+from tb_lr_plugin._warnings import LRCurveWarning
 
 
 class Faults:
@@ -18,7 +22,7 @@ class Faults:
             return
         self._said.add(key or message)
         try:
-            warnings.warn(f"tb_lr_plugin: {message}", stacklevel=2)
+            warnings.warn(f"tb_lr_plugin: {message}", LRCurveWarning, stacklevel=2)
         except Warning as warning:  # Under `-W error`.
             print(warning, file=sys.stderr)
 
@@ -27,9 +31,16 @@ class Faults:
         self._said.discard(key)
 
     def report(self, doing: str, error: Exception) -> None:
+        """Warns of a fault of ours. `doing` completes "could not ...".
+
+        With TB_LR_DEBUG=1 the warning ends with the fault's traceback.
+        """
         # A full disk breaks each flush of the log, and is still one fault.
         key = "storage" if isinstance(error, OSError) else doing
-        self.warn(f"could not {doing} ({described(error)}). Training goes on.", key)
+        message = f"could not {doing} ({described(error)}). Training goes on."
+        if os.environ.get("TB_LR_DEBUG", "") not in ("", "0"):
+            message += "\n" + "".join(traceback.format_exception(error))
+        self.warn(message, key)
 
     def report_outage(self, error: Exception) -> None:
         """For work on a bucket, which is tried again after an OSError."""
