@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from tb_lr_plugin._format.records import Setting
+from tb_lr_plugin._record.tensors import is_tensor, read_together
 
 MAX_HPARAMS = 1000
 MAX_HPARAM_LENGTH = 10_000
@@ -17,7 +18,7 @@ _MAX_DEPTH = 8
 
 
 def number(value: Any) -> float:
-    """Takes a tensor of any framework with one element. Raises TypeError or ValueError if not."""
+    """The float in a number, or in any framework's tensor of one element. Else it raises."""
     if isinstance(value, str | bytes):
         raise TypeError(f"{value!r} is not a number")
     if isinstance(value, np.ndarray) and np.any(getattr(value, "mask", False)):
@@ -27,35 +28,37 @@ def number(value: Any) -> float:
     return float(np.asarray(value).item() if hasattr(value, "shape") else value)
 
 
+def token(value: Any) -> Any:
+    """A float or, if reading the value would wait for a device, a tensor that will not change.
+
+    A torch tensor then goes through a `TensorQueue`, any other to `number`. It raises as that does.
+    """
+    kind = type(value).__name__
+    # A DTensor is read at once: that may wait for the other ranks, so all must do it at one step.
+    if is_tensor(value) and kind != "DTensor":
+        is_readable = value.numel() == 1 and not (value.is_meta or value.is_complex())
+        return value.detach().clone() if is_readable else number(value)
+    unchanging = kind in ("ArrayImpl", "EagerTensor")  # Of JAX and of TensorFlow.
+    return value if unchanging and math.prod(value.shape) == 1 else number(value)
+
+
 def tokens(metrics: Mapping[str, Any]) -> dict[str, Any]:
-    """As `scalars`, but a tensor stays on its device, so that nothing waits. `number` reads it."""
+    """The `token` of each metric. What is no single number, such as a list, is left out."""
     found = {}
     for name, value in metrics.items():
         if type(value) is not float:
             try:
-                value = _token(value)
+                value = token(value)
             except (TypeError, ValueError, RuntimeError):
                 continue
         found[name if type(name) is str else str(name)] = value
     return found
 
 
-def _token(value: Any) -> Any:
-    kind = type(value).__name__
-    # Reading a DTensor may wait for the other ranks, which no other thread must do.
-    if hasattr(value, "detach") and hasattr(value, "clone") and kind != "DTensor":
-        return value.detach().clone() if value.numel() == 1 else number(value)
-    unchanging = kind in ("ArrayImpl", "EagerTensor")  # Of JAX and of TensorFlow.
-    return value if unchanging and math.prod(value.shape) == 1 else number(value)
-
-
 def scalars(metrics: Mapping[str, Any]) -> dict[str, float]:
-    """Leaves out what is not a single number, such as a score for each class."""
-    found = {}
-    for name, value in metrics.items():
-        with contextlib.suppress(TypeError, ValueError, RuntimeError):
-            found[str(name)] = number(value)
-    return found
+    """Each metric that is a single number, as a float. It waits for the device, once."""
+    found = tokens(metrics)
+    return dict(zip(found, map(number, read_together(found.values())), strict=True))
 
 
 def hparams(given: Mapping[str, object] | None) -> dict[str, Setting]:
