@@ -46,7 +46,7 @@ class Winner:
 
     run: RunData
     segment: Segment
-    #: As this run spells it.
+    #: This run's own name for the metric.
     metric: str
     mode: Mode
     value: float
@@ -62,13 +62,13 @@ class Winner:
 
 def ranking(values: Sequence[float] | Floats, mode: Mode) -> NDArray[np.intp]:
     """The indices of the finite values, best first, and among equals the earliest first."""
-    keys = np.asarray(values, np.float64) * (1 if mode == "min" else -1)
+    keys = directions.as_cost(np.asarray(values, np.float64), mode)
     finite = np.flatnonzero(np.isfinite(keys))
     return finite[np.argsort(keys[finite], kind="stable")]
 
 
 def best_index(values: Sequence[float] | Floats, mode: Mode) -> int | None:
-    """The head of `ranking`, without sorting a long series."""
+    """The index of the best finite value, the earliest among equals; None if there is none."""
     array = np.asarray(values, np.float64)
     finite = array[np.isfinite(array)]
     if not len(finite):
@@ -79,34 +79,31 @@ def best_index(values: Sequence[float] | Floats, mode: Mode) -> int | None:
 
 def spelling(run: RunData, metric: str) -> str | None:
     """The run's own name for a metric."""
-    if metric in run.metric_names:
-        return metric
-    wanted = names.meaning(metric)
-    return next((name for name in run.metric_names if names.meaning(name) == wanted), None)
+    return names.spelled_in(run.metric_names, metric)
 
 
 def all_metrics(runs: Iterable[RunData]) -> list[str]:
-    """Each once, however the runs spell it, with the validation loss first."""
+    """The runs' metrics, each once however it is spelled, with the validation loss first."""
     listed: dict[str, None] = {}
-    meanings: set[object] = set()
+    seen: set[object] = set()
     for run in runs:
         # Two names of one run are two metrics, however alike they look.
-        new = [name for name in run.metric_names if names.meaning(name) not in meanings]
+        new = [name for name in run.metric_names if names.identity(name) not in seen]
         listed.update(dict.fromkeys(new))
-        meanings.update(map(names.meaning, new))
+        seen.update(map(names.identity, new))
     return sorted(listed, key=names.preference)
 
 
 def choose_metric(runs: Collection[RunData], metric: str | None) -> str | None:
-    """Checks a given metric. The default is what most runs monitor, else the validation loss."""
+    """The metric to rank by: the given one, else what most runs monitor, else the likeliest."""
     if metric is not None:
         if not any(spelling(run, metric) for run in runs):
             raise NotFoundError.among("metric", metric, all_metrics(runs))
         return metric
     monitors = [run.monitor for run in runs if run.monitor and run.monitor in run.metric_names]
-    votes = Counter(map(names.meaning, monitors))
+    votes = Counter(map(names.identity, monitors))
     if monitors:
-        return min(monitors, key=lambda name: (-votes[names.meaning(name)], names.preference(name)))
+        return min(monitors, key=lambda m: (-votes[names.identity(m)], names.preference(m)))
     # A run with no monitor has no best: either its user said so, or it has only training metrics.
     return next(iter(all_metrics(run for run in runs if run.monitor and not run.as_logged)), None)
 
@@ -147,6 +144,7 @@ def saved_candidates(run: RunData, metric: str, mode: Mode) -> Iterator[Winner]:
 
 
 def best_among(winners: Iterable[Winner | None], mode: Mode) -> Winner | None:
+    """The best of several runs' winners, the first among equals."""
     found = [winner for winner in winners if winner]
     index = best_index([winner.value for winner in found], mode)
     return None if index is None else found[index]
@@ -154,7 +152,7 @@ def best_among(winners: Iterable[Winner | None], mode: Mode) -> Winner | None:
 
 @per_run
 def peak(run: RunData, metric: str, mode: Mode) -> Peak | None:
-    """`metric` is as the run spells it."""
+    """The run's best value of `metric`, which must be the run's own name for it."""
     heads = [
         (part, readings, index)
         for part in run.segments

@@ -1,6 +1,7 @@
 """Whether lower or higher is better, from a metric's name and what its curves say of that."""
 
 from collections.abc import Iterable
+from typing import TypeVar
 
 import numpy as np
 
@@ -12,10 +13,23 @@ from tb_lr_plugin._format.records import Mode
 
 #: Fewer values than this contradict no name.
 _FEWEST = 5
+#: A curve contradicts a clear name only if this share of its moves are for the worse, and it has
+#: lost this many times what it ever gained. A noisy metric of a poor run does neither.
+_STEADY, _LOST_OVER_GAINED = 0.7, 20
+
+_Values = TypeVar("_Values", float, Floats)
+
+
+def as_cost(values: _Values, mode: Mode) -> _Values:
+    """The values, negated where higher is better, so that lower is better in both modes."""
+    return values if mode == "min" else -values
 
 
 def infer(runs: Iterable[RunData], metric: str) -> Mode | None:
-    """None where the user has to be asked. `question` then says why."""
+    """The direction that the metric's name implies, unless the runs' curves contradict it.
+
+    None where the user has to be asked. `question` then says why.
+    """
     mode = names.direction(metric)
     if mode is None:
         return None
@@ -42,29 +56,28 @@ def _vote(run: RunData, metric: str, mode: Mode) -> int | None:
     values = _values(run, metric)
     if len(values) < 2:
         return None
-    costs = values if mode == "min" else -values
+    costs = as_cost(values, mode)
     gained, lost = costs[0] - costs.min(), costs.max() - costs[0]
     if gained >= lost:
         return 1 if gained else None
-    if names.is_weak(metric):
+    if names.parse(metric).doubtful:
         return -1
     # A loss does rise from the first epoch on when a model overfits, and an agent can collapse.
     if names.is_loss(metric) or names.is_reward(metric) or len(values) < _FEWEST:
         return None
-    steady = (np.diff(costs) > 0).mean() >= 0.7 and gained <= lost / 20
+    steady = (np.diff(costs) > 0).mean() >= _STEADY and gained <= lost / _LOST_OVER_GAINED
     far = costs[-1] - costs[0] >= np.abs(costs[[0, -1]]).max() / 2
     return -1 if steady and far and not _training_worsened(run) else None
 
 
 def _values(run: RunData, metric: str) -> Floats:
-    """The finite values, under the run's own spelling of the name."""
-    alike = (name for name in run.metric_names if names.meaning(name) == names.meaning(metric))
-    values = run.metric(metric if metric in run.metric_names else next(alike, metric)).values
+    """The metric's finite values, under the run's own spelling of the name."""
+    values = run.metric(names.spelled_in(run.metric_names, metric) or metric).values
     return values[np.isfinite(values)]
 
 
 def _training_worsened(run: RunData) -> bool:
-    """In a run that diverged every metric gets worse, whatever its name."""
+    """Whether a training loss failed to fall, in which case any metric may get worse."""
     losses = [name for name in run.metric_names if names.is_overall_loss(name)]
     curves = [run.metric(name).values for name in losses if not names.is_held_out(name)]
     return any(len(values) > 1 and not values[-1] < values[0] for values in curves)
