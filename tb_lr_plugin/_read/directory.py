@@ -34,6 +34,7 @@ class LogDirectory:
         #: Each run under its own rate tag, and what can assemble it under another.
         self._runs: dict[str, tuple[RunData, Run]] = {}
         self._problems: list[str] = []
+        self._passed_over: list[str] = []
         self._progress = (0, 0)
         self._settled = False
 
@@ -41,6 +42,11 @@ class LogDirectory:
     def problems(self) -> list[str]:
         """Sentences on what could not be read, as of the last refresh."""
         return list(self._problems)
+
+    @property
+    def passed_over(self) -> list[str]:
+        """Sentences on the files that may be logs and gave no run, each with the path and why."""
+        return list(self._passed_over)
 
     @property
     def progress(self) -> tuple[int, int]:

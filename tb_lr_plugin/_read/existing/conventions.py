@@ -67,9 +67,10 @@ def _both(first: str, second: str) -> str:
 
 _FITNESS = "fitness, a blend of the validation scores"
 _MAIN_YOLO = r"mAP50-95|mAP_0.5:0.95|top1"
-_MAP_50, _MAP = r"^metrics/mAP(50|_0\.5)(\(.\))?$", r"^metrics/mAP(50-95|_0\.5:0\.95)(\(.\))?$"
+_MAP_50 = r"(?i)^metrics/mAP(50|_0\.5)(\(.\))?$"
+_MAP = r"(?i)^metrics/mAP(50-95|_0\.5:0\.95)(\(.\))?$"
 _BLEND = (_MAP_50, 0.1), (_MAP, 0.9)
-_TOP_1_AND_5 = ("^metrics/accuracy_top1$", 0.5), ("^metrics/accuracy_top5$", 0.5)
+_TOP_1_AND_5 = ("(?i)^metrics/accuracy_top1$", 0.5), ("(?i)^metrics/accuracy_top5$", 0.5)
 
 CONVENTIONS = (
     Convention(
@@ -145,10 +146,34 @@ CONVENTIONS = (
     ),
     Convention(
         "RLlib",
-        r"^ray/tune/.*(timesteps_total|env_steps_sampled)",
+        r"^ray/tune/.*(timesteps_total|env_steps_sampled)|^timesteps_total$",
         by_step="",
         step_shift=0,
         note="Its steps are the environment's timesteps.",
+    ),
+    Convention(
+        "Ray Tune",
+        "^(ray/tune/)?(iterations|time)_since_restore$",
+        by_step="",
+        step_shift=0,
+        ignored=r"^(ray/tune/)?(done|pid|timestamp|warmup_time|time_\w+_s|\w+_since_restore)$",
+    ),
+    Convention(
+        "timm",
+        _both("^train_loss$", "^eval_top1$"),
+        first_epoch=0,
+        first_file_epoch=0,
+        main="^eval_top1$",
+        reach=0,
+    ),
+    Convention(
+        # DeiT and many other code bases took its log.txt over.
+        "DETR",
+        _both("^train_lr$", "^n_parameters$"),
+        first_epoch=0,
+        first_file_epoch=0,
+        main="/AP$|acc1$",
+        ignored="^n_parameters$",
     ),
     Convention(
         "detectron2",
@@ -171,7 +196,7 @@ CONVENTIONS = (
         first_file_epoch=1,
         step_shift=0,
         file_step_shift=0,
-        validation=r"^(?!.*(train|loss|acc_|_seg|lr$)).*/|^(m[A-Z]\w+|aAcc|PSNR|SSIM)$",
+        validation=r"^(?!.*(train|loss|acc_|_seg|lr$)).*/|^((?-i:m[A-Z])\w+|mIoU|[am]Acc|PSNR|SSIM)$",
         main="(mAP|/AP|top1|mIoU)$",
         # Logged by step in training and by epoch in validation, under one tag.
         ignored="^(data_time|time)$",
@@ -190,7 +215,7 @@ CONVENTIONS = (
     ),
     Convention(
         "Lightning",
-        "^lr-[A-Z]|^hp_metric$|^lightning_logs$",
+        "^lr-((?-i:[A-Z])|adam|sgd|rmsprop)|^hp_metric$|^lightning_logs$",
         by_step="^epoch$",
         first_epoch=0,
         first_file_epoch=0,
@@ -211,10 +236,12 @@ CONVENTIONS = (
 HAND_WRITTEN = Convention("a hand-written loop", "", formats={r"^(?!epoch=).*\.ckpt$": "torch"})
 
 
-def recognize(signs: Collection[str]) -> Convention:
-    text = "\n".join(signs)
-    return next((c for c in CONVENTIONS if re.search(c.marker, text, re.M)), HAND_WRITTEN)
+def recognize(signs: Collection[str], any_case: bool = False) -> Convention:
+    """The writer whose marker is among the signs. People retype a table's header in `any_case`."""
+    text, flags = "\n".join(signs), re.M | (re.I if any_case else 0)
+    return next((c for c in CONVENTIONS if re.search(c.marker, text, flags)), HAND_WRITTEN)
 
 
 def matches(pattern: str | None, text: str) -> bool:
-    return pattern is not None and re.search(pattern, text) is not None
+    """Whether a convention's pattern is found in a tag or a file's name, whatever their case."""
+    return pattern is not None and re.search(pattern, text, re.I) is not None

@@ -96,7 +96,7 @@ def classify(home: str, sources: Sequence[Source], rate_tag: str | None) -> Sort
         signs.add("lightning_logs")
     if home.endswith("/vis_data"):
         signs.add("vis_data")
-    convention = recognize(signs)
+    convention = recognize(signs, any_case=all(source.unit for source in sources))
     found = [
         series
         for series in _named(sources, convention)
