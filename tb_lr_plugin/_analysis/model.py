@@ -64,10 +64,23 @@ class CheckpointLocation:
     #: It is gone in the ordinary course of training: rotated away, rewritten by a later save, or
     #: dropped for a better one.
     routine: bool = False
+    #: Why its files give no model, in words that follow their path, such as "is empty".
+    no_model: str | None = None
+
+    @property
+    def exists(self) -> bool:
+        """Whether its files are still there, whatever they hold."""
+        return self.status not in ("missing", "overwritten")
 
     @property
     def restorable(self) -> bool:
-        return self.status not in ("missing", "overwritten")
+        """The one test of "can be restored": it exists, and is not known to lack a model."""
+        return self.exists and self.no_model is None
+
+    @property
+    def state(self) -> str:
+        """A sentence that names its path and says why it cannot be restored, or its status."""
+        return f"{self.path} {(self.exists and self.no_model) or f'is {self.status}'}."
 
 
 @dataclass(frozen=True, eq=False)
@@ -85,6 +98,8 @@ class CheckpointInfo:
     details: Mapping[str, Any]
     #: Looks at the files, each time that it is called.
     locate: Callable[[], CheckpointLocation]
+    #: For a file that matches no single step: the steps that it may be of.
+    possible_steps: tuple[int, ...] = field(default=(), kw_only=True)
 
 
 @dataclass(frozen=True, eq=False)
