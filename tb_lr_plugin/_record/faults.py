@@ -1,11 +1,19 @@
-"""Once training runs, our faults warn once and never stop it."""
+"""Once training runs, our faults warn once and never stop it.
 
+What a signal handler raises is no fault of ours, although it surfaces in the middle of our code.
+This module is imported at a process's start by `tb-lr record`, so it imports nothing heavy.
+"""
+
+import inspect
+import itertools
 import os
+import signal
 import sys
 import traceback
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
+from types import FrameType
 
 from tb_lr_plugin._warnings import LRCurveWarning
 
@@ -33,8 +41,10 @@ class Faults:
     def report(self, doing: str, error: Exception) -> None:
         """Warns of a fault of ours. `doing` completes "could not ...".
 
-        With TB_LR_DEBUG=1 the warning ends with the fault's traceback.
+        With TB_LR_DEBUG=1 the warning ends with the fault's traceback. An error that a signal
+        handler raised is raised again.
         """
+        raise_if_from_handler(error)
         # A full disk breaks each flush of the log, and is still one fault.
         key = "storage" if isinstance(error, OSError) else doing
         message = f"could not {doing} ({described(error)}). Training goes on."
@@ -52,11 +62,49 @@ class Faults:
 
     @contextmanager
     def guard(self, doing: str) -> Iterator[None]:
+        """Reports a fault inside it, and goes on."""
         try:
             yield
         except Exception as error:
             self.report(doing, error)
 
 
-def described(error: Exception) -> str:
+@contextmanager
+def suppress(*kinds: type[Exception]) -> Iterator[None]:
+    """As `contextlib.suppress`, but what a signal handler raised goes through."""
+    try:
+        yield
+    except kinds as error:
+        raise_if_from_handler(error)
+
+
+def raise_if_from_handler(error: BaseException) -> None:
+    """Raises the error if it came out of a signal handler, so that it reaches the user's loop."""
+    frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
+    if len(frames) < 2:
+        return
+    installed = {_code_of(signal.getsignal(number)) for number in signal.valid_signals()}
+    for caller, frame in itertools.pairwise(frames):
+        # A handler may have uninstalled itself, or have deleted its arguments, but hardly both.
+        if frame.f_code in installed or _was_given(frame, caller):
+            raise error
+
+
+def _code_of(handler: object) -> object:
+    function = getattr(handler, "func", handler)  # It may be a partial, or a callable object.
+    return getattr(function, "__code__", None) or getattr(type(function).__call__, "__code__", None)
+
+
+def _was_given(frame: FrameType, caller: FrameType) -> bool:
+    """Whether a function has a number and its caller's frame as arguments, as a handler has."""
+    names, starred, _, values = inspect.getargvalues(frame)
+    rest = values.get(starred or "")
+    arguments = [*map(values.get, names), *(rest if type(rest) is tuple else ())]
+    return any(
+        isinstance(number, int) and after is caller
+        for number, after in itertools.pairwise(arguments)
+    )
+
+
+def described(error: BaseException) -> str:
     return f"{type(error).__name__}: {error}"

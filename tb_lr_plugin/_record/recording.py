@@ -247,6 +247,11 @@ class Recording:
         return {}
 
 
+def any_open() -> bool:
+    """Whether this process is recording a training."""
+    return bool(_OPEN)
+
+
 def _described(error: BaseException | None) -> tuple[str | None, str | None]:
     message = None
     with contextlib.suppress(Exception):

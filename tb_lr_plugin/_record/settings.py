@@ -1,14 +1,20 @@
 """The arguments that the Recorder and the callbacks share, checked at construction."""
 
+from __future__ import annotations
+
 import operator
 import os
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
 
-from tb_lr_plugin._analysis.names import direction
+from tb_lr_plugin._analysis import names
 from tb_lr_plugin._format.records import FOLDER, Mode, Place, Setting
-from tb_lr_plugin._record import values
+from tb_lr_plugin._record.hparams import flattened
 from tb_lr_plugin._storage import Storage, paths, storage_for
+
+RUNS = "runs"
+#: As `monitor`: take the first validation or test metric that appears. No metric has this name.
+FIRST_SCORE = "\0the first score"
 
 
 @dataclass(frozen=True)
@@ -24,6 +30,10 @@ class Settings:
     hparams: Mapping[str, Setting] = field(default_factory=dict)
     #: Where the kept copies go, if they must not lie in our own folder.
     best_folder: str | None = None
+    #: Whether training ends with a closing line on stderr.
+    verbose: bool = False
+    #: While the monitor is yet to be found among the metrics: the `mode` that was asked for.
+    awaited_mode: str | None = None
 
     @property
     def storage(self) -> Storage:
@@ -39,14 +49,33 @@ class Settings:
         only_relative = movable and not paths.is_url(path)
         return Place(paths.relative(path, self.log_dir), None if only_relative else path)
 
+    def with_monitor_among(self, metrics: Iterable[str]) -> Settings | None:
+        """These settings with the awaited monitor filled in, if one of the metrics will do."""
+        if (mode := self.awaited_mode) is None:
+            return None
+        scores = [
+            name
+            for name in metrics
+            if names.is_held_out(name) and not names.is_bookkeeping(name)
+            if mode != "auto" or names.direction(name)
+        ]
+        if not scores:
+            return None
+        monitor = min(scores, key=names.preference)
+        return replace(self, monitor=monitor, mode=_mode(monitor, mode), awaited_mode=None)
+
     @staticmethod
     def checked(
-        log_dir: str | os.PathLike[str],
+        log_dir: str | os.PathLike[str] | None,
         monitor: str | None,
         mode: str,
         keep_best: int,
         hparams: Mapping[str, object] | None = None,
-    ) -> "Settings":
+    ) -> Settings:
+        """The settings for a user's arguments. Raises, with the cause, if one is wrong.
+
+        With no `log_dir` they name the folder `runs`, in which a training is yet to get its own.
+        """
         if monitor is not None and not (isinstance(monitor, str) and monitor):
             raise TypeError(
                 f"monitor must be a metric's name, such as 'val_loss', or None, not {monitor!r}."
@@ -55,15 +84,18 @@ class Settings:
             raise TypeError(f"keep_best must be a whole number, not {keep_best!r}.")
         if keep_best < 0:
             raise ValueError(f"keep_best must be 0 or more, not {keep_best}.")
-        chosen, given = _mode(monitor or "loss", mode), values.hparams(hparams)
         count = operator.index(keep_best) if monitor else 0
-        return Settings(_folder(log_dir), monitor, chosen, count, given)
+        monitor, awaited = (None, mode) if monitor == FIRST_SCORE else (monitor, None)
+        chosen, given = _mode(monitor or "loss", mode), flattened(hparams)
+        # A trainer may have a folder of its own, so `runs` need not be usable.
+        folder = paths.resolved(RUNS) if log_dir is None else _folder(log_dir)
+        return Settings(folder, monitor, chosen, count, given, awaited_mode=awaited)
 
 
 def _mode(monitor: str, mode: str) -> Mode:
     if mode not in ("auto", "min", "max"):
         raise ValueError(f"mode must be 'auto', 'min' or 'max', not {mode!r}.")
-    chosen = direction(monitor) if mode == "auto" else mode
+    chosen = names.direction(monitor) if mode == "auto" else mode
     if chosen is None:
         raise ValueError(f"Is a low or a high {monitor!r} better? Pass mode='min' or mode='max'.")
     return "min" if chosen == "min" else "max"
@@ -74,6 +106,6 @@ def _folder(log_dir: str | os.PathLike[str]) -> str:
     if not isinstance(path, str):
         raise TypeError(f"log_dir must be a path, not {log_dir!r}.")
     if not path:
-        raise ValueError("log_dir is empty. Give each run a folder, such as 'runs/cosine'.")
-    path = path.removeprefix("file://")
+        raise ValueError("log_dir is empty. Leave it out, or give a folder such as 'runs/cosine'.")
+    path = paths.without_file_scheme(path)
     return storage_for(path).usable_folder(path)

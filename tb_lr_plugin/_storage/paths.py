@@ -19,12 +19,25 @@ def bucket_kind(path: str) -> str | None:
     return _BUCKETS.get(scheme) if separator else None
 
 
+def is_supported(path: str) -> bool:
+    """Whether a log or a checkpoint can be written there: on a disk, in S3 or in GCS."""
+    return not is_url(without_file_scheme(path)) or bucket_kind(path) is not None
+
+
+def without_file_scheme(path: str) -> str:
+    """The local path in a file:// URL, such as "C:/runs" in "file:///C:/runs". Others stay."""
+    if not path.startswith("file://"):
+        return path
+    path = path.removeprefix("file://")
+    return path[1:] if path.startswith("/") and os.path.splitdrive(path[1:])[0] else path
+
+
 def normalized(path: str) -> str:
     """Absolute, with "/" between its names and none at its end."""
-    if is_url(path) and not path.startswith("file://"):
+    if is_url(path := without_file_scheme(path)):
         scheme, rest = path.split("://", 1)
         return f"{scheme}://{rest.rstrip('/')}"
-    return os.path.abspath(os.path.expanduser(path.removeprefix("file://"))).replace(os.sep, "/")
+    return os.path.abspath(os.path.expanduser(path)).replace(os.sep, "/")
 
 
 def resolved(path: str) -> str:
