@@ -9,6 +9,7 @@ from typing import Any, Literal
 
 import numpy as np
 
+from tb_lr_plugin._analysis.phases import Phase, phases, trained_groups
 from tb_lr_plugin._analysis.series import Curve, Floats, Series, Steps, join
 from tb_lr_plugin._format.evidence import Evidence
 from tb_lr_plugin._format.rate_finder import RangeTest
@@ -98,6 +99,8 @@ class CheckpointInfo:
     details: Mapping[str, Any]
     #: Looks at the files, each time that it is called.
     locate: Callable[[], CheckpointLocation]
+    #: Where the training saved it, as logged. Empty in a third-party log, which records no saves.
+    path: str = ""
     #: For a file that matches no single step: the steps that it may be of.
     possible_steps: tuple[int, ...] = field(default=(), kw_only=True)
 
@@ -172,7 +175,7 @@ class RunData:
 
     @cached_property
     def groups(self) -> dict[str, Group]:
-        """The largest first: its rate is the run's overall rate."""
+        """The parameter groups by name, the largest first."""
         groups: dict[str, Group] = {}
         for segment in self.segments:
             groups.update(segment.groups)
@@ -191,9 +194,26 @@ class RunData:
         }
         return {name: curve for name, curve in curves.items() if curve}
 
+    @cached_property
+    def trained_groups(self) -> tuple[str, ...]:
+        """The groups that train, in the order of `groups`: not frozen, empty or always at 0."""
+        trained = {name for part in self.active for name in trained_groups(part)}
+        return tuple(name for name in self.groups if name in trained)
+
+    @cached_property
+    def phases(self) -> tuple[Phase, ...]:
+        """Which group's rate is the run's rate, stretch by stretch along the active segments."""
+        return phases(self.active)
+
+    @cached_property
+    def rate(self) -> Curve:
+        """The run's one rate, through all of its phases. It is empty if the log has no rate."""
+        return Curve(tuple(piece for phase in self.phases for piece in phase.curve.pieces))
+
     @property
     def overall(self) -> str | None:
-        return next(iter(self.groups), None)
+        """The group that gives the run its rate in the last phase; with no rates, the largest."""
+        return self.phases[-1].group.name if self.phases else next(iter(self.groups), None)
 
     @property
     def steps(self) -> int:

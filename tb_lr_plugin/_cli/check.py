@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 import click
 
-from tb_lr_plugin._analysis.findings import Finding, Unchecked, unchecked
+from tb_lr_plugin._analysis.findings import Finding, Unchecked, review
 from tb_lr_plugin._analysis.model import RunData
 from tb_lr_plugin._analysis.story import story
 from tb_lr_plugin._checkpoints.restorable import all_findings
@@ -46,7 +46,7 @@ def check(runs: common.Runs, run: str | None, as_json: bool) -> None:
 
 def _fields(run: RunData, found: list[Finding]) -> dict[str, object]:
     listed = [dataclasses.asdict(finding) for finding in found]
-    gaps = [dataclasses.asdict(gap) for gap in unchecked(run)]
+    gaps = [{"codes": gap.codes, "reason": gap.reason} for gap in review(run).unchecked]
     return {"run": run.name, "story": story(run), "findings": listed, "unchecked": gaps}
 
 
@@ -70,7 +70,7 @@ def _print_all(checked: Sequence[tuple[RunData, list[Finding]]]) -> None:
 
     runs_by_gap: dict[Unchecked, list[RunData]] = {}
     for run, _ in checked:
-        for gap in unchecked(run):
+        for gap in review(run).unchecked:
             runs_by_gap.setdefault(gap, []).append(run)
     for gap, runs in runs_by_gap.items():
         where = f" in {_which(runs, len(checked))}" if len(checked) > 1 else ""

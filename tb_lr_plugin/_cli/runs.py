@@ -70,8 +70,7 @@ def _fields(told: Account) -> dict[str, object]:
 
 def _row(told: Account) -> list[object]:
     run, best = told.run, told.best
-    curve = run.rates.get(run.overall or "")
-    last = curve.outline.values[-1] if curve else None
+    last = run.rate.outline.values[-1] if run.rate else None
     rates = [None if rate is None else format_rate(rate) for rate in (peak_rate(run), last)]
     if best is None:
         latest = next((f"latest: {o.name}" for o in told.offers if o.kind == "latest"), None)

@@ -1,18 +1,23 @@
-"""Checks of what a run's rate did. docs/findings.md gives each rule. One more is one more row."""
+"""Checks of what a run did. Each is declared once, with `rule.rule`, in a module listed here."""
 
-from collections.abc import Callable, Collection, Iterable, Iterator
-from dataclasses import replace
-from itertools import islice
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from traceback import format_exception
+from typing import get_args
 
+from tb_lr_plugin._analysis.account import Files
 from tb_lr_plugin._analysis.findings import (
     asked,
     divergence,
+    flat,
     improving,
     non_finite,
+    not_restorable,
     off_plan,
     outcome,
     overrun,
     pace,
+    pending,
     plateau,
     restarted,
     resume,
@@ -26,12 +31,14 @@ from tb_lr_plugin._analysis.findings.course import CheckedRun
 from tb_lr_plugin._analysis.findings.divergence import diverged
 from tb_lr_plugin._analysis.findings.finding import Finding
 from tb_lr_plugin._analysis.findings.outcome import how_it_ended
-from tb_lr_plugin._analysis.findings.unchecked import Unchecked, unchecked
+from tb_lr_plugin._analysis.findings.rule import Occasion, Rule, Topic
 from tb_lr_plugin._analysis.model import CheckpointInfo, CheckpointLocation, RunData, Segment
 from tb_lr_plugin._analysis.per_run import per_run
 
 __all__ = [
+    "RULES",
     "Finding",
+    "Review",
     "Unchecked",
     "certain",
     "diverged",
@@ -39,94 +46,135 @@ __all__ = [
     "foreseen",
     "how_it_ended",
     "in_order",
-    "unchecked",
+    "review",
 ]
 
-Rule = Callable[[CheckedRun], Finding | None]
+_MODULES = (
+    *(stuck, zero, overrun, pace, unfinished, asked, setters, plateau, off_plan),
+    *(restarted, resume, untrained),
+    *(flat, divergence, non_finite, outcome, improving, not_restorable),
+)
 
-# In a row, each finding would explain those after it, so only the first is reported.
-_RULES: tuple[tuple[Rule, ...], ...] = (
-    (outcome.check,),
-    (non_finite.check,),
-    (divergence.check,),
-    (
-        *(stuck.check, setters.detached, stuck.unseen, setters.undone),
-        *(restarted.check, resume.jump, resume.not_restored),
-        *(overrun.warmup, unfinished.warmup, unfinished.decay),
-        *(asked.scaled_twice, pace.cut_short),
-    ),
-    (zero.check, overrun.cosine, pace.too_fast),
-    (asked.compounding,),
-    (asked.overridden,),
-    (asked.groups_alike,),
-    (plateau.overfed, plateau.wrong_mode, plateau.cuts_while_improving),
-    (untrained.empty_group,),
-    (off_plan.check,),
-)
-# These are asked only if no problem is known that would explain them.
-_SYMPTOMS: tuple[Rule, ...] = (untrained.rounded_away, untrained.flat_loss)
-# What the first updates can show beyond doubt, and what a plan can.
-_EARLY: tuple[Rule, ...] = (
-    *(setters.detached, untrained.empty_group, asked.scaled_twice),
-    *(plateau.overfed, pace.too_fast, pace.cut_short, untrained.rounded_away),
-)
-_IN_ANY_PLAN: tuple[Rule, ...] = (zero.check, overrun.cosine)
-_IN_A_WHOLE_PLAN: tuple[Rule, ...] = (
-    *(asked.scaled_twice, overrun.warmup, unfinished.warmup, unfinished.decay),
-)
-_LOSS_WENT_WRONG = ("loss-diverged", "non-finite")
+
+def _declared() -> Iterator[Rule]:
+    for module in _MODULES:
+        own = [value for value in vars(module).values() if isinstance(value, Rule)]
+        yield from own or pending.declared_for(module)
+
+
+#: Every rule by its code, in the order of their topics.
+RULES = {
+    rule.code: rule
+    for rule in sorted(_declared(), key=lambda rule: get_args(Topic).index(rule.topic))
+}
+
+
+@dataclass(frozen=True)
+class Unchecked:
+    """Checks that could not run, for one reason."""
+
+    codes: tuple[str, ...]
+    #: A clause, such as "the log has no learning rate".
+    reason: str
+    #: Only where a check raised an exception, which is our fault and not the log's.
+    traceback: str | None = None
+
+
+@dataclass(frozen=True)
+class Review:
+    """What the rules found in a run, and which of them could not run. No code is there twice."""
+
+    #: Problems first, then by step.
+    findings: list[Finding]
+    unchecked: list[Unchecked]
+
+
+def review(run: RunData, files: Files | None = None) -> Review:
+    """Applies every rule to the run. Without `files`, nothing is said of checkpoints' files."""
+    if files is None:
+        return _review_without_files(run)
+    return _combined(_of_log(run), _apply(run, files, reads_files=True))
 
 
 def findings(
-    run: RunData, where: Callable[[CheckpointInfo], CheckpointLocation] | None = None
+    run: RunData, files: Files | Callable[[CheckpointInfo], CheckpointLocation] | None = None
 ) -> list[Finding]:
-    """What the log reveals. Each code appears once at most.
-
-    With `where`, which looks at a checkpoint's files, a loss that went wrong comes with the last
-    good checkpoint. `_checkpoints.restorable.all_findings` passes it.
-    """
-
-    def completed(finding: Finding) -> Finding:
-        if where is None or not finding.problem or finding.code not in _LOSS_WENT_WRONG:
-            return finding
-        sentence = divergence.last_good_checkpoint(run, finding, where)
-        return replace(finding, message=f"{finding.message} {sentence}")
-
-    return in_order(map(completed, _of_log(run)))
+    """The findings of `review`."""
+    if callable(files):
+        found = review(run, Files(files)).findings
+        return [finding for finding in found if finding.code != "best-not-restorable"]
+    return list(review(run, files).findings)
 
 
 def in_order(found: Iterable[Finding]) -> list[Finding]:
-    """Problems first, then by step. Beside a problem, nobody is told to train for longer."""
-    listed = sorted(found, key=lambda finding: (not finding.problem, finding.step))
-    return [f for f in listed if f.code != "still-improving" or not listed[0].problem]
+    """The findings that no other one explains: problems first, then by step."""
+    listed = list(found)
+    explained = {code for finding in listed for code in RULES[finding.code].explains}
+    troubled = {RULES[finding.code].topic for finding in listed if finding.problem}
+    standing = [
+        finding
+        for finding in listed
+        if finding.code not in explained and troubled.isdisjoint(RULES[finding.code].symptom_of)
+    ]
+    return sorted(standing, key=lambda finding: (not finding.problem, finding.step))
 
 
 def foreseen(attempt: Segment) -> Finding | None:
-    """What the plan of an attempt reveals before it has trained."""
+    """The first problem that an attempt's plan reveals, before the attempt has trained."""
     # A later attempt's plan lacks the beginning.
-    return _first_problem(_IN_ANY_PLAN + (() if attempt.start else _IN_A_WHOLE_PLAN), attempt)
+    return _warning(attempt, {"any plan"} if attempt.start else {"any plan", "whole plan"})
 
 
 def certain(attempt: Segment) -> Finding | None:
-    """A problem that an attempt's evidence shows beyond doubt. Its rates may be a few samples."""
-    return _first_problem(_EARLY, attempt)
+    """The first problem that an attempt's first updates show. Its rates may be a few samples."""
+    return _warning(attempt, {"first updates"})
+
+
+def _warning(attempt: Segment, occasions: set[Occasion]) -> Finding | None:
+    """This runs in the user's process, so it leaves exceptions to the recorder's own guard."""
+    checked = CheckedRun(RunData("", (attempt,)))
+    due = (rule for rule in RULES.values() if occasions.intersection(rule.warns))
+    found = (rule.apply(checked) for rule in due if not rule.lacking(checked))
+    return next(iter(in_order(finding for finding in found if finding and finding.problem)), None)
 
 
 @per_run
-def _of_log(run: RunData) -> list[Finding]:
+def _of_log(run: RunData) -> Review:
+    return _apply(run, None, reads_files=False)
+
+
+@per_run
+def _review_without_files(run: RunData) -> Review:
+    return _combined(_of_log(run), _apply(run, None, reads_files=True))
+
+
+def _apply(run: RunData, files: Files | None, reads_files: bool) -> Review:
+    """The raw results of the rules that read files, or of those that do not."""
+    results = Review([], [])
     if not run.active:
-        return []
-    checked = CheckedRun(run)
-    found = [finding for row in _RULES if (finding := next(_apply(row, checked), None))]
-    if not any(finding.problem and finding.code != "group-empty" for finding in found):
-        found += islice(_apply(_SYMPTOMS, checked), 1)
-    return found or list(_apply([improving.check], checked))
+        return results
+    checked = CheckedRun(run, files)
+    for rule in (rule for rule in RULES.values() if rule.reads_files == reads_files):
+        try:
+            if need := rule.lacking(checked):
+                results.unchecked.append(Unchecked((rule.code,), need.reason))
+            elif finding := rule.apply(checked):
+                results.findings.append(finding)
+        except Exception as error:  # One rule's fault must not cost the findings of the others.
+            reason, traceback = f"the check failed with {error!r}", "".join(format_exception(error))
+            results.unchecked.append(Unchecked((rule.code,), reason, traceback))
+    return results
 
 
-def _first_problem(rules: Collection[Rule], attempt: Segment) -> Finding | None:
-    found = _apply(rules, CheckedRun(RunData("", (attempt,))))
-    return next((finding for finding in found if finding.problem), None)
+def _combined(*results: Review) -> Review:
+    gaps = [gap for result in results for gap in result.unchecked]
+    found = [finding for result in results for finding in result.findings]
+    return Review(in_order(found), _by_reason(gaps))
 
 
-def _apply(rules: Collection[Rule], checked: CheckedRun) -> Iterator[Finding]:
-    return filter(None, (rule(checked) for rule in rules))
+def _by_reason(gaps: Sequence[Unchecked]) -> list[Unchecked]:
+    merged: dict[str, Unchecked] = {}
+    for gap in gaps:
+        earlier = merged[gap.reason].codes if gap.reason in merged else ()
+        merged[gap.reason] = Unchecked(earlier + gap.codes, gap.reason, gap.traceback)
+    return list(merged.values())

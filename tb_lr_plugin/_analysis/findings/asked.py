@@ -3,8 +3,9 @@
 import numpy as np
 
 from tb_lr_plugin._analysis.findings.course import CheckedRun, RateCourse
-from tb_lr_plugin._analysis.findings.finding import Finding
+from tb_lr_plugin._analysis.findings.needs import RATE, SCHEDULER, STATE
 from tb_lr_plugin._analysis.findings.observed import SeenOptimizer, observed
+from tb_lr_plugin._analysis.findings.rule import Detection, Need, rule
 from tb_lr_plugin._analysis.marks import format_rate
 
 #: A schedule that stays under this share of its base rate has been scaled down.
@@ -19,16 +20,34 @@ MIN_STEPS = 8
 #: A scheduler that is first seen beyond this position began before the log did.
 LATE = 1
 
+_BUILT_WITH = Need(
+    "the rate that it was built with",
+    "the optimizer does not keep the rate that it was built with",
+    lambda checked: not checked.last.start or any(o.latest.built_with for o in checked.optimizers),
+)
 
-def scaled_twice(checked: CheckedRun) -> Finding | None:
-    """`rate-scaled-twice`. One group may be scaled down on purpose, so all of them must be."""
+
+@rule(
+    "rate-scaled-twice",
+    topic="rate",
+    needs=(SCHEDULER,),
+    explains=("decay-cut-short",),
+    warns=("whole plan", "first updates"),
+    doc=f"""
+    Every group stays under {SCALED_DOWN:.0%} of its base rate, or peaks at its square.
+
+    This happens when a lambda returns a rate where a factor is wanted. One group may be scaled down
+    on purpose, so all must be. A base rate from {LARGE_BASE} may be a multiplier, which makes the
+    finding a note, and one from {UNIT_BASE} is taken to be one, as in the Noam schedule.
+    """,
+)
+def scaled_twice(checked: CheckedRun) -> Detection | None:
     courses = [course for course in checked.courses if course.points.values.any()]
     if not courses or not all(_is_scaled_down(checked, course) for course in courses):
         return None
     course = courses[0]
     base, peak = course.declared.base, course.points.values.max()
-    return Finding(
-        "rate-scaled-twice",
+    return Detection(
         int(course.points.steps[0]),
         f"{checked.rate_of(course.group.name)} never gets above {format_rate(peak)}, which is "
         f"{format_rate(peak / base)} times the {format_rate(base)} that was set. The schedule's "
@@ -37,8 +56,18 @@ def scaled_twice(checked: CheckedRun) -> Finding | None:
     )
 
 
-def overridden(checked: CheckedRun) -> Finding | None:
-    """`rate-overridden`. It is a note: the new optimizer's rate may be a mere placeholder."""
+@rule(
+    "rate-overridden",
+    topic="rate",
+    needs=(STATE, _BUILT_WITH),
+    doc=f"""
+    The optimizer was built with a new rate, and a loaded state put the old one back. A note.
+
+    The two rates must differ by a factor of {APART}. It is only a note because the new optimizer's
+    rate may be a mere placeholder.
+    """,
+)
+def overridden(checked: CheckedRun) -> Detection | None:
     before = checked.run.active[-2:-1]
     earlier = {
         seen.first_group: seen.latest.built_with for part in before for seen in observed(part)
@@ -55,8 +84,7 @@ def overridden(checked: CheckedRun) -> Finding | None:
         else:
             ignored = seen.latest.restored and _ignores(checked, seen, built, applied)
         if ignored:
-            return Finding(
-                "rate-overridden",
+            return Detection(
                 checked.last.start + 1,
                 f"The optimizer was built with a rate of {format_rate(built)}, but the training "
                 f"goes on at its earlier rate, {format_rate(applied)}. Loading an optimizer's or "
@@ -66,8 +94,19 @@ def overridden(checked: CheckedRun) -> Finding | None:
     return None
 
 
-def groups_alike(checked: CheckedRun) -> Finding | None:
-    """`groups-alike`."""
+@rule(
+    "groups-alike",
+    topic="rate",
+    needs=(STATE,),
+    doc=f"""
+    Groups were given different rates, and got the same one at every step.
+
+    The rates that were set must differ by a factor of {APART}. While the run goes on it is a note,
+    since they may part after a warm-up. OneCycleLR and CyclicLR replace the groups' rates before
+    anything can see them, so there the finding is a note about groups that differ in nothing.
+    """,
+)
+def groups_alike(checked: CheckedRun) -> Detection | None:
     for seen in checked.optimizers:
         groups = {name: state for name, state in seen.groups.items() if not state.empty}
         curves = [checked.run.rates.get(name) for name in groups]
@@ -78,8 +117,7 @@ def groups_alike(checked: CheckedRun) -> Finding | None:
         asked = sorted((state.configured or 0.0, name) for name, state in groups.items())
         (low, slowest), (high, fastest) = asked[0], asked[-1]
         if low and high > APART * low:
-            return Finding(
-                "groups-alike",
+            return Detection(
                 checked.last.start + 1,
                 f"{slowest} was set to {format_rate(low)} and {fastest} to {format_rate(high)}, "
                 "but they got the same rate at every step. Look for code that gives all groups "
@@ -90,8 +128,7 @@ def groups_alike(checked: CheckedRun) -> Finding | None:
         # These two replace the groups' rates as they are built, before anything can see them.
         replacing = {s.latest.name for s in seen.own_schedulers} & {"OneCycleLR", "CyclicLR"}
         if replacing and seen.latest.same_options:
-            return Finding(
-                "groups-alike",
+            return Detection(
                 checked.last.start + 1,
                 f"The {len(groups)} groups have the same options, and got the same rate at every "
                 f"step. {min(replacing)} replaces each group's own rate: if they should differ, "
@@ -101,8 +138,19 @@ def groups_alike(checked: CheckedRun) -> Finding | None:
     return None
 
 
-def compounding(checked: CheckedRun) -> Finding | None:
-    """`decay-compounds`: a factor that is meant for the first rate is applied to the latest."""
+@rule(
+    "decay-compounds",
+    topic="rate",
+    needs=(RATE,),
+    doc=f"""
+    The rate is multiplied by ever smaller factors, as by `lr *= 0.9 ** epoch`.
+
+    A factor that is meant for the first rate is applied to the latest. It is a problem if the
+    factors are exactly those of a known decay, and the rate is under 1% of its peak. It is a note
+    if they only shrink, and the rate is under {COLLAPSED:g} of its peak for a quarter of the run.
+    """,
+)
+def compounding(checked: CheckedRun) -> Detection | None:
     for course in checked.applied:
         if course.declared.decay or course.group.note or not course.is_exact:
             continue
@@ -120,8 +168,7 @@ def compounding(checked: CheckedRun) -> Finding | None:
         collapses = len(low) and course.end - steps[low[0]] > course.length / 4
         if exact or (collapses and (np.diff(logs) < 1e-3 * logs[1:]).all() and rates[-1] > 0):
             shown = ", ".join(f"{ratio:.4g}" for ratio in ratios[[0, len(ratios) // 2, -1]])
-            return Finding(
-                "decay-compounds",
+            return Detection(
                 int(steps[2]),
                 f"{checked.rate_of(course.group.name)} is multiplied by an ever smaller factor "
                 f"({shown}), and falls from {format_rate(rates[0])} to {format_rate(rates[-1])}. "

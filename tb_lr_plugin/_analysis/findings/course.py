@@ -7,6 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from tb_lr_plugin._analysis import landmarks
+from tb_lr_plugin._analysis.account import Files
 from tb_lr_plugin._analysis.findings.declared import DeclaredSchedule, declared
 from tb_lr_plugin._analysis.findings.departures import Departure, departure
 from tb_lr_plugin._analysis.findings.observed import SeenOptimizer, SeenScheduler, observed
@@ -70,8 +71,10 @@ class CheckedRun:
     It is dropped, with what it loaded, after them.
     """
 
-    def __init__(self, run: RunData) -> None:
+    def __init__(self, run: RunData, files: Files | None = None) -> None:
         self.run, self.last = run, run.active[-1]
+        #: The view of the checkpoints' files, for a rule that declares `reads_files`.
+        self.files = files
         self.unit = landmarks.unit(run)
         self.finished = self.last.outcome == "finished" or (run.as_logged and _ends(self.last))
 

@@ -4,7 +4,9 @@ import numpy as np
 
 from tb_lr_plugin._analysis.findings import pace
 from tb_lr_plugin._analysis.findings.course import CheckedRun, RateCourse
-from tb_lr_plugin._analysis.findings.finding import Finding
+from tb_lr_plugin._analysis.findings.needs import RATE
+from tb_lr_plugin._analysis.findings.rule import Detection, rule
+from tb_lr_plugin._analysis.findings.unfinished import OF_THE_SHAPE
 from tb_lr_plugin._analysis.marks import format_rate
 
 #: A cosine that climbs back this share of its fall is a note, and this share a problem.
@@ -17,7 +19,28 @@ CYCLES = 3
 BEYOND, BEYOND_WHILE_RUNNING = 1.25, 3.0
 
 
-def cosine(checked: CheckedRun) -> Finding | None:
+@rule(
+    "schedule-overrun",
+    topic="rate",
+    needs=(RATE,),
+    explains=("schedule-too-fast", *OF_THE_SHAPE),
+    warns=("any plan",),
+    doc=f"""
+    A cosine climbs again past its end, or a warm-up rises past its length or its base rate.
+
+    A cosine that climbs back by {SLIGHT:.0%} of its fall is a note, and by {CLIMB:.0%} a problem.
+    With no settings to read, the fall and the climb must lie on one wave, and {CYCLES} or more
+    troughs may be meant as cycles, which is a note. Cyclic schedules are exempt.
+
+    A warm-up must be at {BEYOND} times its length or its base rate when the run ends, or at
+    {BEYOND_WHILE_RUNNING:.0f} times while it runs.
+    """,
+)
+def overrun(checked: CheckedRun) -> Detection | None:
+    return _cosine_climbs(checked) or _warmup_has_no_cap(checked)
+
+
+def _cosine_climbs(checked: CheckedRun) -> Detection | None:
     for course in checked.relevant:
         if course.declared.cyclic or course.group.note:
             continue
@@ -36,8 +59,7 @@ def cosine(checked: CheckedRun) -> Finding | None:
         may_be_meant = not course.declared.decay and (troughs >= CYCLES or checked.run.as_logged)
         seen = checked.scheduler_of(course.group)
         several = seen is not None and (seen.pace or 0) >= pace.SEVERAL
-        return Finding(
-            "schedule-overrun",
+        return Detection(
             int(steps[trough]),
             f"{checked.rate_of(course.group.name)} falls to {format_rate(rates[trough])} at "
             f"{checked.at(int(steps[trough]))} of {course.end:,} and then climbs again, to "
@@ -48,7 +70,7 @@ def cosine(checked: CheckedRun) -> Finding | None:
     return None
 
 
-def warmup(checked: CheckedRun) -> Finding | None:
+def _warmup_has_no_cap(checked: CheckedRun) -> Detection | None:
     for course in checked.relevant:
         rates, meant = course.levels.values, course.declared
         if len(rates) < 4 or course.group.note or meant.cyclic or not course.rises_to_the_end:
@@ -60,8 +82,7 @@ def warmup(checked: CheckedRun) -> Finding | None:
             past = f"which is {rates[-1] / meant.base:.3g} times its base rate"
         else:
             continue
-        return Finding(
-            "schedule-overrun",
+        return Detection(
             course.end,
             f"{checked.rate_of(course.group.name)} never stops rising. It is "
             f"{format_rate(rates[-1])} at {checked.at(course.end)}, {past}. Cap the warm-up, as "

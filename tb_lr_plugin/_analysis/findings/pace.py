@@ -2,7 +2,8 @@
 
 from tb_lr_plugin._analysis.findings.course import CheckedRun, RateCourse
 from tb_lr_plugin._analysis.findings.declared import Setting
-from tb_lr_plugin._analysis.findings.finding import Finding
+from tb_lr_plugin._analysis.findings.needs import END, SCHEDULER
+from tb_lr_plugin._analysis.findings.rule import Detection, Need, rule
 
 #: From this many steps per update, a scheduler is stepped several times.
 SEVERAL = 1.5
@@ -13,6 +14,10 @@ MUCH = 0.25
 SAME = 0.1
 #: A decay that is a whole multiple of the run's length, up to this, was hardly stopped early.
 MAX_MULTIPLE = 8
+
+_LENGTH = Need(
+    END.name, END.reason, lambda checked: checked.last.setup.last_step or END.is_met(checked)
+)
 
 
 def explain(checked: CheckedRun, course: RateCourse, setting: Setting | None) -> str:
@@ -53,8 +58,21 @@ def explain(checked: CheckedRun, course: RateCourse, setting: Setting | None) ->
     return f"{its} {seen.moves:,} times in {seen.updates:,} updates. Size it for that pace."
 
 
-def too_fast(checked: CheckedRun) -> Finding | None:
-    """It comes after the rules for a rate that ends at 0 or climbs again."""
+@rule(
+    "schedule-too-fast",
+    topic="rate",
+    needs=(SCHEDULER,),
+    warns=("first updates",),
+    doc="""
+    A schedule ends early, because it is stepped more often than its length allows for.
+
+    It is a problem if the length is in epochs and the schedule is stepped per update, or if the
+    length is in updates and it is stepped several times for each. With any other length, several
+    steps per update are a note. A scheduler that is stepped four times per update and sized for
+    that, as is usual under Accelerate, is fine. So is a decay that gives way to a level rate.
+    """,
+)
+def too_fast(checked: CheckedRun) -> Detection | None:
     for course in checked.courses:
         meant, seen = course.declared, checked.scheduler_of(course.group)
         pace = (seen.pace if seen else None) or 0
@@ -69,7 +87,7 @@ def too_fast(checked: CheckedRun) -> Finding | None:
                 and pace != checked.optimizer_of(course.group.name).latest.accumulation
             ):
                 message = f"{rate} may run ahead of its schedule. {fix}"
-                return Finding("schedule-too-fast", checked.last.start + 1, message, problem=False)
+                return Detection(checked.last.start + 1, message, problem=False)
             continue
         steps = checked.last.setup.last_step or course.end
         reached = _position_at(checked, course, steps)
@@ -81,8 +99,7 @@ def too_fast(checked: CheckedRun) -> Finding | None:
         sized_for_updates = pace >= SEVERAL and meant.length >= 0.5 * steps
         if in_epochs or pace >= SEVERAL:
             over = max(round(steps * meant.length / reached), 1)
-            return Finding(
-                "schedule-too-fast",
+            return Detection(
                 over,
                 f"{rate} ends its schedule at {checked.at(over)} of {steps:,}. {fix}",
                 problem=in_epochs or (sized_for_updates and meant.length <= (1 + SAME) * steps),
@@ -90,8 +107,19 @@ def too_fast(checked: CheckedRun) -> Finding | None:
     return None
 
 
-def cut_short(checked: CheckedRun) -> Finding | None:
-    """It comes after the rule for a decay that has barely begun."""
+@rule(
+    "decay-cut-short",
+    topic="rate",
+    needs=(SCHEDULER, _LENGTH),
+    warns=("first updates",),
+    doc=f"""
+    Over {MUCH:.0%} of a finite decay is left when the run ends.
+
+    It is a note, since a run may be shortened on purpose. It is a problem if the decay is too long
+    by just the trainer's gradient accumulation, for then its length counts batches, not updates.
+    """,
+)
+def cut_short(checked: CheckedRun) -> Detection | None:
     last = checked.last
     if last.outcome in ("early-stop", "interrupted"):
         return None
@@ -111,8 +139,7 @@ def cut_short(checked: CheckedRun) -> Finding | None:
         if checked.may_have_stopped_early and not multiple:
             continue
         batches = checked.optimizer_of(course.group.name).latest.accumulation or 1
-        return Finding(
-            "decay-cut-short",
+        return Detection(
             steps,
             f"{checked.rate_of(course.group.name)} gets only {1 / times:.0%} of the way through "
             f"its schedule in the run's {steps:,} {checked.unit}s. "

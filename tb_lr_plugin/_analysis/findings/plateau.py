@@ -6,9 +6,11 @@ import numpy as np
 
 from tb_lr_plugin._analysis import names
 from tb_lr_plugin._analysis.best import choose_mode
+from tb_lr_plugin._analysis.directions import as_cost
 from tb_lr_plugin._analysis.findings.course import CheckedRun
-from tb_lr_plugin._analysis.findings.finding import Finding
+from tb_lr_plugin._analysis.findings.needs import SCHEDULER, STATE
 from tb_lr_plugin._analysis.findings.observed import SeenScheduler
+from tb_lr_plugin._analysis.findings.rule import Detection, rule
 from tb_lr_plugin._analysis.marks import format_rate
 from tb_lr_plugin._analysis.series import Floats
 from tb_lr_plugin._format.records import Mode
@@ -20,8 +22,19 @@ GAINS = 3
 _WORDS = {"min": "falls", "max": "rises"}
 
 
-def wrong_mode(checked: CheckedRun) -> Finding | None:
-    """`plateau-wrong-mode`. The plateau's best value tells which metric it is given."""
+@rule(
+    "plateau-wrong-mode",
+    topic="rate",
+    needs=(STATE, SCHEDULER),
+    explains=("plateau-cuts-early",),
+    doc="""
+    A plateau scheduler is given a logged metric that improves the other way.
+
+    The scheduler's best value tells which metric it is given, or the negative of which. The finding
+    is a note until the scheduler cuts the rate.
+    """,
+)
+def wrong_mode(checked: CheckedRun) -> Detection | None:
     for group, seen in _plateaus(checked):
         state = seen.latest.plateau
         if state is None:
@@ -31,13 +44,12 @@ def wrong_mode(checked: CheckedRun) -> Finding | None:
             continue
         cuts = _cuts(checked, group)
         for name, sign, mode in given:
-            values = checked.run.metric(name).values * sign * (1 if mode == "min" else -1)
+            values = as_cost(checked.run.metric(name).values * sign, mode)
             # The direction may be a guess from the name, so the metric must bear it out.
             if len(values) > 2 and values[-1] < values[0]:
                 fed = name if sign > 0 else f"the negative of {name}"
                 so = f", so it cut the rate at {checked.at(cuts[0][0])}" if cuts else ""
-                return Finding(
-                    "plateau-wrong-mode",
+                return Detection(
                     cuts[0][0] if cuts else seen.sightings[0].step,
                     f"{seen.latest.name} has mode={state.mode!r} and is given {fed}, which "
                     f"{_WORDS[mode]} as the model improves. It takes progress for a plateau{so}. "
@@ -47,8 +59,19 @@ def wrong_mode(checked: CheckedRun) -> Finding | None:
     return None
 
 
-def cuts_while_improving(checked: CheckedRun) -> Finding | None:
-    """`plateau-cuts-early`, for a plateau whose metric is not known."""
+@rule(
+    "plateau-cuts-early",
+    topic="rate",
+    needs=(SCHEDULER,),
+    doc=f"""
+    A plateau scheduler cuts the rate, although every validation was a new best.
+
+    The rule is for a scheduler whose metric is not among those logged. The cut must follow {GAINS}
+    validations, each better by {GAIN:.1%}. It is a note if the scheduler's mode fits the monitored
+    metric.
+    """,
+)
+def cuts_while_improving(checked: CheckedRun) -> Detection | None:
     run = checked.run
     mode = choose_mode([run], run.monitor, None) if run.monitor else None
     if not mode or not run.monitor:
@@ -63,7 +86,7 @@ def cuts_while_improving(checked: CheckedRun) -> Finding | None:
         if (state := seen.latest.plateau) and not any(_given(checked, state.best)):
             unknown[group] = state.mode
     points = run.metric(run.monitor)
-    values = points.values * (1 if mode == "min" else -1)
+    values = as_cost(points.values, mode)
     for group, its_mode in unknown.items():
         for step, rate in _cuts(checked, group)[:1]:
             before = values[points.steps < step]
@@ -73,8 +96,7 @@ def cuts_while_improving(checked: CheckedRun) -> Finding | None:
                     if its_mode != mode
                     else ""
                 )
-                return Finding(
-                    "plateau-cuts-early",
+                return Detection(
                     step,
                     f"The plateau scheduler cut the rate to {format_rate(rate)} at "
                     f"{checked.at(step)}, although {run.monitor} had been a new best each time. "
@@ -84,8 +106,20 @@ def cuts_while_improving(checked: CheckedRun) -> Finding | None:
     return None
 
 
-def overfed(checked: CheckedRun) -> Finding | None:
-    """`plateau-overfed`."""
+@rule(
+    "plateau-overfed",
+    topic="rate",
+    needs=(STATE, SCHEDULER),
+    explains=("plateau-wrong-mode", "plateau-cuts-early"),
+    warns=("first updates",),
+    doc="""
+    A plateau scheduler is given each result several times.
+
+    Each repeat counts as a result that did not improve. Accelerate steps a prepared scheduler once
+    for each process, and a loop may give it the last validation's loss after every batch.
+    """,
+)
+def overfed(checked: CheckedRun) -> Detection | None:
     for _, seen in _plateaus(checked):
         first, latest = seen.sightings[0].state.plateau, seen.latest.plateau
         if first is None or latest is None:
@@ -100,8 +134,7 @@ def overfed(checked: CheckedRun) -> Finding | None:
             times = f"{seen.moves:,} times for {results:,} validations"
         else:
             continue
-        return Finding(
-            "plateau-overfed",
+        return Detection(
             next(
                 s.step
                 for s in seen.sightings

@@ -7,7 +7,9 @@ import numpy as np
 
 from tb_lr_plugin._analysis.findings.course import CheckedRun, phase
 from tb_lr_plugin._analysis.findings.declared import declared
-from tb_lr_plugin._analysis.findings.finding import Finding
+from tb_lr_plugin._analysis.findings.needs import RATE
+from tb_lr_plugin._analysis.findings.rule import Detection, rule
+from tb_lr_plugin._analysis.findings.unfinished import OF_THE_SHAPE
 from tb_lr_plugin._analysis.landmarks import shape
 from tb_lr_plugin._analysis.marks import format_rate
 from tb_lr_plugin._analysis.model import Segment
@@ -24,15 +26,27 @@ OVER = 0.01
 MAX_JOINTS = 20
 
 
-def check(checked: CheckedRun) -> Finding | None:
+@rule(
+    "schedule-restarted",
+    topic="resume",
+    needs=(RATE,),
+    explains=("resume-jump", "scheduler-not-restored", *OF_THE_SHAPE),
+    doc=f"""
+    After a resume the rate jumps, and repeats the beginning of the run.
+
+    The first {COMPARED} rates after the resume are compared with the run's first. The jump is taken
+    as a new phase if the schedule, its settings or the number of weights changed, if the schedule
+    is cyclic, or if its decay was over. In a third-party log, a resume is a new event file.
+    """,
+)
+def restarted(checked: CheckedRun) -> Detection | None:
     for name in checked.run.groups:
         segments = phase([p for part in checked.run.active for p in by_file(part, name)], name)
         for index, resumed in enumerate(segments[1:], 1):
             before = segments[index - 1].rates[name].pieces[-1].outline.values[-1]
             replay = _replay(segments[0].rates[name], resumed.rates[name], before)
             if replay and not is_deliberate(segments[:index], name, before):
-                return Finding(
-                    "schedule-restarted",
+                return Detection(
                     replay[0],
                     f"{checked.rate_of(name)} went from {format_rate(before)} back to "
                     f"{format_rate(replay[1])} after the resume at {checked.at(resumed.start)}, "

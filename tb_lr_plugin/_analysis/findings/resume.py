@@ -6,9 +6,11 @@ import numpy as np
 
 from tb_lr_plugin._analysis.findings.course import CheckedRun, levels, phase
 from tb_lr_plugin._analysis.findings.declared import declared
-from tb_lr_plugin._analysis.findings.finding import Finding
+from tb_lr_plugin._analysis.findings.needs import RATE, SCHEDULER, STATE
 from tb_lr_plugin._analysis.findings.observed import observed
 from tb_lr_plugin._analysis.findings.restarted import by_file, is_deliberate
+from tb_lr_plugin._analysis.findings.rule import Detection, rule
+from tb_lr_plugin._analysis.findings.unfinished import OF_THE_SHAPE
 from tb_lr_plugin._analysis.landmarks import shape
 from tb_lr_plugin._analysis.marks import format_rate
 from tb_lr_plugin._analysis.model import Segment
@@ -19,7 +21,20 @@ from tb_lr_plugin._format.records import Group
 JUMP, BEYOND_PACE = 1.25, 4.0
 
 
-def jump(checked: CheckedRun) -> Finding | None:
+@rule(
+    "resume-jump",
+    topic="resume",
+    needs=(RATE,),
+    explains=("scheduler-not-restored", *OF_THE_SHAPE),
+    doc=f"""
+    At a resume the rate goes back up, or changes far faster than it was changing.
+
+    It must change by a factor of over {JUMP}, and a fall must be {BEYOND_PACE:.0f} times the
+    changes on either side. A jump that the earlier attempt had planned is fine, and so is a new
+    phase, as `schedule-restarted` describes it. Where no schedule is known, it is a note.
+    """,
+)
+def jump(checked: CheckedRun) -> Detection | None:
     for name, parts in _resumes(checked):
         earlier, resumed = parts[-2:]
         group = resumed.groups.get(name, Group(name))
@@ -39,8 +54,7 @@ def jump(checked: CheckedRun) -> Finding | None:
         back_up = before < min(after, old.values.max())
         sudden = _breaks_the_pace(old, new, resumed.start)
         if back_up or (sudden and not declared(group).stairs):
-            return Finding(
-                "resume-jump",
+            return Detection(
                 resumed.start + 1,
                 f"{checked.rate_of(name)} went from {format_rate(before)} to {format_rate(after)} "
                 f"at the resume after {checked.at(resumed.start)}. To carry on where the run "
@@ -51,8 +65,19 @@ def jump(checked: CheckedRun) -> Finding | None:
     return None
 
 
-def not_restored(checked: CheckedRun) -> Finding | None:
-    """The optimizer's rate was restored, so there is no jump, but the decay starts over from it."""
+@rule(
+    "scheduler-not-restored",
+    topic="resume",
+    needs=(STATE, SCHEDULER),
+    explains=OF_THE_SHAPE,
+    doc="""
+    After a resume the rate carries on, but an unfinished decay counts from 0 again.
+
+    Loading the optimizer brings back its rate, so there is no jump to see. The scheduler's own
+    counter shows that its state was not loaded.
+    """,
+)
+def scheduler_not_restored(checked: CheckedRun) -> Detection | None:
     for name, parts in _resumes(checked):
         earlier, resumed = parts[-2:]
         was, now = _positions(earlier, name), _positions(resumed, name)
@@ -62,8 +87,7 @@ def not_restored(checked: CheckedRun) -> Finding | None:
             continue
         # After a decay that is over, another round is deliberate.
         if now[0] <= 1 < was[-1] < meant.length - 1:
-            return Finding(
-                "scheduler-not-restored",
+            return Detection(
                 resumed.start + 1,
                 f"The {group.schedule} had been stepped {was[-1]:,} times, and began again "
                 f"from 0 at the resume after {checked.at(resumed.start)}. Save its state_dict "

@@ -3,8 +3,10 @@
 import numpy as np
 
 from tb_lr_plugin._analysis.findings.course import CheckedRun
-from tb_lr_plugin._analysis.findings.finding import Finding
+from tb_lr_plugin._analysis.findings.needs import SCHEDULER, STATE
 from tb_lr_plugin._analysis.findings.observed import SeenOptimizer, SeenScheduler
+from tb_lr_plugin._analysis.findings.rule import Detection, rule
+from tb_lr_plugin._analysis.findings.unfinished import OF_THE_SHAPE
 from tb_lr_plugin._analysis.marks import format_rate
 
 #: A scheduler has cut the rate if it set it under this share of what it was.
@@ -13,8 +15,20 @@ CUT = 0.95
 MOST = 0.8
 
 
-def detached(checked: CheckedRun) -> Finding | None:
-    """`scheduler-detached`."""
+@rule(
+    "scheduler-detached",
+    topic="resume",
+    needs=(STATE, SCHEDULER),
+    explains=("scheduler-unseen", "schedule-undone", *OF_THE_SHAPE),
+    warns=("first updates",),
+    doc="""
+    The rate stands still while a scheduler moves that of an old optimizer, or of a copy.
+
+    This happens when a whole scheduler is pickled and loaded, or when the optimizer is built again
+    and the scheduler is not. A loop that copies the scheduler's rate over by hand is fine.
+    """,
+)
+def detached(checked: CheckedRun) -> Detection | None:
     for optimizer in checked.optimizers:
         curve = checked.last.rates.get(optimizer.first_group)
         if not curve or np.ptp(curve.outline.values):
@@ -24,8 +38,7 @@ def detached(checked: CheckedRun) -> Finding | None:
             early = [s.state for s in seen.sightings if s.step < curve.pieces[-1].last - 1]
             rates = [state.rate for state in early if state.detached and state.rate is not None]
             if len(set(rates)) > 1:
-                return Finding(
-                    "scheduler-detached",
+                return Detection(
                     curve.pieces[0].first,
                     f"{checked.rate_of(optimizer.first_group)} stays at "
                     f"{format_rate(curve.outline.values[0])}, because the {seen.latest.name} "
@@ -35,8 +48,20 @@ def detached(checked: CheckedRun) -> Finding | None:
     return None
 
 
-def undone(checked: CheckedRun) -> Finding | None:
-    """`schedule-undone`."""
+@rule(
+    "schedule-undone",
+    topic="rate",
+    needs=(STATE, SCHEDULER),
+    explains=OF_THE_SHAPE,
+    doc=f"""
+    A scheduler is stepped, but something else puts the rate back.
+
+    Either {MOST:.0%} of the scheduler's cuts are gone two updates later, or it came to the end of
+    its decay while the rate never fell by a quarter. The usual cause is two schedulers on one
+    optimizer, of which one computes the rate afresh each time.
+    """,
+)
+def undone(checked: CheckedRun) -> Detection | None:
     for optimizer in checked.optimizers:
         for seen in optimizer.own_schedulers:
             if found := _cuts_undone(checked, optimizer, seen) or _decay_lost(
@@ -49,7 +74,7 @@ def undone(checked: CheckedRun) -> Finding | None:
                 who = (
                     f"{others[0]} sets the rate too." if others else "Other code sets the rate too."
                 )
-                return Finding("schedule-undone", step, f"{what} {who} Leave it to one of them.")
+                return Detection(step, f"{what} {who} Leave it to one of them.")
     return None
 
 

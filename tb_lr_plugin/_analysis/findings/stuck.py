@@ -3,7 +3,9 @@
 import numpy as np
 
 from tb_lr_plugin._analysis.findings.course import CheckedRun
-from tb_lr_plugin._analysis.findings.finding import Finding
+from tb_lr_plugin._analysis.findings.needs import SCHEDULER, STATE
+from tb_lr_plugin._analysis.findings.rule import Detection, rule
+from tb_lr_plugin._analysis.findings.unfinished import OF_THE_SHAPE
 from tb_lr_plugin._analysis.marks import format_rate
 from tb_lr_plugin._analysis.plans import follows_metric
 from tb_lr_plugin._format.records import Group
@@ -13,7 +15,21 @@ MISSED_WHEN_FINISHED, MISSED_WHILE_RUNNING = 2, 3
 MIN_STEPS = 10
 
 
-def check(checked: CheckedRun) -> Finding | None:
+@rule(
+    "schedule-stuck",
+    topic="rate",
+    needs=(SCHEDULER,),
+    explains=("scheduler-detached", "scheduler-unseen", *OF_THE_SHAPE),
+    doc=f"""
+    A scheduler was never stepped, and the rate never moved.
+
+    The rule goes by the scheduler's own counter, so a StepLR before its first drop is not stuck. A
+    scheduler may be stepped as seldom as once an epoch, so the rule waits for {MIN_STEPS} steps and
+    {MISSED_WHILE_RUNNING} epochs, or {MISSED_WHEN_FINISHED} in a finished run. For a plateau
+    scheduler, validations count in place of epochs.
+    """,
+)
+def stuck(checked: CheckedRun) -> Detection | None:
     last = checked.last
     idle = [g for g in last.groups.values() if g.idle and g.name in last.rates]
     # With a rate that moves, something else is in charge of it.
@@ -28,23 +44,33 @@ def check(checked: CheckedRun) -> Finding | None:
         if group.settings.get("interval") == "epoch"
         else "Call scheduler.step() after optimizer.step(), or after each epoch."
     )
-    return Finding(
-        "schedule-stuck",
+    return Detection(
         last.start + 1,
         f"{checked.rate_of(group.name)} stayed at {rate} for {updates:,} steps, because its "
         f"{group.schedule} was never stepped. {fix}",
     )
 
 
-def unseen(checked: CheckedRun) -> Finding | None:
-    """`scheduler-unseen`: the rate never moves, and there is no scheduler to ask why."""
+@rule(
+    "scheduler-unseen",
+    topic="rate",
+    needs=(STATE,),
+    explains=OF_THE_SHAPE,
+    doc="""
+    The rate never moved, and the optimizer's scheduler was not found. A note.
+
+    A torch scheduler that you do not pass to `watch` is searched for among Python's objects. The
+    search misses what `gc.freeze()` has frozen, and finds a ReduceLROnPlateau only after its first
+    cut. Pass the scheduler to `watch`, and `schedule-stuck` can tell whether it is stepped.
+    """,
+)
+def unseen(checked: CheckedRun) -> Detection | None:
     for seen in checked.optimizers:
         curve, name = checked.last.rates.get(seen.first_group), seen.first_group
         if not (seen.latest.scheduler_unseen and curve) or np.ptp(curve.outline.values):
             continue
         if len(curve) >= MIN_STEPS and _was_due(checked, checked.run.groups[name]):
-            return Finding(
-                "scheduler-unseen",
+            return Detection(
                 checked.last.start + 1,
                 f"{checked.rate_of(name)} stayed at {format_rate(curve.outline.values[0])} for "
                 f"{len(curve):,} steps. The optimizer has had a scheduler, which was not found, so "

@@ -3,8 +3,9 @@
 import numpy as np
 
 from tb_lr_plugin._analysis.findings.course import CheckedRun, RateCourse
-from tb_lr_plugin._analysis.findings.finding import Finding
+from tb_lr_plugin._analysis.findings.needs import END
 from tb_lr_plugin._analysis.findings.pace import explain
+from tb_lr_plugin._analysis.findings.rule import Detection, rule
 from tb_lr_plugin._analysis.marks import format_rate
 
 #: A declared decay has barely begun if it has come less than this share of its way.
@@ -12,15 +13,31 @@ BARELY = 0.25
 #: With no settings to go by, a curve is judged by its shape, which takes this many steps.
 MIN_UNDECLARED = 30
 BARELY_UNDECLARED = 0.1
+#: The findings that take a curve's shape for the schedule's own. A rule that finds another cause
+#: of the shape explains them.
+OF_THE_SHAPE = ("warmup-unfinished", "decay-unfinished", "decay-cut-short", "rate-scaled-twice")
 
 
-def warmup(checked: CheckedRun) -> Finding | None:
+@rule(
+    "warmup-unfinished",
+    topic="rate",
+    needs=(END,),
+    explains=("decay-unfinished", "decay-cut-short", "rate-scaled-twice"),
+    warns=("whole plan",),
+    doc=f"""
+    The rate only ever rises, up to the end of the run.
+
+    With no settings to read, the rise must be a ramp of {MIN_UNDECLARED} steps or more; a range
+    test rises exponentially, and is fine. Of third-party logs, only those of Hugging Face and
+    detectron2 show where their run ends.
+    """,
+)
+def warmup(checked: CheckedRun) -> Detection | None:
     for course in _judged(checked):
         if _is_unfinished(course):
             setting = course.declared.warmup
             what = "is too long" if setting else "outlasts the run, or has no cap"
-            return Finding(
-                "warmup-unfinished",
+            return Detection(
                 course.end,
                 f"{checked.rate_of(course.group.name)} is still warming up when the run ends, at "
                 f"{format_rate(course.points.values[-1])} after {course.end:,} {checked.unit}s. "
@@ -29,15 +46,28 @@ def warmup(checked: CheckedRun) -> Finding | None:
     return None
 
 
-def decay(checked: CheckedRun) -> Finding | None:
+@rule(
+    "decay-unfinished",
+    topic="rate",
+    needs=(END,),
+    explains=("decay-cut-short", "rate-scaled-twice"),
+    warns=("whole plan",),
+    doc=f"""
+    A finite decay has come under {BARELY:.0%} of its way by the end, or reached none of its stairs.
+
+    With no settings to read, the curve must have the shape of a cosine, and have fallen by under
+    {BARELY_UNDECLARED:.0%}. A custom loop does not say that it stopped early, so one that ends two
+    validations after its best is taken to have done so, unless the decay is as long as the run.
+    """,
+)
+def decay(checked: CheckedRun) -> Detection | None:
     for course in _judged(checked):
         top = int(course.points.values.argmax())
         peak, lowest = course.points.values[top], course.points.values[top:].min()
         if peak > 0 and _barely_falls(checked, course, top, peak, lowest):
             setting, fall = course.declared.decay, 100 * (1 - lowest / peak)
             does = f"falls by only {fall:.2g}% from" if fall else "never falls from"
-            return Finding(
-                "decay-unfinished",
+            return Detection(
                 course.end,
                 f"{checked.rate_of(course.group.name)} {does} {format_rate(peak)} in the run's "
                 f"{course.end:,} {checked.unit}s. The decay is too long. "

@@ -3,8 +3,9 @@
 import numpy as np
 
 from tb_lr_plugin._analysis.findings.course import CheckedRun, RateCourse
-from tb_lr_plugin._analysis.findings.finding import Finding
+from tb_lr_plugin._analysis.findings.needs import RATE
 from tb_lr_plugin._analysis.findings.pace import explain
+from tb_lr_plugin._analysis.findings.rule import Detection, rule
 from tb_lr_plugin._analysis.landmarks import first_step
 from tb_lr_plugin._analysis.plans import follows_metric
 
@@ -16,7 +17,21 @@ ZERO, ZERO_UNDECLARED = 1e-6, 1e-9
 MIN_RESUME = 5
 
 
-def check(checked: CheckedRun) -> Finding | None:
+@rule(
+    "rate-zero",
+    topic="rate",
+    needs=(RATE,),
+    explains=("schedule-overrun", "schedule-too-fast"),
+    warns=("any plan",),
+    doc=f"""
+    The rate is 0 for good, or CosineAnnealingLR touches 0, with over {MUCH:.0%} of the run left.
+
+    A rate counts as 0 at {ZERO:g} of its peak, or at {ZERO_UNDECLARED:g} if no schedule is known.
+    One group at 0 beside others is taken as frozen, unless its own decay took it there. Plateau
+    schedules are exempt.
+    """,
+)
+def zero(checked: CheckedRun) -> Detection | None:
     if follows_metric(checked.last):
         return None
     courses = checked.relevant
@@ -53,7 +68,7 @@ def _dies_at(checked: CheckedRun, course: RateCourse) -> int | None:
     return step if whole_resume or course.end - step > max(MUCH * course.length, 1) else None
 
 
-def _stays(checked: CheckedRun, course: RateCourse, step: int) -> Finding:
+def _stays(checked: CheckedRun, course: RateCourse, step: int) -> Detection:
     resumed = 0 < checked.last.start >= step - 1
     if resumed or not course.points.values.any():
         fix = (
@@ -64,15 +79,14 @@ def _stays(checked: CheckedRun, course: RateCourse, step: int) -> Finding:
         fix = explain(checked, course, course.declared.decay)
     exact = course.points.values[-1] == 0 and course.curve.at(np.array([step]))[0] == 0
     zero = "0" if exact else "practically 0"
-    return Finding(
-        "rate-zero",
+    return Detection(
         step,
         f"{checked.rate_of(course.group.name)} is {zero} from {checked.at(step)} of "
         f"{course.end:,}, so nothing is learned after that. {fix}",
     )
 
 
-def _bounces(checked: CheckedRun, course: RateCourse) -> Finding | None:
+def _bounces(checked: CheckedRun, course: RateCourse) -> Detection | None:
     """torch's cosine does not stay at its end: it climbs back."""
     decay, points = course.declared.decay, course.points
     if decay is None or decay.name != "T_max" or not points.values.any():
@@ -83,8 +97,7 @@ def _bounces(checked: CheckedRun, course: RateCourse) -> Finding | None:
         return None
     if points.values[points.steps >= zeros[0]].max() <= limit:
         return None
-    return Finding(
-        "rate-zero",
+    return Detection(
         int(zeros[0]),
         f"{checked.rate_of(course.group.name)} reaches 0 at {checked.at(int(zeros[0]))} of "
         f"{course.end:,} and then climbs again, as a cosine does past its end. "

@@ -1,6 +1,7 @@
 """Logs of plain numbers, which need no framework, and the findings of a folder."""
 
 from tb_lr_plugin import Recorder, load
+from tb_lr_plugin._analysis.findings import review
 
 BATCHES, EPOCHS = 20, 10
 STEPS = BATCHES * EPOCHS
@@ -19,7 +20,9 @@ def by_hand(folder, rate, steps=STEPS):
 
 
 def found(folder):
-    return {finding.code: finding for finding in load(folder).runs["."].findings}
+    run = load(folder).runs["."]
+    assert [gap.traceback for gap in review(run._data).unchecked if gap.traceback] == []
+    return {finding.code: finding for finding in run.findings}
 
 
 def only(folder, code):

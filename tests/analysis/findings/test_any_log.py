@@ -5,7 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tb_lr_plugin._analysis.attempts import lineage
-from tb_lr_plugin._analysis.findings import findings, unchecked
+from tb_lr_plugin._analysis.findings import findings, review
 from tb_lr_plugin._analysis.model import Readings, RunData, Segment
 from tb_lr_plugin._analysis.series import Curve, Series
 from tb_lr_plugin._analysis.story import story
@@ -75,5 +75,5 @@ def test_any_run_gets_a_sentence_and_each_code_at_most_once(drawn):
     run = RunData("any", lineage(drawn), "val_loss")
     codes = [finding.code for finding in findings(run)]
     assert len(codes) == len(set(codes))
-    assert all(gap.codes for gap in unchecked(run))
+    assert [gap.traceback for gap in review(run).unchecked if gap.traceback] == []
     assert (story(run) or ".").endswith(".")

@@ -9,7 +9,7 @@ import torch
 from torch.optim import lr_scheduler as lr
 
 from tb_lr_plugin import Recorder, load
-from tb_lr_plugin._analysis.findings import unchecked
+from tb_lr_plugin._analysis.findings import review
 from tests.analysis.findings.loops import half_precision, loop, sgd, train
 from tests.analysis.findings.plain import BATCHES, EPOCHS, STEPS, by_hand, found, only
 from tests.logs import data_of
@@ -215,7 +215,7 @@ def test_a_scheduler_that_the_collector_hides_is_not_passed_over_in_silence(tmp_
     finally:
         gc.unfreeze()
     only(tmp_path, "scheduler-unseen")
-    gaps = unchecked(data_of(tmp_path))
+    gaps = review(data_of(tmp_path)).unchecked
     assert any("schedule-stuck" in gap.codes and "not found" in gap.reason for gap in gaps)
 
 

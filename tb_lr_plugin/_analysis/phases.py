@@ -1,0 +1,106 @@
+"""Decides which group's rate is the run's rate, at each step of the run."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from tb_lr_plugin._analysis.series import Curve
+from tb_lr_plugin._format.evidence import GroupState
+from tb_lr_plugin._format.records import Group
+
+if TYPE_CHECKING:
+    from tb_lr_plugin._analysis.model import Segment
+
+#: Optimizers may take turns, as a GAN's do. A group has only left the training, or has yet to join
+#: it, where others go on for over this many of its own usual gaps between two updates.
+TURNS = 2
+
+
+@dataclass(frozen=True, eq=False)
+class Phase:
+    """A stretch of a run in which the rate is that of one group, under one schedule."""
+
+    group: Group
+    #: The group's rates in this stretch. It has at least one point.
+    curve: Curve
+
+    @property
+    def first(self) -> int:
+        return self.curve.pieces[0].first
+
+    @property
+    def last(self) -> int:
+        return self.curve.pieces[-1].last
+
+
+def phases(segments: Sequence[Segment]) -> tuple[Phase, ...]:
+    """Follows the largest group that trains. A resume with the same setup begins no new phase."""
+    found: list[Phase] = []
+    for phase in (phase for segment in segments for phase in _of_segment(segment)):
+        if found and is_same_setup(found[-1].group, phase.group):
+            found[-1] = Phase(phase.group, Curve(found[-1].curve.pieces + phase.curve.pieces))
+        else:
+            found.append(phase)
+    return tuple(found)
+
+
+def is_same_setup(one: Group, other: Group) -> bool:
+    """Whether two attempts give a group the same weights, optimizer and schedule."""
+    fields = ("name", "weights", "optimizer", "schedule", "settings")
+    return all(getattr(one, field) == getattr(other, field) for field in fields)
+
+
+def trained_groups(segment: Segment) -> list[str]:
+    """The groups that have a rate above 0 and weights with gradients, or else all with a rate."""
+    names = [name for name, curve in segment.rates.items() if curve]
+    if len(names) < 2:
+        return names
+    states: dict[str, GroupState] = {}
+    for _, record in segment.evidence:
+        states.update(record.groups)
+    frozen = {name for name, state in states.items() if state.empty or state.no_gradients}
+    trained = [n for n in names if n not in frozen and (segment.rates[n].outline.values > 0).any()]
+    return trained or names
+
+
+def is_still_training(curve: Curve, end: int) -> bool:
+    """Whether a group is still updated at step `end`, if only in turns with others."""
+    return end - curve.pieces[-1].last <= _patience(curve)
+
+
+def _of_segment(segment: Segment) -> Iterator[Phase]:
+    candidates = [
+        Phase(segment.groups.get(name) or Group(name), segment.rates[name])
+        for name in trained_groups(segment)
+    ]
+    return _leaders(sorted(candidates, key=lambda phase: -(phase.group.weights or 0)))
+
+
+def _leaders(candidates: Sequence[Phase]) -> Iterator[Phase]:
+    """The first candidate, with the others filling the steps before it and after it."""
+    if not candidates:
+        return
+    leader, *others = candidates
+    patience = _patience(leader.curve)
+    yield from _leaders(
+        [
+            Phase(other.group, other.curve.split(leader.first - 1)[0])
+            for other in others
+            if other.first < leader.first - patience
+        ]
+    )
+    yield leader
+    yield from _leaders(
+        [
+            Phase(other.group, other.curve.split(leader.last)[1])
+            for other in others
+            if other.last > leader.last + patience
+        ]
+    )
+
+
+def _patience(curve: Curve) -> float:
+    span = curve.pieces[-1].last - curve.pieces[0].first
+    return TURNS * max(span / max(len(curve) - 1, 1), 1)
