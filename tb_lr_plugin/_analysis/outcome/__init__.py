@@ -1,0 +1,192 @@
+"""The one judgement of how a run came out, for the findings, the sweeps, the offers and the tab.
+
+`rises` finds where a loss went up, `signs` tells whether that was fatal, `siblings` sees the deaths
+that only a sweep reveals, and `alarm` warns during training.
+"""
+
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+
+from tb_lr_plugin._analysis import names
+from tb_lr_plugin._analysis.model import CheckpointInfo, RunData
+from tb_lr_plugin._analysis.outcome import rises, signs
+from tb_lr_plugin._analysis.outcome.losses import Loss, loss_names, losses
+from tb_lr_plugin._analysis.outcome.rises import Rise
+from tb_lr_plugin._analysis.per_run import per_run
+
+#: "unclear" is a run that has ended, and whose log shows none of the others.
+Kind = Literal["learned", "blew-up", "fell-to-chance", "never-moved", "unfinished", "unclear"]
+DEAD: tuple[Kind, ...] = ("blew-up", "fell-to-chance")
+
+#: A loss that has given back this share of its fall has lost most of what it learned.
+MOSTLY_LOST = 0.5
+#: A loss has never moved if it stays within this share of its size, and is constant within this.
+FLAT, CONSTANT = 5e-3, 1e-6
+MIN_FLAT_POINTS = 5
+#: A run that is still going is given this many updates to start learning after an early spike.
+GRACE = 500
+
+
+@dataclass(frozen=True)
+class RunOutcome:
+    """How a run came out, as far as its own log shows."""
+
+    kind: Kind
+    #: For a dead run, the step at which it began to go wrong.
+    step: int | None = None
+    #: The rise that killed the run or, in a run that is not dead, one that may be harmless.
+    rise: Rise | None = None
+    #: For a dead run, the last step whose weights are good; None if none is known to be.
+    last_good: int | None = None
+
+    @property
+    def dead(self) -> bool:
+        return self.kind in DEAD
+
+
+@per_run
+def outcome_of(run: RunData) -> RunOutcome:
+    """The run's outcome. In a sweep, `siblings` may find more runs dead."""
+    if not run.active:
+        return RunOutcome("unclear")
+    if (step := non_finite_since(run)) is not None:
+        return _ended_non_finite(run, step)
+    harmless = None
+    for rise in _rises(run):
+        if _is_fatal(run, rise):
+            return _died(rise)
+        if rise.had_fallen and signs.is_sudden(rise) and not signs.held_out_held(run, rise):
+            harmless = harmless or rise
+    if (flat := flat_loss(run)) and (not _is_unfinished(run) or spread(flat) <= CONSTANT):
+        return RunOutcome("never-moved")
+    if _is_unfinished(run):
+        return RunOutcome("unfinished", rise=harmless)
+    learned = any(map(rises.has_fallen, losses(run))) or signs.score_gained(run)
+    return RunOutcome("learned" if learned else "unclear", rise=harmless)
+
+
+def why_unjudged(run: RunData) -> str | None:
+    """A clause on why the course of the run's loss is not judged; None if it is."""
+    if not loss_names(run):
+        return "the log has no overall loss"
+    if any(map(names.is_reward, run.metric_names)):
+        return "the log has rewards, and an agent's loss may grow with them"
+    return None
+
+
+def is_good(run: RunData, saved: CheckpointInfo) -> bool:
+    """Whether nothing shows a checkpoint's weights to be spoiled by a NaN or by the run's death."""
+    own = {name: saved.metrics[name] for name in loss_names(run) if name in saved.metrics}
+    if not np.isfinite(list(own.values())).all():
+        return False
+    outcome = outcome_of(run)
+    if not outcome.dead or not any(saved in part.checkpoints for part in run.active):
+        return True
+    if outcome.last_good is None or saved.step > outcome.last_good:
+        return False
+    # An epoch's mean loss can be low although its last updates spoiled the weights.
+    return all(own[loss.name] <= _sound_limit(loss) for loss in losses(run) if loss.name in own)
+
+
+def non_finite_since(run: RunData) -> int | None:
+    """The first step with a NaN or infinite value, of the overall losses that end on one."""
+    series = (run.metric(name) for name in loss_names(run))
+    spoiled = (
+        s.steps[~np.isfinite(s.values)] for s in series if not np.isfinite(s.values[-1:]).all()
+    )
+    return min((int(steps[0]) for steps in spoiled), default=None)
+
+
+def flat_loss(run: RunData) -> Loss | None:
+    """The run's main loss, if no overall loss ever moved and no score gained."""
+    judged = [loss for loss in losses(run) if len(loss.values) >= MIN_FLAT_POINTS]
+    if not judged or not run.steps or max(map(spread, judged)) > FLAT or signs.score_gained(run):
+        return None
+    return judged[0]
+
+
+def spread(loss: Loss) -> float:
+    """A loss's range, as a share of its size. A loss of 0 has nothing left to learn."""
+    values = np.append(loss.values, np.median(loss.raw.values[:5]))
+    size = np.abs(values).max()
+    return float(np.ptp(values) / size) if size > 0 else np.inf
+
+
+def _rises(run: RunData) -> list[Rise]:
+    """The rises of the training loss if there is one, since a validation loss also overfits."""
+    if why_unjudged(run):
+        return []
+    trained = [x for x in losses(run) if not x.held_out and len(x.values) >= rises.MIN_POINTS]
+    found = []
+    for loss in trained[:1] or losses(run):
+        shapes = rises.lasting_rise(loss), rises.spike_without_gain(loss)
+        found += filter(None, shapes if rises.has_fallen(loss) else shapes[::-1])
+    return found
+
+
+def _is_fatal(run: RunData, rise: Rise) -> bool:
+    """Whether a second sign shows that the rise was not meant."""
+    if rises.has_exploded(rise.loss):
+        return not signs.held_out_held(run, rise)
+    if _may_yet_recover(run, rise):
+        return False
+    if signs.score_fell(run, rise):
+        return True
+    if signs.held_out_held(run, rise) or signs.recipe_changed(run, rise):
+        return False
+    if signs.rate_jump(run, rise):
+        return True
+    if rise.loss.held_out:
+        return signs.is_sudden(rise) and signs.is_beyond_overfitting(rise)
+    if not rise.had_fallen:
+        return not rises.has_fallen(rise.loss) and not signs.learned_anyway(run, rise)
+    new_attempt = any(rise.before <= part.start < rise.step for part in run.active[1:])
+    return rise.share_lost >= MOSTLY_LOST and signs.is_sudden(rise) and not new_attempt
+
+
+def _may_yet_recover(run: RunData, rise: Rise) -> bool:
+    """Whether the run is still going, and its loss is on its way back down."""
+    if run.active[-1].outcome is not None:
+        return False
+    values = rise.loss.values
+    if not rise.had_fallen:
+        return not run.as_logged and run.steps - rise.step < GRACE
+    half_way_down = values[-1] - values.min() < (rise.peak[1] - values.min()) / 2
+    return bool(half_way_down and rises.is_well_under(values[-1], rise.loss.start))
+
+
+def _died(rise: Rise) -> RunOutcome:
+    loss = rise.loss
+    where_it_began = abs(loss.end - loss.start) <= 2 * rises.NO_BETTER * abs(loss.start)
+    kind: Kind = "fell-to-chance" if where_it_began else "blew-up"
+    return RunOutcome(kind, rise.step, rise, _last_good(rise))
+
+
+def _ended_non_finite(run: RunData, step: int) -> RunOutcome:
+    """The outcome of a run whose loss is NaN or infinite, with the rise that led up to that."""
+    main = next(iter(losses(run)), None)
+    if main is None or main.raw.steps[0] >= step:
+        return RunOutcome("blew-up", step)
+    rise = rises.departure(main) if rises.has_fallen(main) else rises.spike_without_gain(main)
+    if rise and rise.step < step:
+        return RunOutcome("blew-up", rise.step, rise, _last_good(rise))
+    before = int(main.raw.steps[main.raw.steps.searchsorted(step) - 1])
+    improved = main.values.min() < main.start and not rises.has_exploded(main)
+    return RunOutcome("blew-up", step, None, before - main.in_blocks if improved else None)
+
+
+def _last_good(rise: Rise) -> int | None:
+    # A batch's loss is measured before its update, so that update may be the one that did it.
+    return rise.before - rise.loss.in_blocks if rise.had_fallen else None
+
+
+def _sound_limit(loss: Loss) -> float:
+    """The highest loss of weights that are still good: twice its lowest, or half way back up."""
+    lowest = float(loss.values.min())
+    return max(lowest + abs(lowest), (lowest + loss.start) / 2)
+
+
+def _is_unfinished(run: RunData) -> bool:
+    return not run.as_logged and run.active[-1].outcome in (None, "interrupted")

@@ -1,0 +1,166 @@
+"""The second signs that tell a fatal rise of the loss from one that is meant.
+
+A new term in the loss, pruning, harder inputs and a second warm-up all raise a healthy run's loss.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from tb_lr_plugin._analysis import names, vocabulary
+from tb_lr_plugin._analysis.directions import as_cost
+from tb_lr_plugin._analysis.model import RunData
+from tb_lr_plugin._analysis.outcome.losses import finite, losses
+from tb_lr_plugin._analysis.outcome.rises import Rise, is_well_under
+from tb_lr_plugin._analysis.series import Floats, Series
+
+#: A rate that rises by this factor in one step, to more than it ever was, has jumped.
+RATE_JUMP = 3.0
+#: A score has held if it keeps this share of its best, and has fallen if it keeps less than this.
+#: Between two classes, chance is a little over half of a good accuracy.
+HELD, FALLEN = 0.85, 0.7
+#: A score between 0 and 1 is off chance if it has gained this much, or still moves above this.
+GAINED, GOOD_SCORE = 0.1, 0.75
+#: A validation loss leaps if it gains this share within two validations. A cross-entropy that
+#: gains `FAR` has nearly trebled its perplexity.
+ABRUPT, FAR = 0.8, 1.0
+#: The words of a logged setting whose change is meant to change the loss.
+_DIALS = (vocabulary.COEFFICIENTS - {"scale", "scaler"}) | frozenset(
+    "alpha beta lambda sparsity noise temperature stage phase resolution".split()
+)
+
+
+@dataclass(frozen=True)
+class RateJump:
+    """A step at which the rate leapt up."""
+
+    step: int
+    old: float
+    new: float
+
+
+def rate_jump(run: RunData, rise: Rise) -> RateJump | None:
+    """The first jump of the rate between the last low loss and the highest."""
+    curve = None if run.separate_axes else run.rates.get(run.overall or "")
+    if not curve:
+        return None
+    first, last = rise.before - rise.loss.in_blocks, rise.peak[0]
+    points = curve.window(first, last, len(curve))
+    old, new, steps = points.values[:-1], points.values[1:], points.steps[1:]
+    earlier = curve.outline.values[curve.outline.steps <= first].max(initial=0)
+    # A restart of the schedule only goes back to a rate that the run has borne before.
+    jumps = (new > RATE_JUMP * old) & (old > 0) & (new > earlier) & (steps > first)
+    found = np.flatnonzero(jumps & (steps <= last))[:1]
+    return next((RateJump(int(steps[i]), float(old[i]), float(new[i])) for i in found), None)
+
+
+def scores(run: RunData) -> dict[str, Series]:
+    """The finite values of each score that is no reward: the held-out ones, if there are any."""
+    listed = [
+        name
+        for name in run.metric_names
+        if names.direction(name) == "max"
+        if not (names.is_reward(name) or names.is_bookkeeping(name))
+    ]
+    chosen = sorted(list(filter(names.is_held_out, listed)) or listed, key=names.preference)
+    return {name: points for name in chosen if len(points := finite(run.metric(name)))}
+
+
+def score_fell(run: RunData, rise: Rise) -> bool:
+    """Whether the run's main score ends far under the best that it had before the rise."""
+    points = next(iter(scores(run).values()), None)
+    if points is None or run.separate_axes:
+        return False
+    best = points.values[points.steps < rise.step].max(initial=0)
+    return bool(best > 0 and points.values[-1] < FALLEN * best)
+
+
+def held_out_held(run: RunData, rise: Rise) -> bool:
+    """Whether another measure of the model, a score or a validation loss, survived the rise."""
+    others = {loss.name: loss.raw for loss in losses(run) if loss.held_out}
+    others.update(list(scores(run).items())[:1])
+    for name, points in others.items():
+        if name == rise.loss.name or not len(before := _before(run, points, rise)):
+            continue
+        mode = names.direction(name) or "min"
+        costs, last = as_cost(before, mode), float(as_cost(points.values, mode)[-1])
+        if len(before) == len(points):  # It has not been measured since.
+            continue
+        allowed = max((1 - HELD) * abs(costs.min()), (costs[0] - costs.min()) / 3)
+        if last <= costs.min() + allowed and (mode == "min" or _is_off_chance(points.values)):
+            return True
+    return False
+
+
+def learned_anyway(run: RunData, rise: Rise) -> bool:
+    """Whether another loss or a score shows a gain, though this loss ends where it began."""
+    lower = any(is_well_under(loss.end, rise.loss.start) for loss in losses(run))
+    return lower or any(_is_off_chance(points.values) for points in scores(run).values())
+
+
+def score_gained(run: RunData) -> bool:
+    """Whether any score ends clearly above its first value."""
+    return any(_gain(points.values) >= GAINED for points in scores(run).values())
+
+
+def recipe_changed(run: RunData, rise: Rise) -> bool:
+    """Whether a part of the loss or a logged dial, such as `kl_weight`, set in with the rise."""
+    for name in run.metric_names:
+        is_a_part = names.is_loss(name) and not names.is_overall_loss(name)
+        if (is_a_part or not _DIALS.isdisjoint(names.words(name))) and not run.separate_axes:
+            points = finite(run.metric(name))
+            # It may have been turned up slowly, so it need only have begun well into the run.
+            changes = points.steps[1:][np.diff(points.values) != 0]
+            steady = len(points) > 2 and points.values[0] == points.values[1]
+            began = changes[:1] if steady else points.steps[:1]
+            if len(began) and rise.before / 2 < began[0] <= rise.peak[0] and rise.had_fallen:
+                return True
+    return False
+
+
+def is_sudden(rise: Rise) -> bool:
+    """Whether the loss made much of its way up at once. Overfitting and annealing climb slowly."""
+    values = rise.loss.values
+    after, soon = values[values.argmin() :], max(len(values) // 12, 1)
+    height = after.max() - after[0]
+    leaps = [(after[span:] - after[:-span]).max(initial=0) for span in (1, soon)]
+    return bool(leaps[0] >= 0.5 * height or leaps[1] >= 0.8 * height)
+
+
+def is_beyond_overfitting(rise: Rise) -> bool:
+    """Whether a validation loss does what even the overfitting of a tiny set does not."""
+    values = rise.loss.values
+    down = int(rise.loss.firsts.searchsorted(rise.before, "right")) - 1
+    before, lowest = values[down], values.min()
+    calm = down >= 2 and before - lowest <= 0.1 * abs(lowest) and lowest < values[0]
+    leaps = values[down + 1 : down + 3].max(initial=before) - before >= ABRUPT * abs(before)
+    # The higher level holds, and is far above where the training began.
+    level = values[len(values) // 2 :]
+    stuck = (
+        len(values) >= 48 and level.min() > values[0] + FAR and np.ptp(level) < 0.1 * level.min()
+    )
+    return bool((calm and leaps) or stuck)
+
+
+def _before(run: RunData, points: Series, rise: Rise) -> Floats:
+    """A series' values before the rise. On axes of their own, its first half has to do."""
+    if run.separate_axes:
+        return points.values[: len(points) // 2]
+    return points.values[points.steps < rise.step]
+
+
+def _as_shares(score: Floats) -> Floats:
+    """A score between 0 and 1. One that goes above 1 is taken to be in per cent."""
+    return score / 100 if score.max() > 1 else score
+
+
+def _gain(score: Floats) -> float:
+    shares = _as_shares(score)
+    return float(shares[-1] - shares[0])
+
+
+def _is_off_chance(score: Floats) -> bool:
+    """Whether a score shows skill. A dead model's may be high on skewed classes, but is fixed."""
+    shares = _as_shares(score)
+    moving = len(np.unique(shares[len(shares) // 2 :])) > 2 or shares[-1] == 1
+    return bool(moving and (_gain(score) >= GAINED or shares[-1] >= GOOD_SCORE))
