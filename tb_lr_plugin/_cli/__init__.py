@@ -10,6 +10,7 @@ from tb_lr_plugin._cli.check import check
 from tb_lr_plugin._cli.compare import compare
 from tb_lr_plugin._cli.copy import copy
 from tb_lr_plugin._cli.export import export
+from tb_lr_plugin._cli.record import record
 from tb_lr_plugin._cli.report import report
 from tb_lr_plugin._cli.runs import runs
 from tb_lr_plugin._cli.snippet import snippet
@@ -22,6 +23,7 @@ def main() -> None:
 
     \b
     Examples:
+      tb-lr record -- python train.py
       tb-lr runs runs
       tb-lr best runs --metric val_accuracy
       tb-lr compare runs
@@ -36,5 +38,5 @@ def main() -> None:
         sys.stdout.reconfigure(errors="backslashreplace")
 
 
-for command in (runs, best, compare, snippet, copy, check, export, report):
+for command in (runs, best, compare, snippet, copy, check, export, report, record):
     main.add_command(command)
