@@ -27,6 +27,7 @@ def test_modules_and_functions():
     modules = [module.name for module in pkgutil.iter_modules(tb_lr_plugin.__path__)]
     assert [name for name in modules if name[0] != "_"] == ["huggingface", "keras", "lightning"]
     assert tb_lr_plugin.__all__ == [
+        "LRCurveWarning",
         "Recorder",
         "find_learning_rate",
         "load",

@@ -17,6 +17,7 @@ from tb_lr_plugin._checkpoints import snippets
 from tb_lr_plugin._checkpoints.restorable import all_findings, best_of_runs
 from tb_lr_plugin._format.records import Mode, Setting
 from tb_lr_plugin._read.directory import LogDirectory
+from tb_lr_plugin._warnings import LRCurveWarning
 
 
 class Checkpoint:
@@ -157,7 +158,8 @@ def load(
 ) -> Logs:
     """Reads every run under `log_dir`, exactly and with no framework.
 
-    A damaged file gets a warning, and what is legible in it is used.
+    A damaged file gets a warning, and what is legible in it is used. If there is no run, each
+    file that looks like a log gets a warning that says why it was passed over.
 
     Args:
         log_dir: A folder, or the URL of one.
@@ -166,9 +168,10 @@ def load(
     """
     directory = open_directory(log_dir, checkpoint_dir)
     directory.refresh()
-    for problem in directory.problems:
-        warnings.warn(problem, stacklevel=2)
-    return Logs(directory.runs(rate_tag).values())
+    runs = directory.runs(rate_tag)
+    for problem in (*directory.problems, *([] if runs else directory.passed_over)):
+        warnings.warn(problem, LRCurveWarning, stacklevel=2)
+    return Logs(runs.values())
 
 
 def open_directory(
