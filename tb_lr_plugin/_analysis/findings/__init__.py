@@ -9,12 +9,12 @@ from tb_lr_plugin._analysis.account import Files
 from tb_lr_plugin._analysis.findings import (
     asked,
     divergence,
+    ending,
     flat,
     improving,
     non_finite,
     not_restorable,
     off_plan,
-    outcome,
     overrun,
     pace,
     pending,
@@ -28,9 +28,8 @@ from tb_lr_plugin._analysis.findings import (
     zero,
 )
 from tb_lr_plugin._analysis.findings.course import CheckedRun
-from tb_lr_plugin._analysis.findings.divergence import diverged
+from tb_lr_plugin._analysis.findings.ending import how_it_ended
 from tb_lr_plugin._analysis.findings.finding import Finding
-from tb_lr_plugin._analysis.findings.outcome import how_it_ended
 from tb_lr_plugin._analysis.findings.rule import Occasion, Rule, Topic
 from tb_lr_plugin._analysis.model import CheckpointInfo, CheckpointLocation, RunData, Segment
 from tb_lr_plugin._analysis.per_run import per_run
@@ -41,7 +40,6 @@ __all__ = [
     "Review",
     "Unchecked",
     "certain",
-    "diverged",
     "findings",
     "foreseen",
     "how_it_ended",
@@ -52,7 +50,7 @@ __all__ = [
 _MODULES = (
     *(stuck, zero, overrun, pace, unfinished, asked, setters, plateau, off_plan),
     *(restarted, resume, untrained),
-    *(flat, divergence, non_finite, outcome, improving, not_restorable),
+    *(flat, divergence, non_finite, ending, improving, not_restorable),
 )
 
 

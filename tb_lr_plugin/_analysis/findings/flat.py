@@ -3,56 +3,49 @@
 import numpy as np
 
 from tb_lr_plugin._analysis.findings.course import CheckedRun
-from tb_lr_plugin._analysis.findings.losses import Loss, loss_names, losses
-from tb_lr_plugin._analysis.findings.rule import Detection, Need, rule
-
-#: A loss is flat if it stays within this share of its size, and constant within this share.
-FLAT, CONSTANT = 5e-3, 1e-6
-MIN_POINTS = 5
-
-_LOSS = Need("a loss", "the log has no overall loss", lambda checked: loss_names(checked.run))
+from tb_lr_plugin._analysis.findings.divergence import LOSS
+from tb_lr_plugin._analysis.findings.rule import Detection, rule
+from tb_lr_plugin._analysis.outcome import CONSTANT, FLAT, MIN_FLAT_POINTS, outcome_of
+from tb_lr_plugin._analysis.outcome.losses import losses
 
 
 @rule(
     "loss-flat",
     topic="loss",
-    needs=(_LOSS,),
+    needs=(LOSS,),
     explains=("still-improving",),
     symptom_of=("rate", "resume", "run"),
     doc=f"""
-    Each overall loss is the same {MIN_POINTS} times or more.
+    Each overall loss is the same {MIN_FLAT_POINTS} times or more, and no score gained.
 
-    Within {FLAT:.1%} it is a note, unless the weights had no gradients.
+    Within {FLAT:.1%} it is a note, once the run has ended, unless the weights had no gradients.
     """,
 )
 def flat_loss(checked: CheckedRun) -> Detection | None:
-    judged = [loss for loss in losses(checked.run) if len(loss.values) >= MIN_POINTS]
-    if not judged or not checked.run.steps or max(map(_spread, judged)) > FLAT:
+    if outcome_of(checked.run).kind != "never-moved":
         return None
+    judged = [loss for loss in losses(checked.run) if len(loss.values) >= MIN_FLAT_POINTS]
     loss = judged[0]
-    constant = _spread(loss) <= CONSTANT
-    if not (constant or checked.finished or checked.run.as_logged):
-        return None
+    constant = loss.spread <= CONSTANT
     states = [state for seen in checked.optimizers for state in seen.groups.values()]
-    no_gradients = bool(states) and all(state.no_gradients or state.empty for state in states)
-    no_gradients &= any(state.no_gradients for state in states)
-    cause = (
-        "The optimizer's weights had no gradients: they are frozen, or not the model's, or the "
-        "gradients are cleared before the update."
-        if no_gradients
-        else "Check that the optimizer has the model's weights, and that the rate is high enough."
-    )
-    within = "" if constant else f"within {_spread(loss):.2%} of "
+    no_gradients = any(state.no_gradients for state in states)
+    no_gradients &= all(state.no_gradients or state.empty for state in states)
+    if no_gradients:
+        cause = (
+            "The optimizer's weights had no gradients: they are frozen, or not the model's, or the "
+            "gradients are cleared before the update."
+        )
+    elif not constant and any((np.diff(each.values) < 0).all() for each in judged):
+        cause = "The weights do learn, but slowly. If that is not meant, try a higher rate."
+    elif constant:
+        cause = (
+            "Check that the optimizer has the model's weights, and that the rate is high enough."
+        )
+    else:
+        cause = "The rate may be too low, or so high that the model died before the first value."
+    within = "at" if constant else f"within {loss.spread:.2%} of"
     return Detection(
         int(loss.lasts[-1]),
-        f"{loss.name} stayed {within or 'at '}{loss.values[0]:.4g} over its {len(loss.raw):,} "
-        f"values. {cause}",
+        f"{loss.name} stayed {within} {loss.start:.4g} over its {len(loss.raw):,} values. {cause}",
         problem=constant or no_gradients,
     )
-
-
-def _spread(loss: Loss) -> float:
-    """Its range, as a share of its size. A loss of 0 has nothing left to learn."""
-    values = np.append(loss.values, np.median(loss.raw.values[:5]))
-    size = np.abs(values).max()
-    return float(np.ptp(values) / size) if size > 0 else np.inf

@@ -1,11 +1,14 @@
 """`still-improving`: the run ends on its best, and was gaining more than its noise."""
 
-import numpy as np
+from typing import get_args
 
+from tb_lr_plugin._analysis.directions import as_cost
 from tb_lr_plugin._analysis.findings.course import CheckedRun
-from tb_lr_plugin._analysis.findings.finding import Finding
-from tb_lr_plugin._analysis.findings.losses import noise
 from tb_lr_plugin._analysis.findings.ranking import ranked_best
+from tb_lr_plugin._analysis.findings.rule import Detection, Topic, rule
+from tb_lr_plugin._analysis.outcome import outcome_of
+from tb_lr_plugin._analysis.outcome.losses import finite, losses, noise
+from tb_lr_plugin._analysis.outcome.rises import has_fallen
 
 #: The gain is that of this last share of the validations.
 LATE = 0.1
@@ -15,12 +18,27 @@ NOISES, SHARE = 2.0, 0.02
 ANNEALED_SHARE = 0.05
 
 
-def check(checked: CheckedRun) -> Finding | None:
+@rule(
+    "still-improving",
+    topic="run",
+    symptom_of=get_args(Topic),
+    doc=f"""
+    The run ends on its best, was still gaining, and has no problem. A note.
+
+    The last {LATE:.0%} of the validations must have gained {NOISES:.0f} times their noise and
+    {SHARE:.0%} of the value, or {ANNEALED_SHARE:.0%} after a decay. It is silent if the training
+    loss is logged and never fell, since a dead run's loss also sinks back from its spike.
+    """,
+)
+def still_improving(checked: CheckedRun) -> Detection | None:
     run, best = checked.run, ranked_best(checked.run)
     if best is None or best.later or not (checked.finished or run.as_logged):
         return None
-    values = run.metric(best.metric).values * (1 if best.mode == "min" else -1)
-    values = values[np.abs(values) < 1e300]
+    by_batch = [loss for loss in losses(run) if loss.in_blocks and not loss.held_out]
+    outcome = outcome_of(run)
+    if outcome.dead or outcome.rise or (by_batch and not any(map(has_fallen, by_batch))):
+        return None
+    values = as_cost(finite(run.metric(best.metric)).values, best.mode)
     if len(values) < 2:
         return None
     late = max(round(LATE * len(values)), 1)
@@ -33,8 +51,7 @@ def check(checked: CheckedRun) -> Finding | None:
     top = best.peak
     where = f"step {top.step:,}" if top.epoch is None else f"epoch {top.epoch}"
     ended = "The run ended" if checked.finished else "The log ends"
-    return Finding(
-        "still-improving",
+    return Detection(
         top.step,
         f"{ended} on its best, {where} ({best.metric} {top.value:.6g}). Training for longer may "
         "do better.",
@@ -43,4 +60,5 @@ def check(checked: CheckedRun) -> Finding | None:
 
 
 def _is_annealed(checked: CheckedRun) -> bool:
-    return any(c.points.values[-1] < c.points.values.max() / 5 for c in checked.applied[:1])
+    rates = finite(checked.run.rate.outline).values
+    return bool(len(rates) and rates[-1] < rates.max() / 5)

@@ -13,7 +13,7 @@ class RankedBest:
     """A run's best by its monitored metric, and its place among the validations."""
 
     peak: Peak
-    #: As the run spells it.
+    #: The run's own name for the monitored metric.
     metric: str
     mode: Mode
     #: How many of the validations that led to the latest weights came after it.
@@ -22,6 +22,7 @@ class RankedBest:
 
 @per_run
 def ranked_best(run: RunData) -> RankedBest | None:
+    """The run's best by its monitored metric; None without a monitor or a finite value."""
     mode = choose_mode([run], run.monitor, None) if run.monitor else None
     metric = spelling(run, run.monitor or "")
     if not metric or not mode or not (top := peak(run, metric, mode)):

@@ -9,10 +9,15 @@ from typing import Literal
 
 import numpy as np
 
-from tb_lr_plugin._analysis import names
 from tb_lr_plugin._analysis.model import CheckpointInfo, RunData
 from tb_lr_plugin._analysis.outcome import rises, signs
-from tb_lr_plugin._analysis.outcome.losses import Loss, loss_names, losses
+from tb_lr_plugin._analysis.outcome.losses import (
+    Loss,
+    has_rewards,
+    loss_names,
+    losses,
+    non_finite_since,
+)
 from tb_lr_plugin._analysis.outcome.rises import Rise
 from tb_lr_plugin._analysis.per_run import per_run
 
@@ -40,6 +45,8 @@ class RunOutcome:
     rise: Rise | None = None
     #: For a dead run, the last step whose weights are good; None if none is known to be.
     last_good: int | None = None
+    #: An overall loss ends NaN or infinite.
+    non_finite: bool = False
 
     @property
     def dead(self) -> bool:
@@ -51,7 +58,7 @@ def outcome_of(run: RunData) -> RunOutcome:
     """The run's outcome. In a sweep, `siblings` may find more runs dead."""
     if not run.active:
         return RunOutcome("unclear")
-    if (step := non_finite_since(run)) is not None:
+    if (step := _first_lasting_nan(run)) is not None:
         return _ended_non_finite(run, step)
     harmless = None
     for rise in _rises(run):
@@ -59,21 +66,12 @@ def outcome_of(run: RunData) -> RunOutcome:
             return _died(rise)
         if rise.had_fallen and signs.is_sudden(rise) and not signs.held_out_held(run, rise):
             harmless = harmless or rise
-    if (flat := flat_loss(run)) and (not _is_unfinished(run) or spread(flat) <= CONSTANT):
+    if _never_moved(run):
         return RunOutcome("never-moved")
     if _is_unfinished(run):
         return RunOutcome("unfinished", rise=harmless)
     learned = any(map(rises.has_fallen, losses(run))) or signs.score_gained(run)
     return RunOutcome("learned" if learned else "unclear", rise=harmless)
-
-
-def why_unjudged(run: RunData) -> str | None:
-    """A clause on why the course of the run's loss is not judged; None if it is."""
-    if not loss_names(run):
-        return "the log has no overall loss"
-    if any(map(names.is_reward, run.metric_names)):
-        return "the log has rewards, and an agent's loss may grow with them"
-    return None
 
 
 def is_good(run: RunData, saved: CheckpointInfo) -> bool:
@@ -90,33 +88,24 @@ def is_good(run: RunData, saved: CheckpointInfo) -> bool:
     return all(own[loss.name] <= _sound_limit(loss) for loss in losses(run) if loss.name in own)
 
 
-def non_finite_since(run: RunData) -> int | None:
-    """The first step with a NaN or infinite value, of the overall losses that end on one."""
-    series = (run.metric(name) for name in loss_names(run))
-    spoiled = (
-        s.steps[~np.isfinite(s.values)] for s in series if not np.isfinite(s.values[-1:]).all()
-    )
-    return min((int(steps[0]) for steps in spoiled), default=None)
+def _first_lasting_nan(run: RunData) -> int | None:
+    """The step from which an overall loss is NaN or infinite for good, if one is."""
+    series = [run.metric(name) for name in loss_names(run)]
+    steps = (int(s.steps[index]) for s in series if (index := non_finite_since(s)) is not None)
+    return min(steps, default=None)
 
 
-def flat_loss(run: RunData) -> Loss | None:
-    """The run's main loss, if no overall loss ever moved and no score gained."""
+def _never_moved(run: RunData) -> bool:
+    """Whether no loss moved and no score gained. In a run that goes on, not even slightly."""
     judged = [loss for loss in losses(run) if len(loss.values) >= MIN_FLAT_POINTS]
-    if not judged or not run.steps or max(map(spread, judged)) > FLAT or signs.score_gained(run):
-        return None
-    return judged[0]
-
-
-def spread(loss: Loss) -> float:
-    """A loss's range, as a share of its size. A loss of 0 has nothing left to learn."""
-    values = np.append(loss.values, np.median(loss.raw.values[:5]))
-    size = np.abs(values).max()
-    return float(np.ptp(values) / size) if size > 0 else np.inf
+    limit = CONSTANT if _is_unfinished(run) else FLAT
+    flat = bool(judged and run.steps) and all(loss.spread <= limit for loss in judged)
+    return flat and not signs.score_gained(run)
 
 
 def _rises(run: RunData) -> list[Rise]:
     """The rises of the training loss if there is one, since a validation loss also overfits."""
-    if why_unjudged(run):
+    if has_rewards(run):
         return []
     trained = [x for x in losses(run) if not x.held_out and len(x.values) >= rises.MIN_POINTS]
     found = []
@@ -168,13 +157,14 @@ def _ended_non_finite(run: RunData, step: int) -> RunOutcome:
     """The outcome of a run whose loss is NaN or infinite, with the rise that led up to that."""
     main = next(iter(losses(run)), None)
     if main is None or main.raw.steps[0] >= step:
-        return RunOutcome("blew-up", step)
+        return RunOutcome("blew-up", step, non_finite=True)
     rise = rises.departure(main) if rises.has_fallen(main) else rises.spike_without_gain(main)
     if rise and rise.step < step:
-        return RunOutcome("blew-up", rise.step, rise, _last_good(rise))
+        return RunOutcome("blew-up", rise.step, rise, _last_good(rise), non_finite=True)
     before = int(main.raw.steps[main.raw.steps.searchsorted(step) - 1])
     improved = main.values.min() < main.start and not rises.has_exploded(main)
-    return RunOutcome("blew-up", step, None, before - main.in_blocks if improved else None)
+    last_good = before - main.in_blocks if improved else None
+    return RunOutcome("blew-up", step, None, last_good, non_finite=True)
 
 
 def _last_good(rise: Rise) -> int | None:

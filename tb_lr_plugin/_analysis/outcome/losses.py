@@ -52,6 +52,13 @@ class Loss:
         """The level at which it ends: the median of the last eighth of its blocks."""
         return float(np.median(self.values[-max(len(self.values) // 8, 1) :]))
 
+    @property
+    def spread(self) -> float:
+        """Its range, as a share of its size. A loss of 0 has nothing left to learn."""
+        low, high = min(self.values.min(), self.start), max(self.values.max(), self.start)
+        size = max(abs(low), abs(high))
+        return float((high - low) / size) if size else np.inf
+
 
 def loss_names(run: RunData) -> list[str]:
     """The names of the run's overall losses, and of a validation error that it monitors.
@@ -72,6 +79,18 @@ def losses(run: RunData) -> list[Loss]:
     """The run's overall losses: those of training first, and the most often logged first."""
     found = (_reduced(name, run.metric(name)) for name in loss_names(run))
     return sorted(filter(None, found), key=lambda loss: (loss.held_out, -len(loss.raw)))
+
+
+def has_rewards(run: RunData) -> bool:
+    """Whether the run trains an agent, whose loss may grow with what it earns."""
+    return any(map(names.is_reward, run.metric_names))
+
+
+def non_finite_since(series: Series) -> int | None:
+    """The index from which every value is NaN or infinite; None if the last one is finite."""
+    if np.isfinite(series.values[-1:]).all():
+        return None
+    return int(np.flatnonzero(np.isfinite(series.values)).max(initial=-1)) + 1
 
 
 def finite(series: Series) -> Series:

@@ -11,8 +11,8 @@ import numpy as np
 
 from tb_lr_plugin._analysis import names
 from tb_lr_plugin._analysis.model import RunData
-from tb_lr_plugin._analysis.outcome import outcome_of, rises, signs, why_unjudged
-from tb_lr_plugin._analysis.outcome.losses import Loss, losses, noise
+from tb_lr_plugin._analysis.outcome import outcome_of, rises, signs
+from tb_lr_plugin._analysis.outcome.losses import Loss, has_rewards, losses, noise
 from tb_lr_plugin._analysis.per_run import per_run
 
 #: A dead run has made less than this share of the best run's progress.
@@ -39,7 +39,7 @@ class Progress:
 def progress_of(run: RunData) -> Progress | None:
     """None for a run whose loss is too short to be compared, or is not judged."""
     main = next((loss for loss in losses(run) if len(loss.values) >= MIN_POINTS), None)
-    if main is None or why_unjudged(run):
+    if main is None or has_rewards(run):
         return None
     score = next((float(points.values[-1]) for points in signs.scores(run).values()), None)
     return Progress(main, score, outcome_of(run).dead)

@@ -41,8 +41,8 @@ class RateJump:
 
 def rate_jump(run: RunData, rise: Rise) -> RateJump | None:
     """The first jump of the rate between the last low loss and the highest."""
-    curve = None if run.separate_axes else run.rates.get(run.overall or "")
-    if not curve:
+    curve = run.rate
+    if run.separate_axes or not curve:
         return None
     first, last = rise.before - rise.loss.in_blocks, rise.peak[0]
     points = curve.window(first, last, len(curve))

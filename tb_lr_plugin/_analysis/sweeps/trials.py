@@ -8,9 +8,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tb_lr_plugin._analysis.best import choose_mode, spelling
-from tb_lr_plugin._analysis.findings import diverged
 from tb_lr_plugin._analysis.landmarks import MAX_RAW
 from tb_lr_plugin._analysis.model import Readings, RunData
+from tb_lr_plugin._analysis.outcome import outcome_of
 from tb_lr_plugin._analysis.per_run import per_run
 from tb_lr_plugin._analysis.plans import follows_metric
 from tb_lr_plugin._analysis.series import Curve, Floats, Series, Steps, join, take
@@ -133,7 +133,7 @@ def trial_of(run: RunData) -> Trial | None:
         as_logged=run.as_logged,
         follows_metric=follows_metric(last),
         scheduled=bool(run.groups[name].schedule),
-        diverged=diverged(run),
+        diverged=outcome_of(run).dead,
         stalls=Stalls(tuple(watched), mode or "min"),
     )
 

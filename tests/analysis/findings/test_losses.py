@@ -7,8 +7,9 @@ import numpy as np
 import pytest
 
 from tb_lr_plugin import Recorder
-from tb_lr_plugin._analysis.findings import diverged, findings, how_it_ended
+from tb_lr_plugin._analysis.findings import findings, how_it_ended
 from tb_lr_plugin._analysis.model import Readings, RunData, Segment
+from tb_lr_plugin._analysis.outcome import outcome_of
 from tests.analysis.findings.plain import found, only
 from tests.logs import data_of
 
@@ -26,6 +27,10 @@ def run_of(monitor="val_loss", **metrics):
         for name, values in metrics.items()
     }
     return RunData("", (Segment(0, 0, 10**6, metrics=readings, outcome="finished"),), monitor)
+
+
+def diverged(run):
+    return outcome_of(run).dead
 
 
 def codes(run):
