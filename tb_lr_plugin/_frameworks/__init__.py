@@ -33,12 +33,10 @@ _ADAPTERS = (
 
 
 def watch(watched: object, loop: Loop) -> Watcher:
+    """Begins to follow an optimizer, a scheduler or a checkpoint manager, or raises TypeError."""
     adapter = _adapter(watched)
     if adapter is None:
-        raise TypeError(
-            f"Cannot watch a {type(watched).__name__}. Pass an optimizer or a checkpoint manager; "
-            "for others, use `step(lr=...)` and `log_checkpoint(path)`."
-        )
+        raise TypeError(f"Cannot watch a {type(watched).__name__}. {_remedy(watched)}")
     watcher: Watcher = adapter.watch(watched, loop)
     return watcher
 
@@ -83,4 +81,32 @@ def _adapter(watched: object) -> ModuleType | None:
     for package, name, adapter in _ADAPTERS:
         if (package, name) in bases:
             return importlib.import_module(f"{__name__}.{adapter}")
+    # Other libraries' wrappers and schedulers have no common base, so what they hold tells.
+    if _drives_a_torch_optimizer(watched):
+        adapter = "watcher" if hasattr(watched, "param_groups") else "scheduler_watcher"
+        return importlib.import_module(f"{__name__}.torch.{adapter}")
     return None
+
+
+def _drives_a_torch_optimizer(watched: object) -> bool:
+    """Whether an object holds a torch optimizer and can be stepped, as timm's schedulers can."""
+    optimizer = getattr(sys.modules.get("torch.optim"), "Optimizer", ())
+    held = getattr(watched, "__dict__", {}).values()
+    steps = any(name.startswith("step") for name in dir(type(watched)))
+    return steps and not _is_model(watched) and sum(isinstance(one, optimizer) for one in held) == 1
+
+
+def _is_model(watched: object) -> bool:
+    return any(base.__name__ in ("Module", "Layer") for base in type(watched).__mro__)
+
+
+def _remedy(watched: object) -> str:
+    """The least that the user must change, for an object that cannot be watched."""
+    if _is_model(watched):
+        return "Pass the model's optimizer in its place."
+    if "sched" in type(watched).__name__.lower() or callable(watched):
+        return "Leave the scheduler out: watching its optimizer records every rate."
+    return (
+        "Leave it out: only an optimizer, its scheduler and a checkpoint manager are watched. For "
+        "an optimizer of another kind, pass each update's rate to `step(lr=...)`."
+    )

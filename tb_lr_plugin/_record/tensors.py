@@ -52,6 +52,12 @@ def read_together(values: Iterable[Any]) -> list[Any]:
     return found
 
 
+def _uncompiled(function: Any) -> Any:
+    """The function, kept from being compiled when a compiled `step` of the user's calls it."""
+    may_be_compiling = "torch._dynamo" in sys.modules  # To import that would take a second.
+    return sys.modules["torch"].compiler.disable(function) if may_be_compiling else function
+
+
 @dataclass(slots=True)
 class _Entry:
     """Some values, and the function that is to get them once their tensors are read."""
@@ -128,7 +134,7 @@ class TensorQueue:
     def _read_entries(self) -> None:
         entries = list(self.waiting)
         try:
-            numbers = iter(read_together(value for entry in entries for value in entry.values))
+            numbers = iter(_uncompiled(read_together)(v for entry in entries for v in entry.values))
         except Exception as error:  # The device has failed, and would fail again.
             self.waiting.clear()
             self._faults.report("read tensors from their device", error)

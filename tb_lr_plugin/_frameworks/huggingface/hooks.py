@@ -7,9 +7,9 @@ from collections.abc import Mapping
 from typing import Any
 
 from tb_lr_plugin._format.records import Setup
-from tb_lr_plugin._frameworks.huggingface import arguments, saves, trainer
+from tb_lr_plugin._frameworks.huggingface import arguments, private, saves
 from tb_lr_plugin._frameworks.torch import hparams, schedulers
-from tb_lr_plugin._frameworks.torch.batch_loss import BatchLoss
+from tb_lr_plugin._frameworks.torch.private import uncompiled
 from tb_lr_plugin._frameworks.torch.sharding import FolderSaves
 from tb_lr_plugin._frameworks.torch.trainer import TrainerAdapter, scaling
 from tb_lr_plugin._record.faults import Faults
@@ -29,20 +29,19 @@ class TrainerFit(TrainerAdapter):
         self._args, self._objects = args, dict(objects)
         # No hook fires on an exception, and a callback may outlive its Trainer. The state does not.
         self._state = weakref.proxy(state, lambda _: self.abandon())
-        caller, trial = trainer.find(state), None
+        caller, trial = private.calling_trainer(state), None
         with Faults().guard("find the run's folders"):
-            trial = trainer.trial_name(caller, state)
+            trial = private.trial_name(caller, state)
             settings = arguments.placed(settings, args, trial)
         super().__init__(settings, objects["model"], state.is_world_process_zero)
         self.on_close(self._objects.clear)
         self._output_dir = os.path.abspath(os.path.join(args.output_dir, trial or ""))
         self._saves, self._folders = FolderSaves(self), list[str]()
         self._judge_due = False
-        self.loss = BatchLoss(self)
         with self.faults.guard("watch the optimizer"):
             self._describe_run()
         with self.faults.guard("record the loss of each step"):
-            self.on_close(trainer.TrainerHooks(caller, self.loss.add, self.save_if_best).remover())
+            self.on_close(private.TrainerHooks(caller, self.loss.add, self.save_if_best).remover())
         with self.faults.guard("read the training arguments"):
             found = arguments.hparams(args, state) | hparams.of_optimizer(objects["optimizer"])
             self.session.log_hparams(hparams.plain(found))
@@ -56,7 +55,7 @@ class TrainerFit(TrainerAdapter):
             return None
 
     def is_sharded(self) -> bool:
-        """By the training arguments, by `accelerate launch`, or by how the model was loaded."""
+        """Whether the arguments, `accelerate launch` or its loading have sharded the model."""
         launched = (os.environ.get(f"ACCELERATE_USE_{name}", "") for name in ("FSDP", "DEEPSPEED"))
         if self._args.fsdp or self._args.deepspeed or "true" in map(str.lower, launched):
             return True
@@ -100,7 +99,7 @@ class TrainerFit(TrainerAdapter):
     def _saved(self) -> SaveEvent:
         path = os.path.join(self._output_dir, f"checkpoint-{self._state.global_step}")
         self._folders.append(path)
-        return self._saves.describe(path, lambda _: saves.describe(path, self._model_itself()))
+        return self._saves.describe(path, lambda _: saves.describe(path, uncompiled(self.model)))
 
     def _log(self, metrics: Mapping[str, Any]) -> None:
         with self.faults.guard("record the metrics"):
@@ -114,12 +113,8 @@ class TrainerFit(TrainerAdapter):
             limit = self._args.save_total_limit
             self.session.log_removal(path, f"by the Trainer (save_total_limit={limit})")
 
-    def _model_itself(self) -> Any:
-        # `torch.compile` wraps a model, and has no public way back.
-        return getattr(self.model, "_orig_mod", self.model)
-
     def _write(self, path: str) -> SaveEvent:
-        return saves.write(path, self._model_itself(), self._args, self._state, self._objects)
+        return saves.write(path, uncompiled(self.model), self._args, self._state, self._objects)
 
     def _describe_run(self) -> None:
         args, state = self._args, self._state

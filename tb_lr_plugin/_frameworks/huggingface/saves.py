@@ -2,6 +2,7 @@
 
 import os
 import random
+import sys
 from typing import Any
 
 import numpy as np
@@ -14,7 +15,7 @@ from tb_lr_plugin._record.saves import SaveEvent
 
 
 def describe(path: str, model: Any) -> SaveEvent:
-    """It is not written only once: a restart writes over the files of `checkpoint-<step>`."""
+    """Describes a checkpoint folder, with what the live model tells of how to load it."""
     details = huggingface.Details()
     stored = huggingface.of_folder(path)
     if not stored:  # `from_pretrained` is the way to load it.
@@ -73,4 +74,6 @@ def _random_state(args: Any) -> dict[str, Any]:
         device = getattr(torch, args.device.type)
         read = device.get_rng_state_all if args.world_size > 1 else device.get_rng_state
         states[args.device.type] = read()
+    if xla := sys.modules.get("torch_xla.core.xla_model"):  # On a TPU, a resume asks for this.
+        states["xla"] = xla.get_rng_state()
     return states

@@ -17,6 +17,10 @@ class AfterCheckpoints(Checkpoint):
         # A new list, because Lightning is going through the old one.
         trainer.callbacks = [*trainer.callbacks, self]
 
+    def __reduce__(self) -> tuple[type, tuple[()]]:
+        """A pickle or a copy of the Trainer gets a callback of Lightning's that does nothing."""
+        return Checkpoint.__bases__[0], ()
+
     def on_validation_end(self, trainer: Any, module: Any) -> None:
         # After an epoch's last batch, the others have not had their turn yet.
         self._fit.measure(within_epoch=True, others_may=trainer.is_last_batch)

@@ -9,9 +9,9 @@ from typing import Any
 from tb_lr_plugin._analysis.series import Steps
 from tb_lr_plugin._checkpoints.formats.lightning import Details
 from tb_lr_plugin._format.records import Setup
-from tb_lr_plugin._frameworks.lightning.saves import SaveHooks, is_sharded
+from tb_lr_plugin._frameworks.lightning import private
+from tb_lr_plugin._frameworks.lightning.saves import SaveHooks
 from tb_lr_plugin._frameworks.torch import hparams
-from tb_lr_plugin._frameworks.torch.batch_loss import BatchLoss
 from tb_lr_plugin._frameworks.torch.trainer import TrainerAdapter, scaling
 from tb_lr_plugin._record.settings import Settings
 from tb_lr_plugin._record.values import scalars
@@ -33,7 +33,7 @@ class LightningFit(TrainerAdapter):
         #: What was logged since the last batch, and the epoch that this batch completed.
         self._logged: dict[str, float] = {}
         self._epoch: int | None = None
-        self._loss, self._global_step = BatchLoss(self), trainer.global_step
+        self._global_step = trainer.global_step
         with self.faults.guard("watch the checkpoints"):
             self._saves = SaveHooks(trainer, self)
         with self.faults.guard("watch the optimizers"):
@@ -46,7 +46,7 @@ class LightningFit(TrainerAdapter):
         return int(self._trainer.global_step)
 
     def is_sharded(self) -> bool:
-        return is_sharded(self._trainer.strategy)
+        return private.is_sharded(self._trainer.strategy)
 
     def begin_batch(self) -> None:
         # Between epochs a callback may have replaced an optimizer or a scheduler.
@@ -57,7 +57,7 @@ class LightningFit(TrainerAdapter):
         self.updates.end_step()
 
     def end_batch(self, outputs: Any) -> None:
-        trainer, loss = self._trainer, self._loss
+        trainer, loss = self._trainer, self.loss
         loss.add(outputs.get("loss") if isinstance(outputs, Mapping) else outputs)
         if (global_step := trainer.global_step) != self._global_step:
             self._global_step = global_step
@@ -72,6 +72,7 @@ class LightningFit(TrainerAdapter):
             others_may: See `should_save`.
         """
         with self.faults.guard("record the metrics"):
+            self.updates.count_waiting()
             self._log_metrics(within_epoch)
         with self.faults.guard("save the best checkpoint"):
             if self._saves:
@@ -94,7 +95,10 @@ class LightningFit(TrainerAdapter):
             self.log_metrics(values, self._epoch, state)
 
     def _plateaus(self, metrics: Mapping[str, float]) -> Details:
-        """They are stepped after the epoch's checkpoints are saved, so a resume must catch up."""
+        """The plateau schedulers that are due a step, which comes after the epoch's saves.
+
+        A resume must make up for that step.
+        """
         trainer = self._trainer
         due = [
             (index, config.scheduler.last_epoch, metrics[config.monitor])
@@ -114,21 +118,20 @@ class LightningFit(TrainerAdapter):
             if optimizer.param_groups:
                 self.updates.follow(optimizer)
         automatic = self._trainer.lightning_module.automatic_optimization
-        for config in self._trainer.lr_scheduler_configs:
+        configs = self._trainer.lr_scheduler_configs
+        for config in configs:
             hooks = self.updates.follow(config.scheduler.optimizer)
             hooks.evidence.add(config.scheduler)
-            if all(hooks.scheduler is not c.scheduler for c in self._configs(hooks.optimizer)):
+            if all(hooks.scheduler is not other.scheduler for other in configs):
                 pace = {"interval": config.interval, "frequency": config.frequency}
-                scaled = scaling(getattr(self._trainer.precision_plugin, "scaler", None))
+                scaler = getattr(self._trainer.precision_plugin, "scaler", None)
+                scaled = scaling(scaler, self._trainer.strategy.model)
                 hooks.schedule(config.scheduler, **(pace if automatic else {}), **scaled)
-
-    def _configs(self, optimizer: Any) -> list[Any]:
-        return [c for c in self._trainer.lr_scheduler_configs if c.scheduler.optimizer is optimizer]
 
     def _describe_run(self) -> None:
         trainer = self._trainer
         self.updates.accumulation = trainer.accumulate_grad_batches
-        for hooks in self.updates.hooks:
+        for hooks, _ in self.updates.living():
             hooks.bind(self.session)
         per_epoch = left = None
         # With manual optimization, only the user's code knows how many updates a batch has.
@@ -153,7 +156,7 @@ class LightningFit(TrainerAdapter):
 
 
 def _hparams(trainer: Any) -> dict[str, object]:
-    """The batch size is that of one process."""
+    """The settings of a Trainer that are recorded. The batch size is that of one process."""
     found: dict[str, object] = {}
     if seed := os.environ.get("PL_GLOBAL_SEED"):  # `seed_everything` sets it.
         found["seed"] = int(seed)

@@ -10,6 +10,7 @@ import warnings
 from typing import Any
 
 from tb_lr_plugin._frameworks import rate_finder
+from tb_lr_plugin._frameworks.lightning import private
 from tb_lr_plugin._frameworks.lightning.packages import Callback
 from tb_lr_plugin._frameworks.rate_finder import Ramp
 from tb_lr_plugin._frameworks.snapshot import Snapshot
@@ -23,7 +24,7 @@ def run(model: Any, data: Any, ramp: Ramp, snapshot: Snapshot, *, trainer: Any =
         raise ValueError(rate_finder.SEVERAL_OPTIMIZERS.format("manual optimization"))
     base = next(base for base in type(model).__mro__ if base.__module__.endswith(".core.module"))
     package = base.__module__.removesuffix(".core.module")
-    settings = _settings(trainer or model._trainer)
+    settings = _settings(trainer or private.attached_trainer(model))
 
     keep(snapshot, model)
     snapshot.keep_data(data)
@@ -76,7 +77,7 @@ class _Steps(Callback):
 
 
 def _settings(trainer: Any) -> dict[str, Any]:
-    """Those of the user's Trainer that bear on an update."""
+    """The arguments of the user's Trainer that bear on an update."""
     if trainer is None:
         return {"devices": 1}
     if trainer.world_size > 1:

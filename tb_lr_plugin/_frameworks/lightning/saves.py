@@ -8,25 +8,12 @@ import torch
 
 from tb_lr_plugin._checkpoints.formats.lightning import Details
 from tb_lr_plugin._frameworks.adapter import save_at
+from tb_lr_plugin._frameworks.lightning import private
 from tb_lr_plugin._frameworks.patches import Patches
 from tb_lr_plugin._frameworks.torch import sharding
 from tb_lr_plugin._record.best import own_saves
 from tb_lr_plugin._record.recording import Recording
 from tb_lr_plugin._record.saves import SaveEvent
-
-
-def is_sharded(strategy: Any) -> bool:
-    """Such a strategy writes past the IO, each rank its own part."""
-    return bool(type(strategy).save_checkpoint.__qualname__ != "Strategy.save_checkpoint")
-
-
-def _saves_shards_together(strategy: Any) -> bool:
-    """With `torch.distributed.checkpoint`, which gathers no weights and fails on all ranks alike.
-
-    The strategies have no public way to tell.
-    """
-    of_fsdp = getattr(strategy, "_state_dict_type", None) == "sharded"
-    return of_fsdp or bool(getattr(strategy, "_save_distributed_checkpoint", False))
 
 
 class SaveHooks:
@@ -39,20 +26,23 @@ class SaveHooks:
         recording.on_close(patches.undo)
         patches.wrap(self._io, "save_checkpoint", self._saving)
         patches.wrap(self._io, "remove_checkpoint", self._removing)
-        if is_sharded(trainer.strategy):
+        if private.is_sharded(trainer.strategy):
             patches.wrap(trainer.strategy, "save_checkpoint", self._saving_shards)
         self._keeping = False
         asks_trust = "weights_only" in inspect.signature(trainer.fit).parameters
         self._details = Details(asks_trust=asks_trust)
 
     def save_if_best(self, others_may: bool) -> None:
-        """Every rank must call it: the ranks collect a checkpoint together, and one writes it."""
+        """Saves the weights if they are among the best and nobody else has saved them.
+
+        Every rank must call it: the ranks collect a checkpoint together, and one writes it.
+        """
         strategy, recording = self._trainer.strategy, self._recording
         if not (
             recording.settings.keep_best and strategy.broadcast(recording.should_save(others_may))
         ):
             return
-        if is_sharded(strategy) and not _saves_shards_together(strategy):
+        if private.is_sharded(strategy) and not private.saves_shards_together(strategy):
             recording.session.log_miss(
                 f"{type(strategy).__name__} saves in its own way, so only what the Trainer saves "
                 "can be kept (use a ModelCheckpoint that saves after each validation)"
@@ -106,8 +96,8 @@ class SaveHooks:
         return SaveEvent(path, kind, save_at(path, self._details).details)
 
     def _describe(self, path: str) -> SaveEvent:
-        # AsyncCheckpointIO has no way to wait. It has one thread, so a job behind the save tells.
-        executor = getattr(self._io, "_executor", None)
+        """Describes a save now or, if it runs in the background, in a job that follows it."""
+        executor = private.background_saver(self._io)
         if executor is None:
             return self._saved(path)
         job = executor.submit(self._saved, path)

@@ -1,25 +1,26 @@
 """The training loss of each update, for a trainer's callback. Nothing here waits for a device."""
 
-from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import torch
 
+from tb_lr_plugin._frameworks.torch.updates import Updates
 from tb_lr_plugin._record.rates import BATCH_LOSS
-from tb_lr_plugin._record.recording import Recording
 
 
 class BatchLoss:
     """The losses of the batches that make up one update. No method raises."""
 
-    def __init__(self, recording: Recording) -> None:
-        self._session, self._faults = recording.session, recording.faults
-        self._pending = self._session.track_metric(BATCH_LOSS, _resolve).pending
-        self._step, self._writes = self._session.step, recording.writes()
+    def __init__(self, updates: Updates, writes: bool) -> None:
+        self._updates, self._session, self._writes = updates, updates.session(), writes
+        self._pending = self._session.track_metric(BATCH_LOSS).pending
+        self._step = self._session.step
         self._total: Any = None
         self.batches = 0
 
     def add(self, loss: Any) -> None:
+        """Adds a batch's loss to those of the update. What is no tensor is ignored."""
         if not (self._writes and isinstance(loss, torch.Tensor)):
             return
         try:
@@ -33,16 +34,17 @@ class BatchLoss:
             self._total = self._total + loss if self.batches else loss
             self.batches += 1
         except Exception as error:
-            self._faults.report("record the loss", error)
+            self._updates.faults.report("record the loss", error)
 
     def end_update(self, factor: float = 1.0) -> None:
-        """Notes their sum times `factor`, unless the update was skipped."""
-        step = self._session.step
-        if self.batches and step != self._step:
-            self._pending.append((step, (self._total, factor)))
-        self._step, self._total, self.batches = step, None, 0
+        """Notes the sum of the update's losses times `factor`, unless the update was skipped."""
+        note = partial(self._note, self._total, factor)
+        self._total, self.batches = None, 0
+        if not self._updates.defer(note):
+            note()
 
-
-def _resolve(tokens: Sequence[tuple[Any, float]]) -> list[float]:
-    totals = torch.stack([total for total, _ in tokens]).tolist()
-    return [total * factor for total, (_, factor) in zip(totals, tokens, strict=True)]
+    def _note(self, total: Any, factor: float) -> None:
+        before, step = self._step, self._session.step
+        self._step = step
+        if total is not None and step != before:
+            self._pending.append((step, total * factor))

@@ -11,14 +11,14 @@ _LONGEST = 200
 
 
 def of_optimizer(optimizer: Any) -> dict[str, object]:
-    """A scheduler may move a group's momentum, so that is taken as the optimizer was given it."""
+    """An optimizer's settings. Its momentum is as it was given, since a scheduler may move that."""
     optimizer = optimizers.unwrap(optimizer)
     given = getattr(optimizer, "defaults", {})
     # Biases and norms are often in a group with no decay.
-    decays = [group["weight_decay"] for group in optimizer.param_groups if "weight_decay" in group]
+    decays = [group.get("weight_decay") for group in optimizer.param_groups]
     return {
         "optimizer": type(optimizer).__name__,
-        "weight_decay": max(decays, default=None),
+        "weight_decay": max((d for d in decays if isinstance(d, int | float)), default=None),
         "momentum": given.get("momentum"),
         "epsilon": given.get("eps"),
         **dict(zip(("beta1", "beta2"), given.get("betas") or (), strict=False)),
@@ -26,7 +26,7 @@ def of_optimizer(optimizer: Any) -> dict[str, object]:
 
 
 def plain(found: Mapping[str, object]) -> dict[str, Setting]:
-    """Without what is unset, and what is not a finite number or a short text."""
+    """Those of the settings that are a finite number or a short text."""
     return {
         name: value
         for name, value in found.items()

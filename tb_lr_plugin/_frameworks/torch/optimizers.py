@@ -8,6 +8,7 @@ from typing import Any
 import torch
 
 from tb_lr_plugin._record.rates import DEFAULT_GROUP
+from tb_lr_plugin._record.tensors import read_together
 from tb_lr_plugin._record.values import number
 
 ParamGroup = dict[str, Any]
@@ -39,13 +40,15 @@ def _scheduled(optimizer: Any, group: ParamGroup) -> Any:
 
 
 def _state(optimizer: Any, group: ParamGroup, key: str, default: Any) -> Any:
-    """From the first weight that the group trains."""
+    """An entry of the optimizer's state, from the first weight that the group trains."""
     states = (optimizer.state.get(p, {}) for p in group["params"] if p.requires_grad)
     return next((state[key] for state in states if key in state), default)
 
 
 def _decayed(optimizer: Any, group: ParamGroup) -> Any:
-    updates = torch.as_tensor(_state(optimizer, group, "step", 0)).double()
+    """Adagrad's rate. Its count of updates may be on a device, and MPS has no float64."""
+    updates = _state(optimizer, group, "step", 0)
+    updates = float(updates) if getattr(updates, "is_cpu", False) else updates
     return group["lr"] / (1 + updates * group["lr_decay"])
 
 
@@ -95,14 +98,37 @@ def rule_for(group: ParamGroup) -> Rule:
 
 
 def unwrap(optimizer: Any) -> Any:
-    """The wrappers of Accelerate and Lightning take no hooks, and have no groups of their own."""
+    """The optimizer in a wrapper with no groups of its own, as of Accelerate and Lightning."""
     while "param_groups" not in vars(optimizer) and hasattr(optimizer, "optimizer"):
         optimizer = optimizer.optimizer
     return optimizer
 
 
+def layers(optimizer: Any) -> list[Any]:
+    """An optimizer and those that it wraps, as Lookahead and SAM do, from the outside in.
+
+    A wrapper is known by holding an optimizer with the very groups that it has itself.
+    """
+    found = [unwrap(optimizer)]
+    for outer in found:
+        held = (one for one in vars(outer).values() if isinstance(one, torch.optim.Optimizer))
+        found += [one for one in held if one not in found and share_groups(one, outer)][:1]
+    return found
+
+
+def share_groups(one: Any, other: Any) -> bool:
+    """Whether a rate that is set in one optimizer is set in the other too."""
+    mine, theirs = one.param_groups, other.param_groups
+    return mine is theirs or bool(mine and theirs and mine[0] is theirs[0])
+
+
+def tensors(optimizer: Any) -> list[Any]:
+    """The weights of all its groups."""
+    return [weight for group in optimizer.param_groups for weight in group["params"]]
+
+
 def names(optimizer: Any, label: str = "", taken: Collection[str] = ()) -> list[str]:
-    """A group's name does not change when more groups are added.
+    """A name for each of an optimizer's groups, which stays the same when more are added.
 
     Args:
         label: Tells this optimizer from the run's others.
@@ -120,22 +146,24 @@ def names(optimizer: Any, label: str = "", taken: Collection[str] = ()) -> list[
 
 
 def unique(name: str, taken: Collection[str]) -> str:
+    """The name itself or, if that is taken, the first free one of `name_2`, `name_3` and so on."""
     candidates = (name, *(f"{name}_{n}" for n in range(2, len(taken) + 2)))
     return next(candidate for candidate in candidates if candidate not in taken)
 
 
 def weights(group: ParamGroup) -> int:
+    """How many numbers a group holds."""
     return sum(p.numel() for p in group["params"] if not torch.nn.parameter.is_lazy(p))
 
 
 def on_host(value: Any) -> float | None:
-    """A finite plain number. A tensor is not read, since that may wait for its device."""
+    """The value if it is a finite plain number. A tensor gives None: reading it may wait."""
     return float(value) if isinstance(value, int | float) and math.isfinite(value) else None
 
 
 def are_twins(one: Any, other: Any) -> bool:
     """Whether two optimizers share a weight, or one has a copy of the other's weights."""
-    mine, theirs = ([p for g in o.param_groups for p in g["params"]] for o in (one, other))
+    mine, theirs = tensors(one), tensors(other)
     if not set(map(id, mine)).isdisjoint(map(id, theirs)):
         return True
     lazy = any(map(torch.nn.parameter.is_lazy, (*mine, *theirs)))
@@ -143,14 +171,15 @@ def are_twins(one: Any, other: Any) -> bool:
 
 
 def own_count(optimizer: Any) -> int:
-    """The updates that its state tells of. SGD does not count them, so there it is 0."""
+    """How many updates an optimizer's state tells of. SGD does not count them, so there it is 0."""
     counts = [s["step"] for s in optimizer.state.values() if isinstance(s, dict) and "step" in s]
     counts += [group["k"] for group in optimizer.param_groups if "scheduled_lr" in group]
-    return int(max(map(number, counts), default=0))
+    return int(max(map(number, read_together(counts)), default=0))
 
 
 def resolve(optimizer: Any) -> dict[str, float]:
-    optimizer, rates = unwrap(optimizer), {}
+    """The rate of the optimizer's next update, by group. Raises ValueError if it is not known."""
+    optimizer, rates = layers(optimizer)[-1], {}
     for name, group in zip(names(optimizer), optimizer.param_groups, strict=True):
         rule = rule_for(group)
         if rule.before is None:

@@ -11,7 +11,7 @@ from torch.optim import lr_scheduler as stock
 from tb_lr_plugin._analysis.series import Series, Steps
 from tb_lr_plugin._format.records import Group
 from tb_lr_plugin._frameworks import planning
-from tb_lr_plugin._frameworks.torch import optimizers, schedulers
+from tb_lr_plugin._frameworks.torch import optimizers, private, schedulers
 from tb_lr_plugin._frameworks.torch.scheduler_copy import random_state_restored, scheduler_copy
 
 #: How far a scheduler with no formula is stepped.
@@ -119,15 +119,15 @@ def _plan(scheduler: Any, steps: Steps, ticks: Steps, bounded: bool) -> dict[str
 
 def _has_formula(scheduler: Any) -> bool:
     if type(scheduler) is stock.SequentialLR:
-        return all(map(_has_formula, schedulers.children(scheduler)))
+        return all(map(_has_formula, private.children(scheduler)))
     return type(scheduler) in (*_POSITIONAL, *_CLOSED_FORM)
 
 
 def _jump(scheduler: Any, position: int) -> None:
-    if (milestones := schedulers.milestones(scheduler)) is not None:
+    if (milestones := private.milestones(scheduler)) is not None:
         index = bisect_right(milestones, position)
         scheduler.last_epoch = position
-        _jump(schedulers.children(scheduler)[index], position - [0, *milestones][index])
+        _jump(private.children(scheduler)[index], position - [0, *milestones][index])
     elif type(scheduler) in _POSITIONAL:
         scheduler.last_epoch = position - 1
         scheduler.step()

@@ -8,7 +8,7 @@ import torch
 from tb_lr_plugin._frameworks import rate_finder
 from tb_lr_plugin._frameworks.rate_finder import Ramp
 from tb_lr_plugin._frameworks.snapshot import Snapshot
-from tb_lr_plugin._frameworks.torch import optimizers
+from tb_lr_plugin._frameworks.torch import optimizers, private
 
 TAKES = "a torch Module"
 
@@ -74,13 +74,13 @@ class RampedOptimizer:
         rates = [float(group.get("initial_lr", group["lr"])) for group in groups]
         self._ratios = rate_finder.ratios(rates, [optimizers.weights(group) for group in groups])
         ramp.momentum = any(map(_has_momentum, groups))
-        snapshot.keep(optimizer)
-        for hooks in (optimizer._optimizer_step_pre_hooks, optimizer._optimizer_step_post_hooks):
-            for key, hook in list(hooks.items()):
-                if str(getattr(hook, "__module__", "")).startswith("tb_lr_plugin."):
-                    del hooks[key]
+        layers = optimizers.layers(optimizer)
+        for layer in layers:
+            snapshot.keep(layer)
+        for layer in filter(private.takes_step_hooks, layers):
+            private.remove_step_hooks(layer, _is_ours)
         # As a hook it comes after whatever else sets the rate. The snapshot takes it off again.
-        optimizer.register_step_pre_hook(self._set_rates)
+        layers[-1].register_step_pre_hook(self._set_rates)
 
     def note(self, loss: float) -> None:
         """Call it after each update. A scaler lowers its scale exactly when it has skipped one."""
@@ -123,7 +123,7 @@ def teach(snapshot: Snapshot) -> None:
 def _keep_loader(snapshot: Snapshot, loader: Any) -> None:
     snapshot.keep_surface(loader)
     # Persistent workers have generators of their own, so the test starts others.
-    vars(loader)["_iterator"] = None
+    private.detach_workers(loader)
 
 
 def _keep_tensor(snapshot: Snapshot, tensor: Any) -> None:
@@ -149,6 +149,10 @@ def _keep_tensor(snapshot: Snapshot, tensor: Any) -> None:
 
     snapshot.on_exit(put_back)
     snapshot.keep(grad)
+
+
+def _is_ours(hook: Any) -> bool:
+    return str(getattr(hook, "__module__", "")).startswith("tb_lr_plugin.")
 
 
 def _finds_its_own_rate(group: dict[str, Any]) -> bool:

@@ -9,6 +9,6 @@ from tb_lr_plugin._frameworks.torch.watcher import OptimizerWatcher
 
 def watch(scheduler: Any, loop: Loop) -> Watcher:
     scheduler = schedulers.unwrap(scheduler)
-    watcher = OptimizerWatcher(scheduler.optimizer, loop, implied=True)
+    watcher = OptimizerWatcher(schedulers.optimizer_of(scheduler), loop, implied=True)
     watcher.hooks.schedule(scheduler)
     return watcher

@@ -1,4 +1,4 @@
-"""Describes a torch scheduler. Its private attributes are read here and nowhere else."""
+"""Describes a torch optimizer's scheduler, be it one of torch's or of another library."""
 
 import gc
 import inspect
@@ -10,37 +10,36 @@ from typing import Any
 from torch.optim import Optimizer
 from torch.optim.lr_scheduler import LRScheduler, ReduceLROnPlateau
 
-from tb_lr_plugin._frameworks.torch import optimizers
+from tb_lr_plugin._frameworks.torch import optimizers, private
+from tb_lr_plugin._frameworks.torch.private import children, milestones
 from tb_lr_plugin._record.values import plain
 
 # What changes as it runs, or is no setting.
 _NOT_SETTINGS = frozenset(
     "optimizer last_epoch verbose base_lrs lr_lambdas best num_bad_epochs num_good_epochs "
-    "cooldown_counter warmup_counter mode_worse T_cur T_i use_beta1".split()
+    "cooldown_counter warmup_counter mode_worse T_cur T_i use_beta1 metric "
+    "param_group_field".split()
 )
 _MAX_STATE = 4000
 
 
 def unwrap(scheduler: Any) -> Any:
-    """Accelerate wraps schedulers too."""
+    """The scheduler inside Accelerate's wrapper, or else the scheduler itself."""
     return (
         scheduler if hasattr(scheduler, "optimizer") else getattr(scheduler, "scheduler", scheduler)
     )
 
 
-def children(scheduler: Any) -> list[Any]:
-    """Those of a SequentialLR or a ChainedScheduler, which have no public way to list them."""
-    return list(getattr(scheduler, "_schedulers", ()))
-
-
-def milestones(scheduler: Any) -> list[int] | None:
-    """Where a SequentialLR hands over to its next child."""
-    found = getattr(scheduler, "_milestones", None)
-    return None if found is None else list(found)
+def optimizer_of(scheduler: Any) -> Any:
+    """The optimizer whose rate a scheduler sets. One of the user's may hold it under any name."""
+    if hasattr(scheduler, "optimizer"):
+        return scheduler.optimizer
+    held = getattr(scheduler, "__dict__", {}).values()
+    return next((one for one in held if isinstance(one, Optimizer)), None)
 
 
 def position(scheduler: Any) -> int | None:
-    """How often it has been stepped, if it keeps count."""
+    """How often a scheduler has been stepped, if it keeps count."""
     count = getattr(scheduler, "last_epoch", None)
     if isinstance(count, int):
         return count if count > 0 else 0
@@ -48,14 +47,14 @@ def position(scheduler: Any) -> int | None:
 
 
 def last_rate(scheduler: Any) -> float | None:
-    """What it last set the first group's rate to. A plateau of an old torch has no getter."""
-    return optimizers.on_host(next(iter(getattr(scheduler, "_last_lr", ())), None))
+    """What a scheduler last set the first group's rate to, if it says."""
+    return optimizers.on_host(next(iter(private.last_rates(scheduler)), None))
 
 
 def is_detached(scheduler: Any, optimizer: Any) -> bool:
-    """Whether it sets another optimizer's rate. The wrappers of one share its list of groups."""
-    groups = getattr(getattr(scheduler, "optimizer", None), "param_groups", None)
-    return groups is not None and groups is not optimizer.param_groups
+    """Whether a scheduler sets the rate of another optimizer than this one."""
+    own = optimizer_of(scheduler)
+    return hasattr(own, "param_groups") and not optimizers.share_groups(own, optimizer)
 
 
 def is_plateau(scheduler: Any) -> bool:
@@ -63,7 +62,7 @@ def is_plateau(scheduler: Any) -> bool:
 
 
 def find(optimizer: Any) -> list[Any]:
-    """Its outermost schedulers or, if it has none, those of its twins.
+    """An optimizer's outermost schedulers or, if it has none, those of its twins.
 
     An optimizer has no way to them, so this searches all objects but those of `gc.freeze`.
     """
@@ -74,7 +73,7 @@ def find(optimizer: Any) -> list[Any]:
     every = [found for found in gc.get_referrers(*kinds) if type(found) in kinds]
     parts = {id(child) for scheduler in every for child in children(scheduler)}
     driven = [
-        (scheduler, optimizers.unwrap(scheduler.optimizer))
+        (scheduler, optimizers.layers(scheduler.optimizer)[-1])
         for scheduler in every
         if id(scheduler) not in parts
         if isinstance(getattr(scheduler, "optimizer", None), Optimizer)
@@ -95,13 +94,14 @@ def needs_argument(scheduler: Any) -> bool:
 
 
 def settings(scheduler: Any, index: int) -> dict[str, Any]:
-    """Its arguments for the group at `index`, under their own names."""
+    """A scheduler's arguments for the group at `index`, under their own names."""
     found = {
         name: sorted(value.elements()) if isinstance(value, Counter) else value
         for name, value in vars(scheduler).items()
         if not name.startswith("_") and name not in _NOT_SETTINGS
     }
-    for rate in getattr(scheduler, "base_lrs", [])[index : index + 1]:
+    # timm has its own name for them.
+    for rate in getattr(scheduler, "base_lrs", found.pop("base_values", []))[index : index + 1]:
         found["base_lr"] = rate
     for function in getattr(scheduler, "lr_lambdas", [])[index : index + 1]:
         # The schedules of transformers are partial functions with their arguments as keywords.
@@ -110,9 +110,8 @@ def settings(scheduler: Any, index: int) -> dict[str, Any]:
             function = function.func
         name = getattr(function, "__name__", type(function).__name__)
         found["lr_lambda"] = name.removeprefix("_get_").removesuffix("_lr_lambda")
-    # OneCycleLR keeps `pct_start` only in this form.
-    if phases := getattr(scheduler, "_schedule_phases", None):
-        found["warmup_steps"] = round(phases[0]["end_step"]) + 1
+    if (warmup := private.one_cycle_warmup(scheduler)) is not None:
+        found["warmup_steps"] = warmup
         found["max_lr"] = scheduler.optimizer.param_groups[index].get("max_lr")
     if (handovers := milestones(scheduler)) is not None:
         found["milestones"] = handovers
@@ -122,7 +121,9 @@ def settings(scheduler: Any, index: int) -> dict[str, Any]:
 
 
 def small_state(scheduler: Any) -> dict[str, Any]:
-    """Its state dict if JSON holds that exactly and briefly, else nothing."""
+    """A scheduler's state dict if JSON holds that exactly and briefly, else nothing."""
+    if not hasattr(scheduler, "state_dict"):
+        return {}
     # That setting of a plateau is infinite, which JSON lacks. A new scheduler has it already.
     state = {key: value for key, value in scheduler.state_dict().items() if key != "mode_worse"}
     try:

@@ -2,7 +2,6 @@
 
 import contextlib
 import os
-import sys
 import threading
 import time
 import weakref
@@ -14,13 +13,13 @@ from typing import Any
 import torch.distributed as dist
 
 from tb_lr_plugin._checkpoints.formats.torch_folders import shards
+from tb_lr_plugin._frameworks.torch import deepspeed, optimizers, private
 from tb_lr_plugin._record.best import own_saves
 from tb_lr_plugin._record.recording import Recording
 from tb_lr_plugin._record.saves import SaveEvent
 
 Describe = Callable[[str], SaveEvent]
 
-_DCP = "torch.distributed.checkpoint"
 # The last file that each rank writes, under the Trainer and under Accelerate.
 _RANDOM_STATES = ("rng_state_{}.pth", "random_states_{}.pkl")
 _RANK_SECONDS = 10.0
@@ -29,6 +28,13 @@ _LANDING_SECONDS = 5.0
 
 def world_size() -> int:
     return int(dist.get_world_size()) if dist.is_available() and dist.is_initialized() else 1
+
+
+def is_sharded(optimizer: Any) -> bool:
+    """Whether each rank has only a part of an optimizer's weights or state. All say the same."""
+    weights = optimizers.tensors(optimizer)
+    parted = any(hasattr(w, "to_local") or private.is_flattened_by_fsdp(w) for w in weights)
+    return parted or deepspeed.zero_around(optimizer) is not None
 
 
 class FolderSaves:
@@ -43,10 +49,10 @@ class FolderSaves:
         self._landing: tuple[int, threading.Thread] | None = None
 
     def describe(self, path: str, describe: Describe) -> SaveEvent:
-        """Of a save that is complete on this rank, or that `async_save` has just begun."""
+        """Describes a save that is complete on this rank, or that `async_save` has just begun."""
         if os.path.isfile(path) or not self._recording.writes():
             return describe(path)
-        if savers := _background_savers():
+        if savers := private.background_savers():
             return self._when_landed(describe(path), describe, savers)
         self._wait_for_ranks(path)
         return with_shards(describe(path))
@@ -80,7 +86,10 @@ class FolderSaves:
         )
 
     def _wait_for_ranks(self, folder: str) -> None:
-        """No barrier follows these saves. Where the machines share no disk, it waits only once."""
+        """Waits until each rank has written its last file, since no barrier follows these saves.
+
+        Where the machines share no disk, it waits only once.
+        """
         for name in _RANDOM_STATES:
             own, *others = (os.path.join(folder, name.format(n)) for n in range(world_size()))
             deadline = time.monotonic() + _RANK_SECONDS
@@ -90,7 +99,10 @@ class FolderSaves:
                     time.sleep(0.01)
 
     def _is_new_and_whole(self, file: str, own: str) -> bool:
-        """The folder may have been saved into before, or be logged for the second time."""
+        """Whether another rank's `file` is complete, and of the same save as this rank's `own`.
+
+        The folder may have been saved into before, or be logged for the second time.
+        """
         with contextlib.suppress(OSError):
             ours, theirs = os.stat(own).st_mtime_ns, os.stat(file).st_mtime_ns
             earlier = self._written_at.get(file, (0, 0))
@@ -136,7 +148,7 @@ def save_together(
 
 
 def _take_part(path: str | None, write: Callable[[str], object]) -> str | None:
-    """Returns what went wrong on any rank."""
+    """Writes this rank's part at rank 0's path, if any. Returns what went wrong on any rank."""
     if (path := _of_each_rank(path)[0]) is None:
         return None
     if not all(_of_each_rank(os.path.isdir(os.path.dirname(path)))):
@@ -145,7 +157,7 @@ def _take_part(path: str | None, write: Callable[[str], object]) -> str | None:
     try:
         with own_saves.making():
             write(path)
-            for saver in _background_savers():
+            for saver in private.background_savers():
                 saver.join()
     except (KeyboardInterrupt, SystemExit):
         raise
@@ -159,30 +171,3 @@ def _of_each_rank(value: Any) -> list[Any]:
     if len(values) > 1:
         dist.all_gather_object(values, value)
     return values
-
-
-def _background_savers() -> list[threading.Thread]:
-    """`async_save` tells only its caller of a save, and makes a thread for each."""
-    if _DCP not in sys.modules:
-        return []
-    now, savers = time.monotonic(), []
-    for thread in threading.enumerate():
-        # One that has just been made, or is about to end, needs a moment to show it.
-        named = thread.name.startswith("AsyncCheckpointExecutor")
-        if named or thread.name.startswith("ThreadPoolExecutor"):
-            deadline = now + (1.0 if named else 0.05)
-            while not (saving := _is_saving(thread)) and thread.is_alive():
-                if time.monotonic() > deadline:
-                    break
-                thread.join(0.002)
-            savers += [thread] * saving
-    return savers
-
-
-def _is_saving(thread: threading.Thread) -> bool:
-    frame = sys._current_frames().get(thread.ident or 0)
-    while frame:
-        if frame.f_globals.get("__name__", "").startswith(_DCP) and "save" in frame.f_code.co_name:
-            return True
-        frame = frame.f_back
-    return False

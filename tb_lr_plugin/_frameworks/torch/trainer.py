@@ -5,15 +5,21 @@ from typing import Any
 
 from tb_lr_plugin._analysis.series import Series, Steps
 from tb_lr_plugin._frameworks.adapter import Adapter
-from tb_lr_plugin._frameworks.torch import plan, schedulers, weights
-from tb_lr_plugin._frameworks.torch.rates import OptimizerHooks, Updates
+from tb_lr_plugin._frameworks.torch import deepspeed, plan, schedulers, weights
+from tb_lr_plugin._frameworks.torch.batch_loss import BatchLoss
+from tb_lr_plugin._frameworks.torch.hooks import OptimizerHooks
+from tb_lr_plugin._frameworks.torch.updates import Updates
 from tb_lr_plugin._record.faults import Faults
 from tb_lr_plugin._record.settings import Settings
 
 
-def scaling(scaler: Any) -> dict[str, bool]:
-    """A group's setting that explains a lead on the plan: a scheduler may count skipped updates."""
-    return {"loss_scaling": True} if scaler is not None and scaler.is_enabled() else {}
+def scaling(scaler: Any, model: object = None) -> dict[str, bool]:
+    """The setting that marks a run whose loss is scaled, by a GradScaler or by DeepSpeed.
+
+    It explains a lead on the plan, since a trainer may step the scheduler on a skipped update.
+    """
+    is_scaled = (scaler is not None and scaler.is_enabled()) or deepspeed.scales_loss(model)
+    return {"loss_scaling": True} if is_scaled else {}
 
 
 class TrainerAdapter(Adapter):
@@ -24,13 +30,18 @@ class TrainerAdapter(Adapter):
         self.updates = Updates(lambda: self.session, self.faults)
         self.on_close(self.updates.close)
         self.begin()
+        self.loss = BatchLoss(self.updates, writes)
 
     def is_sharded(self) -> bool:
         """Whether each rank holds only a part of the weights."""
         raise NotImplementedError
 
     def catch_up(self) -> None:
-        self.updates.look()
+        self.updates.catch_up()
+
+    def after_updates(self, action: Callable[[], None]) -> None:
+        if not self.updates.defer(action):
+            super().after_updates(action)
 
     def sample(self) -> object:
         return None if self.is_sharded() else weights.sample(weights.tensors_of(self.model))

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import weakref
 from collections import deque
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -10,9 +12,16 @@ import torch
 from tb_lr_plugin._checkpoints.formats.torch import Details
 from tb_lr_plugin._format.records import Setup
 from tb_lr_plugin._frameworks.loop import Loop, Watcher
-from tb_lr_plugin._frameworks.torch import engines, optimizers, schedulers, weights
+from tb_lr_plugin._frameworks.torch import (
+    hparams,
+    optimizers,
+    private,
+    schedulers,
+    sharding,
+    weights,
+)
 from tb_lr_plugin._frameworks.torch.optimizers import resolve
-from tb_lr_plugin._frameworks.torch.rates import Updates
+from tb_lr_plugin._frameworks.torch.updates import Updates
 from tb_lr_plugin._record.session import Session
 
 __all__ = ["resolve", "watch"]
@@ -27,14 +36,15 @@ def watch(optimizer: Any, loop: Loop) -> OptimizerWatcher:
 
 
 class OptimizerWatcher(Watcher):
-    """The watcher of a torch optimizer. The hooks count the steps.
+    """The watcher of a torch optimizer, which it does not keep alive. The hooks count the steps.
 
     This finds the run's place after `load_state_dict`. SGD's state does not say how old it is, so
     a few weights are noted with every `state_dict`.
     """
 
     def __init__(self, optimizer: Any, loop: Loop, implied: bool = False) -> None:
-        super().__init__(optimizer, loop)
+        """`implied` says that the user has named only its scheduler."""
+        super().__init__(None if implied else optimizer, loop)
         first = next((w for w in loop.watchers if isinstance(w, OptimizerWatcher)), None)
         self.updates: Updates = first.updates if first else Updates(self._session, loop.faults)
         #: The run's watchers whose optimizers were loaded and have not found their place since.
@@ -42,13 +52,21 @@ class OptimizerWatcher(Watcher):
         known = len(self.updates.hooks)
         self.hooks = self.updates.follow(optimizer, implied)
         self._set_up: Session | None = None
+        self._checksums: object = None
         self._saved: deque[tuple[list[torch.Tensor], int]] = deque(maxlen=_REMEMBERED_SAVES)
         self._handles = []
-        if len(self.updates.hooks) > known:
-            self._handles = [
-                self.hooks.optimizer.register_state_dict_post_hook(self._saving),
-                self.hooks.optimizer.register_load_state_dict_post_hook(self._loaded),
-            ]
+        unhooked = optimizers.layers(optimizer) if len(self.updates.hooks) > known else []
+        for layer in filter(private.takes_state_hooks, unhooked):
+            self._handles.append(layer.register_state_dict_post_hook(self._saving))
+            self._handles.append(layer.register_load_state_dict_post_hook(self._loaded))
+
+    @property
+    def watched(self) -> Any:
+        return self._watched and self._watched()
+
+    @watched.setter
+    def watched(self, optimizer: Any) -> None:
+        self._watched = None if optimizer is None else weakref.ref(optimizer)
 
     def counter(self) -> int:
         return self.hooks.counter()
@@ -56,17 +74,24 @@ class OptimizerWatcher(Watcher):
     def catch_up(self) -> None:
         while self.restored:
             self.restored.pop()._find_place()
-        self.updates.look()
+        self.updates.catch_up()
+
+    def defer(self, action: Callable[[], None]) -> bool:
+        return not self.restored and self.updates.defer(action)
 
     def poll(self, session: Session) -> int:
         self.updates.end_step()
         return 0
 
     def sample(self) -> object:
-        return weights.sample(self._few_weights())
+        # That the optimizer has been freed is no change of the weights.
+        if (optimizer := self.hooks.optimizer) is not None:
+            self._checksums = weights.sample(_few_weights(optimizer))
+        return self._checksums
 
     def is_sharded(self) -> bool:
-        return engines.is_sharded(self.hooks.optimizer)
+        optimizer = self.hooks.optimizer
+        return optimizer is not None and sharding.is_sharded(optimizer)
 
     def details(self) -> Details:
         scheduler = self.hooks.scheduler
@@ -81,48 +106,57 @@ class OptimizerWatcher(Watcher):
         self.updates.close()
 
     def _session(self) -> Session:
+        """The attempt that an update belongs to. A new one is told of the run's set-up."""
         if self.restored:
             self.catch_up()
         session = self.loop.session
         if session is not self._set_up:
             self._set_up = session
             self.updates.end_step()
-            joined = torch.distributed.is_available() and torch.distributed.is_initialized()
-            replicas = torch.distributed.get_world_size() if joined else 1
-            session.set_up(Setup(replicas, next((p.device.type for p in self._weights()), None)))
+            hooks, optimizer = min(self.updates.living(), key=lambda pair: pair[0].implied)
+            device = next((weight.device.type for weight in optimizers.tensors(optimizer)), None)
+            session.set_up(Setup(sharding.world_size(), device))
+            with self.loop.faults.guard("read the optimizer's settings"):
+                found = hparams.of_optimizer(optimizer) | {"optimizer": hooks.kind}
+                session.log_hparams(hparams.plain(found))
         return session
 
     def _saving(self, optimizer: Any, state: Any) -> None:
         with self.loop.faults.guard("follow the optimizer's state"):
+            self.updates.count_waiting()
             count = self.hooks.counter()
             if not self.restored and (not self._saved or self._saved[-1][1] != count):
-                self._saved.append((self._sample(), count))
+                self._saved.append((_copies(optimizer), count))
 
     def _loaded(self, optimizer: Any) -> None:
         # The model may be loaded after its optimizer, so the weights are looked at later.
         self.restored.add(self)
 
     def _find_place(self) -> None:
-        now = self._sample()
-        alike = (count for sample, count in reversed(self._saved) if _same(sample, now))
-        count = optimizers.own_count(self.hooks.optimizer) or next(alike, 0)
+        """Begins a new attempt if the state that was loaded is not that of the current step."""
+        self.updates.count_waiting()
+        if (optimizer := self.hooks.optimizer) is None:
+            return
+        count = optimizers.own_count(optimizer) or self._count_when_saved(optimizer)
         if count != self.hooks.count or not count:
             self.loop.begin_again()
         self.hooks.count = count
 
-    def _weights(self) -> list[torch.Tensor]:
-        return [p for group in self.hooks.optimizer.param_groups for p in group["params"]]
-
-    def _few_weights(self) -> list[torch.Tensor]:
-        trained = [p for p in self._weights() if p.requires_grad and weights.is_at_hand(p)]
-        return trained[:: -(len(trained) // _SAMPLED_TENSORS + 1)]
-
-    def _sample(self) -> list[torch.Tensor]:
-        return [
-            p.detach().reshape(-1)[:: p.numel() // _SAMPLED_WEIGHTS + 1].clone()
-            for p in self._few_weights()
-        ]
+    def _count_when_saved(self, optimizer: Any) -> int:
+        """The count at the latest `state_dict` that saw the current weights, or else 0."""
+        now = weights.sample(_copies(optimizer)) if self._saved else []
+        alike = (count for then, count in reversed(self._saved) if weights.sample(then) == now)
+        return next(alike, 0) if now else 0
 
 
-def _same(one: list[torch.Tensor], other: list[torch.Tensor]) -> bool:
-    return bool(one) and [part.tolist() for part in one] == [part.tolist() for part in other]
+def _few_weights(optimizer: Any) -> list[torch.Tensor]:
+    """A few of the tensors that an optimizer trains, from its last to its first."""
+    trained = [
+        w for w in optimizers.tensors(optimizer) if w.requires_grad and weights.is_at_hand(w)
+    ]
+    return trained[:: -(len(trained) // _SAMPLED_TENSORS + 1)]
+
+
+def _copies(optimizer: Any) -> list[torch.Tensor]:
+    """Copies of a few weights. They stay on their device, so nothing waits."""
+    return [weights.spread(w, _SAMPLED_WEIGHTS).clone() for w in _few_weights(optimizer)]

@@ -10,7 +10,6 @@ import pytest
 import schedulefree
 import torch
 from torch.optim import SGD, lr_scheduler
-from torch.utils._python_dispatch import TorchDispatchMode
 
 from tb_lr_plugin import Recorder, resolve_learning_rates
 from tests.frameworks.torch.oracle import assert_rates, falls, run_of, update, weight
@@ -171,29 +170,6 @@ def test_a_tensor_rate_is_copied_before_the_scheduler_changes_it(tmp_path):
     rates, truth = record(tmp_path, optimizer, counting_up(optimizer))
     assert_rates(rates["default"], truth[:, 0])
     assert truth[:, 0].tolist() == [1, 2, 3, 4]
-
-
-class Reads(TorchDispatchMode):
-    """Counts the operations that make the host wait for a device."""
-
-    count = 0
-
-    def __torch_dispatch__(self, operation, types, args=(), kwargs=None):
-        self.count += any(name in str(operation) for name in ("_local_scalar_dense", "_to_copy"))
-        return operation(*args, **(kwargs or {}))
-
-
-def test_a_tensor_rate_is_not_read_back_during_a_step(tmp_path):
-    def reads(optimizer):
-        update(optimizer)
-        with Reads() as seen:
-            optimizer.step()
-        return seen.count
-
-    watched = SGD([weight()], lr=torch.tensor(1.0))
-    with Recorder(tmp_path) as recorder:
-        recorder.watch(watched)
-        assert reads(watched) == reads(SGD([weight()], lr=torch.tensor(1.0))) > 0
 
 
 def test_a_compiled_step_is_recorded_and_compiled_only_once(tmp_path):

@@ -1,4 +1,8 @@
-"""The Trainer behind a callback. Its private attributes are read here and nowhere else."""
+"""The private names of transformers that we use, each with the reason that no public one will do.
+
+No other module reads one, and none of Accelerate's is used.
+tests/frameworks/huggingface/test_private.py shows that each still exists.
+"""
 
 import os
 import sys
@@ -12,7 +16,7 @@ import transformers
 from tb_lr_plugin._frameworks.patches import Patches
 
 
-def find(state: Any) -> Any:
+def calling_trainer(state: Any) -> Any:
     """The Trainer that is calling a hook with this state, or None.
 
     No hook is given it, and only it knows a batch's loss and a trial's folder.
@@ -35,7 +39,7 @@ def trial_name(trainer: Any, state: Any) -> str | None:
 
 
 class TrainerHooks:
-    """Wrappers on a Trainer. Only the Trainer holds this, so that a callback does not hold that."""
+    """Wrappers on a Trainer's methods. Only the Trainer holds them, so that it can be freed."""
 
     def __init__(
         self, trainer: Any, on_loss: Callable[[Any], None], before_loading: Callable[[], None]
@@ -47,6 +51,7 @@ class TrainerHooks:
         self._patches.wrap(trainer, "_load_best_model", self._load_best_model)
 
     def remover(self) -> Callable[[], None]:
+        """A function that takes the wrappers off, and does not keep the Trainer alive."""
         reference = weakref.ref(self._patches)
 
         def remove() -> None:
@@ -56,7 +61,7 @@ class TrainerHooks:
         return remove
 
     def _training_step(self, step: Any, *args: Any, **kwargs: Any) -> Any:
-        """It returns the batch's share of the update's loss."""
+        """Passes on what `training_step` returns: the batch's share of the update's loss."""
         loss = step(*args, **kwargs)
         self._on_loss(loss)
         return loss
