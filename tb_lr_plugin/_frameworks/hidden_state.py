@@ -1,157 +1,354 @@
-"""Finds state that a schedule changes when it is called: a counter, an iterator, a random source.
+"""The one test of whether a schedule is safe to call: it is pure, stateful or unknown.
 
-A compiled step does not show its rate, so recording traces the schedule once more. That must not
-be done to one that would notice. `planning` demands proof of purity, which few schedules written
-with an array library can give; the applied rate matters too much for that, so it is given up only
-where the schedule's code, or something that the code can reach, shows such state.
+A schedule may count its calls, read a generator or draw random numbers, and asking it once more
+would then change the training. The test runs nothing. It reads the user's code, follows every
+object that the code can reach, and checks each action of the code against those objects. The
+array libraries' own functions are trusted, unless their names tell of an effect.
 """
 
+import builtins
+import contextlib
 import random
 import re
 import sys
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Iterator
-from dataclasses import dataclass, field
-from functools import partial
-from itertools import pairwise
-from types import BuiltinMethodType, FunctionType, MethodType, MethodWrapperType, ModuleType
-from typing import Any
+from dataclasses import dataclass
+from functools import cached_property, partial
+from inspect import getargs, isroutine
+from types import FunctionType, MemberDescriptorType, MethodType, ModuleType
+from typing import Any, Literal
 
 import numpy as np
 
-from tb_lr_plugin._frameworks import planning
+from tb_lr_plugin._frameworks import bytecode
+from tb_lr_plugin._frameworks.bytecode import ANYTHING, CALL, IN_PLACE, NEW, SET_ATTRIBUTE, SET_ITEM
+from tb_lr_plugin._frameworks.patches import unwrapped
 
-#: Ends a sentence that says why a rate is not shown.
-REASON = "keeps state or draws random numbers, so asking it again could change the training."
-
-_LIBRARIES = {"jax", "jaxlib", "keras", "numpy", "optax", "tensorflow", "tf_keras", "torch"}
-_LIBRARIES |= sys.stdlib_module_names
-_MUTABLE = (list, dict, set, deque, np.ndarray)
-_RANDOM = (random.Random, np.random.RandomState, np.random.Generator)
-# Other random sources, by their full name. `jax.random` is not one: it is given its key.
-_RANDOM_NAME = re.compile(r"(?!jax)(\w+\.)*(random|rand|randn|randint|(Seed)?Generator)(\..*)?")
-# The methods that change a container, a variable or a tensor.
-_CHANGING = re.compile(
-    r"pop\w*|append\w*|extend\w*|insert|remove|clear|update|setdefault|add|discard|rotate"
-    r"|assign\w*|[a-z]+_"
+#: Packages that compute, or hold settings. Their code is not read.
+_TRUSTED = frozenset(
+    "jax jaxlib keras ml_dtypes numpy optax scipy tensorflow tf_keras torch absl ml_collections "
+    "omegaconf builtins bisect cmath collections copy decimal fractions functools itertools math "
+    "operator statistics".split()
 )
+#: Modules whose schedules may hold, and call, functions of the user's.
+_SCHEDULES = re.compile(
+    r"(tf_)?keras\..*\.learning_rate_schedule|torch\.optim\.(lr_scheduler|swa_utils)"
+    r"|transformers\.optimization|optax\..*"
+)
+# These two go by the words in the full name of a library's function.
+_DRAWS = re.compile(
+    r"(?!jax|.*stateless).*\b(random|rand|randn|randint|randperm|bernoulli|multinomial|normal"
+    r"|poisson|dropout|secrets|(Seed)?Generator)\b"
+)
+_HAS_EFFECTS = re.compile(
+    r".*\b(print|debug|callback|summary|io|logging|save\w*|load\w*|write|tofile|assign|copyto"
+    r"|script|seed|distributed|Variable|setitem|delitem)\b"
+)
+_OPAQUE_BUILTINS = "open input exec eval getattr setattr delattr vars globals __import__".split()
+#: The methods that change a container, a variable or a tensor.
+_CHANGING = re.compile(
+    r"pop\w*|append\w*|extend\w*|insert|remove|clear|update|setdefault|add|add_\w+|discard|rotate"
+    r"|sort|reverse|fill|assign\w*|__(set|del)(item|attr)__|[a-z][a-z_]*_"
+)
+_METHOD_OF = {SET_ITEM: "__setitem__", IN_PLACE: "__iadd__"}
+#: The methods that an operator or a built-in may call on an object of the user's.
+_IMPLICIT = [f"__{name}__" for name in "call getitem getattr iter len float enter exit".split()]
+_CONSTANTS = (type(None), bool, int, float, complex, str, bytes, range, np.generic)
+_RANDOM = (random.Random, np.random.RandomState, np.random.Generator)
+#: A schedule that reaches more objects holds a model or a data set, and takes too long to judge.
+_MAX_OBJECTS = 5000
 
 
-def is_in(schedule: Any, copied: bool = False) -> bool:
-    """`copied` says that a shallow copy will be called, which may assign its own attributes."""
-    reach = _Reach.of(schedule)
-    if reach.assigns_variable:
-        return True
-    changing = [name for name in reach.read if _CHANGING.fullmatch(name)]
-    for value in reach.values.values():
-        if isinstance(value, (Iterator, *_RANDOM)) or _is_random(value):
-            return True
-        if isinstance(value, _MUTABLE) and reach.assigns_item:
-            return True
-        if _is_library(type(value)) and any(hasattr(type(value), name) for name in changing):
-            return True
-        assigned = [item for name, item in _attributes(value) if name in reach.assigned]
-        if copied and value is schedule:  # `+=` on a list changes the original's too.
-            assigned = [item for item in assigned if isinstance(item, _MUTABLE)]
-        if assigned:
-            return True
-    return False
+@dataclass(frozen=True)
+class Purity:
+    """The answer for one schedule. Only a pure one may be called more often than training does."""
+
+    kind: Literal["pure", "stateful", "unknown"]
+    #: The name of the part that keeps state, or that could not be judged.
+    part: str | None = None
+    #: The name of a list or an object that the user's code reads. Training may change that, so
+    #: the rates that a pure schedule gives now need not be those that it will give later.
+    changeable: str | None = None
+
+    @property
+    def reason(self) -> str:
+        """Why the schedule is left alone, as the end of a sentence whose subject it is."""
+        if self.kind == "stateful":
+            cause = f"keeps state or draws random numbers (`{self.part}`)"
+        else:
+            cause = f"uses `{self.part}`, which is not known to be free of effects"
+        return f"{cause}, so asking it again could change the training."
 
 
-@dataclass
-class _Reach:
-    """The objects that calling a schedule may touch, and what the user's code among them does.
+def purity(schedule: Any, copied: bool = False) -> Purity:
+    """Judges a function, a callable object or a torch scheduler.
 
-    Of an object's attributes, only those are followed whose names occur in that code.
+    `copied` says that a shallow copy will be called, which may assign its own attributes.
     """
-
-    values: dict[int, Any] = field(default_factory=dict)
-    #: The names of the attributes that are read, and of those that are assigned.
-    read: set[str] = field(default_factory=lambda: {"__call__", "__wrapped__"})
-    assigned: set[str] = field(default_factory=set)
-    assigns_variable: bool = False
-    assigns_item: bool = False
-
-    @staticmethod
-    def of(schedule: Any) -> "_Reach":
-        reach, waiting = _Reach(), [schedule]
-        while waiting:
-            value = waiting.pop()
-            if id(value) not in reach.values and not isinstance(value, int | float | str):
-                reach.values[id(value)] = value
-                waiting += reach._held_by(value)
-            if not waiting:  # Code that was found late may name attributes of what was found early.
-                waiting = [
-                    item
-                    for owner in reach.values.values()
-                    for name, item in _attributes(owner)
-                    if name in reach.read and id(item) not in reach.values
-                    if not isinstance(item, int | float | str)
-                ]
-        return reach
-
-    def _held_by(self, value: Any) -> list[Any]:
-        if isinstance(value, FunctionType):
-            held = [*planning.closure(value).values(), *planning.defaults(value)]
-            return held if _is_library(value) else held + self._read_code(value)
-        if isinstance(value, MethodType):
-            return [value.__func__, value.__self__]
-        if isinstance(value, BuiltinMethodType | MethodWrapperType):
-            if isinstance(value.__self__, ModuleType):
-                return []
-            self.read.add(value.__name__)
-            return [value.__self__]
-        if isinstance(value, partial):
-            return [value.func, *value.args, *value.keywords.values()]
-        if isinstance(value, property):
-            return [value.fget]
-        if isinstance(value, dict):
-            return list(value.values())
-        return list(value) if isinstance(value, list | tuple) else []
-
-    def _read_code(self, function: FunctionType) -> list[Any]:
-        """Notes what a function does, and returns the global variables that it reads."""
-        steps = list(planning.instructions(function.__code__))
-        appended, used = set[str](), set[str]()
-        for step, following in pairwise(steps):
-            action, name = step.opname.replace("DELETE", "STORE"), step.argval
-            if action in ("LOAD_ATTR", "LOAD_METHOD", "LOAD_SUPER_ATTR") and name != "append":
-                self.read.add(name)
-            elif action == "STORE_ATTR":
-                self.assigned.add(name)
-            outer = action == "STORE_DEREF" and name in function.__code__.co_freevars
-            self.assigns_variable |= outer or action == "STORE_GLOBAL"
-            self.assigns_item |= action in ("STORE_SUBSCR", "STORE_SLICE")
-            if action.startswith("LOAD_") and isinstance(name, str):
-                (appended if following.argval == "append" else used).add(name)
-        # A list that is only appended to is a log, and has no say in the rate.
-        made_here = {
-            following.argval
-            for step, following in pairwise(steps)
-            if (step.opname, following.opname) == ("BUILD_LIST", "STORE_FAST")
-        }
-        if (appended & used) - made_here:
-            self.read.add("append")
-        loaded = (step.argval for step in steps if step.opname == "LOAD_GLOBAL")
-        imported = (step.argval for step in steps if step.opname == "IMPORT_NAME")
-        return [*map(function.__globals__.get, loaded), *map(sys.modules.get, imported)]
+    return _Search(schedule, copied).run()
 
 
-def _attributes(value: Any) -> list[tuple[str, Any]]:
-    """Its own and those from the user's classes, without running a property."""
-    classes = (value if isinstance(value, type) else type(value)).__mro__
-    own = {} if isinstance(value, type) else getattr(value, "__dict__", {})
-    spaces = [own, *(vars(base) for base in classes if not _is_library(base))]
-    return [pair for space in spaces for pair in list(space.items())]
+def is_in(schedule: Any) -> bool:
+    """Whether a schedule has hidden state, or may have."""
+    return purity(schedule).kind != "pure"
 
 
-def _is_library(code: FunctionType | type) -> bool:
-    module = code.__module__ if isinstance(code, type) else code.__globals__.get("__name__")
-    return str(module).partition(".")[0] in _LIBRARIES
+def closure(function: FunctionType) -> dict[str, Any]:
+    """The variables that a function has from the functions around it."""
+    held = {}
+    for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
+        with contextlib.suppress(ValueError):  # A variable that was never assigned.
+            held[name] = cell.cell_contents
+    return held
 
 
-def _is_random(value: Any) -> bool:
-    if isinstance(value, ModuleType):
-        return bool(_RANDOM_NAME.fullmatch(value.__name__))
-    named = value if isinstance(value, FunctionType | BuiltinMethodType) else type(value)
-    return bool(_RANDOM_NAME.fullmatch(f"{named.__module__}.{named.__name__}"))
+class _Search:
+    """A search through all that one schedule can reach. It ends at the first sign of state."""
+
+    def __init__(self, schedule: Any, copied: bool) -> None:
+        self._own_copy = schedule if copied else None
+        #: The objects found so far, by their origin and id. See `bytecode` for origins and actions.
+        self._reached: dict[tuple[str, int], Any] = {}
+        self._actions = defaultdict[str, set[str]](set)
+        self._actions[NEW].update(_IMPLICIT, [] if callable(schedule) else ["step"])
+        self._done: set[tuple[object, ...]] = set()
+        self._stateful: str | None = None
+        self._unknown: str | None = None
+        self._changeable: str | None = None
+        self._reach(schedule)
+
+    def run(self) -> Purity:
+        done = -1
+        # Code that is found late may act on an object that was found early.
+        while done != len(self._done) and not self._stateful:
+            done = len(self._done)
+            for (origin, key), value in list(self._reached.items()):
+                if len(self._reached) > _MAX_OBJECTS:
+                    return Purity("unknown", self._unknown or _name(value))
+                if self._is_new(key):
+                    self._look_at(value)
+                for source in dict.fromkeys((origin, ANYTHING, NEW)):
+                    for action in sorted(self._actions[source]):
+                        if self._is_new(key, source, action):
+                            self._act(value, action, source)
+        if self._stateful:
+            return Purity("stateful", self._stateful)
+        return Purity("unknown" if self._unknown else "pure", self._unknown, self._changeable)
+
+    def _is_new(self, *work: object) -> bool:
+        known = work in self._done
+        self._done.add(work)
+        return not known
+
+    def _reach(self, value: Any, origin: str = ANYTHING) -> None:
+        if not isinstance(value, _CONSTANTS):
+            self._reached[origin, id(value)] = unwrapped(value)
+
+    def _look_at(self, value: Any) -> None:
+        """Judges an object by what it is, and reaches whatever it holds."""
+        held: Any = ()
+        if isinstance(value, (Iterator, *_RANDOM)):
+            self._found_state(_name(value))
+        elif isinstance(value, MethodType) and isinstance(value.__func__, FunctionType):
+            self._follow_method(value.__func__, value.__self__)
+        elif isinstance(value, FunctionType) and not _is_library(value):
+            self._read(value)
+        elif isinstance(value, partial):
+            held = [value.func, *value.args, *value.keywords.values()]
+        elif isinstance(value, dict | list | tuple | set | frozenset | deque):
+            held = list(dict.values(value) if isinstance(value, dict) else value)
+        elif _is_library(value if isinstance(value, type) or _is_routine(value) else type(value)):
+            held = self._look_at_library(value)
+        elif _is_routine(value):  # It is compiled, so it cannot be read.
+            self._found_unknown(_name(value))
+        elif not isinstance(value, type):
+            self._changeable = self._changeable or _name(value)
+        for item in held:
+            self._reach(item)
+
+    def _look_at_library(self, value: Any) -> list[Any]:
+        """Judges a library's function or object by its name. Returns what it may call in turn."""
+        owner = getattr(value, "__self__", None) if _is_routine(value) else None
+        if owner is not None and not isinstance(owner, ModuleType):  # Such as `[1, 2].pop`.
+            self._reach(owner, origin := f"{id(value)} self")
+            self._actions[origin].add(value.__name__)
+            return []
+        words = _full_name(value).replace("_", " ")
+        if _DRAWS.match(words) and not isinstance(value, ModuleType):
+            self._found_state(_name(value))
+        if not callable(value) or (_is_schedule(value) and not _is_published(value)):
+            return list(closure(value).values()) if isinstance(value, FunctionType) else []
+        if _is_wrapper(value) and not _is_published(value):
+            return [value.__wrapped__]
+        trusted = _is_published(value) and (_package(value) in _TRUSTED or _is_schedule(value))
+        opaque = any(value is vars(builtins)[name] for name in _OPAQUE_BUILTINS)
+        if opaque or not trusted or _HAS_EFFECTS.match(words):
+            self._found_unknown(_name(value))
+        return []
+
+    def _follow_method(self, function: FunctionType, owner: Any) -> None:
+        if not _is_library(function):
+            self._read(function, owner)
+            return
+        self._reach(owner, origin := f"{id(function)} self")
+        self._actions[origin].add(function.__name__)
+
+    def _read(self, function: FunctionType, owner: Any = None) -> None:
+        """Takes in a function of the user's. `owner` is its first argument, if that is known."""
+        code, scope = function.__code__, f"{id(function)} "
+        arguments = getargs(code).args
+        if owner is not None and arguments:
+            self._reach(owner, scope + arguments[0])
+        if not self._is_new("read", id(function), owner is None):
+            return
+        behaviour = bytecode.behaviour(code, bound=owner is not None)
+        for origin, action in behaviour.actions:
+            is_variable = origin.isidentifier()
+            self._actions[scope + origin if is_variable else origin].add(action)
+        if behaviour.rebinds:
+            self._found_state(min(behaviour.rebinds))
+        outer = {**vars(builtins), **function.__globals__}
+        positional = reversed(arguments[: code.co_argcount])
+        variables = [
+            *((name, outer.get(name)) for name in sorted(behaviour.globals)),
+            *closure(function).items(),
+            *zip(positional, reversed(function.__defaults__ or ()), strict=False),
+            *(function.__kwdefaults__ or {}).items(),
+        ]
+        for name, value in variables:
+            self._reach(value, scope + name)
+            if not isinstance(value, (*_CONSTANTS, tuple, ModuleType)) and not callable(value):
+                self._changeable = self._changeable or name
+        for module in sorted(behaviour.imports):
+            if module not in sys.modules:
+                self._found_unknown(module)
+            self._reach(sys.modules.get(module))
+
+    def _act(self, value: Any, action: str, origin: str) -> None:
+        """Judges one action on an object that it may be done to.
+
+        An action on something `NEW` changes nothing that lasts, but may run the same methods.
+        """
+        if action == CALL:
+            for name in ("__new__", "__init__", "__post_init__") if isinstance(value, type) else ():
+                self._follow_members(value, name, NEW)
+        elif origin != NEW and self._changes(value, action, origin):
+            found = self._found_unknown if origin == ANYTHING else self._found_state
+            variable = origin.rpartition(" ")[2].lstrip(".")
+            found(variable if variable.isidentifier() and variable != "self" else _name(value))
+        elif not action.isidentifier():
+            return
+        elif isinstance(value, ModuleType):
+            # A module may load a member only when it is asked for it.
+            traced = origin not in (ANYTHING, NEW)
+            member = getattr(value, action, None) if traced else vars(value).get(action)
+            self._reach(None if origin == NEW else member, f".{action}")
+        else:
+            self._follow_members(value, action, origin)
+
+    def _changes(self, value: Any, action: str, origin: str) -> bool:
+        if action == SET_ATTRIBUTE:
+            fixed = isinstance(value, tuple) or (origin == ANYTHING and _is_routine(value))
+            return value is not self._own_copy and not fixed
+        # `rate *= 0.5` on a result or an argument is nearly always arithmetic on a number.
+        if action == IN_PLACE and origin == ANYTHING:
+            return False
+        method = getattr(type(value), _METHOD_OF.get(action, action), None)
+        changing = action in _METHOD_OF or bool(_CHANGING.fullmatch(action))
+        return changing and callable(method) and (action in _METHOD_OF or _is_library(method))
+
+    def _follow_members(self, value: Any, name: str, origin: str) -> None:
+        """Reaches an attribute, in the object and in each of its classes, and runs no property."""
+        is_class = isinstance(value, type)
+        classes = (value if is_class else type(value)).__mro__
+        # A torch scheduler's copy has a stand-in for the optimizer.
+        if name == "optimizer" and any(base.__name__ == "LRScheduler" for base in classes):
+            return
+        is_open = _package(classes[0]) not in _TRUSTED or _is_schedule(classes[0])
+        if is_open and not is_class:
+            self._reach(getattr(value, "__dict__", {}).get(name), f".{name}")
+        members = [vars(base)[name] for base in classes if name in vars(base)]
+        # What `super()` returns is not traced, and may lead to an overridden member.
+        for member in members if origin == ANYTHING else members[:1]:
+            bound = None if is_class or isinstance(member, staticmethod) else value
+            member = _function_of(member)
+            if isinstance(member, MemberDescriptorType):  # A slot.
+                self._reach(getattr(bound, name, None), f".{name}")
+            elif not _is_routine(member):
+                self._reach(member if is_open and not name.startswith("__") else None, f".{name}")
+            elif isinstance(member, FunctionType) and not _is_library(member):
+                self._read(member, bound)
+            elif isinstance(member, FunctionType) and _is_schedule(member):
+                for code in bytecode.nested(member.__code__):
+                    self._actions[NEW].update(code.co_names)
+            elif origin != NEW and (_package(member) not in _TRUSTED or _HAS_EFFECTS.match(name)):
+                self._found_unknown(f"{_name(value)}.{name}")
+
+    def _found_state(self, part: str) -> None:
+        self._stateful = self._stateful or part
+
+    def _found_unknown(self, part: str) -> None:
+        self._unknown = self._unknown or part
+
+
+def _is_routine(value: Any) -> bool:
+    """Whether it is a function or a method, and not an object around one, as `jax.jit` makes."""
+    return isinstance(value, FunctionType) or (isroutine(value) and not _is_wrapper(value))
+
+
+def _is_wrapper(value: Any) -> bool:
+    return hasattr(value, "__wrapped__")
+
+
+def _function_of(member: Any) -> Any:
+    """The function behind a property, a static method or a class method."""
+    if isinstance(member, staticmethod | classmethod):
+        return member.__func__
+    if isinstance(member, cached_property):
+        return member.func
+    return member.fget if isinstance(member, property) else member
+
+
+def _module(value: Any) -> str:
+    """Where a function or a class was written, or else an object's class."""
+    if isinstance(value, FunctionType):  # `functools.wraps` copies `__module__`, but not globals.
+        return str(value.__globals__.get("__name__"))
+    value = getattr(value, "__objclass__", value) if _is_routine(value) else value
+    named = isinstance(value, type) or _is_routine(value)
+    return str((named and getattr(value, "__module__", None)) or type(value).__module__)
+
+
+def _package(value: Any) -> str:
+    return _module(value).partition(".")[0].lstrip("_")  # `_bisect` is the core of `bisect`.
+
+
+def _is_schedule(value: Any) -> bool:
+    return bool(_SCHEDULES.fullmatch(_module(value)))
+
+
+def _is_library(code: Any) -> bool:
+    """Whether a function or a class is judged by its name. Any other code is read."""
+    return _is_library_module(_module(code))
+
+
+def _is_library_module(name: str) -> bool:
+    package = name.partition(".")[0]
+    known = package in _TRUSTED or package in sys.stdlib_module_names
+    return known or bool(_SCHEDULES.fullmatch(name))
+
+
+def _is_published(value: Any) -> bool:
+    """Whether a library offers it under its name, and so has not built it around another thing."""
+    homes = map(str, (getattr(value, "__module__", None), _module(value), _package(value)))
+    libraries = (sys.modules.get(home) for home in homes if _is_library_module(home))
+    return any(getattr(library, _name(value), None) is value for library in libraries)
+
+
+def _full_name(value: Any) -> str:
+    return f"{getattr(value, '__module__', None) or _module(value)}.{_name(value)}"
+
+
+def _name(value: Any) -> str:
+    name = getattr(value, "__name__", None) if callable(value) else None
+    return name if isinstance(name, str) else type(value).__name__

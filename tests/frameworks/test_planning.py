@@ -124,7 +124,7 @@ def test_a_scheduler_with_hidden_state_is_left_alone(holder, state):
 def test_a_patched_class_is_left_alone(monkeypatch):
     rate = generator()
     monkeypatch.setattr(lr_scheduler.StepLR, "get_lr", lambda self: [rate(0)])
-    with pytest.raises(planning.NotPureError, match="`StepLR`"):
+    with pytest.raises(planning.NotPureError, match="`generator`"):
         planned(lr_scheduler.StepLR(optimizer(), 1))
 
 

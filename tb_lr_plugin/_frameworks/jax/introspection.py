@@ -11,7 +11,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from tb_lr_plugin._frameworks import planning
+from tb_lr_plugin._frameworks import hidden_state
 from tb_lr_plugin._record.values import plain
 
 # By the function that made a transformation: its kind, and our name for each variable we need.
@@ -140,4 +140,5 @@ def _maker(function: Any) -> str:
 
 
 def _closure(function: Any) -> dict[str, Any]:
-    return planning.closure(function) if inspect.isfunction(function) and is_optax(function) else {}
+    readable = inspect.isfunction(function) and is_optax(function)
+    return hidden_state.closure(function) if readable else {}

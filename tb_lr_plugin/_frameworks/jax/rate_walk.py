@@ -181,8 +181,8 @@ class _Walk:
             )
             values[name] = jnp.asarray(value, jnp.result_type(values[name]))
         factory = part.holds["factory"]
-        if hidden_state.is_in(factory):
-            return [_stateful(group.counted(state.count), "the function that builds it")]
+        if (purity := hidden_state.purity(factory)).kind != "pure":
+            return [_left_alone(group.counted(state.count), "the function that builds it", purity)]
         inner = factory(**part.holds["static"], **values)
         groups = self.through(inner, state.inner_state, group.counted(state.count))
         if rate := schedules.get("learning_rate"):
@@ -197,8 +197,8 @@ class _Walk:
     def schedule(self, part: Part, state: Any, group: GroupRate) -> list[GroupRate]:
         schedule = part.holds["schedule"]
         group = group.scheduled(schedule).counted(state.count)
-        if hidden_state.is_in(schedule):
-            return [_stateful(group, "its schedule")]
+        if (purity := hidden_state.purity(schedule)).kind != "pure":
+            return [_left_alone(group, "its schedule", purity)]
         return [group.times(schedule(self._at(state)))]
 
     def plateau(self, part: Part, state: Any, group: GroupRate) -> list[GroupRate]:
@@ -260,8 +260,8 @@ def _overlapping(group: GroupRate) -> GroupRate:
     return replace(group, problem=problem)
 
 
-def _stateful(group: GroupRate, what: str) -> GroupRate:
-    return replace(group, problem=f"{what} {hidden_state.REASON} {_BY_HAND}")
+def _left_alone(group: GroupRate, what: str, purity: hidden_state.Purity) -> GroupRate:
+    return replace(group, problem=f"{what} {purity.reason} {_BY_HAND}")
 
 
 def _noting(state: Any, group: GroupRate) -> GroupRate:

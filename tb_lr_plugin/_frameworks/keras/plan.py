@@ -12,11 +12,6 @@ from tb_lr_plugin._frameworks.keras import backends, optimizers
 from tb_lr_plugin._frameworks.keras.rates import RateReader
 from tb_lr_plugin._frameworks.keras.steps import Steps as StepCounter
 
-_MODULES = (
-    "keras.src.optimizers.schedules.learning_rate_schedule",
-    "tf_keras.src.optimizers.schedules.learning_rate_schedule",
-)
-
 
 def of_fit(model: Any, steps: StepCounter, start: int, now: int, last: int) -> dict[str, Series]:
     """The plan for the steps after `start`, up to `last`.
@@ -83,6 +78,5 @@ def _evaluator(reader: RateReader) -> backends.Evaluator | None:
         return None if traced.live else traced
     if any(hasattr(value, "assign") for value in vars(source).values()):
         return None
-    tensor = type(reader.leaf.as_count(0))
-    planning.require_pure(source, planning.Library(_MODULES, (tensor,)))
+    planning.require_pure(source)
     return backends.freeze(reader.leaf.backend, copy.copy(source), reader.leaf.count_dtype)

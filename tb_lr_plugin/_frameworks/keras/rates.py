@@ -32,7 +32,6 @@ _RETRACED = (
     "The rate is not shown from here on: the step was traced again after the schedule changed, "
     "and which of the two versions a batch gets depends on its shape."
 )
-_STATEFUL = f"The rate is not shown: its schedule {hidden_state.REASON}"
 _CALLABLE_ON_JAX = "The rate is not shown: it comes from a callable that computes it in the step."
 _TRACED_UNSEEN = (
     "The rate is not shown: it comes from a callable, and the step was traced before we could see "
@@ -161,7 +160,7 @@ class RateReader:
             return [(count, self._eager[count]) for count in counts]
         if self._trace is None and self.leaf.backend == "torch" and is_schedule(source):
             if source is not self._stateless:
-                _require_stateless(source)
+                _require_pure(source)
                 self._stateless = source
             evaluator = backends.one_by_one(copy.copy(source), self.leaf.count_dtype)
         else:
@@ -188,13 +187,13 @@ class RateReader:
         backend, dtype = self.leaf.backend, self.leaf.count_dtype
         if is_schedule(trace.source):
             # A copy from before the step's own call starts where that call did.
-            _require_stateless(trace.frozen, copied=not unseen)
+            _require_pure(trace.frozen, copied=not unseen)
             return backends.freeze(backend, trace.frozen, dtype)
         if isinstance(trace.frozen, float):
             return Evaluator(lambda counts: np.full(len(counts), trace.frozen))
         if unseen or backend != "tensorflow":
             raise UnknowableError(_TRACED_UNSEEN if unseen else _CALLABLE_ON_JAX)
-        _require_stateless(trace.source)
+        _require_pure(trace.source)
         return backends.freeze(backend, lambda _: trace.source(), dtype)
 
     def _resolve(self, tokens: Sequence[tuple[int, Any]]) -> Floats:
@@ -251,9 +250,9 @@ class RateReader:
             self._eager[int(rate_of(count))] = rate_of(rate)
 
 
-def _require_stateless(source: Any, copied: bool = False) -> None:
-    if hidden_state.is_in(source, copied):
-        raise UnknowableError(_STATEFUL)
+def _require_pure(source: Any, copied: bool = False) -> None:
+    if (purity := hidden_state.purity(source, copied)).kind != "pure":
+        raise UnknowableError(f"The rate is not shown: its schedule {purity.reason}")
 
 
 def _settings(source: Any) -> dict[str, Any]:

@@ -1,6 +1,7 @@
 """Loss = w under plain SGD: a weight's change in an update is the rate that was applied."""
 
 import math
+import sys
 
 import jax
 import jax.numpy as jnp
@@ -117,10 +118,21 @@ def test_a_schedule_that_cannot_be_traced(tmp_path):
 
 
 def test_a_schedule_is_not_evaluated_at_each_step(tmp_path):
-    calls = []
-    run, _ = train(tmp_path, optax.sgd(lambda count: calls.append(1) or 0.5), [1.0] * 200)
+    calls = []  # A schedule that counted its own calls would be left alone.
+    sys.setprofile(lambda frame, event, _: frame.f_code is rising.__code__ and calls.append(event))
+    try:
+        run, _ = train(tmp_path, optax.sgd(rising), [1.0] * 200)
+    finally:
+        sys.setprofile(None)
     assert len(run.learning_rates["default"].steps) == 200
-    assert len(calls) < 5
+    assert 1 < calls.count("call") < 5
+
+
+def test_a_schedule_that_keeps_a_log_is_called_no_more_often_than_without_us(tmp_path):
+    calls = []
+    with pytest.warns(UserWarning, match="keeps state .*`calls`"):
+        train(tmp_path, optax.sgd(lambda count: calls.append(1) or 0.5))
+    assert len(calls) == 1
 
 
 def test_each_label_has_its_curve(tmp_path):
