@@ -25,6 +25,7 @@ const script = await build({
   format: "esm",
   target: "es2022",
   legalComments: "none",
+  alias: { "d3-interpolate": "./interpolate.mjs" },
   define: { STYLES: JSON.stringify(styles.outputFiles[0].text) },
 });
 

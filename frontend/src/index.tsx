@@ -10,5 +10,7 @@ export function render(): void {
   const style = document.createElement("style");
   style.textContent = pageFonts() + STYLES;
   document.head.append(style);
+  document.documentElement.lang = "en";
+  document.title ||= "LR Curve";
   mount(<App />, document.body.appendChild(document.createElement("div")));
 }

@@ -5,21 +5,27 @@ export interface Theme {
   text: string;
   muted: string;
   grid: string;
-  danger: string;
+  /** The first runs' colours: TensorBoard's own, and then some that differ clearly from them. */
   runs: string[];
+  /** The range of lightness for the colours after those, from 0 to 1. */
+  lightness: [low: number, high: number];
+  /** The least opacity at which a thin line can still be followed on `surface`. */
+  faintest: number;
 }
 
 export const FONT = 'Roboto, "Noto Sans", "Helvetica Neue", Arial, sans-serif';
-
-const RUN_COLORS = ["#12b5cb", "#e52592", "#f9ab00", "#9334e6", "#7cb342", "#e8710a", "#4285f4"];
 
 export const LIGHT: Theme = {
   surface: "#ffffff",
   text: "#212121",
   muted: "#616161",
   grid: "#eeeeee",
-  danger: "#c5221f",
-  runs: ["#425066", ...RUN_COLORS],
+  runs: [
+    ...["#425066", "#12b5cb", "#e52592", "#f9ab00", "#9334e6", "#7cb342", "#e8710a", "#2f6fed"],
+    ...["#00796b", "#8d5524", "#f08cb8", "#a995e8", "#800f45", "#8f8a00"],
+  ],
+  lightness: [0.48, 0.74],
+  faintest: 0.35,
 };
 
 export const DARK: Theme = {
@@ -27,10 +33,20 @@ export const DARK: Theme = {
   text: "#ffffff",
   muted: "#bdbdbd",
   grid: "#434343",
-  danger: "#f28b82",
-  runs: ["#8e98a3", ...RUN_COLORS],
+  runs: [
+    ...["#aab4c0", "#12b5cb", "#f2449f", "#f9ab00", "#b46cf5", "#7cb342", "#f2762e", "#5c8dff"],
+    ...["#5fe3b8", "#bf9470", "#ffb3d1", "#cfc2ff", "#c9718c", "#e3e36b"],
+  ],
+  lightness: [0.64, 0.82],
+  faintest: 0.5,
 };
 
-export function runColor(theme: Theme, index: number): string {
-  return theme.runs[index % theme.runs.length] ?? theme.text;
+/** Degrees. Hues that follow one another by this angle stay as far apart as they can. */
+const GOLDEN_ANGLE = 137.508;
+
+/** The colour of a run's `swatch`. No two swatches have the same. */
+export function runColor({ runs, lightness: [low, high] }: Theme, swatch: number): string {
+  const lightness = low + (high - low) * ((swatch * Math.SQRT2) % 1);
+  const hue = (swatch * GOLDEN_ANGLE) % 360;
+  return runs[swatch] ?? `oklch(${lightness.toFixed(3)} 0.15 ${hue.toFixed(1)})`;
 }

@@ -16,6 +16,8 @@ export type OfferKind = "best" | "next-best" | "unscored" | "unmatched" | "lates
 
 export type MarkKind = "drop" | "resume" | "restart" | "early-stop" | "non-finite";
 
+export type OutcomeKind = "learned" | "blew-up" | "fell-to-chance" | "never-moved" | "unfinished" | "unclear";
+
 export type SnippetKind = "restore" | "resume" | "average";
 
 /** JSON has no non-finite numbers, so they travel as words. */
@@ -32,7 +34,7 @@ export interface Checkpoint {
   step: number;
   epoch: number | null;
   status: Status;
-  /** Whether a snippet can be made for it. */
+  /** Whether its files are there, and are not known to lack a model. */
   restorable: boolean;
   /** It was rotated away, rewritten by a later save, or dropped for a better one. */
   routine: boolean;
@@ -44,7 +46,7 @@ export interface Checkpoint {
   size: number | null;
   /** Measured on these very weights; empty when it was saved between validations. */
   metrics: Record<string, Value>;
-  /** The run's overall rate at this step. */
+  /** The run's own rate at this step. */
   rate: number | null;
 }
 
@@ -96,13 +98,20 @@ export interface RunSummary {
   name: string;
   /** What to call it: its name, but the folder's for a run that is the log directory itself. */
   label: string;
-  /** Index into the palette (take it modulo its length); stable while the server lives. */
+  /** Counts the runs in the order in which the server saw them; stable while the server lives. */
   color: number;
+  /**
+   * Its colour in the tab, counted from 0. Only the repeats of one setting in a sweep share
+   * one.
+   */
+  swatch: number;
   /** Null when the run has no finite value of the metric, or the direction is unknown. */
   best: Best | null;
   /** Set only when `best` cannot be restored and another epoch can. */
   best_restorable: Best | null;
   account: Account;
+  /** How it came out. A run of a sweep is also judged beside the others. */
+  outcome: OutcomeKind;
   last: Value | null;
   steps: number;
   epochs: number | null;
@@ -129,12 +138,16 @@ export interface Overview extends Comparison {
   metrics: string[];
   /** Ranked, the best first; runs without a best come last. */
   runs: RunSummary[];
+  /** How many runs `brief=yes` has left out. With any, nothing is said of sweeps or settings. */
+  unlisted: number;
   /** The smoothing that suits the runs' training curves; 0 for none. */
   smoothing: number;
   /** The folder that is being read; the first, if there are several. */
   log_dir: string | null;
   /** Files that could not be read in full, as sentences. */
   problems: string[];
+  /** Files that look like logs and gave no run, each with the cause, as sentences. */
+  passed_over: string[];
   /** The tags of third-party logs that `rate` can name as the learning rate. */
   rate_tags: string[];
   /** Set while a big log is still being read: `runs` has those that are done, so ask again. */
@@ -170,11 +183,19 @@ export interface Point {
   y: number;
 }
 
+/** A stretch of steps, with both of its ends. */
+export interface Span {
+  first: number;
+  last: number;
+}
+
 /** The rate of one or more groups with identical curves. Each value was applied at its x. */
 export interface RateCurve {
   groups: string[];
-  /** Whether the run's largest group is among them. That curve comes first. */
+  /** Whether it is the run's own rate at the run's end. That curve comes first. */
   overall: boolean;
+  /** The steps over which it is the run's own rate. */
+  leads: Span[];
   lines: Line[];
 }
 
@@ -204,6 +225,8 @@ export interface Mark {
 /** A finding, with its place on the chosen axis. */
 export interface PlacedFinding extends Finding {
   x: number;
+  /** Whether that place is on the metric's chart, and not on the rate's. */
+  about_metric: boolean;
 }
 
 /** A checkpoint, with its place on the chosen axis. */
@@ -258,6 +281,8 @@ export interface RunCurves extends MetricCurves {
   marks: Mark[];
   /** All of the run's checkpoints, whatever the window; none with `checkpoints=no`. */
   checkpoints: PlacedCheckpoint[];
+  /** The files of a third-party run that match no step; none with `checkpoints=no`. */
+  unmatched: Checkpoint[];
   groups: Group[];
   replicas: number | null;
   device: string | null;

@@ -26,6 +26,7 @@ class Mark:
 
 @per_run
 def marks(run: RunData) -> list[Mark]:
+    """The run's resumes, restarts, early stops, first non-finite values and drops of the rate."""
     found: list[Mark] = []
     previous = None
     for segment in run.segments:
@@ -42,7 +43,7 @@ def marks(run: RunData) -> list[Mark]:
 
 
 def format_rate(rate: float) -> str:
-    """Three digits, as "2.5e-5" or "0.01", so that a small rate never reads as 0."""
+    """A rate to three digits, as "2.5e-5" or "0.01", so that a small one never reads as 0."""
     # In float32, 0.01 is a little less than that.
     if rate == 0 or 0.009995 <= abs(rate) < 1e4 or not np.isfinite(rate):
         return f"{rate:.3g}"
@@ -63,8 +64,8 @@ def _non_finite(segment: Segment) -> Iterator[Mark]:
 
 def _drops(run: RunData) -> list[Mark]:
     """A drop is a fall of a tenth or more, in one step, from a level rate to a level rate."""
-    curve = run.rates.get(run.overall or "")
-    if curve is None:
+    curve = run.rate
+    if not curve:
         return []
     outline = curve.outline.values
     if not (outline[1:] == outline[:-1]).any():

@@ -8,6 +8,10 @@ from tb_lr_plugin._analysis.series import Floats
 
 #: The weights that the tab's slider offers, besides none.
 WEIGHTS = (0.6, 0.9, 0.99, 0.999, 0.9999)
+#: A training curve with this many points for each validation holds single batches, not means.
+BATCHES_PER_VALIDATION = 4
+#: The weakest weight at which the loss of small batches reads as a line, judged by eye.
+BATCH_WEIGHT = 0.9
 
 
 def smooth(values: Floats, weight: float) -> Floats:
@@ -38,6 +42,15 @@ def memory(weight: float) -> int:
     return math.ceil(100 / (1 - weight))
 
 
-def suggested_weight(count: float) -> float:
-    """The strongest that averages over at most a hundredth of `count` values; 0 for none."""
-    return max((weight for weight in WEIGHTS if round(100 / (1 - weight)) <= count), default=0.0)
+def suggested_weight(points: int, validations: int) -> float:
+    """The weight to start from for a training curve with this many points; 0 for none.
+
+    It averages over at most a hundredth of the curve. The noise of single batches needs more, so
+    there it may take a tenth to reach `BATCH_WEIGHT`.
+    """
+
+    def strongest(parts: int) -> float:
+        return max((w for w in WEIGHTS if round(parts / (1 - w)) <= points), default=0.0)
+
+    of_batches = points >= BATCHES_PER_VALIDATION * validations
+    return max(strongest(100), min(strongest(10), BATCH_WEIGHT) if of_batches else 0.0)

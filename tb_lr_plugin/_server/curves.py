@@ -1,5 +1,6 @@
 """A run's lines for one view of the charts, thinned to its pixels."""
 
+import math
 from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -10,6 +11,7 @@ import numpy as np
 from msgspec.structs import asdict
 
 from tb_lr_plugin._analysis.best import best_of_run, spelling
+from tb_lr_plugin._analysis.findings import RULES
 from tb_lr_plugin._analysis.marks import marks
 from tb_lr_plugin._analysis.model import Axis, RunData, Segment
 from tb_lr_plugin._analysis.series import Curve, Floats, Steps
@@ -20,8 +22,8 @@ from tb_lr_plugin._server import answers, schema
 
 MAX_CURVES = 6
 
-#: A line's lists of equal length, by the name of their field.
-Columns = dict[str, list[Any]]
+#: A line's arrays, which have one length, by the name of their field.
+Columns = dict[str, Any]
 
 
 @dataclass(frozen=True)
@@ -34,9 +36,9 @@ class View:
     low: float = -np.inf
     high: float = np.inf
     width: int = 1000
-    #: Drawn one by one even among many.
+    #: Groups that are drawn one by one even among many.
     groups: Sequence[str] = ()
-    #: A zoom has them already, and looking at thousands of files would slow it.
+    #: Whether to list the checkpoints. A zoom has them, and thousands of files would slow it.
     checkpoints: bool = True
     #: The weight of the training curve's moving average; 0 for none.
     smoothing: float = 0.0
@@ -56,14 +58,18 @@ class View:
         return scale.to_x(steps)
 
     def place(self, segment: Segment, step: int, epoch: int | None = None) -> float:
+        """Where one step lies on the axis."""
+        if self.axis not in segment.scales:
+            return float(step)
         epochs = None if epoch is None else np.array([epoch], np.float64)
         return float(self.x(segment, np.array([step]), epochs)[0])
 
     def steps(self, segment: Segment) -> tuple[float, float]:
-        window, scale = np.array([self.low, self.high]), segment.scales.get(self.axis)
-        low, high = (
-            np.where(np.isfinite(window), scale.to_steps(window), window) if scale else window
-        )
+        """The window's ends as steps."""
+        if (scale := segment.scales.get(self.axis)) is None:
+            return self.low, self.high
+        window = np.array([self.low, self.high])
+        low, high = np.where(np.isfinite(window), scale.to_steps(window), window)
         return float(low), float(high)
 
     def around(self, segment: Segment, steps: Steps) -> slice:
@@ -81,10 +87,11 @@ class View:
 def of_run(run: RunData, view: View) -> schema.RunCurves:
     shown = [segment for segment in run.segments if view.shows(segment)]
     rates = _distinct(run, shown, lambda segment: segment.rates)
+    wanted = {run.overall, *(phase.group.name for phase in run.phases), *view.groups}
     drawn = [
         groups
         for index, groups in enumerate(rates)
-        if len(rates) <= MAX_CURVES or index == 0 or not set(groups).isdisjoint(view.groups)
+        if len(rates) <= MAX_CURVES or index == 0 or not wanted.isdisjoint(groups)
     ]
     # An earlier attempt's plan was replaced by the latest one's.
     latest = [segment for segment in shown[-1:] if segment.plan]
@@ -116,6 +123,7 @@ def of_run(run: RunData, view: View) -> schema.RunCurves:
             )
             for segment, saved in (run.checkpoints() if view.checkpoints else ())
         ],
+        unmatched=[answers.checkpoint(run, saved) for saved in run.unmatched if view.checkpoints],
         groups=[_group(group) for group in run.groups.values()],
         replicas=setup.replicas if setup else None,
         device=setup.device if setup else None,
@@ -161,8 +169,14 @@ def _findings(run: RunData, shown: Sequence[Segment], view: View) -> list[schema
     for finding in answers.findings(run, files=view.checkpoints) if shown else ():
         homes = [part for part in shown if part.start <= finding.step <= part.end] or shown[-1:]
         home = min(homes, key=lambda part: part.abandoned)
-        placed.append(schema.PlacedFinding(**asdict(finding), x=view.place(home, finding.step)))
+        x, about_metric = view.place(home, finding.step), _is_about_metric(finding.code)
+        placed.append(schema.PlacedFinding(**asdict(finding), x=x, about_metric=about_metric))
     return placed
+
+
+def _is_about_metric(code: str) -> bool:
+    topic = RULES[code].topic if code in RULES else None
+    return topic in ("loss", "checkpoints") or code in ("still-improving", "weights-not-restored")
 
 
 def _metric_lines(
@@ -178,17 +192,13 @@ def _metric_lines(
             x = view.x(segment, steps, epochs)
             picked = thin(x, y, view.low, view.high, view.width)
             thinned |= len(picked) < len(x)
-            columns = {
-                "x": x[picked].tolist(),
-                "y": y[picked].tolist(),
-                "step": steps[picked].tolist(),
-                "epoch": [None if e != e else int(e) for e in epochs[picked].tolist()],
-            }
-            lines.append((segment, columns))
-    return [
-        schema.MetricLine(**line, abandoned=abandoned, thinned=thinned)
-        for line, abandoned in _joined(lines)
-    ]
+            columns = {"x": x, "y": y, "step": steps, "epoch": epochs}
+            lines.append((segment, {name: column[picked] for name, column in columns.items()}))
+    joined = []
+    for line, abandoned in _joined(lines):
+        line["epoch"] = [None if math.isnan(e) else int(e) for e in line["epoch"].tolist()]
+        joined.append(schema.MetricLine(**line, abandoned=abandoned, thinned=thinned))
+    return joined
 
 
 def _smooth(run: RunData, segment: Segment, metric: str, part: slice, weight: float) -> Floats:
@@ -214,24 +224,28 @@ def _joined(parts: Iterable[tuple[Segment, Columns]]) -> list[tuple[Columns, boo
     for segment, columns in parts:
         if segment.abandoned:
             forks = bool(trunk) and trunk["step"][-1] == segment.start
-            branch = {k: (trunk[k][-1:] if forks else []) + v for k, v in columns.items()}
-            branches.append((branch, True))
+            branches.append((_after(trunk, -1, columns) if forks else columns, True))
         else:
-            trunk = {key: trunk.get(key, []) + values for key, values in columns.items()}
+            trunk = _after(trunk, 0, columns) if trunk else columns
     return [(trunk, False), *branches] if trunk else branches
+
+
+def _after(first: Columns, start: int, second: Columns) -> Columns:
+    """The points of `first` from the index `start` on, and then those of `second`."""
+    return {name: np.concatenate([first[name][start:], second[name]]) for name in second}
 
 
 Curves = Callable[[Segment], Mapping[str, Curve]]
 
 
 def _distinct(run: RunData, segments: Sequence[Segment], curves: Curves) -> list[list[str]]:
-    """The groups that have points, gathered by identical curves, the largest first."""
+    """The groups that have points, gathered by identical curves, the run's own rate first."""
     alike: dict[object, list[str]] = {}
     for name in run.groups:
         signature = tuple(curves(part).get(name, Curve()).signature for part in segments)
         if any(signature):
             alike.setdefault(signature, []).append(name)
-    return list(alike.values())
+    return sorted(alike.values(), key=lambda groups: run.overall not in groups)
 
 
 def _curve(
@@ -242,12 +256,13 @@ def _curve(
         if curve := curves(segment).get(groups[0]):
             x, y, steps = _thinned(segment, curve, view)
             thinned |= len(steps) < min(len(curve), int(steps[-1] - steps[0]) + 1)
-            lines.append((segment, {"x": x.tolist(), "y": y.tolist(), "step": steps.tolist()}))
+            lines.append((segment, {"x": x, "y": y, "step": steps}))
     joined = [
         schema.Line(**line, abandoned=abandoned, thinned=thinned)
         for line, abandoned in _joined(lines)
     ]
-    return schema.RateCurve(groups=groups, overall=run.overall in groups, lines=joined)
+    leads = [schema.Span(p.first, p.last) for p in run.phases if p.group.name in groups]
+    return schema.RateCurve(groups=groups, overall=run.overall in groups, leads=leads, lines=joined)
 
 
 def _thinned(segment: Segment, curve: Curve, view: View) -> tuple[Floats, Floats, Steps]:

@@ -8,7 +8,7 @@ import dataclasses
 import gzip
 import html
 import math
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from importlib import resources
 from typing import get_args
 
@@ -26,7 +26,8 @@ from tb_lr_plugin._analysis.model import Axis, RunData
 from tb_lr_plugin._analysis.smoothing import WEIGHTS
 from tb_lr_plugin._format.rate_finder import RangeTest
 from tb_lr_plugin._format.records import Mode
-from tb_lr_plugin._server import answers, curves, schema, sweeps
+from tb_lr_plugin._server import answers, curves, encoding, schema
+from tb_lr_plugin._server.overview import Overviews
 
 MAX_METRICS = 20
 #: How many of a run's checkpoints get snippets, besides the best one by each metric.
@@ -87,18 +88,17 @@ def _answers(
     range_tests: Mapping[str, RangeTest],
 ) -> Iterator[Entry]:
     metrics = list(dict.fromkeys(filter(None, [metric, *all_metrics(runs)])))[:MAX_METRICS]
-    colors = {run.name: index for index, run in enumerate(runs)}
+    overviews = Overviews(log_dir)
     width = max(MIN_WIDTH, min(MAX_WIDTH, TOTAL_WIDTH // max(len(runs), 1)))
 
     def overview(name: str | None, direction: Mode | None) -> schema.Overview:
-        answer = answers.overview(runs, name, direction, colors, log_dir)
-        answer = sweeps.with_comparison(answer, runs, name, direction, range_tests)
+        answer = overviews.of(runs, name, direction, range_tests)
         return replace(answer, metrics=metrics, problems=list(problems))
 
     yield ["runs", None, None], overview(metric, mode)
     views = {(metric, mode): None}
-    #: By run: the checkpoints that an answer line can offer, each with that line's metric.
-    offered: dict[str, set[tuple[str, str]]] = {run.name: set() for run in runs}
+    #: By run: the checkpoints that an answer line can offer.
+    offered: dict[str, set[str]] = {run.name: set() for run in runs}
     for name in metrics:
         usual = mode if name == metric else choose_mode(runs, name, None)
         for direction in dict.fromkeys([usual, *get_args(Mode)]):
@@ -110,10 +110,8 @@ def _answers(
             for summary in answer.runs:
                 for best in (summary.best, summary.best_restorable):
                     if best and best.checkpoint:
-                        offered[summary.name].add((best.checkpoint.id, name))
-                offered[summary.name].update(
-                    (o.checkpoint.id, name) for o in summary.account.offers
-                )
+                        offered[summary.name].add(best.checkpoint.id)
+                offered[summary.name].update(o.checkpoint.id for o in summary.account.offers)
 
     for run in runs:
         for axis in get_args(Axis):
@@ -123,14 +121,16 @@ def _answers(
                 other = curves.View(*choice, axis, width=width)
                 yield ["curves", run.name, axis, *choice], curves.of_metric(run, other)
             yield from _smoothed(run, metrics, view)
-        yield from _checkpoints(run, metric, mode, sorted(offered[run.name]))
+        wanted = [*_likeliest(run, metric, mode), *sorted(offered[run.name])]
+        yield from _checkpoints(run, dict.fromkeys(wanted), dict.fromkeys([metric, *metrics]))
 
 
 def _curves(run: RunData, view: curves.View) -> schema.StoredCurves:
     answer, pickable = curves.of_run(run, view), []
     if answer.band:
         every = dataclasses.replace(view, groups=list(run.groups), width=min(view.width, 400))
-        pickable = curves.of_run(run, every).rates[len(answer.rates) :]
+        drawn = [curve.groups for curve in answer.rates]
+        pickable = [each for each in curves.of_run(run, every).rates if each.groups not in drawn]
     return schema.StoredCurves(**asdict(answer), pickable=pickable)
 
 
@@ -145,20 +145,25 @@ def _smoothed(run: RunData, metrics: Sequence[str], view: curves.View) -> Iterat
             yield ["smoothed", run.name, view.axis, twin, weight], schema.NamedLines(twin, lines)
 
 
-def _checkpoints(
-    run: RunData, metric: str | None, mode: Mode | None, offered: Sequence[tuple[str, str]]
-) -> Iterator[Entry]:
+def _likeliest(run: RunData, metric: str | None, mode: Mode | None) -> list[str]:
+    """The ids of the checkpoints whose snippets a reader is most likely to want."""
     places = answers.saves(run)
     ids, name = list(places), spelling(run, metric or "") or ""
     scores = [saved.metrics.get(name, math.nan) for _, saved in places.values()]
     # The latest, to resume from; then the best; then those without a score.
     wanted = [*ids[-1:], *(ids[index] for index in ranking(scores, mode or "min")), *ids[::-1]]
-    for key in list(dict.fromkeys(wanted))[:MAX_SNIPPETS]:
-        detail = answers.checkpoint_detail(run, *places[key], metric)
-        yield ["checkpoint", run.name, key, None], detail
-    for key, asked in offered:
-        detail = answers.checkpoint_detail(run, *places[key], asked)
-        yield ["checkpoint", run.name, key, asked], detail
+    return list(dict.fromkeys(wanted))[:MAX_SNIPPETS]
+
+
+def _checkpoints(
+    run: RunData, ids: Iterable[str], metrics: Collection[str | None]
+) -> Iterator[Entry]:
+    """Each checkpoint's answer under each metric, since a snippet names the score to expect."""
+    places = answers.saves(run)
+    for key in ids:
+        for metric in metrics:
+            detail = answers.checkpoint_detail(run, *places[key], metric)
+            yield ["checkpoint", run.name, key, metric], detail
 
 
 def _pack(found: Iterator[Entry]) -> bytes:
@@ -166,10 +171,10 @@ def _pack(found: Iterator[Entry]) -> bytes:
     values: dict[bytes, int] = {}
 
     def index(value: object) -> int:
-        return values.setdefault(answers.to_json(value), len(values))
+        return values.setdefault(encoding.to_json(value), len(values))
 
     packed = [
         (question, {name: index(value) for name, value in asdict(answer).items()})
         for question, answer in found
     ]
-    return b'{"values":[%b],"answers":%b}' % (b",".join(values), answers.to_json(packed))
+    return b'{"values":[%b],"answers":%b}' % (b",".join(values), encoding.to_json(packed))

@@ -17,7 +17,8 @@ from tb_lr_plugin._analysis.model import Axis, RunData
 from tb_lr_plugin._checkpoints.restorable import export_table
 from tb_lr_plugin._format.records import Mode
 from tb_lr_plugin._read.directory import LogDirectory
-from tb_lr_plugin._server import answers, curves, schema, sweeps
+from tb_lr_plugin._server import answers, curves, encoding, schema
+from tb_lr_plugin._server.overview import Overviews
 from tb_lr_plugin._server.refresher import Refresher
 
 MAX_WIDTH = 10_000
@@ -31,8 +32,7 @@ class Routes:
     def __init__(self, roots: Mapping[str, str], checkpoint_dir: str | None) -> None:
         self._directory = LogDirectory(roots, checkpoint_dir)
         self._refresher = Refresher(self._directory)
-        self._log_dir = next(iter(roots.values()), None)
-        self._colors: dict[str, int] = {}
+        self._overviews = Overviews(next(iter(roots.values()), None))
         self._handlers: dict[str, Callable[[Request], Any]] = {
             "index.js": self._bundle,
             "runs": self._overview,
@@ -66,10 +66,9 @@ class Routes:
         return http_util.Respond(request, bundle.read_bytes(), "text/javascript")
 
     def _overview(self, request: Request) -> Any:
+        brief = _choice(request, "brief", ("yes", "no")) == "yes"
         done = self._refresher.refresh()
         runs = self._runs(request)
-        for name in runs:
-            self._colors.setdefault(name, len(self._colors))
         try:
             metric, mode = _metric_and_mode(request, runs)
         except NotFoundError:
@@ -77,14 +76,14 @@ class Routes:
                 raise
             runs, metric, mode = {}, None, None  # The run that has it may be still to come.
         read, total = self._directory.progress
+        tests = self._directory.range_tests()
         overview = replace(
-            answers.overview(runs.values(), metric, mode, self._colors, self._log_dir),
+            self._overviews.of(runs.values(), metric, mode, tests, brief=brief, all_read=done),
             problems=list(self._directory.problems),
             rate_tags=list(self._directory.rate_tags),
             loading=None if done else schema.Progress(read=read, total=total),
         )
-        tests = self._directory.range_tests()
-        return _json(request, sweeps.with_comparison(overview, runs.values(), metric, mode, tests))
+        return _json(request, overview)
 
     def _curves(self, request: Request) -> Any:
         runs = self._runs(request)
@@ -109,7 +108,12 @@ class Routes:
         view = curves.View(
             metric, mode, axis, low, high, int(width), groups, checkpoints, smoothing, extra
         )
-        return _json(request, schema.Curves([curves.of_run(run, view) for run in wanted]))
+        binary = _choice(request, "format", ("json", "columns")) == "columns"
+        answer = schema.Curves([curves.of_run(run, view) for run in wanted])
+        if binary:
+            body = encoding.to_columns(answer)
+            return http_util.Respond(request, body, "application/octet-stream")
+        return _json(request, answer)
 
     def _checkpoint(self, request: Request) -> Any:
         runs = self._runs(request)
@@ -139,7 +143,7 @@ class Routes:
 
 
 def _json(request: Request, body: schema.Answer, code: int = 200) -> Any:
-    return http_util.Respond(request, answers.to_json(body), "application/json", code=code)
+    return http_util.Respond(request, encoding.to_json(body), "application/json", code=code)
 
 
 def _run(runs: Mapping[str, RunData], name: str) -> RunData:

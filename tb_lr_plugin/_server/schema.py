@@ -3,14 +3,15 @@
 frontend/src/types.ts is generated from this file, with its docstrings and `#:` comments. After a
 change here, run `python frontend/write_types.py`.
 
-In the JSON, a float that is not finite becomes null.
+In the JSON, a float that is not finite becomes null. The lists of numbers in a `Line` are NumPy
+arrays until `encoding` writes them.
 """
 
 from typing import Any, Literal
 
 import msgspec
 
-from tb_lr_plugin._analysis import account, marks, model
+from tb_lr_plugin._analysis import account, marks, model, outcome
 from tb_lr_plugin._format import records
 from tb_lr_plugin._server.sweeps_schema import Comparison
 
@@ -21,6 +22,7 @@ Status = model.Status
 State = account.State
 OfferKind = account.OfferKind
 MarkKind = marks.MarkKind
+OutcomeKind = outcome.Kind
 SnippetKind = Literal["restore", "resume", "average"]
 #: JSON has no non-finite numbers, so they travel as words.
 Value = records.Number
@@ -42,7 +44,7 @@ class Checkpoint(Answer, frozen=True):
     step: int
     epoch: int | None
     status: Status
-    #: Whether a snippet can be made for it.
+    #: Whether its files are there, and are not known to lack a model.
     restorable: bool
     #: It was rotated away, rewritten by a later save, or dropped for a better one.
     routine: bool
@@ -54,7 +56,7 @@ class Checkpoint(Answer, frozen=True):
     size: int | None
     #: Measured on these very weights; empty when it was saved between validations.
     metrics: dict[str, Value]
-    #: The run's overall rate at this step.
+    #: The run's own rate at this step.
     rate: float | None
 
 
@@ -111,13 +113,17 @@ class RunSummary(Answer, frozen=True):
     name: str
     #: What to call it: its name, but the folder's for a run that is the log directory itself.
     label: str
-    #: Index into the palette (take it modulo its length); stable while the server lives.
+    #: Counts the runs in the order in which the server saw them; stable while the server lives.
     color: int
+    #: Its colour in the tab, counted from 0. Only the repeats of one setting in a sweep share one.
+    swatch: int
     #: Null when the run has no finite value of the metric, or the direction is unknown.
     best: Best | None
     #: Set only when `best` cannot be restored and another epoch can.
     best_restorable: Best | None
     account: Account
+    #: How it came out. A run of a sweep is also judged beside the others.
+    outcome: OutcomeKind
     last: Value | None
     steps: int
     epochs: int | None
@@ -146,12 +152,16 @@ class Overview(Comparison, Answer, frozen=True):
     metrics: list[str]
     #: Ranked, the best first; runs without a best come last.
     runs: list[RunSummary]
+    #: How many runs `brief=yes` has left out. With any, nothing is said of sweeps or settings.
+    unlisted: int
     #: The smoothing that suits the runs' training curves; 0 for none.
     smoothing: float
     #: The folder that is being read; the first, if there are several.
     log_dir: str | None
     #: Files that could not be read in full, as sentences.
     problems: list[str] = msgspec.field(default_factory=list)
+    #: Files that look like logs and gave no run, each with the cause, as sentences.
+    passed_over: list[str] = msgspec.field(default_factory=list)
     #: The tags of third-party logs that `rate` can name as the learning rate.
     rate_tags: list[str] = msgspec.field(default_factory=list)
     #: Set while a big log is still being read: `runs` has those that are done, so ask again.
@@ -191,12 +201,21 @@ class Point(Answer, frozen=True):
     y: float
 
 
+class Span(Answer, frozen=True):
+    """A stretch of steps, with both of its ends."""
+
+    first: int
+    last: int
+
+
 class RateCurve(Answer, frozen=True):
     """The rate of one or more groups with identical curves. Each value was applied at its x."""
 
     groups: list[str]
-    #: Whether the run's largest group is among them. That curve comes first.
+    #: Whether it is the run's own rate at the run's end. That curve comes first.
     overall: bool
+    #: The steps over which it is the run's own rate.
+    leads: list[Span]
     lines: list[Line]
 
 
@@ -230,6 +249,8 @@ class PlacedFinding(Finding, frozen=True):
     """A finding, with its place on the chosen axis."""
 
     x: float
+    #: Whether that place is on the metric's chart, and not on the rate's.
+    about_metric: bool
 
 
 class PlacedCheckpoint(Checkpoint, frozen=True):
@@ -286,6 +307,8 @@ class RunCurves(MetricCurves, frozen=True):
     marks: list[Mark]
     #: All of the run's checkpoints, whatever the window; none with `checkpoints=no`.
     checkpoints: list[PlacedCheckpoint]
+    #: The files of a third-party run that match no step; none with `checkpoints=no`.
+    unmatched: list[Checkpoint]
     groups: list[Group]
     replicas: int | None
     device: str | None

@@ -40,7 +40,9 @@ def test_a_sweep_of_36_runs_gets_its_verdict_without_a_click(page: Page, scratch
     expect(tab.frame.locator(".sweeps .spread")).to_have_count(8)
 
     # The rate's axis is logarithmic, and the metric's is linear: 0.62, 0.36 and 0.27.
-    (x0, y0), (x1, y1), (x2, y2) = (centre(mark(tab, f"{r:g}_0")) for r in (1e-4, 1e-3, 1e-2))
+    bars = tab.frame.locator(".sweeps .spread")
+    x0, x1, x2 = (centre(bars.nth(index))[0] for index in (2, 4, 6))
+    y0, y1, y2 = (centre(mark(tab, f"{rate:g}_0"))[1] for rate in (1e-4, 1e-3, 1e-2))
     assert x1 - x0 == pytest.approx(x2 - x1, abs=1)
     assert (y1 - y0) / (y2 - y1) == pytest.approx(0.26 / 0.09, rel=0.05)
 

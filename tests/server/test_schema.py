@@ -7,12 +7,13 @@ from pathlib import Path
 from typing import get_args
 
 import msgspec
+import numpy as np
 import pytest
 
 from frontend.write_types import TARGET, typescript
 from tb_lr_plugin import Recorder
 from tb_lr_plugin._checkpoints import snippets
-from tb_lr_plugin._server import answers, schema
+from tb_lr_plugin._server import encoding, schema
 from tests.logs import record
 from tests.server.test_routes import server
 
@@ -72,7 +73,7 @@ def test_real_answers_have_the_declared_types(tmp_path):
 
 def test_a_name_that_is_not_utf_8_is_still_sent():
     line = schema.MetricLine(
-        x=[1.0], y=[math.nan], step=[1], abandoned=False, thinned=False, epoch=[None]
+        x=[1.0], y=np.array([math.nan]), step=[1], abandoned=False, thinned=False, epoch=[None]
     )
-    sent = json.loads(answers.to_json(schema.NamedLines("caf\udce9", [line])))
+    sent = json.loads(encoding.to_json(schema.NamedLines("caf\udce9", [line])))
     assert (sent["name"], sent["lines"][0]["y"]) == ("caf\udce9", [None])

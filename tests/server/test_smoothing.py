@@ -40,4 +40,4 @@ def test_smoothing_is_of_every_raw_point_and_carries_over_a_resume(weight, windo
     assert 10 < len(line.y) < 200
     assert line.y == pytest.approx([expected[step] for step in line.step], rel=1e-9, nan_ok=True)
     assert drawn.twin.name == "batch_loss"
-    assert drawn.metric[0].y == [1 / 3000, 1 / 6000]
+    assert list(drawn.metric[0].y) == [1 / 3000, 1 / 6000]

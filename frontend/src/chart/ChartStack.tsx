@@ -152,6 +152,7 @@ export function ChartStack({ dashboard, stack, spotlight }: Props) {
               scene={scene}
               left={left}
               overlay={overlay}
+              zoomed={zoomed}
               labelled={index === scenes.length - 1}
               empty={emptyText(scene)}
               onHover={setHover}

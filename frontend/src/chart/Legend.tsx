@@ -1,17 +1,19 @@
 import { useLayoutEffect, useMemo, useRef } from "preact/hooks";
+import { usePixelRatio } from "../host/page";
 import { type KeyEntry, keyOf, SYMBOL_SIZE } from "./key";
 import type { Scene } from "./scene";
 
 function Entry({ text, draw }: KeyEntry) {
   const canvas = useRef<HTMLCanvasElement>(null);
+  const ratio = usePixelRatio();
   useLayoutEffect(() => {
     const context = canvas.current?.getContext("2d");
     if (!context) return;
-    const [ratio, size] = [devicePixelRatio, Math.round(SYMBOL_SIZE * devicePixelRatio)];
+    const size = Math.round(SYMBOL_SIZE * ratio);
     context.canvas.width = context.canvas.height = size;
     context.setTransform(ratio, 0, 0, ratio, size / 2, size / 2);
     draw(context);
-  }, [draw]);
+  }, [draw, ratio]);
   return (
     <li>
       <canvas ref={canvas} />

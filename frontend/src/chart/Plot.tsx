@@ -1,6 +1,7 @@
 import type { ComponentChildren } from "preact";
 import { useLayoutEffect, useRef, useState } from "preact/hooks";
 import type { Range } from "../data/source";
+import { usePixelRatio } from "../host/page";
 import { MARGIN, paintAxes } from "./axes";
 import { type Overlay, paintOverlay, paintScene } from "./paint";
 import { type Hover, hoverAt } from "./probe";
@@ -13,6 +14,7 @@ interface Props {
   /** Whether it labels the x axis, as the lowest of a stack does. */
   labelled: boolean;
   overlay: Overlay;
+  zoomed: boolean;
   /** Shown when there is nothing to draw. */
   empty: string;
   /** The tooltip, while the crosshair is on this chart. */
@@ -31,6 +33,8 @@ type Spot = readonly [x: number, y: number];
 const STRAY = 28;
 /** Any less is a click. */
 const LEAST_DRAG = 5;
+/** The longest pause between the two clicks of a usual double-click. */
+const DOUBLE_CLICK_MS = 350;
 
 /** The pixels that a drag has covered on each axis; null for one that it leaves alone. */
 function covered([x0, y0]: Spot, [x1, y1]: Spot): [Range | null, Range | null] {
@@ -47,6 +51,8 @@ export function Plot(props: Props) {
   const picture = useRef<HTMLCanvasElement>(null);
   const glass = useRef<HTMLCanvasElement>(null);
   const [size, setSize] = useState({ width: 0, height: 0 });
+  const ratio = usePixelRatio();
+  const pendingPick = useRef<ReturnType<typeof setTimeout> | undefined>(undefined);
   const [drag, setDrag] = useState<{ from: Spot; to: Spot } | null>(null);
 
   useLayoutEffect(() => {
@@ -73,7 +79,6 @@ export function Plot(props: Props) {
   function cleared(canvas: HTMLCanvasElement | null): CanvasRenderingContext2D | null {
     const context = area.width > 0 && canvas?.getContext("2d");
     if (!context) return null;
-    const ratio = devicePixelRatio;
     context.canvas.width = Math.round(size.width * ratio);
     context.canvas.height = Math.round(size.height * ratio);
     context.setTransform(ratio, 0, 0, ratio, left * ratio, MARGIN.top * ratio);
@@ -87,13 +92,13 @@ export function Plot(props: Props) {
     if (!context) return;
     paintAxes(context, area, scene, labelled);
     paintScene(context, area, scene);
-  }, [scene, size, left, labelled]);
+  }, [scene, size, ratio, left, labelled]);
 
   // biome-ignore lint/correctness/useExhaustiveDependencies: `area` follows from these.
   useLayoutEffect(() => {
     const context = cleared(glass.current);
     if (context) paintOverlay(context, area, scene, overlay);
-  }, [scene, size, left, labelled, overlay]);
+  }, [scene, size, ratio, left, labelled, overlay]);
 
   function spotOf({ clientX, clientY }: MouseEvent): Spot {
     const box = holder.current?.getBoundingClientRect() ?? { left: 0, top: 0 };
@@ -106,6 +111,7 @@ export function Plot(props: Props) {
 
   function press(event: PointerEvent): void {
     if (event.button) return;
+    clearTimeout(pendingPick.current);
     holder.current?.setPointerCapture(event.pointerId);
     setDrag({ from: spotOf(event), to: spotOf(event) });
   }
@@ -126,7 +132,15 @@ export function Plot(props: Props) {
       return;
     }
     const hover = hoverAt(scene, area, ...spotOf(event));
-    if (hover) props.onPick(hover);
+    // In a zoom, a click may be the first half of the double-click that resets it.
+    if (hover && props.zoomed) {
+      pendingPick.current = setTimeout(() => props.onPick(hover), DOUBLE_CLICK_MS);
+    } else if (hover) props.onPick(hover);
+  }
+
+  function reset(): void {
+    clearTimeout(pendingPick.current);
+    props.onReset();
   }
 
   const [across, down] = drag ? covered(drag.from, drag.to) : [];
@@ -146,7 +160,7 @@ export function Plot(props: Props) {
       onPointerCancel={() => setDrag(null)}
       onPointerLeave={() => props.onHover(null)}
       onBlur={() => overlay.hover?.kind === scene.kind && props.onHover(null)}
-      onDblClick={props.onReset}
+      onDblClick={reset}
       onKeyDown={props.onKeyDown}
     >
       <canvas ref={picture} class="picture" />

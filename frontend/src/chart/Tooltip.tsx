@@ -1,5 +1,5 @@
 import { useLayoutEffect, useRef } from "preact/hooks";
-import { RunLabel, StatusChip, Swatch } from "../components/widgets";
+import { Doubt, RunLabel, StatusChip, Swatch } from "../components/widgets";
 import { formatCount, formatRate, formatValue, formatX } from "../format";
 import type { Dashboard } from "../state/dashboard";
 import type { Role } from "./layers";
@@ -36,6 +36,21 @@ function usePlacement(share: number) {
   return element;
 }
 
+/** Among one run's readings: the run's own rate at the crosshair, and its other groups' rates. */
+function ratesIn(row: Reading[]) {
+  const rates = row.filter(({ trace }) => trace.role === "rate" || trace.role === "group");
+  const leading = ({ trace, step }: Reading) =>
+    trace.leads.some(({ first, last }) => first <= step && step <= last);
+  const rate = rates.find(leading) ?? rates.find(({ trace }) => trace.role === "rate");
+  return { rate, others: rates.filter(({ trace }) => trace.label !== rate?.trace.label) };
+}
+
+/** The plan of the same groups as `rate`. Where the run has no rate yet, its first plan. */
+function planBeside(row: Reading[], rate: Reading | undefined): Reading | undefined {
+  const fits = (group: string) => !rate || rate.trace.groups.includes(group);
+  return row.find(({ trace }) => trace.role === "plan" && trace.groups.some(fits));
+}
+
 export function Tooltip({ hover, readings, scenes, dashboard }: Props) {
   const { window, unit } = scenes[0] ?? { window: [0, 1] as const, unit: "step" };
   const span = window[1] - window[0];
@@ -49,10 +64,11 @@ export function Tooltip({ hover, readings, scenes, dashboard }: Props) {
     plan: "plan",
     extra: dashboard.view.extra,
   };
-  const columns = COLUMNS.filter((role) => readings.some(({ trace }) => trace.role === role));
+  const columns = COLUMNS.filter((role) =>
+    readings.some(({ trace }) => (trace.role === "group" ? "rate" : trace.role) === role),
+  );
   const runs = [...new Set(readings.map(({ layer }) => layer.run))];
   const own = readings.filter(({ layer }) => layer.run === hover.layer.run);
-  const groups = own.filter(({ trace }) => trace.role === "group");
   const place = new Map([[unit, formatX(hover.x, unit)]]);
   const epoch =
     hover.pin?.checkpoint.epoch ?? own.find((one) => isAt(one, hover) && one.epoch !== null)?.epoch;
@@ -95,23 +111,24 @@ export function Tooltip({ hover, readings, scenes, dashboard }: Props) {
         {runs.flatMap((run) => {
           const row = readings.filter(({ layer }) => layer.run === run);
           const hovered = run === hover.layer.run;
+          const { rate, others } = ratesIn(row);
+          const plan = rate || !others.length ? planBeside(row, rate) : undefined;
+          const first = (role: Role) => row.find(({ trace }) => trace.role === role);
+          const cells = (values: Partial<Record<Role, Reading>>) =>
+            columns.map((role) => cell(values[role], role));
+          const metrics = Object.fromEntries(columns.map((role) => [role, first(role)]));
           return [
             <tr key={run} class={hovered ? "hovered" : ""}>
               <td>
                 <RunLabel name={dashboard.shortLabelOf(run)} color={dashboard.colorOf(run)} />
                 {row.some(({ trace }) => trace.line.abandoned) && <small> abandoned</small>}
               </td>
-              {columns.map((role) =>
-                cell(
-                  row.find(({ trace }) => trace.role === role),
-                  role,
-                ),
-              )}
+              {cells({ ...metrics, rate, plan })}
             </tr>,
-            ...(hovered ? groups : []).map((reading) => (
-              <tr key={reading.trace.label}>
-                <td class="group">{reading.trace.label}</td>
-                {columns.map((role) => cell(role === "rate" ? reading : undefined, role))}
+            ...(hovered ? others : []).map((other) => (
+              <tr key={other.trace.label}>
+                <td class="group">{other.trace.label}</td>
+                {cells({ rate: other, plan: planBeside(row, other) })}
               </tr>
             )),
           ];
@@ -127,6 +144,7 @@ export function Tooltip({ hover, readings, scenes, dashboard }: Props) {
         <p>
           <code>{hover.pin.checkpoint.name}</code>{" "}
           <StatusChip checkpoint={hover.pin.checkpoint} quiet={hover.pin.quiet} />
+          <Doubt of={hover.pin.checkpoint} />
         </p>
       )}
     </div>

@@ -2,34 +2,17 @@
 
 import { formatTicks, formatXTicks } from "../format";
 import { FONT } from "../theme";
+import { xTicks } from "./scale";
 import type { Area, Scene } from "./scene";
 
 /** Around the plotting area. The left margin depends on the labels; see `leftMargin`. */
 export const MARGIN = { top: 18, right: 24, bottom: 8, labels: 26 };
 
-const Y_TICKS = 6;
-/** Pixels between two labels of the x axis, at least. */
-const X_SPACING = 70;
+const Y_TICKS = 5;
+/** Pixels between two labels of the x axis, roughly. */
+const X_SPACING = 100;
 const DIGIT_WIDTH = 6.6;
 const GAP = 8;
-
-const ROUND = Array.from({ length: 16 }, (_, power) =>
-  [1, 2, 5].map((n) => n * 10 ** power),
-).flat();
-const FRACTIONS = ROUND.slice(0, 12).map((n) => n / 1e4);
-const CLOCK = [1, 2, 5, 10, 15, 30];
-const INCREMENTS: Record<string, number[]> = {
-  epoch: [...FRACTIONS, ...ROUND],
-  time: [...FRACTIONS, ...CLOCK, ...CLOCK.map((n) => n * 60), ...ROUND.map((n) => n * 3600)],
-};
-
-function xTicks({ window: [from, to], unit }: Scene, width: number): number[] {
-  const least = ((to - from) * X_SPACING) / width;
-  const step = (INCREMENTS[unit] ?? ROUND).find((increment) => increment >= least) ?? least;
-  const first = Math.ceil(from / step);
-  const length = Math.floor(to / step) - first + 1;
-  return Array.from({ length }, (_, index) => Number(((first + index) * step).toPrecision(14)) + 0);
-}
 
 const yTicks = ({ scale }: Scene) => scale?.ticks(Y_TICKS) ?? [];
 
@@ -45,7 +28,7 @@ export function paintAxes(
   scene: Scene,
   labelled: boolean,
 ): void {
-  const [xs, ys] = [xTicks(scene, area.width), yTicks(scene)];
+  const [xs, ys] = [xTicks(scene.window, scene.unit, area.width / X_SPACING), yTicks(scene)];
   context.fillStyle = scene.theme.grid;
   for (const x of xs) context.fillRect(Math.round(area.x(x)), 0, 1, area.height);
   for (const y of ys) context.fillRect(0, Math.round(area.y(y)), area.width, 1);

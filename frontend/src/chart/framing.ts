@@ -1,27 +1,23 @@
 /** Decides which values a chart's frame holds. What lies outside is marked at its edge. */
 
+import { extent, max, quantile } from "d3-array";
 import type { Range } from "../data/source";
 import type { Mode } from "../types";
-import type { Layer, Role } from "./layers";
+import { indexesIn, type Layer, type Role } from "./layers";
+import type { Bounds } from "./scale";
 import { LEADERS } from "./scene";
 
 /** Calls `visit` with each value in the window, and with the ends of lines that leave it. */
 function visitLine(x: number[], y: (number | null)[], window: Range, visit: (y: number) => void) {
-  for (let i = 0; i < x.length; i++) {
+  if ((x.at(-1) ?? -Infinity) < window[0] || (x[0] ?? Infinity) > window[1]) return;
+  const [start, end] = indexesIn(x, window);
+  for (let i = start; i < end; i++) {
     const value = y[i];
-    const reaches = (x[i + 1] ?? x[i] ?? 0) >= window[0] && (x[i - 1] ?? x[i] ?? 0) <= window[1];
-    if (reaches && typeof value === "number") visit(value);
+    if (typeof value === "number") visit(value);
   }
 }
 
-export interface Bounds {
-  low: number;
-  high: number;
-  /** The smallest size that is not 0, where a log scale ends. */
-  least: number;
-}
-
-/** Of all values in the window; null when none is finite. */
+/** The bounds of all values in the window; null when none is finite. */
 export function boundsOf(layers: Layer[], window: Range, roles?: Role[]): Bounds | null {
   let [low, high, least] = [Infinity, -Infinity, Infinity];
   const visit = (value: number) => {
@@ -40,58 +36,79 @@ export function boundsOf(layers: Layer[], window: Range, roles?: Role[]): Bounds
   return low > high ? null : { low, high, least };
 }
 
-/** Of an even number, the lower: of two runs, the one that did not diverge. */
-function median(values: number[]): number {
-  return values.toSorted((a, b) => a - b)[(values.length - 1) >> 1] ?? 0;
-}
-
 /** A value this many times its run's first one, or worse, is no part of that run's usual range. */
 const DIVERGED = 4;
+/** A run that trails this many times further than the one before it would flatten the leaders. */
+const OUTCLASSED = 8;
+/** The leaders' bests get at least one part in this many of the frame. */
+const LEADERS_PART = 4;
 
-/** A run's values as costs, where lower is better: its best, and how far the others lie from it. */
-function spreadOf({ run, traces }: Layer, window: Range, sign: number) {
-  const costs: number[] = [];
-  for (const { line, role } of traces) {
-    if (role === "metric") visitLine(line.x, line.y, window, (value) => costs.push(sign * value));
+/** One of a run's curves in the window, as costs: lower is better. The best comes first. */
+interface Course {
+  layer: Layer;
+  best: number;
+  costs: Float64Array;
+}
+
+function courseOf(layer: Layer, window: Range, sign: number, wanted: Role): Course | null {
+  const all: number[] = [];
+  for (const { line, role } of layer.traces) {
+    if (role === wanted) visitLine(line.x, line.y, window, (value) => all.push(sign * value));
   }
-  const [first = 0] = costs;
+  const [first = 0] = all;
   const limit = first + (DIVERGED - 1) * (Math.abs(first) || Infinity);
-  const sorted = Float64Array.from(costs.filter((cost) => cost <= limit)).sort();
-  const at = (share: number) => sorted[Math.round(share * (sorted.length - 1))] ?? 0;
-  return sorted.length ? { run, best: at(0), half: at(0.5), most: at(0.8), worst: at(1) } : [];
+  const costs = Float64Array.from(all.filter((cost) => cost <= limit)).sort();
+  return costs[0] === undefined ? null : { layer, best: costs[0], costs };
 }
 
 /**
- * From the best value to where the leading runs spend most of their time. That leaves out the first
- * epochs and the runs that diverged. Null where all values fit about as well.
+ * How far the frame reaches from the best cost. It goes by differences alone, so that a loss near
+ * 0, a loss near 3 and an accuracy near 1 are framed alike.
+ */
+function reachOf(ranked: Course[]): number {
+  const living = ranked.filter(({ layer }) => !layer.dead);
+  const leaders = (living.length ? living : ranked).slice(0, LEADERS);
+  const best = ranked[0]?.best ?? 0;
+  /** How far from its own best the typical leader stays for this share of its course. */
+  const within = (share: number) =>
+    quantile(leaders, 0.5, (run) => (quantile(run.costs, share) ?? 0) - run.best) ?? 0;
+  const course = Math.max(3 * within(0.5), 1.25 * within(0.8)) || within(1);
+
+  let gap = 0;
+  for (const run of leaders) {
+    if (gap && run.best - best > Math.max(OUTCLASSED * gap, course)) break;
+    gap = run.best - best;
+  }
+  if (!gap) return course;
+  // However close the leaders are, the part of their course nearest to the best still shows.
+  const apart = Math.max(LEADERS_PART * gap, gap + within(0.25));
+  return Math.max(Math.min(course, apart), 1.15 * gap);
+}
+
+/**
+ * The values near the best, which tell the leading runs apart. That leaves out the first epochs and
+ * the runs that trail far behind, except `pickedRun`. Null where all values fit about as well.
  */
 export function nearBest(
   layers: Layer[],
   window: Range,
   mode: Mode,
-  selectedRun: string | null,
+  pickedRun: string | null,
 ): Range | null {
   const sign = mode === "min" ? 1 : -1;
-  const runs = layers.flatMap((layer) => spreadOf(layer, window, sign));
+  const runs = layers.flatMap((layer) => courseOf(layer, window, sign, "metric") ?? []);
+  const ranked = runs.sort((a, b) => a.best - b.best);
   const all = boundsOf(layers, window);
-  if (!runs.length || !all) return null;
-  const [bestOfAll, worstOfAll] = sign > 0 ? [all.low, all.high] : [-all.high, -all.low];
-  const leaders = runs.sort((a, b) => a.best - b.best).slice(0, LEADERS);
-  const best = leaders[0]?.best ?? 0;
-  const typical = (key: "half" | "most" | "worst") => median(leaders.map((run) => run[key])) - best;
-  const course = Math.max(3 * typical("half"), 1.25 * typical("most"));
-  // The leaders' bests get an eighth of the height, as long as half of their course still shows.
-  const gaps = runs.length > 1 ? 8 * ((leaders.at(-1)?.best ?? 0) - best) : Infinity;
-  const usual =
-    Math.min(course, Math.max(gaps, 1.25 * typical("half"))) ||
-    typical("worst") ||
-    Math.abs(best) / 10;
-  if (!usual) return null;
+  if (!ranked[0] || !all) return null;
+  const { best } = ranked[0];
+  const picked = ranked.find(({ layer }) => layer.run === pickedRun) ?? ranked[0];
+  // A noisy training curve gets room as well, since the frame would cut it to bits.
+  const smoothed = courseOf(ranked[0].layer, window, sign, "smooth");
+  const noise = smoothed ? 1.25 * ((quantile(smoothed.costs, 0.8) ?? best) - best) : 0;
+  const reach = Math.max(reachOf(ranked), 1.15 * (picked.best - best), noise);
+  if (!reach) return null;
 
-  // Runs that are merely worse stay in the frame, and so does the one that the user picked.
-  const near = Math.max(1.5 * usual, Math.abs(best) / 2);
-  const held = runs.filter((run) => run.best - best <= near || run.run === selectedRun);
-  const reach = Math.max(usual, ...held.map((run) => 1.15 * (run.best - best)));
+  const [bestOfAll, worstOfAll] = sign > 0 ? [all.low, all.high] : [-all.high, -all.low];
   const far = worstOfAll - best <= 2 * reach ? worstOfAll : best + reach;
   // A training curve often runs on towards 0. Between several runs, that would hide their gaps.
   const room = (far - best) * (runs.length > 1 ? 0.6 : 3);
@@ -108,8 +125,7 @@ const MANY_TIMES = 30;
 /** The lowest of the runs' peaks, if they lie so far apart that the chart needs a log scale. */
 export function lowestOfFarPeaks(layers: Layer[]): number | null {
   const bounds = layers.flatMap((layer) => boundsOf([layer], [-Infinity, Infinity]) ?? []);
-  const peaks = bounds.map(({ high }) => high).filter((peak) => peak > 0);
-  const lowest = Math.min(...peaks);
-  const far = Math.max(...peaks) > MANY_TIMES * lowest && bounds.every(({ low }) => low >= 0);
-  return far ? lowest : null;
+  const [lowest = 0, highest = 0] = extent(bounds, ({ high }) => (high > 0 ? high : undefined));
+  const hasNegative = (max(bounds, ({ low }) => -low) ?? 0) > 0;
+  return highest > MANY_TIMES * lowest && !hasNegative ? lowest : null;
 }

@@ -1,10 +1,11 @@
 /** The key to a chart's strokes and markers, for its legend and for the PNG. */
 
 import type { Theme } from "../theme";
+import { boundsOf } from "./framing";
 import { at, exitGlyph, flagGlyph, pinGlyph, star } from "./glyphs";
-import { type Layer, lookOf, type Role } from "./layers";
+import { lookOf, type Role } from "./layers";
 import { ABANDONED_ALPHA, STROKES } from "./paint";
-import { isCrowded, isDetailed, type Scene } from "./scene";
+import { drawnTraces, isCrowded, isDetailed, type Scene } from "./scene";
 
 export interface KeyEntry {
   text: string;
@@ -24,9 +25,13 @@ function stroke(theme: Theme, role: Role, alpha = STROKES[role].alpha): KeyEntry
   };
 }
 
-function leavesFrame({ scale }: Scene, { traces }: Layer): boolean {
-  const [low, high] = [scale?.bottom ?? -Infinity, scale?.top ?? Infinity];
-  return traces.some(({ line }) => line.y.some((y) => y !== null && (y < low || y > high)));
+function leavesFrame(scene: Scene): boolean {
+  const drawn = scene.layers.map((layer) => ({ ...layer, traces: drawnTraces(scene, layer) }));
+  const { scale } = scene;
+  const bounds = boundsOf(drawn, scene.window);
+  return (
+    bounds !== null && scale !== null && (bounds.low < scale.bottom || bounds.high > scale.top)
+  );
 }
 
 /** What is on the chart, and nothing else. */
@@ -34,7 +39,7 @@ export function keyOf(scene: Scene): KeyEntry[] {
   const { theme, kind } = scene;
   const { muted } = theme;
   const layers = scene.layers.filter((layer) => !isCrowded(scene) || isDetailed(scene, layer));
-  const traces = layers.flatMap((layer) => layer.traces);
+  const traces = layers.flatMap((layer) => drawnTraces(scene, layer));
   const find = (role: Role) => traces.find((trace) => trace.role === role);
   const [twin, smooth] = [find("twin"), find("smooth")];
   const looks = new Set(layers.flatMap(({ pins }) => pins.map(lookOf)));
@@ -48,7 +53,7 @@ export function keyOf(scene: Scene): KeyEntry[] {
       stroke(theme, "metric", ABANDONED_ALPHA),
     ],
     [find("plan"), "plan", stroke(theme, "plan")],
-    [find("group"), "smaller group", stroke(theme, "group")],
+    [find("group"), "another group", stroke(theme, "group")],
     [
       layers.some(({ band }) => band),
       "other groups",
@@ -59,7 +64,7 @@ export function keyOf(scene: Scene): KeyEntry[] {
     ],
     [layers.some(({ best }) => best), "best", (context) => star(context, 7, muted, theme.surface)],
     [
-      scene.layers.some((layer) => leavesFrame(scene, layer)),
+      leavesFrame(scene),
       "off the chart",
       (context) => at(context, 0, -4, () => exitGlyph(context, -1, muted, theme)),
     ],

@@ -1,9 +1,10 @@
 /** Turns the server's curves into what a chart draws: one layer per run. */
 
+import { bisectLeft, bisectRight } from "d3-array";
+import type { Range } from "../data/source";
 import { groupLabel } from "../format";
 import type { RunLookup } from "../state/dashboard";
-import type { View } from "../state/view";
-import type { Band, Line, Mark, MetricLine, PlacedCheckpoint, RunCurves } from "../types";
+import type { Band, Line, Mark, MetricLine, PlacedCheckpoint, RunCurves, Span } from "../types";
 
 export type ChartKind = "metric" | "rate" | "extra";
 export type Role = "metric" | "twin" | "smooth" | "rate" | "group" | "plan" | "extra";
@@ -12,6 +13,10 @@ export interface Trace {
   role: Role;
   /** The twin's name, or the groups' where a run has several curves. */
   label: string | null;
+  /** The parameter groups whose rate or plan it is. */
+  groups: string[];
+  /** The steps over which it is the run's rate. */
+  leads: Span[];
   line: Line | MetricLine;
   /** Whether a value holds over the update that ends at its x. */
   stepped: boolean;
@@ -43,6 +48,8 @@ export interface Layer {
   run: string;
   label: string;
   color: string;
+  /** Whether the run blew up or fell to chance. */
+  dead: boolean;
   traces: Trace[];
   band: Band | null;
   pins: Pin[];
@@ -51,10 +58,20 @@ export interface Layer {
 }
 
 /** The optional curves that the user has asked for. */
-type Shown = Pick<View, "twin" | "extra">;
+interface Shown {
+  twin: boolean;
+  extra: string | null;
+}
 
-function traces(lines: Line[], role: Role, label: string | null, stepped = false): Trace[] {
-  return lines.filter((line) => line.x.length).map((line) => ({ role, label, line, stepped }));
+/** The start and the end of the points in the window, with one more on either side. */
+export function indexesIn(x: number[], [from, to]: Range): [start: number, end: number] {
+  return [Math.max(bisectLeft(x, from) - 1, 0), Math.min(bisectRight(x, to) + 1, x.length)];
+}
+
+function traces(lines: Line[], role: Role, label: string | null, more?: Partial<Trace>): Trace[] {
+  return lines
+    .filter((line) => line.x.length)
+    .map((line) => ({ role, label, groups: [], leads: [], line, stepped: false, ...more }));
 }
 
 function metricParts(run: RunCurves, { scoreOf, isQuiet }: RunLookup, shown: Shown) {
@@ -81,9 +98,15 @@ function rateParts(run: RunCurves) {
   const label = (groups: string[]) => (several ? groupLabel(groups) : null);
   return {
     traces: [
-      ...run.plan.flatMap(({ lines, groups }) => traces(lines, "plan", label(groups), true)),
-      ...run.rates.flatMap(({ lines, groups, overall }) =>
-        traces(lines, overall ? "rate" : "group", label(groups), !run.as_logged),
+      ...run.plan.flatMap(({ lines, groups }) =>
+        traces(lines, "plan", label(groups), { groups, stepped: true }),
+      ),
+      ...run.rates.flatMap(({ lines, groups, overall, leads }) =>
+        traces(lines, overall || leads.length ? "rate" : "group", label(groups), {
+          groups,
+          leads,
+          stepped: !run.as_logged,
+        }),
       ),
     ],
     band: run.band,
@@ -114,6 +137,7 @@ export function layerOf(run: RunCurves, kind: ChartKind, lookup: RunLookup, show
     run: run.name,
     label: lookup.shortLabelOf(run.name),
     color: lookup.colorOf(run.name),
+    dead: lookup.deathOf(run.name) !== null,
     ...parts,
   };
 }

@@ -1,12 +1,15 @@
 /** Draws a scene on a canvas whose origin is the plotting area's corner, in CSS pixels. */
 
+import { bisectCenter } from "d3-array";
+import type { Range } from "../data/source";
 import { formatValue } from "../format";
 import type { Band } from "../types";
 import { at, circle, exitGlyph, flagGlyph, labeller, pinGlyph, star } from "./glyphs";
-import { type Layer, lookOf, type Role, type Trace } from "./layers";
-import { type Hover, nearestIndex, type Reading } from "./probe";
+import { indexesIn, type Layer, lookOf, type Role, type Trace } from "./layers";
+import type { Hover, Reading } from "./probe";
 import {
   type Area,
+  drawnTraces,
   inWindow,
   isCrowded,
   isDetailed,
@@ -19,7 +22,7 @@ type Context = CanvasRenderingContext2D;
 
 export const STROKES: Record<Role, { width: number; alpha: number; dash: number[] }> = {
   metric: { width: 1.75, alpha: 1, dash: [] },
-  twin: { width: 1.25, alpha: 0.28, dash: [] },
+  twin: { width: 1.25, alpha: 0.4, dash: [] },
   smooth: { width: 1.25, alpha: 0.6, dash: [] },
   extra: { width: 1.25, alpha: 1, dash: [] },
   rate: { width: 1.75, alpha: 1, dash: [] },
@@ -27,8 +30,8 @@ export const STROKES: Record<Role, { width: number; alpha: number; dash: number[
   plan: { width: 1.1, alpha: 0.75, dash: [5, 5] },
 };
 export const ABANDONED_ALPHA = 0.35;
-/** The raw curve behind a smoothed one. */
-const RAW_ALPHA = 0.16;
+/** The opacity of a band, and of the raw curve behind a smoothed one, as a share of the faintest. */
+const RAW_SHARE = 0.35;
 /** Arrowheads of one line keep this many pixels apart. */
 const EXIT_SPACING = 60;
 /** Single updates show as stairs once they are this wide; narrower ones would only look jagged. */
@@ -38,10 +41,11 @@ const FLAG_Y = -8;
 /** Markers with less room than this would bury the line, so they become ticks on the x axis. */
 const PIN_SPACING = 5;
 
-function followTrace(context: Context, area: Area, { line, stepped }: Trace): void {
+function followTrace(context: Context, area: Area, window: Range, { line, stepped }: Trace): void {
   context.beginPath();
   let previous: number | null = null;
-  for (let i = 0; i < line.x.length; i++) {
+  const [start, end] = indexesIn(line.x, window);
+  for (let i = start; i < end; i++) {
     const value = line.y[i] ?? null;
     if (value === null) {
       previous = null;
@@ -51,7 +55,7 @@ function followTrace(context: Context, area: Area, { line, stepped }: Trace): vo
     if (previous === null) {
       context.moveTo(x, y);
       // A point with no neighbour has no line to show it.
-      if ((line.y[i + 1] ?? null) === null) context.arc(x, y, 1.5, 0, 2 * Math.PI);
+      if ((line.y[i + 1] ?? line.y[i - 1] ?? null) === null) context.arc(x, y, 1.5, 0, 2 * Math.PI);
     } else {
       const oneUpdate = (line.step[i] ?? 0) - (line.step[i - 1] ?? 0) === 1;
       if (stepped && oneUpdate && x - previous > STAIR_WIDTH) context.lineTo(previous, y);
@@ -71,41 +75,42 @@ function fillBand(context: Context, area: Area, { x, low, high }: Band): void {
 /** `faint` is one of a crowd, and `leader` one of its best; `bold` stands out from other runs. */
 type Weight = "faint" | "leader" | "plain" | "bold";
 
+const WIDTHS: Record<Weight, number> = { faint: 0, leader: 0.85, plain: 1, bold: 1.35 };
+
+/** How opaque a line is. Only the raw curve behind a smoothed one may be too faint to follow. */
+function opacityOf(scene: Scene, layer: Layer, trace: Trace, weight: Weight): number {
+  const has = (role: Role) => layer.traces.some((other) => other.role === role);
+  const raw = trace.role === "metric" && has("smooth") && !has("twin");
+  if (raw) return RAW_SHARE * scene.theme.faintest;
+  const inCrowd = weight === "faint" ? 1.8 / Math.sqrt(scene.layers.length) : 1;
+  const own = STROKES[trace.role].alpha * (trace.line.abandoned ? ABANDONED_ALPHA : 1);
+  return Math.max(own * inCrowd, scene.theme.faintest);
+}
+
 function paintLines(context: Context, area: Area, scene: Scene, layer: Layer, weight: Weight) {
-  const faint = weight === "faint" || weight === "leader";
-  const fade = weight === "faint" ? Math.max(0.12, 1.8 / Math.sqrt(scene.layers.length)) : 1;
   context.save();
   context.beginPath();
   context.rect(0, 0, area.width, area.height);
   context.clip();
-  if (layer.band && !faint) {
-    context.globalAlpha = 0.14;
+  if (layer.band && (weight === "plain" || weight === "bold")) {
+    context.globalAlpha = RAW_SHARE * scene.theme.faintest;
     context.fillStyle = layer.color;
     fillBand(context, area, layer.band);
   }
-  const has = (role: Role) => layer.traces.some((trace) => trace.role === role);
-  const raw = has("smooth") && (has("twin") ? "twin" : "metric");
-  for (const trace of layer.traces) {
-    if (faint && ["twin", "plan", raw === "twin" ? "smooth" : raw].includes(trace.role)) continue;
-    const { width, alpha, dash } = STROKES[trace.role];
-    const dense =
-      trace.role !== "rate" && trace.role !== "smooth" && trace.line.x.length > area.width;
-    // A dense line crosses itself, which darkens it.
-    const strength =
-      (trace.role === raw ? RAW_ALPHA : alpha) *
-      (dense && (trace.role === raw || trace.role === "twin") ? 0.4 : 1);
-    context.globalAlpha = strength * fade * (trace.line.abandoned ? ABANDONED_ALPHA : 1);
+  for (const trace of drawnTraces(scene, layer, weight === "bold" || isDetailed(scene, layer))) {
+    const { width, dash } = STROKES[trace.role];
+    context.globalAlpha = opacityOf(scene, layer, trace, weight);
     context.setLineDash(dash);
-    followTrace(context, area, trace);
+    followTrace(context, area, scene.window, trace);
     if (weight === "bold" && isCrowded(scene) && context.globalAlpha === 1) {
       context.lineWidth = width + 4;
       context.strokeStyle = scene.theme.surface;
       context.stroke();
     }
     // A canvas draws a line of one pixel many times faster, and noise reads better in it.
-    context.lineWidth = dense
-      ? 1
-      : { faint: 1, leader: width * 0.85, plain: width, bold: width * 1.35 }[weight];
+    const noisy =
+      trace.role !== "rate" && trace.role !== "smooth" && trace.line.x.length > area.width;
+    context.lineWidth = noisy ? 1 : Math.max(width * WIDTHS[weight], 1);
     context.strokeStyle = layer.color;
     context.stroke();
   }
@@ -113,14 +118,14 @@ function paintLines(context: Context, area: Area, scene: Scene, layer: Layer, we
 }
 
 /** An arrowhead where a line leaves the frame or comes into it, or where it starts outside. */
-function paintExits(context: Context, area: Area, scene: Scene, layer: Layer, faint: boolean) {
+function paintExits(context: Context, area: Area, scene: Scene, layer: Layer): void {
   const { bottom = -Infinity, top = Infinity } = scene.scale ?? {};
-  const smoothed = layer.traces.some(({ role }) => role === "smooth");
   for (const { line, role } of layer.traces) {
-    const minor = role === "twin" || role === "smooth";
-    if (role === "plan" || (minor && faint) || (role === "twin" && smoothed)) continue;
+    if (role === "plan" || role === "twin" || role === "smooth") continue;
     let [marked, before] = [-Infinity, { x: 0, y: null as number | null, side: 0 }];
-    for (const [index, y] of line.y.entries()) {
+    const [start, end] = indexesIn(line.x, scene.window);
+    for (let index = start; index < end; index++) {
+      const y = line.y[index] ?? null;
       if (y === null) continue;
       const [x, side] = [line.x[index] ?? 0, Number(y < bottom) - Number(y > top)];
       const outside = side || before.side;
@@ -131,10 +136,7 @@ function paintExits(context: Context, area: Area, scene: Scene, layer: Layer, fa
         const share = before.y === null ? 1 : crosses ? (edge - from) / (to - from) : 0;
         const left = Math.max(area.x(before.x + share * (x - before.x)), 0);
         if (x >= scene.window[0] && left <= area.width && left - marked > EXIT_SPACING) {
-          at(context, left, edge, () => {
-            context.globalAlpha = minor || faint ? 0.45 : 1;
-            exitGlyph(context, outside, layer.color, scene.theme);
-          });
+          at(context, left, edge, () => exitGlyph(context, outside, layer.color, scene.theme));
           marked = left;
         }
       }
@@ -220,7 +222,7 @@ function paintGroupNames(area: Area, scene: Scene, { traces, color }: Layer, lab
   for (const [order, { line, label: name }] of named.entries()) {
     const from = Math.max(line.x[0] ?? 0, scene.window[0]);
     const to = Math.min(line.x.at(-1) ?? 0, scene.window[1]);
-    const index = nearestIndex(line.x, from + (to - from) * (0.25 + 0.15 * (order % 5)));
+    const index = bisectCenter(line.x, from + (to - from) * (0.25 + 0.15 * (order % 5)));
     const [x = 0, y = null] = [line.x[index], line.y[index]];
     if (name !== null && y !== null && inFrame(scene, area, { x, y })) {
       label(name, area.x(x), area.y(y) - 9, color, 2);
@@ -263,8 +265,7 @@ export function paintScene(context: Context, area: Area, scene: Scene): void {
   }
   for (const layer of front)
     paintLines(context, area, scene, layer, rest.length ? "bold" : "plain");
-  for (const layer of [...rest.toReversed(), ...front])
-    paintExits(context, area, scene, layer, crowded && !leading(layer));
+  for (const layer of detailed.toReversed()) paintExits(context, area, scene, layer);
   paintNotes(context, area, scene, [...detailed, ...(broken.length <= LEADERS ? broken : [])]);
   for (const layer of detailed.toReversed()) paintPins(context, area, scene, layer);
   for (const layer of [...detailed, ...leaders].toReversed())
@@ -299,7 +300,7 @@ export function paintOverlay(context: Context, area: Area, scene: Scene, overlay
   }
   if (lit && (!hover || isCrowded(scene))) {
     paintLines(context, area, scene, lit, "bold");
-    paintExits(context, area, scene, lit, false);
+    paintExits(context, area, scene, lit);
     if (!hover) paintNotes(context, area, scene, [lit]);
     paintPins(context, area, scene, lit);
     paintStar(context, area, scene, lit);

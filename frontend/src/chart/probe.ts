@@ -1,7 +1,8 @@
 /** Finds the logged point or the marker that the pointer or a key leads to. */
 
+import { bisectCenter, least } from "d3-array";
 import type { ChartKind, Layer, Pin, Role, Trace } from "./layers";
-import { type Area, inWindow, isCrowded, type Scene } from "./scene";
+import { type Area, drawnTraces, inWindow, isCrowded, type Scene } from "./scene";
 
 /** The crosshair, snapped to a logged point or a marker. */
 export interface Hover {
@@ -32,24 +33,10 @@ const TIP_REACH = 20;
 /** Pixels added to the distance: a run wins over its plan, and a metric over its training curve. */
 const HANDICAPS: Partial<Record<Role, number>> = { plan: 3, smooth: 12, twin: 14 };
 
-export function nearestIndex(sorted: number[], x: number): number {
-  let [low, high] = [0, sorted.length - 1];
-  while (high - low > 1) {
-    const middle = (low + high) >> 1;
-    if ((sorted[middle] ?? 0) < x) low = middle;
-    else high = middle;
-  }
-  return x - (sorted[low] ?? 0) <= (sorted[high] ?? 0) - x ? low : high;
-}
-
-function least<T>(items: T[], cost: (item: T) => number, limit = Infinity): T | null {
-  let found: T | null = null;
-  let lowest = limit;
-  for (const item of items) {
-    const itemCost = cost(item);
-    if (itemCost < lowest) [found, lowest] = [item, itemCost];
-  }
-  return found;
+/** The item of the lowest cost, if that is below `limit`. */
+function cheapest<T>(items: T[], cost: (item: T) => number, limit = Infinity): T | null {
+  const found = least(items, cost);
+  return found !== undefined && cost(found) < limit ? found : null;
 }
 
 function pointOf(kind: ChartKind, layer: Layer, trace: Trace, index: number): Reading {
@@ -67,9 +54,9 @@ function pointOf(kind: ChartKind, layer: Layer, trace: Trace, index: number): Re
 
 /** The point nearest to `x`. Several steps can share an x, and then `step` tells them apart. */
 export function read(kind: ChartKind, layer: Layer, trace: Trace, x: number, step: number | null) {
-  const byStep = step === null ? -1 : nearestIndex(trace.line.step, step);
+  const byStep = step === null ? -1 : bisectCenter(trace.line.step, step);
   const fits = trace.line.x[byStep] === x && trace.line.step[byStep] === step;
-  return pointOf(kind, layer, trace, fits ? byStep : nearestIndex(trace.line.x, x));
+  return pointOf(kind, layer, trace, fits ? byStep : bisectCenter(trace.line.x, x));
 }
 
 /** Whether it was logged at the crosshair itself. */
@@ -95,9 +82,9 @@ export function hoverAt(scene: Scene, area: Area, left: number, top: number): Ho
     inWindow(scene, { x }) ? Math.hypot(area.x(x) - left, area.yInFrame(y) - top) : Infinity;
 
   const near = layers.flatMap((layer) =>
-    layer.traces.flatMap((trace) => {
+    drawnTraces(scene, layer).flatMap((trace) => {
       const [first = 0, middle = 0, last = 0] = [-POINT_REACH, 0, POINT_REACH].map((offset) =>
-        nearestIndex(trace.line.x, area.xAt(left + offset)),
+        bisectCenter(trace.line.x, area.xAt(left + offset)),
       );
       const length = last - first + 1;
       return Array.from({ length }, (_, index) =>
@@ -105,7 +92,7 @@ export function hoverAt(scene: Scene, area: Area, left: number, top: number): Ho
       ).filter((one, index) => first + index === middle || distance(one) < TIP_REACH);
     }),
   );
-  const point = least(near, (one) => distance(one) + (HANDICAPS[one.trace.role] ?? 0));
+  const point = cheapest(near, (one) => distance(one) + (HANDICAPS[one.trace.role] ?? 0));
   const marked = layers.filter(
     (layer) => !isCrowded(scene) || layer === point?.layer || layer.run === scene.selectedRun,
   );
@@ -113,7 +100,7 @@ export function hoverAt(scene: Scene, area: Area, left: number, top: number): Ho
   const reach =
     point?.trace.role === "metric" ? Math.min(distance(point) + 2, PIN_REACH) : PIN_REACH;
   const pin =
-    least(
+    cheapest(
       marked.flatMap(({ pins }) => pins),
       distance,
       reach,
@@ -136,7 +123,8 @@ export function hoverBeside(scene: Scene, from: number | null, stride: number): 
   const direction = Math.sign(stride);
   const start = from ?? (stride > 0 ? window[0] - 2e-12 * window[1] : window[1] * (1 + 2e-12));
   const ahead = stops.filter((x) => (x - start - stride) * direction >= 0 && x !== from);
-  const x = least(ahead, (stop) => stop * direction) ?? least(stops, (stop) => -stop * direction);
+  const x =
+    cheapest(ahead, (stop) => stop * direction) ?? cheapest(stops, (stop) => -stop * direction);
   if (x === null) return null;
   const points = traces.map((trace) => read(kind, layer, trace, x, null));
   const point = points.findLast((one) => one.x === x) ?? null;

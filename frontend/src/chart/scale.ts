@@ -1,6 +1,15 @@
-/** The y scale of a chart. A log scale has a place for 0. */
+/** The scales and ticks of every chart. A log scale has a place for 0. */
 
-import type { Bounds } from "./framing";
+import { ticks } from "d3-array";
+import { type ScaleContinuousNumeric, scaleLinear, scaleLog, scaleSymlog } from "d3-scale";
+import type { Range } from "../data/source";
+
+export interface Bounds {
+  low: number;
+  high: number;
+  /** The smallest size that is not 0, where a log scale ends. */
+  least: number;
+}
 
 export interface Scale {
   /** 0 at the bottom of the chart, 1 at its top. */
@@ -13,85 +22,63 @@ export interface Scale {
   ticks(count: number): number[];
 }
 
+/** The share of the height that stays empty at either edge. */
 const MARGIN = 0.06;
+/** Values that differ less than this many times have too few multiples of a power of ten. */
+const NEARLY_LINEAR = 4;
 
 export function scaleFor({ low, high, least }: Bounds, log: boolean): Scale {
   if (low === high) {
     const room = Math.abs(low) / 2;
-    return room ? linearScale(low - room, high + room) : linearScale(0, 1);
+    return linearScale(room ? [low - room, high + room] : [0, 1]);
   }
   const size = Math.max(high, -low);
-  return log ? logScale(low, high, least <= size ? least : size / 10) : linearScale(low, high);
+  return log ? logScale([low, high], least <= size ? least : size / 10) : linearScale([low, high]);
 }
 
-type Transform = (value: number) => number;
-
-function between(low: number, high: number, forward: Transform, back: Transform) {
-  const start = forward(low);
-  const gain = (1 - 2 * MARGIN) / (forward(high) - start);
-  const fraction: Transform = (value) => MARGIN + (forward(value) - start) * gain;
-  const value: Transform = (share) => back(start + (share - MARGIN) / gain);
-  return { fraction, value, bottom: value(0), top: value(1) };
+function withMargins(scale: ScaleContinuousNumeric<number, number>) {
+  scale.range([MARGIN, 1 - MARGIN]);
+  return { fraction: scale, value: scale.invert, bottom: scale.invert(0), top: scale.invert(1) };
 }
 
-/** Multiples of 1, 2 or 5 times a power of ten that cover the range and its margins. */
-function roundTicks(low: number, high: number, count: number): number[] {
-  const rough = (high - low) / count;
-  const power = 10 ** Math.floor(Math.log10(rough));
-  const step = power * ([1, 2, 5].find((factor) => factor * power >= rough) ?? 10);
-  const first = Math.floor(low / step);
-  return Array.from({ length: count + 3 }, (_, index) => (first + index) * step);
+export function linearScale(range: Range): Scale {
+  const frame = withMargins(scaleLinear().domain(range));
+  return { ...frame, ticks: (count) => ticks(frame.bottom, frame.top, count) };
 }
 
-function onChart(ticks: number[], fraction: Scale["fraction"]): number[] {
-  return ticks.filter((tick) => fraction(tick) >= 0 && fraction(tick) <= 1);
+/** About `count` round values for a log axis between two positive ones. */
+export function logTicks([low, high]: Range, count: number): number[] {
+  if (high < NEARLY_LINEAR * low) return ticks(low, high, count);
+  const scale = scaleLog().domain([low, high]);
+  // d3 offers every multiple of a power of ten, and leaves blank the labels that have no room.
+  return scale.ticks(count).filter(scale.tickFormat(count, "e"));
 }
 
-function linearScale(low: number, high: number): Scale {
-  const scale = between(low, high, Number, Number);
-  return { ...scale, ticks: (count) => onChart(roundTicks(low, high, count), scale.fraction) };
-}
-
-/** The ticks within a decade, from the most to the fewest. */
-const LOG_FACTORS = [
-  [1, 1.5, 2, 3, 5, 7],
-  [1, 2, 5],
-  [1, 3],
-];
-
-/** Decades from `least` outwards on both sides, with 0 a short gap below them. */
-function logScale(low: number, high: number, least: number): Scale {
-  const bottom = Math.log10(least);
-  const top = Math.log10(Math.max(high, -low));
-  const floor = bottom - Math.max((top - bottom) / 7, 0.2);
-  const scale = between(
-    low,
-    high,
-    (value) => Math.sign(value) * Math.max(Math.log10(Math.abs(value)) - floor, 0),
-    (place) => Math.sign(place) * 10 ** (Math.abs(place) + floor),
-  );
+/** Decades from `least` outwards on both sides. Where 0 is in range, it lies a short gap inside. */
+function logScale([low, high]: Range, least: number): Scale {
   const hasZero = low <= 0 && high >= 0;
+  const decades = Math.log10(Math.max(high, -low) / least);
+  const decadesToZero = hasZero ? Math.max(decades / 7, 0.2) : 12;
+  const constant = least / 10 ** decadesToZero;
+  const frame = withMargins(scaleSymlog().constant(constant).domain([low, high]));
+  const signs = [-1, 1].filter((sign) => sign * low > 0 || sign * high > 0);
+  const outermost = Math.max(frame.top, -frame.bottom);
+  const innermost = hasZero ? least * 0.9 : Math.min(Math.abs(frame.bottom), Math.abs(frame.top));
+  return {
+    ...frame,
+    ticks: (count) =>
+      logTicks([innermost, outermost], count / signs.length)
+        .flatMap((size) => signs.map((sign) => sign * size))
+        .concat(hasZero ? [0] : [])
+        .filter((tick) => tick >= frame.bottom && tick <= frame.top)
+        .sort((a, b) => a - b),
+  };
+}
 
-  function ticks(count: number): number[] {
-    const decades = (top - bottom) * (low < 0 && high > 0 ? 2 : 1);
-    const factors = LOG_FACTORS.find(({ length }) => decades * length <= count + 1) ?? [1];
-    const stride = Math.max(1, Math.ceil(decades / (count + 1)));
-    const nearlyLinear = decades < 0.6;
-    const sizes = nearlyLinear ? roundTicks(least, 10 ** top, count) : [];
-    for (
-      let power = Math.floor(top + 0.05);
-      !nearlyLinear && power >= bottom - 1;
-      power -= stride
-    ) {
-      sizes.push(...factors.map((factor) => factor * 10 ** power));
-    }
-    const clear = sizes.filter((size) => Math.log10(size) > (floor + 2 * bottom) / 3);
-    const signed = clear
-      .flatMap((size) => [size, -size])
-      .filter((tick) => tick * low > 0 || tick * high > 0);
-    return onChart([...new Set([...signed, ...(hasZero ? [0] : [])])], scale.fraction).sort(
-      (a, b) => a - b,
-    );
-  }
-  return { ...scale, ticks };
+/** About `count` round places on an x axis: whole steps, and times in hours, minutes or seconds. */
+export function xTicks([from, to]: Range, unit: string, count: number): number[] {
+  if (unit === "epoch") return ticks(from, to, count);
+  if (unit !== "time") return ticks(from, to, Math.min(count, to - from));
+  const seconds = [3600, 60].find((length) => (to - from) / count > 0.75 * length) ?? 1;
+  return ticks(from / seconds, to / seconds, count).map((tick) => tick * seconds);
 }

@@ -2,7 +2,7 @@
 
 import type { CheckpointKey, Range } from "../data/source";
 import type { Theme } from "../theme";
-import type { ChartKind, Layer, Pin } from "./layers";
+import type { ChartKind, Layer, Pin, Role } from "./layers";
 import type { Scale } from "./scale";
 
 export interface Scene {
@@ -74,4 +74,22 @@ export function isDetailed(scene: Scene, { run }: Layer): boolean {
 
 export function isCrowded(scene: Scene): boolean {
   return scene.layers.length > DETAILED_RUNS;
+}
+
+/**
+ * The lines of a run that are drawn. A smoothed curve stands for its raw one, and in a crowd only a
+ * run that is `detailed` shows more than its metric and its rates.
+ */
+export function drawnTraces(scene: Scene, layer: Layer, detailed = isDetailed(scene, layer)) {
+  const has = (role: Role) => layer.traces.some((trace) => trace.role === role);
+  const full = detailed || !isCrowded(scene);
+  // A training metric has no twin, and is smoothed itself. Its star lies on the raw curve.
+  const ownTwin = has("smooth") && !has("twin");
+  const drawn: Partial<Record<Role, boolean>> = {
+    twin: full && !has("smooth"),
+    smooth: full || ownTwin,
+    metric: detailed || !ownTwin,
+    plan: full,
+  };
+  return layer.traces.filter(({ role }) => drawn[role] ?? true);
 }

@@ -20,8 +20,8 @@ export function yZoomKey(stack: Stack, kind: ChartKind): string {
 }
 
 export function layersOf(dashboard: Dashboard, runs: RunCurves[], kind: ChartKind): Layer[] {
-  const { twin, extra } = dashboard.view;
-  return runs.map((run) => layerOf(run, kind, dashboard, { twin, extra }));
+  const { twin, view } = dashboard;
+  return runs.map((run) => layerOf(run, kind, dashboard, { twin, extra: view.extra }));
 }
 
 function framed(
@@ -68,7 +68,7 @@ export function useScenes(dashboard: Dashboard, stack: Stack) {
       return { ...(finerByName.get(whole.name) ?? whole), checkpoints, findings };
     });
     return kinds.map((kind) => ({ kind, layers: layersOf(dashboard, drawn, kind) }));
-  }, [runs, kinds, finer.data, view.twin, view.extra, colorOf, overview]);
+  }, [runs, kinds, finer.data, dashboard.twin, view.extra, colorOf, overview]);
 
   const winner = dashboard.answer.best?.run ?? null;
   const selectedRun = dashboard.selectedRun?.name ?? null;

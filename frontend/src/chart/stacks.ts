@@ -1,7 +1,7 @@
 /** Decides which charts share an x axis. Curves in unlike units are never overlaid. */
 
 import type { Range } from "../data/source";
-import type { Axis, Finding, RunCurves } from "../types";
+import type { Axis, PlacedFinding, RunCurves } from "../types";
 import type { ChartKind } from "./layers";
 
 /** Charts on one x axis, with one crosshair and one zoom. */
@@ -75,17 +75,9 @@ export function windowAround(centre: number, span: number, extent: Range): Range
   return [from, Math.min(from + span, extent[1])];
 }
 
-const METRIC_FINDINGS = [
-  "non-finite",
-  "best-not-restorable",
-  "still-improving",
-  "loss-diverged",
-  "loss-flat",
-];
-
 /** The zoom that shows the spot of a finding: a fifth of its run. */
-export function zoomTo(run: RunCurves, finding: Finding & { x: number }): Record<string, Range> {
-  const kind = METRIC_FINDINGS.includes(finding.code) ? "metric" : "rate";
+export function zoomTo(run: RunCurves, finding: PlacedFinding): Record<string, Range> {
+  const kind = finding.about_metric ? "metric" : "rate";
   const extent = extentOf([run], run.separate_axes ? [kind] : ["metric", "rate"]);
   return { [stackId(run, kind)]: windowAround(finding.x, (extent[1] - extent[0]) / 5, extent) };
 }

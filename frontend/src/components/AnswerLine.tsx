@@ -5,7 +5,8 @@ import { answerAmong } from "../state/runs";
 import { freshSnippet } from "../state/snippets";
 import { SweepRemark } from "../sweeps";
 import type { Best } from "../types";
-import { CopyButton, Failure, StatusChip, Swatch } from "./widgets";
+import { CopyButton } from "./CopyButton";
+import { doubtOf, Failure, StatusChip, Swatch } from "./widgets";
 
 /** The best epoch among the checked runs, and the code that brings it back. */
 export function AnswerLine({ dashboard }: { dashboard: Dashboard }) {
@@ -27,10 +28,13 @@ export function AnswerLine({ dashboard }: { dashboard: Dashboard }) {
       primary
       label="Copy restore snippet"
       disabled={code === null}
+      subject={dashboard.view}
       text={() => freshSnippet(dashboard, "restore", code, (runs) => answerAmong(runs).offered)}
     />
   );
   const restorable = account.state === "restorable";
+  // An offer without a score has its doubt in its own text.
+  const doubt = scored?.checkpoint && doubtOf(scored.checkpoint);
   return (
     <header class="answer">
       {best && (
@@ -63,6 +67,7 @@ export function AnswerLine({ dashboard }: { dashboard: Dashboard }) {
           {!restorable && copy}
         </div>
       )}
+      {doubt && <p class="line fallback doubt">{doubt}</p>}
       {snippet && "error" in snippet && <p class="line fallback">{snippet.error}</p>}
       <Failure error={detail.error} retry={dashboard.reload} />
     </header>

@@ -1,5 +1,5 @@
 import { useEffect, useLayoutEffect, useState } from "preact/hooks";
-import { formatBytes } from "../format";
+import { formatBytes, formatCount } from "../format";
 import { onReload, useDarkMode } from "../host/page";
 import { type Snapshot, useSnapshot } from "../state/requests";
 import { useView } from "../state/view";
@@ -22,17 +22,26 @@ export function App() {
 
   const [view, update] = useView();
   const { metric, mode, rate } = view;
-  const { data: snapshot, error, pending } = useSnapshot({ metric, mode, rate }, reloads);
+  // The first chart needs only the best runs, unless the link asks for others.
+  const brief = view.checked === "top" && !view.filter && !view.run && !view.on.length;
+  const request = useSnapshot({ metric, mode, rate }, reloads, brief);
+  const { data: snapshot, error } = request;
+  const unlisted = snapshot?.overview.unlisted ?? 0;
   const loading = snapshot?.overview.loading;
 
   return (
-    <div class="app" aria-busy={pending}>
+    <div class="app" aria-busy={request.pending || (unlisted > 0 && !error)}>
       <Failure error={error} retry={reload} />
       {loading && (
         <Notice kind="info">
           Reading the logs: {formatBytes(loading.read)} of {formatBytes(loading.total)}. Runs appear
           as they are read, so the best may still change.
           <progress value={loading.read} max={loading.total} aria-label="Bytes read" />
+        </Notice>
+      )}
+      {!loading && unlisted > 0 && (
+        <Notice kind="info">
+          These are the best runs. The other {formatCount(unlisted)} are being checked.
         </Notice>
       )}
       {snapshot && !loading && snapshot.unknown.length > 0 && (
@@ -48,11 +57,12 @@ export function App() {
           update={update}
           theme={dark ? DARK : LIGHT}
           reload={reload}
+          onDrawn={!loading && unlisted > 0 ? request.complete : null}
         />
       ) : snapshot?.overview.range_tests.length ? (
         <OnlyRangeTests of={snapshot.overview} />
       ) : snapshot && !loading ? (
-        <EmptyState logDir={snapshot.overview.log_dir} />
+        <EmptyState overview={snapshot.overview} />
       ) : (
         !error && <p class="waiting">Reading the logs…</p>
       )}

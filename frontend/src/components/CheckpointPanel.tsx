@@ -4,8 +4,9 @@ import type { Dashboard } from "../state/dashboard";
 import { freshSnippet } from "../state/snippets";
 import type { CheckpointDetail, RunSummary } from "../types";
 import { Code } from "./Code";
+import { CopyButton } from "./CopyButton";
 import { Properties, type Property } from "./Properties";
-import { Choice, CopyButton, Failure, Notice, StatusChip, Swatch } from "./widgets";
+import { Choice, Failure, Notice, StatusChip, Swatch } from "./widgets";
 
 /** Beyond this many groups, the overall rate stands for them. */
 const LISTED_RATES = 4;
@@ -108,6 +109,7 @@ function Details({
         <CopyButton
           label="Copy"
           disabled={code === null}
+          subject={view}
           text={() => freshSnippet(dashboard, view.snippet, code, () => checkpoint)}
         />
       </div>

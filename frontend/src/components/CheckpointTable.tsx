@@ -2,14 +2,14 @@ import { useEffect, useMemo, useState } from "preact/hooks";
 import { formatCount, formatRate, formatValue } from "../format";
 import { type Dashboard, revealPanel } from "../state/dashboard";
 import type { Checkpoint, Value } from "../types";
-import { RunLabel, StatusChip, usePages } from "./widgets";
+import { Doubt, RunLabel, StatusChip, usePages } from "./widgets";
 
 const COLUMNS = ["run", "epoch", "step", "score", "rate", "status", "path"] as const;
 const NUMERIC: readonly Column[] = ["epoch", "step", "score", "rate"];
 const PAGE_SIZE = 12;
 
 type Column = (typeof COLUMNS)[number];
-type Row = Checkpoint & { score: Value | null };
+type Row = Omit<Checkpoint, "step"> & { step: number | null; score: Value | null };
 
 const collator = new Intl.Collator("en", { numeric: true });
 
@@ -31,9 +31,13 @@ export function CheckpointTable({ dashboard }: { dashboard: Dashboard }) {
   const [order, setOrder] = useState<{ column: Column; descending: boolean } | null>(null);
   const { column, descending } = order ?? { column: "score", descending: overview.mode === "max" };
   const all = useMemo(() => {
-    const checkpoints = curves.data.flatMap((run) => run.checkpoints);
+    const checkpoints = curves.data.flatMap((run) => [...run.checkpoints, ...run.unmatched]);
     return sorted(
-      checkpoints.map((checkpoint) => ({ ...checkpoint, score: scoreOf(checkpoint) })),
+      checkpoints.map((checkpoint) => ({
+        ...checkpoint,
+        step: checkpoint.unmatched ? null : checkpoint.step,
+        score: scoreOf(checkpoint),
+      })),
       column,
       descending,
     );
@@ -109,10 +113,11 @@ export function CheckpointTable({ dashboard }: { dashboard: Dashboard }) {
                   <td>
                     <StatusChip checkpoint={row} quiet={dashboard.isQuiet(row)} />
                   </td>
-                  <td class="path tail" title={row.path}>
-                    <code>
+                  <td class="path" title={row.path}>
+                    <code class="tail">
                       <bdi>{row.path}</bdi>
                     </code>
+                    <Doubt of={row} />
                   </td>
                 </tr>
               ))}
@@ -123,9 +128,7 @@ export function CheckpointTable({ dashboard }: { dashboard: Dashboard }) {
         <p class="muted">
           {curves.pending && "Loading…"}
           {curves.error && "The checkpoints could not be loaded."}
-          {!curves.pending &&
-            !curves.error &&
-            "No checkpoint belongs to a step of the checked runs."}
+          {!curves.pending && !curves.error && "No checkpoint of the checked runs was found."}
         </p>
       )}
     </section>

@@ -1,7 +1,10 @@
+import type { Overview } from "../types";
 import { Code } from "./Code";
-import { CopyButton } from "./widgets";
+import { CopyButton } from "./CopyButton";
+import { PassedOver } from "./PassedOver";
 
-export function EmptyState({ logDir }: { logDir: string | null }) {
+export function EmptyState({ overview }: { overview: Overview }) {
+  const logDir = overview.log_dir;
   // A JSON string is a Python one too.
   const example = `from tb_lr_plugin.keras import LRCurveCallback
 
@@ -11,6 +14,7 @@ model.fit(x, y, validation_data=val, callbacks=[callback])
   return (
     <main class="empty">
       <h1>No learning rates or metrics were found</h1>
+      <PassedOver files={overview.passed_over} />
       <p>
         TensorBoard’s log directory is {logDir ? <code>{logDir}</code> : "not set"}. Add one
         callback, with a folder inside it:

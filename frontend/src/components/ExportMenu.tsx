@@ -6,15 +6,18 @@ import { download } from "../host/transfer";
 import type { Dashboard } from "../state/dashboard";
 import { Icon } from "./widgets";
 
-/** Servers and proxies refuse URLs that are much longer. */
-const MAX_URL = 7000;
-
 function caption({ answer: { best }, labelOf }: Dashboard): string {
   if (!best) return "LR Curve";
   return `Best: ${labelOf(best.run)} · ${formatPlace(best)} · ${best.metric} ${formatValue(best.value)}`;
 }
 
-export function ExportMenu({ dashboard }: { dashboard: Dashboard }) {
+interface Props {
+  dashboard: Dashboard;
+  /** Gets the message of an export that failed, and null when another begins. */
+  onFailure(message: string | null): void;
+}
+
+export function ExportMenu({ dashboard, onFailure }: Props) {
   const { checked, overview, query, colorOf } = dashboard;
   const [open, setOpen] = useState(false);
   const opener = useRef<HTMLButtonElement>(null);
@@ -24,27 +27,28 @@ export function ExportMenu({ dashboard }: { dashboard: Dashboard }) {
   }
   const names = checked.map(({ name }) => name);
 
-  const item = (label: string, hint: string, file: string, url: () => string) => (
-    <button
-      key={label}
-      type="button"
-      onClick={() => {
-        download(url(), file);
-        close();
-      }}
-    >
-      {label} <small>{hint}</small>
+  async function save(extension: string, url: () => string | Promise<string>): Promise<void> {
+    close();
+    onFailure(null);
+    try {
+      download(await url(), `lr_curve.${extension}`);
+    } catch (error) {
+      onFailure(`The export failed. ${(error as Error).message}`);
+    }
+  }
+
+  const item = (extension: string, hint: string, url: () => string | Promise<string>) => (
+    <button key={extension} type="button" onClick={() => save(extension, url)}>
+      {extension.toUpperCase()} <small>{hint}</small>
     </button>
   );
 
   function rawPoints(format: "csv" | "json") {
-    const { exportUrl } = source;
-    if (!exportUrl) return null;
-    const some = exportUrl(format, names, query);
-    const all = names.length === overview.runs.length || some.length > MAX_URL;
+    const { tables } = source;
+    if (!tables) return null;
+    const all = names.length === overview.runs.length + overview.unlisted || !tables.canName(names);
     const hint = `every point of ${all ? "all runs" : plural(names.length, "checked run")}`;
-    const url = all ? exportUrl(format, [], query) : some;
-    return item(format.toUpperCase(), hint, `lr_curve.${format}`, () => url);
+    return item(format, hint, () => tables.url(format, all ? [] : names, query));
   }
 
   function picture(): string {
@@ -77,7 +81,7 @@ export function ExportMenu({ dashboard }: { dashboard: Dashboard }) {
         <div class="menu" onMouseDown={(event) => event.preventDefault()}>
           {rawPoints("csv")}
           {rawPoints("json")}
-          {item("PNG", "the charts as they are now", "lr_curve.png", picture)}
+          {item("png", "the charts as they are now", picture)}
         </div>
       )}
     </div>

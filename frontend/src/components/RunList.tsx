@@ -2,7 +2,7 @@ import { h } from "preact";
 import { useLayoutEffect, useMemo, useRef, useState } from "preact/hooks";
 import { formatCount, formatValue, plural } from "../format";
 import type { Dashboard } from "../state/dashboard";
-import { shortLabels } from "../state/looks";
+import { shortLabels } from "../state/labels";
 import { withRuns } from "../state/runs";
 import type { RunSummary } from "../types";
 import { Icon, usePages } from "./widgets";
@@ -120,6 +120,7 @@ function RunRow(props: RowProps) {
   const { name, label, best, last } = run;
   const { view, update } = dashboard;
   const problems = run.findings.filter((finding) => finding.problem);
+  const death = dashboard.deathOf(name);
   const selected = run === dashboard.selectedRun;
   const place =
     best &&
@@ -155,9 +156,13 @@ function RunRow(props: RowProps) {
       </button>
       <b class="number">{formatValue(best?.value)}</b>
       <small class="place">
-        <span>
-          {place ? `${place}${end ? ` of ${formatCount(end)}` : ""}` : plural(run.steps, "step")}
-        </span>
+        {death ? (
+          <span class="dead">✕ {death}</span>
+        ) : (
+          <span>
+            {place ? `${place}${end ? ` of ${formatCount(end)}` : ""}` : plural(run.steps, "step")}
+          </span>
+        )}
         {problems.length > 0 && (
           <span class="problems" title={problems.map(({ code }) => code).join(", ")}>
             <Icon name="warning" />
@@ -169,7 +174,7 @@ function RunRow(props: RowProps) {
           class="link only"
           tabIndex={tabIndex}
           aria-label={`Show only ${label}`}
-          onClick={() => update({ checked: "none", on: [name], off: [] })}
+          onClick={() => update({ checked: "only", on: [name], off: [] })}
         >
           only
         </button>

@@ -1,8 +1,9 @@
+import { useState } from "preact/hooks";
 import { plural } from "../format";
 import type { Dashboard } from "../state/dashboard";
 import { SMOOTHINGS } from "../state/view";
 import { ExportMenu } from "./ExportMenu";
-import { Choice, Icon } from "./widgets";
+import { Choice, Icon, Notice } from "./widgets";
 
 export function Toolbar({ dashboard }: { dashboard: Dashboard }) {
   const { overview, view, update, unknown } = dashboard;
@@ -13,6 +14,7 @@ export function Toolbar({ dashboard }: { dashboard: Dashboard }) {
   const { extra } = dashboard.curvesQuery;
   const smoothing = view.smoothing ?? overview.smoothing;
   const problems = dashboard.findings.filter(({ problem }) => problem).length;
+  const [failure, setFailure] = useState<string | null>(null);
   return (
     <div class="toolbar">
       {metric !== null && (
@@ -68,8 +70,8 @@ export function Toolbar({ dashboard }: { dashboard: Dashboard }) {
           <label class="toggle">
             <input
               type="checkbox"
-              checked={view.twin}
-              onChange={() => update({ twin: !view.twin })}
+              checked={dashboard.twin}
+              onChange={() => update({ twin: !dashboard.twin })}
             />
             Training curve
           </label>
@@ -78,7 +80,7 @@ export function Toolbar({ dashboard }: { dashboard: Dashboard }) {
             aria-label="Smoothing"
             title="Smoothing of the training curve"
             aria-valuetext={String(smoothing)}
-            disabled={!view.twin}
+            disabled={!dashboard.twin}
             max={SMOOTHINGS.length - 1}
             value={SMOOTHINGS.indexOf(smoothing)}
             onInput={(event) =>
@@ -107,6 +109,7 @@ export function Toolbar({ dashboard }: { dashboard: Dashboard }) {
         <button
           type="button"
           class="problems"
+          aria-label={`Show the ${plural(problems, "problem")}`}
           title={`Show the ${plural(problems, "problem")}`}
           onClick={() => document.querySelector(".findings")?.scrollIntoView({ block: "nearest" })}
         >
@@ -114,7 +117,15 @@ export function Toolbar({ dashboard }: { dashboard: Dashboard }) {
           {problems}
         </button>
       )}
-      <ExportMenu dashboard={dashboard} />
+      <ExportMenu dashboard={dashboard} onFailure={setFailure} />
+      {failure && (
+        <Notice kind="error">
+          {failure}{" "}
+          <button type="button" class="link" onClick={() => setFailure(null)}>
+            Dismiss
+          </button>
+        </Notice>
+      )}
     </div>
   );
 }

@@ -1,4 +1,4 @@
-import { useLayoutEffect, useMemo, useRef, useState } from "preact/hooks";
+import { useEffect, useLayoutEffect, useMemo, useRef, useState } from "preact/hooks";
 import { ChartStack } from "../chart/ChartStack";
 import { stacksOf } from "../chart/stacks";
 import { type Dashboard, useDashboard } from "../state/dashboard";
@@ -11,6 +11,7 @@ import { AnswerLine } from "./AnswerLine";
 import { CheckpointPanel } from "./CheckpointPanel";
 import { CheckpointTable } from "./CheckpointTable";
 import { Findings } from "./Findings";
+import { PassedOver } from "./PassedOver";
 import { RunList } from "./RunList";
 import { RunPanel } from "./RunPanel";
 import { Toolbar } from "./Toolbar";
@@ -22,6 +23,8 @@ interface Props {
   update: Update;
   theme: Theme;
   reload(): void;
+  /** Called once the checked runs' curves are on the screen, or have failed. */
+  onDrawn: (() => void) | null;
 }
 
 function listed(runs: RunCurves[], { labelOf }: Dashboard): string {
@@ -30,10 +33,13 @@ function listed(runs: RunCurves[], { labelOf }: Dashboard): string {
 }
 
 /** The layout of the tab once there are runs. */
-export function Workspace({ snapshot, view, update, theme, reload }: Props) {
+export function Workspace({ snapshot, view, update, theme, reload, onDrawn }: Props) {
   const dashboard = useDashboard(snapshot, view, update, theme, reload);
   const [spotlight, setSpotlight] = useState<string | null>(null);
-  const { data: curves, error } = dashboard.curves;
+  const { data: curves, error, pending } = dashboard.curves;
+  useEffect(() => {
+    if (!pending) onDrawn?.();
+  }, [pending, onDrawn]);
   const extra = dashboard.curvesQuery.extra !== null;
   const stacks = useMemo(() => stacksOf(curves, view.axis, extra), [curves, view.axis, extra]);
   const scroller = useRef<HTMLElement>(null);
@@ -80,6 +86,7 @@ export function Workspace({ snapshot, view, update, theme, reload }: Props) {
             <Findings dashboard={dashboard} />
             <ComparisonCards dashboard={dashboard} of={snapshot.overview} place="below" />
             <CheckpointTable dashboard={dashboard} />
+            <PassedOver files={snapshot.overview.passed_over} />
           </div>
         </div>
       </main>

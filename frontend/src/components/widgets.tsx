@@ -1,9 +1,8 @@
 /** Small controls that several parts of the tab use. */
 
 import type { ComponentChildren } from "preact";
-import { useEffect, useLayoutEffect, useState } from "preact/hooks";
+import { useLayoutEffect, useState } from "preact/hooks";
 import { formatCount } from "../format";
-import { copyText } from "../host/transfer";
 import type { Checkpoint, Status } from "../types";
 
 const ICONS = {
@@ -41,22 +40,45 @@ export function RunLabel({ name, color, title }: { name: string; color: string; 
   );
 }
 
-const STATUS_MEANINGS: Record<Status, string> = {
+const STATUS_MEANINGS: Record<Status | "unmatched" | "unusable", string> = {
   present: "It is on disk as it was saved.",
   missing: "It is no longer on disk.",
   overwritten: "Its path now holds other weights.",
   inferred: "It was matched to this epoch by its name.",
+  unmatched: "It matches no step, so its epoch and its score are not known.",
+  unusable: "It is on disk, and holds no model.",
   unchecked: "It could not be looked at from here.",
 };
 
-/** `quiet` is for one that is gone as a matter of course. */
-export function StatusChip({ checkpoint, quiet }: { checkpoint: Checkpoint; quiet?: boolean }) {
-  const { status, note } = checkpoint;
+type Whereabouts = Pick<Checkpoint, "status" | "note" | "unmatched" | "restorable">;
+
+function wordFor({ status, unmatched, restorable }: Whereabouts): keyof typeof STATUS_MEANINGS {
+  if (status === "missing" || status === "overwritten") return status;
+  if (!restorable) return "unusable";
+  return unmatched ? "unmatched" : status;
+}
+
+/** A checkpoint's status. `quiet` is for one that is gone as a matter of course. */
+export function StatusChip({ checkpoint, quiet }: { checkpoint: Whereabouts; quiet?: boolean }) {
+  const word = wordFor(checkpoint);
   return (
-    <span class={`chip status ${quiet ? "quiet" : status}`} title={note ?? STATUS_MEANINGS[status]}>
-      {quiet ? "replaced" : status}
+    <span
+      class={`chip status ${quiet ? "quiet" : word}`}
+      title={checkpoint.note ?? STATUS_MEANINGS[word]}
+    >
+      {quiet ? "replaced" : word}
     </span>
   );
+}
+
+/** What is not known of a file that was matched by its name, or that could not be looked at. */
+export function doubtOf({ status, note }: Whereabouts): string | null {
+  return status === "inferred" || status === "unchecked" ? note : null;
+}
+
+export function Doubt({ of }: { of: Whereabouts }) {
+  const doubt = doubtOf(of);
+  return doubt ? <small class="doubt">{doubt}</small> : null;
 }
 
 export function Notice(props: { kind: "error" | "info"; children: ComponentChildren }) {
@@ -105,42 +127,6 @@ export function Choice<T extends string>(props: ChoiceProps<T>) {
         </label>
       ))}
     </div>
-  );
-}
-
-const COPIED_MS = 2500;
-
-interface CopyProps {
-  label: string;
-  primary?: boolean;
-  disabled?: boolean;
-  /** Called at the click. Null means that there is no longer anything to copy. */
-  text(): Promise<string | null>;
-}
-
-export function CopyButton({ label, primary, disabled, text }: CopyProps) {
-  const [outcome, setOutcome] = useState<{ words: string } | null>(null);
-  useEffect(() => {
-    const timer = outcome ? setTimeout(() => setOutcome(null), COPIED_MS) : undefined;
-    return () => clearTimeout(timer);
-  }, [outcome]);
-
-  async function copy(): Promise<string> {
-    const fresh = await text();
-    if (fresh === null) return "Not copied: it is gone";
-    return (await copyText(fresh)) ? "Copied" : "The browser refused";
-  }
-
-  return (
-    <button
-      type="button"
-      class={`button ${primary ? "primary" : ""}`}
-      disabled={disabled}
-      onClick={async () => setOutcome({ words: await copy().catch(() => "Not copied: no answer") })}
-    >
-      <Icon name={outcome ? (outcome.words === "Copied" ? "check" : "warning") : "copy"} />
-      <span aria-live="polite">{outcome?.words ?? label}</span>
-    </button>
   );
 }
 

@@ -22,10 +22,9 @@ export function embeddedSource(base64: string): Source {
     answers: new Map(answers.map(([question, fields]) => [JSON.stringify(question), fields])),
   }));
 
-  /** The answer to the first of `questions` that the report holds. */
-  async function answer<T>(...questions: unknown[][]): Promise<T> {
+  async function answer<T>(question: unknown[]): Promise<T> {
     const { values, answers } = await report;
-    const fields = questions.map((question) => answers.get(JSON.stringify(question))).find(Boolean);
+    const fields = answers.get(JSON.stringify(question));
     if (!fields) throw new NotFound("This report does not hold that.");
     return Object.fromEntries(
       Object.entries(fields).map(([name, index]) => [name, values[index]]),
@@ -64,13 +63,10 @@ export function embeddedSource(base64: string): Source {
       ),
 
     checkpoint: ({ run, id }, { metric }) =>
-      answer<CheckpointDetail>(
-        ["checkpoint", run, id, metric],
-        ["checkpoint", run, id, null],
-      ).catch(() => {
+      answer<CheckpointDetail>(["checkpoint", run, id, metric]).catch(() => {
         throw new Error("This report leaves out this checkpoint’s code; tb-lr snippet prints it.");
       }),
 
-    exportUrl: null,
+    tables: null,
   };
 }

@@ -1,6 +1,7 @@
 /** The plugin's routes. Their URLs are relative, so any --path_prefix works. */
 
-import type { Curves, Failure } from "../types";
+import type { Failure } from "../types";
+import { decodeCurves } from "./columns";
 import { NotFound, type Source } from "./source";
 
 type Parameters = Record<string, string | number | string[] | null | undefined>;
@@ -13,27 +14,43 @@ function url(route: string, parameters: Parameters): string {
   return `${route}?${search}`;
 }
 
-async function get<T>(route: string, parameters: Parameters, signal: AbortSignal): Promise<T> {
+/** The route's response, once it has begun well. A failure is thrown with its cause. */
+async function get(route: string, parameters: Parameters, signal?: AbortSignal) {
   const response = await fetch(url(route, parameters), { signal }).catch(() => {
     throw new Error("TensorBoard does not answer. Check that it is still running.");
   });
-  if (response.ok) return response.json();
+  if (response.ok) return response;
   const failure: Partial<Failure> | null = await response.json().catch(() => null);
   const message = failure?.error ?? `TensorBoard answered ${response.status} to “${route}”.`;
   throw response.status === 404 ? new NotFound(message) : new Error(message);
 }
 
+/** Servers and proxies refuse URLs that are much longer. */
+const MAX_URL = 7000;
+
 export const httpSource: Source = {
-  overview: (query, signal) => get("runs", { ...query }, signal),
+  async overview(query, signal, brief) {
+    return (await get("runs", { ...query, brief: brief ? "yes" : null }, signal)).json();
+  },
 
   async curves(run, { axis, window, groups, ...rest }, signal) {
     const zoom = window && { from: window[0], to: window[1], checkpoints: "no" };
-    const parameters = { run, ...rest, x: axis, group: groups, ...zoom };
-    return (await get<Curves>("curves", parameters, signal)).runs;
+    const parameters = { run, ...rest, x: axis, group: groups, ...zoom, format: "columns" };
+    return decodeCurves(await (await get("curves", parameters, signal)).arrayBuffer()).runs;
   },
 
-  checkpoint: (key, { metric, rate }, signal) =>
-    get("checkpoint", { ...key, metric, rate }, signal),
+  async checkpoint(key, { metric, rate }, signal) {
+    return (await get("checkpoint", { ...key, metric, rate }, signal)).json();
+  },
 
-  exportUrl: (format, run, { rate }) => url("export", { format, run, rate }),
+  tables: {
+    canName: (run) => url("export", { run }).length <= MAX_URL,
+
+    // A download tells the page of no failure, and a table can be too large to hold in it. So the
+    // route is tried first, and then left to the browser.
+    async url(format, run, { rate }) {
+      await (await get("export", { format, run, rate })).body?.cancel();
+      return url("export", { format, run, rate });
+    },
+  },
 };

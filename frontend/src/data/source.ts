@@ -30,12 +30,20 @@ export interface CheckpointKey {
 }
 
 export interface Source {
-  overview(query: Query, signal: AbortSignal): Promise<Overview>;
+  /** With `brief`, a long list of runs may be cut to its best ones, which come sooner. */
+  overview(query: Query, signal: AbortSignal, brief?: boolean): Promise<Overview>;
   /** Takes at most RUNS_PER_REQUEST runs. */
   curves(runs: string[], query: CurvesQuery, signal: AbortSignal): Promise<RunCurves[]>;
   checkpoint(key: CheckpointKey, query: Query, signal: AbortSignal): Promise<CheckpointDetail>;
-  /** Where the raw points can be downloaded; no runs means all. Null if the source lacks them. */
-  exportUrl: ((format: "csv" | "json", runs: string[], query: Query) => string) | null;
+  /** The raw points. Null if the source lacks them. */
+  tables: Tables | null;
+}
+
+export interface Tables {
+  /** Whether one request can name all these runs. */
+  canName(runs: string[]): boolean;
+  /** Where the runs' table can be downloaded; no runs means all. It throws if that would fail. */
+  url(format: "csv" | "json", runs: string[], query: Query): Promise<string>;
 }
 
 export const RUNS_PER_REQUEST = 25;

@@ -28,6 +28,19 @@ export function useDarkMode(): boolean {
   return dark;
 }
 
+/** Device pixels in a CSS pixel. It changes with the browser's zoom, and on another monitor. */
+export function usePixelRatio(): number {
+  const [ratio, setRatio] = useState(devicePixelRatio);
+  useEffect(() => {
+    const update = () => setRatio(devicePixelRatio);
+    const unchanged = matchMedia(`(resolution: ${ratio}dppx)`);
+    unchanged.addEventListener("change", update);
+    update();
+    return () => unchanged.removeEventListener("change", update);
+  }, [ratio]);
+  return ratio;
+}
+
 /** TensorBoard's reload button and its timer call `reload`. */
 export function onReload(reload: () => void): void {
   if (inTensorBoard) frame.reload = reload;

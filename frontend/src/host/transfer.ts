@@ -1,18 +1,24 @@
 /** Hands text and files to the user's clipboard and disk. */
 
-/** Returns whether it worked. Browsers allow it for a few seconds after a click or key press. */
-export async function copyText(text: string): Promise<boolean> {
-  // navigator.clipboard is absent on a plain-http host and refused inside Jupyter.
-  if (copyByCommand(text)) return true;
+/**
+ * Copies text that is still to come, and returns whether the browser allowed it. Call it inside a
+ * click: Safari allows no later write, but it waits for the promise in a `ClipboardItem`.
+ */
+export async function copyPromised(text: Promise<string>): Promise<boolean> {
+  const blob = text.then((code) => new Blob([code], { type: "text/plain" }));
+  blob.catch(() => {}); // The failure is thrown below, where `text` is awaited.
   try {
-    await navigator.clipboard.writeText(text);
+    await navigator.clipboard.write([new ClipboardItem({ "text/plain": blob })]);
+    await text;
     return true;
   } catch {
-    return false;
+    // navigator.clipboard is absent on a plain-http host, and refused inside Jupyter.
+    return copyNow(await text);
   }
 }
 
-function copyByCommand(text: string): boolean {
+/** Copies by the old command, and returns whether the browser allowed it. */
+export function copyNow(text: string): boolean {
   const focused = document.activeElement;
   const area = document.createElement("textarea");
   area.className = "offscreen";

@@ -2,10 +2,9 @@
 
 import { useEffect, useMemo } from "preact/hooks";
 import { type CheckpointKey, type CurvesQuery, NotFound } from "../data/source";
-import { repeatsOf } from "../sweeps";
 import { runColor, type Theme } from "../theme";
 import type { Checkpoint, CheckpointDetail, RunCurves, RunSummary, Value } from "../types";
-import { distinctColors, shortLabels } from "./looks";
+import { shortLabels } from "./labels";
 import { type Request, type Snapshot, useCheckpoint, useCurves } from "./requests";
 import {
   type Answer,
@@ -32,6 +31,8 @@ export interface Dashboard extends Snapshot, RunLookup {
   /** The checked runs from start to end, and the question that got them. */
   curves: Request<RunCurves[]>;
   curvesQuery: CurvesQuery;
+  /** Whether training curves are drawn, and smoothed. */
+  twin: boolean;
   selectedRun: RunSummary | null;
   selectedKey: CheckpointKey | null;
   selected: Request<CheckpointDetail | null>;
@@ -44,28 +45,29 @@ export interface Dashboard extends Snapshot, RunLookup {
 export interface RunLookup {
   colorOf(run: string): string;
   labelOf(run: string): string;
+  /** How the run died, in the user's words; null for one that did not. */
+  deathOf(run: string): string | null;
   /** For places with little room: the part of its label that differs from the checked runs'. */
   shortLabelOf(run: string): string;
   /** The checkpoint's value of the chosen metric, however its run spells that. */
   scoreOf(checkpoint: Checkpoint): Value | null;
   /** Whether it is gone as a matter of course, and nobody misses it. */
-  isQuiet(checkpoint: Checkpoint): boolean;
+  isQuiet(checkpoint: Omit<Checkpoint, "step">): boolean;
 }
+
+const DEATHS: Partial<Record<RunSummary["outcome"], string>> = {
+  "blew-up": "blew up",
+  "fell-to-chance": "fell to chance",
+};
 
 function runLookup({ overview }: Snapshot, checked: RunSummary[], theme: Theme): RunLookup {
   const runs = new Map(overview.runs.map((run) => [run.name, run]));
-  const repeats = repeatsOf(overview);
-  const keyOf = (run: string) => repeats.get(run) ?? run;
-  const settings = [...new Set(checked.map(({ name }) => keyOf(name)))];
-  const colors = distinctColors(
-    settings.flatMap((name) => runs.get(name) ?? []),
-    theme.runs.length,
-  );
   const short = shortLabels(checked);
   const labelOf = (run: string) => runs.get(run)?.label ?? run;
   return {
-    colorOf: (run) => runColor(theme, colors.get(keyOf(run)) ?? runs.get(keyOf(run))?.color ?? 0),
+    colorOf: (run) => runColor(theme, runs.get(run)?.swatch ?? 0),
     labelOf,
+    deathOf: (run) => DEATHS[runs.get(run)?.outcome ?? "unclear"] ?? null,
     shortLabelOf: (run) => short.get(run) ?? labelOf(run),
     scoreOf: ({ run, metrics }) =>
       metrics[runs.get(run)?.best?.metric ?? ""] ?? metrics[overview.metric ?? ""] ?? null,
@@ -108,10 +110,13 @@ export function useDashboard(
     window: null,
     width: resolution(names.length),
     groups: view.groups,
-    smoothing: view.twin ? (view.smoothing ?? snapshot.overview.smoothing) : 0,
+    smoothing: view.twin === false ? 0 : (view.smoothing ?? snapshot.overview.smoothing),
     extra: snapshot.overview.metrics.find((name) => name === view.extra) ?? null,
   };
   const curves = useCurves(names, curvesQuery, snapshot.revision);
+  // The frame that tells several runs' validations apart would cut their training curves to bits.
+  const twin =
+    view.twin ?? (names.length === 1 || !curves.data.some((run) => run.twin?.lines.length));
 
   const named = (name?: string | null) => checked.find((run) => run.name === name);
   const selectedRun = named(view.run) ?? named(answer.offered?.run) ?? answer.leader;
@@ -143,6 +148,7 @@ export function useDashboard(
     subject: JSON.stringify([filter, snapshot.query]),
     curves,
     curvesQuery,
+    twin,
     selectedRun,
     selectedKey,
     selected,

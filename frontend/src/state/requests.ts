@@ -1,6 +1,6 @@
 /** Hooks that ask the source. Each keeps its last answer on screen while it asks again. */
 
-import { useEffect, useMemo, useState } from "preact/hooks";
+import { useCallback, useLayoutEffect, useMemo, useState } from "preact/hooks";
 import { source } from "../data";
 import {
   type CheckpointKey,
@@ -27,8 +27,9 @@ export function useRequest<T>(inputs: unknown, load: Load<T>): Request<T | null>
     data: null as T | null,
     error: null as Error | null,
   });
+  // A layout effect asks before the next frame is painted, so the server works meanwhile.
   // biome-ignore lint/correctness/useExhaustiveDependencies: `key` stands for what `load` reads.
-  useEffect(() => {
+  useLayoutEffect(() => {
     const controller = new AbortController();
     const set = (change: Partial<typeof state>) => {
       if (!controller.signal.aborted) setState((old) => ({ ...old, ...change }));
@@ -45,6 +46,8 @@ export function useRequest<T>(inputs: unknown, load: Load<T>): Request<T | null>
 
 export interface Snapshot {
   overview: Overview;
+  /** Whether every run has been read, and is listed. */
+  whole: boolean;
   /** The choices in force, with the source's defaults filled in. */
   query: Query;
   /** What was asked for but is not in the logs. */
@@ -54,38 +57,55 @@ export interface Snapshot {
 }
 
 /** The overview, without those parts of a stale link that the logs do not have. */
-async function closestOverview(asked: Query, signal: AbortSignal): Promise<[Overview, Query]> {
+async function closestOverview(
+  asked: Query,
+  signal: AbortSignal,
+  brief: boolean,
+): Promise<[Overview, Query]> {
   try {
-    return [await source.overview(asked, signal), asked];
+    return [await source.overview(asked, signal, brief), asked];
   } catch (error) {
     if (!(error instanceof NotFound)) throw error;
   }
-  const all = await source.overview({ metric: null, mode: null, rate: null }, signal);
+  const all = await source.overview({ metric: null, mode: null, rate: null }, signal, true);
   const metric = all.metrics.find((name) => name === asked.metric) ?? null;
   const rate = all.rate_tags.find((tag) => tag === asked.rate) ?? null;
   const known = { metric, mode: metric === asked.metric ? asked.mode : null, rate };
-  return [await source.overview(known, signal), known];
+  return [await source.overview(known, signal, brief), known];
 }
 
-const POLL_MS = 500;
+/** The server itself waits for the read, so this pause only keeps a fault from spinning. */
+const POLL_MS = 50;
 
-export function useSnapshot(asked: Query, reloads: number): Request<Snapshot | null> {
-  return useRequest<Snapshot>([asked, reloads], async (signal, publish) => {
-    for (;;) {
-      const [overview, known] = await closestOverview(asked, signal);
-      const snapshot = {
-        overview,
-        query: { metric: overview.metric, mode: overview.mode, rate: known.rate },
-        unknown: [asked.metric, asked.rate].flatMap((name) =>
-          name === null || name === known.metric || name === known.rate ? [] : name,
-        ),
-        revision: `${reloads} ${overview.loading ? "loading" : "loaded"}`,
-      };
-      if (!overview.loading) return snapshot;
-      publish(snapshot);
-      await new Promise((resume) => setTimeout(resume, POLL_MS));
-    }
-  });
+/**
+ * The overview, asked for again until all logs are read. With `brief`, it may list only the best
+ * runs; `complete` then asks for the rest.
+ */
+export function useSnapshot(asked: Query, reloads: number, brief: boolean) {
+  const [completed, setCompleted] = useState(false);
+  const request: Request<Snapshot | null> = useRequest<Snapshot>(
+    [asked, reloads, completed],
+    async (signal, publish) => {
+      // A list that has been whole is never cut again.
+      const first = !completed && !request.data?.whole;
+      for (;;) {
+        const [overview, known] = await closestOverview(asked, signal, brief && first);
+        const snapshot = {
+          overview,
+          whole: !overview.loading && !overview.unlisted,
+          query: { metric: overview.metric, mode: overview.mode, rate: known.rate },
+          unknown: [asked.metric, asked.rate].flatMap((name) =>
+            name === null || name === known.metric || name === known.rate ? [] : name,
+          ),
+          revision: `${reloads} ${overview.loading ? "loading" : "loaded"}`,
+        };
+        if (!overview.loading) return snapshot;
+        publish(snapshot);
+        await new Promise((resume) => setTimeout(resume, POLL_MS));
+      }
+    },
+  );
+  return { ...request, complete: useCallback(() => setCompleted(true), []) };
 }
 
 interface Fetched {

@@ -31,7 +31,7 @@ export function checkedRuns(runs: RunSummary[], { checked, on, off }: Checks): R
     ...runs.slice(0, TOP_RUNS),
     ...runs.slice(TOP_RUNS).filter(hasProblem).slice(0, TOP_RUNS),
   ];
-  const base = new Set({ top, all: runs, none: [] }[checked]);
+  const base = new Set({ top, all: runs, none: [], only: [] }[checked]);
   const [added, removed] = [new Set(on), new Set(off)];
   return runs.filter((run) => added.has(run.name) || (base.has(run) && !removed.has(run.name)));
 }
@@ -52,11 +52,15 @@ export function findingsOf(matching: RunSummary[], checks: Checks): RunFinding[]
     .sort((a, b) => Number(b.problem) - Number(a.problem));
 }
 
-export function withRuns({ on, off }: Checks, names: string[], check: boolean): Partial<View> {
+/** The change that checks or unchecks these runs. */
+export function withRuns(checks: Checks, names: string[], check: boolean): Checks {
+  const { on, off } = checks;
+  // Once runs are picked by hand, a new filter leaves them as they are.
+  const checked = checks.checked === "only" ? "none" : checks.checked;
   const others = (listed: string[]) => listed.filter((other) => !names.includes(other));
   return check
-    ? { on: [...others(on), ...names], off: others(off) }
-    : { on: others(on), off: [...others(off), ...names] };
+    ? { checked, on: [...others(on), ...names], off: others(off) }
+    : { checked, on: others(on), off: [...others(off), ...names] };
 }
 
 /** The checkpoint that stands for a run: its best, or else the likeliest stand-in. */
@@ -83,7 +87,8 @@ export function answerAmong(runs: RunSummary[]): Answer {
     .sort((a, b) => sign * (a.value - b.value));
   // A file that matches no step may well hold the best, which no scored stand-in does.
   const [offer] = leader?.account.offers ?? [];
-  if (offer && (!scored || offer.kind === "unmatched")) {
+  const ownFirst = scored?.run === leader?.name && offer?.kind !== "next-best";
+  if (offer && (!scored || offer.kind === "unmatched" || ownFirst)) {
     return { leader, best, offered: offer.checkpoint, scored: null };
   }
   return { leader, best, offered: scored?.checkpoint ?? null, scored };

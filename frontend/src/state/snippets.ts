@@ -1,21 +1,22 @@
 /** Snippets as of the click. During training, a file can be gone since the last reload. */
 
 import { source } from "../data";
-import type { CheckpointKey } from "../data/source";
+import { type CheckpointKey, NotFound } from "../data/source";
 import type { RunSummary, SnippetKind } from "../types";
 import type { Dashboard } from "./dashboard";
 import { checkedRuns, matchingRuns } from "./runs";
 
 /**
  * Reads the logs again, and makes the snippet of the checkpoint that `choose` picks among the
- * checked runs. Null if there is none now. Where that is news, the tab reloads to show it.
+ * checked runs. It throws NotFound if there is none now. Where the outcome is news, the tab
+ * reloads to show it.
  */
 export async function freshSnippet(
   { query, view, reload }: Dashboard,
   kind: SnippetKind,
   shown: string | null,
   choose: (checked: RunSummary[]) => CheckpointKey | null,
-): Promise<string | null> {
+): Promise<string> {
   const { signal } = new AbortController();
   let code: string | null = null;
   try {
@@ -23,7 +24,8 @@ export async function freshSnippet(
     const key = choose(checkedRuns(matchingRuns(runs, view.filter), view));
     const detail = key && (await source.checkpoint({ run: key.run, id: key.id }, query, signal));
     const snippet = detail?.snippets[kind];
-    if (snippet && "code" in snippet) code = snippet.code;
+    if (!snippet || !("code" in snippet)) throw new NotFound("There is no such snippet now.");
+    code = snippet.code;
     return code;
   } finally {
     if (code !== shown) reload();

@@ -13,15 +13,15 @@ export interface View extends Query {
   logExtra: boolean | null;
   /** Whether the charts hold every value, and not only those that tell the runs apart. */
   showAll: boolean;
-  /** Whether the training twin of the metric is drawn. */
-  twin: boolean;
+  /** Whether the training twin of the metric is drawn. Null leaves that to the dashboard. */
+  twin: boolean | null;
   /** One of `SMOOTHINGS`. Null takes the one that suits the logs. */
   smoothing: number | null;
   /** The metric of one more chart. */
   extra: string | null;
   filter: string;
-  /** Which runs are checked, apart from those in `on` and `off`. */
-  checked: "top" | "all" | "none";
+  /** Which runs are checked, apart from those in `on` and `off`. "only" ends with the filter. */
+  checked: "top" | "all" | "none" | "only";
   on: string[];
   off: string[];
   /** The selection. Without a run it follows the answer; without a checkpoint, the run's best. */
@@ -94,11 +94,11 @@ const FIELDS: { [Key in keyof View]: Field<View[Key]> } = {
   logRate: flag(null),
   logExtra: flag(null),
   showAll: flag(false),
-  twin: flag(true),
+  twin: flag(null),
   smoothing: json<number | null>(null, (value) => SMOOTHINGS.some((one) => one === value)),
   extra: text(null),
   filter: text(""),
-  checked: oneOf("top", "all", "none"),
+  checked: oneOf("top", "all", "none", "only"),
   on: names,
   off: names,
   run: text(null),
@@ -141,7 +141,8 @@ function changed(view: View, change: Partial<View>): View {
       ? Object.fromEntries(zooms.filter(([key]) => !key.endsWith(" extra")))
       : view.zoom;
   const unsaved = "run" in change || "metric" in change ? null : view.unsaved;
-  return { ...view, zoom, unsaved, ...change };
+  const alone = "filter" in change && view.checked === "only";
+  return { ...view, ...(alone && { checked: "top", on: [] }), zoom, unsaved, ...change };
 }
 
 /** The view, kept equal to the page's link in both directions. */

@@ -1,88 +1,71 @@
+import { extent } from "d3-array";
+import { useMemo } from "preact/hooks";
 import { formatRate, formatValue } from "../format";
 import type { Dashboard } from "../state/dashboard";
 import { Axes, type Frame, polyline } from "./axes";
-import type { Sweep, SweepPoint, SweepRun } from "./types";
+import { frameOf, lanesOf, type PlacedRun, placeRuns, STRIP } from "./layout";
+import { lookAt } from "./looks";
+import type { Sweep } from "./types";
 
 interface Props {
   dashboard: Dashboard;
   sweeps: Sweep[];
-  /** The colour of a sweep's line and of all its runs; null leaves the runs their own. */
-  colorOf(sweep: Sweep): string | null;
-  spotlight: Sweep | null;
+  /** The index of the sweep that the pointer is on in the list of verdicts: all others fade. */
+  spotlight: number | null;
   onPick(run: string): void;
 }
 
-/** A value this many times further from the best than the median one is left out of the frame. */
-const FAR = 4;
-/** Diverged runs lie in a strip above the values. */
-const STRIP = 22;
-
-function frameOf(sweeps: Sweep[], maximize: boolean): [number, number] {
-  const points = sweeps.flatMap((sweep) => sweep.points);
-  const values = points
-    .flatMap(({ runs }) => runs.flatMap((run) => (run.diverged ? [] : (run.value ?? []))))
-    .sort((a, b) => (maximize ? b - a : a - b));
-  const [best = 0] = values;
-  const usual = Math.abs((values[values.length >> 1] ?? best) - best);
-  const near = values.filter((value) => !usual || Math.abs(value - best) <= FAR * usual);
-  const bars = points.flatMap(({ mean, spread }) =>
-    mean !== null && spread !== null && spread <= FAR * usual && Math.abs(mean - best) <= usual
-      ? [mean - spread, mean + spread]
-      : [],
-  );
-  const ends = [best, near.at(-1) ?? best, ...bars];
-  return [Math.min(...ends), Math.max(...ends)];
+function ratesOf(sweeps: Sweep[]): number[] {
+  const rates = sweeps.flatMap(({ points }) => points.map(({ rate }) => rate));
+  return [...new Set(rates)].sort((a, b) => a - b);
 }
 
 /** Each run's best value against its peak rate, with each rate's mean and spread. */
-export function SweepChart({ dashboard, sweeps, colorOf, spotlight, onPick }: Props) {
+export function SweepChart(props: Props) {
+  const { dashboard, sweeps } = props;
   const { metric, mode } = dashboard.overview;
-  const points = sweeps.flatMap((sweep) => sweep.points);
-  const rates = [...new Set(points.map(({ rate }) => rate))].sort((a, b) => a - b);
-  const diverged = points.some(({ runs }) => runs.some((run) => run.diverged));
+  const sign = mode === "max" ? -1 : 1;
+  const rates = ratesOf(sweeps);
+  const [lowest = 1, highest = 1] = extent(rates);
+  const runs = sweeps.flatMap(({ points }) => points.flatMap((point) => point.runs));
+  return (
+    <Axes
+      label={`The best ${metric} of each run against its peak rate`}
+      xName="peak rate"
+      height={250}
+      rates={[lowest, highest]}
+      values={frameOf(sweeps, sign)}
+      named={rates}
+      headroom={runs.some((run) => run.diverged) ? STRIP : 0}
+      inset={24 + 14 * sweeps.length}
+    >
+      {(frame) => <Marks {...props} frame={frame} sign={sign} />}
+    </Axes>
+  );
+}
 
-  function mark(frame: Frame, sweep: Sweep, point: SweepPoint, run: SweepRun, index: number) {
-    if (run.value === null && !run.diverged) return null;
-    // Repeats stand side by side, so that each can be clicked.
-    const count = point.runs.length;
-    const x = frame.x(point.rate) + (index - (count - 1) / 2) * Math.min(8, 32 / count);
-    const y = run.diverged ? frame.top - STRIP / 2 - 2 : frame.y(run.value ?? 0);
-    const beyond = y === frame.top ? -1 : y === frame.bottom ? 1 : 0;
-    const state = run.diverged ? "diverged" : run.unfinished ? "unfinished" : "";
-    const facts = [`peak rate ${formatRate(point.rate)}`, `${metric} ${formatValue(run.value)}`];
-    return (
-      // biome-ignore lint/a11y/noStaticElementInteractions: the list of runs serves the keyboard.
-      <g
-        key={run.name}
-        class={`run ${state} ${run.name === dashboard.selectedRun?.name ? "selected" : ""}`}
-        data-run={run.name}
-        transform={`translate(${x} ${y})`}
-        style={{ color: colorOf(sweep) ?? dashboard.colorOf(run.name) }}
-        onClick={() => onPick(run.name)}
-      >
-        <title>{[run.name, ...facts, state].filter(Boolean).join(" · ")}</title>
-        <circle class="ring" r="6.5" />
-        {run.diverged ? (
-          <path d="M-3-3L3 3M3-3L-3 3" />
-        ) : beyond ? (
-          <path d={`M-4 ${-3 * beyond}H4L0 ${4 * beyond}Z`} />
-        ) : sweep.varying.length ? (
-          <path d="M-3.6 0L0-3.6L3.6 0L0 3.6Z" />
-        ) : (
-          <circle r="3.2" />
-        )}
-      </g>
-    );
-  }
+function Marks(props: Props & { frame: Frame; sign: number }) {
+  const { dashboard, sweeps, spotlight, frame, sign } = props;
+  const lanes = lanesOf(sweeps.length, ratesOf(sweeps), frame.x);
+  // biome-ignore lint/correctness/useExhaustiveDependencies: all else follows from these.
+  const placed = useMemo(
+    () => placeRuns(sweeps, lanes, frame, sign),
+    [dashboard.overview, sweeps.map(({ label }) => label).join(), frame.right],
+  );
+  const fade = (index: number) => (spotlight !== null && spotlight !== index ? "dimmed" : "");
 
-  function means({ x, y, top, bottom }: Frame, sweep: Sweep) {
-    const scored = sweep.points.flatMap(({ mean, ...rest }) =>
-      mean === null ? [] : { ...rest, mean },
-    );
-    const best = scored.find(({ rate }) => rate === sweep.best_rate);
+  function means({ points, varying, best_rate }: Sweep, index: number) {
+    if (varying.length) return null;
+    const x = (rate: number) => frame.x(rate) + (lanes[index] ?? 0);
+    const { y, top, bottom } = frame;
+    const scored = points.flatMap(({ mean, ...rest }) => (mean === null ? [] : { ...rest, mean }));
     return (
-      <g class="means" style={{ color: colorOf(sweep) ?? undefined }}>
-        <path class="mean" d={polyline(scored.map(({ rate, mean }) => [x(rate), y(mean)]))} />
+      <g key={index} class={`means ${fade(index)}`} clip-path="url(#sweep-frame)">
+        <path
+          class="mean"
+          stroke-dasharray={lookAt(index).dash}
+          d={polyline(scored.map(({ rate, mean }) => [x(rate), y(mean, 20)]))}
+        />
         {scored.map(
           ({ rate, mean, spread }) =>
             spread !== null && (
@@ -93,40 +76,53 @@ export function SweepChart({ dashboard, sweeps, colorOf, spotlight, onPick }: Pr
               />
             ),
         )}
-        {best && sweep === (spotlight ?? sweeps[0]) && (
-          <path class="pointer" d={`M${x(best.rate)} ${top}V${bottom}`} />
+        {best_rate !== null && index === (spotlight ?? 0) && (
+          <path class="pointer" d={`M${x(best_rate)} ${top}V${bottom}`} />
         )}
       </g>
     );
   }
 
+  function mark({ run, rate, sweep, x, y }: PlacedRun) {
+    const beyond = y === frame.top ? -1 : y === frame.bottom ? 1 : 0;
+    const state = run.diverged ? "diverged" : run.unfinished ? "unfinished" : "";
+    const selected = run.name === dashboard.selectedRun?.name ? "selected" : "";
+    const facts = [
+      dashboard.labelOf(run.name),
+      `peak rate ${formatRate(rate)}`,
+      `${dashboard.overview.metric} ${formatValue(run.value)}`,
+      dashboard.deathOf(run.name) ?? state,
+    ];
+    const outside = `M-4 ${-3 * beyond}H4L0 ${4 * beyond}Z`;
+    return (
+      // biome-ignore lint/a11y/noStaticElementInteractions: the list of runs serves the keyboard.
+      <g
+        key={run.name}
+        class={`run ${state} ${selected} ${fade(sweep)}`}
+        data-run={run.name}
+        transform={`translate(${x} ${y})`}
+        style={{ color: dashboard.colorOf(run.name) }}
+        onClick={() => props.onPick(run.name)}
+      >
+        <title>{facts.filter(Boolean).join(" · ")}</title>
+        <circle class="ring" r="6.5" />
+        <path d={run.diverged ? "M-3-3L3 3M3-3L-3 3" : beyond ? outside : lookAt(sweep).shape} />
+      </g>
+    );
+  }
+
   return (
-    <Axes
-      label={`The best ${metric} of each run against its peak rate`}
-      xName="peak rate"
-      height={250}
-      rates={[rates[0] ?? 1, rates.at(-1) ?? 1]}
-      values={frameOf(sweeps, mode === "max")}
-      named={rates}
-      headroom={diverged ? STRIP : 0}
-    >
-      {(frame) => (
-        <>
-          {diverged && (
-            <text x={frame.left + 2} y={frame.top - STRIP / 2 + 2} text-anchor="end">
-              diverged
-            </text>
-          )}
-          {sweeps.map((sweep) => (
-            <g key={sweep.label} class={spotlight && spotlight !== sweep ? "dimmed" : ""}>
-              {!sweep.varying.length && means(frame, sweep)}
-              {sweep.points.map((point) =>
-                point.runs.map((run, index) => mark(frame, sweep, point, run, index)),
-              )}
-            </g>
-          ))}
-        </>
+    <>
+      <clipPath id="sweep-frame">
+        <rect y={frame.top} width="100%" height={frame.bottom - frame.top} />
+      </clipPath>
+      {placed.some(({ run }) => run.diverged) && (
+        <text x={frame.left - 6} y={frame.top - STRIP / 2 + 2} text-anchor="end">
+          dead
+        </text>
       )}
-    </Axes>
+      {sweeps.map(means)}
+      {placed.toReversed().map(mark)}
+    </>
   );
 }

@@ -1,29 +1,31 @@
 import { useState } from "preact/hooks";
-import { Swatch, usePages } from "../components/widgets";
+import { usePages } from "../components/widgets";
 import type { Dashboard } from "../state/dashboard";
 import { withRuns } from "../state/runs";
-import { runColor } from "../theme";
+import { LOOKS, LookSample, lookAt } from "./looks";
 import { SweepChart } from "./SweepChart";
 import type { Sweep } from "./types";
 
-/** The chart of the sweeps, and each one's verdict. */
+/** Which sweep won, each one's verdict, and their chart, a few sweeps at a time. */
 export function Sweeps({ dashboard, sweeps }: { dashboard: Dashboard; sweeps: Sweep[] }) {
-  const { overview, matching, theme, view, update } = dashboard;
-  const [pointedAt, pointAt] = useState<string | null>(null);
-  const { rows, pager } = usePages(sweeps, 3, "sweeps", dashboard.subject);
-  const several = sweeps.filter((sweep) => !sweep.varying.length).length > 1;
-
-  function colorOf(sweep: Sweep): string | null {
-    if (!several) return null;
-    return sweep.varying.length ? theme.muted : runColor(theme, sweeps.indexOf(sweep) + 1);
-  }
+  const { overview, matching, view, update } = dashboard;
+  const [pointedAt, pointAt] = useState<number | null>(null);
+  const { rows, pager } = usePages(sweeps, LOOKS.length, "sweeps", dashboard.subject);
+  const runs = rows.flatMap(({ points }) => points.flatMap((point) => point.runs));
 
   function pick(run: string): void {
-    const filter = matching.some(({ name }) => name === run) ? view.filter : "";
-    update({ ...withRuns(view, [run], true), filter });
+    const hidden = !matching.some(({ name }) => name === run);
+    update({ ...withRuns(view, [run], true), ...(hidden && { filter: "" }) });
     dashboard.select(run);
   }
 
+  const key = [
+    rows.some(({ varying }) => !varying.length) &&
+      "line: the mean · bar: ± a standard deviation · upright line: the best rate",
+    runs.some((run) => run.diverged) && "✕ dead",
+    runs.some((run) => run.unfinished) && "hollow: unfinished",
+    `${overview.mode === "max" ? "▼" : "▲"} beyond the frame`,
+  ];
   return (
     <section class="card sweeps">
       <header>
@@ -31,32 +33,23 @@ export function Sweeps({ dashboard, sweeps }: { dashboard: Dashboard; sweeps: Sw
         {pager}
       </header>
       <ul class="verdicts">
-        {rows.map((sweep) => (
+        {rows.map((sweep, index) => (
           <li
             key={sweep.label}
             class={sweep.varying.length && sweeps.length > 1 ? "muted" : ""}
-            onPointerEnter={() => pointAt(sweep.label)}
+            onPointerEnter={() => pointAt(index)}
             onPointerLeave={() => pointAt(null)}
           >
-            {several && <Swatch color={colorOf(sweep) ?? ""} />}
-            {sweep.label && <b>{sweep.label}: </b>}
-            {sweep.message}
+            {sweeps.length > 1 && <LookSample look={lookAt(index)} line={!sweep.varying.length} />}
+            <span>
+              {sweep.label && <b>{sweep.label}: </b>}
+              {sweep.message}
+            </span>
           </li>
         ))}
       </ul>
-      <SweepChart
-        dashboard={dashboard}
-        sweeps={sweeps}
-        colorOf={colorOf}
-        spotlight={sweeps.find(({ label }) => label === pointedAt) ?? null}
-        onPick={pick}
-      />
-      <p class="chart-key">
-        {sweeps.some((sweep) => !sweep.varying.length) &&
-          "● a run · line: the mean · bar: ± a standard deviation · dashed: the best rate · "}
-        {sweeps.some((sweep) => sweep.varying.length) && "◆ a run of no sweep · "}
-        hollow: unfinished · ▲ beyond the frame
-      </p>
+      <SweepChart dashboard={dashboard} sweeps={rows} spotlight={pointedAt} onPick={pick} />
+      <p class="chart-key">{key.filter(Boolean).join(" · ")}</p>
     </section>
   );
 }

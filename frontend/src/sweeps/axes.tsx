@@ -1,10 +1,12 @@
 /** The frame that both charts share: a log axis of rates, and a linear one of values. */
 
+import { pairs } from "d3-array";
+import { scaleLog } from "d3-scale";
 import type { ComponentChildren } from "preact";
 import { useLayoutEffect, useRef, useState } from "preact/hooks";
+import { logTicks, scaleFor } from "../chart/scale";
+import type { Range } from "../data/source";
 import { formatRate, formatTicks } from "../format";
-
-type Span = readonly [low: number, high: number];
 
 export interface Frame {
   x(rate: number): number;
@@ -20,45 +22,21 @@ interface Props {
   label: string;
   xName: string;
   height: number;
-  rates: Span;
-  values: Span;
-  /** Rates to name on the axis, where they fit; otherwise it names the powers of ten. */
+  rates: Range;
+  values: Range;
+  /** Rates to name on the axis, where they fit; otherwise it names round ones. */
   named?: number[];
   /** Room above the values. */
   headroom?: number;
+  /** Room beside the lowest and the highest rate. */
+  inset?: number;
   children(frame: Frame): ComponentChildren;
 }
 
 const LABEL_WIDTH = 46;
 
-function valueTicks([low, high]: Span, most: number): number[] {
-  const power = 10 ** Math.floor(Math.log10((high - low) / most));
-  const gap = power * ([1, 2, 5].find((factor) => (high - low) / (factor * power) <= most) ?? 10);
-  const first = Math.ceil(low / gap);
-  const length = Math.min(Math.floor(high / gap) - first + 1, most + 1);
-  return Array.from({ length }, (_, index) => (first + index) * gap);
-}
-
-function rateTicks([low, high]: Span, named: number[], x: Frame["x"]): number[] {
-  const first = Math.floor(Math.log10(low));
-  const powers = Array.from({ length: Math.log10(high) - first + 1 }, (_, index) => first + index);
-  const grid = (digits: number[], every = 1) =>
-    powers
-      .filter((power) => power % every === 0)
-      .flatMap((power) => digits.map((digit) => Number(`${digit}e${power}`)))
-      .filter((rate) => rate >= low && rate <= high);
-  const fits = (ticks: number[]) =>
-    ticks.length > 0 && ticks.slice(1).every((t, at) => x(t) - x(ticks[at] ?? t) >= LABEL_WIDTH);
-  return [named, grid([1, 2, 5]), grid([1, 3]), grid([1]), grid([1], 2)].find(fits) ?? [low, high];
-}
-
-function padded([low, high]: Span): Span {
-  const room = (high - low) * 0.08 || Math.abs(high) * 0.05 || 1;
-  return [low - room, high + room];
-}
-
 export function Axes(props: Props) {
-  const { height, rates, headroom = 0 } = props;
+  const { height, rates, named = [], headroom = 0, inset = 22 } = props;
   const holder = useRef<HTMLDivElement>(null);
   const [width, setWidth] = useState(0);
   useLayoutEffect(() => {
@@ -67,17 +45,16 @@ export function Axes(props: Props) {
     return () => observer.disconnect();
   }, []);
 
-  const [low, high] = padded(props.values);
-  const ticks = valueTicks([low, high], 7);
+  const scale = scaleFor({ low: props.values[0], high: props.values[1], least: 0 }, false);
+  const ticks = scale.ticks(5);
   const labels = formatTicks(ticks);
   const left = 22 + 6.5 * Math.max(4, ...labels.map((label) => label.length));
   const [right, top, bottom] = [width - 16, 8 + headroom, height - 36];
-  const decades = Math.log10(rates[1] / rates[0]) || 1;
-  const x = (rate: number) =>
-    left + 22 + (Math.log10(rate / rates[0]) / decades) * (right - left - 44);
+  const x = scaleLog(rates, [left + inset, right - inset]);
   const y = (value: number, overshoot = 0) =>
-    bottom -
-    Math.min(Math.max((value - low) / (high - low), -overshoot), 1 + overshoot) * (bottom - top);
+    bottom - Math.min(Math.max(scale.fraction(value), -overshoot), 1 + overshoot) * (bottom - top);
+  const namesFit = named.length > 0 && pairs(named).every(([a, b]) => x(b) - x(a) >= LABEL_WIDTH);
+  const rateTicks = namesFit ? named : logTicks(rates, (right - left) / (2.5 * LABEL_WIDTH));
 
   return (
     <div class="rate-chart" ref={holder} style={{ height: `${height}px` }}>
@@ -91,7 +68,7 @@ export function Axes(props: Props) {
               </text>
             </g>
           ))}
-          {rateTicks(rates, props.named ?? [], x).map((tick) => (
+          {rateTicks.map((tick) => (
             <g key={tick} class="tick">
               <path d={`M${x(tick)} ${top}V${bottom}`} />
               <text x={x(tick)} y={bottom + 16} text-anchor="middle">

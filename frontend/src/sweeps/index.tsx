@@ -53,11 +53,3 @@ export function SweepRemark({ of, run }: { of: Comparison; run: string }) {
   const remark = of.sweeps.flatMap(runsOf).find(({ name }) => name === run)?.remark;
   return remark ? <p class="sweep-remark">{remark}</p> : null;
 }
-
-/** From each repeat of a setting to one of them, whose colour they all take. */
-export function repeatsOf({ sweeps }: Comparison): Map<string, string> {
-  const points = sweeps.flatMap((sweep) => (sweep.varying.length ? [] : sweep.points));
-  return new Map(
-    points.flatMap(({ runs }) => runs.map(({ name }) => [name, runs[0]?.name ?? name] as const)),
-  );
-}

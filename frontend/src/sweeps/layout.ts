@@ -1,0 +1,78 @@
+/** Decides what the sweeps' chart frames, and where each run's mark lies. */
+
+import { extent, least, median, min, pairs, sort } from "d3-array";
+import type { Range } from "../data/source";
+import type { Frame } from "./axes";
+import type { Sweep, SweepPoint, SweepRun } from "./types";
+
+/** The frame ends this many times further from the best than the median rate's worst run. */
+const FAR = 2.5;
+/** Dead runs lie in a strip above the values. */
+export const STRIP = 22;
+/** Pixels between two marks' centres, at which neither covers the other or takes its click. */
+const SPACING = 12;
+/** How far a mark may move sideways, in steps of half the spacing. Beyond that, marks overlap. */
+const SHIFTS = [0, 1, -1, 2, -2, 3, -3, 4, -4, 5, -5, 6, -6, 7, -7, 8, -8];
+/** The most pixels between the lanes that two sweeps get at one rate. */
+const LANE = 30;
+
+/** The values near the best, with each sweep's best rate. `sign` is -1 where higher is better. */
+export function frameOf(sweeps: Sweep[], sign: number): Range {
+  const costsOf = ({ runs }: SweepPoint) =>
+    runs.flatMap(({ diverged, value }) => (diverged || value === null ? [] : sign * value));
+  const points = sweeps
+    .flatMap((sweep) => sweep.points.map(costsOf))
+    .filter(({ length }) => length);
+  const best = min(points.flat()) ?? 0;
+  const usual = (median(points, (costs) => Math.max(...costs)) ?? best) - best;
+  const near = points.flat().filter((cost) => !usual || cost - best <= FAR * usual);
+  const winners = sweeps.flatMap(({ points, best_rate }) =>
+    points.filter(({ rate }) => rate === best_rate).flatMap(costsOf),
+  );
+  const [low = 0, high = 0] = extent([...near, ...winners], (cost) => sign * cost);
+  return [low, high];
+}
+
+/** How far each sweep is moved sideways, so that those with the same rates stand side by side. */
+export function lanesOf(count: number, rates: number[], x: Frame["x"]): number[] {
+  const room = min(pairs(rates), ([a, b]) => x(b) - x(a)) ?? Infinity;
+  const lane = Math.min(LANE, room / (count + 1));
+  return Array.from({ length: count }, (_, index) => (index - (count - 1) / 2) * lane);
+}
+
+export interface PlacedRun {
+  run: SweepRun;
+  rate: number;
+  /** The index of its sweep. */
+  sweep: number;
+  x: number;
+  y: number;
+}
+
+/** Every run's mark, the best first. A mark moves sideways until it is clear of the better ones. */
+export function placeRuns(sweeps: Sweep[], lanes: number[], frame: Frame, sign: number) {
+  const wanted = sweeps.flatMap(({ points }, sweep) =>
+    points.flatMap(({ rate, runs }) =>
+      runs
+        .filter((run) => run.diverged || run.value !== null)
+        .map((run): PlacedRun => {
+          const y = run.diverged ? frame.top - STRIP / 2 - 2 : frame.y(run.value ?? 0);
+          return { run, rate, sweep, x: frame.x(rate) + (lanes[sweep] ?? 0), y };
+        }),
+    ),
+  );
+  const placed: PlacedRun[] = [];
+  for (const mark of sort(wanted, ({ run }) =>
+    run.value === null ? Infinity : sign * run.value,
+  )) {
+    const level = placed.filter(({ y }) => Math.abs(y - mark.y) < SPACING);
+    const crowding = (x: number) =>
+      -Math.min(
+        min(level, (other) => Math.hypot(other.x - x, other.y - mark.y)) ?? SPACING,
+        SPACING - 0.01,
+      );
+    const places = SHIFTS.map((shift) => mark.x + (shift * SPACING) / 2);
+    placed.push({ ...mark, x: least(places, crowding) ?? mark.x });
+  }
+  return placed;
+}

@@ -1,0 +1,191 @@
+"""Builds the overview: the ranked list of runs, with each one's best and findings."""
+
+import math
+import statistics
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field
+
+import numpy as np
+from msgspec.structs import asdict
+
+from tb_lr_plugin._analysis.account import Account, caveat, offered
+from tb_lr_plugin._analysis.advice import worded_for
+from tb_lr_plugin._analysis.best import (
+    Winner,
+    all_metrics,
+    best_of_run,
+    choose_metric,
+    choose_mode,
+    ranking,
+    spelling,
+)
+from tb_lr_plugin._analysis.model import CheckpointLocation, RunData
+from tb_lr_plugin._analysis.outcome import outcome_of
+from tb_lr_plugin._analysis.per_run import per_run
+from tb_lr_plugin._analysis.smoothing import suggested_weight
+from tb_lr_plugin._analysis.story import story
+from tb_lr_plugin._checkpoints.restorable import account_of, best_in_run
+from tb_lr_plugin._format.rate_finder import RangeTest
+from tb_lr_plugin._format.records import Mode, to_number
+from tb_lr_plugin._server import answers, schema, sweeps
+from tb_lr_plugin._server.palette import Palette
+from tb_lr_plugin._server.sweeps_schema import Comparison
+from tb_lr_plugin._storage import paths
+
+#: A brief overview lists as many runs as the tab checks at first.
+BRIEF_RUNS = 25
+#: Checking up to this many runs takes a fraction of a second, so their overview is never brief.
+QUICK_RUNS = 75
+
+
+@dataclass(frozen=True)
+class Overviews:
+    """The maker of one log directory's overviews, in all of which a run has the same colour."""
+
+    log_dir: str | None
+    palette: Palette = field(default_factory=Palette)
+
+    def of(
+        self,
+        runs: Collection[RunData],
+        metric: str | None,
+        mode: Mode | None,
+        range_tests: Mapping[str, RangeTest],
+        *,
+        brief: bool = False,
+        all_read: bool = True,
+    ) -> schema.Overview:
+        """The overview of these runs, ranked by the metric.
+
+        With `brief`, a long list is cut to its best runs, and no runs are compared. `all_read` is
+        false while further runs are still being read.
+        """
+        self.palette.add(run.name for run in runs)
+        listed, comparison = _ranked(list(runs), metric, mode), Comparison()
+        if brief and len(runs) > QUICK_RUNS:
+            listed = listed[:BRIEF_RUNS]
+        else:
+            comparison = sweeps.with_comparison(comparison, runs, metric, mode, range_tests)
+            if all_read:
+                self._hand_out_colours(runs, (metric, mode), comparison)
+        folder = paths.normalized(self.log_dir) if self.log_dir else None
+        return schema.Overview(
+            **asdict(comparison),
+            metric=metric,
+            mode=mode,
+            metrics=all_metrics(runs),
+            runs=[self._summary(run, folder, metric, mode) for run in listed],
+            unlisted=len(runs) - len(listed),
+            smoothing=_smoothing(runs, metric),
+            log_dir=folder,
+        )
+
+    def _hand_out_colours(
+        self, runs: Collection[RunData], choice: tuple[str | None, Mode | None], found: Comparison
+    ) -> None:
+        """Colours follow the sweeps by the default metric. `found` has those by `choice`."""
+        metric = choose_metric(runs, None)
+        default = metric, choose_mode(runs, metric or "", None)
+        if choice != default:
+            found = sweeps.with_comparison(Comparison(), runs, *default, {})
+        self.palette.hand_out(found.sweeps)
+
+    def _summary(
+        self, run: RunData, folder: str | None, metric: str | None, mode: Mode | None
+    ) -> schema.RunSummary:
+        told = account_of(run, metric, mode)
+        best, fallback = _best(told.best, told.location), None
+        if told.best and told.state != "restorable":
+            fallback = _best(best_in_run(run, told.best.metric, told.best.mode, restorable=True))
+        return schema.RunSummary(
+            name=run.name,
+            label=(paths.base_name(folder or "") or ".") if run.name == "." else run.name,
+            color=self.palette.order[run.name],
+            swatch=self.palette.swatch(run.name),
+            best=best,
+            best_restorable=fallback,
+            account=_account(told),
+            outcome=outcome_of(run).kind,
+            last=_last(run, spelling(run, metric or "") or ""),
+            steps=run.steps,
+            epochs=_epochs(run),
+            notes=[worded_for("tab", note) for note in run.notes],
+            story=story(run),
+            findings=answers.findings(run),
+        )
+
+
+def _ranked(runs: list[RunData], metric: str | None, mode: Mode | None) -> list[RunData]:
+    """The runs with the best first, and those that have no best last."""
+    if metric is None or mode is None:
+        return runs
+    bests = [best_of_run(run, metric, mode) for run in runs]
+    order = ranking([best.value if best else math.nan for best in bests], mode)
+    unranked = [run for run, best in zip(runs, bests, strict=True) if best is None]
+    return [*(runs[index] for index in order), *unranked]
+
+
+def _smoothing(runs: Collection[RunData], metric: str | None) -> float:
+    """The weight that suits the training curve of a typical run."""
+
+    def points(run: RunData, name: str | None) -> int:
+        return sum(len(part.metrics.get(name or "", ())) for part in run.active)
+
+    weights = [
+        suggested_weight(points(run, twin), points(run, spelling(run, metric or "")))
+        for run in runs
+        if (twin := answers.twin(run, metric))
+    ]
+    return statistics.median_low(weights or [0.0])
+
+
+def _account(told: Account) -> schema.Account:
+    offers = [
+        schema.Offer(
+            offer.kind,
+            answers.checkpoint(told.run, offer.checkpoint, offer.location),
+            offered([offer]),
+        )
+        for offer in told.offers
+        if offer.kind != "best"
+    ]
+    sentences = [told.reason if offers else told.text, caveat(told.best) if told.best else None]
+    return schema.Account(
+        state=told.state,
+        summary=told.summary,
+        text=worded_for("tab", " ".join(filter(None, sentences))),
+        offers=offers,
+        metrics=all_metrics([told.run]) if told.state == "no-metric" else [],
+    )
+
+
+def _best(winner: Winner | None, where: CheckpointLocation | None = None) -> schema.Best | None:
+    if winner is None:
+        return None
+    return schema.Best(
+        run=winner.run.name,
+        metric=winner.metric,
+        mode=winner.mode,
+        value=winner.value,
+        step=winner.step,
+        epoch=winner.epoch,
+        checkpoint=answers.checkpoint(winner.run, winner.checkpoint, where)
+        if winner.checkpoint
+        else None,
+    )
+
+
+@per_run
+def _last(run: RunData, metric: str) -> schema.Value | None:
+    latest = next((found for part in run.active[::-1] if (found := part.metrics.get(metric))), None)
+    return to_number(float(latest.values[-1])) if latest else None
+
+
+@per_run
+def _epochs(run: RunData) -> int | None:
+    scale = run.active[-1].scales.get("epoch") if run.active else None
+    if scale is None:
+        return None
+    if run.separate_axes or scale.steps[0] == scale.steps[-1]:
+        return int(scale.x[-1])
+    return int(scale.to_x(np.array([run.steps]))[0] + 1e-9)

@@ -1,0 +1,35 @@
+"""Gives each run its place in the tab's palette, whatever the user filters or ranks by."""
+
+from collections.abc import Iterable
+
+from tb_lr_plugin._server.sweeps_schema import Sweep
+
+
+class Palette:
+    """The colours that have been handed out. None is ever handed to anything else."""
+
+    def __init__(self) -> None:
+        #: By run: how many runs were seen before it.
+        self.order: dict[str, int] = {}
+        self._first_repeat: dict[str, str] = {}
+        self._swatches: dict[str, int] = {}
+
+    def add(self, runs: Iterable[str]) -> None:
+        for name in runs:
+            self.order.setdefault(name, len(self.order))
+
+    def hand_out(self, sweeps: Iterable[Sweep]) -> None:
+        """Gives one colour to the repeats of each setting in the sweeps, and to each other run."""
+        points = [point for sweep in sweeps if not sweep.varying for point in sweep.points]
+        first_repeat: dict[str, str] = {}
+        for point in points:
+            repeats = sorted((run.name for run in point.runs), key=self.order.__getitem__)
+            first_repeat.update((name, repeats[0]) for name in repeats)
+        for name in list(self.order):
+            self._swatches.setdefault(first_repeat.get(name, name), len(self._swatches))
+        self._first_repeat = first_repeat
+
+    def swatch(self, run: str) -> int:
+        """The run's colour. Until `hand_out` has seen the run, it borrows one that is free."""
+        borrowed = len(self._swatches) + self.order[run]
+        return self._swatches.get(self._first_repeat.get(run, run), borrowed)
