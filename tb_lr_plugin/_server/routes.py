@@ -80,6 +80,7 @@ class Routes:
         overview = replace(
             self._overviews.of(runs.values(), metric, mode, tests, brief=brief, all_read=done),
             problems=list(self._directory.problems),
+            passed_over=self._directory.passed_over,
             rate_tags=list(self._directory.rate_tags),
             loading=None if done else schema.Progress(read=read, total=total),
         )
