@@ -1,0 +1,1 @@
+"""The same small job in each framework. Each module has `train(user)`."""
