@@ -1,6 +1,9 @@
-"""Draws a plan or a range test as a small SVG chart, for a notebook with no plotting library."""
+"""Draws rates, scores or a range test as a small SVG chart, for a notebook.
 
-from collections.abc import Iterable, Mapping
+It needs no plotting library. Text takes the page's colour, so that it suits a dark theme too.
+"""
+
+from collections.abc import Callable, Iterable, Mapping
 from html import escape
 
 import numpy as np
@@ -13,36 +16,67 @@ from tb_lr_plugin._format.rate_finder import RangeTest
 _LEFT, _TOP, _WIDTH, _HEIGHT = 64, 12, 560, 200
 _BOTTOM = _TOP + _HEIGHT
 _COLORS = ("#12b5cb", "#e52592", "#f9ab00", "#9334e6", "#7cb342", "#e8710a")
+#: A chart draws no more lines than it has colours.
+MOST_LINES = len(_COLORS)
 
 
-def sketch(groups: Mapping[str, Series]) -> str:
-    """Draws the first six. Text takes the page's colour, so that it suits a dark theme too."""
-    lines = {n: take(s, np.isfinite(s.values)) for n, s in list(groups.items())[: len(_COLORS)]}
-    first = min(int(series.steps[0]) for series in groups.values()) - 1
-    last = max(int(series.steps[-1]) for series in groups.values())
-    low = min(series.values.min(initial=0) for series in lines.values())
-    high = max(series.values.max(initial=0) for series in lines.values()) or 1.0
+def sketch(groups: Mapping[str, Series], title: str = "The planned rate") -> str:
+    """Draws the first six series of rates against the step, on an axis that includes 0."""
+    lines = _drawable(groups)
+    low = min((series.values.min(initial=0) for series in lines.values()), default=0.0)
+    high = max((series.values.max(initial=0) for series in lines.values()), default=0.0) or 1.0
+    return _by_step(title, lines, low, high, format_rate, legend=len(groups) > 1)
+
+
+def sketch_scores(runs: Mapping[str, Series], title: str) -> str:
+    """Draws the first six runs' scores against the step, framed so that the first is whole.
+
+    The frame also holds a point of each other run. What lies beyond it is drawn at its edge.
+    """
+    lines = _drawable(runs)
+    first, *others = [series.values for series in lines.values() if len(series)] or [np.zeros(1)]
+    nearest = [values[np.argmin(np.abs(values - np.median(first)))] for values in others]
+    low, high = min([first.min(), *nearest]), max([first.max(), *nearest])
+    margin = 0.05 * (high - low) or 0.05 * abs(high) or 1.0
+    label = "{:.4g}".format
+    return _by_step(title, lines, low - margin, high + margin, label, legend=len(runs) > 1)
+
+
+def _drawable(lines: Mapping[str, Series]) -> dict[str, Series]:
+    """Returns the finite points of as many series as there are colours."""
+    return {n: take(s, np.isfinite(s.values)) for n, s in list(lines.items())[:MOST_LINES]}
+
+
+def _by_step(
+    title: str,
+    lines: Mapping[str, Series],
+    low: float,
+    high: float,
+    label: Callable[[float], str],
+    legend: bool,
+) -> str:
+    ends = [int(step) for series in lines.values() if len(series) for step in series.steps[[0, -1]]]
+    first, last = min(ends, default=1) - 1, max(ends, default=1)
 
     def across(steps: Floats) -> Floats:
         return _LEFT + _WIDTH * (steps - first) / (last - first)
 
-    def down(rates: Floats) -> Floats:
-        return np.asarray(_TOP + _HEIGHT * (high - rates) / (high - low))
+    def down(values: Floats) -> Floats:
+        return np.asarray(_TOP + _HEIGHT * (high - np.clip(values, low, high)) / (high - low))
 
-    rates, steps = _ticks(low, high), _ticks(first, last, least=1)
+    levels, steps = _ticks(low, high), _ticks(first, last, least=1)
     parts = _axes(
         "step",
         zip(across(steps), (f"{step:,.0f}" for step in steps), strict=True),
-        zip(down(rates), map(format_rate, rates), strict=True),
+        zip(down(levels), map(label, levels), strict=True),
     )
-    legend = [] if len(groups) == 1 else list(lines)
     for row, ((name, series), color) in enumerate(zip(lines.items(), _COLORS, strict=False)):
         parts.append(_line(across(series.steps.astype(np.float64)), down(series.values), color))
         if legend:
             y = _BOTTOM + 46 + 16 * row
             parts.append(f'<path d="M{_LEFT} {y}h16" stroke="{color}" stroke-width="2"/>')
             parts.append(_text(_LEFT + 22, y + 4, name, "start"))
-    return _svg("The planned rate", parts, len(legend))
+    return _svg(title, parts, len(lines) if legend else 0)
 
 
 def sketch_range_test(test: RangeTest) -> str:
@@ -92,6 +126,8 @@ def _axes(
 def _line(xs: Floats, ys: Floats, color: str) -> str:
     picked = thin(xs, ys, _LEFT, _LEFT + _WIDTH, _WIDTH)
     points = " ".join(f"{xs[index]:.1f},{ys[index]:.1f}" for index in picked)
+    if len(picked) == 1:
+        return f'<circle cx="{xs[0]:.1f}" cy="{ys[0]:.1f}" r="3" fill="{color}"/>'
     return f'<polyline points="{points}" fill="none" stroke="{color}" stroke-width="2"/>'
 
 
@@ -99,7 +135,7 @@ def _svg(label: str, parts: list[str], legend_rows: int = 0) -> str:
     return (
         f'<svg xmlns="http://www.w3.org/2000/svg" width="{_LEFT + _WIDTH + 36}" '
         f'height="{_BOTTOM + 42 + 16 * legend_rows}" font-family="sans-serif" font-size="12" '
-        f'fill="currentColor" role="img" aria-label="{label}">{"".join(parts)}</svg>'
+        f'fill="currentColor" role="img" aria-label="{escape(label)}">{"".join(parts)}</svg>'
     )
 
 

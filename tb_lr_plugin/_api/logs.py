@@ -13,6 +13,7 @@ from tb_lr_plugin._analysis.best import Winner
 from tb_lr_plugin._analysis.findings import Finding
 from tb_lr_plugin._analysis.model import CheckpointInfo, RunData, Segment, Status
 from tb_lr_plugin._analysis.series import Series
+from tb_lr_plugin._api import notebook
 from tb_lr_plugin._checkpoints import snippets
 from tb_lr_plugin._checkpoints.restorable import all_findings, best_of_runs
 from tb_lr_plugin._format.records import Mode, Setting
@@ -72,6 +73,9 @@ class Best:
     #: None if those weights were never saved, or could not be kept.
     checkpoint: Checkpoint | None
 
+    def _repr_html_(self) -> str:
+        return notebook.of_best(self)
+
 
 class Run:
     """One experiment.
@@ -114,6 +118,9 @@ class Run:
     def __repr__(self) -> str:
         return f"<Run {self.name!r}, {self._data.steps} steps>"
 
+    def _repr_html_(self) -> str:
+        return notebook.of_run(self._data)
+
 
 class Logs:
     """The runs of a log directory, as they stood when it was loaded."""
@@ -148,6 +155,9 @@ class Logs:
 
     def __repr__(self) -> str:
         return f"<Logs of {len(self.runs)} runs>"
+
+    def _repr_html_(self) -> str:
+        return notebook.of_runs([run._data for run in self.runs.values()])
 
 
 def load(

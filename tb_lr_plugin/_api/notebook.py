@@ -1,0 +1,99 @@
+"""The HTML with which logs, a run and a best show themselves in a notebook. It has no script."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING
+
+from tb_lr_plugin._analysis import markup
+from tb_lr_plugin._analysis.account import Account, caveat, format_value
+from tb_lr_plugin._analysis.best import choose_metric, choose_mode, ranking, spelling
+from tb_lr_plugin._analysis.marks import format_rate
+from tb_lr_plugin._analysis.model import RunData
+from tb_lr_plugin._analysis.series import join
+from tb_lr_plugin._analysis.sketch import MOST_LINES, sketch, sketch_scores
+from tb_lr_plugin._analysis.story import story
+from tb_lr_plugin._analysis.sweeps import peak_rate
+from tb_lr_plugin._checkpoints.restorable import account_of, all_findings
+
+if TYPE_CHECKING:
+    from tb_lr_plugin._api.logs import Best
+
+#: A table of more runs would push the charts off the screen.
+_MOST_ROWS = 12
+
+
+def of_runs(runs: Sequence[RunData]) -> str:
+    """Returns the ranked runs as a table, and charts of the leading ones' scores and rates."""
+    if not runs:
+        return markup.paragraph("There is no run here.")
+    metric, accounts = _ranked(runs)
+    titles = "run", f"best {metric or ''}", "epoch", "step", "peak rate", "checkpoint", "problems"
+    parts = [markup.table(titles, map(_row, accounts[:_MOST_ROWS]))]
+    if len(accounts) > _MOST_ROWS:
+        parts.append(markup.paragraph(f"These are the first {_MOST_ROWS} of {len(accounts)} runs."))
+    if accounts[0].state == "no-direction":
+        parts.append(markup.paragraph(accounts[0].reason))
+    leaders = [account.run for account in accounts[:MOST_LINES]]
+    rates = {run.name: run.rate.outline if run.rate else join([]) for run in leaders}
+    return "".join([*parts, _charts(leaders, metric, sketch(rates, "The rate of each run"))])
+
+
+def of_run(run: RunData) -> str:
+    """Returns a run's best, its story and findings, and charts of its score and its groups' rates."""
+    metric, (account,) = _ranked([run])
+    sentences = []
+    if best := account.best:
+        sentences.append(f"The best {best.metric} is {_place(best.value, best.epoch, best.step)}.")
+        sentences.append(caveat(best))
+    sentences += [account.text, story(run)]
+    parts = [markup.heading(run.name), markup.paragraph(" ".join(filter(None, sentences)))]
+    for finding in all_findings(run):
+        kind = "Problem" if finding.problem else "Note"
+        parts.append(markup.paragraph(f"{kind} ({finding.code}): {finding.message}"))
+    rates = {group: curve.outline for group, curve in run.rates.items()}
+    return "".join([*parts, _charts([run], metric, sketch(rates, "The rate of each group"))])
+
+
+def of_best(best: Best) -> str:
+    """Returns a best's score, its checkpoint and the code that restores it."""
+    place = _place(best.value, best.epoch, best.step)
+    parts = [markup.heading(best.run), markup.paragraph(f"The best {best.metric} is {place}.")]
+    if (checkpoint := best.checkpoint) is None:
+        return "".join([*parts, markup.paragraph("No checkpoint is known to hold those weights.")])
+    parts.append(markup.paragraph(f"Its checkpoint is {checkpoint.path} ({checkpoint.status})."))
+    try:
+        parts.append(markup.code(checkpoint.snippet()))
+    except LookupError as error:
+        parts.append(markup.paragraph(str(error)))
+    return "".join(parts)
+
+
+def _ranked(runs: Sequence[RunData]) -> tuple[str | None, list[Account]]:
+    """Returns the default metric, and the runs' accounts with the best first."""
+    metric = choose_metric(runs, None)
+    mode = choose_mode(runs, metric or "", None)
+    accounts = [account_of(run, metric, mode) for run in runs]
+    values = [account.best.value if account.best else math.nan for account in accounts]
+    ranked = [accounts[index] for index in ranking(values, mode or "min")]
+    return metric, ranked + [account for account in accounts if not account.best]
+
+
+def _row(account: Account) -> list[object]:
+    run, best, peak = account.run, account.best, peak_rate(account.run)
+    place = [format_value(best.value), best.epoch, f"{best.step:,}"] if best else [None] * 3
+    problems = ", ".join(finding.code for finding in all_findings(run) if finding.problem)
+    return [run.name, *place, peak and format_rate(peak), account.summary, problems]
+
+
+def _place(value: float, epoch: int | None, step: int) -> str:
+    where = f"step {step:,}" if epoch is None else f"epoch {epoch} (step {step:,})"
+    return f"{format_value(value)}, at {where}"
+
+
+def _charts(runs: Iterable[RunData], metric: str | None, rates: str) -> str:
+    """Returns a chart of the runs' `metric`, if they have it, and beside it the SVG `rates`."""
+    scores = {r.name: r.metric(name) for r in runs if metric and (name := spelling(r, metric))}
+    chart = markup.figure(metric, sketch_scores(scores, metric)) if metric and scores else ""
+    return chart + markup.figure("learning rate", rates)
