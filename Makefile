@@ -1,13 +1,20 @@
 PYTHON ?= python3
 VENV ?= .venv
 OLDEST ?= .venv-oldest
+NEWEST ?= .venv-newest
+WINDOWS ?= .venv-windows
+TRACKERS ?= .venv-trackers
 BIN := $(abspath $(VENV))/bin
 export TF_CPP_MIN_LOG_LEVEL ?= 2
 
 FRONTEND := $(shell find frontend/src -type f) frontend/build.mjs frontend/package-lock.json
 BUNDLE := tb_lr_plugin/_server/static/index.js
+MAIN_JOBS := tests/test_main_job.py tests/oldest/lightning_job.py tests/launch \
+	$(addprefix tests/frameworks/,jax/test_orbax.py torch/test_checkpoints.py \
+	huggingface/test_snippets.py test_planning.py)
 
-.PHONY: demo test test-fast lint chromium test-oldest test-sharded soak fuzz bench
+.PHONY: demo test test-fast lint chromium soak fuzz bench
+.PHONY: test-oldest test-newest test-windows test-sharded test-trackers
 
 demo: $(VENV)/.demo
 	rm -rf demo/runs
@@ -34,6 +41,7 @@ chromium: $(VENV)/.dev
 soak: $(VENV)/.dev
 	"$(BIN)/python" -m tests.record.crashing 200
 	TB_LR_SOAK_EXAMPLES=1000 "$(BIN)/pytest" tests/record/best/test_against_a_model.py
+	TB_LR_GUEST_JOBS=10 TB_LR_GUEST_SEED=soak "$(BIN)/pytest" --numprocesses 2 tests/guest
 
 # DeepSpeed stays out of the environment, since Accelerate would import it in every test.
 test-sharded: $(VENV)/.dev
@@ -51,6 +59,19 @@ bench: $(VENV)/.dev chromium $(BUNDLE)
 test-oldest: chromium
 	sh tests/oldest/install $(OLDEST) "$(BIN)/python"
 	sh tests/oldest/run $(OLDEST)
+
+test-newest: chromium
+	sh tests/newest/install $(NEWEST)
+	$(NEWEST)/bin/python -m pytest --fast --numprocesses 2
+	$(NEWEST)/bin/python -m pytest --numprocesses 2 --dist loadfile $(MAIN_JOBS)
+
+test-windows: $(VENV)/.dev
+	sh tests/windows/install $(WINDOWS) "$(BIN)/python"
+	$(WINDOWS)/python -m pytest --fast tests/record tests/api tests/cli tests/format tests/launch
+
+test-trackers: $(VENV)/.dev
+	sh tests/trackers/install $(TRACKERS) "$(BIN)/python"
+	TB_LR_TRACKERS="$(abspath $(TRACKERS))" "$(BIN)/pytest" tests/trackers
 
 $(VENV)/bin/python:
 	$(PYTHON) -m venv $(VENV)

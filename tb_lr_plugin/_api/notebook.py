@@ -41,7 +41,7 @@ def of_runs(runs: Sequence[RunData]) -> str:
 
 
 def of_run(run: RunData) -> str:
-    """Returns a run's best, its story and findings, and charts of its score and its groups' rates."""
+    """Returns a run's best, story and findings, and charts of its score and its groups' rates."""
     metric, (account,) = _ranked([run])
     sentences = []
     if best := account.best:
