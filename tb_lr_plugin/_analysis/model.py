@@ -163,6 +163,8 @@ class RunData:
     hparams: Mapping[str, Setting] = field(default_factory=dict)
     #: The latest range test in its folder. With nothing else there, it has no segments.
     range_test: RangeTest | None = None
+    #: In a third-party log: the metrics that have as good a claim to be the monitor.
+    rival_metrics: tuple[str, ...] = ()
 
     @cached_property
     def active(self) -> tuple[Segment, ...]:

@@ -26,6 +26,8 @@ from tb_lr_plugin._storage import paths
 
 Runs = Mapping[str, RunData]
 
+#: Of files that were passed over, and of metrics that could be the main one.
+_MOST_NAMED = 10
 _READING = "tb_lr_plugin.reading"
 
 
@@ -63,7 +65,10 @@ def reads_logs(command: Callable[..., None]) -> Callable[..., None]:
         for problem in directory.problems:
             remark(f"Warning: {problem}")
         try:
-            if not (runs := directory.runs(rate_tag)):
+            runs = directory.runs(rate_tag)
+            for sentence in _first_few(directory.passed_over):
+                remark(sentence)
+            if not runs:
                 raise NotFoundError(f"There is no run in {logdir}.")
             command(runs, **options)
         except (NotFoundError, SnippetError) as error:
@@ -97,9 +102,13 @@ def find_best(
     runs: Sequence[RunData], metric: str | None, mode: str | None, restorable: bool = False
 ) -> Winner | None:
     try:
-        return best_of_runs(runs, metric, mode, restorable)
+        winner = best_of_runs(runs, metric, mode, restorable)
     except ValueError as error:
         raise click.UsageError(advice(str(error).replace("Set mode", "Set --mode"))) from error
+    if winner and metric is None and (rivals := winner.run.rival_metrics):
+        others = ", ".join(rivals[:_MOST_NAMED]) + (", ..." if len(rivals) > _MOST_NAMED else "")
+        remark(f"This goes by {winner.metric}. To go by another, give --metric: {others}.")
+    return winner
 
 
 def printable(text: str) -> str:
@@ -146,6 +155,13 @@ def print_table(
     with console.capture() as captured:
         console.print(table)
     click.echo("\n".join(line.rstrip() for line in captured.get().splitlines()))
+
+
+def _first_few(sentences: Sequence[str]) -> Sequence[str]:
+    """As many of the sentences on files that were passed over as leave the answer in sight."""
+    if len(sentences) <= _MOST_NAMED + 1:
+        return sentences
+    return [*sentences[:_MOST_NAMED], "Further files were passed over too."]
 
 
 def _refresh(directory: LogDirectory) -> None:

@@ -1,1 +1,1 @@
-"""From event files to runs."""
+"""From log files to runs, in four stages: discover, parse, merge and assemble. See `tree`."""

@@ -10,8 +10,8 @@ from tb_lr_plugin._analysis.model import RunData
 from tb_lr_plugin._format.rate_finder import RangeTest
 from tb_lr_plugin._read.existing.places import CheckpointFinder
 from tb_lr_plugin._read.file_index import FileIndex
-from tb_lr_plugin._read.runs import ThirdPartyRun
-from tb_lr_plugin._read.tree import Run, RunTree
+from tb_lr_plugin._read.runs import Run, ThirdPartyRun
+from tb_lr_plugin._read.tree import RunTree
 from tb_lr_plugin._storage.paths import normalized
 
 
@@ -31,8 +31,7 @@ class LogDirectory:
             for prefix, root in paths.items()
         ]
         self._lock = threading.Lock()
-        #: Each run under its own rate tag, and what can assemble it under another.
-        self._runs: dict[str, tuple[RunData, Run]] = {}
+        self._runs: dict[str, Run] = {}
         self._problems: list[str] = []
         self._passed_over: list[str] = []
         self._progress = (0, 0)
@@ -58,7 +57,7 @@ class LogDirectory:
         return list(dict.fromkeys(tag for run in self._third_party_runs() for tag in run.rate_tags))
 
     def runs(self, rate_tag: str | None = None) -> dict[str, RunData]:
-        """Sorted by name. A run is the same object until its files change.
+        """The runs, sorted by name. A run is the same object until its files change.
 
         `rate_tag` names the rate in third-party runs. Raises NotFoundError if none has that tag.
         """
@@ -67,16 +66,15 @@ class LogDirectory:
         ):
             raise NotFoundError.among("rate tag", rate_tag, self.rate_tags)
         return {
-            name: run.data(rate_tag)
-            if rate_tag is not None and isinstance(run, ThirdPartyRun)
-            else data
-            for name, (data, run) in self._snapshot()
-            if data.segments or not data.range_test
+            name: run.data(rate_tag) if isinstance(run, ThirdPartyRun) else run
+            for name, run in self._snapshot().items()
+            if isinstance(run, ThirdPartyRun) or run.segments or not run.range_test
         }
 
     def range_tests(self) -> dict[str, RangeTest]:
-        """By the name of their folder. One is no training, so by itself it is none of the runs."""
-        return {name: data.range_test for name, (data, _) in self._snapshot() if data.range_test}
+        """The range tests, by the name of their folder. A range test alone is none of the runs."""
+        recorded = (run for run in self._snapshot().values() if isinstance(run, RunData))
+        return {run.name: run.range_test for run in recorded if run.range_test}
 
     def refresh(self) -> None:
         """Finds the files and reads their new bytes. One caller at a time."""
@@ -93,15 +91,11 @@ class LogDirectory:
             home: files for tree in self._trees for home, files in tree.third_party_runs.items()
         }
         finder = CheckpointFinder(file_index, self._checkpoint_dir, files_by_run)
-        current = set()
-        for tree in self._trees:
-            for name, run in tree.read(finder, self._advance):
-                current.add(name)
-                data = run.data() if isinstance(run, ThirdPartyRun) else run
-                with self._lock:
-                    self._runs[name] = data, run
+        read = (tree.read(finder, self._advance, self._runs, self._show) for tree in self._trees)
+        runs = {run.name: run for found in read for run in found}
         with self._lock:
-            self._runs = {name: self._runs[name] for name in sorted(current)}
+            self._runs = runs
+        self._passed_over = [line for tree in self._trees for line in tree.passed_over]
         self._problems = [*file_index.problems, *(p for tree in self._trees for p in tree.problems)]
         self._progress = (total, total)
         self._settled = all(tree.settled for tree in self._trees)
@@ -110,9 +104,13 @@ class LogDirectory:
         done, total = self._progress
         self._progress = (min(done + count, total), total)
 
-    def _snapshot(self) -> list[tuple[str, tuple[RunData, Run]]]:
+    def _show(self, run: Run) -> None:
         with self._lock:
-            return sorted(self._runs.items())
+            self._runs[run.name] = run
+
+    def _snapshot(self) -> dict[str, Run]:
+        with self._lock:
+            return dict(sorted(self._runs.items()))
 
     def _third_party_runs(self) -> list[ThirdPartyRun]:
-        return [run for _, (_, run) in self._snapshot() if isinstance(run, ThirdPartyRun)]
+        return [run for run in self._snapshot().values() if isinstance(run, ThirdPartyRun)]

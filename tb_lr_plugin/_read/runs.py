@@ -1,116 +1,153 @@
-"""What one run is made of, and its assembly, which is repeated only when that changes."""
+"""The last stage: gives each training a name and its checkpoints, and assembles its run."""
 
 from __future__ import annotations
 
-import re
-from collections.abc import Hashable, Mapping, Sequence
-from dataclasses import dataclass, replace
-from functools import cached_property
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import cached_property, partial
+from typing import NamedTuple
 
 from tb_lr_plugin._analysis.model import RunData
 from tb_lr_plugin._format.records import Setting
-from tb_lr_plugin._read.events.tailing import EventFile, ThirdPartyFile
+from tb_lr_plugin._read.duplicates import Training
 from tb_lr_plugin._read.existing import assembly, merging, tags
-from tb_lr_plugin._read.existing.folders import HPARAMS, Source
-from tb_lr_plugin._read.existing.places import Found
+from tb_lr_plugin._read.existing.places import CheckpointFinder, Found
 from tb_lr_plugin._read.file_index import FileIndex
+from tb_lr_plugin._read.logs import Log
+from tb_lr_plugin._read.memo import Memo
+from tb_lr_plugin._storage.paths import base_name, child
 
-#: Where Lightning and Hugging Face put their logs, below the folder that they were given.
-LOGGERS_FOLDER = re.compile(r"/(version_\d+|runs/[^/]+|logs?|tb|tensorboard|tb_logs)$")
-
-
-@dataclass(frozen=True)
-class RunFolder:
-    """A folder of third-party files, and what it is to its run; see `Source`."""
-
-    files: tuple[ThirdPartyFile, ...]
-    part: str
-    keyed: bool
-
-
-def versions(files: Sequence[EventFile]) -> Hashable:
-    return tuple((file.path, file.state) for file in files)
-
-
-def sources_of(parts: Sequence[RunFolder]) -> list[Source]:
-    return [
-        Source(part.part, tuple(file.scalars() for file in part.files), part.keyed)
-        for part in parts
-        if part.part != HPARAMS
-    ]
-
-
-def hparams_of(parts: Sequence[RunFolder]) -> dict[str, Setting]:
-    return {k: v for part in parts for file in part.files for k, v in file.hparams.items()}
-
-
-def overlap(file: EventFile, others: Sequence[EventFile]) -> bool:
-    """Whether it was being written while one of the others was."""
-    return any(file.span[0] <= other.span[1] and other.span[0] <= file.span[1] for other in others)
+_OUTRUN = "A later training in the same file went at least as far, so it has the checkpoints."
 
 
 class ThirdPartyRun:
-    """A snapshot of the scalars of one third-party run.
+    """A run that another writer logged.
 
     It keeps no file, so any thread can assemble it under another rate tag.
     """
 
-    def __init__(
-        self,
-        name: str,
-        home: str,
-        sources: Sequence[Source],
-        file_index: FileIndex,
-        hparams: Mapping[str, Setting] | None = None,
-    ) -> None:
-        self.name, self.home, self._file_index = name, home, file_index
-        self._sources, self._hparams = sources, hparams or {}
-        self.tags = tags.classify(home, self._sources, None)
-        self._found = Found()
-        self._assembled: dict[str | None, RunData] = {}
-
-    def __bool__(self) -> bool:
-        return bool(self.tags.rates or self.tags.metrics)
+    def __init__(self, name: str, home: str, log: Log, found: Found, file_index: FileIndex) -> None:
+        """`home` is the folder by which the run's checkpoints were `found`."""
+        self.name, self._home, self._log = name, home, log
+        self._found, self._file_index = found, file_index
+        self._assembled: dict[str | None, RunData] = {None: self._assemble(log.tags)}
 
     @cached_property
     def rate_tags(self) -> list[str]:
-        return [series.name for series in (*self.tags.rates, *self.tags.metrics)]
+        """The names that the user can choose the rate from."""
+        return [series.name for series in (*self._log.tags.rates, *self._log.tags.metrics)]
 
     @cached_property
     def accepted(self) -> set[str]:
-        """A tag can also be named as it was logged."""
-        return {*self.rate_tags, *(t for s in self._sources for file in s.files for t in file)}
-
-    def set_checkpoints(self, found: Found) -> None:
-        if found != self._found:
-            self._found, self._assembled = found, {}
+        """The `rate_tags`, and every tag as it was logged."""
+        logged = (tag for source in self._log.sources for file in source.files for tag in file)
+        return {*self.rate_tags, *logged}
 
     def data(self, rate_tag: str | None = None) -> RunData:
+        """The run, with this tag as its rate if it has the tag."""
         tag = rate_tag if rate_tag is not None and rate_tag in self.accepted else None
-        assembled = self._assembled
-        if tag not in assembled:
-            sorted_tags = tags.classify(self.home, self._sources, tag) if tag else self.tags
-            run = assembly.assemble(
-                self.name, self.home, sorted_tags, self._found, self._file_index
-            )
-            assembled.setdefault(tag, replace(run, hparams=self._hparams))
-        return assembled[tag]
+        if tag not in self._assembled:
+            run = self._assemble(tags.classify(self._log.folder, self._log.sources, tag))
+            self._assembled.setdefault(tag, run)
+        return self._assembled[tag]
 
-    def is_twin(self, ours: RunData, concurrent: bool) -> bool:
-        """Whether this log, in a folder below our run's, is of the same training."""
-        if not concurrent:
-            return False
-        return bool(LOGGERS_FOLDER.search(self.home)) or merging.same_scores(ours, self.data())
+    def _assemble(self, sorted_tags: tags.SortedTags) -> RunData:
+        run = assembly.assemble(self.name, self._home, sorted_tags, self._found, self._file_index)
+        notes = (*run.notes, *self._log.notes, *([_OUTRUN] if self._log.outrun else []))
+        return replace(run, hparams=self._log.hparams, notes=notes)
 
 
-def merged(
-    ours: RunData, twins: Sequence[RunData], other: RunData | None, hparams: Mapping[str, Setting]
-) -> RunData:
-    """`other` is from the run's own folder, but was written at another time."""
-    if found := {k: v for each in (hparams, *(t.hparams for t in twins)) for k, v in each.items()}:
-        ours = replace(ours, hparams={**found, **ours.hparams})
-    if other and merging.same_scores(ours, other):
-        twins, other = [*twins, other], None
-    for twin in twins:
-        ours = merging.with_extra_metrics(ours, twin)
-    return merging.with_earlier(ours, other) if other else ours
+Run = RunData | ThirdPartyRun
+
+
+class Place(NamedTuple):
+    """The paths that stand for a training. Neither has to exist."""
+
+    #: The run is named after this one.
+    named: str
+    #: Its checkpoints are sought from this one.
+    home: str
+
+
+def places_of(trainings: Sequence[Training]) -> dict[Training, Place]:
+    """A training that has its folder to itself is named after it, and others after their files."""
+    logs = [training.log for training in trainings]
+    in_folder = Counter(log.folder for log in logs)
+    saving = Counter(log.folder for log in logs if not log.outrun)
+    aliases = Counter(log.alias for log in logs)
+    places = {}
+    for training, log in zip(trainings, logs, strict=True):
+        named = home = log.folder
+        if log.alias:
+            unique = aliases[log.alias] == 1 and log.alias not in in_folder
+            named = log.alias if unique else f"{log.alias} ({base_name(log.folder)[:8]})"
+        elif log.title and in_folder[log.folder] > 1:
+            named = child(log.folder, log.title)
+            home = child(log.folder, log.stem) if saving[log.folder] > 1 else home
+        places[training] = Place(named, home)
+    return places
+
+
+class Assembler:
+    """A maker of runs from the trainings below one root, good for one refresh."""
+
+    def __init__(
+        self, root: str, file_index: FileIndex, finder: CheckpointFinder, memo: Memo
+    ) -> None:
+        self._root, self._file_index, self._memo = root, file_index, memo
+        self._finder = self._table_finder = finder
+        self._found: dict[tuple[str, int, bool], Found] = {}
+
+    def learn_of_tables(self, places: Mapping[Training, Place]) -> None:
+        """Tells the search for checkpoints of the runs that no folder's listing gives away."""
+        logs = ((training.log, place.home) for training, place in places.items())
+        tables = {home: log.paths for log, home in logs if not log.spans and not log.outrun}
+        self._table_finder = self._finder.among(tables)
+
+    def assemble(self, training: Training, name: str, home: str) -> Run | None:
+        """The training's run, or None if a fault of ours kept it from being made."""
+        log, others = training.log, (*training.twins, *filter(None, [training.earlier]))
+        if log.recorded:
+            return self._with_third_party(log.recorded, training) if others else log.recorded
+        if others:
+            joined = partial(_joined, log, training.complement, others)
+            inputs = log, training.complement, others
+            log = self._memo.get(("joined", name), log.folder, inputs, joined) or log
+        return self._third_party(name, name, home, log)
+
+    def _third_party(self, key: object, name: str, home: str, log: Log) -> ThirdPartyRun | None:
+        found = Found() if log.outrun else self._checkpoints(home, log)
+        make = partial(ThirdPartyRun, name, home, log, found, self._file_index)
+        return self._memo.get(("run", key), log.folder, (log, home, found), make)
+
+    def _checkpoints(self, home: str, log: Log) -> Found:
+        reach = log.tags.convention.reach + (home != log.folder)
+        if (key := (home, reach, bool(log.spans))) not in self._found:
+            finder = self._finder if log.spans else self._table_finder
+            relative = home[len(self._root) :].lstrip("/") or "."
+            self._found[key] = finder.find(relative, home, reach)
+        return self._found[key]
+
+    def _with_third_party(self, ours: RunData, training: Training) -> RunData:
+        def data(log: Log | None) -> RunData | None:
+            if log is None or log.kind != "events" or log.is_empty:
+                return None
+            run = self._third_party(log.paths, ours.name, log.folder, log)
+            return run.data() if run else None
+
+        twins, earlier = tuple(filter(None, map(data, training.twins))), data(training.earlier)
+        hparams = _settings([*filter(None, [training.earlier]), *training.twins])
+        make = partial(merging.merged, ours, twins, earlier, hparams)
+        inputs = ours, twins, earlier, repr(hparams)
+        return self._memo.get("merged", training.log.folder, inputs, make) or ours
+
+
+def _joined(log: Log, complement: Log | None, others: Sequence[Log]) -> Log:
+    """The log with the series of its complement, and the settings of all its training's logs."""
+    sources = (*log.sources, *(complement.sources if complement else ()))
+    return replace(log, sources=sources, hparams=_settings([*others, log])).classified()
+
+
+def _settings(logs: Sequence[Log]) -> dict[str, Setting]:
+    return {name: value for log in logs for name, value in log.hparams.items()}

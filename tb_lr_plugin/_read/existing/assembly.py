@@ -17,7 +17,7 @@ _LABELS = {"step": "step", "epoch": "epoch", "other": "logged step"}
 def assemble(
     name: str, home: str, tags: SortedTags, found: Found, file_index: FileIndex
 ) -> RunData:
-    """`tags` has at least one rate or metric."""
+    """The run of these series, with the checkpoints `found`. `tags` has a rate or a metric."""
     attempts, leader = restarts.split(tags)
     counted = units.infer(tags, attempts, leader)
     alignment = axes.align(tags, counted, attempts)
@@ -46,13 +46,17 @@ def assemble(
         as_logged=True,
         separate_axes=separate,
         unmatched=unmatched,
+        rival_metrics=tuple(series.name for series in tags.rivals),
     )
 
 
 def _with_out_of_order(
     line: Sequence[Segment], built: Sequence[segments.BuiltAttempt]
 ) -> Iterator[Segment]:
-    """After their attempt, so that a score measured again does not count as the earlier one."""
+    """The segments, each attempt followed by a side branch of the scores that it logged late.
+
+    They come after it, so that a score measured again does not count as the earlier one.
+    """
     for segment, following in zip(line, [*line[1:], None], strict=True):
         yield segment
         out_of_order = built[segment.attempt].out_of_order
@@ -84,9 +88,11 @@ def _notes(
         yield f"No validation metric was logged, so there is no best epoch.{choose}"
     elif not tags.validated:
         yield (
-            f"No validation metric was logged, so the run is ranked by {tags.monitor.name}, the "
-            "reward of its training episodes."
+            f"No validation metric was logged, so its default metric is {tags.monitor.name}, "
+            "the reward of its training episodes."
         )
+    elif tags.rivals:
+        yield f"Its default metric is {tags.monitor.name}. It could also be {_listed(tags.rivals)}."
     if tags.had_placeholders:
         yield "Zeros that were logged in place of a validation are left out."
     if tags.convention.note:

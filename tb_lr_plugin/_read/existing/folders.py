@@ -9,7 +9,7 @@ from tb_lr_plugin._analysis import names
 from tb_lr_plugin._read.events.scalars import Points
 from tb_lr_plugin._storage.paths import base_name, child, parent
 
-_SPLIT = re.compile(r"train(ing|_inner)?|val|valid|validation|eval|evaluation", re.I)
+_SPLIT = re.compile(r"train(ing|_inner)?|learn|val|valid|validation|eval|evaluation", re.I)
 #: These name a run as often as a part of one, so they need training's files beside them.
 _DEPENDENT = re.compile(r"(eval|valid|validation)(\d+|[-_].+)|test(ing)?|dev|metrics|lr", re.I)
 
@@ -34,11 +34,12 @@ class Source:
 
 
 def may_be_part(name: str) -> bool:
+    """Whether a folder of this name may hold a part of its parent's run, as "validation" does."""
     return bool(_SPLIT.fullmatch(name) or _DEPENDENT.fullmatch(name))
 
 
 def training_twin(folder: str, logged: Container[str]) -> str | None:
-    """For "val/<date>": "train/<date>", if that has event files."""
+    """The folder "train/<date>" that belongs to "val/<date>", if it is among the `logged`."""
     split = base_name(parent(folder))
     if not (_SPLIT.fullmatch(split) and names.is_validation(split)):
         return None
@@ -65,15 +66,15 @@ def home_of(
             return home, name, True
     if (training := training_twin(folder, logged)) and not _whole(tags):
         return training, base_name(above), False
-    accompanied = above in logged or child(above, "train") in logged
+    accompanied = any(f in logged for f in (above, child(above, "train"), child(above, "learn")))
     if (_SPLIT.fullmatch(name) or (accompanied and may_be_part(name))) and not _whole(tags):
         return above, name, False
     return folder, "", False
 
 
 def _whole(tags: Collection[str]) -> bool:
-    """Ultralytics calls a whole run "train"."""
+    """Whether the tags are those of a whole run, whose folder Ultralytics calls "train"."""
     if any(tag.startswith("epoch_") for tag in tags):
         return False
-    trained = any(names.is_rate(tag) or "train" in names.words(tag) for tag in tags)
+    trained = any(names.is_rate(tag) or names.parse(tag).split == "training" for tag in tags)
     return "lr/pg0" in tags or (trained and any(map(names.is_validation, tags)))

@@ -1,6 +1,6 @@
 """Joins what a third-party logger wrote to the run that we recorded in that place. Ours wins."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -9,25 +9,24 @@ from tb_lr_plugin._analysis import names
 from tb_lr_plugin._analysis.best import spelling
 from tb_lr_plugin._analysis.model import Readings, RunData, Segment
 from tb_lr_plugin._analysis.series import Steps
+from tb_lr_plugin._format.records import Setting
 
 
-def same_scores(ours: RunData, other: RunData) -> bool:
-    """Whether the third-party log's main metric has only values that we recorded too."""
-    name = spelling(ours, other.monitor or "")
-    if name is None or other.monitor is None:
-        return False
-    with np.errstate(over="ignore"):
-        own, logged = (
-            np.concatenate([s.metrics[n].values for s in run.segments if n in s.metrics]).astype(
-                "f4"
-            )
-            for run, n in ((ours, name), (other, other.monitor))
-        )
-    return bool(np.isin(logged[~np.isnan(logged)], own).all())
+def merged(
+    ours: RunData, twins: Sequence[RunData], earlier: RunData | None, hparams: Mapping[str, Setting]
+) -> RunData:
+    """Our run, with what only third-party logs have.
+
+    `twins` are of the same training, and `earlier` is another training in the same folder.
+    """
+    ours = replace(ours, hparams={**hparams, **ours.hparams})
+    for twin in twins:
+        ours = _with_extra_metrics(ours, twin)
+    return _with_earlier(ours, earlier) if earlier else ours
 
 
-def with_extra_metrics(ours: RunData, twin: RunData) -> RunData:
-    """`twin` is a third-party log of the same training."""
+def _with_extra_metrics(ours: RunData, twin: RunData) -> RunData:
+    """Our run with the metrics that only its twin has, where they can be put on our steps."""
     extra = [name for name in twin.metric_names if not _recorded(ours, name)]
     placed = {}
     for name in extra:
@@ -41,8 +40,8 @@ def with_extra_metrics(ours: RunData, twin: RunData) -> RunData:
     return replace(ours, segments=tuple(_filled(ours, placed)), notes=notes)
 
 
-def with_earlier(ours: RunData, other: RunData) -> RunData:
-    """`other` is another training into the same folder, so it becomes a side branch."""
+def _with_earlier(ours: RunData, other: RunData) -> RunData:
+    """Our run with another training of the same folder as a side branch."""
     spelled = {name: spelling(ours, name) or name for name in other.metric_names}
     branches = [
         replace(

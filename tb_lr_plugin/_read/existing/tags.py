@@ -25,6 +25,8 @@ _SECOND_AXIS = re.compile(r"[ _-]vs\.?[ _-](samples|tokens|examples)$", re.I)
 _NO_RETURN = frozenset(
     "max min chosen rejected margins margin accuracies accuracy intrinsic curiosity".split()
 )
+#: The number in "top5" or "AP50" makes a score an easier variant of the usual one.
+_VARIANT = re.compile(r"(top|acc|accuracy|ap|prec|precision|recall)[ _@-]?\d", re.I)
 _OF_EPISODES = frozenset(["episode", "episodic", "ep", "cumulative"])
 
 
@@ -59,6 +61,8 @@ class SortedTags:
     validated: bool
     #: Whether zeros that stand for a skipped validation were left out.
     had_placeholders: bool
+    #: The metrics that have as good a claim to be the monitor.
+    rivals: list[TagSeries]
 
     @property
     def every(self) -> list[TagSeries]:
@@ -66,11 +70,11 @@ class SortedTags:
 
     @property
     def key(self) -> list[TagSeries]:
-        """Those that follow training from start to end, and so can speak for the run."""
+        """The series that follow training from start to end, and so can speak for the run."""
         losses = [
             series
             for series in self.metrics
-            if "loss" in names.words(series.name) and not names.is_held_out(series.name)
+            if names.parse(series.name).measure == "loss" and not names.is_held_out(series.name)
             if not matches(self.convention.per_process, series.tag)
         ]
         found = [*self.rates, *losses, *filter(None, (self.monitor, self.epochs))]
@@ -85,6 +89,7 @@ def gap(steps: Steps) -> int:
 
 
 def classify(home: str, sources: Sequence[Source], rate_tag: str | None) -> SortedTags:
+    """Sorts the series of the run in the folder `home`. `rate_tag` overrides which is the rate."""
     signs = {
         f"{source.part}/{tag}" if source.part and not source.keyed else tag
         for source in sources
@@ -110,16 +115,17 @@ def classify(home: str, sources: Sequence[Source], rate_tag: str | None) -> Sort
     metrics = [series for series in found if series not in taken and not names.is_rate(series.tag)]
     measured = _without_placeholders(metrics, convention)
     had_placeholders, metrics = measured != metrics, measured
-    validation = _monitor(metrics, convention)
+    main = _main_metrics(metrics, convention)
     return SortedTags(
         convention,
         rates,
         metrics,
-        validation or _reward(metrics),
+        main[0] if main else _reward(metrics),
         counters[0] if counters else _counted_epochs(metrics, convention),
         copies[0] if copies else None,
-        validation is not None,
+        bool(main),
         had_placeholders,
+        main[1:],
     )
 
 
@@ -159,7 +165,7 @@ def _name(tag: str, part: str, convention: Convention) -> str:
 
 
 def _sound(points: Points | None) -> Points | None:
-    """Without the points whose step no browser could show, and with finite times."""
+    """The points without those whose step no browser could show, and with finite times."""
     if points is None:
         return None
     if not -MAX_STEP < points.steps.min() <= points.steps.max() < MAX_STEP:
@@ -201,9 +207,9 @@ def _without_placeholders(metrics: list[TagSeries], convention: Convention) -> l
     skipped = placeholders.skipped_steps([(series.name, series.points) for series in held_out])
     if not (len(skipped) and convention.placeholders):
         return metrics
-    kept = []
+    kept, tested = [], set(held_out)
     for series in metrics:
-        if series in held_out:
+        if series in tested:
             points = series.points
             real = (points.values != 0) | ~np.isin(points.steps, skipped)
             joints = {int(real[:joint].sum()) for joint in series.joints} - {0, int(real.sum())}
@@ -228,7 +234,8 @@ def _reward(metrics: Sequence[TagSeries]) -> TagSeries | None:
     return min(rewards, key=rank, default=None)
 
 
-def _monitor(metrics: Sequence[TagSeries], convention: Convention) -> TagSeries | None:
+def _main_metrics(metrics: Sequence[TagSeries], convention: Convention) -> list[TagSeries]:
+    """The validation metric that the run is judged by, and then those that have as good a claim."""
     judged = [series for series in metrics if not names.is_bookkeeping(series.name)]
     held_out = [
         series
@@ -237,21 +244,35 @@ def _monitor(metrics: Sequence[TagSeries], convention: Convention) -> TagSeries 
     ]
     # A loop that tests after every epoch is validating.
     held_out = held_out or [t for t in judged if names.is_held_out(t.name) and len(t.points) > 1]
-    losses = [series for series in held_out if "loss" in names.meaning(series.name)[1]]
-    return min(
-        held_out,
-        key=lambda series: (
+    losses = [series for series in held_out if names.parse(series.name).measure == "loss"]
+
+    def claim(series: TagSeries) -> tuple[int, ...]:
+        return (
             not (names.is_overall_loss(series.name) or losses == [series]),
             not matches(convention.main, series.tag),
             names.words(series.name)[-1:] in (("max",), ("min",)),
-            names.preference(f"val/{series.name}"),
-        ),
-        default=None,
-    )
+            *names.preference(f"val/{series.name}"),
+        )
+
+    def without_variant(series: TagSeries) -> str:
+        return _VARIANT.sub(r"\1", series.name).rstrip("0123456789")
+
+    def rivals(series: TagSeries, main: TagSeries) -> bool:
+        is_variant = _VARIANT.search(series.name) and without_variant(series) == without_variant(
+            main
+        )
+        is_respelled = names.identity(series.name) == names.identity(main.name)
+        # The last two parts of a claim only prefer the shorter name.
+        tied = claim(series)[:-2] == claim(main)[:-2] and not is_variant and not is_respelled
+        narrower = {*names.parse(main.name).quantity} < {*names.parse(series.name).quantity}
+        return tied and not narrower
+
+    ranked = sorted(held_out, key=claim)
+    return [series for series in ranked if series is ranked[0] or rivals(series, ranked[0])]
 
 
 def _counted_epochs(metrics: Sequence[TagSeries], convention: Convention) -> TagSeries | None:
-    """Only where every epoch is as long as the first, so that a resumed log counts right."""
+    """A count of epochs from a folder with one point in each, if all are as long as the first."""
     series = next((series for series in metrics if series.part == convention.epoch_folder), None)
     if series is None or len(series.points) < 2:
         return None

@@ -149,8 +149,9 @@ def _segment(
         moment = _Moment() if known[saved.id].stale else moments[saved.moment]
         details = {**saved.details, **moment.state}
         locate = partial(locator.locate, known[saved.id])
+        path = saved.place.absolute or saved.place.relative or ""
         checkpoints[saved.id] = CheckpointInfo(
-            saved.id, step, moment.epoch, moment.metrics, saved.format, details, locate
+            saved.id, step, moment.epoch, moment.metrics, saved.format, details, locate, path
         )
 
     setups, ends = attempt.each(records.Setup), attempt.each(records.End)

@@ -9,6 +9,9 @@ from functools import lru_cache
 from tb_lr_plugin._analysis import names
 from tb_lr_plugin._read.tables import headings
 
+#: A column with more different texts than this, such as one of dates, tells no runs apart.
+MAX_LABELS = 5000
+
 _BLANK = frozenset(
     ["", "-", "--", "\N{EM DASH}", "\N{EN DASH}", "na", "n/a", "#n/a", "<na>", "none", "null"]
 )
@@ -27,10 +30,15 @@ class TableError(ValueError):
     """The error for a log that cannot be read. Its message is a clause that gives the cause."""
 
 
+def is_blank(cell: str) -> bool:
+    """Whether the cell is empty, or says that there is no value."""
+    return cell.strip().lower() in _BLANK
+
+
 def decimal_marks(
     header: Sequence[str], rows: Iterable[Sequence[str]], usual: str | None
 ) -> dict[str, str | None]:
-    """Each column's, and under "" the table's. None where there are both marks, or neither.
+    """The decimal mark of each column, and under "" the table's; None where it is not known.
 
     Only a cell that can be read in one way tells, as "0,5" can and "1,500" cannot.
     """
@@ -44,12 +52,12 @@ def decimal_marks(
 
 
 def number(cell: str, mark: str | None, counts: bool = False) -> float | None:
-    """None for a blank. Raises ValueError.
+    """The number in a cell, or None if it is blank. Raises ValueError.
 
     `mark` is the decimal mark, if known. In a column that `counts`, "3/10" is 3.
     """
     text = _SPACES.sub("", cell.strip().replace("\N{MINUS SIGN}", "-"))
-    if text.lower() in _BLANK:
+    if is_blank(text):
         return None
     if wrapped := _WRAPPED.fullmatch(text):
         return float(wrapped[1] or wrapped[2])
@@ -67,47 +75,63 @@ def number(cell: str, mark: str | None, counts: bool = False) -> float | None:
 
 
 class Cells:
-    """The numbers of a table so far. A row is known by its line, so rows keep their order."""
+    """The numbers and labels of a table so far. Its rows are numbered from 0 as they are added."""
 
     def __init__(self, marks: Mapping[str, str | None] | None = None, split: str = "") -> None:
         """`marks` are `decimal_marks`. `split` is every row's, where the file's name gives one."""
         self._marks, self._split = marks or {"": "."}, split
-        #: For each column, the lines that have a number in it and those numbers.
+        self.size = 0
+        #: For each column, the rows that have a number in it and those numbers.
         self.columns: dict[str, tuple[array[int], array[float]]] = defaultdict(
             lambda: (array("q"), array("d"))
         )
-        #: The lines that say they are of validation or of a test.
-        self.held_out = array("q")
+        #: For each column of text, the rows that have each text; None if it has too many texts.
+        self.labels: dict[str, dict[str, array[int]] | None] = {}
+        #: The rows that say they are of validation or of a test, and those that follow a header.
+        self.held_out, self.after_header = array("q"), array("q")
+        #: Sentences for the run's notes.
+        self.notes: list[str] = []
         self._unread: dict[str, str] = {}
-        self._skipped: dict[str, int] = {}
+        self._faults: dict[str, str] = {}
 
     @property
     def problems(self) -> list[str]:
         """Clauses, one for each kind of fault. A column of text alone is no fault."""
         unread = self._unread
         wanted = {*self.columns, *headings.telling(unread), *filter(headings.is_counter, unread)}
-        return [
-            *(f"line {line} was skipped: {why}" for why, line in self._skipped.items()),
-            *(clause for column, clause in self._unread.items() if column in wanted),
-        ]
+        cells = (clause for column, clause in unread.items() if column in wanted)
+        return [*self._faults.values(), *cells]
+
+    def report(self, clause: str, kind: str | None = None) -> None:
+        """Adds a clause to the problems, unless there is one of its kind."""
+        self._faults.setdefault(kind or clause, clause)
 
     def skip(self, line: int, why: str) -> None:
-        self._skipped.setdefault(why, line)
+        self.report(f"line {line} was skipped: {why}", kind=why)
 
-    def add(self, line: int, row: Mapping[str, object], split_column: str | None) -> None:
-        split = str(row.get(split_column, "")).strip() if split_column else self._split
+    def add(self, line: int, row: Mapping[str, object], split: str | None = None) -> None:
+        """Takes a row. `split` is the text by which it says it is of training or of validation."""
+        split, index = self._split if split is None else split.strip(), self.size
+        self.size += 1
         if held_out := bool(split) and names.is_held_out(split):
-            self.held_out.append(line)
+            self.held_out.append(index)
         usual = self._marks[""]
         for column, cell in row.items():
             if cell == "" or (name := _of_split(column, split) if held_out else column) is None:
                 continue
-            if (
-                value := self._number(line, name, cell, self._marks.get(column, usual))
-            ) is not None:
-                lines, values = self.columns[name]
-                lines.append(line)
+            value = self._number(line, name, cell, self._marks.get(column, usual))
+            if value is not None:
+                rows, values = self.columns[name]
+                rows.append(index)
                 values.append(value)
+            elif isinstance(cell, str) and not is_blank(cell):
+                self._label(column, cell.strip(), index)
+
+    def _label(self, column: str, text: str, index: int) -> None:
+        if (rows := self.labels.setdefault(column, {})) is not None:
+            rows.setdefault(text, array("q")).append(index)
+            if len(rows) > MAX_LABELS:
+                self.labels[column] = None
 
     def _number(self, line: int, column: str, cell: object, mark: str | None) -> float | None:
         if isinstance(cell, bool) or not isinstance(cell, str | int | float):
@@ -136,5 +160,5 @@ def _of_split(column: str, split: str) -> str | None:
     """A column's name in a row of validation. The rate there is only training's, repeated."""
     if names.is_rate(column):
         return None
-    said = names.is_held_out(column) or "train" in names.words(column)
-    return column if said or headings.is_counter(column) else f"{split.lower()}_{column}"
+    keeps_name = names.parse(column).split or headings.is_counter(column)
+    return column if keeps_name or headings.names_run(column) else f"{split.lower()}_{column}"

@@ -1,38 +1,52 @@
-"""Follows one table as it grows, and starts over when it is written anew."""
+"""Follows one text file as it grows, and starts over when it is written anew."""
 
 import zlib
 from collections.abc import Callable
 
-from tb_lr_plugin._read.existing.folders import Source
-from tb_lr_plugin._read.tables import headings
-from tb_lr_plugin._read.tables.cells import TableError
-from tb_lr_plugin._read.tables.parsers import Parser, first_entry, parser_for
-from tb_lr_plugin._read.tables.scalars import source_of
+from tb_lr_plugin._read.events.scalars import Points
+from tb_lr_plugin._read.passed_over import Likelihood, NoLogError, Reason
+from tb_lr_plugin._read.tables import headings, metric_files, shapes
+from tb_lr_plugin._read.tables.cells import Cells, TableError
+from tb_lr_plugin._read.tables.json_rows import first_entry
+from tb_lr_plugin._read.tables.metric_files import MetricPlace
+from tb_lr_plugin._read.tables.scalars import Table, tables_of
 from tb_lr_plugin._storage.paths import base_name
 from tb_lr_plugin._storage.scan import FileState, ReadAt, Scan, cause
 
 MAX_BYTES = 256 << 20
-#: All that is read of a file that is no log.
+#: All that is read of a file that is no log, unless its first lines are longer and seem a log's.
 HEAD_BYTES = 32 << 10
+MAX_HEAD_BYTES = 1 << 20
 
 _EDGE_BYTES = 256
 
 
 class TableFile:
-    """A file that may be a log, and the table that it held when it was last read."""
+    """A text file that may be a log, and what it held when it was last read."""
 
-    def __init__(self, store: Scan, path: str) -> None:
-        self._store, self.path, self._name = store, path, base_name(path)
-        #: None while it has to be tried again.
-        self.state: FileState | None = None
-        #: None unless it is a log.
-        self.source: Source | None = None
-        self.problems: list[str] = []
-        self._parser: Parser | None = None
-        self._offset = 0
+    def __init__(self, store: Scan, path: str, place: MetricPlace | None) -> None:
+        """`place` is for a file whose path says that it holds one metric."""
+        self._store, self.path, self._name, self._place = store, path, base_name(path), place
+        self._offset, self._ends_lines = 0, False
         #: A checksum of the first and the last bytes that were parsed: appending changes neither.
         self._seen: int | None = None
         self._training: tuple[FileState, str] | None = None
+        self.forget()
+
+    def forget(self) -> None:
+        """Frees what was read."""
+        #: None while it has to be tried again.
+        self.state: FileState | None = None
+        #: It holds trainings, or one metric of a training, or there is a reason why it does not.
+        self.tables: list[Table] = []
+        self.metric: tuple[MetricPlace, Points] | None = None
+        self.reason: Reason | None = None
+        self.problems: list[str] = []
+        self._parser: shapes.Parser | None = None
+
+    @property
+    def is_trainer_state(self) -> bool:
+        return self._name == headings.TRAINER_STATE
 
     def training(self, state: FileState) -> str:
         """For a Trainer's state: a text that is equal for the states of one training."""
@@ -44,17 +58,19 @@ class TableFile:
                 return self.path  # Alone, it is read, and the cause is reported.
         return self._training[1]
 
-    def forget(self) -> None:
-        """Frees what was read, for a file that another has taken the place of."""
-        self.state, self.source, self.problems, self._parser = None, None, [], None
-
     def update(self, state: FileState, advance: Callable[[int], None]) -> None:
+        """Reads what is new, and tells `advance` of the bytes."""
+        self.problems = []
         try:
             with self._store.open(self.path) as read:
-                self._parse(read, state)
-            self.source = source_of(self._name, self._parser.cells) if self._parser else None
-            clauses = self._parser.cells.problems if self._parser else []
-            self.state, self.problems = state, [f"{self.path}: {clause}." for clause in clauses]
+                cells = self._parse(read, state)
+            self.problems = [f"{self.path}: {clause}." for clause in cells.problems]
+            self._take(cells)
+            self.state, self.reason = state, None
+        except NoLogError as error:
+            problems = self.problems
+            self.forget()
+            self.state, self.reason, self.problems = state, error.reason, problems
         except TableError as error:
             self.forget()
             self.state, self.problems = state, [f"{self.path} cannot be read: {error}."]
@@ -63,39 +79,61 @@ class TableFile:
             self.problems = [f"{self.path} cannot be read: {cause(error)}."]
         advance(state.size)
 
-    def _parse(self, read: ReadAt, state: FileState) -> None:
-        head = read(0, min(state.size, HEAD_BYTES)) if state.size else b""
-        old = self.state
+    def _take(self, cells: Cells) -> None:
+        if self._place or headings.is_download(cells.columns):
+            place = self._place or metric_files.of_download(self.path)
+            self.tables, self.metric = [], (place, metric_files.points_of(cells))
+        else:
+            self.tables, self.metric = tables_of(self._name, cells), None
+
+    def _parse(self, read: ReadAt, state: FileState) -> Cells:
+        if not state.size:
+            raise NoLogError("it is empty", Likelihood.LOW)
+        head = read(0, min(state.size, HEAD_BYTES))
+        old, parser = self.state, self._parser
         grew = bool(old and old.identity == state.identity and old.size < state.size)
-        appended = grew and self._parser is not None and self._edges(read, head) == self._seen
+        appended = grew and parser is not None and self._edges(read, head) == self._seen
         # The first lines tell the decimal mark, so they are read again until there are enough.
-        if not appended or self._offset < HEAD_BYTES:
-            self._parser, self._offset = parser_for(self._name, head) if head else None, 0
-        if (parser := self._parser) is None:
-            return
+        if parser is None or not appended or self._offset < HEAD_BYTES:
+            parser = self._parser = self._new_parser(read, head, state.size)
+            self._offset = 0
         if state.size > MAX_BYTES:
             raise TableError(f"it has {state.size:,} bytes, and a table may have {MAX_BYTES:,}")
         data = head if len(head) == state.size else read(self._offset, state.size - self._offset)
+        self._seen = None
         if not parser.by_line:
             parser.feed(data)
-            self._seen = None
-            return
+            return parser.cells
         # A carriage return at the very end may be half of a line break.
         end = max(data.rfind(b"\n"), data.rfind(b"\r", 0, -1)) + 1
         parser.feed(data[:end])
         self._offset += end
-        self._seen = self._edges(read, head)
-        # A writer that was seen to end its lines is in the middle of this one.
-        waits = appended and not data.endswith(b"\r")
-        if data[end:].strip() and not waits and parser.is_whole(data[end:]):
+        # A writer that was seen to end its lines is in the middle of any last one.
+        self._ends_lines = (grew and self._ends_lines) or not data[end:].strip()
+        if data.endswith(b"\r"):
             parser.feed(data[end:])
-            self._seen = None
+            self._ends_lines = True
+        elif self._ends_lines:
+            self._seen = self._edges(read, head)
+        else:
+            parser.feed_unfinished(data[end:])
+        return parser.cells
+
+    def _new_parser(self, read: ReadAt, head: bytes, size: int) -> shapes.Parser:
+        if self._place:
+            return metric_files.parser_for(self._place, head)
+        if size > len(head) and shapes.needs_longer_head(self._name, head):
+            head = read(0, min(size, MAX_HEAD_BYTES))
+        try:
+            return shapes.parser_for(self._name, head)
+        except NoLogError:
+            if len(head) == MAX_HEAD_BYTES and b"\n" not in head:
+                why = f"its first line is longer than {MAX_HEAD_BYTES:,} bytes"
+                is_table = self._name.lower().endswith((".csv", ".tsv", ".jsonl"))
+                raise NoLogError(why, Likelihood.HIGH if is_table else Likelihood.LOW) from None
+            raise
 
     def _edges(self, read: ReadAt, head: bytes) -> int:
         start = max(self._offset - _EDGE_BYTES, 0)
         last = read(start, self._offset - start) if self._offset > len(head) else b""
         return zlib.crc32(head[: self._offset] + last)
-
-    @property
-    def is_trainer_state(self) -> bool:
-        return self._name == headings.TRAINER_STATE

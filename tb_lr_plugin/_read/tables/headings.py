@@ -5,20 +5,20 @@ from collections.abc import Collection
 from functools import lru_cache
 
 from tb_lr_plugin._analysis import names
+from tb_lr_plugin._read.passed_over import Likelihood, NoLogError
 
 TRAINER_STATE = "trainer_state.json"
+#: The columns of a file that TensorBoard offers for download.
+DOWNLOAD = ("wall time", "step", "value")
 
-_TABLES = (".csv", ".tsv", ".jsonl", ".ndjson", ".log")
-#: Data sets come as thousands of these, so only those that are named like a log are opened.
-_TEXTS = (".json", ".txt")
-_NAMED_AS_LOG = re.compile(r"(?<![a-z])log|log\.|metric|scalar|result|history|progress|stats", re.I)
-#: In a folder with more tables than this, too.
-MAX_UNNAMED = 1000
+_NAMED_AS_LOG = re.compile(
+    r"(?<![a-z])log|log\.|metric|scalar|result|hist|progress|stats|loss|curve", re.I
+)
 
 _OWNER = r"(?:(?:train|training|trainer|current|cur|time|num|n) )*"
 #: The likeliest first. "total_steps" is missing because it is usually the planned length.
 _STEPS = tuple(
-    re.compile(_OWNER + pattern)
+    re.compile(f"{_OWNER}(?:{pattern})")
     for pattern in (
         r"global (step|iter|iteration)s?",
         r"step",
@@ -31,22 +31,16 @@ _STEPS = tuple(
 _EPOCHS = tuple(re.compile(_OWNER + p) for p in (r"epoch( (no|num|number|idx|index))?", r"epochs"))
 _SPLITS = frozenset(["phase", "split", "mode", "stage", "set", "subset"])
 _MEASURES = frozenset(["score", "metric", "top1", "top5", "top"])
+_RUN = re.compile(
+    r"name|(run|trial|exp|experiment|model|config|fold|seed|variant|arch|optimizer)"
+    r"( (name|id|no|idx|index|number))?|random seed|k fold"
+)
+#: Words of the columns that a history has beside its metrics and its rate.
+_OF_ANY_EPOCH = frozenset("time times sec secs seconds duration elapsed norm memory".split())
 
 
-def candidates(files: Collection[str]) -> list[str]:
-    """Those of a folder's file names that may be a log's."""
-    found = [
-        name
-        for name in files
-        if name.lower().endswith(_TABLES + _TEXTS) and not name.startswith(".")
-        if name.lower().endswith(_TABLES) or _is_log(name)
-        if "tfevents" not in name
-    ]
-    return found if len(found) <= MAX_UNNAMED else list(filter(_is_log, found))
-
-
-def _is_log(name: str) -> bool:
-    return name == TRAINER_STATE or _NAMED_AS_LOG.search(name) is not None
+def is_named_as_log(name: str) -> bool:
+    return _NAMED_AS_LOG.search(name) is not None
 
 
 def step_column(columns: Collection[str]) -> str | None:
@@ -64,22 +58,42 @@ def _first(patterns: Collection[re.Pattern[str]], columns: Collection[str]) -> s
 
 @lru_cache(maxsize=4096)
 def is_counter(column: str) -> bool:
+    """Whether the column counts steps or epochs."""
     return _first((*_STEPS, *_EPOCHS), [column]) is not None
 
 
 def may_be_setting(counter: str) -> bool:
-    """Whether it could also be the length of each trial in a table of trials."""
+    """Whether a counter could also be the length of each trial in a table of trials."""
     spelled = set(names.words(counter)) - {"num", "n", "train", "training"}
     return spelled <= {"epochs", "steps", "iters", "iterations", "updates"}
 
 
 def is_split(column: str) -> bool:
-    """Whether its cells say if a row is of training or of validation."""
+    """Whether the column's cells say if a row is of training or of validation."""
     return column.lower() in _SPLITS
 
 
+@lru_cache(maxsize=4096)
+def names_run(column: str) -> bool:
+    """Whether the column's cells may say which of several runs a row is of."""
+    return _RUN.fullmatch(" ".join(names.words(column))) is not None
+
+
+def is_download(columns: Collection[str]) -> bool:
+    """Whether the columns are those of a file that was downloaded from TensorBoard."""
+    return {" ".join(names.words(column)) for column in columns if column} == set(DOWNLOAD)
+
+
 def is_loss(column: str) -> bool:
-    return "loss" in names.words(column)
+    return names.parse(column).measure == "loss"
+
+
+def split_of_file(name: str, columns: Collection[str]) -> str:
+    """The split of every row, as "val" is in "val_log.csv"; empty unless only the name says it."""
+    if any(names.is_held_out(column) or names.is_rate(column) for column in columns):
+        return ""
+    split = None if "train" in name.lower() else names.parse(name).split
+    return "val" if split == "validation" else split or ""
 
 
 def telling(columns: Collection[str]) -> list[str]:
@@ -88,14 +102,53 @@ def telling(columns: Collection[str]) -> list[str]:
 
     def validates(column: str) -> bool:
         measured = names.direction(column) or not _MEASURES.isdisjoint(names.words(column))
-        if column.startswith("metrics/"):  # YOLO
+        if column.lower().startswith("metrics/"):  # YOLO
             return bool(measured)
         return names.is_held_out(column) and bool(measured or trained)
 
     return [column for column in columns if names.is_rate(column) or validates(column)]
 
 
-def may_be_log(columns: Collection[str]) -> bool:
-    """Its first lines can tell no more: validation may come much later than the first loss."""
+def is_history(columns: Collection[str]) -> bool:
+    """Whether there is a metric of both training and validation, as in Keras's `history`."""
+    parsed = [names.parse(column) for column in columns]
+    trained = {
+        name.quantity for name in parsed if name.measure and name.split in (None, "training")
+    }
+    return any(name.split in ("validation", "test") and name.quantity in trained for name in parsed)
+
+
+def may_be_log(name: str, columns: Collection[str], sparse: bool = False) -> bool:
+    """Whether a file with this name and these columns in its first lines is worth reading.
+
+    Validation may come much later than the first loss, so a loss is enough for a file that is
+    named like a log, or that is `sparse`: its later rows may have other columns.
+    """
+    if not any(map(is_counter, columns)):
+        return is_history(columns)
+    if telling(columns) or is_download(columns):
+        return True
+    if split_of_file(name, columns) or any(map(is_split, columns)):
+        return any(map(names.direction, columns))
+    return any(map(is_loss, columns)) and (is_named_as_log(name) or sparse)
+
+
+def no_log(columns: Collection[str]) -> NoLogError:
+    """The error for a table whose columns are not those of a log."""
     measured = telling(columns) or any(map(is_loss, columns))
-    return bool(measured) and any(map(is_counter, columns))
+    likelihood = Likelihood.MEDIUM if measured else Likelihood.LOW
+    if any(map(is_counter, columns)):
+        return NoLogError("it has no column of learning rates or of validation", likelihood)
+    return NoLogError("it has no column of steps or epochs", likelihood)
+
+
+def first_setting(columns: Collection[str]) -> str | None:
+    """The first column that a history would not have, and that may be a setting of each trial."""
+    validated = {names.parse(column).quantity for column in columns if names.is_held_out(column)}
+
+    def is_measured(column: str) -> bool:
+        parsed = names.parse(column)
+        known = parsed.measure or parsed.split or parsed.quantity in validated
+        return bool(known or names.is_rate(column) or _OF_ANY_EPOCH & set(names.words(column)))
+
+    return next((column for column in columns if not is_measured(column)), None)

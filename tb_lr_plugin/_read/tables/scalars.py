@@ -1,89 +1,117 @@
-"""Turns a table's columns into the series that an event file would hold."""
+"""Turns a table's cells into the series that an event file would hold, for each training in it."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from tb_lr_plugin._analysis.series import Floats, Steps
-from tb_lr_plugin._format.fields import MAX_STEP
+from tb_lr_plugin._analysis import names
+from tb_lr_plugin._analysis.series import Floats
 from tb_lr_plugin._read.events.scalars import Points
 from tb_lr_plugin._read.existing.folders import Source
-from tb_lr_plugin._read.tables import headings
-from tb_lr_plugin._read.tables.cells import Cells, TableError
+from tb_lr_plugin._read.passed_over import Likelihood, NoLogError
+from tb_lr_plugin._read.tables import headings, splitting
+from tb_lr_plugin._read.tables.cells import Cells
+from tb_lr_plugin._read.tables.splitting import Grid
 
 #: A table has no wall times. Its rows get times below one second, which only tell their order.
 _TICK = 2.0**-30
+#: Ray repeats a run's settings, among them its first rate, in every row.
+_SETTING = "config/"
+_UNCOUNTED = "The table has no column of steps or epochs, so each row is taken for one epoch."
 
 
-def source_of(name: str, cells: Cells) -> Source | None:
-    """None if it is no log. `name` is the file's. Raises TableError."""
-    columns = {c: (np.array(at), np.array(values)) for c, (at, values) in cells.columns.items()}
-    step, epoch = headings.step_column(columns), headings.epoch_column(columns)
-    measured = [column for column in columns if not headings.is_counter(column)]
-    telling = headings.telling(measured)
-    # These two writers' logs are runs even before they have a rate or a validation.
-    known = name == headings.TRAINER_STATE or (name == "metrics.csv" and step and epoch)
-    if not (counter := step or epoch) or not (telling or (known and measured)):
-        return None
+@dataclass(frozen=True)
+class Table:
+    """One training in a file."""
 
-    size = max(int(lines[-1]) for lines, _ in columns.values()) + 1
-    counts, epochs = np.full(size, np.nan), np.full(size, np.nan)
-    for target, column in ((counts, counter), (epochs, epoch)):
-        if column:
-            lines, values = columns[column]
-            target[lines] = np.where(np.abs(values) < MAX_STEP, values, np.nan)
-    if step and epoch:
-        counts = _through_epochs(counts, epochs, np.array(cells.held_out, np.int64))
+    source: Source
+    notes: tuple[str, ...]
+    #: The last step or epoch that it reached.
+    length: float
+    #: Its name in the file, and its number from 1 among those that were appended under that name.
+    run: str = ""
+    number: int | None = None
+    #: A later training of that name went at least as far.
+    outrun: bool = False
 
-    fullest = max((columns[column][0] for column in telling or measured), key=len)
-    order = _order(counter, counts, fullest)
-    if order is None:
-        return None
+
+def tables_of(name: str, cells: Cells) -> list[Table]:
+    """The trainings in a file of this name, at least one. Raises NoLogError and TableError."""
+    if not cells.columns:
+        raise NoLogError("it has no row of numbers yet", Likelihood.HIGH)
+    tables: list[Table] = []
+    errors = []
+    for run, whole in splitting.by_run(cells).items():
+        appended = []
+        for grid in splitting.one_after_another(whole):
+            try:
+                appended.append(replace(_table(name, grid), run=run))
+            except NoLogError as error:
+                errors.append(error)
+        tables += _numbered(appended) if len(appended) > 1 else appended
+    if not tables:
+        raise errors[0]
+    left_out = [f"A part of the file was left out: {error}." for error in errors[:1]]
+    return [replace(table, notes=(*table.notes, *cells.notes, *left_out)) for table in tables]
+
+
+def _numbered(tables: Sequence[Table]) -> Iterator[Table]:
+    for number, table in enumerate(tables, 1):
+        note = (
+            f"The file holds {len(tables)} trainings, one after another. This is number {number}."
+        )
+        outrun = any(later.length >= table.length for later in tables[number:])
+        yield replace(table, notes=(*table.notes, note), number=number, outrun=outrun)
+
+
+def _table(name: str, grid: Grid) -> Table:
+    step, epoch = headings.step_column(grid.columns), headings.epoch_column(grid.columns)
+    measured = [
+        column
+        for column in grid.columns
+        if not (headings.is_counter(column) or column.startswith(_SETTING))
+    ]
+    # These two writers' logs are runs whatever they measure.
+    is_known = measured and step and epoch and name in (headings.TRAINER_STATE, "metrics.csv")
+    if not (is_known or headings.telling(measured) or any(map(headings.is_loss, measured))):
+        why = "it has no value of a learning rate, a loss or a validation metric"
+        raise NoLogError(why, Likelihood.MEDIUM)
+    if not grid.counter:
+        _check_history(measured, len(grid))
+
+    counts, order = grid.counts(), np.arange(len(grid))
+    if splitting.was_sorted(counts[grid.main_rows]):
+        order = np.argsort(np.argsort(counts, kind="stable"))
     series = {}
     for column in [*measured, *([epoch] if step and epoch else [])]:
-        lines, values = columns[column]
-        kept = np.flatnonzero(np.isfinite(counts[lines]))
-        kept = kept[np.argsort(order[lines[kept]], kind="stable")]
+        rows, values = grid.columns[column]
+        kept = np.flatnonzero(np.isfinite(counts[rows]))
+        kept = kept[np.argsort(order[rows[kept]], kind="stable")]
         if len(kept):
-            steps = np.ceil(counts[lines[kept]]).astype(np.int64)
-            points = Points(steps, values[kept], order[lines[kept]] * _TICK)
+            steps = np.ceil(counts[rows[kept]]).astype(np.int64)
+            points = Points(steps, values[kept], np.asarray(order[rows[kept]] * _TICK))
             series["epoch" if column == epoch else column] = points
-    signs = (name, counter, *_keras_signs(list(columns), counts))
-    return Source("", (series,), unit="step" if step else "epoch", signs=signs)
+    signs = (name, grid.counter or "epoch", *_keras_signs(measured, None if step else counts))
+    source = Source("", (series,), unit="step" if step else "epoch", signs=signs)
+    return Table(source, () if grid.counter else (_UNCOUNTED,), np.fmax.reduce(counts, initial=0))
 
 
-def _through_epochs(steps: Floats, epochs: Floats, held_out: Steps) -> Floats:
-    """Steps that go on where the table's start anew in each epoch, and in rows that have none."""
-    both = np.isfinite(steps) & np.isfinite(epochs)
-    both[held_out[held_out < len(both)]] = False
-    turns = np.diff(epochs[both]) > 0
-    if turns.any() and (np.diff(steps[both])[turns] <= 0).all() and not (epochs[both] % 1).any():
-        length = steps[both].max() + (steps[both].min() == 0)
-        # A row of validation counts its own batches, if any.
-        steps = np.where(both, steps + (epochs - epochs[both].min()) * length, np.nan)
-    latest = np.maximum.accumulate(np.where(np.isfinite(steps), np.arange(len(steps)), 0))
-    return np.where(np.isfinite(epochs), steps[latest], steps)
+def _check_history(columns: Sequence[str], rows: int) -> None:
+    """Raises NoLogError unless the rows of a table that counts nothing can be taken for epochs."""
+    why = "it has no column of steps or epochs"
+    if rows < 2 or not headings.is_history(columns):
+        raise NoLogError(why, Likelihood.MEDIUM)
+    if setting := headings.first_setting(columns):
+        why += f", and {setting!r} may be a setting, so each row may be another trial"
+        raise NoLogError(f"{why}. If the rows are epochs, add a column 'epoch'", Likelihood.HIGH)
 
 
-def _order(counter: str, counts: Floats, lines: Steps) -> Steps | None:
-    """The place of each line in the training. None for a table of trials, one in each row."""
-    logged = counts[lines][np.isfinite(counts[lines])]
-    moves = np.diff(logged)
-    rises, falls = int((moves > 0).sum()), int((moves < 0).sum())
-    if headings.may_be_setting(counter) and len(moves) and falls * 4 >= rises:
-        return None
-    gaps = np.unique(np.diff(np.sort(logged)))
-    if falls and len(gaps) == 1 and gaps[0] > 0:  # Someone sorted it by another column.
-        return np.argsort(np.argsort(counts, kind="stable"))
-    if falls > max(rises / 2, 1):
-        raise TableError(f"its rows are not in the order of {counter!r}, as a training's would be")
-    return np.arange(len(counts))
-
-
-def _keras_signs(columns: list[str], epochs: Floats) -> Iterator[str]:
-    """CSVLogger writes each epoch, from 0, and then the metrics in the order of the alphabet."""
-    trained = [column for column in columns[1:] if not column.startswith("val_")]
-    logged = epochs[np.isfinite(epochs)]
-    each = len(logged) and logged[0] != 1 and logged[1:2].tolist() in ([], [logged[0] + 1])
-    if columns[0] == "epoch" and "loss" in trained and trained == sorted(trained) and each:
-        yield "CSVLogger"
+def _keras_signs(columns: Sequence[str], epochs: Floats | None) -> Iterator[str]:
+    """Keras's CSVLogger and `history` have each epoch, from 0, and the metrics by the alphabet."""
+    spelled = ["_".join(names.words(column)) for column in columns]
+    trained = [c for c in spelled if not c.startswith("val_") and not names.is_rate(c)]
+    if epochs is not None and "loss" in trained and trained == sorted(trained):
+        logged = epochs[np.isfinite(epochs)]
+        if len(logged) and logged[0] != 1 and logged[1:2].tolist() in ([], [logged[0] + 1]):
+            yield "CSVLogger"

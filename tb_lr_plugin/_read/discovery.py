@@ -1,0 +1,127 @@
+"""The first stage: walks the folders below a root, and picks by name the files that may be logs."""
+
+import os
+import re
+from collections import deque
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+from tb_lr_plugin._format.records import BEST_FOLDER, FOLDER
+from tb_lr_plugin._read.file_index import FileIndex, Files, is_own, is_third_party
+from tb_lr_plugin._read.passed_over import Likelihood, Reason
+from tb_lr_plugin._read.tables import metric_files
+from tb_lr_plugin._read.tables.headings import TRAINER_STATE, is_named_as_log
+from tb_lr_plugin._read.tables.metric_files import MetricPlace
+from tb_lr_plugin._storage.paths import base_name, child, is_url
+
+#: In a folder with more possible tables than this, only those named like a log are opened.
+MAX_UNNAMED = 1000
+
+#: The second holds kept checkpoints.
+_NO_LOGS = (".git", f"_{FOLDER}")
+#: Their tables are a tool's copies or a package's samples.
+_NO_TABLES = re.compile(r"/(\.[^/]+|__MACOSX|site-packages|node_modules)(/|$)")
+
+_TABLES = (".csv", ".tsv", ".jsonl", ".ndjson", ".log")
+#: Data sets come as thousands of these, so only those that are named like a log are opened.
+_TEXTS = (".json", ".txt")
+#: In such a folder or one below it, a log may have any name but that of another kind of file.
+_LOGS_FOLDER = re.compile(r"[/_-]logs?(/[^/]+)?$", re.I)
+_OTHER_KINDS = re.compile(
+    r"\.(ckpt|pth?|h5|hdf5|keras|safetensors|bin|pb|onnx|index|data-\d+-of-\d+|np[yz]|pkl|pickle|zip"
+    r"|tar|gz|png|jpe?g|gif|svg|pdf|mp4|wav|html|md|py|ipynb|sh|ya?ml|db|xlsx?|lock)$",
+    re.I,
+)
+
+#: Kinds of log that are never opened: a pattern for the file's name, and what to tell the user.
+_UNREAD = tuple(
+    (re.compile(pattern, re.I), Reason(why, Likelihood.MEDIUM))
+    for pattern, why in {
+        r"(hist|(?<![a-z])logs?(?![a-z])|loss|metric).*\.(pkl|pickle|p|joblib|np[yz])$": (
+            "pickles and NumPy files are not read. Save the history as CSV or JSON"
+        ),
+        r"(hist|(?<![a-z])logs?(?![a-z])|loss|metric|result).*\.(xlsx?|ods|parquet)$": (
+            "workbooks and Parquet files are not read. Save the table as CSV"
+        ),
+        r"^mlflow\.db$": "MLflow's database is not read, only the files in its mlruns folder",
+        r"^run-\w+\.wandb$": "W&B's own files are not read. Export a chart as CSV",
+    }.items()
+)
+_ENDINGS_UNREAD = tuple(
+    ".pkl .pickle .p .joblib .npy .npz .xls .xlsx .ods .parquet .db .wandb".split()
+)
+
+
+@dataclass
+class Discovered:
+    """The files below a root that may be logs."""
+
+    #: By folder.
+    event_files: dict[str, Files] = field(default_factory=dict)
+    #: The text files. Only their first bytes can tell which of them are logs.
+    tables: Files = field(default_factory=dict)
+    #: For those of the tables whose path says that they hold one metric: which, and of which run.
+    metric_places: dict[str, MetricPlace] = field(default_factory=dict)
+    #: The files that seem to be logs, of a kind that is not read.
+    unread: dict[str, Reason] = field(default_factory=dict)
+
+
+def discover(root: str, file_index: FileIndex) -> Discovered:
+    """Lists the folders below the root, and opens no file."""
+    found = Discovered()
+    for folder, names in _walk(root, file_index):
+        events = [name for name in names if is_own(name) or is_third_party(name)]
+        if files := file_index.files(folder, events, report=True):
+            found.event_files[folder] = files
+        others = [name for name in names if "tfevents" not in name and name[0] != "."]
+        if not others or _NO_TABLES.search(folder, len(root.rstrip("/"))):
+            continue
+        if places := metric_files.in_folder(folder, others, file_index):
+            found.metric_places.update(places)
+            found.tables.update(file_index.files(folder, map(base_name, places)))
+        else:
+            found.tables.update(file_index.files(folder, _possible_tables(folder, others)))
+            found.unread.update(_unread(folder, others))
+    return found
+
+
+def _walk(root: str, file_index: FileIndex) -> Iterator[tuple[str, tuple[str, ...]]]:
+    """Each folder with its files. One that links lead to is taken once, by its real name first."""
+    real_root = root if is_url(root) else os.path.realpath(root)
+    queue, links, seen = deque([(root, real_root)]), deque[tuple[str, str]](), set()
+    while queue or links:
+        folder, real = (queue or links).popleft()
+        if real in seen:
+            continue
+        seen.add(real)
+        file_index.check(folder, must_exist=folder == root)
+        listing = file_index.listing(folder)
+        yield folder, listing.files
+        ours = base_name(folder) == FOLDER and any(map(is_own, listing.files))
+        for name in listing.folders:
+            path = child(folder, name)
+            if name in _NO_LOGS or (ours and name == BEST_FOLDER):
+                continue
+            if name not in listing.links:
+                queue.append((path, child(real, name)))
+            elif not f"{real_root}/".startswith(child(target := os.path.realpath(path), "")):
+                links.append((path, target))
+
+
+def _possible_tables(folder: str, names: list[str]) -> list[str]:
+    any_name = _LOGS_FOLDER.search(folder) and not base_name(folder).startswith("checkpoint")
+
+    def may_be_table(name: str) -> bool:
+        if name.lower().endswith(_TABLES) or (any_name and not _OTHER_KINDS.search(name)):
+            return True
+        return name.lower().endswith(_TEXTS) and (name == TRAINER_STATE or is_named_as_log(name))
+
+    found = list(filter(may_be_table, names))
+    return found if len(found) <= MAX_UNNAMED else list(filter(is_named_as_log, found))
+
+
+def _unread(folder: str, names: list[str]) -> Iterator[tuple[str, Reason]]:
+    for name in names:
+        for pattern, reason in _UNREAD if name.lower().endswith(_ENDINGS_UNREAD) else ():
+            if pattern.search(name):
+                yield child(folder, name), reason

@@ -1,0 +1,178 @@
+"""The third stage: merges the logs that are of one training, so that it shows once.
+
+`same_training` is the one place that decides whether two logs are. The rest only chooses the pairs
+that it is asked about, and which log of a pair is shown.
+"""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+
+from tb_lr_plugin._analysis import names
+from tb_lr_plugin._read.logs import (
+    LOG_KINDS,
+    LOGGERS_FOLDER,
+    Log,
+    folders_above,
+    overlap,
+    project_of,
+)
+from tb_lr_plugin._read.scores import ScoreIndex, Scores, agree, agree_exactly, supersedes
+from tb_lr_plugin._storage.paths import child
+
+#: Two logs of one training may sample its rate at other steps, so their peaks differ a little.
+_PEAK_SLACK = 1.25
+
+
+@dataclass(eq=False)
+class Training:
+    """The logs of one training."""
+
+    #: The log that is shown.
+    log: Log
+    #: A second log, with the rate or the validation that the first lacks.
+    complement: Log | None = None
+    #: The other logs, which add only their settings and, to a recorded run, their other metrics.
+    twins: list[Log] = field(default_factory=list)
+    #: Event files of another training, which lie in the very folder of a recorded run.
+    earlier: Log | None = None
+    #: The training that it turned out to be a duplicate of.
+    merged_into: Training | None = None
+
+    @property
+    def scores(self) -> Scores:
+        own = self.log.scores
+        return own.joined(self.complement.scores) if self.complement else own
+
+    @property
+    def shown(self) -> Training:
+        return self.merged_into.shown if self.merged_into else self
+
+    def absorb(self, other: Training) -> None:
+        other.merged_into = self
+        open_to_one = not (self.log.recorded or self.complement or other.complement)
+        if open_to_one and self.scores.completes(other.scores):
+            self.complement = other.log
+        self.twins += filter(None, [other.log, other.complement, *other.twins])
+
+
+def merge(logs: Iterable[Log]) -> list[Training]:
+    """One training for each set of logs that belong together."""
+    trainings = [Training(log) for log in logs]
+    tables: dict[str, list[Training]] = defaultdict(list)
+    for training in trainings:
+        if training.log.kind == "table":
+            tables[training.log.folder].append(training)
+    for neighbours in tables.values():
+        _merge_tables(neighbours)
+    _merge_kinds([training for training in trainings if not training.merged_into])
+    return [training for training in trainings if not training.merged_into]
+
+
+def same_training(guest: Training, host: Training, unrivalled: bool) -> bool:
+    """Whether two logs are of one training: by their clocks, else their scores, else their place.
+
+    `unrivalled` says that no other log in the guest's folder has as good a claim to the host.
+    """
+    one, other = guest.log, host.log
+    if one.kind == other.kind and one.writer == other.writer:
+        return False  # One writer does not log a training twice, but it may log two that are alike.
+    beside = one.folder == other.folder
+    if one.spans and other.spans:
+        meanwhile = overlap(one.spans, other.spans)
+        if meanwhile and (beside or LOGGERS_FOLDER.search(one.folder)):
+            return True
+        if not (meanwhile or beside):
+            return False
+    if not _nested(one.folder, other.folder):
+        return agree_exactly(guest.scores, host.scores)
+    together = project_of(one.folder) == project_of(other.folder)
+    if (verdict := agree(guest.scores, host.scores, one_is_enough=together)) is not None:
+        return verdict
+    if one.spans or not (together and unrivalled):
+        return False
+    if one.kind == other.kind:
+        return guest.scores.completes(host.scores)
+    # A rate that the host never reached is of a part of training that the host did not see.
+    return not guest.scores.peak_rate > _PEAK_SLACK * host.scores.peak_rate
+
+
+def _merge_tables(tables: list[Training]) -> None:
+    """Merges the tables of one folder into the fullest of each training."""
+    if len(tables) < 2:
+        return
+    tables.sort(key=lambda table: table.scores.fullness, reverse=True)
+    index = ScoreIndex([table.scores for table in tables])
+    namesakes: dict[tuple[str, ...], list[int]] = defaultdict(list)
+    for place, guest in enumerate(tables):
+        alike = namesakes[_name_without_split(guest.log)]
+        for fuller in (*alike[-2:], *index.likeliest(guest.scores)):
+            if fuller < place and same_training(guest, tables[fuller].shown, unrivalled=False):
+                tables[fuller].shown.absorb(guest)
+                break
+        alike.append(place)
+    for places in (*namesakes.values(), range(len(tables))):
+        left = [tables[place] for place in places if not tables[place].merged_into]
+        if len(left) == 2 and same_training(left[1], left[0], unrivalled=True):
+            left[0].absorb(left[1])
+
+
+def _merge_kinds(trainings: list[Training]) -> None:
+    """Merges each log into one of a kind that says more, unless it has all of that one and more."""
+    rank = {training: LOG_KINDS.index(training.log.kind) for training in trainings}
+    last = max(rank.values(), default=0)
+    hosts = _Hosts([training for training in trainings if rank[training] < last])
+    rivals = Counter((training.log.kind, training.log.folder) for training in trainings)
+    for guest in sorted(trainings, key=rank.__getitem__):
+        log = guest.log
+        unrivalled = rivals[log.kind, log.folder] == 1
+        candidates = [host for host in hosts.of(guest) if rank[host] < rank[guest]]
+        same = [host.shown for host in candidates if same_training(guest, host, unrivalled)]
+        same = sorted(dict.fromkeys(same), key=rank.__getitem__)
+        lesser = [h for h in same if h.log.is_empty or supersedes(guest.scores, h.scores)]
+        if lesser and not same[0].log.recorded:
+            for host in lesser:
+                guest.absorb(host)
+        elif same:
+            same[0].absorb(guest)
+        elif log.kind == "events" and candidates and candidates[0].log.folder == log.folder:
+            guest.merged_into, candidates[0].earlier = candidates[0], log
+
+
+class _Hosts:
+    """The logs that another may be a duplicate of, by their folders and by their scores."""
+
+    def __init__(self, hosts: Sequence[Training]) -> None:
+        self._hosts = hosts
+        self._index: ScoreIndex | None = None
+        self._by_folder: dict[str, list[Training]] = defaultdict(list)
+        self._by_project: dict[str, list[Training]] = defaultdict(list)
+        for host in hosts:
+            self._by_folder[host.log.folder].append(host)
+            self._by_project[project_of(host.log.folder)].append(host)
+
+    def of(self, guest: Training) -> list[Training]:
+        """The few hosts that are worth comparing with the guest, the nearest first."""
+        return list(dict.fromkeys(self._candidates(guest))) if self._hosts else []
+
+    def _candidates(self, guest: Training) -> Iterator[Training]:
+        log = guest.log
+        for folder in () if log.recorded else (log.folder, *folders_above(log.folder)):
+            yield from self._by_folder.get(folder, ())
+        if not log.spans:
+            yield from self._by_project.get(log.folder, ())
+            self._index = self._index or ScoreIndex([host.scores for host in self._hosts])
+            yield from (self._hosts[place] for place in self._index.likeliest(guest.scores))
+
+
+def _nested(first: str, second: str) -> bool:
+    """Whether the folders are the same, or one holds the other."""
+    outer, inner = sorted((child(first, ""), child(second, "")), key=len)
+    return inner.startswith(outer)
+
+
+def _name_without_split(log: Log) -> tuple[str, ...]:
+    """The words that "small_train.csv" has in common with "small_val.csv" and "small.jsonl"."""
+    return tuple(word for word in names.words(log.stem) if not names.parse(word).split)

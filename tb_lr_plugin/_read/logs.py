@@ -1,0 +1,92 @@
+"""A log: what the parsers hand on, whatever the shape of the files that they read."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Hashable, Iterator, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Literal
+
+from tb_lr_plugin._analysis.model import RunData
+from tb_lr_plugin._format.records import Setting
+from tb_lr_plugin._read.existing.folders import Source
+from tb_lr_plugin._read.existing.tags import SortedTags, classify
+from tb_lr_plugin._read.scores import Scores
+from tb_lr_plugin._storage.paths import parent
+
+LogKind = Literal["recorded", "events", "metric files", "table"]
+#: Of two logs of one training, the one whose kind comes first here usually says more.
+LOG_KINDS: tuple[LogKind, ...] = ("recorded", "events", "metric files", "table")
+
+#: The wall times at which a file's first and last record were written.
+Span = tuple[float, float]
+
+#: Where Lightning, Hugging Face and others put their logs, below the folder that they were given.
+LOGGERS_FOLDER = re.compile(
+    r"(/lightning_logs)?/(version_\d+|runs/[^/]+|logs?|tb|tensorboard|tb_logs|dvclive)$"
+)
+
+
+@dataclass(frozen=True, eq=False)
+class Log:
+    """What one writer wrote of one training. It stays the same object until its files change."""
+
+    kind: LogKind
+    #: The folder of its run.
+    folder: str
+    paths: tuple[str, ...]
+    #: The run of a recorded log, and the scalars of any other.
+    recorded: RunData | None = None
+    sources: tuple[Source, ...] = ()
+    #: Only for event files: when each was being written.
+    spans: tuple[Span, ...] = ()
+    hparams: Mapping[str, Setting] = field(default_factory=dict)
+    notes: tuple[str, ...] = ()
+    #: What tells it from the other logs of its folder, such as its file's name.
+    title: str = ""
+    #: The word by which its checkpoints' names may tell it from those others.
+    stem: str = ""
+    #: Its folder as the writer names it, where the real names are mere identifiers.
+    alias: str | None = None
+    #: A later training in the same file went at least as far, and so overwrote its checkpoints.
+    outrun: bool = False
+
+    @cached_property
+    def tags(self) -> SortedTags:
+        return classify(self.folder, self.sources, None)
+
+    @cached_property
+    def scores(self) -> Scores:
+        return Scores.of_run(self.recorded) if self.recorded else Scores.of_tags(self.tags)
+
+    @cached_property
+    def writer(self) -> Hashable:
+        """A key that is equal for two logs of a folder that the same code wrote."""
+        tags = frozenset(tag for source in self.sources for file in source.files for tag in file)
+        return self.kind, self.paths[0].rpartition(".")[2], tags
+
+    @property
+    def is_empty(self) -> bool:
+        return not (self.recorded or self.tags.rates or self.tags.metrics)
+
+    def classified(self) -> Log:
+        """The log itself, once its tags are sorted, so that a fault in sorting shows now."""
+        _ = self.tags
+        return self
+
+
+def project_of(folder: str) -> str:
+    """The folder that a logger was given, where it made one of its own below that."""
+    return LOGGERS_FOLDER.sub("", folder)
+
+
+def folders_above(folder: str) -> Iterator[str]:
+    """The folders that hold this one, the nearest first."""
+    while (above := parent(folder)) != folder:
+        yield (folder := above)
+
+
+def overlap(first: tuple[Span, ...], second: tuple[Span, ...]) -> bool:
+    """Whether a file of each was being written at the same time."""
+    return any(a[0] <= b[1] and b[0] <= a[1] for a in first for b in second)

@@ -1,0 +1,227 @@
+"""The parser of CSV and its relatives, as programs write them and spreadsheets save them again."""
+
+from __future__ import annotations
+
+import csv
+import io
+import re
+from collections import Counter
+from collections.abc import Sequence
+from functools import lru_cache
+from itertools import islice
+
+from tb_lr_plugin._read.tables import headings
+from tb_lr_plugin._read.tables.cells import Cells, TableError, decimal_marks, is_blank
+
+#: How far down a header may be.
+MAX_TITLE_LINES = 50
+
+_DELIMITERS = ",;\t|"
+_DIGITS = re.compile(r"[-+.,\d]+")
+_NUMBER = re.compile(r"[-+]?(\d*[.,]?\d+(e[-+]?\d+)?%?|nan|inf)", re.I)
+_BROKEN_OFF = re.compile(r"[-+]|[-+]?\d+[.,]|[-+]?[\d.,]+e([-+]0?)?", re.I)
+#: What pandas calls the index of a table that it has saved and read again.
+_INDEX = ("", "Unnamed: 0", "index")
+#: A cell with this many cells above it, all longer, is not short by chance.
+_ENOUGH_ABOVE = 3
+
+
+class Delimited:
+    """The parser of a table whose cells are set apart by one character."""
+
+    by_line = True
+
+    def __init__(
+        self, delimiter: str, cells: Cells, title_lines: int = 0, header: Sequence[str] = ()
+    ) -> None:
+        """`header` names the first columns of a file that has no header. Others are ignored."""
+        self.cells, self._delimiter, self._title_lines = cells, delimiter, title_lines
+        self._line = 0
+        self._header: list[str] = []
+        self._counters: list[int] = []
+        self._split_column: str | None = None
+        #: The line and the width of the header of a table that is no log, while its rows go on.
+        self._other_table: tuple[int, int] | None = None
+        #: The last cells of the latest rows, which show whether the very last one was cut off.
+        self._last_cells: list[str] = []
+        self._open_ended = bool(header)
+        if header:
+            self._begin(0, list(header))
+
+    @classmethod
+    def find(cls, name: str, head: str, any_metric: bool = False) -> Delimited | None:
+        """The parser of a file that begins so; None if it has no header. Raises NoLogError.
+
+        With `any_metric`, a column of steps is enough: the file's path says that it is a log.
+        """
+        lines, refused = io.StringIO(head, newline=""), None
+        last_count, alike = 0, 0
+        for index, line in enumerate(islice(lines, MAX_TITLE_LINES)):
+            for delimiter in filter(line.__contains__, _DELIMITERS):
+                header = _header_in(line, delimiter)
+                if header and (any_metric or headings.may_be_log(name, header)):
+                    rows = (_cells(row, delimiter) for row in lines)
+                    marks = decimal_marks(header, rows, "." if delimiter == "," else None)
+                    split = "" if any_metric else headings.split_of_file(name, header)
+                    return cls(delimiter, Cells(marks, split), index)
+                refused = refused or header
+            # Title lines are few or uneven, so rows that are alike are those of a data set.
+            count = sum(map(line.count, _DELIMITERS))
+            alike = alike + 1 if count == last_count > 1 and _is_filled(line) else 0
+            if alike > 2:
+                break
+            last_count = count
+        if refused or (name.lower().endswith((".csv", ".tsv")) and alike):
+            raise headings.no_log(refused or _cells(head.partition("\n")[0], ","))
+        return None
+
+    def feed(self, data: bytes) -> None:
+        text, before = _text(data), self._line
+        before += len(list(islice(text, max(self._title_lines - before, 0))))
+        reader = csv.reader(text, delimiter=self._delimiter, skipinitialspace=True, strict=False)
+        line, quoted = before + 1, b'"' in data
+        try:
+            for row in reader:
+                if quoted and any(map(self._swallowed_rows, row)):
+                    raise TableError(f"line {line} opens a quote that is not closed")
+                self._take(line, row)
+                line = before + reader.line_num + 1
+        except csv.Error as error:
+            raise TableError(f"line {line} is not CSV, or has an open quote: {error}") from error
+        self._line = before + reader.line_num
+
+    def feed_unfinished(self, last_line: bytes) -> None:
+        text, line = _text(last_line).read(), self._line + 1
+        row = _cells(text, self._delimiter)
+        if not (self._is_row(row) and len(row) <= len(self._header)) or self._other_table:
+            self.feed(last_line)
+            return
+        last, above = row[-1].strip(), self._last_cells[-100:]
+        if len(row) < len(self._header) or text.count('"') % 2 or _is_cut(last, above):
+            self.cells.skip(line, "it has no line break, and seems to be cut off")
+            return
+        self.feed(last_line)
+        short = above and _NUMBER.fullmatch(last) and len(last) < min(map(len, above))
+        whole = text.endswith('"') or "e" in last.lower()
+        if short and not whole and (len(above) >= _ENOUGH_ABOVE or self._last_is_extreme()):
+            self.cells.report(
+                f"line {line} has no line break, and its {last!r} is shorter than the cells above, "
+                "so it may be cut off. If it is whole, end the line"
+            )
+
+    def _last_is_extreme(self) -> bool:
+        *earlier, last = self.cells.columns.get(self._header[-1], ((), [0.0]))[1]
+        return not earlier or not min(earlier) < last < max(earlier)
+
+    def _swallowed_rows(self, cell: str) -> bool:
+        """Whether a cell of several lines ends with its line, or has what looks like rows in it."""
+        _, *later = cell.replace("\r", "\n").split("\n")
+        least = max(len(self._header) - 1, 1)
+        return bool(later) and (
+            not later[-1] or any(t.count(self._delimiter) >= least for t in later)
+        )
+
+    def _is_row(self, row: list[str]) -> bool:
+        """Whether the line has a step or an epoch, or numbers in a table that counts neither."""
+        if len(row) != len(self._header) and _numbers_columns(row):
+            return False
+        if self._counters:
+            return any(row[i].strip()[:1].isdigit() for i in self._counters if i < len(row))
+        return bool(self._header) and any(_NUMBER.fullmatch(cell.strip()) for cell in row)
+
+    def _take(self, line: int, row: list[str]) -> None:
+        if self._other_table and len(row) == len(self._header) != self._other_table[1]:
+            self._other_table = None  # What seemed to be a header was a printed message.
+        if self._other_table or not self._is_row(row):
+            self._take_other(line, row)
+        elif not self._open_ended and any(cell.strip() for cell in row[len(self._header) :]):
+            self.cells.skip(line, "it has more cells than the header, so their columns are unknown")
+        else:
+            named = dict(zip(self._header, row, strict=False))
+            named.pop("", None)
+            self.cells.add(line, named, self._split_column and named.get(self._split_column, ""))
+            if len(row) >= len(self._header) and (last := row[len(self._header) - 1].strip()):
+                self._last_cells.append(last)
+                del self._last_cells[:-200]
+
+    def _take_other(self, line: int, row: list[str]) -> None:
+        """Takes a line that is no row of the log: a header, a message or another table's row."""
+        filled = [cell.strip() for cell in row if not is_blank(cell)]
+        numbers = sum(_NUMBER.fullmatch(cell) is not None for cell in filled)
+        if header := _header(row):
+            self._begin(line, header)
+        elif self._other_table:
+            if numbers:
+                self.cells.report(
+                    f"line {self._other_table[0]} begins another table, which is left out"
+                )
+        elif _numbers_columns(row) or (len(filled) > 1 and not numbers and self._last_cells):
+            self._other_table = line, len(row)
+        elif numbers > 1:
+            self.cells.skip(line, "it has no step or epoch")
+
+    def _begin(self, line: int, header: list[str]) -> None:
+        twice = [name for name, count in Counter(header).items() if name and count > 1]
+        if doubled := [*headings.telling(twice), *filter(headings.is_counter, twice)]:
+            raise TableError(f"line {line} names two columns {doubled[0]!r}. Rename one of them")
+        self._header = ["" if name in twice else name for name in header]
+        self._counters = [i for i, name in enumerate(header) if headings.is_counter(name)]
+        self._split_column = next(filter(headings.is_split, header), None)
+        self._other_table = None
+        self.cells.after_header.append(self.cells.size)
+
+
+def _text(data: bytes) -> io.TextIOWrapper:
+    return io.TextIOWrapper(io.BytesIO(data), encoding="utf-8-sig", errors="replace", newline="")
+
+
+def _cells(line: str, delimiter: str) -> list[str]:
+    try:
+        return next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])
+    except csv.Error:
+        return []
+
+
+def _is_filled(line: str) -> bool:
+    """Whether the line has more than the empty cells with which a spreadsheet pads a title."""
+    return line.rstrip("\r\n")[-1:] not in _DELIMITERS
+
+
+def _header_in(line: str, delimiter: str) -> list[str]:
+    """As `_header`, for a line. Those of a data set's rows begin with a digit, and cost little."""
+    return [] if line[0].isdigit() else _header_of_line(line, delimiter)
+
+
+@lru_cache(maxsize=64)
+def _header_of_line(line: str, delimiter: str) -> list[str]:
+    return _header(_cells(line, delimiter))
+
+
+def _header(row: Sequence[str]) -> list[str]:
+    """The names of the columns, or nothing if the row is not the header of a log."""
+    header = [cell.strip().strip("\ufeff#").strip() for cell in row]
+    if any(map(_DIGITS.fullmatch, header)) or sum(map(bool, header)) < 2:
+        return []
+    if any(map(headings.is_counter, header)):
+        return header
+    if not headings.is_history(header):
+        return []
+    # In a history that was saved through pandas, the index counts the epochs.
+    counted = header[0] in _INDEX and not headings.first_setting(list(filter(None, header[1:])))
+    return ["epoch" if counted else header[0], *header[1:]]
+
+
+def _numbers_columns(row: Sequence[str]) -> bool:
+    """Whether the row is 0, 1, 2 and so on, as the header of a matrix that pandas saved is."""
+    filled = list(filter(None, map(str.strip, row)))
+    return len(filled) > 1 and filled == list(map(str, range(len(filled))))
+
+
+def _is_cut(cell: str, above: Sequence[str]) -> bool:
+    """Whether a last cell ends in the midst of a number, or lacks a part that all above it have."""
+    if _BROKEN_OFF.fullmatch(cell):
+        return True
+    if not (len(above) > 1 and _NUMBER.fullmatch(cell)) or re.search("[en]", cell, re.I):
+        return False
+    parts = (re.compile(r"[.,]\d"), re.compile(r"\d[eE]"))
+    return any(not part.search(cell) and all(map(part.search, above)) for part in parts)

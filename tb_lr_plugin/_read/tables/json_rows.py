@@ -1,0 +1,228 @@
+"""The parsers of JSON: an object in each line, or a whole file of rows or of lists."""
+
+from __future__ import annotations
+
+import io
+import json
+import re
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
+
+from tb_lr_plugin._analysis import names
+from tb_lr_plugin._read.passed_over import Likelihood, NoLogError
+from tb_lr_plugin._read.tables import headings
+from tb_lr_plugin._read.tables.cells import Cells, TableError
+
+Row = dict[str, Any]
+
+#: Ray repeats a run's settings, among them its first rate, in every row.
+_SETTINGS = frozenset(["config", "args", "hparams"])
+_MAX_DEPTH = 8
+#: After this many rows with no new key, a search for a log's keys goes on only if one is in sight.
+_ENOUGH_ROWS = 3
+_LATER_KEYS = ('loss"', 'lr"', 'rate"', '"val', '"eval')
+
+_HISTORY = re.compile(r'"log_history"\s*:\s*\[\s*')
+#: The start of a list of objects, and a key whose value is a list of numbers, or pandas's column.
+_ROWS = re.compile(r"\[\s*(?=\{)")
+_LIST = re.compile(r'"([^"\\]{1,100})"\s*:\s*(?:\[\s*[-\d"NI]|\{\s*"\d+"\s*:)')
+#: The scores in the list that COCO's evaluator gives, for boxes or masks and for keypoints.
+_COCO = {
+    12: "AP AP50 AP75 AP_small AP_medium AP_large AR1 AR10 AR100 AR_small AR_medium AR_large",
+    10: "AP AP50 AP75 AP_medium AP_large AR AR50 AR75 AR_medium AR_large",
+}
+_SUMMARY = "it holds no list of epochs or steps"
+
+
+class JsonLines:
+    """The parser of a file with one JSON object in each line."""
+
+    by_line = True
+
+    def __init__(self, split: str) -> None:
+        self.cells = Cells(split=split)
+        self._line = 0
+
+    @classmethod
+    def find(cls, name: str, head: str) -> JsonLines | None:
+        """The parser of a file that begins so; None if it has no such line. Raises NoLogError."""
+        keys: Row = {}
+        rows = alike = 0
+        for line in io.StringIO(head, newline="") if "{" in head else ():
+            if not (row := _flat(_object_at(line.lstrip(), 0))):
+                continue
+            rows, alike = rows + 1, alike + 1 if row.keys() <= keys.keys() else 0
+            keys.update(row)
+            if not alike and headings.may_be_log(name, keys, sparse=True):
+                if rows == 1 and name.lower().endswith(".json") and head.count("{", len(line)) == 0:
+                    raise NoLogError(_SUMMARY, Likelihood.LOW)
+                return cls(headings.split_of_file(name, keys))
+            if alike == _ENOUGH_ROWS and not any(map(head.__contains__, _LATER_KEYS)):
+                break
+        if keys:
+            raise NoLogError(_SUMMARY, Likelihood.LOW) if rows == 1 else headings.no_log(keys)
+        return None
+
+    def feed(self, data: bytes) -> None:
+        for line in io.StringIO(data.decode("utf-8-sig", errors="replace"), newline=""):
+            self._line += 1
+            if row := _object_at(line := line.strip(), 0):
+                _add(self.cells, self._line, row)
+            elif line.startswith("{") and line != "{}":  # Any other line is a printed message.
+                self.cells.skip(self._line, "it is not JSON")
+
+    def feed_unfinished(self, last_line: bytes) -> None:
+        self.feed(last_line)
+
+
+class JsonDocument:
+    """The parser of a JSON file that holds a list of rows, or a list for each metric."""
+
+    by_line = False
+
+    def __init__(self, name: str, only: str | None = None) -> None:
+        """With `only`, the rows are those under that key."""
+        self.cells, self._name, self._only = Cells(), name, only
+
+    @classmethod
+    def find(cls, name: str, head: str) -> JsonDocument | None:
+        """The parser of a file that begins so; None if it is no such file. Raises NoLogError."""
+        first, _, rest = head.lstrip().partition("\n")
+        if not (first.startswith("{") or _ROWS.match(head.lstrip())):
+            return None
+        if "{" in rest and _object_at(first, 0):
+            return None
+        lists = _LIST.findall(head)
+        if headings.telling(lists) or any(map(headings.is_loss, lists)):
+            return cls(name)
+        for start, _ in zip(_ROWS.finditer(head), range(_ENOUGH_ROWS), strict=False):
+            if headings.may_be_log(name, _flat(_object_at(head, start.end())), sparse=True):
+                return cls(name)
+        if _object_at(first, 0):
+            return None
+        raise NoLogError(_SUMMARY, Likelihood.LOW)
+
+    def feed(self, data: bytes) -> None:
+        try:
+            content = json.loads(data.decode("utf-8-sig", errors="replace"))
+        except (ValueError, RecursionError) as error:
+            raise TableError(f"it is not JSON, or is still being written: {error}") from error
+        if self._only:
+            content = content.get(self._only) if isinstance(content, dict) else None
+        tables = list(self._tables(content, ()))
+        if not tables and not self._only:
+            raise NoLogError(_SUMMARY, Likelihood.LOW)
+        splits = [bool(path and names.parse(path[-1]).split) for path, _ in tables]
+        for (path, rows), is_split in zip(tables, splits, strict=True):
+            run = {"run": "/".join(path[: -1 if is_split else None])} if len(tables) > 1 else {}
+            for index, row in enumerate(rows, 1):
+                _add(self.cells, index, row | run, path[-1] if is_split else None)
+
+    def feed_unfinished(self, last_line: bytes) -> None:
+        self.feed(last_line)
+
+    def _tables(
+        self, content: object, path: tuple[str, ...]
+    ) -> Iterator[tuple[tuple[str, ...], list[Row]]]:
+        """The rows of each table in the content, with the keys that lead to it."""
+        if isinstance(content, list):
+            rows = [row for row in content if isinstance(row, dict)]
+            keys = {key for row in rows[:1000] for key in _flat(row)}
+            if self._only or headings.may_be_log((self._name, *path)[-1], keys, sparse=True):
+                yield path, rows
+        elif isinstance(content, dict) and len(path) < _MAX_DEPTH:
+            if rows := self._rows_of_lists(dict(_lists(content))):
+                yield path, rows
+                return
+            for key, inner in content.items():
+                yield from () if key in _SETTINGS else self._tables(inner, (*path, key))
+
+    def _rows_of_lists(self, lists: Mapping[str, list[Any]]) -> list[Row]:
+        """A row for each position in the lists; none unless they are those of a training."""
+        counted = any(map(headings.is_counter, lists))
+        measured = headings.telling(lists) or list(filter(headings.is_loss, lists))
+        if not (measured and (counted or headings.is_history(lists) or "loss" in lists)):
+            return []
+        main = min(measured, key=lambda name: (names.is_rate(name), names.preference(name)))
+        length = len(lists[main])
+        # Training may have been stopped before its last validation.
+        kept = {name: items for name, items in lists.items() if len(items) - length in (0, 1)}
+        wanted = [*measured, *filter(headings.is_loss, lists)]
+        if others := [name for name in wanted if name not in kept]:
+            self.cells.report(
+                f"{others[0]!r} has {len(lists[others[0]])} values and {main!r} has {length}, so "
+                f"the first is left out, and each value of {main!r} is taken for one epoch"
+            )
+        if not any(map(headings.is_counter, kept)):
+            kept = {"epoch": list(range(length)), **kept}
+        return [{name: items[at] for name, items in kept.items()} for at in range(length)]
+
+
+def first_entry(head: bytes) -> str:
+    """The first entry of a Trainer's history, which all checkpoints of one training share."""
+    text = head.decode("utf-8-sig", errors="replace")
+    start = _HISTORY.search(text)
+    return json.dumps(_object_at(text, start.end()) if start else {}, sort_keys=True)
+
+
+def _lists(content: Row, prefix: str = "") -> Iterator[tuple[str, list[Any]]]:
+    """The lists of values in an object, and in those within it that a split or a metric names."""
+    for key, value in content.items():
+        if isinstance(value, dict) and value and all(map(str.isdigit, value)):
+            value = [value[index] for index in sorted(value, key=lambda text: (len(text), text))]
+        if isinstance(value, list) and value and not isinstance(value[0], dict):
+            yield prefix + key, value
+        elif isinstance(value, dict) and not prefix:
+            parsed = names.parse(key)
+            is_group = (parsed.split or parsed.measure) and not parsed.qualifiers
+            if is_group and not headings.is_history(value):
+                yield from _lists(value, f"{key}/")
+
+
+def _object_at(text: str, start: int) -> Row:
+    """The JSON object that begins at this position; empty unless a whole one does."""
+    if not text.startswith("{", start):
+        return {}
+    try:
+        found: Row = _decode(text, start)[0]
+    except (ValueError, RecursionError):
+        return {}
+    return found
+
+
+_decode = json.JSONDecoder().raw_decode
+
+
+def _flat(row: Mapping[str, Any], depth: int = 0) -> Row:
+    """The row with one value for each key: {"val": {"loss": 1}} comes to {"val/loss": 1}."""
+    flat: Row = {}
+    for key, value in row.items():
+        if isinstance(value, list):
+            flat.update(_items(key, value))
+        elif not isinstance(value, dict):
+            flat[key] = value
+        elif key not in _SETTINGS and depth < _MAX_DEPTH:
+            flat.update({f"{key}/{k}": v for k, v in _flat(value, depth + 1).items()})
+    return flat
+
+
+def _items(key: str, values: list[Any]) -> Iterable[tuple[str, Any]]:
+    """A name for each item of a list of rates or of COCO's scores. Any other list stays whole."""
+    if len(values) == 1:
+        return [(key, values[0])]
+    if "coco" in key.lower() and len(values) in _COCO:
+        return zip((f"{key}/{name}" for name in _COCO[len(values)].split()), values, strict=True)
+    if names.is_rate(key):
+        return [(f"{key}/{group}", value) for group, value in enumerate(values)]
+    return [(key, values)]
+
+
+def _add(cells: Cells, line: int, row: Mapping[str, Any], split: str | None = None) -> None:
+    flat = _flat(row)
+    if not cells.notes:
+        lists = (key for key, value in flat.items() if isinstance(value, list))
+        if key := next(filter(names.is_held_out, lists), None):
+            cells.notes.append(f"A list of values, as under {key!r}, is not read as a metric.")
+    if column := next(filter(headings.is_split, row), None):
+        split = str(row[column])
+    cells.add(line, flat, split)

@@ -1,0 +1,102 @@
+"""Reads the settings and the names that a tracker or a trainer keeps in files beside its log."""
+
+import json
+import math
+from collections.abc import Hashable, Iterator, Mapping
+from itertools import islice
+
+from tb_lr_plugin._format.records import Setting
+from tb_lr_plugin._read.file_index import FileIndex
+from tb_lr_plugin._storage.paths import child
+
+MAX_BYTES = 256 << 10
+MAX_SETTINGS = 1000
+
+#: Lightning's, Ray Tune's and DVCLive's.
+_SETTINGS_FILES = ("hparams.yaml", "params.json", "params.yaml")
+_MAX_DEPTH = 8
+_WORDS: dict[str, Setting] = {"true": True, "false": False, "none": None, "null": None, "": None}
+
+
+class SideFiles:
+    """A reader of small files beside the logs, which reads each again only once it has changed."""
+
+    def __init__(self, file_index: FileIndex) -> None:
+        self._file_index = file_index
+        self._current: dict[str, tuple[Hashable, dict[str, Setting]]] = {}
+        self._previous: dict[str, tuple[Hashable, dict[str, Setting]]] = {}
+
+    def begin(self) -> None:
+        """Starts a refresh, and forgets the files that the last one did not ask for."""
+        self._previous, self._current = self._current, {}
+
+    def settings(self, folder: str) -> dict[str, Setting]:
+        """The settings in the files of a run's folder."""
+        found = (self.read(folder, name) for name in _SETTINGS_FILES)
+        return {key: value for settings in found for key, value in settings.items()}
+
+    def mlflow_params(self, folder: str, depth: int = 0) -> dict[str, Setting]:
+        """The settings in a folder that has a file for each."""
+        listing = self._file_index.listing(folder)
+        found = {name: self.read(folder, name, whole=True).get("") for name in listing.files}
+        for name in listing.folders if depth < _MAX_DEPTH else ():
+            inner = self.mlflow_params(child(folder, name), depth + 1)
+            found.update({f"{name}/{key}": value for key, value in inner.items()})
+        return {name: value for name, value in found.items() if not name.startswith(".")}
+
+    def read(self, folder: str, name: str, whole: bool = False) -> Mapping[str, Setting]:
+        """The values in a YAML or JSON file, with nested keys joined by "/".
+
+        With `whole`, the file's text is one value, under "". A file that cannot be read has none.
+        """
+        present = name in self._file_index.listing(folder).files
+        for path, state in self._file_index.files(folder, [name] if present else []).items():
+            known = self._current.get(path) or self._previous.get(path)
+            if known is None or known[0] != state:
+                known = state, self._parse(path, state.size, whole)
+            self._current[path] = known
+            return known[1]
+        return {}
+
+    def _parse(self, path: str, size: int, whole: bool) -> dict[str, Setting]:
+        import yaml  # Most logs have no such file, and need not wait for this import.
+
+        if size > MAX_BYTES:
+            return {}
+        try:
+            with self._file_index.store(path).open(path) as read:
+                text = read(0, size).decode("utf-8-sig", errors="replace") if size else ""
+            if whole:
+                return {"": _setting(text)}
+            # This loader makes only strings, lists and dicts, so a Python tag runs nothing.
+            content = (
+                json.loads(text) if path.endswith(".json") else yaml.load(text, yaml.BaseLoader)
+            )
+        except (OSError, ValueError, RecursionError, yaml.YAMLError):
+            return {}
+        # Aliases can make a small file endless, so the walk is cut off, and not its result.
+        walked = islice(_flat(content, "", 0), MAX_SETTINGS) if isinstance(content, dict) else ()
+        return {key: _setting(value) for key, value in walked if not isinstance(value, dict)}
+
+
+def _flat(content: Mapping[str, object], prefix: str, depth: int) -> Iterator[tuple[str, object]]:
+    for key, value in content.items():
+        yield f"{prefix}{key}", value
+        if isinstance(value, dict) and depth < _MAX_DEPTH:
+            yield from _flat(value, f"{prefix}{key}/", depth + 1)
+
+
+def _setting(value: object) -> Setting:
+    """The number or the truth value that a text spells, or else the text. A list becomes a text."""
+    if isinstance(value, list):
+        return f"[{', '.join('...' if isinstance(i, list | dict) else str(i) for i in value)}]"
+    text = str(value).strip()
+    if text.lower() in _WORDS:
+        return _WORDS[text.lower()]
+    try:
+        number = float(text)
+    except ValueError:
+        return text
+    if "_" in text or not math.isfinite(number) or abs(number) >= 2**53:
+        return text
+    return int(number) if text.lstrip("+-").isdigit() else number

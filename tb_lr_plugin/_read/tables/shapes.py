@@ -1,0 +1,59 @@
+"""Tells from a file's name and first bytes what shape of log it is, and picks its parser."""
+
+import re
+from typing import Protocol
+
+from tb_lr_plugin._read.passed_over import Likelihood, NoLogError
+from tb_lr_plugin._read.tables import headings
+from tb_lr_plugin._read.tables.cells import Cells, TableError
+from tb_lr_plugin._read.tables.delimited import Delimited
+from tb_lr_plugin._read.tables.json_rows import JsonDocument, JsonLines
+
+#: A log names its columns within this many bytes, or else at the start of a very long first line.
+_OPENING = 8 << 10
+#: Each log has one of these in the name of a column, be it a counter's or a metric's.
+_WORDS = (b"epoch", b"step", b"iter", b"itr", b"update", b"batch", b"loss", b"acc", b"val")
+_TRAINING = re.compile(rb"(?<![a-z])(loss|lr|epoch)(?![a-z])|_loss", re.I)
+
+
+class Parser(Protocol):
+    """A parser of one file, which is fed the file in order."""
+
+    cells: Cells
+    #: Whether it can be fed whole lines as they come. Otherwise it needs all of the file at once.
+    by_line: bool
+
+    def feed(self, data: bytes) -> None:
+        """Adds the rows in these bytes to `cells`. Raises TableError and NoLogError."""
+
+    def feed_unfinished(self, last_line: bytes) -> None:
+        """Takes a last line that has no line break, or reports that it was cut off."""
+
+
+def parser_for(name: str, head: bytes) -> Parser:
+    """The parser of the file that begins so. Raises NoLogError and TableError."""
+    if name == headings.TRAINER_STATE:
+        return JsonDocument(name, only="log_history")
+    if b"\0" in head[:200]:
+        if name.lower().endswith((".csv", ".tsv")):
+            raise TableError("it is not UTF-8 text. If it is a log, save it as UTF-8")
+        raise NoLogError("it is not UTF-8 text", Likelihood.LOW)
+    # Most files beside a log are data, and this test spares parsing them.
+    opening = head[: max(_OPENING, head.find(b"\n") + _OPENING // 2)].lower()
+    if not any(map(opening.__contains__, _WORDS)):
+        raise NoLogError("its first lines name no step, epoch or loss", Likelihood.LOW)
+    text = head.decode("utf-8-sig", errors="replace")
+    for shape in (JsonDocument, JsonLines, Delimited):
+        if parser := shape.find(name, text):
+            return parser
+    if b"loss" in opening and any(map(opening.__contains__, (b"epoch", b"step", b"iter"))):
+        why = "free text is not read. Log a table as CSV or JSON Lines, or use `tb-lr record`"
+        raise NoLogError(why, Likelihood.MEDIUM)
+    raise NoLogError("it is no table of steps or epochs", Likelihood.LOW)
+
+
+def needs_longer_head(name: str, head: bytes) -> bool:
+    """Whether the first bytes seem to be a log's, but end before its first rows do."""
+    if any(len(head.split(mark, 2)) > 2 for mark in (b"\n", b"\r")):
+        return False
+    return headings.is_named_as_log(name) or _TRAINING.search(head, 0, _OPENING // 8) is not None
