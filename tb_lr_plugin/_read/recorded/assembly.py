@@ -38,7 +38,7 @@ class _Attempt:
         for pair in self.records:
             self._by_kind[type(pair[1])].append(pair)
         headers = self.each(records.Attempt)
-        self.header = headers[0][1] if headers else None
+        self.header = headers[-1][1] if headers else None
         self.is_preview = bool(self.each(records.Preview))
         self.began = self.files[0].began
 

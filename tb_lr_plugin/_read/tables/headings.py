@@ -90,7 +90,7 @@ def is_loss(column: str) -> bool:
 
 def split_of_file(name: str, columns: Collection[str]) -> str:
     """The split of every row, as "val" is in "val_log.csv"; empty unless only the name says it."""
-    if any(names.is_held_out(column) or names.is_rate(column) for column in columns):
+    if is_download(columns) or any(names.is_held_out(c) or names.is_rate(c) for c in columns):
         return ""
     split = None if "train" in name.lower() else names.parse(name).split
     return "val" if split == "validation" else split or ""

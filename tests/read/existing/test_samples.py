@@ -64,7 +64,7 @@ def test_a_public_log_gives_its_expected_best(name):
     from_0 = "0-based" in axis or ("1-based" not in axis and "0-based" in expected["step_axis"])
     for folder, best in found.items():
         assert (best.value, best.mode) == (wanted[folder]["value"], expected["mode"])
-        assert names.meaning(best.metric)[1] == names.meaning(expected["validation_tag"])[1]
+        assert names.parse(best.metric).quantity == names.parse(expected["validation_tag"]).quantity
         assert (best.epoch if "epoch" in axis else best.step) == wanted[folder]["step"] + from_0
 
 

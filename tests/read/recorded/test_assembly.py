@@ -44,9 +44,9 @@ def test_no_line_folds_back_and_no_point_is_lost(tmp_path_factory, attempts):
         drawn = curves.of_run(run._data, curves.View("val_loss", "min", axis))
         assert {y for part in drawn.metric for y in part.y} == set(everything)
         for part in (*drawn.metric, *drawn.rates[0].lines):
-            assert part.x == sorted(part.x)
+            assert list(part.x) == sorted(part.x)
         if axis == "epoch":
-            assert drawn.metric[0].x == drawn.metric[0].epoch
+            assert list(drawn.metric[0].x) == drawn.metric[0].epoch
 
 
 RATES = np.random.default_rng(1).random(150_000)
