@@ -46,9 +46,9 @@ def printed(code: str, *arguments: str) -> float:
 
 def rest(recorder: Recorder) -> None:
     """An epoch would go by, in which the hashing and the disk catch up."""
-    recorder._loop.session._background._local.wait(float("inf"))
+    recorder._loop.session._log._background._local.wait(float("inf"))
     time.sleep(0.2)
-    recorder._loop.session._background._local.wait(float("inf"))
+    recorder._loop.session._log._background._local.wait(float("inf"))
     os.sync()
 
 

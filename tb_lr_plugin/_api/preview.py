@@ -15,8 +15,9 @@ from tb_lr_plugin._analysis.sketch import sketch
 from tb_lr_plugin._analysis.story import story
 from tb_lr_plugin._format.records import Setup
 from tb_lr_plugin._frameworks import ranks, schedules
+from tb_lr_plugin._record.attempt_log import StartingPoint
 from tb_lr_plugin._record.faults import Faults
-from tb_lr_plugin._record.session import Session
+from tb_lr_plugin._record.recording import Recording
 from tb_lr_plugin._record.settings import Settings
 
 
@@ -72,12 +73,13 @@ def preview(schedule: Any, steps: int, log_dir: str | os.PathLike[str] | None = 
     largest = planned[0][1]
     setup = Setup(last_step=int(largest.steps[0]) + steps - 1)
     if settings:
-        session = Session(settings, Faults(), step=0, writes=ranks.is_writer())
+        recording = Recording(settings, Faults(), ranks.is_writer)
+        session = recording.begin_at(StartingPoint(step=0))
         session.set_up(setup)
         for group in groups.values():
             session.describe(group)
         session.plan(rates, preview=True)
-        session.close(None)
+        recording.close(None)
 
     curves = {name: Curve.of(series) for name, series in rates.items()}
     run = RunData("", (Segment(0, 0, 0, plan=curves, groups=groups, setup=setup),))

@@ -19,8 +19,9 @@ from tb_lr_plugin._analysis.sketch import sketch_range_test
 from tb_lr_plugin._format.rate_finder import RangeTest
 from tb_lr_plugin._frameworks import ranks, rate_finder
 from tb_lr_plugin._frameworks.snapshot import Snapshot
+from tb_lr_plugin._record.attempt_log import StartingPoint
 from tb_lr_plugin._record.faults import Faults
-from tb_lr_plugin._record.session import Session
+from tb_lr_plugin._record.recording import Recording
 from tb_lr_plugin._record.settings import Settings
 
 
@@ -116,9 +117,10 @@ def find_learning_rate(
         framework.run(model, rate_finder.repeatable(data), ramp, snapshot, **options)
         test = ramp.result()
         if settings:
-            session = Session(settings, Faults(), step=0, writes=ranks.is_writer())
+            recording = Recording(settings, Faults(), ranks.is_writer)
+            session = recording.begin_at(StartingPoint(step=0))
             session.add(test)
-            session.close(None)
+            recording.close(None)
     rates, losses = np.array(test.rates), np.array(test.losses)
     return Found(test.suggestion, test.reason, rates, losses, _test=test)
 

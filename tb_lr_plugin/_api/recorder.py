@@ -4,16 +4,18 @@ from __future__ import annotations
 
 import operator
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
 from types import TracebackType
 from typing import Any, SupportsFloat
 
 from tb_lr_plugin import _frameworks
-from tb_lr_plugin._frameworks.loop import Loop
+from tb_lr_plugin._frameworks.folds import TrainedWeights
+from tb_lr_plugin._frameworks.loop import Loop, Watcher
+from tb_lr_plugin._frameworks.options import Options
+from tb_lr_plugin._record.attempt_log import StartingPoint
 from tb_lr_plugin._record.rates import DEFAULT_GROUP
 from tb_lr_plugin._record.saves import SaveEvent
-from tb_lr_plugin._record.settings import Settings
 from tb_lr_plugin._record.values import tokens
 
 
@@ -24,15 +26,17 @@ class Recorder:
     stops training. A signal handler may call it at any instant.
 
     Args:
-        log_dir: The run's folder. A second Recorder on it adds an attempt to the same run.
+        log_dir: The run's folder. A second Recorder on it ends the first, and adds an attempt to
+            the same run. By default each training gets a new, dated folder in `runs`.
         monitor: The metric that decides which checkpoint is best.
             With None there is no best, and the latest checkpoint is offered.
         mode: "min", "max", or "auto" to go by the metric's name.
         keep_best: How many of the best checkpoints to secure. With 0 it only records.
-        hparams: The training's settings, as a flat dict of numbers, strings, bools and None.
+        hparams: The training's settings, as a dict. Nested ones get dotted names.
+        verbose: Whether to end with two lines on stderr: the best, and how to see the run.
 
     Example:
-        with Recorder("runs/loop") as recorder:
+        with Recorder() as recorder:
             recorder.watch(optimizer, manager)
             for epoch in range(1, 31):
                 for batch in data:
@@ -44,19 +48,31 @@ class Recorder:
 
     def __init__(
         self,
-        log_dir: str | os.PathLike[str],
+        log_dir: str | os.PathLike[str] | None = None,
         monitor: str | None = "val_loss",
         mode: str = "auto",
         keep_best: int = 1,
         hparams: Mapping[str, object] | None = None,
+        verbose: bool = True,
     ) -> None:
-        self._loop = Loop(Settings.checked(log_dir, monitor, mode, keep_best, hparams))
+        self._options = Options(log_dir, monitor, mode, keep_best, hparams, verbose)
+        self._begin_training()
+
+    @property
+    def log_dir(self) -> str:
+        """The folder of the run that is being recorded, or was last."""
+        return self._options.log_dir
 
     def watch(self, *objects: object) -> None:
-        """Follows optimizers, torch schedulers and checkpoint managers, or raises TypeError."""
-        for watched in objects:
-            if not any(watched is watcher.watched for watcher in self._loop.watchers):
-                self._loop.add(_frameworks.watch(watched, self._loop))
+        """Follows optimizers, schedulers and checkpoint managers, also in lists.
+
+        An optimizer of a second model like the first, after a validation, begins another training.
+        Raises TypeError for any other kind of object.
+        """
+        for watched in _flattened(objects):
+            self._watch(watched)
+        if self._trained.are_a_twin(_weights(watcher for _, watcher in self._newcomers)):
+            self._begin_another_training(steps_done=0)
 
     def step(self, lr: SupportsFloat | Mapping[str, Any] | Any = None) -> None:
         """Call it after each update; a watched torch optimizer needs no call.
@@ -90,7 +106,12 @@ class Recorder:
             if epoch is not None and not (hasattr(epoch, "__index__") and epoch >= 0):
                 faults.warn(f"epoch must be a whole number from 1, not {epoch!r}.", key="epoch")
                 epoch = None
-            self._loop.log_any_metrics(values, None if epoch is None else operator.index(epoch))
+            epoch = None if epoch is None else operator.index(epoch)
+            if (
+                epoch is not None and epoch != self._epoch
+            ) or self._loop.settings.monitor in values:
+                self._notice_epoch(epoch)
+            self._loop.log_any_metrics(values, epoch)
         except Exception as error:
             faults.report("record the metrics", error)
 
@@ -130,8 +151,57 @@ class Recorder:
             self._loop.save_if_best(write, name)
 
     def close(self) -> None:
-        """Writes all that is left and stops watching. Leaving the `with` block calls it."""
+        """Writes all that is left and stops watching. The end of a `with` block calls it.
+
+        Without either, it is called when the Recorder is dropped or the script ends.
+        """
         self._loop.close("finished")
+
+    def _begin_training(self) -> None:
+        self._loop = Loop(self._options)
+        self._trained = TrainedWeights()
+        #: The latest epoch that was logged, and the step of the latest epoch or validation.
+        self._epoch: int | None = None
+        self._measured_at: int | None = None
+        #: What has been watched since that step. It may be the start of another training.
+        self._newcomers: list[tuple[object, Watcher]] = []
+
+    def _watch(self, watched: object) -> None:
+        loop = self._loop
+        if not any(watched is watcher.watched for watcher in loop.watchers):
+            loop.identify_by(watched)
+            loop.add(watcher := _frameworks.watch(watched, loop))
+            if self._measured_at is not None:
+                self._newcomers.append((watched, watcher))
+
+    def _notice_epoch(self, epoch: int | None) -> None:
+        """Looks, at a new epoch or a validation, for signs that another training has begun."""
+        loop, previous = self._loop, self._epoch
+        if epoch is not None and previous is not None and epoch <= 1 and epoch < previous:
+            others = self._trained.are_others(_weights(watcher for _, watcher in self._newcomers))
+            if others:
+                self._begin_another_training(loop.session.step - (self._measured_at or 0))
+            elif others is None and (self._newcomers or not loop.watchers):
+                loop.faults.warn(
+                    f"the epochs count from {epoch} again, and are drawn as one curve with those "
+                    "before. If this is another training, such as the next fold, make a new "
+                    "Recorder for it, with a folder of its own or with no log_dir."
+                )
+        if self._newcomers or self._measured_at is None:
+            self._trained.note(_weights(self._loop.watchers))
+        self._epoch = self._epoch if epoch is None else epoch
+        self._loop.catch_up()
+        self._measured_at, self._newcomers = self._loop.session.step, []
+
+    def _begin_another_training(self, steps_done: int) -> None:
+        """Ends the run, and goes on with the newcomers in a new folder or a new attempt."""
+        newcomers = self._newcomers
+        self._loop.close("finished")
+        self._begin_training()
+        for watched, _ in newcomers:
+            self._watch(watched)
+        if steps_done:
+            self._loop.begin_at(StartingPoint(step=0)).advance(steps_done)
 
     def _describe(self, path: str, validated: str | None) -> SaveEvent:
         save = self._loop.describe(path)
@@ -149,3 +219,13 @@ class Recorder:
         traceback: TracebackType | None,
     ) -> None:
         self._loop.close("interrupted" if error else "finished", error)
+
+
+def _flattened(objects: Iterable[Any]) -> Iterator[object]:
+    for watched in objects:
+        # An optax optimizer is a named tuple, and must stay whole.
+        yield from _flattened(watched) if type(watched) in (list, tuple) else [watched]
+
+
+def _weights(watchers: Iterable[Watcher]) -> list[Any]:
+    return [weight for watcher in watchers for weight in watcher.weights()]

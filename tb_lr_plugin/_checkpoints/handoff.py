@@ -81,10 +81,8 @@ def hand_off(segment: Segment, saved: CheckpointInfo, dest: str, replace: bool) 
     """
     main, target = _source(saved.locate()), paths.normalized(dest)
     places = [other.locate() for other in logged_with(segment, saved)]
-    remarks = [
-        f"{at.path} is {at.status}, so it was left out." for at in places if not at.restorable
-    ]
-    others = [at for at in places if at.restorable]
+    remarks = [f"{at.path} is {at.status}, so it was left out." for at in places if not at.exists]
+    others = [at for at in places if at.exists]
     suffix = os.path.splitext(main.name)[1]
     if main.is_file and suffix and target.endswith(suffix) and others:
         names = ", ".join(paths.base_name(at.path) for at in others)
@@ -122,7 +120,7 @@ def hand_off(segment: Segment, saved: CheckpointInfo, dest: str, replace: bool) 
 def _source(where: CheckpointLocation) -> _Source:
     """Where the log has no digest, the files are held to what they are now."""
     known = where.fingerprint if isinstance(where, RecordedLocation) else None
-    if not where.restorable:
+    if not where.exists:
         raise HandOffError(f"{where.path} is {where.status}.")
     if known and known.sha256:
         if not all(map(is_contained, known.members)):

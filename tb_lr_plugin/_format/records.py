@@ -49,12 +49,17 @@ class Fingerprint(Fields, frozen=True):
 
 
 class Attempt(Fields, frozen=True):
-    """The first record of every file. Its step is the one that the attempt starts from."""
+    """The first record of every file. Its step is the one that the attempt starts from.
+
+    It comes again, with the same id, when the monitor is found only later. The latest counts.
+    """
 
     id: str
     number: Count
     monitor: str | None = None
     mode: Mode | None = None
+    #: The process that wrote it, by which a later attempt tells a running one from a killed one.
+    process: str | None = None
 
 
 class Shift(Fields, frozen=True):
@@ -193,6 +198,8 @@ class Removal(Fields, frozen=True):
     reason: str
     #: The keeper deleted its copy. In logs of the first release this is never set.
     of_copy: bool = False
+    #: A `DeletionKind`. Earlier releases stored only the `reason`, a clause.
+    kind: str | None = None
 
 
 class End(Fields, frozen=True):

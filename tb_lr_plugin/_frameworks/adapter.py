@@ -1,6 +1,8 @@
 """What the adapters of all frameworks share, beyond the engine."""
 
+import sys
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any
 
 from msgspec.structs import replace
@@ -13,7 +15,16 @@ from tb_lr_plugin._record.saves import SaveEvent
 
 
 class Adapter(Recording):
-    """The recording of a trainer, which knows how long it will train and so can have a plan."""
+    """The recording of a user's training, in any framework. It ends with the closing lines."""
+
+    def concluded(self) -> None:
+        if self.settings.verbose and sys.stderr:
+            from tb_lr_plugin._frameworks.closing import closing_lines  # It brings in the reader.
+
+            settings = self.settings
+            read = partial(settings.storage.bounded, lambda _: closing_lines(settings))
+            if text := self.uninterrupted(partial(read, settings.log_dir)):
+                print(text, file=sys.stderr, flush=True)
 
     def plan(self, planned: Callable[[], Mapping[str, Series]]) -> None:
         """Records each group's planned rates, or a note on why they were not asked for."""
@@ -28,6 +39,6 @@ class Adapter(Recording):
 
 
 def save_at(path: str, details: Mapping[str, Any], whole: bool = True) -> SaveEvent:
-    """Of a complete save. `details` come from live objects; the file's own word counts for more."""
+    """Describes a complete save. `details` come from live objects, and give way to the file's."""
     found = formats.describe(path)
     return SaveEvent(found.path, found.format, {**details, **found.details}, whole=whole)

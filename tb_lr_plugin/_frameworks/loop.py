@@ -4,19 +4,23 @@ from __future__ import annotations
 
 import os
 import sys
-from collections.abc import Callable, Mapping
+import weakref
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from tb_lr_plugin._format.records import Group
 from tb_lr_plugin._frameworks import ranks
-from tb_lr_plugin._frameworks.adapter import save_at
-from tb_lr_plugin._record.faults import Faults
+from tb_lr_plugin._frameworks.adapter import Adapter, save_at
+from tb_lr_plugin._frameworks.options import Options
+from tb_lr_plugin._record.attempt_log import StartingPoint
+from tb_lr_plugin._record.faults import Faults, suppress
 from tb_lr_plugin._record.rates import SeriesBuffer
-from tb_lr_plugin._record.recording import Recording
+from tb_lr_plugin._record.recording import open_recordings
 from tb_lr_plugin._record.saves import SaveEvent
 from tb_lr_plugin._record.session import Session
-from tb_lr_plugin._record.settings import Settings
-from tb_lr_plugin._record.values import number
+from tb_lr_plugin._record.tensors import is_tensor
+from tb_lr_plugin._record.values import number, token
 
 if TYPE_CHECKING:
     from tb_lr_plugin._frameworks.torch.sharding import FolderSaves
@@ -54,6 +58,10 @@ class Watcher:
         """See `Recording.sample`."""
         return None
 
+    def weights(self) -> Sequence[Any]:
+        """The optimizer's own weights, each with a `shape`. Empty if they are not known."""
+        return ()
+
     def details(self) -> Mapping[str, Any]:
         """What it can add to the details of a checkpoint that the user saved by hand."""
         return {}
@@ -66,18 +74,36 @@ class Watcher:
         """Leaves the watched object as it was."""
 
 
-class Loop(Recording):
+class Loop(Adapter):
     """The recording of a custom loop. All that it knows comes from its watchers."""
 
-    unexplained_end = None  # A Recorder need not be closed.
+    unexplained_end = "finished"  # A Recorder need not be closed.
 
-    def __init__(self, settings: Settings) -> None:
-        super().__init__(settings, Faults(), ranks.is_writer)
+    def __init__(self, options: Options) -> None:
+        super().__init__(options.settings, Faults(), ranks.is_writer)
         self.watchers: list[Watcher] = []
+        self._options, self._has_folder = options, options.is_given
+        #: Gives the first object that was watched. With no folder given, it names the training.
+        self._subject: Callable[[], object] = lambda: None
         self._given: dict[str, SeriesBuffer] = {}
         self._stepped = False
         self._folders: FolderSaves | None = None
         self._sharded: bool | None = None
+        if options.is_given:
+            self._end_earlier(lambda other: other.settings.log_dir == self.settings.log_dir)
+
+    def identify_by(self, watched: object) -> None:
+        """Takes the first watched object for the training, if no folder says which one it is."""
+        if self._has_folder or self._subject() is not None:
+            return
+        with suppress(TypeError):  # An optax optimizer is a tuple, and has no weak reference.
+            self._subject = weakref.ref(watched)
+        monitor = self.settings.monitor
+        self._end_earlier(lambda o: o._subject() is watched and o.settings.monitor == monitor)
+
+    def begin_at(self, point: StartingPoint) -> Session:
+        self.uninterrupted(self._take_folder)
+        return super().begin_at(point)
 
     def add(self, watcher: Watcher) -> None:
         self.watchers.append(watcher)
@@ -99,8 +125,10 @@ class Loop(Recording):
             self._folders.catch_up()
 
     def after_updates(self, action: Callable[[], None]) -> None:
-        if not any(watcher.defer(action) for watcher in self.watchers):
-            super().after_updates(action)
+        for watcher in self.watchers:
+            if watcher.defer(action):
+                return
+        super().after_updates(action)
 
     def begin_again(self) -> None:
         super().begin_again()
@@ -114,20 +142,25 @@ class Loop(Recording):
             if rates:
                 for name in rates:
                     buffer, rate = self._given.get(name) or self._buffer(name), rates[name]
-                    value = rate if type(rate) is float else number(rate)
-                    buffer.pending.append((session.step + updates, value))
+                    if type(rate) is float and not session.tensors.waiting:
+                        buffer.pending.append((session.step + updates, rate))
+                    else:
+                        note = partial(_note_rate, buffer, session.step + updates)
+                        session.tensors.add(
+                            [token(rate) if is_tensor(rate) else number(rate)], note
+                        )
         finally:
             session.advance(updates)
 
     def describe(self, path: str) -> SaveEvent:
-        """Of a save that the user has made by hand, perhaps as one of several files."""
+        """Describes a save that the user has made by hand, perhaps as one of several files."""
         if not sys.modules.get("torch"):
             return self._describe(path)
         from tb_lr_plugin._frameworks.torch.sharding import FolderSaves
 
         self._folders = self._folders or FolderSaves(self)
         details = self._details()  # They are those of now, also for a save that lands later.
-        return self._folders.describe(path, lambda path: save_at(path, details, whole=False))
+        return self._folders.describe(path, partial(self._describe, details=details))
 
     def save_if_best(self, write: Callable[[str], object], name: str) -> None:
         def found(path: str) -> SaveEvent:
@@ -159,8 +192,20 @@ class Loop(Recording):
         counts = [n for w in self.watchers if (n := w.poll(self.session)) is not None]
         return max(counts, default=1)
 
-    def _describe(self, path: str) -> SaveEvent:
-        return save_at(path, self._details(), whole=False)
+    def _take_folder(self) -> None:
+        if not self._has_folder:
+            self.settings, self._has_folder = self._options.for_training(self._subject()), True
+
+    def _end_earlier(self, is_replaced: Callable[[Loop], bool]) -> None:
+        """Ends the loops that this one replaces, as when a notebook's cell is run again."""
+        for other in open_recordings():
+            if isinstance(other, Loop) and other is not self and is_replaced(other):
+                other.close_unasked()
+
+    def _describe(self, path: str, details: Mapping[str, Any] | None = None) -> SaveEvent:
+        details = self._details() if details is None else details
+        # A format passes over a file that it cannot read, and so would over a handler's error.
+        return self.uninterrupted(partial(save_at, path, details, whole=False))
 
     def _details(self) -> dict[str, Any]:
         return {key: value for w in self.watchers for key, value in w.details().items()}
@@ -174,3 +219,7 @@ class Loop(Recording):
         self.session.describe(Group(str(name)))
         self._given[name] = self.session.track(str(name))
         return self._given[name]
+
+
+def _note_rate(buffer: SeriesBuffer, step: int, read: list[float]) -> None:
+    buffer.pending.append((step, read[0]))

@@ -1,5 +1,6 @@
 """Wraps methods of single objects, never of their classes, and takes the wrappers off again."""
 
+import operator
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -13,6 +14,10 @@ class _Wrapped(partial[Any]):
     #: What the object's own `__dict__` had under that name.
     replaced: object
     retired = False
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A pickle or a deep copy of the owner gets the method itself, with nothing of ours."""
+        return operator.getitem, ((unwrapped(self),), 0)
 
     def retire(self) -> None:
         """From now on it only passes calls on, and holds nothing of ours."""

@@ -1,6 +1,5 @@
-"""What the parts of a session share."""
+"""What the parts of an attempt's log share."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -8,6 +7,7 @@ from tb_lr_plugin._format.records import Record
 from tb_lr_plugin._record.background import Background
 from tb_lr_plugin._record.faults import Faults
 from tb_lr_plugin._record.settings import Settings
+from tb_lr_plugin._storage import LogFile
 
 
 class Log(Protocol):
@@ -16,14 +16,16 @@ class Log(Protocol):
     def __call__(self, record: Record, step: int | None = None) -> None: ...
 
 
-@dataclass(frozen=True)
+@dataclass
 class Attempt:
     """The attempt that is being recorded: its settings, its log and its threads."""
 
     id: str
+    #: In seconds since 1970.
+    began: float
+    #: They are replaced when an awaited monitor is found.
     settings: Settings
     faults: Faults
     background: Background
     log: Log
-    #: Returns once all that was logged is stored. Any thread may call it.
-    sync_log: Callable[[], None]
+    file: LogFile

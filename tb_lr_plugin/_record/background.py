@@ -1,4 +1,4 @@
-"""Slow work on files, away from the training thread and from the session's lock."""
+"""Slow work on files, which neither training nor the log waits for."""
 
 import math
 import queue
@@ -22,14 +22,13 @@ class Background:
     A job touches nothing of the session. What follows from it is done by `collect`, in order.
     """
 
-    def __init__(self, faults: Faults) -> None:
-        self._faults = faults
+    def __init__(self, faults: Faults, on_news: Callable[[], None]) -> None:
+        """`on_news` is called, on a job's thread, whenever there is something to collect."""
+        self._faults, self._on_news = faults, on_news
         self._local = RetryWorker(faults.report_outage)
         self._remote = RetryWorker(faults.report_outage)
         self._places = threading.Semaphore(MAX_WAITING)
         self._finished: queue.SimpleQueue[Callable[[], None]] = queue.SimpleQueue()
-        #: Set whenever there is something to collect.
-        self.news = threading.Event()
 
     @property
     def in_outage(self) -> bool:
@@ -38,7 +37,7 @@ class Background:
     def submit(
         self, job: Callable[[], _T], then: Callable[[_T | Exception], None], local: bool = True
     ) -> None:
-        """`then` gets the job's result, or what it raised."""
+        """Queues a job. `collect` later gives `then` its result, or what it raised."""
 
         def run() -> None:
             result: _T | Exception
@@ -51,14 +50,14 @@ class Background:
             self._finished.put(partial(then, result))
             if local:
                 self._places.release()
-            self.news.set()
+            self._on_news()
 
         if local:
             self._places.acquire()
         (self._local if local else self._remote).submit(run)
 
     def collect(self) -> bool:
-        """Returns whether there was anything."""
+        """Does what follows from the finished jobs, and returns whether there were any."""
         collected = False
         while not self._finished.empty():
             collected = True
@@ -81,4 +80,3 @@ class Background:
     def stop(self) -> None:
         self._local.stop()
         self._remote.stop()
-        self.news.set()

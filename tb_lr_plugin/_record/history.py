@@ -14,6 +14,7 @@ from tb_lr_plugin._analysis.model import Segment
 from tb_lr_plugin._checkpoints.history import Records, histories
 from tb_lr_plugin._format import chunks, events, records
 from tb_lr_plugin._format.framing import intact_records
+from tb_lr_plugin._record import processes
 from tb_lr_plugin._record.moments import LoggedSave, Moment
 from tb_lr_plugin._record.settings import Settings
 
@@ -37,14 +38,21 @@ class EarlierAttempt:
         self.records: Records = [(entry.step + shift, entry.record) for entry in entries]
         steps = [step for step, _ in self.records]
         self.start, self.end = min(steps), max(steps)
-        self.was_killed = not any(isinstance(record, records.End) for _, record in self.records)
+        ends = (record for _, record in self.records if isinstance(record, records.End))
+        self.outcome = next((end.outcome for end in ends), None)
+        #: Another process is still recording it, and looks after its copies.
+        self.is_running = (
+            self.outcome is None
+            and header.process != processes.this_one()
+            and bool(processes.is_running(header.process))
+        )
         self.landmarks = [
             Landmark(step, getattr(record, "epoch", None), getattr(record, "counter", None))
             for step, record in self.records
             if isinstance(record, records.Metrics | records.Checkpoint)
             or (isinstance(record, records.Chunk) and record.metrics)
         ]
-        #: Those that were saved. `History` fills it.
+        #: The states of its weights that were saved. `History` fills the list.
         self.moments: list[Moment] = []
 
 
@@ -63,20 +71,28 @@ class History:
 
     @staticmethod
     def unknown() -> History:
-        """For a log that is out of reach. The clock gives a number that sorts after its own."""
+        """The history of a log that is out of reach. The clock numbers the next attempt."""
         return History(count=int(time.time()))
 
     @staticmethod
     def read(settings: Settings) -> History:
-        """Takes what is legible; reporting damage is the reader's job."""
-        by_header: dict[records.Attempt, list[events.Entry]] = defaultdict(list)
+        """Reads what is legible of the folder's log. To report damage is the reader's job."""
+        headers: dict[str, records.Attempt] = {}
+        by_id: dict[str, list[events.Entry]] = defaultdict(list)
         for name, data in _files(settings):
             header = records.Attempt(name, 0)
             for entry in _entries(data):
                 header = entry.record if isinstance(entry.record, records.Attempt) else header
-                by_header[header].append(entry)
-        ordered = sorted(by_header, key=lambda header: (header.number, header.id))
-        return History([EarlierAttempt(header, by_header[header]) for header in ordered])
+                headers[header.id] = header
+                by_id[header.id].append(entry)
+        ordered = sorted(headers.values(), key=lambda header: (header.number, header.id))
+        return History([EarlierAttempt(header, by_id[header.id]) for header in ordered])
+
+    @property
+    def has_finished(self) -> bool:
+        """Whether the latest attempt that trained came to its end."""
+        trained = (a for a in reversed(self.attempts) if a.end > a.start)
+        return next((a.outcome in ("finished", "early-stop") for a in trained), False)
 
     @property
     def warning(self) -> str | None:

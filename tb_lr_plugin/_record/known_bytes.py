@@ -1,38 +1,40 @@
 """Remembers which weights each checkpoint's bytes belong to, so that they get no other's score."""
 
 import contextlib
-import time
 from dataclasses import dataclass
 
 from tb_lr_plugin._checkpoints import fingerprints
 from tb_lr_plugin._format.records import Fingerprint
-from tb_lr_plugin._record.moments import Moment, Moments
-from tb_lr_plugin._storage import storage_for
+from tb_lr_plugin._record.moments import LoggedSave, Moment, Moments
+from tb_lr_plugin._storage import DISK
 
-#: Looking for late saves takes at most one part in this many of the training's time.
-_PAUSE_FACTOR = 100
+#: A saver that numbers its files leaves a path to watch for each. Only the latest can matter.
+_MAX_WATCHED = 64
 
 
 @dataclass
-class _Late:
-    """A save that was logged before it had landed."""
+class LateSave:
+    """A save that may have been logged before it had landed."""
 
     moment: Moment
+    #: Of the files at its path when they were last looked at.
     stamp: str = ""
+    #: What was logged in its place, if that may be a file that an unrelated run left there.
+    doubted: LoggedSave | None = None
 
 
 class KnownBytes:
     """By stamp and by SHA-256, the weights that a checkpoint's bytes were first seen with.
 
-    When a path is logged with old bytes, its save may be under way in the background. What lands
-    there while training goes on is that late save, and must not pass for the next one.
+    When a path is logged with old bytes or with none, its save may be under way in the background.
+    What lands there while training goes on is that late save, and must not pass for the next one.
     """
 
     def __init__(self, moments: Moments) -> None:
         self._moments = moments
         self._known: dict[str, Moment] = {}
-        self.late: dict[str, _Late] = {}
-        self._due = 0.0
+        #: By path. It is one dict for good, so that the training thread can see if it is empty.
+        self.late: dict[str, LateSave] = {}
 
     def claim(self, taken: Fingerprint, moment: Moment) -> Moment | None:
         """Notes the bytes as the moment's, or returns the other weights that they belong to."""
@@ -40,18 +42,31 @@ class KnownBytes:
         firsts = [self._known.setdefault(mark, moment) for mark in marks]
         return next((m for m in firsts if not self._moments.same_weights(moment, m)), None)
 
-    def expect(self, path: str, moment: Moment) -> None:
-        if storage_for(path).local:
-            self.late[path], self._due = _Late(moment), 0.0
+    def expect(self, path: str, moment: Moment, doubted: LoggedSave | None = None) -> None:
+        """Watches a path on a disk for the moment's save, until the path is logged again."""
+        self.late[path] = LateSave(moment, _stamp(path) if doubted else "", doubted)
+        if len(self.late) > _MAX_WATCHED:
+            del self.late[next(iter(self.late))]
 
-    def look_for_late_saves(self) -> None:
-        """Call it right after an update, when nothing can have saved the new weights yet."""
-        if (began := time.monotonic()) < self._due:
-            return
+    def look_for_late_saves(self) -> list[tuple[Moment, LoggedSave]]:
+        """Claims what has landed, and returns the doubted saves that were thereby replaced.
+
+        Call it right after an update, when nothing can have saved the new weights yet.
+        """
+        replaced = []
         for path, late in list(self.late.items()):
-            with contextlib.suppress(OSError):
-                stamp = fingerprints.stamp(fingerprints.look(path, storage_for(path)))
-                self._due = began + _PAUSE_FACTOR * (time.monotonic() - began)
-                if stamp != late.stamp:
-                    late.stamp = stamp
+            if (stamp := _stamp(path)) and stamp != late.stamp:
+                late.stamp = stamp
+                if late.doubted:
+                    replaced.append((late.moment, late.doubted))
+                    late.doubted = None
+                with contextlib.suppress(OSError):
                     self.claim(fingerprints.take(path), late.moment)
+        return replaced
+
+
+def _stamp(path: str) -> str:
+    """The stamp of the checkpoint at a path, or "" if there is none."""
+    with contextlib.suppress(OSError):
+        return fingerprints.stamp(fingerprints.look(path, DISK), lasting=True)
+    return ""

@@ -23,6 +23,14 @@ class LoggedSave:
     link_first: bool = False
     #: It is of a kind that lies beside the weights, such as a configuration or an optimizer.
     companion: bool = False
+    #: A few of the model's weights, as they were when it was logged.
+    sample: object = None
+    #: It turned out to hold other weights than those of its moment.
+    stale: bool = False
+
+    @property
+    def size(self) -> int:
+        return sum(self.fingerprint.members.values())
 
 
 @dataclass(eq=False)
@@ -54,6 +62,10 @@ class Moment:
     def label(self) -> str:
         return f"step_{self.step}" if self.epoch is None else f"epoch_{self.epoch:02d}"
 
+    def may_be(self, sample: object) -> bool:
+        """Whether weights with this sample may be the ones that got the score."""
+        return self.sample is None or sample is None or self.sample == sample
+
     def __str__(self) -> str:
         return f"step {self.step}" if self.epoch is None else f"epoch {self.epoch}"
 
@@ -68,7 +80,7 @@ class Moments:
 
     def __init__(self, monitor: str | None, attempt: int, step: int | None, faults: Faults) -> None:
         """`step` is where the attempt starts, or None if only its first epoch will tell."""
-        self._monitor, self._attempt, self._faults = monitor, attempt, faults
+        self.monitor, self._attempt, self._faults = monitor, attempt, faults
         self.start, self.placed = step or 0, step is not None
         self._count = 0
         self._saves_first: bool | None = None
@@ -85,7 +97,7 @@ class Moments:
             self._saves_first = now.begun > 0
         now.names.update(values)
         now.epoch = now.epoch if epoch is None else epoch
-        now.value = values.get(self._monitor or "", now.value)
+        now.value = values.get(self.monitor or "", now.value)
 
         self._seen.update(dict.fromkeys(values))
         if self._first_validation is None and any(map(is_validation, values)):
@@ -124,9 +136,9 @@ class Moments:
     def check_monitor(self, others: Iterable[str] = ()) -> None:
         """`others` are the names of metrics that were logged at no moment."""
         self._seen.update(dict.fromkeys(others))
-        if self._seen and self._monitor and self._monitor not in self._seen:
+        if self._seen and self.monitor and self.monitor not in self._seen:
             self._faults.warn(
-                f"the monitored metric {self._monitor!r} has not appeared, so no best checkpoint "
+                f"the monitored metric {self.monitor!r} has not appeared, so no best checkpoint "
                 f"is kept. Set monitor to one of: {', '.join(self._seen)}.",
                 key="monitor",
             )
@@ -139,4 +151,4 @@ class Moments:
     def _ends(self, repeated: str) -> bool:
         """A training loss may come twice for the same weights: of the batch, then of the epoch."""
         stepless = self.current.step == self.start
-        return stepless or repeated == self._monitor or is_held_out(repeated)
+        return stepless or repeated == self.monitor or is_held_out(repeated)

@@ -11,7 +11,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from tb_lr_plugin._analysis.series import Series, take
+from tb_lr_plugin._analysis.outcome.alarm import BlowUpAlarm
+from tb_lr_plugin._analysis.series import Floats, Series, Steps, take
 from tb_lr_plugin._format import chunks
 from tb_lr_plugin._record.faults import Faults
 from tb_lr_plugin._record.values import number
@@ -94,13 +95,14 @@ class SeriesLog:
         self._latest_rows: list[Row] = []
         self.buffers: list[tuple[chunks.Kind, SeriesBuffer]] = []
         self._mirrors: dict[chunks.Key, Mirror] = defaultdict(Mirror)
+        self._alarm = BlowUpAlarm()
 
     @property
     def metric_names(self) -> list[str]:
         return [name for kind, name in self._mirrors if kind == "metrics"]
 
     def rows_at(self, step: int) -> list[Row]:
-        """Of the current step, written or not."""
+        """The rows of the current step, whether they have been written or not."""
         return _at(step, self._latest_rows) + _at(step, self.rows)
 
     def discard(self) -> None:
@@ -122,6 +124,17 @@ class SeriesLog:
             for name, points in self._columns(list(rows)):
                 found += self._fresh(("metrics", name), epoch, points)
         self._write(found, wall_time)
+        for (kind, name), _, points in found:
+            if kind == "metrics":
+                self.watch_for_blow_up(name, points.steps, points.values)
+
+    def watch_for_blow_up(
+        self, name: str, steps: Sequence[int] | Steps, values: Sequence[float] | Floats
+    ) -> None:
+        """Warns, once in an attempt, if a metric's points show that the loss has blown up."""
+        with self._faults.guard("watch the loss"):
+            if sentence := self._alarm.see(name, steps, values):
+                self._faults.warn(sentence, key="blow-up")
 
     def plan(self, groups: Mapping[str, Series], wall_time: float) -> None:
         columns = [_Column(("plan", name), None, s) for name, s in groups.items() if len(s)]
@@ -133,12 +146,19 @@ class SeriesLog:
                 self._writer.mirror({_tag(key): mirror.last[1]}, mirror.last[0], wall_time)
 
     def _columns(self, rows: list[Row]) -> Iterator[tuple[str, Series]]:
-        every, logged = np.array(_field(rows, 0), np.int64), _field(rows, 2)
-        for name in dict.fromkeys(itertools.chain.from_iterable(logged)):
-            tokens = [row[name] for row in logged if name in row]
-            own = every if len(tokens) == len(rows) else every[[name in row for row in logged]]
+        """The rows as one series for each name, in a time that goes with the count of values."""
+        steps: dict[str, list[int]] = defaultdict(list)
+        tokens: dict[str, list[Any]] = defaultdict(list)
+        # Neighbouring rows mostly have the same names, and are then taken apart together.
+        for names, alike in itertools.groupby(rows, lambda row: row[2].keys()):
+            stretch = list(alike)
+            its_steps, logged = _field(stretch, 0), _field(stretch, 2)
+            for name in names:
+                steps[name] += its_steps
+                tokens[name] += map(itemgetter(name), logged)
+        for name, own in tokens.items():
             with self._faults.guard(f"read the metric {name!r}"):
-                yield name, Series(own, np.array(_numbers(tokens)))
+                yield name, Series(np.array(steps[name], np.int64), np.array(_numbers(own)))
 
     def _fresh(self, key: chunks.Key, epoch: int | None, points: Series) -> Iterator[_Column]:
         mirror = self._mirrors[key]

@@ -2,34 +2,39 @@
 
 from __future__ import annotations
 
-import atexit
-import contextlib
-import functools
 import sys
 import threading
+import time
 import weakref
 from collections.abc import Callable, Mapping
-from typing import Any
+from functools import partial
+from typing import Any, TypeVar
 
 from tb_lr_plugin._format.records import End, Outcome
-from tb_lr_plugin._record import signals
+from tb_lr_plugin._record.attempt_log import StartingPoint
 from tb_lr_plugin._record.best import own_saves
-from tb_lr_plugin._record.faults import Faults
+from tb_lr_plugin._record.faults import Faults, suppress
 from tb_lr_plugin._record.frequent import has_a_score
 from tb_lr_plugin._record.saves import SaveEvent
 from tb_lr_plugin._record.session import Session
 from tb_lr_plugin._record.settings import Settings
 from tb_lr_plugin._record.values import scalars
-from tb_lr_plugin._storage.retry import call_before_shutdown
+from tb_lr_plugin._record.worker import Worker
+from tb_lr_plugin._record.writing import WritingSession
+from tb_lr_plugin._storage import Storage
 
-_CHANGED = "the weights were changed between a validation and the save"
+_T = TypeVar("_T")
+
 _LONGEST_MESSAGE = 200
 
-_OPEN: weakref.WeakSet[Recording] = weakref.WeakSet()
-# By model, then folder: the step and the optimizer's count at which its last training ended.
+#: By id, the recordings that are not yet stored for good.
+_OPEN: weakref.WeakValueDictionary[int, Recording] = weakref.WeakValueDictionary()
+#: By model, then folder: the step and the optimizer's count at which its last training ended.
 _ENDED: weakref.WeakKeyDictionary[Any, dict[str, tuple[int, int | None]]] = (
     weakref.WeakKeyDictionary()
 )
+#: The kinds of storage whose recordings will be closed at exit.
+_HOOKED: set[type[Storage]] = set()
 
 
 class Recording:
@@ -40,8 +45,8 @@ class Recording:
     closes as soon as the model is dropped, and at the latest when the process ends.
     """
 
-    #: The outcome of a training that was never closed.
-    unexplained_end: Outcome | None = "interrupted"
+    #: The outcome of a training that was never closed, and that no exception is known to have hit.
+    unexplained_end: Outcome = "interrupted"
 
     def __init__(
         self, settings: Settings, faults: Faults, writes: Callable[[], bool], model: Any = None
@@ -49,36 +54,48 @@ class Recording:
         """`writes` tells whether this process is the one that writes the log."""
         self.settings, self.faults, self.model = settings, faults, model
         self.closed = False
-        #: The weights have been changed after a validation, and so are likely to be again.
-        self.has_seen_a_change = False
         self.writes = writes
+        self._worker = Worker()
         self._session: Session | None = None
         self._end: End | None = None
         self._releases: list[Callable[[], object]] = []
-        for other in list(_OPEN):
+        #: Whether it has trained and written, until `concluded` has been called.
+        self._owes_conclusion = False
+        self._older_error = id(_uncaught_error())
+        for other in open_recordings():
             if model is not None and other.model is model and other.settings == settings:
                 other.close("interrupted")
-        _OPEN.add(self)
+        _OPEN[id(self)] = self
 
     def counter(self) -> int | None:
         """The optimizer's own count of updates, as far as they have been recorded."""
         return None
 
     def sample(self) -> object:
-        """A few of the weights, to compare with `==`. None if there is no telling."""
+        """A few of the weights, as plain data to compare with `==`. None if there is no telling."""
         return None
 
     def catch_up(self) -> None:
         """Records the updates that are not yet recorded. It comes before metrics and saves."""
 
     def after_updates(self, action: Callable[[], None]) -> None:
-        """Runs it once the updates so far are recorded: now, or when a device has done them."""
+        """Runs an action once the updates so far are recorded: now, or when a device is done."""
         self.catch_up()
         action()
 
+    def concluded(self) -> None:
+        """Called once in the writing process, when a training is over and its log is stored."""
+
     def on_close(self, release: Callable[[], object]) -> None:
-        """Has it called at the end, to leave the user's objects as they were."""
-        self._releases.append(release)
+        """Has a function called at the end, on any thread, to leave the user's objects as found."""
+        if self.closed:
+            release()
+        else:
+            self._releases.append(release)
+
+    def uninterrupted(self, function: Callable[[], _T]) -> _T:
+        """Calls a function where no signal handler and no Ctrl-C can strike: on another thread."""
+        return self._worker.call(function)
 
     # Attempts
 
@@ -88,67 +105,67 @@ class Recording:
 
     @property
     def session(self) -> Session:
-        """It begins as late as it can, since a checkpoint is often restored at the last moment."""
+        """The current attempt. It begins late, since a checkpoint may be restored at the last."""
         return self._session or self.begin()
 
     def begin(self, epoch: int | None = None) -> Session:
         """Begins an attempt, unless one is under way. `epoch` is how many are already done."""
-        with signals.postponed():
-            if self.closed:
-                raise ValueError("the Recorder is closed")
-            if self._session is None:
-                counter, step = self.counter(), None
-                if self.model is not None:
-                    # The same weights go on where they stood, also under a new optimizer.
-                    step, count = self._ended().get(self.settings.log_dir, (0, None))
-                    counter, epoch = (None, None) if counter == count else (counter, epoch)
-                place = {"counter": counter, "epoch": epoch, "step": step}
-                self._session = Session(self.settings, self.faults, writes=self.writes(), **place)
-                _close_at_exit(not self.settings.storage.local)
-            return self._session
+        if session := self._session:
+            return session
+        counter, step = self.counter(), None
+        if self.model is not None:
+            # The same weights go on where they stood, also under a new optimizer.
+            step, count = self._ended().get(self.settings.log_dir, (0, None))
+            counter, epoch = (None, None) if counter == count else (counter, epoch)
+        return self.begin_at(StartingPoint(counter, epoch, step))
+
+    def begin_at(self, point: StartingPoint) -> Session:
+        """As `begin`, for a caller that knows where the attempt starts."""
+        writes = self.writes() and not self._worker.is_inherited
+        return self._worker.call(partial(self._open_session, point, writes))
 
     def begin_again(self) -> None:
-        """An optimizer's counter went back, as after a restore: what follows is a new attempt."""
-        with signals.postponed():
-            if self._session:
-                self._session.close(self._end)
-            self._session = None
+        """Ends the attempt, since an optimizer's counter went back, as after a restore."""
+        if session := self._session:
+            session.before_end()
+            self._worker.call(self._end_session)
 
     def finish(self, cut_short: bool) -> None:
-        """For a trainer that has returned, perhaps before the end that it was given."""
+        """Closes it for a trainer that has returned, perhaps before the end that it was given."""
         self.close("early-stop" if cut_short else "finished")
 
     def close(self, outcome: Outcome | None, error: BaseException | None = None) -> None:
-        """`error` is the exception that interrupted it, if that is known."""
-        with signals.postponed():
-            if self.closed:
-                return
-            # Loading the best checkpoint just before the end must not hide how the run ended.
-            self._end = End(outcome, *_described(error)) if outcome else None
-            with self.faults.guard("record the last steps"):
-                self.catch_up()
-            self.closed = True
-            _OPEN.discard(self)
-            session, self._session = self._session, None
-            try:
-                if session:
-                    session.close(self._end)
-                    with self.faults.guard("note where the run ended"):
-                        self._ended()[self.settings.log_dir] = session.step, self.counter()
-            finally:
-                while self._releases:
-                    with self.faults.guard("stop watching"):
-                        self._releases.pop()()
-                self.model = None
+        """Ends the training. `error` is the exception that interrupted it, if that is known."""
+        try:
+            self._stop(outcome, error)
+        except BaseException:  # Ctrl-C must not leave our hooks on the user's objects.
+            self._stop(outcome, error)
+            raise
+        self._worker.join()
+        if self._owes_conclusion and not self._worker.is_inherited:
+            self._owes_conclusion = False
+            with self.faults.guard("sum up the run"):
+                self.concluded()
+            self._worker.join()
+
+    def close_unasked(self) -> None:
+        """Closes a training that its owner has left, with the outcome that the process shows."""
+        error = _uncaught_error()
+        if error is None or id(error) == self._older_error:
+            self.close(self.unexplained_end)
+        elif hasattr(sys, "ps1"):  # At a prompt the error may be that of any other command.
+            self.close("interrupted" if self.unexplained_end == "interrupted" else None)
+        else:
+            self.close("interrupted", error)
 
     def abandon(self) -> None:
         """Closes it from a finaliser, which can run on a thread that the closing would wait for."""
-        if self.closed:
+        if self.closed or sys.is_finalizing():  # In the second case no other thread runs any more.
             return
         if threading.current_thread() is threading.main_thread():
-            self.close(self.unexplained_end)
+            self.close_unasked()
         else:
-            threading.Thread(target=self.close, args=[self.unexplained_end]).start()
+            threading.Thread(target=self.close_unasked, daemon=False).start()
 
     __del__ = abandon
 
@@ -160,39 +177,37 @@ class Recording:
         epoch: int | None = None,
         state: Mapping[str, Any] | None = None,
     ) -> None:
-        """`state` is what a resume needs and the checkpoint lacks, such as a plateau's."""
-        with signals.postponed():
-            self.catch_up()
-            self.session.log_metrics(values, epoch, self.counter(), state)
-            if self.settings.monitor in values:
-                self.note_weights()
+        """Logs metrics. `state` is what a resume needs and the checkpoint lacks, as a plateau's."""
+        self.catch_up()
+        session = self.session
+        if settings := self.settings.with_monitor_among(values):
+            self.settings = settings
+            session.bind_monitor(settings)
+        sample = self._sample() if self.settings.monitor in values else None
+        session.log_metrics(values, epoch, self.counter(), state, sample)
 
     def log_any_metrics(self, tokens: Mapping[str, Any], epoch: int | None = None) -> None:
-        """For `values.tokens` that may come at every step, and then wait for the next flush."""
-        if "jax" in sys.modules and tokens and not has_a_score(tokens, self.settings.monitor):
-            self.after_updates(functools.partial(self._log_any, tokens, epoch))
+        """Logs `values.tokens` that may come at every step, and then wait for the next flush."""
+        if tokens and not has_a_score(tokens, self.settings.monitor):
+            self.after_updates(partial(self._log_unscored, tokens, epoch))
             return
         self.catch_up()
-        if not (tokens and (self._session or self.begin()).note_metrics(tokens, epoch)):
+        if not (tokens and self.session.note_metrics(tokens, epoch)):
             self.log_metrics(scalars(tokens), epoch)
 
-    def _log_any(self, tokens: Mapping[str, Any], epoch: int | None) -> None:
-        if not self.session.note_metrics(tokens, epoch):
-            self.session.log_metrics(scalars(tokens), epoch, self.counter())
-
     def log_save(self, describe: Callable[[], SaveEvent], vouched: bool = False) -> None:
-        """Logs a save that the user or the framework has just made. It never raises.
+        """Logs a save that the user or the framework has just made. A fault becomes a warning.
 
-        It is `vouched` for if it holds the validated weights apart from the model's own.
+        The save is `vouched` for if it holds the validated weights apart from the model's own.
         """
         if not own_saves.under_way():
-            with signals.postponed(), self.faults.guard("record a checkpoint"):
+            with self.faults.guard("record a checkpoint"):
                 self.catch_up()
                 save = describe()
-                self.session.log_save(save, self.counter(), vouched or self._is_as_validated())
+                self.session.log_save(save, self.counter(), None if vouched else self._sample())
 
     def before_save(self) -> None:
-        """Secures the earlier saves, which this one may rotate away. It never raises."""
+        """Secures the earlier saves, which this one may rotate away. A fault becomes a warning."""
         if not own_saves.under_way():
             with self.faults.guard("record a checkpoint"):
                 self.catch_up()
@@ -206,68 +221,128 @@ class Recording:
                 unless the weights may have changed by then.
             name: They are wanted under this name, whatever else has saved them.
         """
-        if self.closed or (others_may and not self.has_seen_a_change):
+        if self.closed or (others_may and not self.session.has_seen_a_change):
             return False
-        return self.session.wants_save(name) and self._is_as_validated()
+        return self.session.wants_save(name) and self.session.is_as_validated(self._sample())
 
     def save(self, write: Callable[[str], SaveEvent], name: str | None = None) -> None:
-        """Keeps the current weights. It never raises.
+        """Keeps the current weights. A fault, also one of `write`, becomes a warning.
 
         `write` gets a path that ends in `name`, or else in the epoch, and may add a suffix to it.
         """
-        session = self.session
-        if moment := session.moment:
-            file = name or moment.label
-            session.save_for_keeper(lambda folder: write(f"{folder}/{file}"), self.counter())
+        self.session.save_for_keeper(write, name, self.counter())
 
     def note_weights(self) -> None:
-        """The current weights have been validated, and a save must hold these very ones."""
-        # Where no step is reported, other weights are no surprise.
-        moment = self.session.moment if self.session.has_stepped else None
-        if moment and moment.names and moment.sample is None:
-            with self.faults.guard("look at the weights"):
-                moment.sample = self.sample()
+        """Says that the current weights have been validated, so that a save must hold these."""
+        self.session.note_weights(self._sample())
 
-    def _is_as_validated(self) -> bool:
-        moment = self.session.moment
+    def _log_unscored(self, tokens: Mapping[str, Any], epoch: int | None) -> None:
+        session = self._session or self.begin()
+        if not session.note_metrics(tokens, epoch):
+            session.log_metrics(scalars(tokens), epoch, self.counter())
+
+    def _sample(self) -> object:
         with self.faults.guard("look at the weights"):
-            if moment and moment.sample is not None and moment.sample != self.sample():
-                self.has_seen_a_change = True
-                self.faults.warn(
-                    f"{_CHANGED}. Such a checkpoint gets no score, and is not kept as the best."
-                )
-                if not moment.begun:
-                    self.session.log_miss(_CHANGED, warned=True)
-                return False
-        return True
+            if self.session.compares_weights:
+                return self.sample()
+        return None
+
+    def _stop(self, outcome: Outcome | None, error: BaseException | None) -> None:
+        """Stops recording and watching. It is harmless to call it again, at any point."""
+        if not self.closed:
+            # Loading the best checkpoint just before the end must not hide how the run ended.
+            self._end = End(outcome, *_described(error)) if outcome else None
+            counter = None
+            with self.faults.guard("record the last steps"):
+                self.catch_up()
+                if session := self._session:
+                    session.before_end()
+                    counter = self.counter()
+            self._worker.call(partial(self._let_go, counter))
+        # An earlier call, which was interrupted, may have left the worker in the middle of that.
+        while self._releases and not self._worker.is_current:
+            time.sleep(0.001)
+        self.model = None
 
     def _ended(self) -> dict[str, tuple[int, int | None]]:
-        with contextlib.suppress(TypeError):  # There is no model, or none that can be a key.
+        with suppress(TypeError):  # There is no model, or none that can be a key.
             return _ENDED.setdefault(self.model, {})
         return {}
+
+    # These run on the worker's thread, so no two of them overlap and none is interrupted.
+
+    def _open_session(self, point: StartingPoint, writes: bool) -> Session:
+        if self.closed:
+            raise ValueError("the Recorder is closed")
+        if self._session is None and writes:
+            self._session = WritingSession(self.settings, self.faults, self._worker, point)
+        self._session = self._session or Session(
+            self.settings, self.faults, point.counter or point.step or 0
+        )
+        _close_at_exit(self.settings.storage)
+        return self._session
+
+    def _stop_session(self) -> Session | None:
+        session, self._session = self._session, None
+        if session:
+            session.stop(self._end)
+            self._owes_conclusion |= isinstance(session, WritingSession)
+        return session
+
+    def _end_session(self) -> None:
+        if session := self._stop_session():
+            session.finish()
+
+    def _let_go(self, counter: int | None) -> None:
+        """Ends the log and takes our hooks off. What takes long is left to a job of its own."""
+        if self.closed:
+            return
+        self.closed = True
+        if session := self._stop_session():
+            with self.faults.guard("note where the run ended"):
+                self._ended()[self.settings.log_dir] = session.step, counter
+        while self._releases:
+            with self.faults.guard("stop watching"):
+                self._releases[-1]()
+            self._releases.pop()
+        self._worker.post(partial(self._store_for_good, session))
+
+    def _store_for_good(self, session: Session | None) -> None:
+        if session:
+            session.finish()
+        _OPEN.pop(id(self), None)
+
+
+def open_recordings() -> list[Recording]:
+    """The recordings of this process that are open, or whose end is not yet stored."""
+    return [recording for reference in _OPEN.valuerefs() if (recording := reference())]
 
 
 def any_open() -> bool:
     """Whether this process is recording a training."""
-    return bool(_OPEN)
+    return any(not recording.closed for recording in open_recordings())
+
+
+def _uncaught_error() -> BaseException | None:
+    """The latest exception that reached the top of the program. The interpreter keeps it."""
+    return getattr(sys, "last_value", None)
 
 
 def _described(error: BaseException | None) -> tuple[str | None, str | None]:
     message = None
-    with contextlib.suppress(Exception):
+    with suppress(Exception):
         message = str(error).partition("\n")[0][:_LONGEST_MESSAGE]
     return (None, None) if error is None else (type(error).__name__, message or None)
 
 
-@functools.cache
-def _close_at_exit(in_bucket: bool) -> None:
+def _close_at_exit(storage: Storage) -> None:
     """Registered only now, it runs before the hooks of the frameworks, which were there first."""
 
     def close_all() -> None:
-        for recording in list(_OPEN):
-            if in_bucket <= (not recording.settings.storage.local):
-                # The interpreter keeps an exception that nothing has caught. A prompt goes on.
-                error = None if hasattr(sys, "ps1") else getattr(sys, "last_value", None)
-                recording.close("interrupted" if error else recording.unexplained_end, error)
+        for recording in open_recordings():
+            if type(recording.settings.storage) is type(storage):
+                recording.close_unasked()
 
-    (call_before_shutdown if in_bucket else atexit.register)(close_all)
+    if type(storage) not in _HOOKED:
+        _HOOKED.add(type(storage))
+        storage.call_at_exit(close_all)

@@ -6,16 +6,18 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
-from tb_lr_plugin._checkpoints import fingerprints, formats
+from tb_lr_plugin._checkpoints import deletions, fingerprints, formats
+from tb_lr_plugin._checkpoints.members import stats_of
 from tb_lr_plugin._format import records
 from tb_lr_plugin._record.attempt import Attempt
 from tb_lr_plugin._record.best.keeper import Keeper
 from tb_lr_plugin._record.history import History
 from tb_lr_plugin._record.known_bytes import KnownBytes
 from tb_lr_plugin._record.moments import LoggedSave, Moment, Moments
-from tb_lr_plugin._storage import paths, storage_for
+from tb_lr_plugin._storage import DISK, FileStat, paths, storage_for
 
 _TEXT = re.compile(r"\.(json|ya?ml|toml|txt|md|py)$")
+_LOG_LATER = "If you save in the background, log the checkpoint once that is done."
 
 
 @dataclass(frozen=True)
@@ -40,10 +42,33 @@ class SaveEvent:
 
     @property
     def companion(self) -> bool:
-        """See `LoggedSave`."""
+        """Whether it is of a kind that lies beside the weights, such as a configuration."""
         name = paths.base_name(self.path)
         weights = formats.holds_weights(self.format, self.details, name)
         return not weights or bool(_TEXT.search(name))
+
+
+@dataclass(frozen=True)
+class SeenSave:
+    """A save, with what the training thread knew when it was logged."""
+
+    event: SaveEvent
+    #: Absolute.
+    path: str
+    #: The optimizer's own count of updates.
+    counter: int | None
+    #: A few of the model's weights.
+    sample: object
+    #: Of the file, if the save is a single complete file on a disk.
+    stat: FileStat | None
+
+
+@dataclass(eq=False)
+class UnfinishedSave:
+    """A save that is not yet in the log, since it may not be complete."""
+
+    seen: SeenSave
+    moment: Moment
 
 
 class CheckpointLog:
@@ -54,7 +79,7 @@ class CheckpointLog:
     ) -> None:
         self._attempt, self._moments, self._keeper = attempt, moments, keeper
         self._faults = attempt.faults
-        self._unfinished: list[tuple[SaveEvent, Moment, int | None]] = []
+        self.unfinished: list[UnfinishedSave] = []
         #: The id of the latest checkpoint at each path.
         self._ids: dict[str, str] = {}
         self.known = KnownBytes(moments)
@@ -64,17 +89,18 @@ class CheckpointLog:
                 self._ids[save.path] = save.id
                 self.known.claim(save.fingerprint, moment)
 
-    def add(self, event: SaveEvent, moment: Moment, counter: int | None) -> None:
-        for earlier, its_moment, _ in self._unfinished:
-            if earlier.path == event.path and its_moment is not moment:
-                cause = f"{event.path} was saved again before it was seen to be complete"
-                self._keeper.missed(its_moment, cause)
-        self._unfinished = [entry for entry in self._unfinished if entry[0].path != event.path]
-        self._unfinished.append((event, moment, counter))
-        self.settle(wait=False)
+    def add(self, seen: SeenSave, moment: Moment) -> None:
+        """Logs and secures a save: now, or once it is complete."""
+        for earlier in [other for other in self.unfinished if other.seen.path == seen.path]:
+            self.unfinished.remove(earlier)
+            if earlier.moment is not moment:
+                cause = f"{seen.event.path} was saved again before it was seen to be complete"
+                self._keeper.missed(earlier.moment, cause)
+        self.unfinished.append(UnfinishedSave(seen, moment))
+        self.settle()
 
     def add_own(self, event: SaveEvent, staging: str, moment: Moment, counter: int | None) -> None:
-        """For a save that was made for the keeper, in its folder `staging`."""
+        """Logs and keeps a save that was made for the keeper, in its folder `staging`."""
         new_id = self._new_id()
 
         def log(place: records.Place, taken: records.Fingerprint) -> None:
@@ -82,42 +108,71 @@ class CheckpointLog:
 
         self._keeper.adopt(moment, new_id, event.path, staging, log)
 
-    def settle(self, wait: bool) -> None:
+    def settle(self) -> None:
         """Logs and secures the asynchronous saves that are complete."""
-        for entry in list(self._unfinished):
-            event, moment, counter = entry
-            if not wait and event.ready and not event.ready():
-                continue
-            self._unfinished = [other for other in self._unfinished if other is not entry]
-            with self._faults.guard("record a checkpoint"):
-                if wait and event.wait:
-                    event.wait()
-                try:
-                    if event.described_later:
-                        later = event.described_later()
-                        event = replace(later, details={**event.details, **later.details})
-                    self._record(event, moment, counter)
-                except FileNotFoundError as error:
-                    # A wrong path must not use up the one warning that the disk gets.
-                    self._faults.warn(f"{error}, so it is not recorded.", key="no checkpoint")
+        for pending in list(self.unfinished):
+            if not (ready := pending.seen.event.ready) or ready():
+                self.end(pending, succeeded=True)
 
-    def removed(self, path: str, reason: str) -> None:
+    def end(self, pending: UnfinishedSave, succeeded: bool) -> None:
+        """Logs and secures a save that is over, or forgets it if it has failed."""
+        if pending not in self.unfinished:
+            return
+        self.unfinished.remove(pending)
+        if not succeeded:
+            return
+        event, path = pending.seen.event, paths.resolved(pending.seen.path)
+        with self._faults.guard("record a checkpoint"):
+            try:
+                if event.described_later:
+                    later = event.described_later()
+                    event = replace(later, details={**event.details, **later.details})
+                    path = paths.resolved(event.path)
+                self._record(replace(pending.seen, event=event, path=path), pending.moment)
+            except FileNotFoundError as error:
+                self.known.expect(path, pending.moment)
+                # A wrong path must not use up the one warning that the disk gets.
+                self._faults.warn(f"{error}, so it is not recorded. {_LOG_LATER}", "no checkpoint")
+
+    def removed(self, path: str, why: deletions.Deletion | str) -> None:
+        """Logs the deletion of the latest checkpoint at a path."""
+        why = deletions.of_log(None, why) if isinstance(why, str) else why
         if checkpoint := self._ids.pop(paths.resolved(path), None):
-            self._attempt.log(records.Removal(checkpoint, reason))
+            self._attempt.log(records.Removal(checkpoint, why.clause, kind=why.kind))
 
-    def _record(self, event: SaveEvent, moment: Moment, counter: int | None) -> None:
-        path, new_id = paths.resolved(event.path), self._new_id()
+    def disown_other_weights(self, moment: Moment) -> bool:
+        """Takes the score from the saves that came before it and hold other weights, if any do."""
+        waiting = [p for p in self.unfinished if p.moment is moment]
+        waiting = [pending for pending in waiting if not moment.may_be(pending.seen.sample)]
+        for pending in waiting:
+            pending.moment = self._moments.aside(moment.step)
+            moment.begun -= 1
+        logged = [save for save in moment.saves if not moment.may_be(save.sample)]
+        self._disown(moment, logged)
+        return bool(waiting or logged)
+
+    def look_for_late_saves(self) -> None:
+        """Call it right after an update. See `KnownBytes`."""
+        for moment, save in self.known.look_for_late_saves():
+            self._disown(moment, [save])
+            self._report_stale(moment, f"{save.path} still held a file from before this training")
+
+    def _record(self, seen: SeenSave, moment: Moment) -> None:
+        event, path = seen.event, seen.path
         self.known.late.pop(path, None)
         unseen = event.unseen() if event.unseen else ()
         taken = None if unseen else self._fingerprint(path)
-        if taken and self._is_stale(event, moment, taken):
+        if seen.stat and _was_rewritten(path, seen.stat):
+            moment.begun -= 1
+            self._keeper.missed(moment, fingerprints.changed(path))
+            return
+        if taken and self._is_stale(event, path, moment, taken):
             moment.begun -= 1
             self._settle_companions(moment)
             moment = self._moments.aside(moment.step)
-        # A name that has a number and is new to the log is not about to be written again.
-        numbered = path not in self._ids and any(map(str.isdigit, paths.base_name(path)))
+        is_new, new_id = path not in self._ids, self._new_id()
         self._ids[path] = new_id
-        self._log(new_id, event, moment, self._attempt.settings.place(path), taken, counter)
+        self._log(new_id, event, moment, self._attempt.settings.place(path), taken, seen.counter)
         if unseen:
             self._report_unseen(event.path, unseen, moment)
             return
@@ -125,14 +180,24 @@ class CheckpointLog:
             self._keeper.missed(moment, f"{path} could not be looked at")
             return
         save = LoggedSave(new_id, path, taken, event.written_once, event.whole)
+        # A name that has a number and is new to the log is not about to be written again.
+        numbered = is_new and any(map(str.isdigit, paths.base_name(path)))
         save.link_first = numbered and event.unseen is not None and not event.written_once
-        save.companion = event.companion
+        save.companion, save.sample = event.companion, seen.sample
         moment.saves.append(save)
         self._settle_companions(moment)
-        if storage_for(path).local:
+        if is_new and not save.companion and self._predates_the_attempt(save, moment):
+            self.known.expect(path, moment, doubted=save)
+        if storage_for(path).reads_unnoticed:
             then = partial(self._hashed, event, moment, save, bool(taken.sha256))
             self._attempt.background.submit(partial(_hash, save), then)
-        self._keeper.saved(moment)
+        self._keeper.saved(moment, save)
+
+    def _predates_the_attempt(self, save: LoggedSave, moment: Moment) -> bool:
+        """Whether its files look older than any update. That is a hint: a clock may be off."""
+        stats = stats_of(save.path, save.fingerprint.members, DISK).values()
+        has_stepped = moment.step != self._moments.start
+        return has_stepped and bool(stats) and all(s.changed < self._attempt.began for s in stats)
 
     def _report_unseen(self, path: str, unseen: Sequence[str], moment: Moment) -> None:
         more = f" and {len(unseen) - 1} more" if len(unseen) > 1 else ""
@@ -154,27 +219,41 @@ class CheckpointLog:
     ) -> None:
         if isinstance(result, Exception):
             return  # It has been rewritten or deleted since, as its stamp shows.
-        stale = not judged and self._is_stale(event, moment, result)
-        self._log_digest(save.id, result, stale or save in moment.orphans)
-        if stale:
-            (moment.orphans if save in moment.orphans else moment.saves).remove(save)
-            self._keeper.withdraw(save)
-            self._settle_companions(moment)
+        if not (judged or save.stale) and self._is_stale(event, save.path, moment, result):
+            self._disown(moment, [save])
+        else:
+            self._log_digest(save.id, result, save.stale or save in moment.orphans)
+
+    def _disown(self, moment: Moment, saves: Sequence[LoggedSave]) -> None:
+        """Takes the moment's score from some of its saves, and deletes their copies."""
+        for save in saves:
+            if not save.stale:
+                save.stale = moment.had_stale = True
+                moment.begun -= 1
+                self._log_digest(save.id, save.fingerprint, stale=True)
+                self._keeper.withdraw(moment, save)
+        moment.saves = [save for save in moment.saves if not save.stale]
+        moment.orphans = [save for save in moment.orphans if not save.stale]
+        self._settle_companions(moment)
 
     def _settle_companions(self, moment: Moment) -> None:
-        """Beside stale weights they get no score, or they alone would pass for the best."""
+        """Gives no score to companions of stale weights, or they alone would pass for the best."""
+        if not moment.had_stale:
+            return
         saves = [*moment.orphans, *moment.saves]
-        alone = moment.had_stale and all(save.companion for save in saves)
+        alone = all(save.companion for save in saves)
         changed = moment.saves if alone else moment.orphans
         moment.orphans, moment.saves = (saves, []) if alone else ([], saves)
         for save in changed:
             self._log_digest(save.id, save.fingerprint, stale=alone)
-            self._keeper.withdraw(save)
+            self._keeper.withdraw(moment, save)
 
     def _log_digest(self, checkpoint: str, taken: records.Fingerprint, stale: bool) -> None:
         self._attempt.log(records.Digest(checkpoint, taken.sha256, taken.stamp or "", stale))
 
-    def _is_stale(self, event: SaveEvent, moment: Moment, taken: records.Fingerprint) -> bool:
+    def _is_stale(
+        self, event: SaveEvent, path: str, moment: Moment, taken: records.Fingerprint
+    ) -> bool:
         """Whether the log knows these bytes from other weights. If so, it warns."""
         other = self.known.claim(taken, moment)
         # Weights that have stopped changing get the score that they had, which is no new one.
@@ -183,24 +262,24 @@ class CheckpointLog:
         if other is None or same_score or (event.companion and len(other.saves) > 1):
             return False
         moment.had_stale = True
-        cause = f"{event.path} still held the bytes that were saved for {other}"
-        self.known.expect(paths.resolved(event.path), moment)
-        self._keeper.missed(moment, cause, warned=True)
-        self._faults.warn(
-            f"{cause}, so it gets no score and is not kept as the best. If you save in the "
-            "background, log the checkpoint once that is done.",
-            key="stale",
-        )
+        self.known.expect(path, moment)
+        self._report_stale(moment, f"{event.path} still held the bytes that were saved for {other}")
         return True
 
+    def _report_stale(self, moment: Moment, cause: str) -> None:
+        self._keeper.missed(moment, cause, warned=True)
+        message = f"{cause}, so it gets no score and is not kept as the best. {_LOG_LATER}"
+        self._faults.warn(message, key="stale")
+
     def _fingerprint(self, path: str) -> records.Fingerprint | None:
-        """It cannot be put off: later, the name may hold other weights."""
-        storage = storage_for(path)
-        if storage.local:
-            return fingerprints.take(path)
-        if paths.bucket_kind(path):
-            with self._faults.guard("check a checkpoint"):
-                return storage.bounded(fingerprints.take, path)
+        """Takes it at once, since later the name may hold other weights. None if that fails."""
+        try:
+            if paths.is_supported(path):
+                return storage_for(path).bounded(fingerprints.take, path)
+        except FileNotFoundError:
+            raise
+        except OSError as error:
+            self._faults.report("check a checkpoint", error)
         return None
 
     def _log(
@@ -223,8 +302,13 @@ class CheckpointLog:
         return f"{self._attempt.id}-{self._count}"
 
 
+def _was_rewritten(path: str, before: FileStat) -> bool:
+    now = DISK.stats([path]).get(path)
+    return now is not None and now.lasting_version != before.lasting_version
+
+
 def _hash(save: LoggedSave) -> records.Fingerprint:
-    """It is queued before the save's copy is verified, which is held to the result."""
+    """Completes a save's fingerprint. It is queued before its copy is held to the result."""
     linked = save.written_once or save.link_first
     save.fingerprint = fingerprints.complete(save.path, save.fingerprint, linked)
     return save.fingerprint

@@ -1,11 +1,14 @@
 """Local disks and buckets behind one interface. Every failure is an OSError."""
 
-from tb_lr_plugin._storage.base import FileStat, Storage
+from tb_lr_plugin._storage.base import FileStat, LogFile, Storage
 from tb_lr_plugin._storage.bucket import BucketStorage
 from tb_lr_plugin._storage.local import LocalStorage
 from tb_lr_plugin._storage.paths import is_url
 
-__all__ = ["FileStat", "Storage", "copy", "storage_for"]
+__all__ = ["DISK", "FileStat", "LogFile", "Storage", "copy", "storage_for"]
+
+#: For paths that are known to be local. A URL is not found on it.
+DISK = LocalStorage()
 
 
 def storage_for(path: str, fresh_seconds: float = 0.0) -> Storage:

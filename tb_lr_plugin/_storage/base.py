@@ -16,6 +16,41 @@ class FileStat(NamedTuple):
     lasting_version: tuple[object, ...]
     #: Seconds until the file system's clock has ticked, so that a rewrite changes the versions.
     unsettled: float = 0.0
+    #: When a local file was last written or renamed, in seconds since 1970.
+    changed: float = 0.0
+
+
+class LogFile(Protocol):
+    """A log that only grows, as one or several files. Only `append` and `sync` are thread-safe."""
+
+    #: What each of its files starts with.
+    preamble: bytearray
+    #: False where each flush makes a new file, or uploads one again.
+    appends: bool
+
+    @property
+    def held(self) -> int:
+        """How many bytes wait in memory."""
+
+    @property
+    def is_behind(self) -> bool:
+        """Whether some bytes are not stored, and may never be."""
+
+    def add(self, data: bytes) -> None: ...
+
+    def append(self) -> None:
+        """Stores what was added, if that takes no more than a write to the end of a file.
+
+        It may be interrupted, or be called again before it has returned.
+        """
+
+    def flush(self) -> None:
+        """Stores what was added, or starts to. On an OSError the next call tries again."""
+
+    def sync(self) -> None:
+        """Returns once all that was flushed is stored."""
+
+    def close(self) -> None: ...
 
 
 class Storage(Protocol):
@@ -23,21 +58,23 @@ class Storage(Protocol):
 
     #: Whether it answers at once. Work on any other belongs on a thread that retries.
     local: bool
+    #: Whether a large file can be read while its owner works on: at no cost, and locking nothing.
+    reads_unnoticed: bool
 
     def usable_folder(self, path: str) -> str:
         """Returns the path in its normal form, or raises if no log can be written there."""
 
     def bounded(self, function: Callable[[str], _T], path: str) -> _T:
-        """Calls it for the training thread, which must not wait long. May raise TimeoutError."""
+        """Calls `function(path)` while training waits, or raises TimeoutError if it is slow."""
 
     def names(self, folder: str) -> list[str]:
-        """Of the files and the folders in it, sorted. Empty if there is no such folder."""
+        """The sorted names of the files and folders in a folder. Empty if it is not there."""
 
     def below(self, folder: str) -> list[str]:
         """The files at any depth, also in linked folders, by their paths within `folder`."""
 
     def stats(self, paths: Collection[str]) -> dict[str, FileStat]:
-        """Of those that are regular files. A log could name a pipe or a device."""
+        """The stats of the paths that are regular files. A log could name a pipe or a device."""
 
     def read(self, path: str) -> bytes: ...
 
@@ -51,8 +88,22 @@ class Storage(Protocol):
     def remove(self, path: str) -> None:
         """Deletes this one file, if it is there."""
 
-    def remove_empty(self, folder: str) -> None:
-        """Deletes the folders in it that hold no file, and then itself if it is empty."""
+    def remove_within(self, top: str, path: str) -> None:
+        """Deletes a file and the folders below `top` that it leaves empty, never through a link."""
+
+    def scratch_for(self, folder: str) -> str:
+        """The local folder in which to prepare files that are bound for this one."""
+
+    def open_log(
+        self,
+        path_of: Callable[[int], str],
+        report: Callable[[Exception], None],
+        warn: Callable[[str], None],
+    ) -> LogFile:
+        """A new log. `path_of` names its parts. The others hear of errors and of lasting losses."""
+
+    def call_at_exit(self, function: Callable[[], None]) -> None:
+        """Has it called at the last moment of the process at which this storage still works."""
 
     def sync(self, paths: Collection[str]) -> None:
         """Returns once these files and folders would outlive a power cut."""

@@ -9,9 +9,10 @@ import time
 from collections.abc import Callable, Collection, Iterator
 from typing import Any, TypeVar
 
-from tb_lr_plugin._storage.base import FileStat
-from tb_lr_plugin._storage.paths import bucket_kind, is_url, parent
-from tb_lr_plugin._storage.retry import call_with_timeout
+from tb_lr_plugin._storage.base import FileStat, LogFile
+from tb_lr_plugin._storage.log_files import BucketLog
+from tb_lr_plugin._storage.paths import bucket_kind, is_url, normalized, parent
+from tb_lr_plugin._storage.retry import call_before_shutdown, call_with_timeout
 
 _T = TypeVar("_T")
 
@@ -32,7 +33,7 @@ _Listing = dict[str, FileStat | None]
 class BucketStorage:
     """The `Storage` for URLs. A store's own checksums are the versions, which saves downloads."""
 
-    local = False
+    local = reads_unnoticed = False
 
     def __init__(self, fresh_seconds: float = 0.0) -> None:
         self._fresh_seconds = fresh_seconds
@@ -106,8 +107,22 @@ class BucketStorage:
         with contextlib.suppress(FileNotFoundError), driver_for(path) as driver:
             driver.rm_file(path)
 
-    def remove_empty(self, folder: str) -> None:
-        """A bucket has no folders of its own."""
+    def remove_within(self, top: str, path: str) -> None:
+        self.remove(path)  # A bucket has neither links nor folders of its own.
+
+    def scratch_for(self, folder: str) -> str:
+        return normalized(tempfile.gettempdir())
+
+    def open_log(
+        self,
+        path_of: Callable[[int], str],
+        report: Callable[[Exception], None],
+        warn: Callable[[str], None],
+    ) -> LogFile:
+        return BucketLog(path_of, self.write, report, warn)
+
+    def call_at_exit(self, function: Callable[[], None]) -> None:
+        call_before_shutdown(function)
 
     def sync(self, paths: Collection[str]) -> None:
         """An object is stored for good once its upload has returned."""

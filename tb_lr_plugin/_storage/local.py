@@ -1,40 +1,43 @@
 """Files on a local disk, a network share or a mounted bucket."""
 
+import atexit
 import contextlib
-import errno
 import os
 import shutil
 import stat
-import sys
 import time
 from collections.abc import Callable, Collection, Iterator
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
-from tb_lr_plugin._storage import paths
-from tb_lr_plugin._storage.base import FileStat
+from tb_lr_plugin._storage import files, paths
+from tb_lr_plugin._storage.base import FileStat, LogFile
+from tb_lr_plugin._storage.log_files import DiskLog
 
 _T = TypeVar("_T")
 
 _BLOCK = 1 << 20
 _SECOND = 1_000_000_000
-_FICLONE = 0x40049409  # `fcntl` names it only from Python 3.12.
-#: How a mounted bucket answers when it has no such operation.
-UNSUPPORTED = (errno.EPERM, errno.EACCES, errno.EINVAL, errno.ENOSYS, errno.ENOTSUP, errno.EBADF)
+#: The longest tick of the clock that stamps a file: 10 ms on Linux, and 15.6 ms on Windows.
+_TICK = _SECOND // (60 if os.name == "nt" else 100)
 
-_WITHOUT_REFLINKS: set[int] = set()
+
+class Space(NamedTuple):
+    """A disk's size and the part of it that we may still fill, in bytes."""
+
+    total: int
+    free: int
 
 
 class LocalStorage:
     """The `Storage` for paths that the operating system opens."""
 
     local = True
+    reads_unnoticed = not files.OPEN_FILES_ARE_LOCKED
 
     def usable_folder(self, path: str) -> str:
         if path.startswith(("s3:/", "gs:/")):
             raise ValueError(f"pathlib has made {path!r} of a URL. Pass log_dir as a string.")
-        path = nearest = paths.resolved(path)
-        while not os.path.exists(nearest) and nearest != os.path.dirname(nearest):
-            nearest = os.path.dirname(nearest)
+        nearest = _nearest_existing(path := paths.resolved(path))
         if not os.path.isdir(nearest):
             raise NotADirectoryError(f"log_dir must be a folder, but {nearest} is a file.")
         if not os.access(nearest, os.W_OK | os.X_OK):
@@ -61,11 +64,11 @@ class LocalStorage:
         return found
 
     def read(self, path: str) -> bytes:
-        with open(path, "rb", opener=without_blocking) as file:
+        with files.open_shared(path, "rb") as file:
             return file.read()
 
     def blocks(self, path: str, size: int) -> Iterator[bytes]:
-        with open(path, "rb", opener=without_blocking) as file:
+        with files.open_shared(path, "rb") as file:
             while size and (block := file.read(min(size, _BLOCK))):
                 size -= len(block)
                 yield block
@@ -76,15 +79,15 @@ class LocalStorage:
             file.write(data)
 
     def copy(self, source: str, target: str, link: bool = False) -> None:
-        """`link` allows a hard link, and is only for a file that is never written again."""
+        """Copies one file. `link` allows a hard link, for a file that is never written again."""
         self._make_way(target)
         if link:
             with contextlib.suppress(OSError):  # Another device, or no hard links on this one.
-                os.link(os.path.realpath(source), target)
+                os.link(source, target)
                 return
-        if not _reflink(source, target):
+        if not files.reflink(source, target):
             self.remove(target)
-            shutil.copyfile(source, target)
+            files.copy_bytes(source, target)
 
     def move(self, source: str, target: str) -> None:
         """Moves one file. Some mounted buckets rename files, some copy; none renames a folder."""
@@ -96,32 +99,51 @@ class LocalStorage:
             with contextlib.suppress(FileNotFoundError):  # Another process may be at it too.
                 os.remove(path)
 
-    def remove_empty(self, folder: str) -> None:
-        for subfolder, _, _ in os.walk(folder, topdown=False):
+    def remove_within(self, top: str, path: str) -> None:
+        folder = paths.parent(path)
+        if self.is_through_link(folder, top):
+            return
+        self.remove(path)
+        while len(folder) > len(top):
             with contextlib.suppress(OSError):
-                os.rmdir(subfolder)
+                os.rmdir(folder)
+            folder = paths.parent(folder)
+
+    def scratch_for(self, folder: str) -> str:
+        return folder
+
+    def open_log(
+        self,
+        path_of: Callable[[int], str],
+        report: Callable[[Exception], None],
+        warn: Callable[[str], None],
+    ) -> LogFile:
+        return DiskLog(path_of)
+
+    def call_at_exit(self, function: Callable[[], None]) -> None:
+        atexit.register(function)
 
     def sync(self, paths: Collection[str]) -> None:
         for path in paths:
-            try:
-                descriptor = os.open(path, os.O_RDWR if os.name == "nt" else os.O_RDONLY)
-                try:
-                    os.fsync(descriptor)
-                finally:
-                    os.close(descriptor)
-            except OSError as error:
-                if error.errno not in UNSUPPORTED:
-                    raise
+            files.force_to_disk(path)
+
+    def is_through_link(self, path: str, top: str) -> bool:
+        """Whether a path below the folder `top` is a link, or has one on its way from there."""
+        direct = os.path.join(os.path.realpath(top), os.path.relpath(path, top))
+        return os.path.normcase(os.path.realpath(path)) != os.path.normcase(direct)
+
+    def space(self, path: str) -> Space | None:
+        """The space where a path is or would be. None for a URL, and for a mount with no size."""
+        with contextlib.suppress(OSError):
+            if not paths.is_url(path):
+                usage = shutil.disk_usage(_nearest_existing(paths.parent(path)))
+                return Space(usage.total, usage.free) if usage.total else None
+        return None
 
     def _make_way(self, path: str) -> None:
         """A mounted bucket writes only new files, and an old one could be a hard link."""
         os.makedirs(os.path.dirname(path), exist_ok=True)
         self.remove(path)
-
-
-def without_blocking(path: str, flags: int) -> int:
-    """An opener for `open`. A pipe could have taken the file's name since we looked."""
-    return os.open(path, flags | getattr(os, "O_NONBLOCK", 0))
 
 
 def _walk(folder: str, passed: tuple[str, ...]) -> Iterator[str]:
@@ -141,24 +163,16 @@ def _walk(folder: str, passed: tuple[str, ...]) -> Iterator[str]:
 
 def _file_stat(result: os.stat_result) -> FileStat:
     size, modified, changed = result.st_size, result.st_mtime_ns, result.st_ctime_ns
-    tick = 2 * _SECOND if changed % _SECOND == 0 else _SECOND // 100
-    unsettled = max(tick - abs(time.time_ns() - changed), 0) / _SECOND
+    # On Windows `st_ctime` is when the file was created.
+    latest = max(changed, modified) if os.name == "nt" else changed
+    tick = 2 * _SECOND if latest % _SECOND == 0 else _TICK
+    unsettled = max(tick - abs(time.time_ns() - latest), 0) / _SECOND
     inode = result.st_ino
-    return FileStat(size, (size, modified, changed, inode), (size, modified, inode), unsettled)
+    version, lasting = (size, modified, changed, inode), (size, modified, inode)
+    return FileStat(size, version, lasting, unsettled, latest / _SECOND)
 
 
-def _reflink(source: str, target: str) -> bool:
-    """On Btrfs, XFS and ZFS a copy can share the original's blocks until one of them changes."""
-    device = os.stat(os.path.dirname(target)).st_dev
-    if sys.platform != "linux" or device in _WITHOUT_REFLINKS:
-        return False
-    import fcntl
-
-    with open(source, "rb") as original, open(target, "wb") as copy:
-        try:
-            fcntl.ioctl(copy.fileno(), _FICLONE, original.fileno())
-        except OSError:
-            if os.stat(source).st_dev == device:
-                _WITHOUT_REFLINKS.add(device)
-            return False
-    return True
+def _nearest_existing(path: str) -> str:
+    while not os.path.exists(path) and path != os.path.dirname(path):
+        path = os.path.dirname(path)
+    return path

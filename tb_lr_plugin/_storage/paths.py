@@ -24,6 +24,11 @@ def is_supported(path: str) -> bool:
     return not is_url(without_file_scheme(path)) or bucket_kind(path) is not None
 
 
+def is_within_reach(path: str, log_dir: str) -> bool:
+    """Whether a path lies on a disk, or in the same kind of bucket as a run's own folder."""
+    return not is_url(path) or bucket_kind(path) == (bucket_kind(log_dir) or "")
+
+
 def without_file_scheme(path: str) -> str:
     """The local path in a file:// URL, such as "C:/runs" in "file:///C:/runs". Others stay."""
     if not path.startswith("file://"):

@@ -33,8 +33,9 @@ class RetryWorker:
     def submit(self, job: Callable[[], object]) -> None:
         self._jobs.put(job)
         if self._thread is None:
-            self._thread = threading.Thread(target=self._run, name="tb_lr_plugin", daemon=True)
-            self._thread.start()
+            thread = threading.Thread(target=self._run, name="tb_lr_plugin", daemon=True)
+            thread.start()
+            self._thread = thread
 
     def wait(self, extra_seconds: float = 0.0) -> bool:
         """Whether the jobs so far got done in time. `extra_seconds` count while none fails."""

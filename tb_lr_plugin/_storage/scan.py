@@ -9,7 +9,7 @@ from collections.abc import Callable, Hashable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from typing import NamedTuple, Protocol
 
-from tb_lr_plugin._storage.local import without_blocking
+from tb_lr_plugin._storage.files import open_shared
 
 #: Takes an offset and a count. Returns fewer bytes only at the end of the file.
 ReadAt = Callable[[int, int], bytes]
@@ -106,7 +106,7 @@ class LocalScan:
 
     @contextmanager
     def open(self, path: str) -> Iterator[ReadAt]:
-        with open(path, "rb", opener=without_blocking) as file:
+        with open_shared(path, "rb") as file:
 
             def read_at(offset: int, count: int) -> bytes:
                 file.seek(offset)

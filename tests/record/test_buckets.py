@@ -15,8 +15,7 @@ from tb_lr_plugin._checkpoints import status
 from tb_lr_plugin._checkpoints.history import CheckpointHistory
 from tb_lr_plugin._checkpoints.status import Locator
 from tb_lr_plugin._format import records
-from tb_lr_plugin._record import parts
-from tb_lr_plugin._storage import retry
+from tb_lr_plugin._storage import log_files, retry
 from tests.storage.buckets import bucket, s3_server  # noqa: F401
 from tests.storage.gated_s3 import gate  # noqa: F401
 from tests.support import run_python, run_snippets
@@ -132,7 +131,7 @@ def test_the_best_is_saved_for_the_keeper_alone(bucket, gate):
 
 
 def test_objects_go_with_the_size_of_the_log_and_not_with_its_flushes(bucket, gate, monkeypatch):
-    monkeypatch.setattr(parts, "PART_BYTES", 30_000)
+    monkeypatch.setattr(log_files, "PART_BYTES", 30_000)
     rates = np.random.default_rng(0).random(5000)
     with Recorder(f"{bucket.url}/run") as recorder:
         for step, rate in enumerate(rates.tolist(), 1):
@@ -159,7 +158,7 @@ def test_training_goes_on_while_the_store_does_not_answer(bucket, gate, tmp_path
 
 
 def test_an_outage_warns_once_and_loses_nothing(bucket, gate, tmp_path, monkeypatch):
-    monkeypatch.setattr(parts, "PART_BYTES", 500)
+    monkeypatch.setattr(log_files, "PART_BYTES", 500)
     save = saver(tmp_path / "last.pt")
     with warnings.catch_warnings(record=True) as warned, Recorder(f"{bucket.url}/run") as recorder:
         warnings.simplefilter("always", UserWarning)

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from tb_lr_plugin import Recorder, load
-from tb_lr_plugin._record import session
+from tb_lr_plugin._record import writing
 from tests.logs import only_run
 from tests.record.crashing import soak
 from tests.support import ROOT, run_python
@@ -18,7 +18,7 @@ def test_a_kill_at_a_random_moment_loses_nothing_that_was_flushed(tmp_path):
 
 
 def test_rates_are_flushed_while_nothing_else_happens(tmp_path, monkeypatch):
-    monkeypatch.setattr(session, "FLUSH_SECONDS", 0.02)
+    monkeypatch.setattr(writing, "FLUSH_SECONDS", 0.02)
     with Recorder(tmp_path) as recorder:
         recorder.step(lr=0.5)
         for _ in range(3000):
@@ -51,12 +51,12 @@ def test_a_full_disk_warns_once_of_the_log_and_once_of_the_best_and_the_log_catc
             warnings.simplefilter("always")
             for epoch in range(1, 9):
                 full = 3 <= epoch <= 6
+                for step in range(100):
+                    recorder.step(lr=epoch + step / 100)
                 resource.setrlimit(resource.RLIMIT_FSIZE, usual)
                 with open(path, "wb") as file:
                     file.write(bytes([epoch]) * 50_000)
                 resource.setrlimit(resource.RLIMIT_FSIZE, (5000, usual[1]) if full else usual)
-                for step in range(100):
-                    recorder.step(lr=epoch + step / 100)
                 recorder.log_metrics({"val_loss": abs(epoch - 5)}, epoch=epoch)
                 recorder.log_checkpoint(path)
         print(*(str(warning.message)[14:45] for warning in caught), sep="\\n")
@@ -98,11 +98,7 @@ def test_a_forked_worker_neither_writes_nor_hangs(tmp_path):
             recorder.step(lr=1.0)
             # The worst moment to fork: another thread is in the middle of a flush.
             held, done = threading.Event(), threading.Event()
-            def flushing():
-                with recorder._loop.session._lock:
-                    held.set()
-                    done.wait()
-            threading.Thread(target=flushing).start()
+            recorder._loop._worker.post(lambda: (held.set(), done.wait()))
             held.wait()
             if (child := os.fork()) == 0:
                 recorder.step(lr=99.0)
@@ -125,7 +121,7 @@ def test_two_processes_on_one_folder_corrupt_nothing(tmp_path):
 import sys
 from tb_lr_plugin import Recorder
 folder, offset = sys.argv[1], float(sys.argv[2])
-with Recorder(folder + "/run") as recorder:
+with Recorder(folder + "/run", verbose=False) as recorder:
     print(flush=True)
     sys.stdin.readline()
     for epoch in range(1, 41):
@@ -135,6 +131,8 @@ with Recorder(folder + "/run") as recorder:
         with open(f"{folder}/{offset}.pt", "w") as file:
             file.write(str(loss))
         recorder.log_checkpoint(file.name)
+    print(flush=True)
+    sys.stdin.readline()
 """
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
     pair = [
@@ -143,10 +141,12 @@ with Recorder(folder + "/run") as recorder:
     ]
     for process in pair:
         process.stdout.readline()
-    for process in pair:
+    # The second begins while the first, whose best is worse, is still running.
+    for process in reversed(pair):
         process.stdin.write(b"\n")
         process.stdin.flush()
-    assert [process.communicate()[1] for process in pair] == [b"", b""]
+        process.stdout.readline()
+    assert [process.communicate(b"\n")[1] for process in pair] == [b"", b""]
 
     run = only_run(tmp_path / "run")
     assert len(run.checkpoints) == 80

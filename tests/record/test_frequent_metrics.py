@@ -12,7 +12,7 @@ from tb_lr_plugin import Recorder
 from tb_lr_plugin._format.framing import intact_records
 from tb_lr_plugin._read.directory import LogDirectory
 from tb_lr_plugin._read.events import scalars
-from tb_lr_plugin._record.session import Session
+from tb_lr_plugin._record.writing import WritingSession
 from tests.logs import event_files, only_run
 
 
@@ -81,7 +81,7 @@ def summary(folder, moves, with_epochs):
 def test_chunks_mean_what_records_would(tmp_path_factory, moves, with_epochs):
     chunked = summary(tmp_path_factory.mktemp("chunks"), moves, with_epochs)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(Session, "note_metrics", lambda *_: False)
+        patch.setattr(WritingSession, "note_metrics", lambda *_: False)
         assert chunked == summary(tmp_path_factory.mktemp("records"), moves, with_epochs)
 
 

@@ -7,7 +7,7 @@ copying of a sharded save under a new name, which links hold until then.
 
 import os
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import partial
 
@@ -17,15 +17,13 @@ from tb_lr_plugin._checkpoints.fingerprints import ChangedError
 from tb_lr_plugin._checkpoints.members import file_of, stats_of
 from tb_lr_plugin._format.records import Fingerprint
 from tb_lr_plugin._record.attempt import Attempt
+from tb_lr_plugin._record.best.room import Room
 from tb_lr_plugin._record.best.store import BestStore, Manifest, discard
 from tb_lr_plugin._record.moments import LoggedSave, Moment
-from tb_lr_plugin._storage import paths, storage_for
-from tb_lr_plugin._storage.local import LocalStorage
+from tb_lr_plugin._storage import DISK, paths, storage_for
 
 # A wait for a bucket goes on as long as it takes a checkpoint at least this fast.
 _SLOWEST_BYTES_A_SECOND = 1 << 20
-
-_DISK = LocalStorage()
 
 
 @dataclass(eq=False)
@@ -58,27 +56,31 @@ class KeptCopy:
 class CopyQueue:
     """The work on kept copies. It decides nothing, and logs nothing."""
 
-    def __init__(self, attempt: Attempt, store: BestStore) -> None:
-        self._attempt, self._store = attempt, store
+    def __init__(self, attempt: Attempt, store: BestStore, room: Room) -> None:
+        self._attempt, self._store, self._room = attempt, store, room
 
     def stage(self, copy: KeptCopy) -> None:
         """Gets a local save out of training's reach. Raises ChangedError if it is too late."""
         save, taken = copy.save, copy.save.fingerprint
         if paths.is_url(save.path):
+            self._room.check(save.size, self._store.folder)
             copy.source = save.path
             return
-        before = fingerprints.whole(save.path, taken, _DISK)
-        copy.staging = self._store.new_staging()
+        before = fingerprints.whole(save.path, taken, DISK)
+        copy.staging = self._new_staging(save.size)
         copy.source = staged = f"{copy.staging}/{paths.base_name(copy.name)}"
         link = save.written_once or (save.link_first and self._store.storage.local)
         try:
             for member in taken.members:
-                _DISK.copy(file_of(save.path, member), file_of(staged, member), link)
-            after = fingerprints.whole(save.path, taken, _DISK)
+                # What a checkpoint only links to is not its saver's, and may be written again.
+                file = file_of(save.path, member)
+                is_own = link and not DISK.is_through_link(file, paths.parent(save.path))
+                DISK.copy(file, file_of(staged, member), link=is_own)
+            after = fingerprints.whole(save.path, taken, DISK)
             still = fingerprints.stamp(before, True) == fingerprints.stamp(after, True)
             # Only a small file has no stamp, and only one that was touched has another.
             stamped = still and fingerprints.matches(before, taken)
-            if not stamped and taken.sha256 != fingerprints.digest(staged, taken.members, _DISK):
+            if not stamped and taken.sha256 != fingerprints.digest(staged, taken.members, DISK):
                 raise ChangedError(fingerprints.changed(save.path))
         except BaseException:
             discard(copy.staging)
@@ -90,15 +92,20 @@ class CopyQueue:
             return copy.save.fingerprint.stamp  # A store's checksums mostly survive the copy.
         if not self._store.storage.local:
             return None
-        stats = stats_of(copy.source or copy.path, copy.save.fingerprint.members, _DISK)
+        stats = stats_of(copy.source or copy.path, copy.save.fingerprint.members, DISK)
         return fingerprints.stamp(stats, lasting=True)
 
     def move_in(self, copy: KeptCopy) -> None:
-        """From a staging folder on the same disk, where that takes no time."""
+        """Moves a staged copy to its place, if that is on the same disk and so takes no time."""
         if copy.staging and copy.source and self._store.storage.local:
-            for member in copy.save.fingerprint.members:
-                if _DISK.stats([file := file_of(copy.source, member)]):
-                    _DISK.move(file, file_of(copy.path, member))
+            members = copy.save.fingerprint.members
+            files = {file_of(copy.source, m): file_of(copy.path, m) for m in members}
+            # What a link leads to may be the user's, so it is copied, and before anything moves.
+            for file in DISK.stats(files):
+                if DISK.is_through_link(file, copy.staging):
+                    DISK.copy(file, files.pop(file))
+            for file in DISK.stats(files):
+                DISK.move(file, files[file])
             discard(copy.staging)
             copy.source = copy.staging = None
 
@@ -108,7 +115,7 @@ class CopyQueue:
         self._attempt.background.submit(job, then, self._is_local(copy))
 
     def remove(self, copy: KeptCopy) -> None:
-        """It queues behind `finish`, which may be under way."""
+        """Deletes a copy, in the background and after its `finish`, which may be under way."""
 
         def job() -> None:
             if copy.staging:
@@ -129,8 +136,14 @@ class CopyQueue:
         checked = copy.published and self._store.storage.local
         return not checked or self._store.holds(copy.home, self._manifest(copy))
 
-    def patience(self, copies: list[KeptCopy]) -> float:
+    def patience(self, copies: Iterable[KeptCopy]) -> float:
+        """The seconds that these copies may take to reach a bucket."""
         return sum(sum(copy.files.values()) for copy in copies) / _SLOWEST_BYTES_A_SECOND
+
+    def _new_staging(self, size: int) -> str:
+        """An empty folder for so many bytes. Raises an OSError if the user needs that room."""
+        self._room.check(size, path := self._store.staging_path())
+        return self._store.make_staging(path)
 
     def _is_local(self, copy: KeptCopy) -> bool:
         return self._store.storage.local and not paths.is_url(copy.source or "")
@@ -154,10 +167,10 @@ class CopyQueue:
             time.sleep(fingerprints.unsettled(fingerprints.whole(copy.path, expected, storage)))
         stats = fingerprints.whole(copy.path, expected, storage)
         at_hand = copy.path if storage.local else copy.staging and copy.source
-        sha256 = fingerprints.digest(at_hand, expected.members, _DISK) if at_hand else ""
+        sha256 = fingerprints.digest(at_hand, expected.members, DISK) if at_hand else ""
         if sha256 and copy.save.fingerprint.sha256 not in ("", sha256):
             raise ChangedError(f"the copy of {copy.save.path} did not match it")
-        self._attempt.sync_log()  # No kill must leave a best that the log lacks.
+        self._attempt.file.sync()  # No kill must leave a best that the log lacks.
         self._store.publish(copy.home, manifest)
         if copy.staging:
             discard(copy.staging)
@@ -168,20 +181,20 @@ class CopyQueue:
         """A restart would write into the original's files, and so into any links to them."""
         taken = copy.save.fingerprint
         files = {member: file_of(copy.path, member) for member in taken.members}
-        before = fingerprints.whole(copy.path, taken, _DISK)
+        before = fingerprints.whole(copy.path, taken, DISK)
         # With no SHA-256 to hold the copy to, as when the original is gone, the stamp must do.
         if copy.save.link_first and not (taken.sha256 or fingerprints.matches(before, taken)):
             raise ChangedError(fingerprints.changed(copy.save.path))
         if not (linked := [member for member, file in files.items() if os.stat(file).st_nlink > 1]):
             return
-        staging = self._store.new_staging()
+        staging = self._new_staging(max(taken.members[member] for member in linked))
         try:
             for member in linked:
-                _DISK.copy(files[member], twin := f"{staging}/file")
-                now = stats_of(copy.path, [member], _DISK)[member]
+                DISK.copy(files[member], twin := f"{staging}/file")
+                now = stats_of(copy.path, [member], DISK)[member]
                 if now.lasting_version != before[member].lasting_version:
                     raise ChangedError(fingerprints.changed(copy.save.path))
-                _DISK.sync([twin])
+                DISK.sync([twin])
                 os.replace(twin, files[member])
         finally:
             discard(staging)

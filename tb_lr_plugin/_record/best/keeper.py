@@ -1,41 +1,46 @@
 """Secures the best checkpoints. The old best goes only after the new one is safe."""
 
 import time
-from collections import Counter
 from collections.abc import Callable, Iterable
 from functools import partial
 
-from tb_lr_plugin._checkpoints import fingerprints
+from tb_lr_plugin._checkpoints import deletions, fingerprints
 from tb_lr_plugin._checkpoints.fingerprints import ChangedError
 from tb_lr_plugin._checkpoints.members import BESIDE, file_of, stats_of
 from tb_lr_plugin._format import records
 from tb_lr_plugin._record.attempt import Attempt
 from tb_lr_plugin._record.best import policy
 from tb_lr_plugin._record.best.copy_queue import CopyQueue, KeptCopy
-from tb_lr_plugin._record.best.store import BestStore, discard
+from tb_lr_plugin._record.best.room import Room
+from tb_lr_plugin._record.best.shelf import Shelf
+from tb_lr_plugin._record.best.store import MANIFEST, BestStore, discard
 from tb_lr_plugin._record.faults import described
 from tb_lr_plugin._record.moments import LoggedSave, Moment
-from tb_lr_plugin._storage import paths
-from tb_lr_plugin._storage.local import LocalStorage
+from tb_lr_plugin._storage import DISK, paths
 
 #: After a copy has failed, the next try waits this many times as long as that one took.
 _PAUSE_FACTOR = 10
+#: How many copies each decision looks for on disk, in case the user has deleted one.
+_CHECKS = 8
 
 
 class Keeper:
     """The kept copies of one run and one metric. Not thread-safe.
 
     A copy competes from the moment that it is begun, but pushes out a published one only when all
-    of its own files are published.
+    of its own files are published, and any other only when the log has it.
     """
 
     def __init__(self, attempt: Attempt) -> None:
-        self._attempt, self._settings = attempt, attempt.settings
+        self._attempt = attempt
         self.store = BestStore(attempt.settings)
-        self.queue = CopyQueue(attempt, self.store)
-        self._copies: list[KeptCopy] = []
+        self.room = Room()
+        self.queue = CopyQueue(attempt, self.store, self.room)
+        self._shelf = Shelf()
         #: The weights that the attempt resumed from, until it has saved newer ones.
         self.resumed_from: Moment | None = None
+        #: The weights whose copies were begun while the log could not be written.
+        self._unlogged: set[Moment] = set()
         self._retries: dict[object, Callable[[], None]] = {}
         self._retry_at = 0.0
         #: The saves whose failure is in the log, and those that no further try can help.
@@ -43,32 +48,47 @@ class Keeper:
         self._lost: set[LoggedSave] = set()
         #: By the key of each warning, the latest weights that it is about.
         self._warned: dict[str, Moment] = {}
+        #: The folders in which a save is being made for us, and the bytes of the latest such save.
+        self._stagings: set[str] = set()
+        self._own_bytes = 0
 
     def wants(self, moment: Moment) -> bool:
-        """Whether its weights are among the best."""
-        if moment.value is None or not self._settings.keep_best:
+        """Whether the moment's weights are among the best."""
+        if moment.value is None or not self._attempt.settings.keep_best:
             return False
-        self._copies = list(filter(self.queue.is_there, self._copies))
-        return moment in self._best_of([moment, *(copy.moment for copy in self._copies)])
+        for copy in self._shelf.next_to_check(_CHECKS):
+            if not self.queue.is_there(copy):
+                self._shelf.remove(copy)
+        return moment in self._best_of([moment, *self._shelf.moments])
 
     def holds(self, moment: Moment, name: str | None = None) -> bool:
-        """Whether it has a copy of these weights, or one under this name."""
-        return any(name in (None, paths.base_name(copy.name)) for copy in self._of(moment))
+        """Whether there is a copy of these weights, or one under this name."""
+        return moment in self._shelf.moments if name is None else self._shelf.has_name(moment, name)
 
-    def has_copied(self, save: LoggedSave) -> bool:
-        return any(copy.save is save for copy in self._copies)
+    def has_copied(self, moment: Moment, save: LoggedSave) -> bool:
+        return self._shelf.copy_of(moment, save) is not None
 
-    def saved(self, moment: Moment) -> None:
-        """The attempt has logged a save."""
-        self.secure(moment)
+    def saved(self, moment: Moment, save: LoggedSave) -> None:
+        """Takes note of a save that the attempt has logged, and copies it if it is of the best."""
+        self.room.note(moment, save)
+        # Weights that have come after stale ones bring their companions back.
+        self.secure(moment, None if moment.had_stale else [save])
         self._move_on(moment)
 
-    def secure(self, moment: Moment) -> None:
-        """Copies its saves, if it is among the best."""
+    def secure(self, moment: Moment, saves: Iterable[LoggedSave] | None = None) -> None:
+        """Copies these saves of a moment, by default all, if its weights are among the best."""
         if moment.saves and (moment is self.resumed_from or self.wants(moment)):
-            for save in self._uncopied(moment):
-                if save not in self._lost and save in self._uncopied(moment):
+            for save in saves or self._shelf.uncopied(moment):
+                if save not in self._lost and self._shelf.lacks(moment, save):
                     self._copy(moment, save)
+
+    # Saves that are made for the keeper
+
+    def begin_own_save(self, staging: str) -> None:
+        """Makes the folder to save in, or raises if the last such save would not fit."""
+        self.room.check(self._own_bytes, staging)
+        self._stagings.add(staging)
+        self.store.make_staging(staging)
 
     def adopt(
         self,
@@ -79,32 +99,44 @@ class Keeper:
         log: Callable[[records.Place, records.Fingerprint], None],
     ) -> None:
         """Keeps all that was written in `staging`. `log` records it as a checkpoint."""
-        name, disk = path[len(staging) + 1 :], LocalStorage()
-        stats = fingerprints.look(path, disk)
+        stats = fingerprints.look(path, DISK)
         own = {file_of(path, member) for member in stats}
-        others = (BESIDE + file for file in disk.below(staging) if f"{staging}/{file}" not in own)
-        sizes = fingerprints.sizes_of(stats | stats_of(path, others, disk))
+        others = (BESIDE + file for file in DISK.below(staging) if f"{staging}/{file}" not in own)
+        sizes = fingerprints.sizes_of(stats | stats_of(path, others, DISK))
         save = LoggedSave(checkpoint, "", records.Fingerprint(sizes, ""))
-        copy = self._new_copy(moment, save, name)
+        self._own_bytes = save.size
+        linked = (n for m, n in sizes.items() if DISK.is_through_link(file_of(path, m), staging))
+        self.room.check(sum(linked), staging)
+        copy = self._new_copy(moment, save, path[len(staging) + 1 :])
         copy.source, copy.staging, save.path = path, staging, copy.path
         moment.saves.append(save)
         log(self._place(copy), records.Fingerprint(sizes, "", self.queue.stamp(copy)))
+        self._stagings.discard(staging)
         self._begin(copy)
         self._move_on(moment)
 
+    def end_own_save(self, staging: str) -> None:
+        """Deletes the folder of a save that was not adopted. The next will be as large at least."""
+        if staging in self._stagings:
+            self._stagings.remove(staging)
+            self._own_bytes = max(self._own_bytes, self.store.size_of(staging))
+            discard(staging)
+
+    # Copies that fail, or are no longer wanted
+
     def take_over(self, copy: KeptCopy) -> None:
-        """Of an earlier attempt. If that could not finish it, this one does."""
-        self._copies.append(copy)
+        """Takes over a copy that an earlier attempt began, and finishes it if need be."""
+        self._shelf.add(copy)
         if not copy.published:
             self._finish(copy)
 
-    def withdraw(self, save: LoggedSave) -> None:
-        """It turned out not to hold the weights of its moment."""
-        for copy in [copy for copy in self._copies if copy.save is save]:
-            self._drop(copy, "because it held other weights")
+    def withdraw(self, moment: Moment, save: LoggedSave) -> None:
+        """Deletes the copy of a save that turned out not to hold its moment's weights."""
+        if copy := self._shelf.copy_of(moment, save):
+            self._drop(copy, deletions.faulty("it held other weights"))
 
     def missed(self, moment: Moment, cause: str, warned: bool = False) -> None:
-        """No save has the moment's weights. If they are among the best, it says why."""
+        """Says why no save has the moment's weights, if they are among the best."""
         if self.wants(moment):
             self._attempt.log(records.NotKept(cause), moment.step)
             if not warned:
@@ -119,7 +151,7 @@ class Keeper:
         cause = str(error)
         if not isinstance(error, ChangedError):
             cause = f"{save.path} could not be copied ({described(error)})"
-        if save not in self._reported and moment in self._best_of([moment, *self._held()]):
+        if save not in self._reported and moment in self._best_of([moment, *self._shelf.moments]):
             self._reported.add(save)
             self._attempt.log(records.NotKept(cause, save.id))
             again = "" if final else " It is tried again while that file lasts."
@@ -136,17 +168,20 @@ class Keeper:
     def before_rotation(self) -> None:
         """Hurries the copies of checkpoints that their owner may be about to delete."""
         self.retry(now=True)
-        at_risk = [copy for copy in self._unfinished() if copy.source and not copy.staging]
+        at_risk = [copy for copy in self._shelf.unfinished if copy.source and not copy.staging]
         if at_risk and not self._attempt.background.in_outage:
             self._attempt.background.wait_for_bucket(self.queue.patience(at_risk))
 
     def close(self) -> None:
+        """Finishes every copy, and says where one is that did not reach its bucket."""
+        for staging in list(self._stagings):
+            self.end_own_save(staging)
         for _ in ("what is under way", "what that found to have failed"):
             self.retry(now=True)
-            self._attempt.background.finish(self.queue.patience(self._unfinished()))
+            self._attempt.background.finish(self.queue.patience(self._shelf.unfinished))
             if not self._retries:
                 break
-        for copy in self._unfinished():
+        for copy in self._shelf.unfinished:
             if copy.source:
                 self._attempt.faults.warn(
                     f"a best checkpoint did not reach {copy.home}. It is at {copy.source}; copy "
@@ -164,11 +199,10 @@ class Keeper:
             self.report(moment, save, error, final=isinstance(error, ChangedError))
 
     def _new_copy(self, moment: Moment, save: LoggedSave, name: str) -> KeptCopy:
-        others = self._of(moment)
-        home = others[0].home if others else self.store.home(moment.label, save.id)
+        first = next(iter(self._shelf.of(moment)), None)
+        home = first.home if first else self.store.home(moment.label, save.id)
         copy = KeptCopy(moment, save, home, name)
-        taken = {"kept.json", *(file for other in others for file in other.files)}
-        if not taken.isdisjoint(copy.files):
+        if any(file == MANIFEST or self._shelf.has_file(moment, file) for file in copy.files):
             copy.name = f"{save.id}/{name}"
         return copy
 
@@ -187,6 +221,7 @@ class Keeper:
             raise
         if (stamp := self.queue.stamp(copy)) != expected:
             announce(stamp)
+        self._unlogged.add(copy.moment)
         self.take_over(copy)
         self._prune()
 
@@ -198,7 +233,7 @@ class Keeper:
         if copy.dropped:
             return
         if isinstance(result, ChangedError):
-            self._drop(copy, f"because {result}")
+            self._drop(copy, deletions.faulty(result))
             # A faulty copy of a local original is made once more.
             final = save in self._reported or save.path in (copy.source, copy.path)
             self.report(copy.moment, save, result, final)
@@ -208,11 +243,11 @@ class Keeper:
             self._retries[copy] = partial(self._finish, copy)
             self._retry_at = time.monotonic() + _PAUSE_FACTOR
         else:
-            copy.published = True
+            self._shelf.mark_published(copy)
             sha256 = None if save.fingerprint.sha256 else result.sha256 or None
             self._attempt.log(records.Copy(save.id, self._place(copy), result.stamp, sha256))
             for key, failed in list(self._warned.items()):
-                if failed.step <= copy.moment.step and not self._uncopied(copy.moment):
+                if failed.step <= copy.moment.step and not self._shelf.uncopied(copy.moment):
                     self._attempt.faults.resolved(key)
                     del self._warned[key]
             self._prune()
@@ -223,42 +258,42 @@ class Keeper:
             self._prune()
 
     def _prune(self) -> None:
-        held = self._held()
-        wanted = self._best_of(held)
-        if not (
-            beaten := [c for c in self._copies if c.moment not in (*wanted, self.resumed_from)]
-        ):
+        """Deletes the copies that better ones have replaced."""
+        if not self._attempt.file.is_behind:
+            self._unlogged.clear()
+        shelf, keep_best = self._shelf, self._attempt.settings.keep_best
+        wanted = self._best_of(shelf.moments)
+        beaten = [m for m in shelf.moments if m not in wanted and m is not self.resumed_from]
+        if not beaten:
             return
-        complete = list(filter(self._is_complete, held))
-        safe = [moment for moment in complete if all(copy.published for copy in self._of(moment))]
-        for copy in beaten:
-            # Only what is at least as far along can take a copy's place.
-            successors = self._best_of([copy.moment, *(safe if copy.published else complete)])
-            if copy.moment not in successors:
-                winner = max(successors or held, key=lambda moment: (moment.attempt, moment.number))
-                self._drop(copy, f"when {winner} did better (keep_best={self._settings.keep_best})")
+        # Only what is at least as far along can take a copy's place.
+        usual = max(len(shelf.of(moment)) for moment in shelf.moments)
+        complete = {moment for moment in shelf.moments if self._is_complete(moment, usual)}
+        logged = complete - self._unlogged
+        published = logged - {copy.moment for copy in shelf.unfinished}
+        for moment in beaten:
+            winners = self._best_of([moment, *published])
+            copies = shelf.of(moment)
+            if moment in winners:
+                rivals = complete if moment in self._unlogged else logged
+                winners = self._best_of([moment, *rivals])
+                copies = [copy for copy in shelf.unfinished if copy.moment is moment]
+            if moment not in winners:
+                winner = max(winners or shelf.moments, key=lambda m: (m.attempt, m.number))
+                for copy in list(copies):
+                    self._drop(copy, deletions.outdone(winner, keep_best))
 
-    def _drop(self, copy: KeptCopy, reason: str) -> None:
-        self._copies.remove(copy)
+    def _drop(self, copy: KeptCopy, why: deletions.Deletion) -> None:
+        self._shelf.remove(copy)
         self._retries.pop(copy, None)
-        self._attempt.log(records.Removal(copy.save.id, reason, of_copy=True))
+        self._attempt.log(records.Removal(copy.save.id, why.clause, of_copy=True, kind=why.kind))
         self.queue.remove(copy)
 
-    def _is_complete(self, moment: Moment) -> bool:
-        """Whether all its files are copied. While more may come, it needs as many as the others."""
-        if self._uncopied(moment):
+    def _is_complete(self, moment: Moment, usual: int) -> bool:
+        """Whether all its files are copied. While more may come, it needs the `usual` number."""
+        if self._shelf.uncopied(moment):
             return False
-        copies = self._of(moment)
-        usual = max(Counter(copy.moment for copy in self._copies).values())
-        return moment.over or len(copies) >= usual or any(copy.save.whole for copy in copies)
-
-    def _uncopied(self, moment: Moment) -> list[LoggedSave]:
-        """Of several saves to one path the latest, unless an earlier one has been copied."""
-        copied = [copy.save for copy in self._of(moment)]
-        if any(save.whole for save in copied):
-            return []
-        latest = {save.path: save for save in moment.saves}
-        return [save for path, save in latest.items() if all(path != c.path for c in copied)]
+        return moment.over or len(self._shelf.of(moment)) >= usual or self._shelf.has_whole(moment)
 
     def _warn(self, moment: Moment, cause: str, kind: str, more: str = "") -> None:
         self._warned[key := f"not kept: {kind}"] = moment
@@ -267,16 +302,9 @@ class Keeper:
         )
 
     def _best_of(self, moments: Iterable[Moment]) -> set[Moment]:
-        return policy.among_the_best(moments, self._settings.mode, self._settings.keep_best)
-
-    def _held(self) -> set[Moment]:
-        return {copy.moment for copy in self._copies}
-
-    def _of(self, moment: Moment) -> list[KeptCopy]:
-        return [copy for copy in self._copies if copy.moment is moment]
-
-    def _unfinished(self) -> list[KeptCopy]:
-        return [copy for copy in self._copies if not copy.published]
+        settings = self._attempt.settings
+        return policy.among_the_best(moments, settings.mode, settings.keep_best)
 
     def _place(self, copy: KeptCopy) -> records.Place:
-        return self._settings.place(copy.path, movable=copy.path.startswith(self._settings.folder))
+        settings = self._attempt.settings
+        return settings.place(copy.path, movable=copy.path.startswith(settings.folder))

@@ -12,6 +12,7 @@ from tb_lr_plugin._checkpoints.status import status_of
 from tb_lr_plugin._record.best import policy
 from tb_lr_plugin._record.best.copy_queue import KeptCopy
 from tb_lr_plugin._record.best.keeper import Keeper
+from tb_lr_plugin._record.best.store import MANIFEST
 from tb_lr_plugin._record.history import History
 from tb_lr_plugin._record.moments import LoggedSave, Moment
 from tb_lr_plugin._record.settings import Settings
@@ -24,13 +25,14 @@ class Reconciler:
     def __init__(self, settings: Settings, history: History, keeper: Keeper) -> None:
         self._settings, self._history, self._keeper = settings, history, keeper
         ours = settings.monitor, settings.mode
-        alike = [a for a in history.attempts if (a.header.monitor, a.header.mode) == ours]
+        ended = (attempt for attempt in history.attempts if not attempt.is_running)
+        alike = [a for a in ended if (a.header.monitor, a.header.mode) == ours]
         self._moments = [m for attempt in alike for m in attempt.moments if settings.keep_best]
         self._start: int | None = None
-        self._killed = {attempt.header.number for attempt in alike if attempt.was_killed}
+        self._killed = {attempt.header.number for attempt in alike if attempt.outcome is None}
 
     def begin(self, start: int | None) -> None:
-        """`start` is None if the attempt has not yet found its place."""
+        """Takes over the earlier copies. `start` is None until the attempt has found its place."""
         store = self._keeper.store
         self._history.mark_line(start)
         if self._moments:
@@ -59,9 +61,9 @@ class Reconciler:
     def _secure(self, moment: Moment) -> None:
         keeper, known = self._keeper, self._history.checkpoints
         if keeper.holds(moment) and moment.over:  # Its own attempt has kept all that it meant to.
-            moment.saves = list(filter(keeper.has_copied, moment.saves))
+            moment.saves = [save for save in moment.saves if keeper.has_copied(moment, save)]
             return
-        lost = [s for s in moment.saves if not keeper.has_copied(s) and not self._find(s)]
+        lost = [s for s in moment.saves if not keeper.has_copied(moment, s) and not self._find(s)]
         if len(lost) == len(moment.saves):
             save, history = lost[0], known[lost[0].id]
             if moment.attempt in self._killed and not history.copy_removal and not history.not_kept:
@@ -71,6 +73,8 @@ class Reconciler:
             self._moments.remove(moment)
             return
         moment.saves = [save for save in moment.saves if save not in lost]
+        for save in moment.saves:
+            keeper.room.note(moment, save)
         keeper.secure(moment)
 
     def _find(self, save: LoggedSave) -> bool:
@@ -79,11 +83,10 @@ class Reconciler:
         place, log_dir = history.saved.place, self._settings.log_dir
         beside = place.relative and paths.joined(log_dir, place.relative)
         for path in () if history.is_own else filter(None, (beside, place.absolute)):
-            storage = storage_for(path)
             # A log must not make us connect to a host of its choosing.
-            if storage.local or paths.bucket_kind(path) == (paths.bucket_kind(log_dir) or ""):
+            if paths.is_within_reach(path, log_dir):
                 moved, taken = path != place.absolute, save.fingerprint
-                if status_of(path, taken, storage, moved, history.stamps) == "present":
+                if status_of(path, taken, storage_for(path), moved, history.stamps) == "present":
                     save.path = path
                     return True
         return False
@@ -104,7 +107,7 @@ class Reconciler:
         pending, removed = history.copy.pending, bool(history.copy_removal)
         if pending and not removed:
             self._move_in_the_rest(copy)
-        elif not any(f"{copy.home}/{name}" in sizes for name in ("kept.json", *copy.files)):
+        elif not any(f"{copy.home}/{name}" in sizes for name in (MANIFEST, *copy.files)):
             return
         status = status_of(copy.path, expected, store.storage, True, {}, store.storage.local)
         usable = not removed and status in ("present", "unchecked")

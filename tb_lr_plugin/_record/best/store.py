@@ -8,24 +8,23 @@ time for writing, since a mounted bucket allows neither.
 import contextlib
 import json
 import os
-import re
 import shutil
-import socket
-import tempfile
 import time
 import uuid
-import zlib
 from collections.abc import Collection
 
 import msgspec
 
 from tb_lr_plugin._checkpoints.members import is_contained
 from tb_lr_plugin._format.records import BEST_FOLDER, Mode
+from tb_lr_plugin._record import processes
 from tb_lr_plugin._record.settings import Settings
-from tb_lr_plugin._storage.local import LocalStorage
-from tb_lr_plugin._storage.paths import parent
+from tb_lr_plugin._storage import DISK
+from tb_lr_plugin._storage.paths import base_name, parent
 
+MANIFEST = "kept.json"
 _STAGING = ".staging-"
+#: A staging folder of another machine's process is given up after it has been still for so long.
 _STALE_SECONDS = 3600
 
 
@@ -52,17 +51,19 @@ class BestStore:
         #: Where the copies of earlier attempts may be.
         self.folders = sorted({self.folder, usual})
         self.storage = settings.storage
+        self._stagings = self.storage.scratch_for(self.folder)
+        self._prefix = f"{_STAGING}{processes.this_one()}-"
 
     def home(self, label: str, checkpoint: str) -> str:
         return f"{self.folder}/{label}-{checkpoint}"
 
     def manifest_path(self, home: str, checkpoint: str) -> str:
-        """Files that were logged later at the same step join the folder of the first."""
+        """Where a copy's manifest lies. A step's later saves join the folder of its first."""
         first = home.endswith(f"-{checkpoint}")
-        return f"{home}/kept.json" if first else f"{home}/kept-{checkpoint}.json"
+        return f"{home}/{MANIFEST}" if first else f"{home}/kept-{checkpoint}.json"
 
     def sizes(self) -> dict[str, int]:
-        """Of every file, by its path."""
+        """The size of every file in the store, by its path."""
         files = [f"{top}/{file}" for top in self.folders for file in self.storage.below(top)]
         return {path: found.size for path, found in self.storage.stats(files).items()}
 
@@ -86,49 +87,47 @@ class BestStore:
         self.storage.sync([path, *sorted(folders, reverse=True)])
 
     def remove(self, home: str, checkpoint: str, names: Collection[str]) -> None:
-        for name in filter(is_contained, (f"/{name}" for name in names)):
-            self.storage.remove(home + name)
-        self.storage.remove(self.manifest_path(home, checkpoint))
-        self.storage.remove_empty(home)
+        """Deletes a copy's files and the folders that they leave empty, never through a link."""
+        files = [home + name for name in filter(is_contained, (f"/{name}" for name in names))]
+        for file in [*files, self.manifest_path(home, checkpoint)]:
+            self.storage.remove_within(parent(home), file)
 
-    def new_staging(self) -> str:
-        """An empty local folder. Its name says whose it is, in case that process dies."""
-        if not self.storage.local:
-            return tempfile.mkdtemp(prefix="tb_lr_plugin-").replace(os.sep, "/")
-        folder = f"{self.folder}/{_STAGING}{_host()}-{os.getpid()}-{uuid.uuid4().hex[:8]}"
-        os.makedirs(folder)
-        return folder
+    def staging_path(self) -> str:
+        """A new name for a local folder. It says whose the folder is, in case that process dies."""
+        return f"{self._stagings}/{self._prefix}{uuid.uuid4().hex[:8]}"
+
+    def make_staging(self, path: str) -> str:
+        os.makedirs(parent(path), exist_ok=True)
+        os.mkdir(path, 0o700)  # It may lie in the machine's shared temporary folder.
+        return path
+
+    def size_of(self, staging: str) -> int:
+        """The bytes that have been written in a staging folder."""
+        with contextlib.suppress(OSError):
+            files = [f"{staging}/{file}" for file in DISK.below(staging)]
+            return sum(found.size for found in DISK.stats(files).values())
+        return 0
 
     def stagings(self) -> list[str]:
-        names = self.storage.names(self.folder) if self.storage.local else []
+        """The staging folders among the kept copies. A bucket has none."""
+        names = DISK.names(self.folder)
         return [f"{self.folder}/{name}" for name in names if name.startswith(_STAGING)]
 
     def clear_stagings(self) -> None:
-        """Those of a process that has died, or of one elsewhere that has been still for long."""
+        """Deletes the staging folders whose process has died, or that have long been still."""
         for folder in self.stagings():
+            owner = base_name(folder).removeprefix(_STAGING).rpartition("-")[0]
             with contextlib.suppress(OSError):
-                if _owner_has_died(folder) or time.time() - _last_change(folder) > _STALE_SECONDS:
+                is_still = time.time() - _last_change(folder) > _STALE_SECONDS
+                if processes.is_running(owner) is False or is_still:
                     shutil.rmtree(folder)
 
 
 def discard(staging: str) -> None:
+    """Deletes a staging folder. A link in it is removed, and not followed."""
     shutil.rmtree(staging, ignore_errors=True)
 
 
-def _host() -> str:
-    return f"{zlib.crc32(socket.gethostname().encode()):08x}"
-
-
-def _owner_has_died(staging: str) -> bool:
-    owner = re.search(rf"{_STAGING}{_host()}-(\d+)-\w+$", staging)
-    if owner and os.name == "posix":  # On Windows, `kill` has no way to only ask.
-        try:
-            os.kill(int(owner[1]), 0)
-        except ProcessLookupError:
-            return True
-    return False
-
-
 def _last_change(folder: str) -> float:
-    files = (f"{folder}/{file}" for file in LocalStorage().below(folder))
-    return max(map(os.path.getmtime, (folder, *files)))
+    files = DISK.stats([f"{folder}/{file}" for file in DISK.below(folder)])
+    return max([os.path.getmtime(folder), *map(os.path.getmtime, files)])

@@ -20,8 +20,9 @@ from hypothesis.stateful import RuleBasedStateMachine, initialize, precondition,
 
 from tb_lr_plugin import Recorder, load
 from tb_lr_plugin._checkpoints import fingerprints
-from tb_lr_plugin._record import background, session
+from tb_lr_plugin._record import background, writing
 from tb_lr_plugin._storage.local import LocalStorage
+from tests.record.inside import finish_background_work
 
 MONITORS = {"a": ("val_loss", 1), "b": ("val_accuracy", -1)}
 LAYOUTS = [["last.bin"], ["{}.bin"], ["optimizer.bin", "model.bin"], ["folder/1", "folder/sub/2"]]
@@ -69,6 +70,10 @@ class LazyWorker:
         assert not self.jobs
 
 
+def _no_routine(session):
+    return False
+
+
 class Keeping(RuleBasedStateMachine):
     def __init__(self):
         super().__init__()
@@ -78,7 +83,7 @@ class Keeping(RuleBasedStateMachine):
         warnings.simplefilter("always")
         self.stack.enter_context(mock.patch.object(os, "fsync"))
         self.stack.enter_context(mock.patch.object(background, "RetryWorker", LazyWorker))
-        self.stack.enter_context(mock.patch.object(session.Session, "tick", return_value=False))
+        self.stack.enter_context(mock.patch.object(writing.WritingSession, "_routine", _no_routine))
         self.now = Weights(0, 0, 0, frozenset())
         self.all = []
         self.recorders, self.runs = {}, ["a"]
@@ -308,7 +313,7 @@ class Keeping(RuleBasedStateMachine):
 
     def settle(self):
         for recorder in self.recorders.values():
-            recorder._loop.session._background.finish(0)
+            finish_background_work(recorder)
             recorder._loop.session.flush()
 
     def close(self):

@@ -16,8 +16,9 @@ from tb_lr_plugin import Recorder
 from tb_lr_plugin._checkpoints import fingerprints
 from tb_lr_plugin._cli import main
 from tb_lr_plugin._record import background
-from tb_lr_plugin._storage import local
+from tb_lr_plugin._storage import files, local
 from tests.logs import only_run, record, weights
+from tests.record.inside import finish_background_work
 
 pytestmark = pytest.mark.usefixtures("here")
 
@@ -46,8 +47,8 @@ def validate(recorder, epoch, loss):
 
 
 def kept(pattern="*"):
-    files = Path("run/lr_curve/best").glob(f"*/**/{pattern}")
-    return sorted(f.read_text() for f in files if f.is_file() and not f.name.startswith("kept"))
+    found = Path("run/lr_curve/best").glob(f"*/**/{pattern}")
+    return sorted(f.read_text() for f in found if f.is_file() and not f.name.startswith("kept"))
 
 
 def best_text(**options):
@@ -151,7 +152,7 @@ def test_a_faulty_copy_is_made_again(monkeypatch):
             Path(target).write_bytes(bytes(os.path.getsize(source)))
 
     monkeypatch.setattr(fingerprints, "_HASHED_BYTES_A_SECOND", 1)
-    monkeypatch.setattr(local, "_reflink", lambda *_: False)
+    monkeypatch.setattr(files, "reflink", lambda *_: False)
     monkeypatch.setattr(shutil, "copyfile", faulty_at_first)
     with pytest.warns(UserWarning, match="did not match"):
         record("run", [0.5], save=last)
@@ -163,7 +164,7 @@ def test_old_bytes_get_no_new_score(rewritten, any_size):
     with pytest.warns(UserWarning, match="saved for epoch 1"), Recorder("run") as recorder:
         validate(recorder, 1, 0.9)
         recorder.log_checkpoint(put("last.pt", "epoch 1"))
-        recorder._loop.session._background._local.wait()
+        finish_background_work(recorder)
         validate(recorder, 2, 0.5)
         recorder.log_checkpoint(put("last.pt", "epoch 1") if rewritten else "last.pt")
     run = only_run("run")
@@ -180,7 +181,7 @@ def test_a_companion_of_old_weights_is_not_the_best(companion, order, mended, an
             validate(recorder, epoch, loss)
             for name, text in [(companion, f"beside {epoch}"), ("model.pt", "epoch 1")][::order]:
                 recorder.log_checkpoint(put(name, text))
-            recorder._loop.session._background.finish(0)
+            finish_background_work(recorder)
         if mended:
             recorder.log_checkpoint(put("model.pt", "epoch 2"))
         validate(recorder, 3, 0.95)
@@ -261,8 +262,7 @@ def test_a_best_that_could_not_be_copied_is_tried_again_and_warned_of_each_time(
                 patch.setattr(local.LocalStorage, "copy", full)
                 recorder.log_checkpoint(put("last.pt", f"epoch {epoch}"))
             recorder._loop.before_save()
-            with recorder._loop.session._lock:
-                recorder._loop.session._background.finish(0)
+            finish_background_work(recorder)
     assert kept() == ["epoch 2"]
 
 
@@ -285,7 +285,7 @@ def test_saves_that_outrun_the_hashing_wait_for_a_place_and_stay_correct(monkeyp
             validate(recorder, epoch, abs(epoch - 10))
             time.sleep(0.015)  # So that the stamp needs no waiting for.
             recorder.log_checkpoint(put(f"{epoch}.pt", f"epoch {epoch}"))
-            assert recorder._loop.session._background._local._jobs.qsize() <= 2
+            assert recorder._loop.session._log._background._local._jobs.qsize() <= 2
     assert threading.main_thread() not in threads
     assert kept() == ["epoch 10"]
     shutil.copytree(".", "../moved")
@@ -323,7 +323,7 @@ def test_what_is_logged_by_hand_is_never_linked():
 
 def test_a_reflink_takes_the_place_of_the_copy(monkeypatch):
     fcntl = pytest.importorskip("fcntl")
-    monkeypatch.setattr(local, "_WITHOUT_REFLINKS", set())
+    monkeypatch.setattr(files, "_WITHOUT_REFLINKS", set())
     monkeypatch.setattr(fcntl, "ioctl", lambda new, _, old: os.write(new, os.read(old, 1000)))
     monkeypatch.setattr(shutil, "copyfile", None)
     record("run", [0.5, 0.9], save=last)

@@ -1,0 +1,70 @@
+"""The lines that end a training: its best, its checkpoint, its problems and how to see it all.
+
+They are read back from the log, so they say what the tab and `tb-lr` will say.
+"""
+
+import os
+import shlex
+import subprocess
+
+from tb_lr_plugin._analysis import account
+from tb_lr_plugin._analysis.model import RunData
+from tb_lr_plugin._checkpoints import restorable
+from tb_lr_plugin._read.directory import LogDirectory
+from tb_lr_plugin._record.settings import Settings
+from tb_lr_plugin._storage import paths
+
+
+def closing_lines(settings: Settings) -> str | None:
+    """The text for a run's folder. None if nothing was recorded there."""
+    directory = LogDirectory({"": settings.log_dir})
+    directory.refresh()
+    run = directory.runs().get(".")
+    if run is None or not (run.steps or run.metric_names):
+        return None
+    folder = _quoted(_shown(settings.log_dir))
+    problems = sum(finding.problem for finding in restorable.all_findings(run))
+    found = "No problems found."
+    if problems:
+        found = f"{problems} problem{'s' * (problems > 1)}: run `tb-lr check {folder}`."
+    tab = f"tensorboard --logdir {_quoted(_shown(_with_its_siblings(settings.log_dir)))}"
+    return (
+        f"tb_lr_plugin: {_best(run, settings)}\n"
+        f"tb_lr_plugin: {found} For the LR Curve tab, run `{tab}`."
+    )
+
+
+def _best(run: RunData, settings: Settings) -> str:
+    """A sentence on the best, which ends with its checkpoint's path so that this can be copied."""
+    monitor, mode = settings.monitor, settings.mode
+    best = restorable.best_in_run(run, monitor, mode) if monitor else None
+    if monitor is None or best is None:
+        why = f"with no finite {monitor}" if monitor else "with no monitored metric"
+        recorded = f"Recorded {run.steps:,} steps in {_shown(settings.log_dir)}, {why}."
+        latest = restorable.latest_of(run)
+        return f"{recorded} Latest checkpoint: {_shown(latest.location.path)}" if latest else recorded
+    earlier = ", of an earlier attempt" if best.segment.abandoned else ""
+    said = f"Best: {account.describe(best)}{earlier}"
+    offered = restorable.best_in_run(run, monitor, mode, restorable=True)
+    if offered is None or offered.checkpoint is None:
+        return f"{said}. There is no checkpoint of it."
+    path = _shown(offered.checkpoint.locate().path)
+    if (offered.step, offered.value) == (best.step, best.value):
+        return f"{said}. Checkpoint: {path}"
+    return f"{said}, which has no checkpoint. Next is {account.describe(offered, best)}: {path}"
+
+
+def _with_its_siblings(log_dir: str) -> str:
+    """The folder of all runs, where this one lies in a folder that is meant for them."""
+    parent = paths.parent(log_dir)
+    return parent if paths.base_name(parent) in ("runs", "logs", "lightning_logs") else log_dir
+
+
+def _shown(path: str) -> str:
+    """A path below the working directory, relative to that. Any other stays as it is."""
+    relative = paths.relative(path, paths.resolved(os.curdir))
+    return path if relative is None or relative.startswith(("..", "-")) else relative
+
+
+def _quoted(argument: str) -> str:
+    return subprocess.list2cmdline([argument]) if os.name == "nt" else shlex.quote(argument)

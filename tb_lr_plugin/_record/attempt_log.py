@@ -1,0 +1,316 @@
+"""The log of one attempt, from first record to last: what happens on the worker's thread."""
+
+import time
+import uuid
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from tb_lr_plugin._analysis.findings import foreseen
+from tb_lr_plugin._analysis.model import Segment
+from tb_lr_plugin._analysis.series import Curve, Series
+from tb_lr_plugin._format import records
+from tb_lr_plugin._record import processes
+from tb_lr_plugin._record.attempt import Attempt
+from tb_lr_plugin._record.background import Background
+from tb_lr_plugin._record.best.keeper import Keeper
+from tb_lr_plugin._record.best.reconcile import Reconciler
+from tb_lr_plugin._record.history import History
+from tb_lr_plugin._record.moments import Moment, Moments
+from tb_lr_plugin._record.rates import SeriesLog
+from tb_lr_plugin._record.saves import CheckpointLog, SaveEvent, SeenSave
+from tb_lr_plugin._record.session import Session
+from tb_lr_plugin._record.settings import Settings
+from tb_lr_plugin._record.values import scalars
+from tb_lr_plugin._record.writer import Writer
+
+_CHANGED = "the weights were changed between a validation and the save"
+KEEP_APART = (
+    "To keep trainings apart, give each its own log_dir, or leave log_dir out to get a new folder "
+    "for each."
+)
+
+
+@dataclass(frozen=True)
+class StartingPoint:
+    """What can tell the step that an attempt starts from. The first field that tells counts.
+
+    If none does, the attempt starts from 0, and moves if its first epoch shows it to resume.
+    """
+
+    #: The optimizer's own count of updates.
+    counter: int | None = None
+    #: How many epochs are already done.
+    epoch: int | None = None
+    #: Where the caller last saw these weights, or 0 if it knows them to be new.
+    step: int | None = None
+
+
+class AttemptLog:
+    """The records, checkpoints and kept copies of one attempt. Not thread-safe.
+
+    A method's `step` is the session's step when it was called, since training may have gone on.
+    """
+
+    def __init__(self, session: Session, point: StartingPoint, on_news: Callable[[], None]) -> None:
+        """Reads the folder's earlier attempts, and sets the step that the session starts from.
+
+        `on_news` is called, from any thread, when `look_after_saves` has something to do.
+        """
+        self._session, self._faults = session, session.faults
+        settings, faults, began = session.settings, session.faults, time.time()
+        self._history = History.unknown()
+        with faults.guard("read the earlier attempts"):
+            self._history = History.read(settings)
+        start = self._history.start(point.counter, point.epoch)
+        start = point.step if start is None else start
+        session.step = session.start = self._first_step = start or 0
+        #: What a preview of this run revealed, to be said when training starts.
+        self.preview_warning = self._history.warning
+        self.has_seen_a_change = False
+        self._groups: dict[str, records.Group] = {}
+        #: The weights that have just got their score, until the keeper has heard of it.
+        self._scored: Moment | None = None
+        self._end: records.End | None = None
+
+        self._id, self._number = uuid.uuid4().hex[:8], self._history.count + 1
+        self.writer = Writer(settings, self._header(settings), session.step, faults)
+        self._background = Background(faults, on_news)
+        self._attempt = Attempt(
+            self._id, began, settings, faults, self._background, self._log, self.writer.file
+        )
+        self.series = SeriesLog(self.writer, faults)
+        self.moments = Moments(settings.monitor, self._number, start, faults)
+        self.keeper = Keeper(self._attempt)
+        self.saves = CheckpointLog(self._attempt, self.moments, self.keeper, self._history)
+        self._reconcile()
+
+    # The run's description
+
+    def add(self, record: records.Record, step: int) -> None:
+        self.writer.add(record, step)
+
+    def describe(self, group: records.Group, step: int) -> None:
+        if self._groups.get(group.name) != group:
+            self._groups[group.name] = group
+            self.writer.add(group, step)
+
+    def plan(self, groups: Mapping[str, Series], preview: bool) -> None:
+        session, start = self._session, self._first_step
+        curves = {name: Curve.of(series) for name, series in groups.items() if len(series)}
+        attempt = Segment(0, start, start, plan=curves, groups=self._groups, setup=session.setup)
+        finding = foreseen(attempt)
+        warning = f"{finding.code} in the plan: {finding.message}" if finding else None
+        if preview:
+            self.writer.add(records.Preview(warning), session.step)
+        elif warning:
+            self._faults.warn(warning, key="plan")
+        self.series.plan(groups, session.reached)
+
+    def bind_monitor(self, settings: Settings) -> None:
+        self._attempt.settings, self.moments.monitor = settings, settings.monitor
+        self.writer.add(self._header(settings), self._session.start)
+        self._reconcile()
+
+    # Metrics
+
+    def is_resumed_by(self, epoch: int) -> bool:
+        """Whether the log has an earlier epoch than this one. Any thread may ask."""
+        return self._history.step_before(epoch) > 0
+
+    def place(self, epoch: int | None) -> int:
+        """Moves the attempt behind the epoch before its first, if the log has one. Says how far."""
+        if self.moments.placed:
+            return 0
+        session = self._session
+        self.moments.placed = epoch is not None
+        if by := self._history.step_before(epoch or 0):
+            self.series.drain(session.reached)
+            self.writer.add(records.Shift(by), session.step)
+            self.moments.shift(by)
+            session.start += by
+            session.step += by
+        with self._faults.guard("check the kept checkpoints"):
+            self._reconciler.place(by)
+        return by
+
+    def add_metrics(
+        self,
+        step: int,
+        values: Mapping[str, float],
+        epoch: int | None,
+        counter: int | None,
+        state: Mapping[str, Any] | None,
+        sample: object,
+    ) -> None:
+        """Adds them to the log, unflushed. If the monitor is among them, call `judge` next."""
+        scored = self._attempt.settings.monitor in values
+        step = self._not_behind(step)
+        if scored or epoch is not None:
+            step += self.place(epoch)
+            self._warn_of_a_second_training()
+        self.series.drain(self._session.reached, buffers=scored)  # They keep their order.
+        if epoch is None and (rows := self.series.rows_at(step)):
+            epoch = rows[-1][1]
+        moment = self.moments.measured(step, values, epoch)
+        numbers = {name: records.to_number(value) for name, value in values.items()}
+        record = records.Metrics(moment.number, numbers, epoch, counter, dict(state or {}))
+        self.writer.add(record, step)
+        self.writer.mirror(values, step, time.time())
+        for name, value in values.items():
+            self.series.watch_for_blow_up(name, [step], [value])
+        if scored:
+            self.note_weights(step, sample)
+            self._scored = moment
+
+    def judge(self) -> None:
+        """Flushes a validation, and secures its weights' saves if they are among the best."""
+        self._flush_quietly()
+        self._background.collect()
+        self.keeper.retry()
+        self._secure_scored()
+
+    def note_weights(self, step: int, sample: object) -> None:
+        moment = self._moment_at(step)
+        if moment and moment.names and moment.sample is None and sample is not None:
+            moment.sample = sample
+            if self.saves.disown_other_weights(moment):
+                self._report_change(moment)
+
+    def is_as_validated(self, step: int, sample: object) -> bool:
+        moment = self._moment_at(step)
+        if moment is None or moment.may_be(sample):
+            return True
+        self._report_change(moment)
+        return False
+
+    # Checkpoints
+
+    def add_save(self, step: int, seen: SeenSave) -> None:
+        step = self._not_behind(step)
+        self._background.collect()
+        self._secure_scored()
+        if self.is_as_validated(step, seen.sample):
+            moment = self.moments.saved(step)
+            self._join_rows(step, log=True)
+        else:
+            moment = self.moments.aside(step)
+        self.saves.add(seen, moment)
+
+    def add_own_save(
+        self, moment: Moment, save: SaveEvent, staging: str, counter: int | None
+    ) -> None:
+        if moment is self.moments.current:
+            self._join_rows(moment.step, log=True)
+        self.saves.add_own(save, staging, moment, counter)
+
+    def miss(self, step: int, cause: str, warned: bool) -> None:
+        if (moment := self._moment_at(step)) and not self.keeper.holds(moment):
+            self.keeper.missed(moment, cause, warned)
+
+    def wants_save(self, step: int, name: str | None) -> bool:
+        self._join_rows(step, log=False)
+        if (moment := self._moment_at(step)) is None:
+            return False
+        done = self.keeper.holds(moment, name) or (name is None and moment.begun > 0)
+        return not done and self.keeper.wants(moment)
+
+    def before_rotation(self) -> None:
+        self._secure_scored()
+        self.keeper.before_rotation()
+
+    def look_after_saves(self) -> None:
+        """Records the saves that have landed and the work that is done, and retries what failed."""
+        self.saves.settle()
+        self._background.collect()
+        self.keeper.retry()
+
+    # Flushing and ending
+
+    def flush(self) -> None:
+        self.series.drain(self._session.reached)
+        self.writer.flush()
+
+    def stop(self, end: records.End | None) -> None:
+        """The log comes first: a job that is being preempted may not live to see `finish`."""
+        self._end = end
+        self.series.drain(self._session.reached)
+        self.series.finish(self._session.reached)
+        self._flush_quietly()
+        with self._faults.guard("keep the best checkpoint"):
+            self.saves.settle()
+            self.saves.look_for_late_saves()
+            self._secure_scored()
+        if end:
+            self._log(end)
+
+    def finish(self) -> None:
+        try:
+            with self._faults.guard("keep the best checkpoint"):
+                self.keeper.close()
+        finally:
+            self._background.stop()
+            self.writer.file.close()
+        if not self._end or self._end.outcome != "interrupted":
+            self.moments.check_monitor(self.series.metric_names)
+            self._warn_of_a_second_training()
+
+    def _header(self, settings: Settings) -> records.Attempt:
+        mode = settings.mode if settings.monitor else None
+        return records.Attempt(self._id, self._number, settings.monitor, mode, processes.this_one())
+
+    def _reconcile(self) -> None:
+        self._reconciler = Reconciler(self._attempt.settings, self._history, self.keeper)
+        with self._faults.guard("check the kept checkpoints"):
+            self._reconciler.begin(self._session.start if self.moments.placed else None)
+
+    def _log(self, record: records.Record, step: int | None = None) -> None:
+        self.writer.add(record, self._session.step if step is None else step)
+        self._flush_quietly()
+
+    def _flush_quietly(self) -> None:
+        with self._faults.guard("write the log"):
+            self.flush()
+
+    def _not_behind(self, step: int) -> int:
+        """A second thread's call may have been overtaken by one of the training thread's."""
+        return max(step, self.moments.current.step)
+
+    def _moment_at(self, step: int) -> Moment | None:
+        """The weights of that step, if they are the current ones and anything is logged of them."""
+        return self.moments.current if self.moments.current.step == step else None
+
+    def _secure_scored(self) -> None:
+        moment, self._scored = self._scored, None
+        if moment:
+            self.keeper.secure(moment)
+
+    def _join_rows(self, step: int, log: bool) -> None:
+        """Gives the current moment the frequent metrics of its step, now that it may be saved."""
+        rows, monitor = self.series.rows_at(step), self._attempt.settings.monitor
+        if not rows or not (log or any(monitor in row[2] for row in rows)):
+            return
+        values = scalars({name: token for row in rows for name, token in row[2].items()})
+        moment = self.moments.at(step)
+        moment.epoch = rows[-1][1] if moment.epoch is None else moment.epoch
+        if moment.value is None:
+            moment.value = values.get(monitor or "")
+        if log:
+            numbers = {name: records.to_number(value) for name, value in values.items()}
+            self.add(records.Metrics(moment.number, numbers, moment.epoch, repeats=True), step)
+
+    def _report_change(self, moment: Moment) -> None:
+        self.has_seen_a_change = True
+        self._faults.warn(
+            f"{_CHANGED}. Such a checkpoint gets no score, and is not kept as the best."
+        )
+        if not moment.begun:
+            self.miss(moment.step, _CHANGED, warned=True)
+
+    def _warn_of_a_second_training(self) -> None:
+        session = self._session
+        if session.start == 0 and session.has_stepped and self._history.has_finished:
+            self._faults.warn(
+                f"the folder {session.settings.log_dir} holds a finished training, and this one "
+                f"starts again from step 0, so the earlier one becomes a side branch. {KEEP_APART}"
+            )

@@ -1,0 +1,101 @@
+"""The keeper's index of its copies, by the weights that they hold. It touches no disk."""
+
+from collections import Counter
+from collections.abc import Collection
+from dataclasses import dataclass, field
+
+from tb_lr_plugin._record.best.copy_queue import KeptCopy
+from tb_lr_plugin._record.moments import LoggedSave, Moment
+from tb_lr_plugin._storage import paths
+
+
+@dataclass
+class _Copies:
+    """The copies of one moment's saves, with counts that answer each question without a search."""
+
+    by_save: dict[LoggedSave, KeptCopy] = field(default_factory=dict)
+    sources: Counter[str] = field(default_factory=Counter)
+    names: Counter[str] = field(default_factory=Counter)
+    files: Counter[str] = field(default_factory=Counter)
+    #: How many of the saves are all that there is to save.
+    whole: int = 0
+
+    def count(self, copy: KeptCopy, change: int) -> None:
+        self.sources[copy.save.path] += change
+        self.names[paths.base_name(copy.name)] += change
+        self.files.update(dict.fromkeys(copy.files, change))
+        self.whole += change * copy.save.whole
+
+
+_NONE = _Copies()
+
+
+class Shelf:
+    """The kept copies of one run. Adding or finding one takes no longer when there are many."""
+
+    def __init__(self) -> None:
+        self._moments: dict[Moment, _Copies] = {}
+        #: The copies that are not yet published, oldest first.
+        self.unfinished: dict[KeptCopy, None] = {}
+        #: The published ones. The first is the one that was looked for on disk longest ago.
+        self._published: dict[KeptCopy, None] = {}
+
+    @property
+    def moments(self) -> Collection[Moment]:
+        return self._moments.keys()
+
+    def add(self, copy: KeptCopy) -> None:
+        copies = self._moments.setdefault(copy.moment, _Copies())
+        copies.by_save[copy.save] = copy
+        copies.count(copy, 1)
+        (self._published if copy.published else self.unfinished)[copy] = None
+
+    def mark_published(self, copy: KeptCopy) -> None:
+        copy.published = True
+        self._published[copy] = self.unfinished.pop(copy, None)
+
+    def remove(self, copy: KeptCopy) -> None:
+        copies = self._moments[copy.moment]
+        del copies.by_save[copy.save]
+        copies.count(copy, -1)
+        (self._published if copy.published else self.unfinished).pop(copy)
+        if not copies.by_save:
+            del self._moments[copy.moment]
+
+    def next_to_check(self, count: int) -> list[KeptCopy]:
+        """Some of the published copies. Call by call, each gets its turn."""
+        due = [copy for copy, _ in zip(self._published, range(count), strict=False)]
+        for copy in due:
+            self._published[copy] = self._published.pop(copy)
+        return due
+
+    def of(self, moment: Moment) -> Collection[KeptCopy]:
+        return self._at(moment).by_save.values()
+
+    def copy_of(self, moment: Moment, save: LoggedSave) -> KeptCopy | None:
+        return self._at(moment).by_save.get(save)
+
+    def has_name(self, moment: Moment, name: str) -> bool:
+        return self._at(moment).names[name] > 0
+
+    def has_file(self, moment: Moment, file: str) -> bool:
+        """Whether a copy of these weights has a file of this path within their folder."""
+        return self._at(moment).files[file] > 0
+
+    def has_whole(self, moment: Moment) -> bool:
+        """Whether one of the moment's copies is all that there is to save."""
+        return self._at(moment).whole > 0
+
+    def lacks(self, moment: Moment, save: LoggedSave) -> bool:
+        """Whether a save needs a copy: none is whole, and none was made from the same path."""
+        return not self.has_whole(moment) and not self._at(moment).sources[save.path]
+
+    def uncopied(self, moment: Moment) -> list[LoggedSave]:
+        """The moment's saves that need a copy. Of several to one path, it is the latest."""
+        if len(self.of(moment)) == len(moment.saves):
+            return []
+        latest = {save.path: save for save in moment.saves}
+        return [save for save in latest.values() if self.lacks(moment, save)]
+
+    def _at(self, moment: Moment) -> _Copies:
+        return self._moments.get(moment, _NONE)

@@ -1,0 +1,262 @@
+"""The session of the process that writes: what happens on the thread that calls it."""
+
+import time
+from collections.abc import Callable, Mapping
+from functools import partial
+from typing import Any, TypeVar
+
+from tb_lr_plugin._analysis.series import Series
+from tb_lr_plugin._checkpoints.deletions import Deletion
+from tb_lr_plugin._format import records
+from tb_lr_plugin._record.attempt_log import AttemptLog, StartingPoint
+from tb_lr_plugin._record.best import own_saves
+from tb_lr_plugin._record.faults import Faults, described, raise_if_from_handler, suppress
+from tb_lr_plugin._record.frequent import Frequency
+from tb_lr_plugin._record.rates import Resolver, SeriesBuffer
+from tb_lr_plugin._record.saves import SaveEvent, SeenSave
+from tb_lr_plugin._record.session import Session
+from tb_lr_plugin._record.settings import Settings
+from tb_lr_plugin._record.worker import Worker
+from tb_lr_plugin._storage import DISK, paths
+
+_T = TypeVar("_T")
+
+FLUSH_SECONDS = 3.0
+#: Looking for late saves takes at most one part in this many of the training's time.
+_PAUSE_FACTOR = 100
+
+
+class WritingSession(Session):
+    """A session that hands its work to an `AttemptLog`, on the worker's thread.
+
+    The calling thread keeps what must be done there: it notes each step, reads torch tensors, and
+    runs the user's and the framework's code. `Session` describes the methods.
+    """
+
+    def __init__(
+        self, settings: Settings, faults: Faults, worker: Worker, point: StartingPoint
+    ) -> None:
+        """Call it on the worker's thread."""
+        super().__init__(settings, faults, 0)
+        self._worker = worker
+        self._stopped = False
+        self._log = AttemptLog(self, point, worker.hurry)
+        self._moments, self._series = self._log.moments, self._log.series
+        self._late_saves = self._log.saves.known.late
+        self._frequency = Frequency(settings.monitor, faults)
+        #: The latest step whose frequent metrics had a score among them.
+        self._scored_row = -1
+        self._next_look = 0.0
+        self._flushed_step = self.step
+        self.log_hparams({})
+        worker.repeat(self._routine, FLUSH_SECONDS)
+
+    # The run's description
+
+    def add(self, record: records.Record) -> None:
+        self._post("write the log", partial(self._log.add, record, self.step))
+
+    def describe(self, group: records.Group) -> None:
+        self._post("describe a parameter group", partial(self._log.describe, group, self.step))
+
+    def plan(self, groups: Mapping[str, Series], preview: bool = False) -> None:
+        self._call("record the plan", partial(self._log.plan, groups, preview))
+
+    def bind_monitor(self, settings: Settings) -> None:
+        self.settings, self._frequency = settings, Frequency(settings.monitor, self.faults)
+        self._call("check the kept checkpoints", partial(self._log.bind_monitor, settings))
+
+    # Steps
+
+    def track(self, group: str, resolve: Resolver | None = None) -> SeriesBuffer:
+        if self._log.preview_warning:
+            self.faults.warn(self._log.preview_warning, key="plan")
+        self._series.buffers.append(("rates", buffer := SeriesBuffer(group, resolve)))
+        return buffer
+
+    def track_metric(self, name: str, resolve: Resolver | None = None) -> SeriesBuffer:
+        self._series.buffers.append(("metrics", buffer := SeriesBuffer(name, resolve)))
+        return buffer
+
+    def advance(self, updates: int = 1) -> None:
+        Session.advance(self, updates)
+        if self._late_saves and updates and (began := time.monotonic()) >= self._next_look:
+            self._call("check a checkpoint", self._log.saves.look_for_late_saves)
+            self._next_look = began + _PAUSE_FACTOR * (time.monotonic() - began)
+
+    @property
+    def judged(self) -> bool:
+        moment = self._moments.current
+        return moment.step == self.step and (moment.value is not None or moment.begun > 0)
+
+    # Metrics and checkpoints
+
+    @property
+    def compares_weights(self) -> bool:
+        # Where no step is reported, other weights are no surprise.
+        return self.has_stepped and self.settings.monitor is not None
+
+    @property
+    def has_seen_a_change(self) -> bool:
+        return self._log.has_seen_a_change
+
+    def note_metrics(self, tokens: Mapping[str, Any], epoch: int | None) -> bool:
+        step, frequency = self.step, self._frequency
+        if step == self.start or step == self._moments.current.step:
+            return False
+        if tokens.keys() != frequency.usual:
+            if not frequency.is_frequent(tokens, step, epoch):
+                return False
+            if self.settings.monitor in tokens:
+                self._scored_row = step
+        if epoch is not None and not self._moments.placed:
+            self.tensors.read()
+            self._call("record the metrics", partial(self._log.place, epoch))
+            step = self.step
+        rows = self._series.rows
+        if self.tensors.waiting or set(map(type, tokens.values())) != {float}:
+            names = list(tokens)
+            self.tensors.add(
+                tokens.values(),
+                lambda read: rows.append((step, epoch, dict(zip(names, read, strict=True)))),
+            )
+        else:
+            rows.append((step, epoch, tokens))
+        return True
+
+    def log_metrics(
+        self,
+        values: Mapping[str, float],
+        epoch: int | None = None,
+        counter: int | None = None,
+        state: Mapping[str, Any] | None = None,
+        sample: object = None,
+    ) -> None:
+        self.tensors.read()
+        if epoch is not None and not self._moments.placed and self._log.is_resumed_by(epoch):
+            self._wait_for_saves()  # Their steps are about to be shifted.
+        job = partial(self._log.add_metrics, self.step, values, epoch, counter, state, sample)
+        self._call("record the metrics", job)
+        if self.settings.monitor in values and not self._worker.is_inherited:
+            # The worker may have gone on to a long copy, and a validation must not wait for that.
+            with suppress(OSError):  # The worker meets it too, and reports it.
+                self._log.writer.append()
+            self._call("keep the best checkpoint", self._log.judge)
+
+    def note_weights(self, sample: object) -> None:
+        self._call("look at the weights", partial(self._log.note_weights, self.step, sample))
+
+    def is_as_validated(self, sample: object) -> bool:
+        job = partial(self._log.is_as_validated, self.step, sample)
+        return self._call("look at the weights", job) is not False
+
+    def log_save(self, save: SaveEvent, counter: int | None, sample: object = None) -> None:
+        self.tensors.read()
+        # A signal handler may rewrite the file while we wait, so it is first looked at from here.
+        path, stat = paths.normalized(save.path), None
+        with suppress(OSError):
+            stat = None if save.ready else DISK.stats([path]).get(path)
+        seen = SeenSave(save, path, counter, sample, stat)
+        self._call("record a checkpoint", partial(self._log.add_save, self.step, seen))
+        self._next_look = 0.0
+
+    def log_removal(self, path: str, reason: Deletion | str) -> None:
+        self._call("record a deletion", partial(self._log.saves.removed, path, reason))
+
+    def log_miss(self, cause: str, warned: bool = False) -> None:
+        self._call("keep the best checkpoint", partial(self._log.miss, self.step, cause, warned))
+
+    def settle(self) -> None:
+        self._wait_for_saves()
+        self._call("record a checkpoint", self._log.before_rotation)
+
+    def wants_save(self, name: str | None = None) -> bool:
+        step = self.step
+        if not self.settings.keep_best or step not in (
+            self._moments.current.step,
+            self._scored_row,
+        ):
+            return False
+        self.tensors.read()
+        job = partial(self._log.wants_save, step, name)
+        return bool(self._call("keep the best checkpoint", job))
+
+    def save_for_keeper(
+        self, write: Callable[[str], SaveEvent], name: str | None, counter: int | None
+    ) -> None:
+        moment, keeper = self._moments.current, self._log.keeper
+        if moment.step != self.step or self._worker.is_inherited:
+            return
+        self.tensors.read()
+        staging = keeper.store.staging_path()
+        try:
+            self._worker.call(partial(keeper.begin_own_save, staging))
+            with own_saves.making():
+                save = write(f"{staging}/{name or moment.label}")
+            if not self._stopped:
+                self._worker.call(partial(self._log.add_own_save, moment, save, staging, counter))
+        except Exception as error:
+            raise_if_from_handler(error)
+            self.log_miss(f"we could not save the best weights ({described(error)})")
+        finally:
+            self._worker.call(partial(keeper.end_own_save, staging))
+
+    # Flushing and ending
+
+    def flush(self) -> None:
+        self._flushed_step = self.step
+        if self._stopped or self._worker.is_inherited:
+            self._series.discard()
+        self._call("write the log", self._log.flush)
+
+    def tick(self) -> None:
+        self._call("record a checkpoint", self._routine)
+
+    def before_end(self) -> None:
+        if not self._worker.is_inherited:
+            self.tensors.read(last_chance=True)
+            if self._log.saves.unfinished:
+                self.flush()  # A job that is being preempted may not live to see its saves land.
+                self._wait_for_saves()
+
+    def stop(self, end: records.End | None) -> None:
+        self._call("finish the log", partial(self._log.stop, end))
+        self._stopped = True
+        self._worker.end_routine()
+
+    def finish(self) -> None:
+        if not self._worker.is_inherited:
+            self._worker.call(partial(self._guarded, "finish the log", self._log.finish))
+
+    def _routine(self) -> bool:
+        self._flushed_step = self.step
+        self._guarded("record a checkpoint", self._log.look_after_saves)
+        self._guarded("write the log", self._log.flush)
+        return True
+
+    def _wait_for_saves(self) -> None:
+        """Waits for the asynchronous saves. A saver's `wait` may take part in a collective."""
+        for pending in [] if self._worker.is_inherited else list(self._log.saves.unfinished):
+            succeeded = False
+            with self.faults.guard("record a checkpoint"):
+                if pending.seen.event.wait:
+                    pending.seen.event.wait()
+                succeeded = True
+            self._call("record a checkpoint", partial(self._log.saves.end, pending, succeeded))
+
+    def _call(self, doing: str, job: Callable[[], _T]) -> _T | None:
+        """Has the worker do a job. The result is None after a fault, the end or a fork."""
+        if self._stopped or self._worker.is_inherited:
+            return None
+        return self._worker.call(partial(self._unless_stopped, doing, job))
+
+    def _post(self, doing: str, job: Callable[[], object]) -> None:
+        self._worker.post(partial(self._unless_stopped, doing, job))
+
+    def _unless_stopped(self, doing: str, job: Callable[[], _T]) -> _T | None:
+        return None if self._stopped else self._guarded(doing, job)
+
+    def _guarded(self, doing: str, job: Callable[[], _T]) -> _T | None:
+        with self.faults.guard(doing):
+            return job()
+        return None
