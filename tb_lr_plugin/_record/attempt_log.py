@@ -83,6 +83,7 @@ class AttemptLog:
         self.moments = Moments(settings.monitor, self._number, start, faults)
         self.keeper = Keeper(self._attempt)
         self.saves = CheckpointLog(self._attempt, self.moments, self.keeper, self._history)
+        self._flush_quietly()  # A second process on this folder learns that we are running.
         self._reconcile()
 
     # The run's description

@@ -55,7 +55,7 @@ class Session:
     def plan(self, groups: Mapping[str, Series], preview: bool = False) -> None:
         """Logs the planned rates, and warns of what they reveal.
 
-        Call `set_up` and `describe` first. A preview leaves its warning to the training that follows.
+        Call `set_up` and `describe` first. A preview leaves the warning to the next training.
         """
 
     def bind_monitor(self, settings: Settings) -> None:

@@ -22,7 +22,7 @@ def test_rates_are_flushed_while_nothing_else_happens(tmp_path, monkeypatch):
     with Recorder(tmp_path) as recorder:
         recorder.step(lr=0.5)
         for _ in range(3000):
-            if load(tmp_path).runs:
+            if any(run.learning_rates for run in load(tmp_path).runs.values()):
                 break
             time.sleep(0.02)
         assert only_run(tmp_path).learning_rates["default"].values.tolist() == [0.5]
