@@ -41,8 +41,9 @@ def _best(run: RunData, settings: Settings) -> str:
     if monitor is None or best is None:
         why = f"with no finite {monitor}" if monitor else "with no monitored metric"
         recorded = f"Recorded {run.steps:,} steps in {_shown(settings.log_dir)}, {why}."
-        latest = restorable.latest_of(run)
-        return f"{recorded} Latest checkpoint: {_shown(latest.location.path)}" if latest else recorded
+        if latest := restorable.latest_of(run):
+            return f"{recorded} Latest checkpoint: {_shown(latest.location.path)}"
+        return recorded
     earlier = ", of an earlier attempt" if best.segment.abandoned else ""
     said = f"Best: {account.describe(best)}{earlier}"
     offered = restorable.best_in_run(run, monitor, mode, restorable=True)

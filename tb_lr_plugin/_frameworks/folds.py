@@ -29,7 +29,8 @@ class TrainedWeights:
     def are_a_twin(self, weights: Iterable[Any]) -> bool:
         """Whether a new optimizer's weights are a second model of the very same build."""
         weights = list(weights)
-        return bool(self.are_others(weights)) and _shapes(_described(weights)) == _shapes(self._known)
+        is_alike = _shapes(_described(weights)) == _shapes(self._known)
+        return is_alike and bool(self.are_others(weights))
 
 
 def _described(weights: Iterable[Any]) -> set[_Weight]:
