@@ -33,12 +33,23 @@ def compare(runs: common.Runs, metric: str | None, mode: str | None, as_json: bo
         common.print_json([dataclasses.asdict(sweep) for sweep in found])
         return
     if not found:
-        name = choose_metric(runs.values(), metric) or "a validation metric"
-        raise NotFoundError(f"There is no sweep: no two runs with {name} differ in peak rate.")
+        raise NotFoundError(f"There is no sweep: {_why_none(runs, metric)}.")
     for index, sweep in enumerate(found):
         if index:
             click.echo()
         _print(sweep)
+    if found[0].conclusion:
+        click.echo()
+        common.say(found[0].conclusion)
+
+
+def _why_none(runs: common.Runs, metric: str | None) -> str:
+    name = choose_metric(runs.values(), metric) or "a validation metric"
+    unknown = sum(not run.rates for run in runs.values())
+    if unknown == len(runs):
+        return "no run logged its learning rate, and their settings give no two rates"
+    lacking = f" ({unknown:,} of the {len(runs):,} runs logged no rate)" if unknown else ""
+    return f"no two runs with {name} are known to differ in peak rate{lacking}"
 
 
 def _print(sweep: sweeps.Sweep) -> None:
@@ -52,7 +63,7 @@ def _print(sweep: sweeps.Sweep) -> None:
         ]
         common.print_table(["peak rate", f"best {sweep.metric}", "run", ""], rows, range(2))
     else:
-        columns = ["peak rate", "runs", f"mean {sweep.metric}", "spread", ""]
+        columns = [f"peak {sweep.swept}", "runs", f"mean {sweep.metric}", "spread", ""]
         common.print_table(columns, [_row(sweep, point) for point in sweep.points], range(4))
     common.say(sweep.message)
 

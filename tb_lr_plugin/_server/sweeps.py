@@ -22,11 +22,13 @@ def with_comparison(
     mode: Mode | None,
     range_tests: Mapping[str, RangeTest],
 ) -> _Overview:
+    """The overview with the sweeps of these runs, their differing settings and the range tests."""
     found = sweeps.compare(runs, metric, mode) if metric and mode else []
     remarks = sweeps.remarks(found)
     return replace(
         overview,
         sweeps=[_sweep(sweep, remarks) for sweep in found],
+        conclusion=found[0].conclusion if found else None,
         settings=_settings(runs),
         range_tests=[_range_test(name, test) for name, test in range_tests.items()],
     )
@@ -36,7 +38,14 @@ def _sweep(sweep: sweeps.Sweep, remarks: Mapping[str, str]) -> schema.Sweep:
     def point(each: sweeps.Point) -> schema.SweepPoint:
         diverged, unfinished = set(each.diverged), set(each.unfinished)
         runs = [
-            schema.SweepRun(name, value, name in diverged, name in unfinished, remarks.get(name))
+            schema.SweepRun(
+                name,
+                value,
+                name in diverged,
+                name in unfinished,
+                remarks.get(name),
+                each.outcomes[name],
+            )
             for name, value in each.values.items()
         ]
         return schema.SweepPoint(each.rate, runs, each.mean, each.spread)
@@ -50,11 +59,12 @@ def _sweep(sweep: sweeps.Sweep, remarks: Mapping[str, str]) -> schema.Sweep:
         next_rates=sweep.next_rates,
         varying=sweep.varying,
         message=sweep.message,
+        swept=sweep.swept,
     )
 
 
 def _settings(runs: Collection[RunData]) -> list[schema.RunSettings]:
-    """As text, since JavaScript would round a long seed."""
+    """The settings in which the runs differ, as text, since JavaScript would round a long seed."""
     settings = [dict(run.hparams) for run in runs]
     for run, own in zip(runs, settings, strict=True):
         if run.overall and (optimizer := run.groups[run.overall].optimizer):

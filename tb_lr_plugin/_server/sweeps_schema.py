@@ -5,9 +5,10 @@ frontend/src/sweeps/types.ts is generated from this file, as `schema` describes.
 
 import msgspec
 
-from tb_lr_plugin._analysis import sweeps
+from tb_lr_plugin._analysis import outcome, sweeps
 
 Verdict = sweeps.Verdict
+OutcomeKind = outcome.Kind
 
 
 class Part(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
@@ -20,10 +21,13 @@ class SweepRun(Part, frozen=True):
     name: str
     #: Its best value of the metric; null if it has no finite one.
     value: float | None
+    #: It is dead: it blew up, or fell to chance.
     diverged: bool
     unfinished: bool
     #: For the answer line: the best setting, where this is a sweep's best run and has another.
     remark: str | None
+    #: How it came out. Its siblings may show more than its own log does.
+    outcome: OutcomeKind
 
 
 class SweepPoint(Part, frozen=True):
@@ -49,6 +53,8 @@ class Sweep(Part, frozen=True):
     #: What else differs between the runs. If anything does, they are no true sweep.
     varying: list[str]
     message: str
+    #: Which rate the points are of: "rate", or one such as "rate of head" or "rate from step 41".
+    swept: str
 
 
 class RunSettings(Part, frozen=True):
@@ -76,6 +82,8 @@ class Comparison(Part, frozen=True, kw_only=True):
 
     #: The one with the best mean first.
     sweeps: list[Sweep] = msgspec.field(default_factory=list)
+    #: Which sweep won at its own best rate, or that they are tied; null with fewer than two.
+    conclusion: str | None = None
     #: Empty if no setting differs between the runs.
     settings: list[RunSettings] = msgspec.field(default_factory=list)
     range_tests: list[RangeTest] = msgspec.field(default_factory=list)

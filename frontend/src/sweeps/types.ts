@@ -3,15 +3,20 @@
 
 export type Verdict = "bracketed" | "try-higher" | "try-lower";
 
+export type OutcomeKind = "learned" | "blew-up" | "fell-to-chance" | "never-moved" | "unfinished" | "unclear";
+
 /** One run of a sweep. */
 export interface SweepRun {
   name: string;
   /** Its best value of the metric; null if it has no finite one. */
   value: number | null;
+  /** It is dead: it blew up, or fell to chance. */
   diverged: boolean;
   unfinished: boolean;
   /** For the answer line: the best setting, where this is a sweep's best run and has another. */
   remark: string | null;
+  /** How it came out. Its siblings may show more than its own log does. */
+  outcome: OutcomeKind;
 }
 
 /** The runs of a sweep that have one peak rate. */
@@ -35,6 +40,8 @@ export interface Sweep {
   /** What else differs between the runs. If anything does, they are no true sweep. */
   varying: string[];
   message: string;
+  /** Which rate the points are of: "rate", or one such as "rate of head" or "rate from step 41". */
+  swept: string;
 }
 
 /** A run's settings, but for those that all runs share. */
@@ -59,6 +66,8 @@ export interface RangeTest {
 export interface Comparison {
   /** The one with the best mean first. */
   sweeps: Sweep[];
+  /** Which sweep won at its own best rate, or that they are tied; null with fewer than two. */
+  conclusion: string | null;
   /** Empty if no setting differs between the runs. */
   settings: RunSettings[];
   range_tests: RangeTest[];

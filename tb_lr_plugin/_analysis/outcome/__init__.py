@@ -63,7 +63,10 @@ def outcome_of(run: RunData) -> RunOutcome:
     harmless = None
     for rise in _rises(run):
         if _is_fatal(run, rise):
-            return _died(rise)
+            # A loss that is stuck well under its first value has not fallen to chance.
+            partly = rises.is_well_under(rise.loss.end, rise.loss.start, rises.NEAR)
+            kind = "blew-up" if partly else death_at(rise.loss.end, rise.loss.start)
+            return RunOutcome(kind, rise.step, rise, _last_good(rise))
         if rise.had_fallen and signs.is_sudden(rise) and not signs.held_out_held(run, rise):
             harmless = harmless or rise
     if _never_moved(run):
@@ -72,6 +75,11 @@ def outcome_of(run: RunData) -> RunOutcome:
         return RunOutcome("unfinished", rise=harmless)
     learned = any(map(rises.has_fallen, losses(run))) or signs.score_gained(run)
     return RunOutcome("learned" if learned else "unclear", rise=harmless)
+
+
+def death_at(level: float, untrained: float) -> Kind:
+    """Which death a run died whose loss ends at this level, given the untrained model's loss."""
+    return "blew-up" if level > untrained + rises.NEAR * abs(untrained) else "fell-to-chance"
 
 
 def is_good(run: RunData, saved: CheckpointInfo) -> bool:
@@ -127,12 +135,19 @@ def _is_fatal(run: RunData, rise: Rise) -> bool:
         return False
     if signs.rate_jump(run, rise):
         return True
-    if rise.loss.held_out:
-        return signs.is_sudden(rise) and signs.is_beyond_overfitting(rise)
+    loss = rise.loss
+    if rise.is_violent and not rises.is_well_under(loss.end, loss.start, rises.NEAR):
+        return not signs.learned_anyway(run, rise)
+    if loss.held_out:
+        return signs.is_beyond_overfitting(rise)
     if not rise.had_fallen:
-        return not rises.has_fallen(rise.loss) and not signs.learned_anyway(run, rise)
+        never_learned = not (rises.has_fallen(loss) or signs.learned_anyway(run, rise))
+        return never_learned and (loss.in_blocks or signs.is_stuck_at_the_start(rise))
     new_attempt = any(rise.before <= part.start < rise.step for part in run.active[1:])
-    return rise.share_lost >= MOSTLY_LOST and signs.is_sudden(rise) and not new_attempt
+    if new_attempt or not signs.is_sudden(rise):
+        return False
+    # An epoch's mean is no measure of the untrained loss, so a meant rise can well undo its fall.
+    return rise.share_lost >= MOSTLY_LOST if loss.in_blocks else signs.is_stuck_at_the_start(rise)
 
 
 def _may_yet_recover(run: RunData, rise: Rise) -> bool:
@@ -144,13 +159,6 @@ def _may_yet_recover(run: RunData, rise: Rise) -> bool:
         return not run.as_logged and run.steps - rise.step < GRACE
     half_way_down = values[-1] - values.min() < (rise.peak[1] - values.min()) / 2
     return bool(half_way_down and rises.is_well_under(values[-1], rise.loss.start))
-
-
-def _died(rise: Rise) -> RunOutcome:
-    loss = rise.loss
-    where_it_began = abs(loss.end - loss.start) <= 2 * rises.NO_BETTER * abs(loss.start)
-    kind: Kind = "fell-to-chance" if where_it_began else "blew-up"
-    return RunOutcome(kind, rise.step, rise, _last_good(rise))
 
 
 def _ended_non_finite(run: RunData, step: int) -> RunOutcome:

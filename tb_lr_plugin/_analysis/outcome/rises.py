@@ -24,6 +24,8 @@ EXPLODED = 10.0
 SHOT_UP = 0.5
 #: A loss that ends less than this share under its first value is where it began.
 NO_BETTER = 0.15
+#: A first batch's loss is noisy, so a dead run's last loss need only be within this share of it.
+NEAR = 0.3
 
 
 @dataclass(frozen=True)
@@ -48,6 +50,11 @@ class Rise:
         first = int(raw.steps.searchsorted(self.step))
         index = first + int(raw.values[first:].argmax())
         return int(raw.steps[index]), float(raw.values[index])
+
+    @property
+    def is_violent(self) -> bool:
+        """Whether the loss reached many times its first value, if only briefly."""
+        return self.peak[1] > EXPLODED * abs(self.loss.start) > 0
 
     @property
     def share_lost(self) -> float:
@@ -89,7 +96,7 @@ def departure(loss: Loss) -> Rise | None:
 def spike_without_gain(loss: Loss) -> Rise | None:
     """Where the loss shot above its first value, if it ends no better than it began."""
     raw, start = loss.raw.values, loss.start
-    if not start or len(raw) < MIN_POINTS or is_well_under(loss.end, start):
+    if not start or len(raw) < MIN_POINTS or is_well_under(loss.end, start, NEAR):
         return None
     late = raw[len(raw) // 2 :]
     # Where the loss stays up, its noise up there says nothing of how lucky its first value was.
@@ -115,8 +122,9 @@ def has_exploded(loss: Loss) -> bool:
     return bool(far and (not loss.in_blocks or _is_never_that_low_again(loss)))
 
 
-def is_well_under(value: float, start: float) -> bool:
-    return value < start - NO_BETTER * abs(start)
+def is_well_under(value: float, start: float, share: float = NO_BETTER) -> bool:
+    """Whether a loss is lower than `start` by this share of it."""
+    return value < start - share * abs(start)
 
 
 def _is_never_that_low_again(loss: Loss) -> bool:

@@ -4,100 +4,123 @@ A run that died before its first logged loss shows no rise. Beside the runs that
 out all the same. The thresholds were chosen on the tuning tasks of benchmarks/outcome_tasks.py.
 """
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
 from tb_lr_plugin._analysis import names
 from tb_lr_plugin._analysis.model import RunData
-from tb_lr_plugin._analysis.outcome import outcome_of, rises, signs
+from tb_lr_plugin._analysis.outcome import Kind, death_at, outcome_of, rises, signs
 from tb_lr_plugin._analysis.outcome.losses import Loss, has_rewards, losses, noise
-from tb_lr_plugin._analysis.per_run import per_run
 
-#: A dead run has made less than this share of the best run's progress.
+#: A dead run has made less than this share of the best run's progress from the untrained loss.
 LITTLE = 0.3
-#: After a spike, this share is enough: a dead regression still learns its targets' mean.
-LITTLE_AFTER_A_SPIKE = 0.3
+#: A dead regression still learns its targets' mean, which can be this share of the way. It is told
+#: by making `LITTLE` progress in orders of magnitude.
+THE_MEAN = 0.7
+#: Dead models all predict the mean, so runs at two high rates that stall at the same loss, to
+#: within this share, are dead if that loss is this many times the best run's.
+SAME_LEVEL, WORSE = 0.02, 1.25
 #: A loss has stalled if its last half gained less than this share of it, beyond its noise.
 STALLED = 0.04
+#: A loss has spiked if it reached this many times the untrained loss.
+SPIKE = 3.0
 MIN_POINTS = 3
 
 
 @dataclass(frozen=True)
-class Progress:
-    """How far one run came. It does not refer to the run, so it can be cached."""
+class _Member:
+    """A run of a sweep that its own log does not show to be dead."""
 
-    #: Its main overall loss.
+    name: str
+    rate: float
+    #: Its main overall loss, and the least noisy one.
     loss: Loss
+    steadiest: Loss
     #: The last value of its main score, if it has one.
     score: float | None
-    dead: bool
+
+    @property
+    def level(self) -> float:
+        """What its loss came to. A validation loss may overfit afterwards, so its lowest counts."""
+        return float(self.loss.values.min()) if self.loss.held_out else self.loss.end
+
+    @cached_property
+    def stalled(self) -> bool:
+        late = self.loss.values[(len(self.loss.values) - 1) // 2 :]
+        earlier, later = np.array_split(late, 2)
+        gain = np.median(earlier) - np.median(later)
+        return bool(gain <= STALLED * abs(self.loss.end) + noise(late))
 
 
-@per_run
-def progress_of(run: RunData) -> Progress | None:
-    """None for a run whose loss is too short to be compared, or is not judged."""
-    main = next((loss for loss in losses(run) if len(loss.values) >= MIN_POINTS), None)
-    if main is None or has_rewards(run):
+def killed(sweep: Sequence[tuple[RunData, float]]) -> dict[str, Kind]:
+    """By name, the runs that only their siblings show to be dead.
+
+    `sweep` has the finished runs of one sweep, each with its peak rate.
+    """
+    members = [member for run, rate in sweep if (member := _member(run, rate))]
+    # Runs of one sweep nearly always log the same losses. Any that does not is left out.
+    usual = Counter(names.identity(member.loss.name) for member in members).most_common(1)
+    members = [member for member in members if names.identity(member.loss.name) == usual[0][0]]
+    if not members:
+        return {}
+    best = min(members, key=lambda member: member.level)
+    # The lower the rate, the nearer a first loss is to that of the untrained model.
+    untrained = max(member.loss.start for member in members if member.rate <= best.rate)
+    if not rises.is_well_under(best.level, untrained):
+        return {}
+    suspects = [m for m in members if m.rate > best.rate and not _scores_well(m, best)]
+    return {
+        member.name: death_at(member.loss.end, untrained)
+        for member in suspects
+        if _is_left_behind(member, best, untrained) or _has_a_twin(member, best, suspects)
+    }
+
+
+def _member(run: RunData, rate: float) -> _Member | None:
+    judged = [loss for loss in losses(run) if len(loss.values) >= MIN_POINTS]
+    if not judged or has_rewards(run) or outcome_of(run).dead:
         return None
     score = next((float(points.values[-1]) for points in signs.scores(run).values()), None)
-    return Progress(main, score, outcome_of(run).dead)
+    return _Member(run.name, rate, judged[0], judged[-1], score)
 
 
-def killed(runs: Sequence[tuple[float, Progress]]) -> list[bool]:
-    """For each finished run of a sweep, given with its rate: whether its siblings show it dead."""
-    alive = [(rate, run) for rate, run in runs if not run.dead]
-    if not alive:
-        return [False] * len(runs)
-    best_rate, best = min(alive, key=lambda pair: _level(pair[1].loss))
-    alike = [_is_the_same_loss(run.loss, best.loss) for _, run in runs]
-    # The lower the rate, the nearer a first loss is to that of the untrained model.
-    untrained = max(
-        run.loss.start
-        for (rate, run), comparable in zip(runs, alike, strict=True)
-        if comparable and rate <= best_rate and not run.dead
-    )
-    return [
-        comparable and rate > best_rate and _is_left_behind(run, best, untrained)
-        for (rate, run), comparable in zip(runs, alike, strict=True)
-    ]
+def _scores_well(member: _Member, best: _Member) -> bool:
+    return member.score is not None and 0 < signs.HELD * (best.score or 0) <= member.score
 
 
-def _is_left_behind(run: Progress, best: Progress, untrained: float) -> bool:
-    least = _level(best.loss)
-    if not rises.is_well_under(least, untrained):
-        return False
-    if run.score is not None and best.score is not None and best.score > 0:
-        if run.score >= signs.HELD * best.score:
-            return False
-        if run.score < LITTLE * best.score:
-            return True
-    loss = run.loss
+def _is_left_behind(member: _Member, best: _Member, untrained: float) -> bool:
+    """Whether a run has made little of the best run's progress, and is making no more."""
+    if member.score is not None and 0 <= member.score < LITTLE * (best.score or 0):
+        return True
+    loss = member.loss
     # A validation loss that overfits ends high too, but hardly at the very level where it began.
     back_at_start = abs(loss.end - untrained) <= rises.NO_BETTER * abs(untrained)
-    level = loss.end if back_at_start else _level(loss)
-    if level > untrained + abs(untrained):
-        return True
-    return _progress(untrained, level, least) < LITTLE and _has_stalled(loss)
+    level = loss.end if back_at_start else member.level
+    progress = (untrained - level) / (untrained - best.level)
+    if progress >= THE_MEAN:
+        return False
+    if progress < LITTLE:
+        spiked = loss.raw.values.max() > SPIKE * abs(untrained)
+        return bool(spiked or loss.in_blocks or member.stalled)
+    in_magnitudes = best.level > 0 and untrained / level < (untrained / best.level) ** LITTLE
+    return in_magnitudes and member.stalled
 
 
-def _progress(start: float, level: float, least: float) -> float:
-    """The share of the way from `start` to `least` that a loss has come."""
-    return (start - level) / (start - least)
-
-
-def _level(loss: Loss) -> float:
-    """What a loss came to. A validation loss may overfit afterwards, so its lowest counts."""
-    return float(loss.values.min()) if loss.held_out else loss.end
-
-
-def _has_stalled(loss: Loss) -> bool:
-    late = loss.values[(len(loss.values) - 1) // 2 :]
-    earlier, later = np.array_split(late, 2)
-    gain = np.median(earlier) - np.median(later)
-    return bool(gain <= STALLED * abs(loss.end) + noise(late))
-
-
-def _is_the_same_loss(one: Loss, other: Loss) -> bool:
-    return names.identity(one.name) == names.identity(other.name)
+def _has_a_twin(member: _Member, best: _Member, suspects: Sequence[_Member]) -> bool:
+    """Whether a run at another high rate stalled at the very same poor loss, and none did better."""
+    level = member.steadiest.end
+    if not (member.level > WORSE * best.level > 0 and level > WORSE * best.steadiest.end):
+        return False
+    if not member.stalled or any(
+        other.rate > member.rate and other.steadiest.end < level / WORSE for other in suspects
+    ):
+        return False
+    return any(
+        other.rate > 2 * member.rate or member.rate > 2 * other.rate
+        for other in suspects
+        if abs(other.steadiest.end - level) <= SAME_LEVEL * level and other.stalled
+    )

@@ -11,7 +11,7 @@ from tb_lr_plugin._analysis import names, vocabulary
 from tb_lr_plugin._analysis.directions import as_cost
 from tb_lr_plugin._analysis.model import RunData
 from tb_lr_plugin._analysis.outcome.losses import finite, losses
-from tb_lr_plugin._analysis.outcome.rises import Rise, is_well_under
+from tb_lr_plugin._analysis.outcome.rises import NEAR, Rise, is_well_under
 from tb_lr_plugin._analysis.series import Floats, Series
 
 #: A rate that rises by this factor in one step, to more than it ever was, has jumped.
@@ -24,6 +24,8 @@ GAINED, GOOD_SCORE = 0.1, 0.75
 #: A validation loss leaps if it gains this share within two validations. A cross-entropy that
 #: gains `FAR` has nearly trebled its perplexity.
 ABRUPT, FAR = 0.8, 1.0
+#: A loss is at rest if it keeps within this share of its size.
+AT_REST = 0.05
 #: The words of a logged setting whose change is meant to change the loss.
 _DIALS = (vocabulary.COEFFICIENTS - {"scale", "scaler"}) | frozenset(
     "alpha beta lambda sparsity noise temperature stage phase resolution".split()
@@ -87,14 +89,20 @@ def held_out_held(run: RunData, rise: Rise) -> bool:
         if len(before) == len(points):  # It has not been measured since.
             continue
         allowed = max((1 - HELD) * abs(costs.min()), (costs[0] - costs.min()) / 3)
-        if last <= costs.min() + allowed and (mode == "min" or _is_off_chance(points.values)):
+        # What was never any good cannot have held.
+        was_good = (
+            costs.min() < 2 * abs(rise.loss.start)
+            if mode == "min"
+            else _is_off_chance(points.values)
+        )
+        if was_good and last <= costs.min() + allowed:
             return True
     return False
 
 
 def learned_anyway(run: RunData, rise: Rise) -> bool:
     """Whether another loss or a score shows a gain, though this loss ends where it began."""
-    lower = any(is_well_under(loss.end, rise.loss.start) for loss in losses(run))
+    lower = any(is_well_under(loss.end, rise.loss.start, NEAR) for loss in losses(run))
     return lower or any(_is_off_chance(points.values) for points in scores(run).values())
 
 
@@ -127,6 +135,15 @@ def is_sudden(rise: Rise) -> bool:
     return bool(leaps[0] >= 0.5 * height or leaps[1] >= 0.8 * height)
 
 
+def is_stuck_at_the_start(rise: Rise) -> bool:
+    """Whether the loss has come to rest no lower than it began. After a meant rise it falls on."""
+    loss = rise.loss
+    since = loss.values[loss.firsts >= rise.step]
+    late = since[len(since) // 2 :]
+    at_rest = len(late) > 1 and np.ptp(late) <= AT_REST * abs(loss.end)
+    return bool(at_rest and not is_well_under(loss.end, loss.start))
+
+
 def is_beyond_overfitting(rise: Rise) -> bool:
     """Whether a validation loss does what even the overfitting of a tiny set does not."""
     values = rise.loss.values
@@ -134,12 +151,12 @@ def is_beyond_overfitting(rise: Rise) -> bool:
     before, lowest = values[down], values.min()
     calm = down >= 2 and before - lowest <= 0.1 * abs(lowest) and lowest < values[0]
     leaps = values[down + 1 : down + 3].max(initial=before) - before >= ABRUPT * abs(before)
-    # The higher level holds, and is far above where the training began.
+    far_up = rise.loss.end > values[0] + FAR
+    if calm and leaps and (far_up or is_stuck_at_the_start(rise)):
+        return True
     level = values[len(values) // 2 :]
-    stuck = (
-        len(values) >= 48 and level.min() > values[0] + FAR and np.ptp(level) < 0.1 * level.min()
-    )
-    return bool((calm and leaps) or stuck)
+    long_level = len(values) >= 48 and np.ptp(level) < 0.1 * level.min()
+    return bool(far_up and long_level and is_sudden(rise))
 
 
 def _before(run: RunData, points: Series, rise: Rise) -> Floats:

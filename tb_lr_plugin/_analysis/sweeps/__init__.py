@@ -1,13 +1,24 @@
 """Compares runs by their peak rate, for the API, the CLI and the tab alike."""
 
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
+from tb_lr_plugin._analysis import markup
 from tb_lr_plugin._analysis.best import choose_metric, choose_mode
+from tb_lr_plugin._analysis.marks import format_rate
 from tb_lr_plugin._analysis.model import RunData
-from tb_lr_plugin._analysis.sweeps import grouping, shapes, wording
-from tb_lr_plugin._analysis.sweeps.trials import peak_rate, score, tidy, trial_of
-from tb_lr_plugin._analysis.sweeps.verdict import Judgement, Point, Verdict, cost, judge, point
+from tb_lr_plugin._analysis.outcome import DEAD, Kind, siblings
+from tb_lr_plugin._analysis.sweeps import grouping, labels, shapes, wording
+from tb_lr_plugin._analysis.sweeps.trials import peak_rate, score, tidy
+from tb_lr_plugin._analysis.sweeps.verdict import (
+    Judgement,
+    Point,
+    Verdict,
+    cost,
+    judge,
+    point,
+    tied_with,
+)
 from tb_lr_plugin._format.records import Mode
 
 __all__ = ["Point", "Sweep", "Verdict", "compare", "peak_rate", "remarks"]
@@ -17,7 +28,7 @@ __all__ = ["Point", "Sweep", "Verdict", "compare", "peak_rate", "remarks"]
 class Sweep:
     """Runs that differ only in their peak rate and their seed, and which rate did best."""
 
-    #: The settings that tell it from the other sweeps; empty if it is the only one.
+    #: What tells it from the other sweeps; empty if it is the only one.
     label: str
     metric: str
     mode: Mode
@@ -25,7 +36,7 @@ class Sweep:
     points: list[Point]
     #: None where other settings vary too, or fewer than two rates have a finished run.
     verdict: Verdict | None
-    #: The rate with the best mean; None without a verdict, or if every rate diverged.
+    #: The rate with the best mean; None without a verdict, or if every run died.
     best_rate: float | None
     #: The other rates whose means are within seed noise of it.
     tied: list[float]
@@ -34,12 +45,32 @@ class Sweep:
     varying: list[str]
     #: All of that in sentences.
     message: str
+    #: Which rate the points are of: "rate", or one such as "rate of head" or "rate from step 41".
+    swept: str = "rate"
+    #: On the first of several sweeps with a best rate: which of them won, or that they are tied.
+    conclusion: str | None = None
+
+    def _repr_html_(self) -> str:
+        titles = [f"peak {self.swept}", f"mean {self.metric}", "spread", "runs", "diverged"]
+        rows = [
+            [
+                format_rate(point.rate),
+                "" if point.mean is None else f"{point.mean:.6g}",
+                "" if point.spread is None else f"{point.spread:.2g}",
+                str(len(point.runs)),
+                str(len(point.diverged)),
+            ]
+            for point in self.points
+        ]
+        heading = markup.heading(self.label) if self.label else ""
+        sentences = map(markup.paragraph, filter(None, [self.message, self.conclusion]))
+        return "".join([heading, *sentences, markup.table(titles, rows)])
 
 
 def compare(
     runs: Collection[RunData], metric: str | None = None, mode: str | None = None
 ) -> list[Sweep]:
-    """The sweep with the best mean first, and last the runs that are in no sweep.
+    """The sweeps among the runs: the one with the best mean first, and last the runs in none.
 
     Raises NotFoundError for an unknown metric, and ValueError if its direction is unknown.
     """
@@ -49,13 +80,15 @@ def compare(
         return []
     if direction is None:
         raise ValueError(f"Pass mode to say whether a low or a high {metric!r} is better.")
-    scores = {run.name: score(run, metric, direction) for run in runs}
-    families = grouping.families([trial for run in runs if (trial := trial_of(run))])
-    found = [_sweep(family, scores, metric, direction) for family in families]
-    return sorted(
-        (sweep for sweep in found if len(sweep.points) > 1),
-        key=lambda sweep: (bool(sweep.varying), _best_cost(sweep)),
-    )
+    families, by_name = grouping.families(runs), {run.name: run for run in runs}
+    named = labels.labels([family for family in families if not family.varying])
+    named.append("other runs" if named else "")
+    found = [
+        _sweep(family, label, by_name, metric, direction)
+        for family, label in zip(families, named, strict=False)
+    ]
+    shown = (sweep for sweep in found if len(sweep.points) > 1)
+    return _concluded(sorted(shown, key=lambda sweep: (bool(sweep.varying), _best_cost(sweep))))
 
 
 def remarks(sweeps: Sequence[Sweep]) -> dict[str, str]:
@@ -75,26 +108,29 @@ def remarks(sweeps: Sequence[Sweep]) -> dict[str, str]:
 
 
 def _sweep(
-    family: grouping.Family, scores: Mapping[str, float | None], metric: str, mode: Mode
+    family: grouping.Family, label: str, runs: Mapping[str, RunData], metric: str, mode: Mode
 ) -> Sweep:
-    points = []
+    outcomes = _outcomes(family, runs)
+    scores = {name: score(runs[name], metric, mode) for name in outcomes}
     shown = [
         trial
         for trial in family.trials
-        if scores[trial.name] is not None or trial.diverged or trial.name in family.unfinished
+        if scores[trial.name] is not None or outcomes[trial.name] in (*DEAD, "unfinished")
     ]
+    points = []
     for trials in shapes.by_rate(shown):
-        values = {name: scores[name] for name in sorted(trial.name for trial in trials)}
-        diverged = sorted(trial.name for trial in trials if trial.diverged)
-        unfinished = sorted(family.unfinished.intersection(values).difference(diverged))
-        points.append(point(tidy(trials[len(trials) // 2].peak), values, diverged, unfinished))
+        names, rate = sorted(trial.name for trial in trials), tidy(trials[len(trials) // 2].peak)
+        points.append(point(rate, {n: scores[n] for n in names}, {n: outcomes[n] for n in names}))
+    subject = family.trials[0].subject
     if family.varying:
         judged, message = Judgement(), wording.no_verdict(family.varying, points)
     else:
         judged = judge(points, mode)
-        message = wording.message(judged, points, metric, mode)
+        message = wording.message(judged, points, subject, metric, mode)
+    if all(trial.from_settings for trial in family.trials):
+        message += f" {wording.FROM_SETTINGS}"
     return Sweep(
-        label=family.label,
+        label=label,
         metric=metric,
         mode=mode,
         points=points,
@@ -104,16 +140,51 @@ def _sweep(
         next_rates=list(judged.next_rates),
         varying=list(family.varying),
         message=message,
+        swept=subject,
     )
 
 
+def _outcomes(family: grouping.Family, runs: Mapping[str, RunData]) -> dict[str, Kind]:
+    """Each run's outcome, corrected by what its siblings show of its death and of its length."""
+    outcomes: dict[str, Kind] = {}
+    for trial in family.trials:
+        kind = trial.outcome.kind
+        if kind not in DEAD and trial.name in family.unfinished:
+            kind = "unfinished"
+        elif kind == "unfinished":  # It was cut off only after it had come as far as the others.
+            kind = "unclear"
+        outcomes[trial.name] = kind
+    if not family.varying:
+        ended = [trial for trial in family.trials if outcomes[trial.name] != "unfinished"]
+        outcomes.update(siblings.killed([(runs[trial.name], trial.peak) for trial in ended]))
+    return outcomes
+
+
+def _concluded(sweeps: list[Sweep]) -> list[Sweep]:
+    """The sweeps, the first with a conclusion if several have a best rate."""
+    ranked = [(sweep, best) for sweep in sweeps if (best := _best_point(sweep))]
+    if len(ranked) < 2:
+        return sweeps
+    # Far from its best rate a run is much noisier, so only the best points measure the noise.
+    bests = [best for _, best in ranked]
+    labelled = [(sweep.label, best) for sweep, best in ranked]
+    told = wording.conclusion(labelled, tied_with(bests[0], bests, bests), sweeps[0].metric)
+    if at_edge := [sweep.label for sweep, _ in ranked[1:] if sweep.verdict != "bracketed"]:
+        told += f" {wording.still_open(at_edge)}"
+    return [replace(sweeps[0], conclusion=told), *sweeps[1:]]
+
+
+def _best_point(sweep: Sweep) -> Point | None:
+    return next((point for point in sweep.points if point.rate == sweep.best_rate), None)
+
+
 def _best_cost(sweep: Sweep) -> float:
-    best = next((point for point in sweep.points if point.rate == sweep.best_rate), None)
+    best = _best_point(sweep)
     return cost(best.mean if best else None, sweep.mode)
 
 
 def _best_run(sweep: Sweep) -> tuple[float, str, Point]:
-    """Among equals, one of the best rate."""
+    """The cost, the name and the point of the best single run; of equals, one at the best rate."""
     scored = [
         (cost(value, sweep.mode), name, point)
         for point in sweep.points

@@ -1,12 +1,24 @@
-"""Finds the sweeps: the runs that differ only in their peak rate and their seed."""
+"""Finds the sweeps: the runs that differ only in one rate and their seed."""
 
 from collections import Counter, defaultdict
-from collections.abc import Hashable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Collection, Hashable, Iterator, Sequence
+from dataclasses import dataclass
 
+import numpy as np
+
+from tb_lr_plugin._analysis.model import RunData
+from tb_lr_plugin._analysis.per_run import per_run
 from tb_lr_plugin._analysis.sweeps import lengths, settings, shapes
-from tb_lr_plugin._analysis.sweeps.trials import Trial
+from tb_lr_plugin._analysis.sweeps.trials import WHOLE_RUN, SweptRate, Trial, highest, trial_of
 from tb_lr_plugin._format.records import Setting
+
+#: In a random search some runs have the same other settings by chance. They are a sweep only with
+#: this many rates, or with this share of the search's runs.
+ENOUGH_RATES, ENOUGH_SHARE = 8, 0.25
+#: A rate that changes by this factor in one step may begin a new phase.
+NEW_PHASE = 1.5
+#: At most this many groups and steps are tried as what a sweep varies.
+MAX_TRIED = 6
 
 
 @dataclass(frozen=True)
@@ -14,46 +26,61 @@ class Family:
     """Runs that are plotted together."""
 
     trials: list[Trial]
+    #: The names of those that have not come to their end.
     unfinished: set[str]
+    #: The settings that its runs share.
     settings: dict[str, Setting]
     length: int
-    #: What tells it from the other families.
-    label: str = ""
     #: What differs between its runs besides the rate and the seed. In a sweep, nothing does.
     varying: tuple[str, ...] = ()
 
 
-def families(trials: Sequence[Trial]) -> list[Family]:
+def families(runs: Collection[RunData]) -> list[Family]:
     """The sweeps, and then one family of all other runs if those have several rates."""
-    alike = _alike(trials)
-    rates = [shapes.count_rates(family.trials) for family in alike]
-    least = _fewest_rates(alike, rates)
-    sweeps = [family for family, n in zip(alike, rates, strict=True) if n >= least]
-    others = [family for family, n in zip(alike, rates, strict=True) if n < least]
-    found = _labelled(sweeps)
-    mixed = [trial for family in others for trial in family.trials]
-    if len(others) > 1 and shapes.count_rates(mixed) > 1:
-        unfinished = {name for family in others for name in family.unfinished}
-        label = "other runs" if sweeps else ""
-        found.append(Family(mixed, unfinished, {}, 0, label, _what_varies(others)))
-    return found
+    found: list[Family] = []
+    left = [run for run in runs if trial_of(run, WHOLE_RUN)]
+    while True:
+        sweeps, others = _sorted_out(left, WHOLE_RUN)
+        # Of the rates that could be the swept one, that which explains the most runs is taken.
+        readings = [_sorted_out(left, swept)[0] for swept in _parts(left)] if others else []
+        best = max([sweeps, *readings], key=lambda each: sum(len(f.trials) for f in each))
+        found += best
+        if not best or not readings:
+            return found + _mixed(others)
+        taken = {trial.name for family in best for trial in family.trials}
+        left = [run for run in left if run.name not in taken]
 
 
-def _fewest_rates(alike: Sequence[Family], rates: Sequence[int]) -> float:
-    """Of a sweep. In a random search, some runs have the same other settings by chance."""
-    single = [family for family, count in zip(alike, rates, strict=True) if count == 1]
-    uses = Counter(peak for family in alike for peak in {trial.peak for trial in family.trials})
-    drawn = max(uses.values(), default=0) == 1  # Sweeps that someone has designed share rates.
-    if drawn and len(single) >= len(alike) / 4 and len(alike) - len(single) >= 3:
-        return 4 * sum(rates) / len(alike)
-    alone, total = (sum(len(family.trials) for family in some) for some in (single, alike))
-    return 3 if alone > total / 2 else 2
+def _sorted_out(runs: Sequence[RunData], swept: SweptRate) -> tuple[list[Family], list[Family]]:
+    """The families that are sweeps of this rate, and the others."""
+    alike = _alike([trial for run in runs if (trial := trial_of(run, swept))])
+    searches: Counter[frozenset[str]] = Counter()
+    drawn = [any(_looks_drawn(trial.peak) for trial in family.trials) for family in alike]
+    for family, is_drawn in zip(alike, drawn, strict=True):
+        searches[frozenset(family.settings)] += is_drawn * len(family.trials)
+    sweeps, others = [], []
+    for family, is_drawn in zip(alike, drawn, strict=True):
+        few = len(family.trials) < ENOUGH_SHARE * searches[frozenset(family.settings)]
+        if shapes.count_rates(family.trials) >= (ENOUGH_RATES if is_drawn and few else 2):
+            sweeps.append(family)
+        else:
+            others.append(family)
+    return sweeps, others
+
+
+def _looks_drawn(rate: float) -> bool:
+    """Whether a rate is neither round, as a typed one is, nor on a grid of quarter decades."""
+    quarters = 4 * np.log10(rate)
+    return bool(abs(float(f"{rate:.2g}") / rate - 1) > 1e-5 < abs(quarters - round(quarters)))
 
 
 def _alike(trials: Sequence[Trial]) -> list[Family]:
+    """The trials, sorted into families of equal settings, shape and length."""
     buckets: dict[Hashable, tuple[dict[str, Setting], list[Trial]]] = {}
-    for trial, own in zip(trials, settings.differences(trials), strict=True):
-        key = frozenset(own.items()), trial.planned, trial.follows_metric
+    given = settings.differences([(trial.hparams, trial.peak) for trial in trials])
+    for trial, hparams in zip(trials, given, strict=True):
+        own = {**trial.traits, **hparams}
+        key = frozenset(own.items()), trial.planned, trial.follows_metric, trial.from_settings
         buckets.setdefault(key, (own, []))[1].append(trial)
     return [
         Family(members, lengths.unfinished(members, length), own, length)
@@ -63,25 +90,52 @@ def _alike(trials: Sequence[Trial]) -> list[Family]:
     ]
 
 
-def _what_varies(others: Sequence[Family]) -> tuple[str, ...]:
-    found = settings.varying([family.settings for family in others])
+def _parts(runs: Sequence[RunData]) -> list[SweptRate]:
+    """The groups and the later phases whose rate alone may be what these runs vary."""
+    shared = Counter(start for run in runs for start in _phase_starts(run))
+    starts = dict.fromkeys(step for (step, _), count in shared.most_common() if count > 1)
+    later = [SweptRate(after=step) for step in starts]
+    return list(_groups_that_vary(runs))[:MAX_TRIED] + later[:MAX_TRIED]
+
+
+def _groups_that_vary(runs: Sequence[RunData]) -> Iterator[SweptRate]:
+    """Each set of groups whose peaks differ between runs, and are always equal within one."""
+    models: dict[tuple[str, ...], list[RunData]] = defaultdict(list)
+    for run in runs:
+        models[run.trained_groups].append(run)
+    for names, members in models.items():
+        together: dict[tuple[float, ...], list[str]] = defaultdict(list)
+        for name in names if len(names) > 1 else ():
+            together[tuple(highest(run.rates[name]) for run in members)].append(name)
+        if len(together) > 1:
+            yield from (SweptRate(tuple(g)) for peaks, g in together.items() if len(set(peaks)) > 1)
+
+
+@per_run
+def _phase_starts(run: RunData) -> list[tuple[int, float]]:
+    """The steps after which the run may begin a new phase, each with the rate up to then."""
+    trial = trial_of(run, WHOLE_RUN)
+    if trial is None or trial.follows_metric:
+        return []
+    steps, rates = trial.course.steps, trial.course.values
+    leaps = (rates[1:] > NEW_PHASE * rates[:-1]) | (NEW_PHASE * rates[1:] < rates[:-1])
+    # A warm-up's first steps and a decay's last all leap, and are no phases of their own.
+    leaps[1:] &= ~leaps[:-1].copy()
+    inside = (steps[:-1] > 0.05 * trial.reach) & (steps[:-1] < 0.9 * trial.reach)
+    begun = np.isin(steps[1:], [phase.first for phase in run.phases[1:]])
+    found = np.flatnonzero(begun | (leaps & inside))[:MAX_TRIED]
+    return [(int(steps[index]), float(rates[index])) for index in found]
+
+
+def _mixed(others: Sequence[Family]) -> list[Family]:
+    """One family of the runs that are in no sweep, if they have several rates."""
+    trials = [trial for family in others for trial in family.trials]
+    if len(others) < 2 or shapes.count_rates(trials) < 2:
+        return []
+    varying = settings.varying([family.settings for family in others])
     if len({family.length for family in others}) > 1:
-        found.append("the length")
-    if not found or not shapes.one_shape([family.trials[0] for family in others]):
-        found.append("the schedule")
-    return tuple(found)
-
-
-def _labelled(sweeps: Sequence[Family]) -> list[Family]:
-    names = settings.varying([family.settings for family in sweeps])
-    parts: dict[int, list[str]] = defaultdict(list)
-    several_lengths = len({family.length for family in sweeps}) > 1
-    for index, family in enumerate(sweeps):
-        parts[index] += [f"{n} {family.settings[n]}" for n in names if n in family.settings]
-        if several_lengths:
-            parts[index].append(f"{family.length:,} steps")
-    uses = Counter(map(tuple, parts.values()))
-    for index, family in enumerate(sweeps):
-        if uses[tuple(parts[index])] > 1 or (len(sweeps) > 1 and not parts[index]):
-            parts[index].append(f"as in {min(trial.name for trial in family.trials)}")
-    return [replace(family, label=", ".join(parts[index])) for index, family in enumerate(sweeps)]
+        varying.append("the length")
+    if not varying or not shapes.one_shape([family.trials[0] for family in others]):
+        varying.append("the schedule")
+    unfinished = {name for family in others for name in family.unfinished}
+    return [Family(trials, unfinished, {}, 0, tuple(varying))]

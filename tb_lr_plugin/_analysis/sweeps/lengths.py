@@ -14,13 +14,13 @@ NEARLY = 0.98
 
 
 def by_length(trials: Sequence[Trial]) -> dict[int, list[Trial]]:
-    """`trials` all have the same planned length, or none."""
+    """The trials by the length that each was meant to have. All have one plan, or none has."""
     if trials[0].planned:
         return {trials[0].planned: list(trials)}
     longest = max(trial.steps for trial in trials)
     ended: dict[int, list[Trial]] = defaultdict(list)
     for trial in trials:
-        if trial.steps < NEARLY * longest and _may_have_finished(trial) and not trial.diverged:
+        if trial.steps < NEARLY * longest and _may_have_finished(trial) and not trial.outcome.dead:
             ended[trial.steps].append(trial)
     rates = count_rates(trials) if ended else 0
     lengths = sorted([longest, *(n for n, those in ended.items() if _was_planned(those, rates))])
@@ -28,14 +28,14 @@ def by_length(trials: Sequence[Trial]) -> dict[int, list[Trial]]:
     for trial in trials:
         length = next(length for length in lengths if length >= trial.steps)
         # A loop that came to its end while it was still improving was meant to be that short.
-        short = trial.outcome == "finished" and trial.steps < NEARLY * length
-        meant = short and not (trial.diverged or trial.stalls.final)
+        short = trial.ending == "finished" and trial.steps < NEARLY * length
+        meant = short and not (trial.outcome.dead or trial.stalls.final)
         groups[trial.steps if meant else length].append(trial)
     return groups
 
 
 def unfinished(trials: Sequence[Trial], length: int) -> set[str]:
-    """The names of those that are still running, or were stopped for no reason of their own."""
+    """The names of the trials that still run, or were stopped for no reason of their own."""
     if trials[0].planned:
         return {t.name for t in trials if t.steps < length and not _may_have_finished(t)}
     done = max((trial.steps for trial in trials if _may_have_finished(trial)), default=None)
@@ -50,7 +50,7 @@ def unfinished(trials: Sequence[Trial], length: int) -> set[str]:
 
 
 def _may_have_finished(trial: Trial) -> bool:
-    return trial.as_logged or trial.outcome in ("finished", "early-stop")
+    return trial.as_logged or trial.ending in ("finished", "early-stop")
 
 
 def _stopped_early(trial: Trial, patience: int) -> bool:

@@ -1,81 +1,85 @@
-"""Which of the users' settings make two runs different experiments.
+"""Which of the users' settings make two runs different experiments: all but those listed here."""
 
-The rate and the seed are what a sweep varies, and a run's name or folder only labels it.
-"""
-
-import contextlib
-from collections import defaultdict
-from collections.abc import Sequence
+import math
+from collections.abc import Mapping, Sequence
+from functools import lru_cache
 
 from tb_lr_plugin._analysis import names
-from tb_lr_plugin._analysis.sweeps.trials import Trial
 from tb_lr_plugin._format.records import Setting
 
-_SEEDS = frozenset("seed seeds rng prng repeat repetition replicate rep fold".split())
-#: A name of only these words labels a run, or says where and when it ran. "model_name" does not.
-_LABELS = frozenset(
-    "run exp experiment job task trial sweep session array slurm wandb tb tensorboard id uid uuid "
-    "idx index no number name tag tags label title comment note notes description version log "
-    "logs logging logdir out outdir output outputs result results save savedir work workdir "
-    "working default root checkpoint checkpoints ckpt dir directory folder path file filename "
-    "prefix suffix start started created at time timestamp date datetime host hostname node pid "
-    "master port gpu cuda device local rank".split()
+# A name, or the last part of a nested one, is matched by its letters: "maxLR" is "max_lr".
+
+#: The peak rate, the likeliest name first.
+PEAK_RATES = "learning_rate lr max_lr peak_lr base_lr init_lr initial_lr initial_learning_rate"
+#: The ends of a schedule, which often scale with its peak. The curve shows any other change.
+END_RATES = "min_lr end_lr final_lr eta_min warmup_lr"
+SEEDS = (
+    "seed random_seed manual_seed data_seed init_seed rng_seed seed_everything random_state "
+    "fold repeat trial"
 )
-#: Alone, each of these can be a real setting, as the rank of LoRA is.
-_NO_LABEL_ALONE = frozenset("task rank checkpoint ckpt label prefix index root output".split())
-#: With this many runs, a text that no two of them share is a label too.
-MIN_UNIQUE = 4
+#: What names a run, or says where and when it ran.
+LABELS = (
+    "run run_name run_id exp_name experiment_name job_id job_name trial_id trial_name "
+    "output_dir out_dir log_dir logging_dir save_dir work_dir checkpoint_dir default_root_dir "
+    "timestamp date hostname gpu device local_rank"
+)
+#: These label a run only at the top level. "model/name" is a real setting.
+TOP_LEVEL_LABELS = "name id output comment"
+
+_PEAK_RATES, _IGNORED, _IGNORED_AT_TOP = (
+    listed.replace("_", "").split()
+    for listed in (PEAK_RATES, f"{PEAK_RATES} {END_RATES} {SEEDS} {LABELS}", TOP_LEVEL_LABELS)
+)
 
 
-def differences(trials: Sequence[Trial]) -> list[dict[str, Setting]]:
-    """For each trial, those of its settings that tell experiments apart."""
-    given: dict[str, list[tuple[Setting, float]]] = defaultdict(list)
-    for trial in trials:
-        for name, value in trial.hparams.items():
-            given[name].append((value, trial.peak))
-    telling = {name for name, values in given.items() if _tells_apart(name, values, len(trials))}
+def differences(runs: Sequence[tuple[Mapping[str, Setting], float]]) -> list[dict[str, Setting]]:
+    """For each run, given as its settings and its peak rate: those that tell experiments apart."""
+    # The rate under a name such as "eta" has each of its values only at that peak. A weight decay
+    # that equals one run's rate by chance comes with other rates too.
+    real = {item for own, peak in runs for item in own.items() if not _is_near(item[1], peak)}
     return [
-        {**trial.traits, **{k: v for k, v in trial.hparams.items() if k in telling}}
-        for trial in trials
+        {k: v for k, v in own.items() if (k, v) in real and not is_ignored(k)} for own, _ in runs
     ]
 
 
-def varying(settings: Sequence[dict[str, Setting]]) -> list[str]:
+def varying(settings: Sequence[Mapping[str, Setting]]) -> list[str]:
+    """The names whose value is not the same in all of these settings."""
     listed = dict.fromkeys(name for each in settings for name in each)
     return [name for name in listed if len({each.get(name) for each in settings}) > 1]
 
 
-def _tells_apart(name: str, given: Sequence[tuple[Setting, float]], runs: int) -> bool:
-    """`given` has each run's value, with that run's peak rate."""
-    values = {value for value, _ in given}
-    if len(values) == 1 and len(given) == runs:
-        return False
-    if names.is_rate(name) or _is_seed(name) or _is_label(name):
-        return False
-    if len(values) == len(given) >= MIN_UNIQUE and all(isinstance(v, str) for v in values):
-        return False
-    # The rate under a name such as "eta". A run that died in its warm-up never came to it.
-    return len(values) == 1 or sum(_is_near(*pair) for pair in given) < 0.75 * len(given)
+@lru_cache(maxsize=4096)
+def is_ignored(name: str) -> bool:
+    """Whether a setting is a rate, a seed or a label, and so splits no sweep."""
+    whole = _letters(name)
+    return whole in _IGNORED or whole in _IGNORED_AT_TOP or _letters(_last_part(name)) in _IGNORED
 
 
-def _is_seed(name: str) -> bool:
-    spelled = [word.rstrip("0123456789") for word in names.words(name)]
-    if "".join(spelled).endswith(("seed", "randomstate", "randomkey")):
-        return True
-    return not _SEEDS.isdisjoint(spelled) and {"penalty", "num", "n", "k"}.isdisjoint(spelled)
+def configured_rate(hparams: Mapping[str, Setting]) -> float | None:
+    """The peak rate that a run's settings give; None if they give none, or several."""
+    for wanted in _PEAK_RATES:
+        given = {_number(v) for name, v in hparams.items() if _letters(_last_part(name)) == wanted}
+        if rates := [rate for rate in given if 0 < rate < math.inf]:
+            return rates[0] if len(rates) == 1 else None
+    return None
 
 
-def _is_label(name: str) -> bool:
-    # Nested settings are flattened, as in "trainer/default_root_dir". "model/name" is no label.
-    *section, last = name.replace(".", "/").split("/")
-    spelled = set(names.words(last))
-    if len(spelled) == 1:
-        spelled.update(names.words("".join(section[-1:])))
-    return spelled <= _LABELS and not (len(spelled) == 1 and spelled <= _NO_LABEL_ALONE)
+def _letters(name: str) -> str:
+    return "".join(names.words(name))
+
+
+def _last_part(name: str) -> str:
+    return name.replace(".", "/").rpartition("/")[2]
+
+
+def _number(value: Setting) -> float:
+    """A setting as a number, or NaN. YAML reads 1e-3 as text."""
+    try:
+        return math.nan if value is None or isinstance(value, bool) else float(value)
+    except (ValueError, OverflowError):
+        return math.nan
 
 
 def _is_near(value: Setting, peak: float) -> bool:
-    """A log that has only every so many steps can miss the peak by a little."""
-    with contextlib.suppress(ValueError, OverflowError):
-        return value is not None and 0.99 * peak <= float(value) <= 1.1 * peak
-    return False
+    """Whether a setting is this peak rate, which a log of only some steps can miss by a little."""
+    return 0.99 * peak <= _number(value) <= 1.1 * peak

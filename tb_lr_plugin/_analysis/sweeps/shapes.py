@@ -17,7 +17,7 @@ _PROBES = 96
 
 
 def by_shape(trials: Sequence[Trial]) -> list[list[Trial]]:
-    """Plateau cuts are no part of a shape, also where the log does not say that they are such."""
+    """The trials in groups of one shape. Plateau cuts, declared or inferred, are no part of it."""
     groups = list(_alike([_uncut(trial) if trial.follows_metric else trial for trial in trials]))
     if len(groups) == 1:
         return groups
@@ -37,6 +37,7 @@ def by_shape(trials: Sequence[Trial]) -> list[list[Trial]]:
 
 
 def one_shape(trials: Sequence[Trial]) -> bool:
+    """Whether all of the trials have the same shape."""
     return len(next(_alike(trials))) == len(trials)
 
 
@@ -45,7 +46,7 @@ def count_rates(trials: Sequence[Trial]) -> int:
 
 
 def by_rate(trials: Sequence[Trial]) -> list[list[Trial]]:
-    """The lowest peak first."""
+    """The trials in groups of one peak rate, the lowest first."""
     groups: list[list[Trial]] = []
     for trial in sorted(trials, key=lambda trial: trial.peak):
         if not groups or trial.peak > groups[-1][0].peak * (1 + TOLERANCE):
@@ -55,12 +56,13 @@ def by_rate(trials: Sequence[Trial]) -> list[list[Trial]]:
 
 
 def _may_follow_metric(trial: Trial) -> bool:
-    if trial.scheduled or len(trial.cuts) > MAX_CUTS:
+    if trial.schedule or len(trial.cuts) > MAX_CUTS:
         return False
     return not len(trial.cuts) or trial.stalls.precede(trial.cuts)
 
 
 def _uncut(trial: Trial) -> Trial:
+    """The trial as it would be if its rate had never been cut."""
     held = np.maximum.accumulate(trial.course.values)
     return replace(trial, course=Series(trial.course.steps, held))
 

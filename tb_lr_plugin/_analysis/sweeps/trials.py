@@ -5,57 +5,34 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-from numpy.typing import NDArray
 
-from tb_lr_plugin._analysis.best import choose_mode, spelling
-from tb_lr_plugin._analysis.landmarks import MAX_RAW
-from tb_lr_plugin._analysis.model import Readings, RunData
-from tb_lr_plugin._analysis.outcome import outcome_of
+from tb_lr_plugin._analysis.best import best_index, choose_mode, spelling
+from tb_lr_plugin._analysis.landmarks import MAX_RAW, unit
+from tb_lr_plugin._analysis.model import RunData
+from tb_lr_plugin._analysis.outcome import RunOutcome, outcome_of
+from tb_lr_plugin._analysis.outcome.losses import finite
 from tb_lr_plugin._analysis.per_run import per_run
 from tb_lr_plugin._analysis.plans import follows_metric
-from tb_lr_plugin._analysis.series import Curve, Floats, Series, Steps, join, take
+from tb_lr_plugin._analysis.series import Curve, Series, Steps, join, take
+from tb_lr_plugin._analysis.sweeps import settings
+from tb_lr_plugin._analysis.sweeps.stalls import Stalls
 from tb_lr_plugin._format.records import Mode, Outcome, Setting
 
 #: Rates that are closer than this share are one rate.
 SAME_RATE = 1e-3
-#: The plateau schedules of Keras and PyTorch take a smaller gain for none.
-MIN_GAIN = 1e-4
 
 
-@dataclass(frozen=True, eq=False)
-class Stalls:
-    """Where a run's monitored metric failed to improve, which plateau cuts and early stops need."""
+@dataclass(frozen=True)
+class SweptRate:
+    """The rate that a sweep varies. By default it is the run's, and every group scales with it."""
 
-    parts: tuple[Readings, ...]
-    mode: Mode
+    #: Only these groups' rate varies, while the other groups keep theirs.
+    groups: tuple[str, ...] = ()
+    #: Only the rate after this step varies.
+    after: int = 0
 
-    @cached_property
-    def _validations(self) -> tuple[Steps, NDArray[np.intp]]:
-        """The step of each, and how many in a row up to it were no better than the best."""
-        points = join(self.parts)
-        losses = points.values * (1 if self.mode == "min" else -1)
-        before = np.fmin.accumulate(np.append(np.inf, losses))[:-1]
-        with np.errstate(invalid="ignore"):
-            gained = before - losses > MIN_GAIN * np.maximum(np.abs(losses), 1)
-        places = np.arange(len(losses))
-        return points.steps, places - np.maximum.accumulate(np.where(gained, places, -1))
 
-    @cached_property
-    def final(self) -> int:
-        """How many validations the run had gone without a gain when it ended."""
-        return int(self._validations[1][-1:].sum())
-
-    @cached_property
-    def outlasted(self) -> int:
-        """The most validations without a gain after which the run went on."""
-        return int(self._validations[1][:-1].max(initial=0))
-
-    def precede(self, cuts: Steps) -> bool:
-        """Whether each of these steps follows a stall. Some logs have a cut an epoch early."""
-        steps, stalled = self._validations
-        stalled = np.append(0, stalled)
-        before, at = (stalled[steps.searchsorted(cuts, side)] for side in ("left", "right"))
-        return bool((before | at).all())
+WHOLE_RUN = SweptRate()
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,8 +40,16 @@ class Trial:
     """One run as a member of a sweep. It does not refer to the run, so it can be cached."""
 
     name: str
-    #: The rate of the leading group. Where the run was cut short, its plan carries it on.
+    #: What the swept rate is called, such as "rate" or "rate of head".
+    subject: str
+    #: The swept rate. Where the run was cut short, its plan carries it on.
     course: Series
+    #: The step after which the course begins.
+    after: int
+    #: What its steps count: "step", or "epoch" in some third-party logs.
+    unit: str
+    #: The log has no rate, so the course is the constant one that its settings give.
+    from_settings: bool
     peak: float
     #: The step at which the course comes to its peak.
     top: int
@@ -73,16 +58,18 @@ class Trial:
     hparams: Mapping[str, Setting]
     steps: int
     planned: int | None
-    outcome: Outcome | None
+    ending: Outcome | None
     as_logged: bool
-    #: The log says that a callback sets the rate by the metric, or says what else sets it.
+    #: The log says that a callback sets the rate by the metric.
     follows_metric: bool
-    scheduled: bool
-    diverged: bool
+    #: The name of the schedule's class, if the log has it.
+    schedule: str | None
+    outcome: RunOutcome
     stalls: Stalls
 
     @property
     def reach(self) -> int:
+        """The last step of the course."""
         return int(self.course.steps[-1])
 
     @cached_property
@@ -93,104 +80,117 @@ class Trial:
 
 
 def peak_rate(run: RunData) -> float | None:
-    """The highest rate that the run's leading group was trained with."""
-    name = _leading_group(run)
-    return None if name is None else tidy(_highest(run.rates[name]))
+    """The highest value of the run's rate; None if it has none above 0."""
+    return tidy(highest(_rate(run))) or None
 
 
 def tidy(rate: float) -> float:
-    """0.001 for what float32 arithmetic makes of it."""
+    """The rate without the noise of float32 arithmetic: 0.001 for 0.0010000000475."""
     short = float(f"{rate:.4g}")
     return short if abs(short - rate) <= 1e-6 * rate else rate
 
 
+def highest(curve: Curve) -> float:
+    """A curve's highest finite rate, or 0."""
+    outlines = (piece.outline.values for piece in curve.pieces)
+    return max((float(v.max(initial=0, where=np.isfinite(v))) for v in outlines), default=0.0)
+
+
 @per_run
-def trial_of(run: RunData) -> Trial | None:
-    """None for a run with no positive rate."""
-    name = _leading_group(run)
-    if name is None:
+def trial_of(run: RunData, swept: SweptRate) -> Trial | None:
+    """The run as a member of a sweep of this rate; None if that rate is never above 0."""
+    if not run.active or not set(swept.groups).issubset(run.rates):
         return None
-    last, course = run.active[-1], _points(run.rates[name])
-    plan = last.plan.get(name)
-    if plan and last.outcome != "finished":
-        ahead = _points(plan)
-        course = join([course, take(ahead, ahead.steps > course.steps[-1])])
-    peak = float(course.values.max())
+    last, group = run.active[-1], next(iter(swept.groups), run.overall)
+    whole = _course(run, run.rates[swept.groups[0]] if swept.groups else _rate(run), group)
+    course = take(whole, whole.steps > swept.after) if swept.after else whole
+    peak = float(course.values.max(initial=0))
+    if not peak:
+        return None
     top = int(course.steps[(course.values >= peak * (1 - SAME_RATE)).argmax()])
+    traits, noun, subject = _traits(run, swept, top), unit(run), "rate"
+    if swept.groups:
+        subject = f"rate of {group}"
+    elif swept.after:
+        subject = f"rate from {noun} {swept.after + 1:,}"
+        earlier = whole.values[whole.steps <= swept.after]
+        traits["mean earlier rate"] = float(f"{earlier.sum() / max(len(earlier), 1):.3g}")
     monitor = spelling(run, run.monitor or "") or ""
     mode = run.mode or choose_mode([run], monitor, None)
     watched = [part.metrics[monitor] for part in run.active if monitor in part.metrics and mode]
     return Trial(
         name=run.name,
+        subject=subject,
         course=course,
+        after=swept.after,
+        unit=noun,
+        from_settings=not run.rates,
         peak=peak,
         top=top,
-        traits=_traits(run, name, top),
+        traits=traits,
         hparams=run.hparams,
         steps=run.steps,
         planned=last.setup.last_step,
-        outcome=last.outcome,
+        ending=last.outcome,
         as_logged=run.as_logged,
         follows_metric=follows_metric(last),
-        scheduled=bool(run.groups[name].schedule),
-        diverged=outcome_of(run).dead,
+        schedule=run.groups[group].schedule if group else None,
+        outcome=outcome_of(run),
         stalls=Stalls(tuple(watched), mode or "min"),
     )
 
 
 @per_run
 def score(run: RunData, metric: str, mode: Mode) -> float | None:
-    """The best finite value on the line that led to the latest weights, as the rates are."""
-    name = spelling(run, metric) or ""
-    parts = [part.metrics[name].values for part in run.active if name in part.metrics]
-    values = [finite for part in parts if len(finite := part[np.isfinite(part)])]
-    if not values:
-        return None
-    whole: Floats = np.concatenate(values)
-    return float(whole.min() if mode == "min" else whole.max())
+    """The metric's best finite value along the attempts that led to the latest weights."""
+    values = run.metric(spelling(run, metric) or "").values
+    index = best_index(values, mode)
+    return None if index is None else float(values[index])
+
+
+def _rate(run: RunData) -> Curve:
+    if not run.as_logged or len(run.trained_groups) < 2 or len(run.phases) > 1:
+        return run.rate
+    # A third-party log gives no sizes, and YOLO's first group, the biases, comes down to the
+    # common rate from a fixed and higher one.
+    final = run.rate.pieces[-1].outline.values[-1]
+    curves = (run.rates[name] for name in run.trained_groups)
+    alike = (curve for curve in curves if curve.pieces[-1].outline.values[-1] == final)
+    return min(alike, key=highest, default=run.rate)
+
+
+def _course(run: RunData, applied: Curve, group: str | None) -> Series:
+    """The applied rate, and then what is left of the group's plan."""
+    if not run.rates and (rate := settings.configured_rate(run.hparams)):
+        return Series(np.array([0, max(run.steps, 1)]), np.array([rate, rate]))
+    course, last = _points(applied), run.active[-1]
+    plan = last.plan.get(group or "")
+    if not plan or not len(course) or last.outcome == "finished":
+        return course
+    ahead = _points(plan)
+    return join([course, take(ahead, ahead.steps > course.steps[-1])])
 
 
 def _points(curve: Curve) -> Series:
-    """The finite points: all of a short curve, and the outline of a long one."""
+    """A curve's finite points: all of a short curve, and the outline of a long one."""
     if len(curve) > MAX_RAW:
-        points = curve.outline
-    else:
-        points = curve.pieces[0].load() if len(curve.pieces) == 1 else curve.series()
-    finite = np.isfinite(points.values)
-    return points if finite.all() else take(points, finite)
+        return finite(curve.outline)
+    return finite(curve.pieces[0].load() if len(curve.pieces) == 1 else curve.series())
 
 
-def _highest(curve: Curve) -> float:
-    outlines = (piece.outline.values for piece in curve.pieces)
-    return max(float(rates.max(initial=0, where=np.isfinite(rates))) for rates in outlines)
-
-
-def _leading_group(run: RunData) -> str | None:
-    """The largest group that learns."""
-    learning = (name for name, curve in run.rates.items() if _highest(curve) > 0)
-    first = next(learning, None)
-    if first is None or not run.as_logged or len(run.rates) == 1:
-        return first
-
-    # A third-party log gives no sizes, and YOLO's first group, the biases, comes down to the
-    # common rate from a fixed and higher one.
-    def final(name: str) -> float:
-        return float(run.rates[name].pieces[-1].outline.values[-1])
-
-    alike = [first, *(name for name in learning if final(name) == final(first))]
-    return min(alike, key=lambda name: _highest(run.rates[name]))
-
-
-def _traits(run: RunData, leading: str, top: int) -> dict[str, Setting]:
+def _traits(run: RunData, swept: SweptRate, top: int) -> dict[str, Setting]:
     traits: dict[str, Setting] = {}
-    if optimizer := run.groups[leading].optimizer:
-        traits["optimizer"] = optimizer
+    if optimizers := dict.fromkeys(filter(None, (p.group.optimizer for p in run.phases))):
+        traits["optimizer"] = " then ".join(optimizers)
     if (replicas := run.active[-1].setup.replicas or 1) > 1:
         traits["replicas"] = replicas
-    own = run.rates[leading]
-    for name, curve in run.rates.items():
-        if name != leading and curve.signature != own.signature:
-            theirs, ours = (float(each.at(np.array([top]))[0]) for each in (curve, own))
+    for name in run.trained_groups if len(run.trained_groups) > 1 else ():
+        curve = run.rates[name]
+        if swept.groups and name not in swept.groups:
+            traits[f"rate of {name}"] = float(f"{highest(curve):.4g}")
+        elif not swept.groups and curve.signature != _rate(run).signature:
+            step = np.array([min(max(top, curve.pieces[0].first), curve.pieces[-1].last)])
+            theirs, ours = (float(each.at(step)[0]) for each in (curve, _rate(run)))
             if ours > 0 and theirs >= 0 and abs(theirs / ours - 1) > SAME_RATE:
                 traits[f"relative rate of {name}"] = float(f"{tidy(theirs / ours):.3g}")
     return traits

@@ -5,6 +5,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
+from tb_lr_plugin._analysis.directions import as_cost
+from tb_lr_plugin._analysis.outcome import DEAD, Kind
 from tb_lr_plugin._format.records import Mode
 
 Verdict = Literal["bracketed", "try-higher", "try-lower"]
@@ -15,6 +17,8 @@ TIED_ERRORS = 2
 CLIFF_SHARE, CLIFF_FACTOR = 0.25, 5
 #: A gap between two rates is worth another run if they are this many times apart.
 WIDE_GAP = 2.4
+#: Where every run died, the next rates are this many times lower. The grid is no guide to that.
+FAR_LOWER = 10, 100
 
 
 @dataclass(frozen=True)
@@ -22,16 +26,19 @@ class Point:
     """The runs of a sweep that have one peak rate."""
 
     rate: float
-    #: The names of all of them, of those that diverged, and of the others that are unfinished.
+    #: The names of all of them, of the dead ones (which blew up or fell to chance), and of the
+    #: others that are unfinished.
     runs: list[str]
     diverged: list[str]
     unfinished: list[str]
     #: Each run's best value of the metric; None where it has no finite one.
     values: dict[str, float | None]
-    #: Of the runs that finished and did not diverge; None if there is none.
+    #: The mean best value of the runs that finished and are not dead; None if there is none.
     mean: float | None
     #: Their standard deviation; None with fewer than two.
     spread: float | None
+    #: How each run came out, such as "learned", "blew-up" or "fell-to-chance".
+    outcomes: dict[str, Kind]
 
 
 @dataclass(frozen=True)
@@ -46,38 +53,43 @@ class Judgement:
     next_rates: tuple[float, ...] = ()
 
 
-def point(
-    rate: float, values: dict[str, float | None], diverged: list[str], unfinished: list[str]
-) -> Point:
+def point(rate: float, values: dict[str, float | None], outcomes: dict[str, Kind]) -> Point:
+    """The point of these runs, from each one's best value and outcome."""
+    diverged = [name for name, kind in outcomes.items() if kind in DEAD]
+    unfinished = [name for name, kind in outcomes.items() if kind == "unfinished"]
     scores = _scores(values, {*diverged, *unfinished})
     mean = spread = None
     if scores:
         mean = sum(score / len(scores) for score in scores)
         if len(scores) > 1:
             spread = math.hypot(*(score - mean for score in scores)) / math.sqrt(len(scores) - 1)
-    return Point(rate, list(values), diverged, unfinished, values, mean, spread)
+    return Point(rate, list(values), diverged, unfinished, values, mean, spread, outcomes)
 
 
 def counted(point: Point) -> int:
-    """How many runs its mean is of."""
+    """How many runs count in the point's mean."""
     return len(_scores(point.values, {*point.diverged, *point.unfinished}))
 
 
 def cost(value: float | None, mode: Mode) -> float:
-    """Lower is better in both modes."""
-    return math.inf if value is None else value if mode == "min" else -value
+    """The value as a cost, of which less is better. A missing value is the worst."""
+    return math.inf if value is None else as_cost(value, mode)
 
 
 def judge(points: Sequence[Point], mode: Mode) -> Judgement:
-    """`points` are by rate. One at which a run diverged is the best only for lack of another."""
+    """The verdict on a sweep's points, which are sorted by rate.
+
+    A rate at which any run died is the best only for lack of another.
+    """
     known = [point for point in points if point.mean is not None or point.diverged]
     if len(known) < 2:
         return Judgement()
     scored = [point for point in known if point.mean is not None]
     if not scored:
-        return Judgement("try-lower", next_rates=_untried(_beyond(known[0], known[1]), points))
+        lower = [known[0].rate / factor for factor in FAR_LOWER]
+        return Judgement("try-lower", next_rates=_untried(lower, points))
     best = min(scored, key=lambda point: (bool(point.diverged), cost(point.mean, mode)))
-    place, tied = known.index(best), _tied(best, scored)
+    place, tied = known.index(best), tied_with(best, [p for p in scored if not p.diverged], scored)
     below = known[place - 1] if place else None
     above = known[place + 1] if place + 1 < len(known) else None
     verdict: Verdict
@@ -98,9 +110,12 @@ def _scores(values: Mapping[str, float | None], left_out: set[str]) -> list[floa
     return [value for name, value in values.items() if value is not None and name not in left_out]
 
 
-def _tied(best: Point, scored: Sequence[Point]) -> list[Point] | None:
-    """A rate with one run is taken to be as noisy as the repeated rates are on average."""
-    repeated = [(point.spread, counted(point) - 1) for point in scored if point.spread is not None]
+def tied_with(best: Point, rivals: Sequence[Point], near: Sequence[Point]) -> list[Point] | None:
+    """The rivals whose means are within seed noise of the best's; None if the noise is unknown.
+
+    A point with one run is taken to be as noisy as the repeated ones of `near` are on average.
+    """
+    repeated = [(point.spread, counted(point) - 1) for point in near if point.spread is not None]
     freedom = sum(degrees for _, degrees in repeated)
     pooled = math.hypot(*(spread * math.sqrt(n / freedom) for spread, n in repeated))
     # Repeats that differ only by rounding had the same seed.
@@ -112,8 +127,8 @@ def _tied(best: Point, scored: Sequence[Point]) -> list[Point] | None:
 
     return [
         point
-        for point in scored
-        if point is not best and not point.diverged
+        for point in rivals
+        if point is not best
         if abs(cost(point.mean, "min") - cost(best.mean, "min"))
         <= TIED_ERRORS * math.hypot(error(point), error(best))
     ]
@@ -140,7 +155,7 @@ def _beyond(edge: Point, inner: Point) -> list[float]:
 
 
 def _untried(rates: Sequence[float], points: Sequence[Point]) -> tuple[float, ...]:
-    """Rounded, and without those that are being tried."""
+    """The rates, rounded, and without those that the sweep already has."""
     short = [float(f"{rate:.0e}") for rate in rates]
     rounded = (
         one if abs(one / rate - 1) < 0.08 else float(f"{rate:.1e}")

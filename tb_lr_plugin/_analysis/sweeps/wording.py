@@ -9,18 +9,50 @@ from tb_lr_plugin._format.records import Mode
 _MAX_LISTED = 4
 
 
+FROM_SETTINGS = "These runs logged no rate, so the rates are those of their settings."
+
+
 def no_verdict(varying: Sequence[str], points: Sequence[Point]) -> str:
+    """Why runs that differ in these other ways get no verdict."""
     runs = sum(len(point.runs) for point in points)
     told = f"These {runs:,} runs differ in {_listed(varying)} as well as in the rate"
     return " ".join([f"{told}, so there is no verdict on it.", *_unfinished(points)])
 
 
-def message(judged: Judgement, points: Sequence[Point], metric: str, mode: Mode) -> str:
-    return " ".join([*_verdict(judged, points, metric, mode), *_unfinished(points)])
+def message(
+    judged: Judgement, points: Sequence[Point], subject: str, metric: str, mode: Mode
+) -> str:
+    """A true sweep's verdict. `subject` names the swept rate, such as "rate of head"."""
+    return " ".join([*_verdict(judged, points, subject, metric, mode), *_unfinished(points)])
+
+
+def conclusion(
+    ranked: Sequence[tuple[str, Point]], tied: Sequence[Point] | None, metric: str
+) -> str:
+    """Which sweep won, from each one's label and best point, the winner first."""
+
+    def result(label: str, best: Point) -> str:
+        return f"{label} ({_mean_of(best, metric)}, at {format_rate(best.rate)})"
+
+    winner, *others = ranked
+    if level := [each for each in others if any(each[1] is point for point in tied or [])]:
+        listed = _listed([result(*each) for each in (winner, *level)])
+        return f"At their own best rates, {listed} are tied within seed noise."
+    told = f"At their own best rates, {result(*winner)} is best, ahead of {result(*others[0])}"
+    told += f" and {len(others) - 1:,} more" if len(others) > 1 else ""
+    return f"{told}. The seed noise is unknown." if tied is None else f"{told}."
+
+
+def still_open(labels: Sequence[str]) -> str:
+    """A caveat on the sweeps that lost, but whose best rate is at an edge of those tried."""
+    return f"A rate beyond those tried may yet do better for {_listed(labels)}."
 
 
 def remark(run: str, own: Point, best: Point, label: str, tied: bool, metric: str) -> str:
-    """On the best single run, which is at `own`. `label` names the other sweep that has `best`."""
+    """Two sentences on the best single run, which is at `own`, and on the best setting.
+
+    `label` names the sweep that has `best`, if that is another one.
+    """
     if run in own.diverged or run in own.unfinished:
         state = "diverged later" if run in own.diverged else "is unfinished"
     else:
@@ -38,20 +70,22 @@ def _mean_of(point: Point, metric: str) -> str:
     return f"mean {metric} {point.mean:.5g} ± {point.spread:.2g} over {counted(point)} runs"
 
 
-def _verdict(judged: Judgement, points: Sequence[Point], metric: str, mode: Mode) -> Iterator[str]:
+def _verdict(
+    judged: Judgement, points: Sequence[Point], subject: str, metric: str, mode: Mode
+) -> Iterator[str]:
     best = judged.best
     if judged.verdict is None:
         yield "Fewer than two rates have a finished run, so there is no verdict yet."
         return
     if best is None:
-        yield "No rate has a run that finished without diverging."
+        yield f"Every run that came to its end diverged, so there is no best {subject}."
     else:
         where = {
             "bracketed": "and it is bracketed: a lower and a higher rate were tried",
             "try-higher": "but it is the highest with a result, so a higher one may do better",
             "try-lower": "but it is the lowest with a result, so a lower one may do better",
         }[judged.verdict]
-        yield f"The best rate is {format_rate(best.rate)} ({_mean_of(best, metric)}), {where}."
+        yield f"The best {subject} is {format_rate(best.rate)} ({_mean_of(best, metric)}), {where}."
         yield from _noise(judged, points)
         yield from _failures(judged.cliff, best, points, metric, mode)
     if judged.next_rates:
@@ -78,6 +112,10 @@ def _failures(
     if others := [point for point in points if point.diverged and point is not cliff]:
         some = "A run" if sum(len(point.diverged) for point in others) == 1 else "Runs"
         yield f"{some} {'also ' if cliff and cliff.diverged else ''}diverged at {_rates(others)}."
+    if fell := sum(kind == "fell-to-chance" for p in points for kind in p.outcomes.values()):
+        dead = sum(len(point.diverged) for point in points)
+        which = "It" if dead == 1 else "They" if fell == dead else f"{fell} of them"
+        yield f"{which} ended about as bad as an untrained model."
     if risky := [p for p in points if p.diverged and cost(p.mean, mode) < cost(best.mean, mode)]:
         yield f"The runs that did not diverge did better at {_rates(risky)}."
 

@@ -57,7 +57,7 @@ def test_the_best_rate_is_that_of_the_best_mean_and_not_of_a_lucky_seed(lucky):
         ({1e-3: [2], 1e-2: [1], 1e-1: [2]}, "bracketed", 1e-2, [3e-3, 3e-2]),
         ({1e-3: [2], 2e-3: [1], 4e-3: [2]}, "bracketed", 2e-3, []),
         ({1e-3: [-1], 2e-3: [-2], 4e-3: [NAN]}, "bracketed", 2e-3, []),
-        ({1e-3: [NAN], 2e-3: [NAN]}, "try-lower", None, [2.5e-4, 5e-4]),
+        ({1e-3: [NAN], 2e-3: [NAN]}, "try-lower", None, [1e-5, 1e-4]),
     ],
 )
 def test_an_edge_is_told_from_a_bracket(scores, verdict, best, following, tmp_path):

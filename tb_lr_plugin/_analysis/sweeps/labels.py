@@ -1,0 +1,149 @@
+"""Names each sweep by what tells it from the others, such as "StepLR" or "warm-up 15"."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from tb_lr_plugin._analysis.series import Floats
+from tb_lr_plugin._analysis.sweeps import settings
+from tb_lr_plugin._analysis.sweeps.grouping import Family
+from tb_lr_plugin._analysis.sweeps.trials import SAME_RATE, Trial
+
+#: This many differing settings are always named. Further ones are named only where needed.
+MAX_SETTINGS = 3
+#: A rate that falls at most this often is said to drop.
+MAX_DROPS = 5
+#: A fall has a named shape if it keeps this close to it, as a share of its height, on average.
+FIT = 0.03
+#: These classes can have any shape, so their name says nothing.
+_GENERIC = ("LambdaLR", "SequentialLR", "ChainedScheduler", "join_schedules", "function")
+
+#: One aspect of each sweep, in words.
+_Aspect = list[str]
+
+
+def labels(sweeps: Sequence[Family]) -> list[str]:
+    """A different label for each sweep. A lone sweep's is empty."""
+    if len(sweeps) < 2:
+        return [""] * len(sweeps)
+    # The longest course shows the most, and at the highest peak a fixed floor matters the least.
+    leaders = [max(each.trials, key=lambda t: (t.reach, t.peak)) for each in sweeps]
+    main, further = _aspects(sweeps, leaders)
+    parts: list[list[str]] = [[] for _ in sweeps]
+    for aspect in main:
+        _add(parts, range(len(sweeps)), aspect)
+    for aspect in further:
+        for alike in _still_alike(parts):
+            _add(parts, alike, [aspect[index] for index in alike])
+    for alike in _still_alike(parts):
+        _add(parts, alike, _where_furthest_apart([leaders[index] for index in alike]))
+    for alike in _still_alike(parts):
+        _add(parts, alike, [f"variant {number}" for number in range(1, len(alike) + 1)])
+    return [", ".join(own) for own in parts]
+
+
+def _aspects(
+    sweeps: Sequence[Family], leaders: Sequence[Trial]
+) -> tuple[list[_Aspect], list[_Aspect]]:
+    """The aspects that are named wherever they differ, and those that are named where needed."""
+    shared, others = [], []
+    for name in settings.varying([each.settings for each in sweeps]):
+        given = [name in each.settings for each in sweeps]
+        aspect = [
+            f"{name} {each.settings[name]}" if has else f"no {name}"
+            for each, has in zip(sweeps, given, strict=True)
+        ]
+        # One that some lack usually follows from another, as momentum does from the optimizer.
+        (shared if all(given) else others).append(aspect)
+    lengths = [f"{s.length:,} {t.unit}s" for s, t in zip(sweeps, leaders, strict=True)]
+    subjects, schedules, warmups, *details = (
+        list(map(words, leaders)) for words in (_subject, _schedule, _warmup, _fall, _floor)
+    )
+    main = [subjects, *shared[:MAX_SETTINGS], lengths, schedules, warmups]
+    return main, [*shared[MAX_SETTINGS:], *others, *details]
+
+
+def _add(parts: list[list[str]], indices: Sequence[int], words: Sequence[str]) -> None:
+    """Adds the words to the labels with these indices, if they tell any of those apart."""
+    if len(set(words)) > 1:
+        for index, own in zip(indices, words, strict=True):
+            parts[index].append(own)
+
+
+def _still_alike(parts: Sequence[list[str]]) -> Iterator[list[int]]:
+    """The indices of the sweeps that share a label so far."""
+    indices = defaultdict(list)
+    for index, own in enumerate(parts):
+        indices[tuple(own)].append(index)
+    return (alike for alike in indices.values() if len(alike) > 1)
+
+
+def _subject(trial: Trial) -> str:
+    return "rate from the settings" if trial.from_settings else trial.subject
+
+
+def _schedule(trial: Trial) -> str:
+    if trial.schedule and trial.schedule not in _GENERIC:
+        return trial.schedule
+    if trial.follows_metric:
+        return "cuts on a plateau"
+    if not len(trial.cuts):
+        return "constant"
+    return "step decay" if _drops(trial) else _shape(trial)
+
+
+def _warmup(trial: Trial) -> str:
+    steps, rates = trial.course.steps, trial.course.values
+    # One that starts from 0 comes to its peak a step after its end.
+    length = trial.top - trial.after - int(rates[0] == 0)
+    return "no warm-up" if trial.top == steps[0] else f"warm-up {length:,}"
+
+
+def _fall(trial: Trial) -> str:
+    """When the rate falls."""
+    if not len(trial.cuts):
+        return "no decay"
+    if _drops(trial):
+        return f"drops at {' and '.join(f'{step:,}' for step in trial.cuts)}"
+    return f"decay from {trial.unit} {trial.cuts[0]:,}"
+
+
+def _floor(trial: Trial) -> str:
+    return f"down to {trial.course.values[-1] / trial.peak:.0%}"
+
+
+def _drops(trial: Trial) -> bool:
+    """Whether the rate falls in a few stairs, and is level between them."""
+    return len(trial.cuts) <= min(MAX_DROPS, len(trial.course) / 3)
+
+
+def _shape(trial: Trial) -> str:
+    """The name of the curve that fits the rate from its first fall to its lowest."""
+    steps, rates = trial.course.steps, trial.course.values
+    first = int(steps.searchsorted(trial.cuts[0])) - 1
+    last = first + int(rates[first:].argmin())
+    steps, rates = steps[first : last + 1], rates[first : last + 1]
+    changes = np.diff(rates, prepend=np.nan) != 0
+    steps, rates = steps[changes], rates[changes]
+    if len(rates) < 4 or (np.diff(rates) > SAME_RATE * trial.peak).any():
+        return "decay"
+    done = np.linspace(0, 1, 50)
+    seen = np.interp(steps[0] + done * (steps[-1] - steps[0]), steps, rates)
+    high, low = rates[0], max(rates[-1], 0)
+    fits: dict[str, Floats] = {
+        "linear": high + (low - high) * done,
+        "cosine": low + (high - low) * (1 + np.cos(np.pi * done)) / 2,
+        "exponential": high * (low / high) ** done,
+    }
+    misfit, name = min((np.abs(seen - fit).mean(), name) for name, fit in fits.items())
+    return name if misfit <= FIT * (high - low) else "decay"
+
+
+def _where_furthest_apart(trials: Sequence[Trial]) -> _Aspect:
+    """Each trial's rate, as a share of its peak, at the step where those shares differ most."""
+    steps = min(trials, key=lambda trial: trial.reach).course.steps
+    shares = np.array([np.interp(steps, t.course.steps, t.course.values / t.peak) for t in trials])
+    index = np.ptp(shares, axis=0).argmax()
+    place = f"{trials[0].unit} {steps[index]:,}"
+    return [f"{share:.0%} of the peak at {place}" for share in shares[:, index]]
