@@ -20,7 +20,7 @@ from tb_lr_plugin._analysis.outcome.losses import Loss, has_rewards, losses, noi
 LITTLE = 0.3
 #: A dead regression still learns its targets' mean, which can be this share of the way. It is told
 #: by making `LITTLE` progress in orders of magnitude.
-THE_MEAN = 0.7
+THE_MEAN = 0.6
 #: Dead models all predict the mean, so runs at two high rates that stall at the same loss, to
 #: within this share, are dead if that loss is this many times the best run's.
 SAME_LEVEL, WORSE = 0.02, 1.25
@@ -107,12 +107,15 @@ def _is_left_behind(member: _Member, best: _Member, untrained: float) -> bool:
         spiked = loss.raw.values.max() > SPIKE * abs(untrained)
         return bool(spiked or loss.in_blocks or member.stalled)
     in_magnitudes = best.level > 0 and untrained / level < (untrained / best.level) ** LITTLE
-    return in_magnitudes and member.stalled
+    # A score would have shown such a death.
+    return in_magnitudes and member.stalled and member.score is None
 
 
 def _has_a_twin(member: _Member, best: _Member, suspects: Sequence[_Member]) -> bool:
-    """Whether a run at another high rate stalled at the very same poor loss, and none did better."""
+    """Whether a run at another high rate stalled at the same poor loss, and none did better."""
     level = member.steadiest.end
+    if member.score is not None:
+        return False
     if not (member.level > WORSE * best.level > 0 and level > WORSE * best.steadiest.end):
         return False
     if not member.stalled or any(

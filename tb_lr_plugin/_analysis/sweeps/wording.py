@@ -114,8 +114,8 @@ def _failures(
         yield f"{some} {'also ' if cliff and cliff.diverged else ''}diverged at {_rates(others)}."
     if fell := sum(kind == "fell-to-chance" for p in points for kind in p.outcomes.values()):
         dead = sum(len(point.diverged) for point in points)
-        which = "It" if dead == 1 else "They" if fell == dead else f"{fell} of them"
-        yield f"{which} ended about as bad as an untrained model."
+        which = f"{fell} of them" if fell < dead else "It" if dead == 1 else "They"
+        yield f"{which} ended at about the level of chance."
     if risky := [p for p in points if p.diverged and cost(p.mean, mode) < cost(best.mean, mode)]:
         yield f"The runs that did not diverge did better at {_rates(risky)}."
 
