@@ -57,12 +57,18 @@ def trained_groups(segment: Segment) -> list[str]:
     names = [name for name, curve in segment.rates.items() if curve]
     if len(names) < 2:
         return names
+    frozen = frozen_groups(segment)
+    trained = [n for n in names if n not in frozen and (segment.rates[n].outline.values > 0).any()]
+    return trained or names
+
+
+def frozen_groups(segment: Segment) -> set[str]:
+    """The groups that were seen to have no weights with gradients, while another group had."""
     states: dict[str, GroupState] = {}
     for _, record in segment.evidence:
         states.update(record.groups)
     frozen = {name for name, state in states.items() if state.empty or state.no_gradients}
-    trained = [n for n in names if n not in frozen and (segment.rates[n].outline.values > 0).any()]
-    return trained or names
+    return frozen if frozen != set(states) else set()
 
 
 def is_still_training(curve: Curve, end: int) -> bool:

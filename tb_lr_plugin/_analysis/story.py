@@ -1,4 +1,4 @@
-"""One sentence on what a run's rate did."""
+"""A sentence on what a run's rate did, for each of its phases."""
 
 from collections.abc import Iterator
 from functools import partial
@@ -10,6 +10,7 @@ from tb_lr_plugin._analysis.landmarks import MAX_RAW, first_step, shape, unit
 from tb_lr_plugin._analysis.marks import MAX_DROPS, format_rate
 from tb_lr_plugin._analysis.model import RunData
 from tb_lr_plugin._analysis.per_run import per_run
+from tb_lr_plugin._analysis.phases import Phase
 from tb_lr_plugin._analysis.series import Curve, Floats, Series, join, take
 
 #: A rate that turns more often is summed up as a whole.
@@ -20,25 +21,69 @@ MAX_SPIKES = 3
 LEVEL_SHARE = 0.1
 #: Rounding to float32 changes a rate by less than this share.
 NOISE = 2e-7
+#: A run with more phases is told as one curve.
+MAX_PHASES = 3
+#: A fall is a series of drops if each leaves at most this share. Gentler ones make a decay.
+DROP = 0.8
+#: A fall is a cosine if it has this many moves, and stays within this share of its depth from one.
+#: A straight line strays ten times as far.
+MIN_COSINE_MOVES, COSINE_FIT = 4, 0.01
 
 
 @per_run
 def story(run: RunData) -> str | None:
-    """Of the largest group that learns; for a run with no training, of its plan."""
-    curves = run.rates or (run.active[-1].plan if run.active else {})
-    names = [name for name in run.groups if name in curves]
-    name = next((n for n in names if curves[n].outline.values.any()), next(iter(names), None))
-    if name is None or not len(points := shape(curves[name])):
+    """Tells what the run's rate did, phase by phase. For a run with no training, of its plan."""
+    if not run.rate:
+        return _of_plan(run)
+    noun = unit(run)
+    if len(run.phases) > MAX_PHASES:
+        told = _told(run.rate, noun, 0)
+        return told and f"The rate {told}."
+    sentences: list[str] = []
+    for before, phase in zip((None, *run.phases), run.phases, strict=False):
+        if not (told := _told(phase.curve, noun, before.last if before else 0)):
+            continue
+        subject, optimizer = _subject(run, phase), phase.group.optimizer
+        if before is None or not sentences:
+            sentences.append(f"The {subject} {told}.")
+        else:
+            new = "" if optimizer in (None, before.group.optimizer) else f", with {optimizer},"
+            sentences.append(f"From {noun} {phase.first:,}{new} the {subject} {told}.")
+    return " ".join(sentences) or None
+
+
+def _of_plan(run: RunData) -> str | None:
+    plan = run.active[-1].plan if run.active else {}
+    names = [name for name in run.groups if name in plan]
+    name = next((n for n in names if plan[n].outline.values.any()), next(iter(names), None))
+    if name is None or not (told := _told(plan[name], unit(run), 0)):
         return None
-    alike = all(curve.signature == curves[name].signature for curve in curves.values())
-    subject = "rate" if alike else f"rate of {name}"
-    points, spikes = _without_spikes(_raw_at_turns(curves[name], points))
-    *clauses, last = _clauses(curves[name], points, unit(run))
+    alike = all(curve.signature == plan[name].signature for curve in plan.values())
+    return f"In the plan, the {'rate' if alike else f'rate of {name}'} {told}."
+
+
+def _subject(run: RunData, phase: Phase) -> str:
+    """Names the phase's group only if another group had another rate at the same time."""
+    own = run.rates[phase.group.name].signature
+    rivals = (
+        curve.pieces[0].first <= phase.last and phase.first <= curve.pieces[-1].last
+        for curve in run.rates.values()
+        if curve.signature != own
+    )
+    return f"rate of {phase.group.name}" if any(rivals) else "rate"
+
+
+def _told(curve: Curve, noun: str, start: int) -> str | None:
+    """What the curve did, with no subject. `start` is the step after which its phase began."""
+    if not len(points := shape(curve)):
+        return None
+    points, spikes = _without_spikes(_raw_at_turns(curve, points))
+    *clauses, last = _clauses(curve, points, noun, start)
     told = f"{', '.join(clauses)}, then {last}" if clauses else last
     if spikes:
-        listed = (f"{format_rate(rate)} at {unit(run)} {step:,}" for step, rate in spikes)
-        told += f". For a single {unit(run)} it was {' and '.join(listed)}"
-    return f"The {subject} {told}." if run.rates else f"In the plan, the {subject} {told}."
+        listed = (f"{format_rate(rate)} at {noun} {step:,}" for step, rate in spikes)
+        told += f". For a single {noun} it was {' and '.join(listed)}"
+    return told
 
 
 def _moves(rates: Floats) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
@@ -78,7 +123,7 @@ def _without_spikes(points: Series) -> tuple[Series, list[tuple[int, float]]]:
     return take(points, np.delete(np.arange(len(steps)), tips)), spikes
 
 
-def _clauses(curve: Curve, points: Series, noun: str) -> Iterator[str]:
+def _clauses(curve: Curve, points: Series, noun: str, began: int) -> Iterator[str]:
     steps, rates = points.steps, points.values
     moves, turns = _moves(rates)
     if len(rates) == 1:
@@ -111,17 +156,42 @@ def _clauses(curve: Curve, points: Series, noun: str) -> Iterator[str]:
             verb = "jumped" if after > before else "dropped"
             yield f"{verb}{origin} to {target} at {noun} {change(start):,}"
         elif after > before and origin and stop < len(rates) - 1:
-            length = _warmup_length(points, stop)
+            length = _warmup_length(Series(steps - began, rates), stop)
             yield f"warmed up to {target} over {length:,} {noun}s"
         elif after > before:
             yield f"rose{origin} to {target}"
-        elif 1 < len(leg) <= MAX_DROPS and np.diff(leg).min() > 1:
+        elif _is_cosine(points, leg):
+            yield f"fell{origin} to {target} along a cosine"
+        elif _are_drops(rates, leg):
             yield f"dropped {'twice' if len(leg) == 2 else f'{len(leg)} times'}{origin} to {target}"
         else:
             yield f"fell{origin} to {target}"
         level_from = stop
     if not sudden and steps[-1] - steps[level_from] >= max(long_enough, 2 * stair):
         yield f"stayed there from {noun} {change(stop - 1):,}"
+
+
+def _is_cosine(points: Series, leg: NDArray[np.intp]) -> bool:
+    """Whether the levels that these moves lead to lie on a cosine, from its crest to its trough."""
+    if len(leg) < MIN_COSINE_MOVES:
+        return False
+    steps, rates = points.steps[leg + 1], points.values[leg + 1]
+    top, stair = points.values[leg[0]], steps[1] - steps[0]
+    elapsed = steps - steps[0] + stair
+    # A run often ends one stair before the trough.
+    for length in (elapsed[-1], elapsed[-1] + stair):
+        fallen = 1 - np.cos(np.pi * elapsed / length)
+        with np.errstate(all="ignore"):
+            strays = np.abs((top - rates) / (top - rates[-1]) - fallen / fallen[-1])
+        if strays.max() <= COSINE_FIT:
+            return True
+    return False
+
+
+def _are_drops(rates: Floats, leg: NDArray[np.intp]) -> bool:
+    """Whether these moves are a few steep falls, with level stretches between them."""
+    few = 1 < len(leg) <= MAX_DROPS and np.diff(leg).min() > 1
+    return bool(few and (rates[leg + 1] <= DROP * (1 + NOISE) * rates[leg]).all())
 
 
 def _change(curve: Curve, points: Series, index: int) -> int:

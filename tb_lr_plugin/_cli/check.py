@@ -1,94 +1,163 @@
 """`tb-lr check`."""
 
 import dataclasses
+import os
 import shutil
 import sys
 import textwrap
+from collections import defaultdict
 from collections.abc import Sequence
 
 import click
 
-from tb_lr_plugin._analysis.findings import Finding, Unchecked, review
+from tb_lr_plugin._analysis.findings import RULES, Finding, Review, Unchecked
+from tb_lr_plugin._analysis.findings import review as _review
 from tb_lr_plugin._analysis.model import RunData
 from tb_lr_plugin._analysis.story import story
-from tb_lr_plugin._checkpoints.restorable import all_findings
+from tb_lr_plugin._checkpoints.restorable import _files
 from tb_lr_plugin._cli import common
+from tb_lr_plugin._cli.explain import known_code
 
-#: A note that tells nothing particular is printed once if more runs than this have it.
+#: Up to this many runs are named. A note that more of them have is printed once for all.
 _FEW_RUNS = 2
+#: Up to this many codes of checks that did not run fit on a line.
+_FEW_CODES = 4
+
+Reviews = dict[RunData, Review]
 
 
 @click.command()
 @common.reads_logs
 @common.run_option
+@click.option(
+    "--ignore",
+    "ignored",
+    metavar="CODE",
+    type=known_code,
+    multiple=True,
+    help="Accept the findings with this code, and leave them out. It may be repeated.",
+)
+@click.option(
+    "--verbose", "-v", is_flag=True, help="Tell of every run, and why a check did not run."
+)
 @common.json_option
-def check(runs: common.Runs, run: str | None, as_json: bool) -> None:
-    """Tell what each run's rate did, and what went wrong.
+def check(
+    runs: common.Runs, run: str | None, ignored: tuple[str, ...], verbose: bool, as_json: bool
+) -> None:
+    """Tell what went wrong in each run, the problems first.
 
-    The exit status is 1 if there is a problem. A note does not count as one. The last lines
-    name the checks that the logs have too little for.
+    The exit status is 1 if there is a problem. A note does not count as one.
+    `tb-lr explain CODE` tells when a check fires.
 
     \b
     Examples:
       tb-lr check runs && ./publish.sh
+      tb-lr check runs --ignore decay-unfinished
       tb-lr check runs --json | jq -r '.[].findings[].code'
     """
-    checked = [(data, all_findings(data)) for data in common.select(runs, run)]
-    problems = sum(finding.problem for _, found in checked for finding in found)
+    whole = {data: _review(data, _files()) for data in common.select(runs, run)}
+    reviews = {data: _without(found, ignored) for data, found in whole.items()}
+    problems = _count_problems(reviews)
     if as_json:
-        common.print_json([_fields(*pair) for pair in checked])
+        common.print_json([_fields(data, found) for data, found in reviews.items()])
     else:
-        _print_all(checked)
-        click.echo(f"{_count(problems, 'problem')} in {_count(len(checked), 'run')}.")
+        _print_runs(reviews, verbose)
+        _print_unchecked(reviews, verbose)
+        accepted = _count_problems(whole) - problems
+        besides = f", apart from {accepted} ignored" if accepted else ""
+        click.echo(f"{_count(problems, 'problem')} in {_count(len(reviews), 'run')}{besides}.")
     if problems:
         sys.exit(1)
 
 
-def _fields(run: RunData, found: list[Finding]) -> dict[str, object]:
-    listed = [dataclasses.asdict(finding) for finding in found]
-    gaps = [{"codes": gap.codes, "reason": gap.reason} for gap in review(run).unchecked]
-    return {"run": run.name, "story": story(run), "findings": listed, "unchecked": gaps}
+def _without(review: Review, ignored: Sequence[str]) -> Review:
+    kept = [finding for finding in review.findings if finding.code not in ignored]
+    return dataclasses.replace(review, findings=kept)
 
 
-def _print_all(checked: Sequence[tuple[RunData, list[Finding]]]) -> None:
-    improving = [run for run, found in checked if any(f.code == "still-improving" for f in found)]
-    together = len(improving) > _FEW_RUNS
-    for run, found in checked:
-        name = click.style(common.printable(common.run_name(run)), bold=True)
-        click.echo(f"{name}: {common.printable(story(run) or 'It has no learning rate.')}")
-        for finding in found:
-            if not (together and finding.code == "still-improving"):
-                kind, color = ("problem", "red") if finding.problem else ("note", "cyan")
-                _print(f"  {kind}", color, str(finding))
-    if together:
-        which = _which(improving, len(checked))
-        _print(
-            "note",
-            "cyan",
-            f"still-improving: {which} ended on their best. Training for longer may do better.",
-        )
+def _count_problems(reviews: Reviews) -> int:
+    return sum(finding.problem for review in reviews.values() for finding in review.findings)
 
-    runs_by_gap: dict[Unchecked, list[RunData]] = {}
-    for run, _ in checked:
-        for gap in review(run).unchecked:
-            runs_by_gap.setdefault(gap, []).append(run)
+
+def _fields(run: RunData, review: Review) -> dict[str, object]:
+    return {
+        "run": run.name,
+        "story": story(run),
+        "findings": [dataclasses.asdict(finding) for finding in review.findings],
+        "unchecked": [{"codes": gap.codes, "reason": gap.reason} for gap in review.unchecked],
+    }
+
+
+def _print_runs(reviews: Reviews, verbose: bool) -> None:
+    """Prints the runs with problems, then those with notes, and sums up the rest."""
+    in_full = verbose or len(reviews) == 1
+    common_notes = {} if in_full else _common_notes(reviews)
+    for run in sorted(reviews, key=lambda run: _urgency(reviews[run])):
+        own = [f for f in reviews[run].findings if f.problem or f.code not in common_notes]
+        if own or in_full:
+            _print_run(run, own)
+    for code, runs in common_notes.items():
+        _print("note", "cyan", f" {code} in {_which(runs, reviews)}: {RULES[code].summary}")
+    clean = [run for run, review in reviews.items() if not review.findings]
+    if clean and not in_full:
+        _print("Nothing found", None, f" in {_which(clean, reviews)}.")
+
+
+def _urgency(review: Review) -> tuple[bool, bool]:
+    return not any(finding.problem for finding in review.findings), not review.findings
+
+
+def _common_notes(reviews: Reviews) -> dict[str, list[RunData]]:
+    """The runs that have each note, for the notes that many runs have."""
+    runs_by_code = defaultdict(list)
+    for run, review in reviews.items():
+        for note in (finding for finding in review.findings if not finding.problem):
+            runs_by_code[note.code].append(run)
+    return {code: runs for code, runs in runs_by_code.items() if len(runs) > _FEW_RUNS}
+
+
+def _print_run(run: RunData, findings: Sequence[Finding]) -> None:
+    name = click.style(common.printable(common.run_name(run)), bold=True)
+    click.echo(f"{name}: {common.printable(story(run) or 'It has no learning rate.')}")
+    for finding in findings:
+        kind, color = ("problem", "red") if finding.problem else ("note", "cyan")
+        _print(f"  {kind}", color, f" {finding}")
+
+
+def _print_unchecked(reviews: Reviews, verbose: bool) -> None:
+    """A check that failed is always told with its reason, and the others in one line."""
+    runs_by_gap: dict[Unchecked, list[RunData]] = defaultdict(list)
+    for run, review in reviews.items():
+        for gap in review.unchecked:
+            runs_by_gap[gap].append(run)
+    summed_up: set[str] = set()
     for gap, runs in runs_by_gap.items():
-        where = f" in {_which(runs, len(checked))}" if len(checked) > 1 else ""
-        _print("Not checked", None, f"{where}, because {gap.reason}: {', '.join(gap.codes)}.", "")
+        if not (verbose or gap.traceback):
+            summed_up.update(gap.codes)
+            continue
+        where = f" in {_which(runs, reviews)}" if len(reviews) > 1 else ""
+        _print("Not checked", None, f"{where}, because {gap.reason}: {', '.join(gap.codes)}.")
+        if gap.traceback and os.environ.get("TB_LR_DEBUG", "") not in ("", "0"):
+            click.echo(gap.traceback, err=True)
+    if codes := [code for code in RULES if code in summed_up]:
+        where = " in one run or more" if len(reviews) > 1 else ""
+        more = f" and {len(codes) - _FEW_CODES} more" if len(codes) > _FEW_CODES else ""
+        listed = f"{', '.join(codes[:_FEW_CODES])}{more}"
+        _print("Not checked", None, f"{where}: {listed}. --verbose tells why.")
 
 
-def _print(label: str, color: str | None, text: str, space: str = " ") -> None:
-    line = f"{label}{space}{common.advice(text)}"
+def _print(label: str, color: str | None, text: str) -> None:
+    line = f"{label}{common.advice(text)}"
     if sys.stdout.isatty():
         width = shutil.get_terminal_size().columns
         line = textwrap.fill(line, width, subsequent_indent="    ", break_on_hyphens=False)
     click.echo(line.replace(label, click.style(label, fg=color), 1))
 
 
-def _which(runs: Sequence[RunData], total: int) -> str:
+def _which(runs: Sequence[RunData], reviews: Reviews) -> str:
     if len(runs) <= _FEW_RUNS:
         return " and ".join(map(common.run_name, runs))
-    return f"{len(runs)} of {total} runs"
+    return f"{len(runs)} of {len(reviews)} runs"
 
 
 def _count(number: int, noun: str) -> str:

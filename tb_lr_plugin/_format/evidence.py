@@ -4,6 +4,9 @@ from typing import Any, Literal
 
 from tb_lr_plugin._format.fields import Count, Fields
 
+#: The name of Keras's callback that asks a function for the rate of each epoch.
+BY_EPOCH = "LearningRateScheduler"
+
 
 class Plateau(Fields, frozen=True):
     """The state of a scheduler that cuts the rate when a metric stops improving."""
@@ -28,6 +31,9 @@ class Scheduler(Fields, frozen=True):
     plateau: Plateau | None = None
     #: It sets the rate of another optimizer, which has the same weights or a copy of them.
     detached: bool = False
+    #: For a function that is known to be pure: the position at which its smooth decay is over.
+    #: It is in the first record that has the scheduler.
+    decay_ends: Count | None = None
 
 
 class GroupState(Fields, frozen=True):
@@ -45,6 +51,32 @@ class GroupState(Fields, frozen=True):
     unchanged: float | None = None
     #: The optimizer's count of updates when that was last measured.
     compared_after: Count | None = None
+
+
+class WeightSample(Fields, frozen=True):
+    """A few of an optimizer's weights, the same ones in every attempt."""
+
+    #: After how many of the attempt's updates they had these values.
+    updates: Count
+    values: tuple[float, ...]
+
+
+class Request(Fields, frozen=True):
+    """What a trainer's arguments ask for, and what the trainer says that it did."""
+
+    #: The trainer's own count of steps.
+    step: Count = 0
+    #: The length of the warm-up, and the kind of schedule as the arguments name it.
+    warmup_steps: Count = 0
+    schedule: str | None = None
+    #: The rate, unless it is the trainer's default.
+    rate: float | None = None
+    #: A checkpoint to resume from, if it exists and has a trainer's state.
+    resume_from: str | None = None
+    #: At the end of a training that is to end with its best weights, in the trainer's steps: the
+    #: best evaluation, and the weights that it did end with.
+    best_step: Count | None = None
+    final_step: Count | None = None
 
 
 class Evidence(Fields, frozen=True):
@@ -67,3 +99,9 @@ class Evidence(Fields, frozen=True):
     same_options: bool = False
     #: It bears the mark of a scheduler that was neither watched nor found.
     scheduler_unseen: bool = False
+    #: It keeps a state that a resume should restore, such as Adam's moments.
+    keeps_state: bool = False
+    #: The samples that were read since its last record.
+    weights: tuple[WeightSample, ...] = ()
+    #: With this, the record is about the trainer, and its other fields say nothing.
+    request: Request | None = None

@@ -1,6 +1,8 @@
 """Writes the evidence that a framework's adapter gathers, and warns of what it makes certain."""
 
-from collections.abc import Mapping, Sequence
+import math
+from bisect import bisect_left
+from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 from msgspec.structs import replace
@@ -8,7 +10,7 @@ from msgspec.structs import replace
 from tb_lr_plugin._analysis.findings import certain
 from tb_lr_plugin._analysis.model import Segment
 from tb_lr_plugin._analysis.series import Curve, Series
-from tb_lr_plugin._format.evidence import Evidence
+from tb_lr_plugin._format.evidence import Evidence, Request
 from tb_lr_plugin._format.records import Group
 from tb_lr_plugin._frameworks import ranks
 from tb_lr_plugin._record.session import Session
@@ -22,6 +24,11 @@ _GROWTH = 0.05
 #: Only the first looks are checked for a warning.
 _EARLY_LOOKS = 64
 _MIN_STEPS = 8
+#: The positions at which a pure schedule is asked whether it falls: each 5% after the last.
+_PROBED = sorted({round(1.05**power) for power in range(330)})
+#: A decay has fallen to at most the first of these shares of its peak when it ends. Under the
+#: second well before that, it is an endless one that ran out of digits.
+_DECAYED, _VANISHED = 0.5, 1e-6
 
 
 class EvidenceLog:
@@ -72,8 +79,53 @@ class EvidenceLog:
             setup=self.session.setup,
             evidence=tuple(self._early),
         )
-        if ranks.is_writer() and (finding := certain(attempt)):
-            self.session.faults.warn(str(finding), key="plan")
+        _warn_of(self.session, attempt, key="plan")
+
+
+def record_request(session: Session, request: Request) -> None:
+    """Logs what a trainer was asked for, and warns of what it is certain to have ignored."""
+    record, step = Evidence(request=request), session.step
+    session.add(record)
+    _warn_of(session, Segment(0, step, step, evidence=((step, record),)), key="request")
+
+
+def decay_end(factor: Callable[[int], object]) -> int | None:
+    """The position at which a pure schedule's smooth decay reaches 0, a floor or its trough.
+
+    None if it has no such decay, as with stairs or an exponential.
+    """
+
+    def value(position: int) -> float:
+        try:
+            with np.errstate(all="ignore"):
+                found = float(factor(position))  # type: ignore[arg-type]
+        except (ArithmeticError, LookupError, TypeError, ValueError):
+            return 0.0  # Past its end, a power may be complex, and a table has no entry.
+        return max(found, 0.0) if math.isfinite(found) else 0.0
+
+    def falls(position: int) -> bool:
+        return value(position + 1) < value(position)
+
+    peak, falling = 0.0, list[int]()
+    for position in _PROBED:
+        peak = max(peak, here := value(position))
+        if falls(position):
+            falling.append(position)
+        elif len(falling) > 1:
+            later = range(falling[-1], position)
+            end = falling[-1] + bisect_left(later, True, key=lambda at: not falls(at))
+            is_finite = value(end) <= _DECAYED * peak and value(end // 2) > _VANISHED * peak
+            return end if is_finite else None
+        elif peak and not here:
+            return None
+        else:
+            falling.clear()
+    return None
+
+
+def _warn_of(session: Session, attempt: Segment, key: str) -> None:
+    if ranks.is_writer() and (finding := certain(attempt)):
+        session.faults.warn(str(finding), key=key)
 
 
 def _curve(points: Mapping[int, float]) -> Curve:

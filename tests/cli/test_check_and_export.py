@@ -36,14 +36,38 @@ def record(folder, losses, rate=lambda step: 0.1 / step, steps=2, name="val_loss
         recorder.log_checkpoint(folder / "last.bin")
 
 
-def test_check_says_once_what_many_runs_have_in_common(tmp_path):
+def test_check_leads_with_the_problems_and_sums_up_the_rest(tmp_path):
     for name in "abc":
         record(tmp_path / name, [2, 1])
-    printed = tb_lr("check", tmp_path)
-    assert printed.count("still-improving") == printed.count("no optimizer was watched") == 1
-    assert "still-improving: 3 of 3 runs" in printed
-    first = json.loads(tb_lr("check", tmp_path, "--json"))[0]
+    for name in "def":
+        record(tmp_path / name, [1.01, 1])
+    record(tmp_path / "zero", [4, 3, 2, 1], rate=lambda step: 0.1 * (step < 3))
+    lines = tb_lr("check", tmp_path, status=1).splitlines()
+    assert lines[0].startswith("zero: The rate ")
+    assert lines[1].startswith("  problem rate-zero: ")
+    assert lines[2].startswith("note still-improving in 3 of 7 runs: ")
+    assert lines[3] == "Nothing found in 3 of 7 runs."
+    assert lines[4].startswith("Not checked in one run or more: schedule-stuck, ")
+    assert lines[5:] == ["1 problem in 7 runs."]
+
+    printed = tb_lr("check", tmp_path, "--verbose", status=1)
+    assert printed.startswith("zero: ")
+    assert (printed.count(": The rate"), printed.count("  note still-improving: ")) == (8, 3)
+    assert printed.count("in 7 of 7 runs, because no optimizer was watched: schedule-stuck") == 1
+    first = json.loads(tb_lr("check", tmp_path, "--json", status=1))[0]
     assert "group-empty" in first["unchecked"][0]["codes"]
+    assert set(first["unchecked"][0]) == {"codes", "reason"}
+
+
+def test_check_accepts_an_ignored_code_and_refuses_an_unknown_one(tmp_path):
+    record(tmp_path, [4, 3, 2, 1], rate=lambda step: 0.1 * (step < 3))
+    tb_lr("check", tmp_path, "--ignore", "off-plan", status=1)
+    ignoring = ["check", tmp_path, "--ignore", "off-plan", "--ignore", "rate-zero"]
+    assert tb_lr(*ignoring).endswith("No problems in 1 run, apart from 1 ignored.\n")
+    assert json.loads(tb_lr(*ignoring, "--json"))[0]["findings"] == []
+    result = CliRunner().invoke(main, ["check", str(tmp_path), "--ignore", "rate-zer0"])
+    assert result.exit_code == 2
+    assert "Did you mean rate-zero?" in result.output
 
 
 def test_check_fails_on_a_problem_and_not_on_a_note(tmp_path):
@@ -51,7 +75,7 @@ def test_check_fails_on_a_problem_and_not_on_a_note(tmp_path):
     lines = tb_lr("check", tmp_path).splitlines()
     assert lines[0] == "good: The rate fell from 0.1 to 0.025."
     assert lines[1].startswith("  note still-improving: ")
-    assert lines[2].startswith("Not checked, because no optimizer was watched: schedule-stuck, ")
+    assert lines[2].startswith("Not checked: schedule-stuck, ")
     assert lines[-1] == "No problems in 1 run."
 
     preview(lambda step: 0.1 * (step < 10), 100, tmp_path / "plan")

@@ -8,6 +8,7 @@ from typing import get_args
 from tb_lr_plugin._analysis.account import Files
 from tb_lr_plugin._analysis.findings import (
     asked,
+    continuity,
     divergence,
     ending,
     flat,
@@ -16,9 +17,11 @@ from tb_lr_plugin._analysis.findings import (
     not_restorable,
     off_plan,
     overrun,
+    overwritten,
     pace,
     pending,
     plateau,
+    requests,
     restarted,
     resume,
     setters,
@@ -49,8 +52,8 @@ __all__ = [
 
 _MODULES = (
     *(stuck, zero, overrun, pace, unfinished, asked, setters, plateau, off_plan),
-    *(restarted, resume, untrained),
-    *(flat, divergence, non_finite, ending, improving, not_restorable),
+    *(restarted, resume, continuity, requests, untrained),
+    *(flat, divergence, non_finite, ending, improving, not_restorable, overwritten),
 )
 
 

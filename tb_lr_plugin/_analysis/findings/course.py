@@ -1,26 +1,33 @@
 """A run as the rules see it: each group's rate so far and, where the plan tells, up to the end."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 
 from tb_lr_plugin._analysis import landmarks
 from tb_lr_plugin._analysis.account import Files
-from tb_lr_plugin._analysis.findings.declared import DeclaredSchedule, declared
+from tb_lr_plugin._analysis.findings.clocks import Clocks, is_same
+from tb_lr_plugin._analysis.findings.declared import DeclaredSchedule, Setting, declared
 from tb_lr_plugin._analysis.findings.departures import Departure, departure
 from tb_lr_plugin._analysis.findings.observed import SeenOptimizer, SeenScheduler, observed
 from tb_lr_plugin._analysis.findings.ranking import ranked_best
 from tb_lr_plugin._analysis.model import RunData, Segment
+from tb_lr_plugin._analysis.phases import frozen_groups, is_same_setup, is_still_training
 from tb_lr_plugin._analysis.series import Curve, Series, take
 from tb_lr_plugin._format.evidence import Evidence
 from tb_lr_plugin._format.records import Group
 
+#: Early stopping waits for at least this many validations after the best.
+MIN_PATIENCE = 2
+#: Half way, a warm-up has made at least this share of its rise. A range test has made far less.
+RAMP = 0.15
+
 
 @dataclass(frozen=True)
 class RateCourse:
-    """One group's rate. It has at least one point."""
+    """One group's rate under its latest schedule. It has at least one point."""
 
     group: Group
     declared: DeclaredSchedule
@@ -29,6 +36,11 @@ class RateCourse:
     points: Series
     #: Whether it reaches the end of the run.
     complete: bool
+    #: The step after which it began, and that at which it ends or is planned to end.
+    start: int
+    last_step: int
+    #: False for the group of an earlier phase, which other groups have taken over from.
+    is_current: bool
 
     @property
     def end(self) -> int:
@@ -59,16 +71,16 @@ class RateCourse:
 
     @property
     def is_a_ramp(self) -> bool:
-        """A range test rises exponentially, so unlike a warm-up it is near its start half way."""
+        """Whether it rises like a warm-up, and not exponentially like a range test."""
         steps, rates = self.points.steps, self.points.values
         half_way = np.interp((steps[0] + steps[-1]) / 2, steps, rates)
-        return bool(half_way - rates[0] >= 0.15 * (rates[-1] - rates[0]))
+        return bool(half_way - rates[0] >= RAMP * (rates[-1] - rates[0]))
 
 
 class CheckedRun:
-    """A run under check, with what the rules share.
+    """A run under check, with the views of it that several rules share.
 
-    It is dropped, with what it loaded, after them.
+    Those views may hold a curve's raw points, so the object is dropped once the rules have run.
     """
 
     def __init__(self, run: RunData, files: Files | None = None) -> None:
@@ -81,6 +93,11 @@ class CheckedRun:
     def at(self, step: int) -> str:
         return f"{self.unit} {step:,}"
 
+    def span(self, course: RateCourse) -> str:
+        """Words for the course's length, such as "the run's 200 steps"."""
+        whose = "its phase's" if course.start else "the run's"
+        return f"{whose} {course.last_step - course.start:,} {self.unit}s"
+
     def of_group(self, group: str) -> str:
         return f" of {group}" if len(self.run.groups) > 1 else ""
 
@@ -89,46 +106,56 @@ class CheckedRun:
 
     @cached_property
     def optimizers(self) -> list[SeenOptimizer]:
-        """Those of the last attempt of which the log has evidence."""
+        """The optimizers of the last attempt, as far as the log has evidence of them."""
         return observed(self.last)
 
     def optimizer_of(self, group: str) -> SeenOptimizer:
-        """One of which nothing is known, if the log has no evidence."""
+        """The group's optimizer or, if the log has no evidence, one of which nothing is known."""
         found = (seen for seen in self.optimizers if group in seen.groups)
         return next(found, SeenOptimizer(Evidence()))
 
     def scheduler_of(self, group: Group) -> SeenScheduler | None:
-        """The one whose name and settings the group has."""
+        """The scheduler whose name and settings the group has, if the evidence shows just one."""
         own = self.optimizer_of(group.name).own_schedulers
         named = [seen for seen in own if seen.latest.name == group.schedule]
         return named[0] if len(named) == 1 else None
 
     @property
     def may_have_stopped_early(self) -> bool:
-        """A custom loop does not say so, but then it ends some validations after its best."""
+        """Whether a custom loop, which cannot say so, ended as early stopping would end it."""
         best = ranked_best(self.run)
-        return not self.last.setup.last_step and best is not None and best.later >= 2
-
-    @property
-    def planned_epochs(self) -> int:
-        """How many the whole run is to have or, where that is not known, has had."""
-        setup, scale = self.last.setup, self.last.scales.get("epoch")
-        if setup.last_step and setup.steps_per_epoch:
-            return round(setup.last_step / setup.steps_per_epoch)
-        return int(np.nan_to_num(scale.x[-1], posinf=0)) if scale else 0
+        return not self.last.setup.last_step and best is not None and best.later >= MIN_PATIENCE
 
     @cached_property
     def epochs(self) -> int:
-        """How many the last attempt has completed."""
-        scale = self.last.scales.get("epoch")
-        if scale is None:
-            return 0
-        began, ended = scale.to_x(np.array([self.last.start, self.last.end]))
-        return int(np.nan_to_num(ended - began + 1e-9, posinf=0))
+        """How many epochs the last attempt has completed."""
+        return int(self.epochs_between(self.last.start, self.last.end) + 1e-9)
+
+    def epochs_between(self, first: int, last: int) -> float:
+        """How many epochs lie between two steps, which may be yet to come; 0 if that is unknown."""
+        scale, per_epoch = self.last.scales.get("epoch"), self.last.setup.steps_per_epoch
+        if scale is None or (per_epoch and (first < self.last.start or last > self.last.end)):
+            return (last - first) / per_epoch if per_epoch else 0.0
+        scales = (part.scales.get("epoch") for part in self.run.active if first <= part.end)
+        began = next(filter(None, scales), scale).to_x(np.array([first]))
+        ended = scale.to_x(np.array([last]))
+        return float(np.nan_to_num(ended - began, posinf=0, neginf=0)[0])
+
+    def clocks_of(self, course: RateCourse) -> Clocks:
+        """How long the course is, or is planned to be, in each unit that a schedule may count."""
+        updates = course.last_step - course.start
+        per_update = self.optimizer_of(course.group.name).latest.accumulation or 1
+        epochs = round(self.epochs_between(course.start, course.last_step))
+        return Clocks(epochs, updates, per_update * updates)
+
+    def is_stepped_by_epoch(self, seen: SeenScheduler) -> bool:
+        """Whether the scheduler was seen to move once an epoch, and not at every update."""
+        epochs = self.epochs_between(seen.sightings[0].step - 1, seen.sightings[-1].step)
+        return bool(epochs and seen.pace and seen.pace < 1 and abs(seen.moves - epochs) <= 1)
 
     @cached_property
     def departures(self) -> list[tuple[str, Segment, Departure]]:
-        """From the plan: the first of each group in each attempt."""
+        """Where each group first leaves the plan in each attempt."""
         pairs = {
             (segment.rates[name].signature, plan.signature): (name, segment)
             for segment in self.run.active
@@ -144,7 +171,7 @@ class CheckedRun:
 
     @cached_property
     def courses(self) -> list[RateCourse]:
-        """Since the schedule was last replaced, as it is for fine-tuning. The largest is first."""
+        """The rate of each group that trains, the largest first, with the plan as its future."""
         return list(self._courses(ahead=not self.finished))
 
     @cached_property
@@ -159,22 +186,52 @@ class CheckedRun:
 
     def _courses(self, ahead: bool) -> Iterator[RateCourse]:
         last, seen = self.last, set()
-        end = last.setup.last_step or max(
-            (c.pieces[-1].last for c in last.plan.values()), default=0
-        )
+        planned = (curve.pieces[-1].last for curve in last.plan.values())
+        end = last.setup.last_step or max(planned, default=0)
         ahead = ahead and not any(segment is last for _, segment, _ in self.departures)
+        frozen = frozen_groups(last)
+        latest = max((curve.pieces[-1].last for curve in last.rates.values() if curve), default=0)
         for name, group in self.run.groups.items():
-            if name not in last.rates and name not in last.plan:
+            if name in frozen or (name not in last.rates and name not in last.plan):
                 continue
-            segments = phase(self.run.active, name)
+            segments = same_setup(self.run.active, name)
             pieces = [piece for s in segments for piece in s.rates.get(name, Curve()).pieces]
-            if ahead and name in last.plan:
+            is_current = not pieces or is_still_training(Curve(tuple(pieces)), latest)
+            if ahead and is_current and name in last.plan:
                 pieces += last.plan[name].split(last.end)[1].split(end)[0].pieces
             curve = Curve(tuple(pieces))
-            if curve.signature not in seen and len(points := landmarks.shape(curve)):
-                seen.add(curve.signature)
-                complete = self.finished or bool(end and last.end <= end == points.steps[-1])
-                yield RateCourse(group, declared(group), curve, points, complete)
+            if curve.signature in seen or not len(points := landmarks.shape(curve)):
+                continue
+            seen.add(curve.signature)
+            first, final = map(int, points.steps[[0, -1]])
+            course = RateCourse(
+                group,
+                # The settings of a scheduler that was never stepped do not describe the curve.
+                DeclaredSchedule() if group.idle and np.ptp(points.values) else declared(group),
+                curve,
+                points,
+                complete=is_current and (self.finished or bool(end and last.end <= end == final)),
+                # A third-party log has a rate only every so many steps.
+                start=segments[0].start if self.run.as_logged else first - 1,
+                last_step=(is_current and last.setup.last_step) or final,
+                is_current=is_current,
+            )
+            yield self._with_length_of_other_clock(course)
+
+    def _with_length_of_other_clock(self, course: RateCourse) -> RateCourse:
+        """Gives a function's decay its length, if that fits another clock than the one it follows.
+
+        A function does not say what it means to do, so only such a fit shows a mistake.
+        """
+        seen = self.scheduler_of(course.group)
+        if seen is None or not seen.decay_ends or course.declared.decay:
+            return course
+        clocks, by_epoch = self.clocks_of(course), self.is_stepped_by_epoch(seen)
+        moves = clocks.epochs if by_epoch else (seen.pace or 0) * clocks.updates
+        if not moves or is_same(seen.decay_ends, moves) or not clocks.fitting(seen.decay_ends):
+            return course
+        decay = Setting(None, seen.decay_ends)
+        return replace(course, declared=replace(course.declared, decay=decay, length=decay.value))
 
 
 def _ends(logged: Segment) -> bool:
@@ -190,14 +247,10 @@ def levels(points: Series) -> Series:
     return take(points, np.diff(points.values, prepend=np.nan) != 0)
 
 
-def phase(segments: Sequence[Segment], name: str) -> Sequence[Segment]:
-    """The last of these segments, as far back as they give the group the same schedule."""
-
-    def schedule(segment: Segment) -> object:
-        group = segment.groups.get(name)
-        return group and (group.schedule, group.settings, group.weights)
-
+def same_setup(segments: Sequence[Segment], name: str) -> Sequence[Segment]:
+    """The last of these segments, as far back as the group has the same weights and schedule."""
+    groups = [segment.groups.get(name, Group(name)) for segment in segments]
     first = len(segments) - 1
-    while first > 0 and schedule(segments[first - 1]) == schedule(segments[-1]):
+    while first > 0 and is_same_setup(groups[first - 1], groups[-1]):
         first -= 1
     return segments[first:]

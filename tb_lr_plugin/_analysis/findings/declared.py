@@ -13,11 +13,13 @@ from tb_lr_plugin._format.records import Group
 class Setting:
     """One numeric argument of a schedule, as a finding quotes it."""
 
-    name: str
+    #: None for a decay's length that was found by asking a function, which has no such argument.
+    name: str | None
     value: float
 
     def __str__(self) -> str:
-        return f"{self.name}={self.value:,.0f}"
+        length = f"{self.value:,.0f}"
+        return f"{self.name}={length}" if self.name else f"a decay of {length} steps"
 
 
 @dataclass(frozen=True)
@@ -99,7 +101,7 @@ def _read(name: str, settings: Mapping[str, Any]) -> DeclaredSchedule:
     kind = f"{name} {settings.get('lr_lambda')}"
     total = length.value if length else None
     if length and name in _STAIRS:
-        total = _last_number(settings[length.name])
+        total = _last_number(settings[_STAIRS[name]])
     elif length and warmup and name == "CosineDecay":  # Only there does the decay come on top.
         total = length.value + warmup.value
     return DeclaredSchedule(

@@ -1,11 +1,15 @@
 """An attempt's evidence, gathered by optimizer and by scheduler."""
 
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass, field
+from itertools import takewhile
+
+import numpy as np
 
 from tb_lr_plugin._analysis.findings.declared import DeclaredSchedule, declared
 from tb_lr_plugin._analysis.model import Segment
-from tb_lr_plugin._format.evidence import Evidence, GroupState, Scheduler
+from tb_lr_plugin._format.evidence import BY_EPOCH, Evidence, GroupState, Scheduler
 from tb_lr_plugin._format.records import Group
 
 #: A pace is measured over at least this many updates.
@@ -50,6 +54,11 @@ class SeenScheduler:
         return whole if near else self.moves / self.updates
 
     @property
+    def decay_ends(self) -> int | None:
+        """The position at which its function ends a decay, if the function could be asked."""
+        return self.sightings[0].state.decay_ends
+
+    @property
     def declared(self) -> DeclaredSchedule:
         return declared(Group("", None, self.latest.name, self.sightings[0].state.settings))
 
@@ -59,6 +68,8 @@ class SeenOptimizer:
     """One optimizer through an attempt."""
 
     latest: Evidence
+    #: All of its records, each with its step.
+    records: list[tuple[int, Evidence]] = field(default_factory=list)
     groups: dict[str, GroupState] = field(default_factory=dict)
     #: The step at which its groups were found to be as they are.
     groups_step: int = 0
@@ -74,14 +85,16 @@ class SeenOptimizer:
         return [seen for seen in self.schedulers if not seen.latest.detached]
 
 
-def observed(segment: Segment) -> list[SeenOptimizer]:
+def observed(segment: Segment, whole: bool = False) -> list[SeenOptimizer]:
+    """The segment's optimizers: up to its last step or, with `whole`, to the end of its attempt."""
     optimizers: dict[str, SeenOptimizer] = {}
     schedulers: dict[tuple[str, str, int], SeenScheduler] = {}
     for step, record in segment.evidence:
-        if step > segment.end:
-            break
+        if record.request or (step > segment.end and not whole):
+            continue
         optimizer = optimizers.setdefault(record.optimizer, SeenOptimizer(record))
         optimizer.latest = record
+        optimizer.records.append((step, record))
         if record.groups:
             optimizer.groups, optimizer.groups_step = record.groups, step
         namesakes: Counter[str] = Counter()
@@ -93,3 +106,23 @@ def observed(segment: Segment) -> list[SeenOptimizer]:
                 optimizer.schedulers.append(schedulers[key])
             schedulers[key].sightings.append(Sighting(step, record.updates, state))
     return list(optimizers.values())
+
+
+def schedulers_of(segment: Segment, group: str) -> list[SeenScheduler]:
+    """The schedulers that set the rate of the group's optimizer in this segment."""
+    return [s for seen in observed(segment) if group in seen.groups for s in seen.own_schedulers]
+
+
+def repeats_epochs(segments: Sequence[Segment]) -> Sequence[Segment]:
+    """The last attempts in a row that asked Keras's schedule by epoch for the same first epoch."""
+
+    def first_epoch(segment: Segment) -> float | None:
+        states = (state for _, record in segment.evidence[:1] for state in record.schedulers)
+        if not any(state.name == BY_EPOCH for state in states):
+            return None
+        epochs = (np.nanmin(r.epochs, initial=np.inf) for r in segment.metrics.values())
+        return min(filter(np.isfinite, epochs), default=None)
+
+    epoch = first_epoch(segments[-1])
+    same = takewhile(lambda part: epoch is not None and first_epoch(part) == epoch, segments[::-1])
+    return list(same)[::-1]

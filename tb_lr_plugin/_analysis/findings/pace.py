@@ -1,5 +1,6 @@
 """`schedule-too-fast` and `decay-cut-short`, and the words on a schedule's pace for all rules."""
 
+from tb_lr_plugin._analysis.findings.clocks import SAME, is_same
 from tb_lr_plugin._analysis.findings.course import CheckedRun, RateCourse
 from tb_lr_plugin._analysis.findings.declared import Setting
 from tb_lr_plugin._analysis.findings.needs import END, SCHEDULER
@@ -10,8 +11,6 @@ SEVERAL = 1.5
 #: A schedule is too short if it is over with this share of the run left, and too long if this
 #: share of it is left at the end.
 MUCH = 0.25
-#: Two lengths are the same within this share.
-SAME = 0.1
 #: A decay that is a whole multiple of the run's length, up to this, was hardly stopped early.
 MAX_MULTIPLE = 8
 
@@ -41,19 +40,24 @@ def explain(checked: CheckedRun, course: RateCourse, setting: Setting | None) ->
             f"{pace:.3g} times as long."
         )
     if pace == 1:
-        length, updates = course.declared.length or 0, checked.last.setup.last_step or course.end
-        if batches > 1 and _same(length, batches * updates):
+        fits = checked.clocks_of(course).fitting(course.declared.length or 0)
+        if batches > 1 and "batches" in fits:
             return (
                 f"{its} once per update, but that length counts batches, and an update has "
                 f"{batches}. Divide it by {batches}."
             )
-        if checked.planned_epochs > 1 and _same(length, checked.planned_epochs):
+        if "epochs" in fits:
             return (
                 f"{its} once per update, but that length is the number of epochs. Step it once an "
                 "epoch, or give the length in updates."
             )
         return f"{its} once per update, so its length must count updates, not epochs or batches."
-    if checked.epochs and abs(seen.moves - checked.epochs) <= 1:
+    if checked.is_stepped_by_epoch(seen):
+        if course.group.settings.get("interval") == "epoch":
+            return (
+                f"{its} once an epoch. Lightning steps it after each update only with "
+                "interval='step' inside the scheduler's own dict."
+            )
         return f"{its} once an epoch. Step it after each update, or give its length in epochs."
     return f"{its} {seen.moves:,} times in {seen.updates:,} updates. Size it for that pace."
 
@@ -89,19 +93,18 @@ def too_fast(checked: CheckedRun) -> Detection | None:
                 message = f"{rate} may run ahead of its schedule. {fix}"
                 return Detection(checked.last.start + 1, message, problem=False)
             continue
-        steps = checked.last.setup.last_step or course.end
-        reached = _position_at(checked, course, steps)
+        clocks, reached = checked.clocks_of(course), _position_at(checked, course, course.last_step)
         if reached is None or meant.length > (1 - MUCH) * reached or meant.decay is None:
             continue
         # A decay that gives way to a level rate is common. Only a telling length is a mistake.
-        epochs = checked.planned_epochs
+        epochs, steps = clocks.epochs, clocks.updates
         in_epochs = epochs / 3 <= meant.length <= epochs and reached >= 4 * epochs and epochs >= 3
         sized_for_updates = pace >= SEVERAL and meant.length >= 0.5 * steps
         if in_epochs or pace >= SEVERAL:
-            over = max(round(steps * meant.length / reached), 1)
+            over = course.start + max(round(steps * meant.length / reached), 1)
             return Detection(
                 over,
-                f"{rate} ends its schedule at {checked.at(over)} of {steps:,}. {fix}",
+                f"{rate} ends its schedule at {checked.at(over)} of {course.last_step:,}. {fix}",
                 problem=in_epochs or (sized_for_updates and meant.length <= (1 + SAME) * steps),
             )
     return None
@@ -124,8 +127,8 @@ def cut_short(checked: CheckedRun) -> Detection | None:
     if last.outcome in ("early-stop", "interrupted"):
         return None
     for course in checked.courses:
-        meant, steps = course.declared, last.setup.last_step or course.end
-        ends = course.complete or (last.setup.last_step and last.outcome is None)
+        meant, steps = course.declared, course.last_step
+        ends = course.complete or (course.is_current and last.setup.last_step and not last.outcome)
         if not (ends and meant.decay and meant.length) or meant.stairs or meant.cyclic:
             continue
         reached = _position_at(checked, course, steps)
@@ -142,9 +145,9 @@ def cut_short(checked: CheckedRun) -> Detection | None:
         return Detection(
             steps,
             f"{checked.rate_of(course.group.name)} gets only {1 / times:.0%} of the way through "
-            f"its schedule in the run's {steps:,} {checked.unit}s. "
+            f"its schedule in {checked.span(course)}. "
             f"{explain(checked, course, meant.decay)}",
-            problem=batches > 1 and _same(times, batches),
+            problem=batches > 1 and is_same(times, batches),
         )
     return None
 
@@ -162,7 +165,3 @@ def _position_at(checked: CheckedRun, course: RateCourse, step: int) -> float | 
     # An optimizer may skip some of the run's steps.
     per_step = seen.pace * seen.updates / max(latest.step - first.step, 1)
     return latest.state.position + per_step * (step - latest.step)
-
-
-def _same(one: float, other: float) -> bool:
-    return abs(one - other) <= SAME * other

@@ -19,6 +19,6 @@ def declared_for(module: Any) -> list[Rule]:
         return rule(code, doc=module.__doc__, **fields)(detect)
 
     def lost(checked: CheckedRun) -> Finding | None:
-        return checked.files and module.check(checked.run, checked.files)  # type: ignore[no-any-return]
+        return module.check(checked.run, checked.files) if checked.files else None
 
     return [declare("best-not-restorable", lost, topic="checkpoints", reads_files=True)]

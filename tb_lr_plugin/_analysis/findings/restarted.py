@@ -5,9 +5,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from tb_lr_plugin._analysis.findings.course import CheckedRun, phase
+from tb_lr_plugin._analysis.findings.course import CheckedRun, same_setup
 from tb_lr_plugin._analysis.findings.declared import declared
 from tb_lr_plugin._analysis.findings.needs import RATE
+from tb_lr_plugin._analysis.findings.observed import repeats_epochs, schedulers_of
 from tb_lr_plugin._analysis.findings.rule import Detection, rule
 from tb_lr_plugin._analysis.findings.unfinished import OF_THE_SHAPE
 from tb_lr_plugin._analysis.landmarks import shape
@@ -22,6 +23,8 @@ COMPARED, TOLERANCE = 50, 1e-4
 JUMP = 0.01
 #: A decay within this share of its peak from its floor is over, and another round is deliberate.
 OVER = 0.01
+#: Recipes commonly end their decay at a tenth of the peak, so near that it may have been over.
+LOW_FLOOR = 0.11
 #: Each one that is looked at costs a pass over the curve.
 MAX_JOINTS = 20
 
@@ -30,28 +33,41 @@ MAX_JOINTS = 20
     "schedule-restarted",
     topic="resume",
     needs=(RATE,),
-    explains=("resume-jump", "scheduler-not-restored", *OF_THE_SHAPE),
+    explains=("resume-jump", "scheduler-not-restored", "optimizer-not-restored", *OF_THE_SHAPE),
     doc=f"""
     After a resume the rate jumps, and repeats the beginning of the run.
 
     The first {COMPARED} rates after the resume are compared with the run's first. The jump is taken
     as a new phase if the schedule, its settings or the number of weights changed, if the schedule
     is cyclic, or if its decay was over. In a third-party log, a resume is a new event file.
+
+    Where a function's length is not known, an attempt that finished at under {LOW_FLOOR:.0%} of its
+    peak may have been over, and the finding is a note.
     """,
 )
 def restarted(checked: CheckedRun) -> Detection | None:
     for name in checked.run.groups:
-        segments = phase([p for part in checked.run.active for p in by_file(part, name)], name)
+        parts = [part for segment in checked.run.active for part in by_file(segment, name)]
+        segments = same_setup(parts, name)
         for index, resumed in enumerate(segments[1:], 1):
             before = segments[index - 1].rates[name].pieces[-1].outline.values[-1]
             replay = _replay(segments[0].rates[name], resumed.rates[name], before)
             if replay and not is_deliberate(segments[:index], name, before):
+                fix = (
+                    "Pass initial_epoch to fit, which otherwise counts its epochs from the start."
+                    if len(repeats_epochs(segments[: index + 1])) > 1
+                    else "Restore the optimizer and the scheduler with the weights, as the resume "
+                    "snippet does."
+                )
+                doubt = may_have_been_over(segments[:index], name, before)
+                if doubt:
+                    fix = f"That is fine if a new round is meant. If not: {fix}"
                 return Detection(
                     replay[0],
                     f"{checked.rate_of(name)} went from {format_rate(before)} back to "
                     f"{format_rate(replay[1])} after the resume at {checked.at(resumed.start)}, "
-                    "and repeats the beginning of the run. Restore the optimizer and the "
-                    "scheduler with the weights, as the resume snippet does.",
+                    f"and repeats the beginning of the run. {fix}",
+                    problem=not doubt,
                 )
     return None
 
@@ -94,9 +110,30 @@ def is_deliberate(earlier: Sequence[Segment], name: str, before: float) -> bool:
         return True  # Constant rates, which the user changes between attempts.
     rates: Floats = shape(Curve(tuple(p for curve in curves for p in curve.pieces))).values
     meant = declared(earlier[-1].groups.get(name, Group(name)))
-    if meant.cyclic or not len(rates):
+    if meant.cyclic or not len(rates) or _function_was_over(earlier[-1], name):
         return True
     after_peak = rates[rates.argmax() :]
     peak = after_peak[0]
     cycles = (after_peak - np.minimum.accumulate(after_peak)).max() > JUMP * peak
     return bool(cycles or before - meant.floor(peak) <= OVER * peak)
+
+
+def may_have_been_over(earlier: Sequence[Segment], name: str, before: float) -> bool:
+    """Whether a schedule of unknown length may have run its course before the resume."""
+    last = earlier[-1]
+    group = last.groups.get(name, Group(name))
+    is_function = group.schedule in (None, "LambdaLR") and not declared(group).length
+    if not is_function or any(seen.decay_ends for seen in schedulers_of(last, name)):
+        return False
+    peak = max(part.rates[name].outline.values.max() for part in earlier)
+    return bool(last.outcome == "finished" and before <= LOW_FLOOR * peak)
+
+
+def _function_was_over(segment: Segment, name: str) -> bool:
+    """Whether the group's function had come to the end that it was found to have."""
+    for seen in schedulers_of(segment, name):
+        latest = seen.sightings[-1]
+        position = latest.state.position + (seen.pace or 0) * (segment.end - latest.step)
+        if seen.decay_ends and position + 1 >= (1 - OVER) * seen.decay_ends:
+            return True
+    return False

@@ -4,11 +4,11 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from tb_lr_plugin._analysis.findings.course import CheckedRun, levels, phase
+from tb_lr_plugin._analysis.findings.course import CheckedRun, levels, same_setup
 from tb_lr_plugin._analysis.findings.declared import declared
 from tb_lr_plugin._analysis.findings.needs import RATE, SCHEDULER, STATE
-from tb_lr_plugin._analysis.findings.observed import observed
-from tb_lr_plugin._analysis.findings.restarted import by_file, is_deliberate
+from tb_lr_plugin._analysis.findings.observed import schedulers_of
+from tb_lr_plugin._analysis.findings.restarted import by_file, is_deliberate, may_have_been_over
 from tb_lr_plugin._analysis.findings.rule import Detection, rule
 from tb_lr_plugin._analysis.findings.unfinished import OF_THE_SHAPE
 from tb_lr_plugin._analysis.landmarks import shape
@@ -54,13 +54,14 @@ def jump(checked: CheckedRun) -> Detection | None:
         back_up = before < min(after, old.values.max())
         sudden = _breaks_the_pace(old, new, resumed.start)
         if back_up or (sudden and not declared(group).stairs):
+            # Where no schedule is known to be the same as before, a new phase may be meant.
+            may_be_meant = not group.schedule or may_have_been_over(parts[:-1], name, before)
             return Detection(
                 resumed.start + 1,
                 f"{checked.rate_of(name)} went from {format_rate(before)} to {format_rate(after)} "
                 f"at the resume after {checked.at(resumed.start)}. To carry on where the run "
                 "stood, build the optimizer and the scheduler first, then load the state of both.",
-                # Where no schedule is known to be the same as before, a new phase may be meant.
-                problem=group.schedule is not None,
+                problem=not may_be_meant,
             )
     return None
 
@@ -100,13 +101,13 @@ def _resumes(checked: CheckedRun) -> Iterator[tuple[str, Sequence[Segment]]]:
     """Each group at each resume under its present schedule, with its parts up to that resume's."""
     for name in (course.group.name for course in checked.applied):
         parts = [part for segment in checked.run.active for part in by_file(segment, name)]
-        parts = list(phase(parts, name))
+        parts = list(same_setup(parts, name))
         for count in range(2, len(parts) + 1):
             yield name, parts[:count]
 
 
 def _positions(segment: Segment, name: str) -> list[int]:
-    own = [s for o in observed(segment) if name in o.groups for s in o.own_schedulers]
+    own = schedulers_of(segment, name)
     # Only these have settings: Keras's schedules follow the optimizer's own counter.
     lone = len(own) == 1 and own[0].sightings[0].state.settings
     return [sighting.state.position for sighting in own[0].sightings] if lone else []

@@ -76,8 +76,9 @@ class Rule:
         return next(filter(None, (need.lacking(checked) for need in self.needs)), None)
 
     def apply(self, checked: CheckedRun) -> Finding | None:
-        found = self.detect(checked)
-        return found and Finding(self.code, int(found.step), found.message, bool(found.problem))
+        if (found := self.detect(checked)) is None:
+            return None
+        return Finding(self.code, int(found.step), found.message, bool(found.problem))
 
 
 def rule(

@@ -4,15 +4,19 @@ import numpy as np
 
 from tb_lr_plugin._analysis.findings.course import CheckedRun
 from tb_lr_plugin._analysis.findings.needs import SCHEDULER, STATE
+from tb_lr_plugin._analysis.findings.observed import repeats_epochs
 from tb_lr_plugin._analysis.findings.rule import Detection, rule
 from tb_lr_plugin._analysis.findings.unfinished import OF_THE_SHAPE
 from tb_lr_plugin._analysis.marks import format_rate
 from tb_lr_plugin._analysis.plans import follows_metric
+from tb_lr_plugin._format.evidence import BY_EPOCH
 from tb_lr_plugin._format.records import Group
 
 #: How many chances to be stepped it must have missed, in a run that is over and in any other.
 MISSED_WHEN_FINISHED, MISSED_WHILE_RUNNING = 2, 3
 MIN_STEPS = 10
+#: A scheduler was due to take over if the rate was level for this last share of the run.
+LEVEL_SHARE = 0.5
 
 
 @rule(
@@ -21,17 +25,28 @@ MIN_STEPS = 10
     needs=(SCHEDULER,),
     explains=("scheduler-detached", "scheduler-unseen", *OF_THE_SHAPE),
     doc=f"""
-    A scheduler was never stepped, and the rate never moved.
+    A schedule never advanced, and the rate stood still.
 
     The rule goes by the scheduler's own counter, so a StepLR before its first drop is not stuck. A
     scheduler may be stepped as seldom as once an epoch, so the rule waits for {MIN_STEPS} steps and
     {MISSED_WHILE_RUNNING} epochs, or {MISSED_WHEN_FINISHED} in a finished run. For a plateau
     scheduler, validations count in place of epochs.
+
+    Of several schedulers on one optimizer, one is stuck if it was never stepped and the rate was
+    level for the last {LEVEL_SHARE:.0%} of a finished run. That is a note if the rate had decayed.
+
+    Keras's LearningRateScheduler is stuck if {MISSED_WHILE_RUNNING} calls of `fit` in a row, with
+    no `initial_epoch`, all got one rate.
     """,
 )
 def stuck(checked: CheckedRun) -> Detection | None:
+    return _never_stepped(checked) or _never_took_over(checked) or _same_epoch_again(checked)
+
+
+def _never_stepped(checked: CheckedRun) -> Detection | None:
     last = checked.last
-    idle = [g for g in last.groups.values() if g.idle and g.name in last.rates]
+    retired = {course.group.name for course in checked.applied if not course.is_current}
+    idle = [g for g in last.groups.values() if g.idle and g.name in last.rates.keys() - retired]
     # With a rate that moves, something else is in charge of it.
     if not idle or any(np.ptp(last.rates[group.name].outline.values) for group in idle):
         return None
@@ -48,6 +63,40 @@ def stuck(checked: CheckedRun) -> Detection | None:
         last.start + 1,
         f"{checked.rate_of(group.name)} stayed at {rate} for {updates:,} steps, because its "
         f"{group.schedule} was never stepped. {fix}",
+    )
+
+
+def _never_took_over(checked: CheckedRun) -> Detection | None:
+    """One of an optimizer's schedulers never moved, although the others had done their part."""
+    for course in (course for course in checked.applied if course.complete):
+        schedulers = checked.optimizer_of(course.group.name).own_schedulers
+        unused = [s for s in schedulers if not s.latest.position and not s.declared.warmup]
+        level_from, rates = int(course.levels.steps[-1]), course.levels.values
+        rested = course.end - level_from >= max(LEVEL_SHARE * course.length, MIN_STEPS)
+        others_moved = any(seen.moves for seen in schedulers)
+        if unused and rested and others_moved and _was_due(checked, course.group):
+            return Detection(
+                level_from,
+                f"{checked.rate_of(course.group.name)} stayed at {format_rate(rates[-1])} from "
+                f"{checked.at(level_from)} on, and its {unused[0].latest.name} was never stepped. "
+                "Check the condition that hands over from one scheduler to the next.",
+                problem=bool(rates[-1] == rates.max()),
+            )
+    return None
+
+
+def _same_epoch_again(checked: CheckedRun) -> Detection | None:
+    """Keras's `fit` is called again and again, and counts its epochs from the start each time."""
+    attempts = repeats_epochs(checked.run.active)
+    if len(attempts) < MISSED_WHILE_RUNNING or not any(part.rates for part in attempts):
+        return None
+    rates = np.concatenate([c.outline.values for part in attempts for c in part.rates.values()])
+    if np.ptp(rates):
+        return None
+    return Detection(
+        attempts[1].start + 1,
+        f"The rate stayed at {format_rate(rates[0])} through {len(attempts):,} calls of fit, "
+        f"because {BY_EPOCH} was asked for the same epoch in each. Pass initial_epoch to fit.",
     )
 
 
@@ -81,7 +130,7 @@ def unseen(checked: CheckedRun) -> Detection | None:
 
 
 def _was_due(checked: CheckedRun, group: Group) -> bool:
-    """It may be stepped as seldom as once an epoch, or once a validation if it needs the metric."""
+    """Whether the group's scheduler has missed enough epochs, or validations for a plateau."""
     chances = checked.epochs
     if follows_metric(checked.last):
         chances = len(checked.last.metrics.get(checked.run.monitor or "", ()))

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from tb_lr_plugin._analysis.findings.clocks import is_same
 from tb_lr_plugin._analysis.findings.course import CheckedRun, RateCourse
 from tb_lr_plugin._analysis.findings.needs import END
 from tb_lr_plugin._analysis.findings.pace import explain
@@ -13,6 +14,9 @@ BARELY = 0.25
 #: With no settings to go by, a curve is judged by its shape, which takes this many steps.
 MIN_UNDECLARED = 30
 BARELY_UNDECLARED = 0.1
+#: A slow fall by epoch looks meant for updates if, over this many epochs or more, its pace would
+#: take it to 0 within this factor of the run's updates. That covers powers from 0.5 to 2.
+MIN_EPOCHS, PACED = 4, 2.0
 #: The findings that take a curve's shape for the schedule's own. A rule that finds another cause
 #: of the shape explains them.
 OF_THE_SHAPE = ("warmup-unfinished", "decay-unfinished", "decay-cut-short", "rate-scaled-twice")
@@ -27,6 +31,7 @@ OF_THE_SHAPE = ("warmup-unfinished", "decay-unfinished", "decay-cut-short", "rat
     doc=f"""
     The rate only ever rises, up to the end of the run.
 
+    Only the run's last phase is judged, so a warm-up that another optimizer follows is fine.
     With no settings to read, the rise must be a ramp of {MIN_UNDECLARED} steps or more; a range
     test rises exponentially, and is fine. Of third-party logs, only those of Hugging Face and
     detectron2 show where their run ends.
@@ -40,7 +45,7 @@ def warmup(checked: CheckedRun) -> Detection | None:
             return Detection(
                 course.end,
                 f"{checked.rate_of(course.group.name)} is still warming up when the run ends, at "
-                f"{format_rate(course.points.values[-1])} after {course.end:,} {checked.unit}s. "
+                f"{format_rate(course.points.values[-1])} after {checked.span(course)}. "
                 f"The warm-up {what}. {explain(checked, course, setting)}",
             )
     return None
@@ -58,6 +63,10 @@ def warmup(checked: CheckedRun) -> Detection | None:
     With no settings to read, the curve must have the shape of a cosine, and have fallen by under
     {BARELY_UNDECLARED:.0%}. A custom loop does not say that it stopped early, so one that ends two
     validations after its best is taken to have done so, unless the decay is as long as the run.
+
+    A function has no settings. If it is pure, it is asked where its decay ends, and that counts as
+    its length if it is the number of updates while the function is stepped once an epoch. If it
+    cannot be asked, a fall by epoch whose pace would suit the run's updates is a note.
     """,
 )
 def decay(checked: CheckedRun) -> Detection | None:
@@ -69,15 +78,35 @@ def decay(checked: CheckedRun) -> Detection | None:
             does = f"falls by only {fall:.2g}% from" if fall else "never falls from"
             return Detection(
                 course.end,
-                f"{checked.rate_of(course.group.name)} {does} {format_rate(peak)} in the run's "
-                f"{course.end:,} {checked.unit}s. The decay is too long. "
+                f"{checked.rate_of(course.group.name)} {does} {format_rate(peak)} in "
+                f"{checked.span(course)}. The decay is too long. "
                 f"{explain(checked, course, setting)}",
             )
-    return None
+    return next(filter(None, (_paced_for_updates(checked, c) for c in _judged(checked))), None)
+
+
+def _paced_for_updates(checked: CheckedRun, course: RateCourse) -> Detection | None:
+    """For a schedule of unknown length: whether it falls by epoch as if it counted updates."""
+    clocks, rates = checked.clocks_of(course), course.levels.values
+    moves = len(rates) - 1
+    by_epoch = MIN_EPOCHS <= clocks.epochs < clocks.updates and abs(moves + 1 - clocks.epochs) <= 1
+    if course.declared.decay or not by_epoch or (np.diff(rates) >= 0).any() or rates[-1] <= 0:
+        return None
+    fall = 1 - rates[-1] / rates[0]
+    if fall >= BARELY or not 1 / PACED <= moves / fall / clocks.updates <= PACED:
+        return None
+    return Detection(
+        course.end,
+        f"{checked.rate_of(course.group.name)} changes once an epoch, and falls by only "
+        f"{100 * fall:.2g}% in {checked.span(course)}. At that pace it needs about "
+        f"{moves / fall:,.0f} changes to reach 0, so it may be meant to change at every update.",
+        problem=False,
+    )
 
 
 def _judged(checked: CheckedRun) -> list[RateCourse]:
-    """With a note, the optimizer has a say in the rate, so its shape is not the schedule's."""
+    """The courses that reach the run's end, unless early stopping may have cut them short."""
+    # With a note, the optimizer has a say in the rate, so its shape is not the schedule's.
     courses = [c for c in checked.courses if c.complete and not c.group.note]
     if not checked.may_have_stopped_early:
         return courses
@@ -85,7 +114,7 @@ def _judged(checked: CheckedRun) -> list[RateCourse]:
     return [
         course
         for course in courses
-        if course.declared.decay and abs(course.declared.decay.value / course.length - 1) <= 0.1
+        if course.declared.decay and is_same(course.declared.decay.value, course.length)
     ]
 
 

@@ -7,6 +7,7 @@ from tb_lr_plugin._analysis.findings.needs import RATE
 from tb_lr_plugin._analysis.findings.pace import explain
 from tb_lr_plugin._analysis.findings.rule import Detection, rule
 from tb_lr_plugin._analysis.landmarks import first_step
+from tb_lr_plugin._analysis.outcome.losses import losses, noise
 from tb_lr_plugin._analysis.plans import follows_metric
 
 #: The share of the run that must be left.
@@ -15,6 +16,8 @@ MUCH = 0.25
 ZERO, ZERO_UNDECLARED = 1e-6, 1e-9
 #: A resume that is at 0 throughout counts from this many updates.
 MIN_RESUME = 5
+#: Writers of text logs round to this many decimal places; mmcv to 5.
+MIN_PLACES, MAX_PLACES = 3, 8
 
 
 @rule(
@@ -29,21 +32,46 @@ MIN_RESUME = 5
     A rate counts as 0 at {ZERO:g} of its peak, or at {ZERO_UNDECLARED:g} if no schedule is known.
     One group at 0 beside others is taken as frozen, unless its own decay took it there. Plateau
     schedules are exempt.
+
+    A third-party log may round a small rate to 0. The rule is silent if the last rate above 0 had
+    only one digit left, and the loss went on falling.
     """,
 )
 def zero(checked: CheckedRun) -> Detection | None:
     if follows_metric(checked.last):
         return None
     courses = checked.relevant
+    if checked.run.as_logged:
+        courses = [course for course in courses if not _hides_a_rate(checked, course)]
     dead = [(c, step) for c in courses if (step := _dies_at(checked, c)) is not None]
     # One group at 0 is frozen on purpose, unless its own decay took it there.
     known = {*checked.last.rates, *checked.last.plan} >= set(checked.last.groups)
-    if dead and known and len(dead) == len(courses):
-        return _stays(checked, *max(dead, key=lambda pair: pair[1]))
+    current = [(course, step) for course, step in dead if course.is_current]
+    if current and known and len(current) == sum(course.is_current for course in courses):
+        return _stays(checked, *max(current, key=lambda pair: pair[1]))
     for course, step in dead:
         if course.declared.decay and not course.declared.stairs and course.points.values.any():
             return _stays(checked, course, step)
     return next(filter(None, (_bounces(checked, course) for course in courses)), None)
+
+
+def _hides_a_rate(checked: CheckedRun, course: RateCourse) -> bool:
+    """Whether the log's zeros are small rates, rounded: few digits, and a loss that goes on."""
+    steps, rates = course.points.steps, course.points.values
+    alive = np.flatnonzero(rates > 0)
+    if len(alive):
+        # The coarsest decimal place of which every rate is a whole multiple.
+        units = (10.0**-places for places in range(MIN_PLACES, MAX_PLACES + 1))
+        unit = next((u for u in units if np.allclose(rates, np.round(rates / u) * u, 1e-6, 0)), 0)
+        if not unit or round(rates[alive[-1]] / unit) >= 10:
+            return False
+    zero_from = steps[alive[-1] + 1 :] if len(alive) else steps
+    for loss in losses(checked.run)[:1] if len(zero_from) else ():
+        later = loss.values[loss.firsts >= zero_from[0]]
+        half = len(later) // 2
+        if half and np.median(later[:half]) - np.median(later[half:]) > noise(later):
+            return True
+    return False
 
 
 def _limit(course: RateCourse) -> float:
@@ -79,10 +107,13 @@ def _stays(checked: CheckedRun, course: RateCourse, step: int) -> Detection:
         fix = explain(checked, course, course.declared.decay)
     exact = course.points.values[-1] == 0 and course.curve.at(np.array([step]))[0] == 0
     zero = "0" if exact else "practically 0"
+    others = any(c.points.values[-1] > _limit(c) for c in checked.relevant if c.is_current)
+    effect = "its weights learn nothing" if others else "nothing is learned"
+    until = "after that" if course.is_current else "for the rest of that phase"
     return Detection(
         step,
         f"{checked.rate_of(course.group.name)} is {zero} from {checked.at(step)} of "
-        f"{course.end:,}, so nothing is learned after that. {fix}",
+        f"{course.end:,}, so {effect} {until}. {fix}",
     )
 
 

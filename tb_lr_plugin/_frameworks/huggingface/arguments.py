@@ -1,10 +1,17 @@
 """What the training arguments mean for a recording."""
 
+import math
 import os
+import re
 from dataclasses import replace
 from typing import Any
 
+from transformers.trainer_utils import get_last_checkpoint
+
+from tb_lr_plugin._format.evidence import Request
 from tb_lr_plugin._format.records import BEST_FOLDER, FOLDER
+from tb_lr_plugin._frameworks import evidence
+from tb_lr_plugin._record.session import Session
 from tb_lr_plugin._record.settings import Settings
 from tb_lr_plugin._storage import paths
 
@@ -52,8 +59,8 @@ def placed(settings: Settings, args: Any, trial: str | None) -> Settings:
 
 def warnings(settings: Settings, args: Any) -> list[str]:
     found = []
-    if (metric := args.metric_for_best_model) and settings.monitor:
-        metric = metric if metric.startswith("eval_") else f"eval_{metric}"
+    if args.metric_for_best_model and settings.monitor:
+        metric = _best_metric(args)
         mode = "max" if args.greater_is_better else "min"
         if metric != settings.monitor:
             found.append(
@@ -68,3 +75,49 @@ def warnings(settings: Settings, args: Any) -> list[str]:
             "their optimizer's state. Move that folder out of output_dir to prevent that."
         )
     return found
+
+
+def record_request(session: Session, args: Any, state: Any) -> None:
+    """Logs what the arguments ask for. Call it when the training begins, and when it ends."""
+    default_rate = getattr(type(args), "learning_rate", None)
+    best_step, final_step = _best_and_final(args, state)
+    request = Request(
+        step=state.global_step,
+        warmup_steps=int(args.get_warmup_steps(state.max_steps)),
+        schedule=str(getattr(args.lr_scheduler_type, "value", args.lr_scheduler_type)),
+        rate=None if args.learning_rate == default_rate else float(args.learning_rate),
+        resume_from=None if state.global_step else _checkpoint_to_resume(args),
+        best_step=best_step,
+        final_step=final_step,
+    )
+    evidence.record_request(session, request)
+
+
+def _checkpoint_to_resume(args: Any) -> str | None:
+    """The checkpoint that the arguments name, if the Trainer could resume from it."""
+    # Scripts also set the argument before any checkpoint exists, or to load weights alone.
+    asked = args.resume_from_checkpoint
+    if str(asked).lower() == "true" and os.path.isdir(args.output_dir):
+        asked = get_last_checkpoint(args.output_dir)
+    if not isinstance(asked, str | os.PathLike):
+        return None
+    return str(asked) if os.path.isfile(os.path.join(asked, "trainer_state.json")) else None
+
+
+def _best_and_final(args: Any, state: Any) -> tuple[int | None, int | None]:
+    """Under `load_best_model_at_end`: the best evaluation's step, and that of the final weights."""
+    if not args.load_best_model_at_end:
+        return None, None
+    name, sign = _best_metric(args), -1 if args.greater_is_better else 1
+    costs = {entry["step"]: sign * entry[name] for entry in state.log_history if name in entry}
+    costs = {step: cost for step, cost in costs.items() if step and math.isfinite(cost)}
+    if not (costs and state.log_history and "train_runtime" in state.log_history[-1]):
+        return None, None
+    loaded = re.search(r"checkpoint-(\d+)$", state.best_model_checkpoint or "")
+    final = int(loaded[1]) if loaded else state.global_step
+    return min(costs, key=lambda step: (costs[step], step != final)), final
+
+
+def _best_metric(args: Any) -> str:
+    metric: str = args.metric_for_best_model or "loss"
+    return metric if metric.startswith("eval_") else f"eval_{metric}"

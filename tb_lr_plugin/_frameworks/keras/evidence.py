@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from tb_lr_plugin._format.evidence import Evidence, GroupState, Plateau, Scheduler
+from tb_lr_plugin._format.evidence import BY_EPOCH, Evidence, GroupState, Plateau, Scheduler
 from tb_lr_plugin._format.records import Group
 from tb_lr_plugin._frameworks.evidence import HALF_PRECISION, SAMPLED, EvidenceLog
 from tb_lr_plugin._frameworks.keras import backends, optimizers
@@ -15,11 +15,12 @@ from tb_lr_plugin._record.session import Session
 
 
 class KerasEvidence:
-    """The gatherer of one `fit` or one watched optimizer. It never raises."""
+    """Gathers the evidence of one `fit` or one watched optimizer. A fault becomes a warning."""
 
-    def __init__(self, plateaus: Sequence[Any] = ()) -> None:
-        """`plateaus` are the `ReduceLROnPlateau` callbacks."""
-        self._plateaus = plateaus
+    def __init__(self, setters: Sequence[Any] = ()) -> None:
+        """`setters` are the `ReduceLROnPlateau` and `LearningRateScheduler` callbacks."""
+        self._plateaus = [callback for callback in setters if hasattr(callback, "monitor")]
+        self._by_epoch = len(setters) > len(self._plateaus)
         self._log: EvidenceLog | None = None
         self._looks = 0
         #: By group: a sample of its half-precision weights, from the first look at them.
@@ -44,6 +45,7 @@ class KerasEvidence:
         if not callable(leaf.source):
             rate = backends.rate_of(leaf.source) if self._plateaus else None
             schedulers = [self._plateau(callback, rate) for callback in self._plateaus]
+            schedulers += [Scheduler(BY_EPOCH, self._looks)] if self._by_epoch else []
         else:
             schedulers = (
                 [Scheduler(str(name), count)] if optimizers.is_schedule(leaf.source) else []
@@ -54,6 +56,7 @@ class KerasEvidence:
             accumulation=leaf.accumulation,
             schedulers=tuple(schedulers),
             groups={leaf.name: self._group(leaf, count // leaf.accumulation)},
+            keeps_state=type(leaf.optimizer).__name__ != "SGD" or _has_momentum(leaf.optimizer),
         )
 
     def _plateau(self, callback: Any, rate: float | None) -> Scheduler:
@@ -79,6 +82,11 @@ class KerasEvidence:
         then = self._samples.setdefault(leaf.name, now)
         unchanged = None if then is now else float(np.mean(then == now))
         return GroupState(dtype=_dtype(largest), unchanged=unchanged, compared_after=updates)
+
+
+def _has_momentum(optimizer: Any) -> bool:
+    momentum = getattr(optimizer, "momentum", None)
+    return isinstance(momentum, float) and momentum > 0
 
 
 def _dtype(variable: Any) -> str:

@@ -1,7 +1,8 @@
 """Gathers what the findings need to know of a torch optimizer and its schedulers.
 
 An update only compares a few counters. A full look comes ever more seldom, and it reads nothing
-from a device, except for a few half-precision weights when metrics are logged.
+from a device, except for a few weights when metrics are logged, each time that the attempt has
+doubled in length. Nothing here keeps an optimizer, a scheduler or a weight alive.
 """
 
 import math
@@ -11,12 +12,17 @@ from typing import Any
 
 import torch
 
-from tb_lr_plugin._format.evidence import Evidence, GroupState, Plateau, Scheduler
-from tb_lr_plugin._frameworks.evidence import HALF_PRECISION, SAMPLED
-from tb_lr_plugin._frameworks.torch import schedulers, weights
+from tb_lr_plugin._format.evidence import Evidence, GroupState, Plateau, Scheduler, WeightSample
+from tb_lr_plugin._frameworks import hidden_state
+from tb_lr_plugin._frameworks.evidence import HALF_PRECISION, SAMPLED, decay_end
+from tb_lr_plugin._frameworks.torch import schedulers
 from tb_lr_plugin._frameworks.torch.optimizers import ParamGroup, on_host
+from tb_lr_plugin._frameworks.torch.weights import is_at_hand, spread
+from tb_lr_plugin._record.tensors import is_capturing, read_together
 
 _SAMPLED_TENSORS = 4
+#: So many weights of each of those tensors are logged, to compare them across a resume.
+_LOGGED_WEIGHTS = 16
 #: Weights are compared after this many updates, and again whenever that number has doubled.
 _FIRST_COMPARISON = 16
 #: So many moves of a scheduler get a look each, if it moves at every update and if it does not.
@@ -56,52 +62,57 @@ class _Followed:
             occasions = self.occasions + (position != self.position)
             plateau = Plateau(scheduler.mode, on_host(scheduler.best), occasions)
         settings = schedulers.settings(scheduler, 0) if self.is_new else {}
+        ends = _decay_end(scheduler) if self.is_new else None
         self.is_new = False
         rate = schedulers.last_rate(scheduler) if detached or self.moved_at == update else None
-        return Scheduler(type(scheduler).__name__, position, rate, settings, plateau, detached)
+        name = type(scheduler).__name__
+        return Scheduler(name, position, rate, settings, plateau, detached, ends)
 
 
 class OptimizerEvidence:
-    """The gatherer for one optimizer."""
+    """Gathers the evidence of one optimizer. Call its methods only while the optimizer lives."""
 
     def __init__(self, optimizer: Any) -> None:
-        self.optimizer = optimizer
+        self._optimizer = weakref.ref(optimizer)
         self._configured = [_configured(optimizer, group) for group in optimizer.param_groups]
-        self._told: list[Any] = []
+        self._told: list[weakref.ref[Any]] = []
         self.begin()
+
+    @property
+    def optimizer(self) -> Any:
+        return self._optimizer()
 
     def add(self, scheduler: Any) -> None:
         """Follows a scheduler that the user or the trainer has named."""
-        if scheduler is not None and all(scheduler is not other for other in self._told):
-            self._told.append(scheduler)
+        if scheduler is not None and all(scheduler is not told() for told in self._told):
+            self._told.append(weakref.ref(scheduler))
             self.follow([scheduler])
 
     def begin(self) -> None:
         """An attempt begins."""
         self.updates, self._due, self._comparison = 0, 1, _FIRST_COMPARISON
-        # Adagrad has a state from the start.
-        self._restored = (
-            bool(self.optimizer.state) and "lr_decay" not in self.optimizer.param_groups[0]
-        )
+        self._restored = _has_state(self.optimizer)
         self._followed: dict[int, _Followed] = {}
         self._each_update: list[_Followed] = []
         self._has_searched = False
         self._first_rate = on_host(self.optimizer.param_groups[0].get("lr"))
         self._with_gradients: set[int] = set()
-        self._samples: dict[int, _WeightSample | None] = {}
-        self.follow(self._told)
+        self._samples: dict[int, _RoundingSample | None] = {}
+        self._trace: _WeightTrace | None = None
+        self.follow([scheduler for told in self._told if (scheduler := told()) is not None])
 
     def follow(self, found: Sequence[Any]) -> None:
         """Follows these schedulers for the rest of the attempt."""
         for scheduler in found:
-            if id(scheduler) not in self._followed:
+            known = self._followed.get(id(scheduler))
+            if known is None or known.reference() is not scheduler:  # An id may be used again.
                 self._followed[id(scheduler)] = _Followed(scheduler)
         # A lone schedule shows its pace in a few looks. Others must be seen just as they move.
         several = len(self._followed) > 1
         self._each_update = [one for one in self._followed.values() if several or one.is_plateau]
 
     def forget(self, scheduler: Any) -> None:
-        if all(scheduler is not other for other in self._told):
+        if all(scheduler is not told() for told in self._told):
             self._followed.pop(id(scheduler), None)
 
     def updated(self) -> bool:
@@ -115,14 +126,16 @@ class OptimizerEvidence:
     def look(self, key: str, names: Sequence[str], in_update: bool) -> Evidence:
         """`names` are those of the groups. Only in an update are the gradients there to see."""
         optimizer, groups = self.optimizer, self.optimizer.param_groups
+        read: tuple[WeightSample, ...] = ()
         if in_update:
             self._due = 2 * self.updates
             self._see_gradients()
             self._search_if_unexplained()
-        elif self.updates >= self._comparison:
+        elif self.updates >= self._comparison and not is_capturing():
             self._comparison = 2 * self.updates
             for sample in filter(None, self._samples.values()):
                 sample.compare(self.updates)
+            read = self._trace.read(self.updates) if self._trace else ()
         update = self.updates if in_update else None
         states = [one.state(optimizer, update) for one in self._followed.values()]
         known = tuple(filter(None, states))
@@ -135,6 +148,8 @@ class OptimizerEvidence:
             restored=self._restored,
             same_options=len(groups) > 1 and len({_options(group) for group in groups}) == 1,
             scheduler_unseen=not self._followed and "initial_lr" in groups[0],
+            keeps_state=_has_state(optimizer),
+            weights=read,
         )
 
     def _search_if_unexplained(self) -> None:
@@ -149,12 +164,15 @@ class OptimizerEvidence:
             self.follow(schedulers.find(self.optimizer))
 
     def _see_gradients(self) -> None:
+        may_sample = not is_capturing()
+        if self._trace is None and may_sample:
+            self._trace = _WeightTrace(self.optimizer, self.updates)
         for index, group in enumerate(self.optimizer.param_groups):
             if index in self._with_gradients:
                 continue
             if trained := [weight for weight in group["params"] if weight.grad is not None]:
                 self._with_gradients.add(index)
-                self._samples[index] = _WeightSample.of(trained)
+                self._samples[index] = _RoundingSample.of(trained) if may_sample else None
 
     def _group(self, index: int) -> GroupState:
         sample, tensors = self._samples.get(index), self.optimizer.param_groups[index]["params"]
@@ -168,42 +186,92 @@ class OptimizerEvidence:
         )
 
 
-class _WeightSample:
+class _RoundingSample:
     """A few of a group's half-precision weights, as they were early on. It stays on the device."""
 
     def __init__(self, tensors: Sequence[Any]) -> None:
-        self._tensors = tensors
-        self._then = [_spread(tensor).clone() for tensor in tensors]
+        self._tensors = [weakref.ref(tensor) for tensor in tensors]
+        self._then = [spread(tensor, SAMPLED).clone() for tensor in tensors]
         # Most rows of an embedding get no gradient, so they rest whatever their type.
-        self._pushed = [_spread(tensor.grad) != 0 for tensor in tensors]
+        self._pushed = [spread(tensor.grad, SAMPLED) != 0 for tensor in tensors]
         self.dtype = _dtype(tensors[0])
         self.unchanged: float | None = None
         self.compared_after: int | None = None
 
     @staticmethod
-    def of(trained: Sequence[Any]) -> "_WeightSample | None":
+    def of(trained: Sequence[Any]) -> "_RoundingSample | None":
         # Norms hold weights near 1, which half precision seldom moves even in a healthy run.
         matrices = [tensor for tensor in trained if tensor.dim() > 1] or trained
         halves = [
             tensor
             for tensor in matrices
             if _dtype(tensor) in HALF_PRECISION
-            if weights.is_at_hand(tensor) and weights.is_at_hand(tensor.grad)
+            if is_at_hand(tensor) and is_at_hand(tensor.grad)
         ]
-        return _WeightSample(halves[:: len(halves) // _SAMPLED_TENSORS + 1]) if halves else None
+        return _RoundingSample(halves[:: len(halves) // _SAMPLED_TENSORS + 1]) if halves else None
 
     def compare(self, updates: int) -> None:
-        same = pushed = 0
-        for tensor, then, mask in zip(self._tensors, self._then, self._pushed, strict=True):
-            if (now := _spread(tensor)).shape == then.shape:  # FSDP resizes what it shards.
-                same += int(((now.to(then.device) == then) & mask).sum())
-                pushed += int(mask.sum())
+        """Measures which share of the sample is as it was, with one read from the device."""
+        counts: list[torch.Tensor] = []
+        for reference, then, mask in zip(self._tensors, self._then, self._pushed, strict=True):
+            tensor = reference()
+            # FSDP resizes what it shards.
+            if tensor is not None and (now := spread(tensor, SAMPLED)).shape == then.shape:
+                counts += [((now.to(then.device) == then) & mask).sum(), mask.sum()]
+        numbers = read_together(counts)
+        same, pushed = sum(numbers[::2]), sum(numbers[1::2])
         self.compared_after = updates
         self.unchanged = same / pushed if pushed else None
 
 
-def _spread(tensor: torch.Tensor) -> torch.Tensor:
-    return tensor.detach().reshape(-1)[:: tensor.numel() // SAMPLED + 1]
+class _WeightTrace:
+    """A few of an optimizer's weights through an attempt. A resume must carry on from them."""
+
+    def __init__(self, optimizer: Any, updates: int) -> None:
+        # Vectors are left out: norms begin alike under any seed, and FSDP's shards are flat.
+        matrices = [
+            weight
+            for group in optimizer.param_groups
+            for weight in group["params"]
+            if weight.requires_grad and is_at_hand(weight)
+            if weight.dim() > 1 and weight.is_floating_point()
+        ]
+        chosen = matrices[:: -(len(matrices) // _SAMPLED_TENSORS + 1)]
+        self._tensors = [weakref.ref(tensor) for tensor in chosen]
+        #: By the count of updates. The first sample waits on its device for the first read.
+        self._unread = {updates: self._take()}
+
+    def read(self, updates: int) -> tuple[WeightSample, ...]:
+        """The samples that have not been read yet, the last of them taken now."""
+        taken, self._unread = {**self._unread, updates: self._take()}, {}
+        numbers = iter(read_together(weight for sample in taken.values() for weight in sample))
+        # Four digits tell two models apart, and keep the record short.
+        samples = (
+            WeightSample(count, tuple(float(f"{next(numbers):.4g}") for _ in sample))
+            for count, sample in taken.items()
+        )
+        return tuple(s for s in samples if s.values and all(map(math.isfinite, s.values)))
+
+    def _take(self) -> list[torch.Tensor]:
+        alive = (tensor for reference in self._tensors if (tensor := reference()) is not None)
+        return [weight for tensor in alive for weight in spread(tensor, _LOGGED_WEIGHTS).clone()]
+
+
+def _has_state(optimizer: Any) -> bool:
+    """Whether updates have left something in it. Adagrad's state is there before any update."""
+    first: object = next(iter(optimizer.state.values()), {})
+    # SGD with no momentum may keep a buffer that is None.
+    filled = not isinstance(first, dict) or any(value is not None for value in first.values())
+    return filled and "lr_decay" not in optimizer.param_groups[0]
+
+
+def _decay_end(scheduler: Any) -> int | None:
+    """Where a LambdaLR's function ends its decay. Only a pure function is ever called."""
+    if type(scheduler) is not torch.optim.lr_scheduler.LambdaLR:
+        return None
+    function = scheduler.lr_lambdas[0]
+    purity = hidden_state.purity(function)
+    return decay_end(function) if purity.kind == "pure" and not purity.changeable else None
 
 
 def _dtype(tensor: torch.Tensor) -> str:

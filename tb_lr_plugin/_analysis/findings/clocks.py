@@ -1,0 +1,24 @@
+"""The units that a schedule's length may count. A mix-up of two is the commonest mistake."""
+
+from dataclasses import asdict, dataclass
+
+#: Two lengths are the same within this share, which allows for a warm-up or a dropped last batch.
+SAME = 0.1
+
+
+@dataclass(frozen=True)
+class Clocks:
+    """The length of a phase of training, by each clock. One that is not known is 0."""
+
+    epochs: int
+    updates: int
+    #: More than the updates under gradient accumulation.
+    batches: int
+
+    def fitting(self, length: float) -> set[str]:
+        """The names of the clocks by which the phase has this length."""
+        return {name for name, own in asdict(self).items() if own > 1 and is_same(length, own)}
+
+
+def is_same(length: float, other: float) -> bool:
+    return abs(length - other) <= SAME * other

@@ -1,0 +1,53 @@
+"""`tb-lr explain`."""
+
+import difflib
+import shutil
+import textwrap
+from collections.abc import Iterator
+
+import click
+
+from tb_lr_plugin._analysis.findings import RULES
+from tb_lr_plugin._analysis.findings.rule import Rule
+from tb_lr_plugin._cli import common
+
+_MAX_WIDTH = 100
+
+
+def known_code(code: str) -> str:
+    """The type of an argument that must be the code of a check."""
+    if code not in RULES:
+        near = difflib.get_close_matches(code, list(RULES), n=1)
+        hint = f"Did you mean {near[0]}?" if near else "`tb-lr explain` lists them."
+        raise click.BadParameter(f"No check has the code {code!r}. {hint}")
+    return code
+
+
+@click.command()
+@click.argument("code", type=known_code, required=False)
+def explain(code: str | None) -> None:
+    """Tell when a check fires and why, or list the checks.
+
+    \b
+    Examples:
+      tb-lr explain
+      tb-lr explain rate-zero
+    """
+    if code is None:
+        common.print_table(["code", "fires when"], [[r.code, r.summary] for r in RULES.values()])
+        return
+    width = min(shutil.get_terminal_size().columns, _MAX_WIDTH)
+    click.secho(code, bold=True)
+    for paragraph in _paragraphs(RULES[code]):
+        click.echo(f"\n{textwrap.fill(paragraph, width, break_on_hyphens=False)}")
+
+
+def _paragraphs(rule: Rule) -> Iterator[str]:
+    yield from (" ".join(paragraph.split()) for paragraph in rule.doc.split("\n\n"))
+    if rule.needs:
+        yield f"It needs {' and '.join(need.name for need in rule.needs)}."
+    if rule.explains:
+        yield f"Beside it, these findings are left out: {', '.join(rule.explains)}."
+    if rule.warns:
+        yield "When its problem is certain early on, there is one warning during training."
+    yield f"To accept it: tb-lr check LOGDIR --ignore {rule.code}"
