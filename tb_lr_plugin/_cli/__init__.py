@@ -9,6 +9,7 @@ from tb_lr_plugin._cli.best import best
 from tb_lr_plugin._cli.check import check
 from tb_lr_plugin._cli.compare import compare
 from tb_lr_plugin._cli.copy import copy
+from tb_lr_plugin._cli.explain import explain
 from tb_lr_plugin._cli.export import export
 from tb_lr_plugin._cli.record import record
 from tb_lr_plugin._cli.report import report
@@ -38,5 +39,5 @@ def main() -> None:
         sys.stdout.reconfigure(errors="backslashreplace")
 
 
-for command in (runs, best, compare, snippet, copy, check, export, report, record):
+for command in (runs, best, compare, snippet, copy, check, explain, export, report, record):
     main.add_command(command)

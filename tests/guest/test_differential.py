@@ -7,6 +7,7 @@ import dataclasses
 import functools
 import json
 import os
+import pprint
 import shutil
 import subprocess
 import sys
@@ -85,7 +86,8 @@ def test_the_job_does_the_same(framework, side, tmp_path):
         said = (place / "stderr").read_text()
         stopped = habits.signal in ("raises", "exits", "ctrl-c")
         assert (bare["steps"] < EPOCHS * BATCHES) == stopped, (theirs / "stderr").read_text()
-        assert differences(bare, ours) == {}, f"{habits}\n{said}"
+        found = differences(bare, ours)
+        assert not found, f"{habits}\n{pprint.pformat(found)}\n{said[-2000:]}"
         assert "tb_lr_plugin: could not" not in said or habits.tight_disk, f"{habits}\n{said}"
 
         # It would be easy to do no harm by doing nothing.

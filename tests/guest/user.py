@@ -169,8 +169,12 @@ class User:
         faulthandler.register(signal.SIGUSR2, self._dumps, all_threads=False, chain=True)
 
     def _note_handlers(self, when):
-        handlers = [signal.getsignal(number) for number in sorted(signal.valid_signals())]
-        names = [getattr(handler, "__name__", type(handler).__name__) for handler in handlers]
+        handlers = {number: signal.getsignal(number) for number in signal.valid_signals()}
+        names = [
+            f"{number}: {getattr(handler, '__name__', type(handler).__name__)}"
+            for number, handler in sorted(handlers.items())
+            if handler != signal.SIG_DFL
+        ]
         before = self._dumps.seek(0, os.SEEK_END)
         signal.raise_signal(signal.SIGUSR2)
         native = self._dumps.seek(0, os.SEEK_END) > before
