@@ -6,7 +6,7 @@ from tb_lr_plugin._analysis.findings.course import CheckedRun
 from tb_lr_plugin._analysis.findings.rule import Detection, Need, rule
 from tb_lr_plugin._analysis.marks import format_rate
 from tb_lr_plugin._analysis.outcome import MOSTLY_LOST, is_good, outcome_of, rises, signs
-from tb_lr_plugin._analysis.outcome.losses import has_rewards, loss_names
+from tb_lr_plugin._analysis.outcome.losses import has_rewards, loss_names, losses
 from tb_lr_plugin._analysis.outcome.rises import Rise
 
 LOSS = Need("a loss", "the log has no overall loss", lambda checked: loss_names(checked.run))
@@ -40,6 +40,7 @@ _NO_REWARDS = Need(
     - The loss ends at {rises.EXPLODED:.0f} times its first value, or a validation loss at
       {rises.EXPLODED**2:.0f} times.
     - The main score ends under {signs.FALLEN:.0%} of its earlier best.
+    - The accuracy never left chance, and the loss ends as that of guessing.
     - The rate had just jumped {signs.RATE_JUMP:.0f}-fold, to more than it ever was.
     - The training loss never learned, or suddenly lost {MOSTLY_LOST:.0%} of what it had learned.
     - A lone validation loss nearly doubled at once, or settled far above its first value.
@@ -51,8 +52,10 @@ _NO_REWARDS = Need(
 def diverged(checked: CheckedRun) -> Detection | None:
     outcome = outcome_of(checked.run)
     rise = outcome.rise
-    if rise is None or outcome.non_finite:  # That is a finding of its own.
+    if outcome.non_finite:  # That is a finding of its own.
         return None
+    if rise is None:
+        return None if outcome.step is None else _dead_from_the_start(checked, outcome.step)
     step, rate = rate_at_rise(checked, rise)
     last = f"and was last at {rise.loss.raw.values[-1]:.3g}"
     if outcome.kind == "fell-to-chance":
@@ -69,6 +72,19 @@ def diverged(checked: CheckedRun) -> Detection | None:
     if outcome.dead:
         sentences.append(last_good_checkpoint(checked, rise.step))
     return Detection(step, " ".join(filter(None, sentences)), outcome.dead)
+
+
+def _dead_from_the_start(checked: CheckedRun, step: int) -> Detection:
+    """The finding for a run that guesses, and was already dead when its loss was first logged."""
+    loss, rate = losses(checked.run)[0], rate_at(checked, step)
+    high, last = loss.raw.values[loss.raw.steps.searchsorted(step)], loss.raw.values[-1]
+    then = f", where the rate was {rate}" if rate else ""
+    return Detection(
+        step,
+        f"{loss.name} was {high:.3g} at {place(checked, step)}{then}, and came down only to "
+        f"{last:.3g}, the loss of guessing. The accuracy never left chance. The usual cause is too "
+        "high a rate: start again with a lower one, a warm-up or gradient clipping.",
+    )
 
 
 def told(checked: CheckedRun, rise: Rise) -> str:

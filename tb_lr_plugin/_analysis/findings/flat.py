@@ -18,13 +18,15 @@ from tb_lr_plugin._analysis.outcome.losses import losses
     doc=f"""
     Each overall loss is the same {MIN_FLAT_POINTS} times or more, and no score gained.
 
-    Within {FLAT:.1%} it is a note, once the run has ended, unless the weights had no gradients.
+    Within {FLAT:.1%} it is a note, once the run has ended, unless the weights had no gradients. So
+    is a run whose accuracy never left chance, and whose loss stayed near that of guessing.
     """,
 )
 def flat_loss(checked: CheckedRun) -> Detection | None:
     if outcome_of(checked.run).kind != "never-moved":
         return None
     judged = [loss for loss in losses(checked.run) if len(loss.values) >= MIN_FLAT_POINTS]
+    judged = judged or losses(checked.run)
     loss = judged[0]
     constant = loss.spread <= CONSTANT
     states = [state for seen in checked.optimizers for state in seen.groups.values()]

@@ -41,7 +41,8 @@ class RunOutcome:
     kind: Kind
     #: For a dead run, the step at which it began to go wrong.
     step: int | None = None
-    #: The rise that killed the run or, in a run that is not dead, one that may be harmless.
+    #: The rise that killed the run, if its log shows one, or, in a run that is not dead,
+    #: one that may be harmless.
     rise: Rise | None = None
     #: For a dead run, the last step whose weights are good; None if none is known to be.
     last_good: int | None = None
@@ -69,6 +70,13 @@ def outcome_of(run: RunData) -> RunOutcome:
             return RunOutcome(kind, rise.step, rise, _last_good(rise))
         if rise.had_fallen and signs.is_sudden(rise) and not signs.held_out_held(run, rise):
             harmless = harmless or rise
+    if not _is_unfinished(run) and signs.is_guessing(run):
+        # An epoch's mean hides the spike in its first updates, but for being too high.
+        main = losses(run)[0]
+        spiked = np.flatnonzero(main.raw.values > (1 + rises.SHOT_UP) * main.end)
+        if len(spiked):
+            return RunOutcome("fell-to-chance", int(main.raw.steps[spiked[0]]))
+        return RunOutcome("never-moved")
     if _never_moved(run):
         return RunOutcome("never-moved")
     if _is_unfinished(run):
@@ -116,7 +124,7 @@ def _rises(run: RunData) -> list[Rise]:
     if has_rewards(run):
         return []
     trained = [x for x in losses(run) if not x.held_out and len(x.values) >= rises.MIN_POINTS]
-    found = []
+    found: list[Rise] = []
     for loss in trained[:1] or losses(run):
         shapes = rises.lasting_rise(loss), rises.spike_without_gain(loss)
         found += filter(None, shapes if rises.has_fallen(loss) else shapes[::-1])
@@ -129,7 +137,7 @@ def _is_fatal(run: RunData, rise: Rise) -> bool:
         return not signs.held_out_held(run, rise)
     if _may_yet_recover(run, rise):
         return False
-    if signs.score_fell(run, rise):
+    if signs.score_fell(run, rise) or signs.is_guessing(run):
         return True
     if signs.held_out_held(run, rise) or signs.recipe_changed(run, rise):
         return False
@@ -141,8 +149,10 @@ def _is_fatal(run: RunData, rise: Rise) -> bool:
     if loss.held_out:
         return signs.is_beyond_overfitting(rise)
     if not rise.had_fallen:
-        never_learned = not (rises.has_fallen(loss) or signs.learned_anyway(run, rise))
-        return never_learned and (loss.in_blocks or signs.is_stuck_at_the_start(rise))
+        if rises.has_fallen(loss) or signs.gained_beyond_noise(loss):
+            return False
+        stuck = loss.in_blocks or signs.is_stuck_at_the_start(rise)
+        return stuck and not signs.learned_anyway(run, rise)
     new_attempt = any(rise.before <= part.start < rise.step for part in run.active[1:])
     if new_attempt or not signs.is_sudden(rise):
         return False

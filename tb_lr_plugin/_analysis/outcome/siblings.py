@@ -13,7 +13,7 @@ import numpy as np
 
 from tb_lr_plugin._analysis import names
 from tb_lr_plugin._analysis.model import RunData
-from tb_lr_plugin._analysis.outcome import Kind, death_at, outcome_of, rises, signs
+from tb_lr_plugin._analysis.outcome import DEAD, Kind, death_at, outcome_of, rises, signs
 from tb_lr_plugin._analysis.outcome.losses import Loss, has_rewards, losses, noise
 
 #: A dead run has made less than this share of the best run's progress from the untrained loss.
@@ -33,7 +33,7 @@ MIN_POINTS = 3
 
 @dataclass(frozen=True)
 class _Member:
-    """A run of a sweep that its own log does not show to be dead."""
+    """A finished run of a sweep."""
 
     name: str
     rate: float
@@ -42,6 +42,8 @@ class _Member:
     steadiest: Loss
     #: The last value of its main score, if it has one.
     score: float | None
+    #: Its outcome by its own log.
+    kind: Kind
 
     @property
     def level(self) -> float:
@@ -62,6 +64,28 @@ def killed(sweep: Sequence[tuple[RunData, float]]) -> dict[str, Kind]:
     `sweep` has the finished runs of one sweep, each with its peak rate.
     """
     members = [member for run, rate in sweep if (member := _member(run, rate))]
+    dead = [member for member in members if member.kind in DEAD]
+    alive = [member for member in members if member.kind not in DEAD]
+    found: dict[str, Kind] = {
+        member.name: "fell-to-chance" for member in alive if _is_like_the_dead(member, dead)
+    }
+    return found | _left_behind([member for member in alive if member.name not in found])
+
+
+def _is_like_the_dead(member: _Member, dead: Sequence[_Member]) -> bool:
+    """Whether a run never learned, and ends no better than one that died at no higher a rate."""
+    lower = [other for other in dead if other.rate <= member.rate * (1 + SAME_LEVEL)]
+    if not lower or rises.has_fallen(member.loss):
+        return False
+    return member.kind == "never-moved" or any(
+        not rises.is_well_under(member.steadiest.end, other.steadiest.end, SAME_LEVEL)
+        for other in lower
+        if other.kind == "fell-to-chance" and other.steadiest.name == member.steadiest.name
+    )
+
+
+def _left_behind(members: Sequence[_Member]) -> dict[str, Kind]:
+    """The runs above the best one's rate that came nowhere near it."""
     # Runs of one sweep nearly always log the same losses. Any that does not is left out.
     usual = Counter(names.identity(member.loss.name) for member in members).most_common(1)
     members = [member for member in members if names.identity(member.loss.name) == usual[0][0]]
@@ -82,10 +106,10 @@ def killed(sweep: Sequence[tuple[RunData, float]]) -> dict[str, Kind]:
 
 def _member(run: RunData, rate: float) -> _Member | None:
     judged = [loss for loss in losses(run) if len(loss.values) >= MIN_POINTS]
-    if not judged or has_rewards(run) or outcome_of(run).dead:
+    if not judged or has_rewards(run):
         return None
     score = next((float(points.values[-1]) for points in signs.scores(run).values()), None)
-    return _Member(run.name, rate, judged[0], judged[-1], score)
+    return _Member(run.name, rate, judged[0], judged[-1], score, outcome_of(run).kind)
 
 
 def _scores_well(member: _Member, best: _Member) -> bool:

@@ -10,8 +10,8 @@ import numpy as np
 from tb_lr_plugin._analysis import names, vocabulary
 from tb_lr_plugin._analysis.directions import as_cost
 from tb_lr_plugin._analysis.model import RunData
-from tb_lr_plugin._analysis.outcome.losses import finite, losses
-from tb_lr_plugin._analysis.outcome.rises import NEAR, Rise, is_well_under
+from tb_lr_plugin._analysis.outcome.losses import Loss, finite, losses, noise
+from tb_lr_plugin._analysis.outcome.rises import MIN_POINTS, NEAR, Rise, is_well_under
 from tb_lr_plugin._analysis.series import Floats, Series
 
 #: A rate that rises by this factor in one step, to more than it ever was, has jumped.
@@ -26,6 +26,9 @@ GAINED, GOOD_SCORE = 0.1, 0.75
 ABRUPT, FAR = 0.8, 1.0
 #: A loss is at rest if it keeps within this share of its size.
 AT_REST = 0.05
+#: Guessing among k classes has an accuracy of 1 / k and a cross-entropy of ln k. The two must agree
+#: to within this share, which allows for the noise of a validation set of a few hundred.
+GUESSING = 0.15
 #: The words of a logged setting whose change is meant to change the loss.
 _DIALS = (vocabulary.COEFFICIENTS - {"scale", "scaler"}) | frozenset(
     "alpha beta lambda sparsity noise temperature stage phase resolution".split()
@@ -109,6 +112,26 @@ def learned_anyway(run: RunData, rise: Rise) -> bool:
 def score_gained(run: RunData) -> bool:
     """Whether any score ends clearly above its first value."""
     return any(_gain(points.values) >= GAINED for points in scores(run).values())
+
+
+def is_guessing(run: RunData) -> bool:
+    """Whether the run's accuracy never left chance, and its loss ends as that of guessing."""
+    main = next(iter(losses(run)), None)
+    found = (s.values for name, s in scores(run).items() if names.parse(name).measure == "accuracy")
+    accuracy = next(found, None)
+    if main is None or accuracy is None or min(len(accuracy), len(main.values)) < MIN_POINTS:
+        return False
+    shares = _as_shares(accuracy)
+    usual = float(np.median(shares))
+    if not 0 < usual < 0.55 or shares.max() >= min(usual + GAINED, 2 * usual):
+        return False
+    return bool(abs(main.end + np.log(usual)) <= GUESSING * main.end)
+
+
+def gained_beyond_noise(loss: Loss) -> bool:
+    """Whether a loss ends under its first value by more than a lucky or unlucky batch explains."""
+    late = loss.raw.values[len(loss.raw) // 2 :]
+    return loss.start - loss.end > 3 * noise(late) + AT_REST * abs(loss.start)
 
 
 def recipe_changed(run: RunData, rise: Rise) -> bool:

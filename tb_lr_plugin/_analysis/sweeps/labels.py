@@ -47,7 +47,8 @@ def _aspects(
     sweeps: Sequence[Family], leaders: Sequence[Trial]
 ) -> tuple[list[_Aspect], list[_Aspect]]:
     """The aspects that are named wherever they differ, and those that are named where needed."""
-    shared, others = [], []
+    shared: list[_Aspect] = []
+    others: list[_Aspect] = []
     for name in settings.varying([each.settings for each in sweeps]):
         given = [name in each.settings for each in sweeps]
         aspect = [

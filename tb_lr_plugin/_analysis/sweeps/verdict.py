@@ -17,6 +17,8 @@ TIED_ERRORS = 2
 CLIFF_SHARE, CLIFF_FACTOR = 0.25, 5
 #: A gap between two rates is worth another run if they are this many times apart.
 WIDE_GAP = 2.4
+#: Runs that never moved have the same result if it differs by less than this share.
+ALIKE = 0.05
 #: Where every run died, the next rates are this many times lower. The grid is no guide to that.
 FAR_LOWER = 10, 100
 
@@ -51,6 +53,8 @@ class Judgement:
     tied: list[Point] | None = None
     cliff: Point | None = None
     next_rates: tuple[float, ...] = ()
+    #: No run that is not dead ever moved, so the rates may all be too low, or all too high.
+    none_learned: bool = False
 
 
 def point(rate: float, values: dict[str, float | None], outcomes: dict[str, Kind]) -> Point:
@@ -85,6 +89,8 @@ def judge(points: Sequence[Point], mode: Mode) -> Judgement:
     if len(known) < 2:
         return Judgement()
     scored = [point for point in known if point.mean is not None]
+    if scored and _none_learned(scored):
+        return Judgement(none_learned=True)
     if not scored:
         lower = [known[0].rate / factor for factor in FAR_LOWER]
         return Judgement("try-lower", next_rates=_untried(lower, points))
@@ -104,6 +110,14 @@ def judge(points: Sequence[Point], mode: Mode) -> Judgement:
         verdict, wanted = "bracketed", wide
     steep = above and above not in (tied or []) and _is_cliff(below, best, above, mode)
     return Judgement(verdict, best, tied, above if steep else None, _untried(wanted, points))
+
+
+def _none_learned(scored: Sequence[Point]) -> bool:
+    """Whether no run that is left ever moved, and their results are much the same."""
+    kinds = {kind for point in scored for kind in point.outcomes.values()}
+    means = [point.mean or 0.0 for point in scored]
+    alike = max(means) - min(means) <= ALIKE * max(map(abs, means))
+    return alike and kinds.difference(DEAD) == {"never-moved"}
 
 
 def _scores(values: Mapping[str, float | None], left_out: set[str]) -> list[float]:

@@ -74,6 +74,11 @@ def _verdict(
     judged: Judgement, points: Sequence[Point], subject: str, metric: str, mode: Mode
 ) -> Iterator[str]:
     best = judged.best
+    if judged.none_learned:
+        died = [point for point in points if point.diverged]
+        yield f"No run learned anything, so there is no best {subject}."
+        yield from [f"Runs diverged at {_rates(died)}."] if died else []
+        return
     if judged.verdict is None:
         yield "Fewer than two rates have a finished run, so there is no verdict yet."
         return
