@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from tb_lr_plugin._frameworks.extras import require
-from tb_lr_plugin._record.settings import Settings
+from tb_lr_plugin._frameworks.options import Options
 
 __all__ = ["LRCurveCallback"]
 
@@ -24,27 +24,36 @@ class LRCurveCallback(_Callback):
 
     Args:
         log_dir: The run's folder. Training into it again adds an attempt to the same run.
-            Each trial of a hyperparameter search is a run in a subfolder.
+            By default it is a fresh one in `output_dir/runs`. Each trial of a hyperparameter
+            search is a run of its own.
         monitor: The metric that decides which checkpoint is best.
             With None there is no best, and the latest checkpoint is offered.
         mode: "min", "max", or "auto" to go by the metric's name.
         keep_best: How many of the best checkpoints to secure. With 0 it only records.
-        hparams: The training's settings, as a flat dict of numbers, strings, bools and None.
+        hparams: The training's settings, as a dict of numbers, strings, bools and None.
+            A nested dict's entries get dotted names.
+        verbose: Whether training ends with a line or two on stderr about its best.
 
     Example:
-        Trainer(model, args, ..., callbacks=[LRCurveCallback("runs/bert")]).train()
+        Trainer(model, args, ..., callbacks=[LRCurveCallback()]).train()
     """
 
     def __init__(
         self,
-        log_dir: str | os.PathLike[str],
+        log_dir: str | os.PathLike[str] | None = None,
         monitor: str | None = "eval_loss",
         mode: str = "auto",
         keep_best: int = 1,
         hparams: Mapping[str, object] | None = None,
+        verbose: bool = True,
     ) -> None:
-        self._settings = Settings.checked(log_dir, monitor, mode, keep_best, hparams)
+        self._options = Options(log_dir, monitor, mode, keep_best, hparams, verbose)
         self._fit: TrainerFit | None = None
+
+    @property
+    def log_dir(self) -> str:
+        """The folder of the latest training. Read before the first, it fixes that one's folder."""
+        return self._options.log_dir
 
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "_fit": None}
@@ -52,7 +61,7 @@ class LRCurveCallback(_Callback):
     def on_train_begin(self, args: Any, state: Any, control: Any, **objects: Any) -> None:
         if self._fit:
             self._fit.close("interrupted")
-        self._fit = TrainerFit(self._settings, args, state, objects)
+        self._fit = TrainerFit(self._options, args, state, objects)
 
     def on_step_begin(self, *_: Any, **objects: Any) -> None:
         if self._fit:

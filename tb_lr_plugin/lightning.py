@@ -12,7 +12,7 @@ from tb_lr_plugin._frameworks.lightning.packages import Callback
 # isort: split
 from tb_lr_plugin._frameworks.lightning.after_checkpoints import AfterCheckpoints
 from tb_lr_plugin._frameworks.lightning.hooks import LightningFit
-from tb_lr_plugin._record.settings import Settings
+from tb_lr_plugin._frameworks.options import Options
 
 __all__ = ["LRCurveCallback"]
 
@@ -24,27 +24,36 @@ class LRCurveCallback(Callback):
 
     Args:
         log_dir: The run's folder. Training into it again adds an attempt to the same run.
+            By default it is the logger's folder, or a fresh one in `default_root_dir/runs`.
         monitor: The metric that decides which checkpoint is best, as given to `self.log`.
             With None there is no best, and the latest checkpoint is offered.
         mode: "min", "max", or "auto" to go by the metric's name.
         keep_best: How many of the best checkpoints to secure. With 0 it only records.
-        hparams: The training's settings, as a flat dict of numbers, strings, bools and None.
+        hparams: The training's settings, as a dict of numbers, strings, bools and None.
+            A nested dict's entries get dotted names.
+        verbose: Whether training ends with a line or two on stderr about its best.
 
     Example:
-        Trainer(callbacks=[LRCurveCallback("runs/one_cycle")]).fit(model, data)
+        Trainer(callbacks=[LRCurveCallback()]).fit(model, data)
     """
 
     def __init__(
         self,
-        log_dir: str | os.PathLike[str],
+        log_dir: str | os.PathLike[str] | None = None,
         monitor: str | None = "val_loss",
         mode: str = "auto",
         keep_best: int = 1,
         hparams: Mapping[str, object] | None = None,
+        verbose: bool = True,
     ) -> None:
-        self._settings = Settings.checked(log_dir, monitor, mode, keep_best, hparams)
+        self._options = Options(log_dir, monitor, mode, keep_best, hparams, verbose)
         self._fit: LightningFit | None = None
         self._runs_last = True
+
+    @property
+    def log_dir(self) -> str:
+        """The folder of the latest training. Read before the first, it fixes that one's folder."""
+        return self._options.log_dir
 
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "_fit": None}
@@ -52,7 +61,7 @@ class LRCurveCallback(Callback):
     def on_train_start(self, trainer: Any, module: Any) -> None:
         if trainer.fast_dev_run:
             return
-        self._fit = LightningFit(self._settings, trainer)
+        self._fit = LightningFit(self._options, trainer)
         self._runs_last = not trainer.checkpoint_callbacks
         if not self._runs_last:
             AfterCheckpoints(self._fit, trainer)
@@ -81,6 +90,11 @@ class LRCurveCallback(Callback):
         if self._fit:
             self._fit.finish(cut_short=trainer.should_stop)
         self._fit = None
+
+    def teardown(self, trainer: Any, module: Any, stage: str) -> None:
+        # Lightning lends each callback these methods, by which we would keep the module alive.
+        for name in ("log", "log_dict"):
+            self.__dict__.pop(name, None)
 
     def on_exception(self, trainer: Any, module: Any, exception: BaseException) -> None:
         if self._fit and self._runs_last:

@@ -136,8 +136,8 @@ class TensorQueue:
         try:
             numbers = iter(_uncompiled(read_together)(v for entry in entries for v in entry.values))
         except Exception as error:  # The device has failed, and would fail again.
-            self.waiting.clear()
             self._faults.report("read tensors from their device", error)
+            self.waiting.clear()
             return
         for entry in entries:
             entry.values, entry.is_read = [next(numbers) for _ in entry.values], True

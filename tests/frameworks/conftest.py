@@ -1,3 +1,5 @@
+import gc
+
 import pytest
 import torch
 
@@ -11,3 +13,11 @@ def one_thread():
         patch.setenv("OMP_NUM_THREADS", "1")
         yield
     torch.set_num_threads(threads)
+
+
+@pytest.fixture(scope="module", autouse=True)
+def frozen_heap():
+    """Each Trainer collects garbage, which takes seconds once several frameworks are imported."""
+    gc.freeze()
+    yield
+    gc.unfreeze()

@@ -3,17 +3,15 @@
 import math
 import os
 import re
-from dataclasses import replace
 from typing import Any
 
 from transformers.trainer_utils import get_last_checkpoint
 
 from tb_lr_plugin._format.evidence import Request
-from tb_lr_plugin._format.records import BEST_FOLDER, FOLDER
+from tb_lr_plugin._format.records import BEST_FOLDER
 from tb_lr_plugin._frameworks import evidence
 from tb_lr_plugin._record.session import Session
 from tb_lr_plugin._record.settings import Settings
-from tb_lr_plugin._storage import paths
 
 # By the name that we record: the training argument.
 _KNOWN = {
@@ -27,7 +25,7 @@ _KNOWN = {
 
 
 def hparams(args: Any, state: Any) -> dict[str, object]:
-    """The batch size is that of one process."""
+    """The training arguments that are recorded. The batch size is that of one process."""
     found = {name: getattr(args, argument, None) for name, argument in _KNOWN.items()}
     found["batch_size"] = state.train_batch_size or args.train_batch_size
     found["precision"] = "bf16" if args.bf16 else "fp16" if args.fp16 else "fp32"
@@ -37,27 +35,8 @@ def hparams(args: Any, state: Any) -> dict[str, object]:
     return {**tried, **found}
 
 
-def placed(settings: Settings, args: Any, trial: str | None) -> Settings:
-    """Gives a trial a run of its own, and keeps the copies out of `push_to_hub`'s way.
-
-    That uploads all of `output_dir` but for names that begin with "_" or "checkpoint-", and it may
-    be called after training whatever the arguments say.
-    """
-    if trial:
-        settings = replace(settings, log_dir=paths.child(settings.log_dir, trial))
-    if not settings.storage.local:
-        return settings
-    output, log = os.path.realpath(args.output_dir), os.path.realpath(settings.log_dir)
-    if not os.path.join(log, "").startswith(os.path.join(output, "")):
-        return settings
-    within = os.path.relpath(log, output)
-    if within.startswith(("_", "checkpoint-")):
-        return settings
-    apart = os.path.join(args.output_dir, f"_{FOLDER}", within, BEST_FOLDER)
-    return replace(settings, best_folder=paths.resolved(os.path.normpath(apart)))
-
-
 def warnings(settings: Settings, args: Any) -> list[str]:
+    """Warnings of where the arguments and our settings work against each other."""
     found = []
     if args.metric_for_best_model and settings.monitor:
         metric = _best_metric(args)

@@ -6,15 +6,16 @@ import weakref
 from collections.abc import Mapping
 from typing import Any
 
+from tb_lr_plugin._checkpoints import deletions
 from tb_lr_plugin._format.records import Setup
-from tb_lr_plugin._frameworks.huggingface import arguments, private, saves
+from tb_lr_plugin._frameworks.huggingface import arguments, folders, private, saves
+from tb_lr_plugin._frameworks.options import Options
 from tb_lr_plugin._frameworks.torch import hparams, schedulers
 from tb_lr_plugin._frameworks.torch.private import uncompiled
 from tb_lr_plugin._frameworks.torch.sharding import FolderSaves
 from tb_lr_plugin._frameworks.torch.trainer import TrainerAdapter, scaling
 from tb_lr_plugin._record.faults import Faults
 from tb_lr_plugin._record.saves import SaveEvent
-from tb_lr_plugin._record.settings import Settings
 from tb_lr_plugin._record.values import tokens
 
 _TRAINING_METRICS = ("loss", "grad_norm")
@@ -24,15 +25,17 @@ _NOT_METRICS = ("epoch", "_runtime", "_per_second", "_preparation_time", "num_in
 class TrainerFit(TrainerAdapter):
     """The recording of one `Trainer.train`. No method raises, or waits for a rank's collective."""
 
-    def __init__(self, settings: Settings, args: Any, state: Any, objects: dict[str, Any]) -> None:
+    def __init__(self, options: Options, args: Any, state: Any, objects: dict[str, Any]) -> None:
         """`objects` are the keyword arguments that the Trainer gives to every hook."""
         self._args, self._objects = args, dict(objects)
         # No hook fires on an exception, and a callback may outlive its Trainer. The state does not.
         self._state = weakref.proxy(state, lambda _: self.abandon())
         caller, trial = private.calling_trainer(state), None
-        with Faults().guard("find the run's folders"):
+        with Faults().guard("find the trial's folder"):
             trial = private.trial_name(caller, state)
-            settings = arguments.placed(settings, args, trial)
+        settings = folders.settings_for(options, objects["model"], args, trial)
+        with Faults().guard("find a folder for the kept checkpoints"):
+            settings = folders.hidden_from_the_hub(settings, args)
         super().__init__(settings, objects["model"], state.is_world_process_zero)
         self.on_close(self._objects.clear)
         self._output_dir = os.path.abspath(os.path.join(args.output_dir, trial or ""))
@@ -47,6 +50,7 @@ class TrainerFit(TrainerAdapter):
             self.session.log_hparams(hparams.plain(found))
             for warning in arguments.warnings(settings, args) if self.writes() else ():
                 self.faults.warn(warning)
+            arguments.record_request(self.session, args, state)
 
     def counter(self) -> int | None:
         try:
@@ -93,6 +97,10 @@ class TrainerFit(TrainerAdapter):
             self._log_removals()
 
     def end(self) -> None:
+        """Closes the recording of a training that has returned."""
+        with self.faults.guard("read the training arguments"):
+            self.updates.count_waiting()
+            arguments.record_request(self.session, self._args, self._state)
         self._log_removals()
         self.finish(cut_short=self._state.global_step < self._state.max_steps)
 
@@ -110,8 +118,8 @@ class TrainerFit(TrainerAdapter):
     def _log_removals(self) -> None:
         for path in [path for path in self._folders if not os.path.isdir(path)]:
             self._folders.remove(path)
-            limit = self._args.save_total_limit
-            self.session.log_removal(path, f"by the Trainer (save_total_limit={limit})")
+            setting = f"save_total_limit={self._args.save_total_limit}"
+            self.session.log_removal(path, deletions.rotated("the Trainer", setting))
 
     def _write(self, path: str) -> SaveEvent:
         return saves.write(path, uncompiled(self.model), self._args, self._state, self._objects)

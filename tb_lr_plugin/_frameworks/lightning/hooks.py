@@ -11,9 +11,10 @@ from tb_lr_plugin._checkpoints.formats.lightning import Details
 from tb_lr_plugin._format.records import Setup
 from tb_lr_plugin._frameworks.lightning import private
 from tb_lr_plugin._frameworks.lightning.saves import SaveHooks
+from tb_lr_plugin._frameworks.options import Options
 from tb_lr_plugin._frameworks.torch import hparams
 from tb_lr_plugin._frameworks.torch.trainer import TrainerAdapter, scaling
-from tb_lr_plugin._record.settings import Settings
+from tb_lr_plugin._record.settings import RUNS, Settings
 from tb_lr_plugin._record.values import scalars
 
 # Callbacks that change the rates, or the pace of the updates, on their own.
@@ -25,8 +26,9 @@ _KNOWN = ("batch_size", "seed", "dropout", "label_smoothing")
 class LightningFit(TrainerAdapter):
     """The recording of one `Trainer.fit`. No method raises. Every rank must call each of them."""
 
-    def __init__(self, settings: Settings, trainer: Any) -> None:
+    def __init__(self, options: Options, trainer: Any) -> None:
         self._trainer = trainer
+        settings = _settings_for(options, trainer)
         super().__init__(settings, trainer.lightning_module, trainer.is_global_zero)
         self._saves: SaveHooks | None = None
         self._seen: dict[str, Any] = dict(trainer.callback_metrics)
@@ -153,6 +155,17 @@ class LightningFit(TrainerAdapter):
         if every_update or regular:
             ticks = partial(_ticks, config, per_epoch or 1, trainer.global_step)
             self.plan_updates(self.updates.follow(config.scheduler.optimizer), left, ticks)
+
+
+def _settings_for(options: Options, trainer: Any) -> Settings:
+    """The settings of a fit. With no folder given, it goes beside its logger's own log."""
+    own = None
+    if not options.is_given:
+        folders = (getattr(logger, "log_dir", None) for logger in trainer.loggers)
+        # Each rank numbers a logger's version for itself, and rank 0 has made the folder by now.
+        own = trainer.strategy.broadcast(next((f for f in folders if isinstance(f, str)), None))
+    under = os.path.join(trainer.default_root_dir, RUNS)
+    return options.for_training(trainer.lightning_module, own, under)
 
 
 def _hparams(trainer: Any) -> dict[str, object]:

@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 
+from tb_lr_plugin._checkpoints import deletions
 from tb_lr_plugin._checkpoints.formats.lightning import Details
 from tb_lr_plugin._frameworks.adapter import save_at
 from tb_lr_plugin._frameworks.lightning import private
@@ -85,7 +86,8 @@ class SaveHooks:
     def _removing(self, remove: Any, path: Any) -> None:
         self._recording.before_save()
         remove(path)
-        self._recording.session.log_removal(os.fspath(path), "by ModelCheckpoint (save_top_k)")
+        reason = deletions.rotated("ModelCheckpoint", "save_top_k")
+        self._recording.session.log_removal(os.fspath(path), reason)
 
     def _write(self, checkpoint: Any, stem: str) -> SaveEvent:
         torch.save(checkpoint, stem + ".ckpt")

@@ -47,4 +47,6 @@ class BatchLoss:
         before, step = self._step, self._session.step
         self._step = step
         if total is not None and step != before:
-            self._pending.append((step, total * factor))
+            self._session.tensors.add(
+                [total], lambda read: self._pending.append((step, read[0] * factor))
+            )

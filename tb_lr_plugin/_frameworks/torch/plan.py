@@ -5,7 +5,6 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-import torch
 from torch.optim import lr_scheduler as stock
 
 from tb_lr_plugin._analysis.series import Series, Steps
@@ -13,15 +12,11 @@ from tb_lr_plugin._format.records import Group
 from tb_lr_plugin._frameworks import planning
 from tb_lr_plugin._frameworks.torch import optimizers, private, schedulers
 from tb_lr_plugin._frameworks.torch.scheduler_copy import random_state_restored, scheduler_copy
+from tb_lr_plugin._record.faults import raise_if_from_handler
 
 #: How far a scheduler with no formula is stepped.
 MAX_TICKS = 100_000
 
-_LIBRARY = planning.Library(
-    ("torch.optim.lr_scheduler", "torch.optim.swa_utils", "transformers.optimization"),
-    # A scheduler's copy has tensors of its own, and a stand-in for the optimizer.
-    (torch.Tensor, torch.optim.Optimizer),
-)
 # These work from `last_epoch` alone.
 _POSITIONAL = (stock.LambdaLR, stock.OneCycleLR, stock.CyclicLR)
 # These build on the last rate, but use a formula when `step` is given the position.
@@ -66,7 +61,7 @@ def previewed(scheduler: Any, steps: int) -> list[tuple[Group, Series]]:
 
 
 def of_training(scheduler: Any, steps: int, ticks: Callable[[Steps], Steps]) -> dict[str, Series]:
-    """As `next_rates`, at a bounded cost: it skips steps, and may end early, in a very long run.
+    """The rates of `next_rates` at a bounded cost: a very long run's are thinned, or end early.
 
     `ticks` maps numbers of updates to how often the scheduler has been stepped after that many.
     The result is empty where there is no plan. Raises `planning.NotPureError`.
@@ -74,7 +69,7 @@ def of_training(scheduler: Any, steps: int, ticks: Callable[[Steps], Steps]) -> 
     scheduler = schedulers.unwrap(scheduler)
     if scheduler is None or steps < 1 or _why_unforeseeable(scheduler):
         return {}
-    planning.require_pure(scheduler, _LIBRARY)
+    planning.require_pure(scheduler)
     done = planning.spread(steps)
     planned = _plan(scheduler, done + 1, ticks(done), bounded=True)
     # A function that reads a variable that the training sets, not its argument, looks constant.
@@ -106,7 +101,8 @@ def _plan(scheduler: Any, steps: Steps, ticks: Steps, bounded: bool) -> dict[str
                 else:
                     for _ in range(tick - done):
                         copied.step()
-            except ValueError:
+            except ValueError as error:
+                raise_if_from_handler(error)
                 break
             done = tick
             rows.append([float(group["lr"]) for group in copied.optimizer.param_groups])

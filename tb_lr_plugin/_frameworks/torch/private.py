@@ -43,13 +43,13 @@ def one_cycle_warmup(scheduler: Any) -> int | None:
 
 def takes_step_hooks(optimizer: Any) -> bool:
     """Whether hooks can be registered. A wrapper that skips `Optimizer.__init__` has no tables."""
-    return {"_optimizer_step_pre_hooks", "_optimizer_step_post_hooks"} <= vars(optimizer).keys()
+    return {"_optimizer_step_pre_hooks", "_optimizer_step_post_hooks"} <= set(vars(optimizer))
 
 
 def takes_state_hooks(optimizer: Any) -> bool:
     """As `takes_step_hooks`, for the hooks of `state_dict` and `load_state_dict`."""
     tables = {"_optimizer_state_dict_post_hooks", "_optimizer_load_state_dict_post_hooks"}
-    return tables <= vars(optimizer).keys()
+    return tables <= set(vars(optimizer))
 
 
 def remove_step_hooks(optimizer: Any, chosen: Callable[[Any], bool]) -> None:

@@ -1,6 +1,5 @@
 """Saves that several torch processes write: when one is complete, and how to make one together."""
 
-import contextlib
 import os
 import threading
 import time
@@ -14,6 +13,7 @@ import torch.distributed as dist
 
 from tb_lr_plugin._checkpoints.formats.torch_folders import shards
 from tb_lr_plugin._frameworks.torch import deepspeed, optimizers, private
+from tb_lr_plugin._record import faults
 from tb_lr_plugin._record.best import own_saves
 from tb_lr_plugin._record.recording import Recording
 from tb_lr_plugin._record.saves import SaveEvent
@@ -103,7 +103,7 @@ class FolderSaves:
 
         The folder may have been saved into before, or be logged for the second time.
         """
-        with contextlib.suppress(OSError):
+        with faults.suppress(OSError):
             ours, theirs = os.stat(own).st_mtime_ns, os.stat(file).st_mtime_ns
             earlier = self._written_at.get(file, (0, 0))
             if (ours == earlier[0] or theirs != earlier[1]) and zipfile.is_zipfile(file):
@@ -162,6 +162,7 @@ def _take_part(path: str | None, write: Callable[[str], object]) -> str | None:
     except (KeyboardInterrupt, SystemExit):
         raise
     except BaseException as error:  # torch's CheckpointException is no Exception.
+        faults.raise_if_from_handler(error)
         failure = ": ".join([type(error).__name__, *str(error).strip().splitlines()[-1:]])
     return next(filter(None, _of_each_rank(failure)), None)
 

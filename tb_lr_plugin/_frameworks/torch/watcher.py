@@ -89,6 +89,10 @@ class OptimizerWatcher(Watcher):
             self._checksums = weights.sample(_few_weights(optimizer))
         return self._checksums
 
+    def weights(self) -> list[Any]:
+        optimizer = self.hooks.optimizer
+        return [] if optimizer is None else optimizers.tensors(optimizer)
+
     def is_sharded(self) -> bool:
         optimizer = self.hooks.optimizer
         return optimizer is not None and sharding.is_sharded(optimizer)

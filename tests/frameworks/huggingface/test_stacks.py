@@ -10,7 +10,7 @@ import transformers
 from huggingface_hub.utils import filter_repo_objects
 
 from tb_lr_plugin import load
-from tb_lr_plugin._frameworks.huggingface import arguments
+from tb_lr_plugin._frameworks.huggingface import folders
 from tb_lr_plugin.huggingface import LRCurveCallback
 from tests.frameworks.huggingface import hf
 from tests.frameworks.torch.oracle import run_of
@@ -65,8 +65,23 @@ def test_known_settings_are_recorded_and_no_others(tmp_path):
     assert not any(b"dummy-secret" in f.read_bytes() for f in tmp_path.rglob("events.*"))
 
 
-def test_each_trial_of_a_search_is_a_run_with_its_checkpoints(tmp_path):
+def test_with_no_folder_each_model_gets_one_in_the_output_folder(tmp_path):
+    ours, used = LRCurveCallback(monitor=None), []
+    for model in (first := Squares(), first, Squares()):
+        squares(tmp_path, ours, model).train()
+        used.append(os.path.relpath(ours.log_dir, tmp_path / "runs"))
+    runs = load(tmp_path / "runs").runs
+    assert used[0] == used[1]
+    assert {name: len(run.metrics["batch_loss"]) for name, run in runs.items()} == {
+        used[0]: 28,
+        used[2]: 14,
+    }
+
+
+@pytest.mark.parametrize("given", [True, False])
+def test_each_trial_of_a_search_is_a_run_with_its_checkpoints(tmp_path, given):
     pytest.importorskip("optuna")
+    folder = tmp_path / ("runs" if given else "out/runs")
     rates, data = [0.1, 0.5], [{"labels": 3.0}] * 4
     options = {"eval_strategy": "epoch", "save_strategy": "epoch", "num_train_epochs": 2}
     trainer = transformers.Trainer(
@@ -74,7 +89,7 @@ def test_each_trial_of_a_search_is_a_run_with_its_checkpoints(tmp_path):
         args=transformers.TrainingArguments(str(tmp_path / "out"), **hf.QUIET, **options),
         train_dataset=data,
         eval_dataset=data,
-        callbacks=[LRCurveCallback(tmp_path / "runs")],
+        callbacks=[LRCurveCallback(folder if given else None)],
     )
 
     def space(trial):
@@ -82,9 +97,10 @@ def test_each_trial_of_a_search_is_a_run_with_its_checkpoints(tmp_path):
         return {"learning_rate": trial.suggest_float("learning_rate", rate, rate)}
 
     trainer.hyperparameter_search(space, n_trials=2, backend="optuna")
-    runs = load(tmp_path / "runs").runs
-    assert list(runs) == ["run-0", "run-1"]
-    for (name, run), rate in zip(runs.items(), rates, strict=True):
+    runs, names = load(folder).runs, ["run-0", "run-1"]
+    assert list(runs) == names or not given
+    by_rate = sorted(runs.values(), key=lambda run: run.learning_rates["default"].values.max())
+    for name, run, rate in zip(names, by_rate, rates, strict=True):
         assert run.learning_rates["default"].values.max() == pytest.approx(rate)
         assert "learning_rate" not in run.hparams
         saved = [str(tmp_path / "out" / name / f"checkpoint-{step}") for step in (1, 2)]
@@ -123,7 +139,7 @@ def test_a_copy_in_the_usual_folder_is_found_and_replaced(tmp_path, monkeypatch)
         return run_of(tmp_path).best().checkpoint
 
     with monkeypatch.context() as released:
-        released.setattr(arguments, "placed", lambda settings, *_: settings)
+        released.setattr(folders, "hidden_from_the_hub", lambda settings, *_: settings)
         old = train(1).path
     assert old.startswith(str(tmp_path / "lr_curve" / "best"))
     new = train(3, old)

@@ -104,7 +104,8 @@ def test_a_best_between_the_trainers_saves_changes_nothing_of_its_own(tmp_path):
     }
     alone = hf.oracle(tmp_path / "alone", **options)
     alone.train()
-    watched = train(tmp_path, **options)
+    with pytest.warns(UserWarning, match="argument-ignored"):
+        watched = train(tmp_path, **options)
 
     assert sorted(os.listdir(tmp_path / "out")) == sorted(os.listdir(tmp_path / "alone"))
     assert loop.weights(watched.model) == loop.weights(alone.model)

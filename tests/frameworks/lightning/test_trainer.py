@@ -3,6 +3,7 @@
 import contextlib
 import pickle
 import sys
+from pathlib import Path
 
 import lightning.pytorch as pl
 import pytest
@@ -232,6 +233,19 @@ def test_a_second_fit_goes_on_and_a_new_model_starts_over(tmp_path):
 
     fit(tmp_path, lit.Oracle(), ours=ours, max_epochs=1)
     assert [part.abandoned for part in data_of(tmp_path).segments] == [True, True, False]
+
+
+@pytest.mark.parametrize("logger", [False, True])
+def test_with_no_folder_each_model_gets_one_and_a_second_fit_carries_on(tmp_path, logger):
+    ours, first, used = LRCurveCallback(), lit.Oracle(), []
+    for model in (first, lit.Oracle(), first):
+        fit(tmp_path, model, ours=ours, max_epochs=1, logger=logger)
+        used.append(Path(ours.log_dir))
+
+    assert used[0] == used[2] != used[1]
+    assert {path.parent for path in used} == {tmp_path / ("lightning_logs" if logger else "runs")}
+    assert not logger or [path.name for path in used[:2]] == ["version_0", "version_1"]
+    assert_rates(run_of(used[0]).learning_rates["default"], first.falls)
 
 
 def test_a_best_that_cannot_be_written_warns_once_and_stops_nothing(tmp_path):

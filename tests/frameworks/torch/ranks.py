@@ -68,6 +68,17 @@ def with_lightning_and_no_room(folder, rank):
     return with_lightning(folder, rank)
 
 
+def with_no_folder(folder, rank):
+    """It returns the folders that were chosen: a logger's, and two fresh ones."""
+    ours = [lightning.LRCurveCallback(), lightning.LRCurveCallback(), huggingface.LRCurveCallback()]
+    for callback, logger in zip(ours[:2], (True, False), strict=True):
+        options = {"max_epochs": 1, "devices": RANKS, "strategy": DDPStrategy(), "logger": logger}
+        trainer = lit.trainer(folder, callbacks=[callback], **options)
+        trainer.fit(lit.Oracle(), lit.batches(RANKS), lit.batches(RANKS))
+    hf.oracle(folder, ours[2:], ddp_backend="gloo").train()
+    return [callback.log_dir for callback in ours]
+
+
 def with_huggingface(folder, rank, saving="no"):
     trainer = hf.oracle(
         folder / "out",
@@ -93,6 +104,7 @@ JOBS = (
     with_lightning_and_no_room,
     with_huggingface,
     with_huggingfaces_checkpoints,
+    with_no_folder,
 )
 
 

@@ -54,6 +54,14 @@ def test_a_kept_folder_has_the_files_of_every_rank(root):
     assert sorted(file.name for file in kept) == ["rng_state_0.pth", "rng_state_1.pth"]
 
 
+def test_with_no_folder_given_the_ranks_agree_on_one(root):
+    first, second = reports(root, "with_no_folder")
+    written = {str(ours.parent) for ours in (root / "with_no_folder").rglob("lr_curve")}
+    assert first == second
+    assert set(first["falls"]) == written
+    assert len(written) == 3
+
+
 def test_a_failed_save_leaves_no_rank_waiting(root):
     first, second = reports(root, "with_lightning_and_no_room")
     assert first["falls"] == second["falls"] == list(range(1, 13))

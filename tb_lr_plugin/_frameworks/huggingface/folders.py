@@ -1,0 +1,42 @@
+"""Where a Trainer's run and its kept checkpoints go."""
+
+import os
+from dataclasses import replace
+from typing import Any
+
+from tb_lr_plugin._format.records import BEST_FOLDER, FOLDER
+from tb_lr_plugin._frameworks.options import Options
+from tb_lr_plugin._record.settings import RUNS, Settings
+from tb_lr_plugin._storage import paths
+
+
+def settings_for(options: Options, model: Any, args: Any, trial: str | None) -> Settings:
+    """The settings of a training that is about to begin. Call it on every rank.
+
+    With no folder given, it gets a fresh one in `output_dir/runs`, where the Trainer's own
+    TensorBoard logs go too. In a given folder, each trial of a search gets a subfolder.
+    """
+    under = os.path.join(args.output_dir, RUNS)
+    # A trial never carries on from another, even if `model_init` gives the same object.
+    settings = options.for_training(None if trial else model, under=under)
+    if trial and options.is_given:
+        settings = replace(settings, log_dir=paths.child(settings.log_dir, trial))
+    return settings
+
+
+def hidden_from_the_hub(settings: Settings, args: Any) -> Settings:
+    """The same settings, with the kept copies where `push_to_hub` will not upload them.
+
+    That uploads all of `output_dir` but for names that begin with "_" or "checkpoint-", and it may
+    be called after training whatever the arguments say.
+    """
+    if paths.is_url(settings.log_dir):
+        return settings
+    output, log = os.path.realpath(args.output_dir), os.path.realpath(settings.log_dir)
+    if not os.path.join(log, "").startswith(os.path.join(output, "")):
+        return settings
+    within = os.path.relpath(log, output)
+    if within.startswith(("_", "checkpoint-")):
+        return settings
+    apart = os.path.join(args.output_dir, f"_{FOLDER}", within, BEST_FOLDER)
+    return replace(settings, best_folder=paths.resolved(os.path.normpath(apart)))
