@@ -101,7 +101,8 @@ def is_good(run: RunData, saved: CheckpointInfo) -> bool:
     if outcome.last_good is None or saved.step > outcome.last_good:
         return False
     # An epoch's mean loss can be low although its last updates spoiled the weights.
-    return all(own[loss.name] <= _sound_limit(loss) for loss in losses(run) if loss.name in own)
+    judged = [loss for loss in losses(run) if loss.name in own]
+    return all(_is_sound(own[x.name], x, saved.step, losses(run)[0].start) for x in judged)
 
 
 def _first_lasting_nan(run: RunData) -> int | None:
@@ -144,10 +145,10 @@ def _is_fatal(run: RunData, rise: Rise) -> bool:
     if signs.rate_jump(run, rise):
         return True
     loss = rise.loss
-    if rise.is_violent and not rises.is_well_under(loss.end, loss.start, rises.NEAR):
-        return not signs.learned_anyway(run, rise)
     if loss.held_out:
         return signs.is_beyond_overfitting(rise)
+    if rise.is_violent and not rises.is_well_under(loss.end, loss.start, rises.NEAR):
+        return not signs.learned_anyway(run, rise)
     if not rise.had_fallen:
         if rises.has_fallen(loss) or signs.gained_beyond_noise(loss):
             return False
@@ -190,10 +191,10 @@ def _last_good(rise: Rise) -> int | None:
     return rise.before - rise.loss.in_blocks if rise.had_fallen else None
 
 
-def _sound_limit(loss: Loss) -> float:
-    """The highest loss of weights that are still good: twice its lowest, or half way back up."""
-    lowest = float(loss.values.min())
-    return max(lowest + abs(lowest), (lowest + loss.start) / 2)
+def _is_sound(value: float, loss: Loss, step: int, untrained: float) -> bool:
+    """Whether a checkpoint's loss is under twice the lowest so far, or half way to untrained."""
+    lowest = min(loss.raw.values[loss.raw.steps <= step].min(initial=value), untrained)
+    return bool(value <= max(lowest + abs(lowest), (lowest + untrained) / 2))
 
 
 def _is_unfinished(run: RunData) -> bool:

@@ -68,7 +68,9 @@ def loss_names(run: RunData) -> list[str]:
 
     def counts(name: str) -> bool:
         if name == run.monitor and (run.mode == "max" or names.is_held_out(name)):
-            return run.mode != "max" and names.direction(name) == "min"
+            # "losses/test_1" has been seen to be an accuracy.
+            parsed = names.parse(name)
+            return run.mode != "max" and parsed.direction == "min" and not parsed.doubtful
         return names.is_overall_loss(name)
 
     return list(filter(counts, run.metric_names))

@@ -177,6 +177,8 @@ def is_beyond_overfitting(rise: Rise) -> bool:
     far_up = rise.loss.end > values[0] + FAR
     if calm and leaps and (far_up or is_stuck_at_the_start(rise)):
         return True
+    if rise.is_violent and rise.peak[1] > values[0] + FAR and is_sudden(rise):
+        return bool(rise.loss.end > max(values[0], 2 * lowest))
     level = values[len(values) // 2 :]
     long_level = len(values) >= 48 and np.ptp(level) < 0.1 * level.min()
     return bool(far_up and long_level and is_sudden(rise))

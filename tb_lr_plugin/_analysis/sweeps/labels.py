@@ -61,8 +61,12 @@ def _aspects(
     subjects, schedules, warmups, *details = (
         list(map(words, leaders)) for words in (_subject, _schedule, _warmup, _fall, _floor)
     )
-    main = [subjects, *shared[:MAX_SETTINGS], lengths, schedules, warmups]
-    return main, [*shared[MAX_SETTINGS:], *others, *details]
+    main, further = [subjects, *shared[:MAX_SETTINGS]], [*shared[MAX_SETTINGS:], *others]
+    # What a setting such as "warmup_steps" already says is not said again.
+    said = " ".join(aspect[0] for aspect in shared[:MAX_SETTINGS]).lower()
+    for aspect, word in ((lengths, "epochs"), (schedules, "sched"), (warmups, "warm")):
+        (further if word in said else main).append(aspect)
+    return main, [*further, *details]
 
 
 def _add(parts: list[list[str]], indices: Sequence[int], words: Sequence[str]) -> None:

@@ -32,7 +32,7 @@ def conclusion(
     """Which sweep won, from each one's label and best point, the winner first."""
 
     def result(label: str, best: Point) -> str:
-        return f"{label} ({_mean_of(best, metric)}, at {format_rate(best.rate)})"
+        return f"{_quoted(label)} ({_mean_of(best, metric)}, at {format_rate(best.rate)})"
 
     winner, *others = ranked
     if level := [each for each in others if any(each[1] is point for point in tied or [])]:
@@ -45,7 +45,7 @@ def conclusion(
 
 def still_open(labels: Sequence[str]) -> str:
     """A caveat on the sweeps that lost, but whose best rate is at an edge of those tried."""
-    return f"A rate beyond those tried may yet do better for {_listed(labels)}."
+    return f"A rate beyond those tried may yet do better for {_listed(list(map(_quoted, labels)))}."
 
 
 def remark(run: str, own: Point, best: Point, label: str, tied: bool, metric: str) -> str:
@@ -62,6 +62,11 @@ def remark(run: str, own: Point, best: Point, label: str, tied: bool, metric: st
     though = ", though the two are tied within seed noise" if tied else ""
     told = f"The best setting is {setting} ({_mean_of(best, metric)}){though}"
     return f"This best single run {state}. {told}."
+
+
+def _quoted(label: str) -> str:
+    """A label as part of a sentence, where its own commas would mislead."""
+    return f'"{label}"' if "," in label else label
 
 
 def _mean_of(point: Point, metric: str) -> str:

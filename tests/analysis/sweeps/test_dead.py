@@ -1,0 +1,58 @@
+"""The dead runs of a sweep, some of which only their siblings reveal."""
+
+import pytest
+
+from tb_lr_plugin import load
+from tests.analysis.sweeps.logs import falling, third_party
+
+SLOW = [2.28, 2.2, 2.1, 2.0, 1.9, 1.8, 1.7, 1.6, 1.5, 1.4]
+AT_CHANCE = [2.35, 2.31, 2.3, 2.32, 2.31, 2.3, 2.31, 2.33, 2.3, 2.31]
+
+
+def judged(folder, curves):
+    for rate, losses in curves.items():
+        third_party(folder / str(rate), rate, losses)
+    (sweep,) = load(folder).compare()
+    return sweep
+
+
+@pytest.mark.parametrize(
+    ("losses", "outcome"),
+    [
+        (AT_CHANCE, "fell-to-chance"),
+        ([831, 40, 9, 5, 3.5, 3, 2.7, 2.5, 2.4, 2.3], "fell-to-chance"),
+        ([0.9, 0.4, 0.5, 0.8, 1.1, 1.5, 1.9, 2.3, 2.7, 3.0], "learned"),
+        (falling(0.9), "learned"),
+    ],
+    ids=["dead before the first value", "sinking back", "overfitting", "merely worse"],
+)
+def test_a_run_above_the_best_rate(tmp_path, losses, outcome):
+    sweep = judged(tmp_path, {1e-4: SLOW, 1e-2: falling(0.2), 1.0: losses})
+    last = sweep.points[-1]
+    assert last.outcomes == {"1.0": outcome}
+    assert (last.diverged, last.mean) == (
+        ([], pytest.approx(min(losses))) if outcome == "learned" else (["1.0"], None)
+    )
+
+
+def test_a_rate_that_is_too_low_has_killed_nothing(tmp_path):
+    sweep = judged(tmp_path, {1e-8: AT_CHANCE, 1e-2: falling(0.2), 1e-1: falling(0.3)})
+    assert (sweep.points[0].diverged, sweep.points[0].mean) == ([], pytest.approx(2.3))
+
+
+def test_two_regressions_that_stall_at_one_loss_predict_the_mean(tmp_path):
+    mean = [0.09, *[0.074] * 9]
+    best = [0.25 * 0.8**epoch for epoch in range(10)]
+    sweep = judged(tmp_path, {1e-2: best, 0.3: mean, 3.0: [value + 1e-4 for value in mean]})
+    assert [point.diverged for point in sweep.points] == [[], ["0.3"], ["3.0"]]
+
+
+def test_where_all_died_there_is_no_best_rate(tmp_path):
+    sweep = judged(tmp_path, {2.0: [2.3, *[float("nan")] * 9], 3.0: [2.3, *[1e5] * 9]})
+    assert (sweep.best_rate, sweep.verdict, sweep.next_rates) == (None, "try-lower", [0.02, 0.2])
+
+
+def test_where_none_moved_there_is_no_best_rate(tmp_path):
+    sweep = judged(tmp_path, {1e-9: [2.301] * 10, 1e-8: [2.3] * 10})
+    assert (sweep.best_rate, sweep.verdict) == (None, None)
+    assert sweep.message == "No run learned anything, so there is no best rate."
