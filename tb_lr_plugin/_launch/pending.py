@@ -6,7 +6,6 @@ whether a score came once or for every batch.
 
 import math
 import os
-from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 
@@ -18,6 +17,8 @@ class PendingSave:
     paths: list[str]
     #: The ids of the weights in training that it holds.
     held: frozenset[int]
+    #: For each optimizer, the ids of all the weights that it was training.
+    trained: list[frozenset[int]]
     #: A sample of the weights at that instant, to compare with `==`.
     weights: object
     #: It holds an optimizer's state and nothing else.
@@ -65,16 +66,16 @@ class Pending:
             moved = [path for path in save.paths if f"{path}{os.sep}".startswith(source + os.sep)]
             save.paths += [target + path[len(source) :] for path in moved]
 
-    def saves_of_live_weights(self, trained: Iterable[frozenset[int]]) -> list[PendingSave]:
+    def saves_of_live_weights(self) -> list[PendingSave]:
         """Returns the saves that together hold the step's weights, or none.
 
-        Between them they must hold all that one optimizer trains; `trained` has each optimizer's
-        ids. An old copy of the model may share some frozen layers with the live one, so a file is
-        left out if another holds all that it holds and more.
+        Between them they must hold all that one optimizer trains. An old copy of the model may
+        share some layers with the live one, so a file is left out if another holds all that it
+        holds and more.
         """
         saves = [s for s in self.saves if s.path and self.scored_weights in (None, s.weights)]
         full = [s for s in saves if s.held and not any(s.held < other.held for other in saves)]
         together = frozenset().union(*(save.held for save in full))
-        if not any(ids and ids <= together for ids in trained):
+        if not any(ids and ids <= together for save in full for ids in save.trained):
             return []
         return [*full, *(save for save in saves if save.is_optimizer and not save.held)]

@@ -13,7 +13,7 @@ from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
 from tb_lr_plugin._launch.launch import Launch, rank
-from tb_lr_plugin._launch.pending import Pending, PendingSave
+from tb_lr_plugin._launch.pending import Pending
 from tb_lr_plugin._launch.tally import Tally
 from tb_lr_plugin._launch.trainers import Trainers
 from tb_lr_plugin._record.faults import Faults
@@ -152,8 +152,6 @@ class TorchScript:
     def _saved(self, saved: object, target: Any) -> None:
         if self._training is None or self._trainers.at_work:
             return
-        from tb_lr_plugin._launch.training import is_optimizer_state
-
         name = target if isinstance(target, str | os.PathLike) else getattr(target, "name", None)
         if not isinstance(name, str | os.PathLike):
             self._tally.saved_to_a_buffer = True
@@ -163,10 +161,7 @@ class TorchScript:
         if (training := self._training_on_this_thread()) is None:
             self._tally.saved_on_another_thread = True
             return
-        held = training.weights_in(saved)
-        pending.saves.append(
-            PendingSave([path], held, training.sample(), is_optimizer_state(saved))
-        )
+        pending.saves.append(training.inspect(saved, path))
         if not self._follows_renames:
             self._follows_renames = True
             sys.addaudithook(self._audit)

@@ -7,7 +7,7 @@ import torch
 
 from tb_lr_plugin import Recorder
 from tb_lr_plugin._launch import weights
-from tb_lr_plugin._launch.pending import Pending
+from tb_lr_plugin._launch.pending import Pending, PendingSave
 from tb_lr_plugin._launch.tally import Tally
 
 #: This many tensors tell whether the weights changed between a score and a save.
@@ -48,8 +48,12 @@ class Training:
         trained = self._all_trained()
         return weights.samples(trained[:: -(len(trained) // _SAMPLED_TENSORS + 1)])
 
-    def weights_in(self, saved: object) -> frozenset[int]:
-        return weights.held_by(saved, self._all_trained())
+    def inspect(self, saved: object, path: str) -> PendingSave:
+        """Notes which of the present weights are in an object that was just saved at `path`."""
+        held = weights.held_by(saved, self._all_trained())
+        trained = [frozenset(map(id, some)) for some in self._trained()]
+        is_optimizer = isinstance(saved, Mapping) and set(saved) == {"state", "param_groups"}
+        return PendingSave([path], held, trained, self.sample(), is_optimizer)
 
     def log(self, pending: Pending) -> None:
         """Hands a step's metrics and saves to the Recorder, and counts what had to be left out."""
@@ -59,9 +63,7 @@ class Training:
         if metrics:
             self.recorder.log_metrics(metrics, epoch)
             self._tally.metrics.update(metrics.keys())
-        if not pending.saves:
-            return
-        live = pending.saves_of_live_weights(frozenset(map(id, t)) for t in self._trained())
+        live = pending.saves_of_live_weights()
         for save in pending.saves:
             if (path := save.path) is None:
                 continue
@@ -90,10 +92,6 @@ class Training:
 
     def _all_trained(self) -> list[torch.Tensor]:
         return list({id(w): w for some in self._trained() for w in some}.values())
-
-
-def is_optimizer_state(saved: object) -> bool:
-    return isinstance(saved, Mapping) and set(saved) == {"state", "param_groups"}
 
 
 def _weights_of(optimizer: torch.optim.Optimizer) -> list[torch.Tensor]:

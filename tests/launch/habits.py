@@ -16,10 +16,16 @@ from pathlib import Path
 
 import torch
 import torch._dynamo  # The first optimizer would import it, in every fork.
-from torch.utils.tensorboard import SummaryWriter
 
 BATCHES = 5
 SCORES = [0.75, 0.25, 0.5]
+
+
+def summary_writer_at(folder):
+    sys.modules["tensorboard.compat.notf"] = sys  # Or TensorBoard would import TensorFlow.
+    from torch.utils.tensorboard import SummaryWriter
+
+    return SummaryWriter(folder)
 
 
 def network(seed=0):
@@ -50,7 +56,7 @@ def epochs(model, *optimizers):
 
 
 def summary_writer():
-    model, writer = network(), SummaryWriter("theirs")
+    model, writer = network(), summary_writer_at("theirs")
     for epoch, score in epochs(model):
         writer.add_scalars("Accuracy", {"val": 1 - score / 2}, epoch)
         writer.add_scalar("Loss/val", torch.tensor([score]), epoch)
@@ -103,7 +109,7 @@ def scored_with_other_weights():
 
 
 def scored_for_each_batch():
-    writer = SummaryWriter("theirs")
+    writer = summary_writer_at("theirs")
     for epoch, score in epochs(network()):
         for batch in range(3):
             writer.add_scalar("val/loss", score / (batch + 1), 3 * epoch + batch)
