@@ -6,6 +6,7 @@ PLAN is a JSON file that lists the runs, each with its `folder`, `habits`, `side
 A framework takes seconds to import, so it is imported once and each run is a fork.
 """
 
+import gc
 import hashlib
 import importlib
 import json
@@ -58,6 +59,7 @@ def users_files(disk):
 
 def main(framework, plan):
     importlib.import_module(f"tests.guest.jobs.{framework}")
+    gc.freeze()  # Or each fork's collections would walk the whole framework, and copy its pages.
     for run in json.loads(Path(plan).read_text()):
         folder = Path(run["folder"])
         (disk := folder / "disk").mkdir(parents=True)

@@ -90,6 +90,8 @@ def test_the_job_does_the_same(framework, side, tmp_path):
         assert not found, f"{habits}\n{pprint.pformat(found)}\n{said[-2000:]}"
         assert "tb_lr_plugin: could not" not in said or habits.tight_disk, f"{habits}\n{said}"
 
+        assert "has not appeared" not in said
+
         # It would be easy to do no harm by doing nothing.
         (run,) = load(place / LOG_DIR).runs.values()
         assert len(next(iter(run.learning_rates.values()))) > 0.9 * bare["steps"]
