@@ -41,9 +41,9 @@ def epoch_scale(steps: Floats, epochs: Floats) -> Scale | None:
     if not known.any():
         return None
     steps, epochs = steps[known], epochs[known]
-    last = np.append(epochs[1:] != epochs[:-1], True)
+    last = np.concatenate((epochs[1:] != epochs[:-1], [True]))
     steps, epochs = steps[last], epochs[last]
-    gains = np.diff(epochs, prepend=0)
+    gains = epochs - np.concatenate(([0], epochs[:-1]))
     return Scale(steps, np.cumsum(np.where(gains < 0, np.maximum(epochs, 1), gains)))
 
 

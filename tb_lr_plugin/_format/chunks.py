@@ -26,7 +26,15 @@ MAX_ROWS = 16_384
 
 # The first step, the distance between steps, the count of rows and their size in bytes.
 _TRAILER = struct.Struct("<qIHI")
-_AFTER_TIME = 9
+#: The same for NumPy, with the bytes that follow it.
+TRAILER = np.dtype(
+    [
+        *[("first", "<i8"), ("stride", "<u4"), ("count", "<u2"), ("size", "<u4")],
+        ("ending", f"S{len(events.ENDING)}"),
+    ]
+)
+#: An event begins with its time, which takes this many bytes.
+AFTER_TIME = 9
 _TAG = f"{events.TAG_PREFIX}chunk".encode()
 _AFTER_ROWS = _TRAILER.size + len(events.ENDING)
 _MAX_LAYOUTS = 4096
@@ -87,11 +95,11 @@ class Parser:
     def parse(self, data: bytes) -> Parsed | None:
         """None if the event is no chunk. Raises ValueError, with the cause, for a malformed one."""
         end = len(data) - _AFTER_ROWS
-        if end < _AFTER_TIME or not data.endswith(events.ENDING):
+        if end < AFTER_TIME or not data.endswith(events.ENDING):
             return None
         first, stride, count, size = _TRAILER.unpack_from(data, end)
         start = end - size
-        known = self._known.get(data[_AFTER_TIME:start]) or self._learn(data, start, size)
+        known = self._known.get(data[AFTER_TIME:start]) or self._learn(data, start, size)
         if known is None:
             return None
         layout, known_size = known
@@ -108,11 +116,11 @@ class Parser:
         entry = events.decode(data) if _TAG in data[:64] else None
         if entry is None or not isinstance(entry.record, Chunk):
             return None
-        if start < _AFTER_TIME or entry.blobs != (data[start : -len(events.ENDING)],):
+        if start < AFTER_TIME or entry.blobs != (data[start : -len(events.ENDING)],):
             raise ValueError("a chunk lacks its rows")
         if len(self._known) >= _MAX_LAYOUTS:
             self._known.clear()
-        return self._known.setdefault(data[_AFTER_TIME:start], (_layout(entry.record), size))
+        return self._known.setdefault(data[AFTER_TIME:start], (_layout(entry.record), size))
 
 
 def steps_of(chunks: Sequence[Parsed], rows: bytes) -> NDArray[np.int64]:

@@ -3,7 +3,7 @@
 import json
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
+from functools import cache
 
 import msgspec
 from google.protobuf.message import DecodeError
@@ -19,6 +19,7 @@ _TAGS = {kind: TAG_PREFIX + name for name, kind in KINDS.items()}
 _MARK = PLUGIN_NAME.encode()
 #: The metadata, which protobuf puts last in each of our events.
 ENDING = b"J\x0c\n\n\n\x08" + _MARK
+_OPENING = b'{"version":%d,' % VERSION
 _FLOAT32_MAX = 3.4028234e38
 
 
@@ -26,8 +27,9 @@ class NewerVersionError(ValueError):
     """The record was written by a later release."""
 
 
-@dataclass(frozen=True)
-class Entry:
+class Entry(msgspec.Struct, frozen=True, gc=False):
+    """A record, with what its event adds to it."""
+
     record: Record
     step: int
     wall_time: float
@@ -86,17 +88,33 @@ def decode(data: bytes) -> Entry | None:
     if value.metadata.plugin_data.plugin_name != PLUGIN_NAME:
         return None
     text, *blobs = value.tensor.string_val[:] or [b""]
-    fields = _parse(text)
     kind = KINDS.get(value.tag.removeprefix(TAG_PREFIX))
+    record = _as_written(text, kind) if kind else None
+    fields = _parse(text) if record is None else None
     if kind is None:
         return None
     step, wall_time = event.step, event.wall_time
     if not 0 <= step <= MAX_STEP or not math.isfinite(wall_time):
         raise ValueError("its step or its time is out of range")
     try:
-        return Entry(msgspec.convert(fields, kind), step, wall_time, tuple(blobs))
+        return Entry(record or msgspec.convert(fields, kind), step, wall_time, tuple(blobs))
     except (msgspec.ValidationError, OverflowError) as error:
         raise ValueError(f"{value.tag}: {error}") from error
+
+
+def _as_written(text: bytes, kind: type[Record]) -> Record | None:
+    """The record in one pass, if it is as this release writes it. `_parse` says why it is not."""
+    if not text.startswith(_OPENING) or text.count(b"[") + text.count(b"{") > MAX_NESTING:
+        return None
+    try:
+        return _decoder(kind).decode(text)
+    except (ValueError, msgspec.DecodeError):
+        return None
+
+
+@cache
+def _decoder(kind: type[Record]) -> "msgspec.json.Decoder[Record]":
+    return msgspec.json.Decoder(kind)
 
 
 def _parse(text: bytes) -> dict[str, object]:
@@ -121,7 +139,8 @@ def _parse(text: bytes) -> dict[str, object]:
 def _loads(text: bytes) -> object:
     try:
         return msgspec.json.decode(text)
-    except ValueError:  # It is much faster, but refuses NaN and file names that are not UTF-8.
+    except (ValueError, msgspec.DecodeError):
+        # It is much faster, but refuses NaN and file names that are not UTF-8.
         return json.loads(text)
 
 

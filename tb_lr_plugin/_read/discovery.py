@@ -1,6 +1,5 @@
 """The first stage: walks the folders below a root, and picks by name the files that may be logs."""
 
-import os
 import re
 from collections import deque
 from collections.abc import Iterator
@@ -12,7 +11,7 @@ from tb_lr_plugin._read.passed_over import Likelihood, Reason
 from tb_lr_plugin._read.tables import metric_files
 from tb_lr_plugin._read.tables.headings import TRAINER_STATE, is_named_as_log
 from tb_lr_plugin._read.tables.metric_files import MetricPlace
-from tb_lr_plugin._storage.paths import base_name, child, is_url
+from tb_lr_plugin._storage.paths import base_name, child, resolved
 
 #: In a folder with more possible tables than this, only those named like a log are opened.
 MAX_UNNAMED = 1000
@@ -87,7 +86,7 @@ def discover(root: str, file_index: FileIndex) -> Discovered:
 
 def _walk(root: str, file_index: FileIndex) -> Iterator[tuple[str, tuple[str, ...]]]:
     """Each folder with its files. One that links lead to is taken once, by its real name first."""
-    real_root = root if is_url(root) else os.path.realpath(root)
+    real_root = resolved(root)
     queue, links, seen = deque([(root, real_root)]), deque[tuple[str, str]](), set()
     while queue or links:
         folder, real = (queue or links).popleft()
@@ -104,7 +103,7 @@ def _walk(root: str, file_index: FileIndex) -> Iterator[tuple[str, tuple[str, ..
                 continue
             if name not in listing.links:
                 queue.append((path, child(real, name)))
-            elif not f"{real_root}/".startswith(child(target := os.path.realpath(path), "")):
+            elif not f"{real_root}/".startswith(child(target := resolved(path), "")):
                 links.append((path, target))
 
 

@@ -7,6 +7,7 @@ decoded here; every other row, and all rows if a checksum fails, is left to the 
 from __future__ import annotations
 
 from collections.abc import Iterator
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import google_crc32c
@@ -15,19 +16,20 @@ from numpy.typing import NDArray
 
 from tb_lr_plugin._read.events import scalars, wire
 from tb_lr_plugin._read.events.scalars import Points
-from tb_lr_plugin._read.events.scanner import Offsets
+from tb_lr_plugin._read.events.scanner import RESIDUE, Offsets
 from tb_lr_plugin._read.events.wire import Field
 
 Rows = NDArray[np.uint8]
 #: A tag, where its records start, and its points.
 Decoded = tuple[str, Offsets, Points]
 
+#: Some bits of a row: where each word of eight bytes begins, and its bits that count.
+_Mask = list[tuple[int, np.uint64]]
+
 #: Below this many rows, the plain path is as fast.
 MIN_ROWS = 32
 
 _MAX_LAYOUTS = 16
-#: The CRC-32C of any data that is followed by its own CRC-32C.
-_RESIDUE = 0x48674BC7
 #: Type, field and size of the tensors that hold one float.
 _FLOAT_TENSORS = {
     (b"\1", wire.CONTENT, 4),
@@ -63,11 +65,12 @@ def decode(buffer: bytes, starts: Offsets, length: int) -> tuple[list[Decoded], 
             starts = starts[1:]
             continue
         rows = _matrix(windows[starts])
-        alike = _alike(rows, layout)
+        fixed, of_tag = _masks(layout, width)
+        alike = _alike(rows, fixed)
         here, starts = starts[alike], starts[~alike]
         rows = _matrix(windows[here]) if len(starts) else rows
         points = _points(rows, layout)
-        for which in _by_tag(rows, layout.tag):
+        for which in _by_tag(rows, of_tag):
             first = here[which][0]
             try:
                 tag = buffer[first + layout.tag.start : first + layout.tag.end].decode()
@@ -95,12 +98,12 @@ def _all_intact(rows: Rows) -> bool:
     footers = _column(rows, rows.shape[1] - 4, "<u4")
     rotated = footers - np.uint32(0xA282EAD8)
     footers[:] = (rotated >> np.uint32(17)) | (rotated << np.uint32(15))
-    _column(rows, 0, "<u4")[1:] ^= np.uint32(_RESIDUE)
-    return bool(google_crc32c.value(rows.tobytes()) == _RESIDUE)
+    _column(rows, 0, "<u4")[1:] ^= np.uint32(RESIDUE)
+    return bool(google_crc32c.value(rows) == RESIDUE)
 
 
 def _layout(data: bytes) -> _Layout | None:
-    """None unless the event is one float, with no field repeated or unknown."""
+    """Where the event's fields lie; None unless it is one float, with no field unknown or twice."""
 
     def inside(field: Field, *allowed: int) -> dict[int, Field]:
         found = list(wire.fields(lambda at, n: data[at : at + n], field.start, field.end))
@@ -129,21 +132,32 @@ def _layout(data: bytes) -> _Layout | None:
     return layout if step.size < 10 and layout.tag.size else None
 
 
-def _words(rows: Rows, mask: Rows) -> Iterator[NDArray[np.uint64]]:
-    """The bits of each row that the mask selects, eight bytes at a time."""
+@lru_cache(maxsize=1024)
+def _masks(layout: _Layout, width: int) -> tuple[_Mask, _Mask]:
+    """The masks of the bits that all rows with this layout share, and of those of their tag."""
+    fixed, tag = np.full(width, 0xFF, np.uint8), np.zeros(width, np.uint8)
+    fixed[-4:] = 0
+    for field in layout:
+        # The top bits of a varint say how long it is.
+        fixed[field.start : field.end] = 0x80 if field is layout.step else 0
+    tag[layout.tag.start : layout.tag.end] = 0xFF
+    return list(_in_words(fixed)), list(_in_words(tag))
+
+
+def _in_words(mask: Rows) -> Iterator[tuple[int, np.uint64]]:
     at = 0
     while len(rest := np.flatnonzero(mask[at:])):
         at = min(at + int(rest[0]), len(mask) - 8)
-        yield _column(rows, at, "<u8") & mask[at : at + 8].view("<u8")[0]
+        yield at, mask[at : at + 8].view("<u8")[0]
         at += 8
 
 
-def _alike(rows: Rows, layout: _Layout) -> NDArray[np.bool_]:
-    mask = np.full(rows.shape[1], 0xFF, np.uint8)
-    mask[-4:] = 0
-    for field in layout:
-        # The top bits of a varint say how long it is.
-        mask[field.start : field.end] = 0x80 if field is layout.step else 0
+def _words(rows: Rows, mask: _Mask) -> Iterator[NDArray[np.uint64]]:
+    """The bits of each row that the mask selects, eight bytes at a time."""
+    return (_column(rows, at, "<u8") & bits for at, bits in mask)
+
+
+def _alike(rows: Rows, mask: _Mask) -> NDArray[np.bool_]:
     alike = np.ones(len(rows), np.bool_)
     for word in _words(rows, mask):
         alike &= word == word[0]
@@ -159,10 +173,8 @@ def _points(rows: Rows, layout: _Layout) -> Points:
     return Points(steps, values, _column(rows, layout.time.start, "<f8").copy())
 
 
-def _by_tag(rows: Rows, tag: Field) -> list[slice] | list[Offsets]:
+def _by_tag(rows: Rows, mask: _Mask) -> list[slice] | list[Offsets]:
     """Groups of rows with one tag. A tag whose hash collides merely comes in several groups."""
-    mask = np.zeros(rows.shape[1], np.uint8)
-    mask[tag.start : tag.end] = 0xFF
     words = [word for word in _words(rows, mask) if (word != word[0]).any()]
     if not words:
         return [slice(None)]

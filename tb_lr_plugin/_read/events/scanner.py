@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import re
+import struct
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import lru_cache
+from typing import Any
 
 import google_crc32c
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import DTypeLike, NDArray
 
 from tb_lr_plugin._format.framing import FOOTER, HEADER, masked_crc
 from tb_lr_plugin._storage.scan import ReadAt
@@ -19,11 +21,18 @@ MAX_RECORD = 2**31 - 1
 BLOCK = 2 << 20
 FRAME = HEADER.size + FOOTER.size
 BAD_CHECKSUM = "its checksum is wrong"
+#: The CRC-32C of any data that is followed by its own CRC-32C.
+RESIDUE = 0x48674BC7
 
 Offsets = NDArray[np.intp]
 
 _PEEK = 16 << 10
-_STREAK = 64
+#: How many records are stepped through between two looks at whether there is a quicker way.
+_STREAK = 8
+_WORTH_A_SEARCH = 4 << 10
+_LENGTH = struct.Struct("<Q")
+#: In place of a header, these bytes take the CRC's register from the residue to zero.
+_CLEARING = np.void((RESIDUE ^ 0xFFFFFFFF).to_bytes(HEADER.size, "little"))
 _SLICE = 96 << 10
 # The top half of a length is zero, and some byte below it is not.
 _END_OF_LENGTH = re.compile(rb"[^\0]\0\0\0\0")
@@ -34,7 +43,7 @@ def _checksum_of(length: int) -> int:
     return masked_crc(length.to_bytes(8, "little"))
 
 
-_SHORT_HEADER_CHECKSUMS = np.array([_checksum_of(length) for length in range(256)], np.uint32)
+_SHORT_HEADER_CHECKSUMS = np.array([_checksum_of(length) for length in range(1024)], np.uint32)
 
 
 @dataclass(frozen=True)
@@ -54,7 +63,7 @@ class Block:
         return self.read_file(self.offset + start, count)
 
     def data(self, start: int, length: int) -> bytes | None:
-        """None if its checksum is wrong."""
+        """A record's data, or None if its checksum is wrong."""
         buffer, end = self.buffer, start + length
         if end + FOOTER.size <= len(buffer):
             data, footer = buffer[start:end], buffer[end : end + FOOTER.size]
@@ -62,22 +71,12 @@ class Block:
             data, footer = self.read(start, length), self.read(end, FOOTER.size)
         return data if footer == FOOTER.pack(masked_crc(data)) else None
 
-    def records(self, longest: int) -> Iterator[tuple[int, int, bytes | None]]:
-        """Each record's start, its length, and its `data` unless it is longer than that."""
-        buffer, ends = self.buffer, self.starts + self.lengths
-        held = int(np.searchsorted(ends + FOOTER.size, len(buffer), "right"))
-        starts, lengths = self.starts.tolist(), self.lengths.tolist()
-        datas: list[bytes | None] = []
-        if held:
-            datas += [buffer[at:end] for at, end in zip(starts, ends[:held].tolist(), strict=False)]
-            crcs = np.fromiter(map(google_crc32c.value, datas), np.uint32, held)
-            masked = ((crcs >> 15) | (crcs << 17)) + np.uint32(0xA282EAD8)
-            footers = np.ndarray(len(buffer) - 3, "V4", buffer, 0, (1,))[ends[:held]].view("<u4")
-            for index in np.flatnonzero(masked != footers):
-                datas[index] = None
-        for start, length in zip(starts[held:], lengths[held:], strict=True):
-            datas.append(self.data(start, length) if length <= longest else None)
-        return zip(starts, lengths, datas, strict=True)
+    def sound(self) -> NDArray[np.bool_]:
+        """For each record, whether its checksum is right. All must lie within the buffer."""
+        if all_intact(self.buffer, self.starts, self.lengths):
+            return np.ones(len(self.starts), np.bool_)
+        records = zip(self.starts.tolist(), self.lengths.tolist(), strict=True)
+        return np.array([self.data(start, length) is not None for start, length in records])
 
     def position(self, start: int) -> int:
         """Where the record begins in the file."""
@@ -88,7 +87,7 @@ class Scanner:
     """A finder of one file's records. It carries on where it stopped, and waits for a torn tail."""
 
     def __init__(
-        self, report: Callable[[int, str], None], local: bool = True, dense: bool = True
+        self, report: Callable[[int, str], None], instant: bool = True, dense: bool = True
     ) -> None:
         """`dense` is for a third-party file: short records may fill whole blocks, which repays a
         search of each, and long ones are not wanted.
@@ -96,7 +95,7 @@ class Scanner:
         self.offset = 0
         self._report, self._dense = report, dense
         # A request to a bucket costs more than the bytes that it would save.
-        self._least = _PEEK if local else BLOCK
+        self._least = _PEEK if instant else BLOCK
         self._lost = False
         self._last: tuple[int, int] | None = None
 
@@ -153,34 +152,96 @@ def is_intact(read: ReadAt, start: int, length: int) -> bool:
     return read(start + length, FOOTER.size) == FOOTER.pack(masked)
 
 
+def windows(buffer: bytes | NDArray[np.uint8], dtype: DTypeLike) -> NDArray[Any]:
+    """A view of the buffer in which item `i` is the value that begins at byte `i`."""
+    count = max(len(buffer) - np.dtype(dtype).itemsize + 1, 0)
+    return np.ndarray(count, dtype, buffer, 0, (1,))
+
+
+def all_intact(buffer: bytes, starts: Offsets, lengths: Offsets) -> bool:
+    """Checks the data of records that follow each other in the buffer, with one checksum.
+
+    Data that is followed by its own unmasked checksum takes the CRC from its initial state to a
+    fixed residue. In a copy, each header gives way to bytes that take it back from there.
+    """
+    if not len(starts):
+        return True
+    first, ends = int(starts[0]), starts + lengths
+    copy = np.frombuffer(buffer, np.uint8)[first : ends[-1] + FOOTER.size].copy()
+    words = windows(copy, "<u4")
+    rotated = words[ends - first] - np.uint32(0xA282EAD8)
+    words[ends - first] = (rotated >> np.uint32(17)) | (rotated << np.uint32(15))
+    windows(copy, _CLEARING.dtype)[starts[1:] - first - HEADER.size] = _CLEARING
+    words[starts[1:] - first] ^= np.uint32(0xFFFFFFFF)
+    return bool(google_crc32c.value(copy) == RESIDUE)
+
+
 def _walk(buffer: bytes, left: int, dense: bool) -> tuple[Offsets, Offsets, int, str | None]:
-    """Follows the lengths. Returns starts, lengths, where it stopped, and the damage there."""
-    parts: list[Offsets | list[int]] = [[]]
-    single: list[int] = []
+    """Follows the lengths. Returns starts, lengths, where it stopped, and the damage there.
+
+    `left` is the number of bytes from the buffer's start to the file's end.
+    """
+    heads = _heads(buffer, dense and len(buffer) > _WORTH_A_SEARCH)
+    claimed = windows(buffer, "<u8")[heads]
+    lengths = np.minimum(claimed, MAX_RECORD + 1).astype(np.intp)
+    ends = heads + lengths + FRAME
+    sound = windows(buffer, "<u4")[heads + 8] == _checksums_of(lengths)
+    # A record that reaches beyond the buffer is left to the next block, unless it is long.
+    whole = (ends <= left) & ((ends <= len(buffer)) | (heads == 0) | (lengths >= _PEEK))
+    usable = sound & whole & (lengths <= MAX_RECORD)
+    if usable.all():
+        return heads + HEADER.size, lengths, int(ends[-1]), None
+    count = int(usable.argmin())
+    at, fault = int(heads[count]), None
+    length, checksum = HEADER.unpack_from(buffer, at)
+    if checksum != _checksum_of(length):
+        fault = "its length is damaged"
+    elif length > MAX_RECORD:
+        fault = f"it claims {length:,} bytes, and the limit is {MAX_RECORD:,}"
+    return heads[:count] + HEADER.size, lengths[:count], at, fault
+
+
+def _checksums_of(lengths: Offsets) -> NDArray[np.uint32]:
+    checksums = _SHORT_HEADER_CHECKSUMS[np.minimum(lengths, len(_SHORT_HEADER_CHECKSUMS) - 1)]
+    if len(long := np.flatnonzero(lengths >= len(_SHORT_HEADER_CHECKSUMS))):
+        checksums[long] = list(map(_checksum_of, lengths[long].tolist()))
+    return checksums
+
+
+def _heads(buffer: bytes, search: bool) -> Offsets:
+    """Where each record begins if all lengths are believed, to the end of the buffer.
+
+    A row of records of one length is skipped at once, and with `search` any row of short ones.
+    """
+    parts: list[Offsets | list[int]] = []
     chains: _Chains | None = None
-    at, streak, fault, last = 0, 0, None, len(buffer) - HEADER.size
+    at, last, length_at = 0, len(buffer) - HEADER.size, _LENGTH.unpack_from
     while at <= last:
-        length, checksum = HEADER.unpack_from(buffer, at)
-        if checksum != _checksum_of(length):
-            fault = "its length is damaged"
+        heads, lengths = [], set()
+        for _ in range(_STREAK):
+            heads.append(at)
+            (length,) = length_at(buffer, at)
+            lengths.add(length)
+            if (at := at + length + FRAME) > last:
+                break
+        parts.append(heads)
+        if at > last:
             break
-        if length > MAX_RECORD:
-            fault = f"it claims {length:,} bytes, and the limit is {MAX_RECORD:,}"
-            break
-        end = at + FRAME + length
-        if end > left or (end > len(buffer) and at and length < _PEEK):
-            break
-        streak = streak + 1 if dense and length < 256 else 0
-        if streak >= _STREAK and end <= len(buffer):
+        if len(lengths) == 1 and (row := _row_of(length).match(buffer, at)):
+            parts.append(np.arange(at, row.end(), length + FRAME))
+            at = row.end()
+        elif search and max(lengths) < 256:
             chains = chains or _Chains(buffer)
             if len(chain := chains.following(at)):
-                parts += [single, chain]
-                single, at = [], int(chain[-1]) + FRAME + buffer[chain[-1]]
-                continue
-        single.append(at)
-        at = end
-    heads = np.concatenate([np.asarray(part, np.intp) for part in (*parts, single)])
-    return heads + HEADER.size, np.diff(heads, append=at) - FRAME, at, fault
+                parts.append(chain)
+                at = int(chain[-1]) + FRAME + buffer[chain[-1]]
+    return np.concatenate(parts, dtype=np.intp)
+
+
+@lru_cache(maxsize=256)
+def _row_of(length: int) -> re.Pattern[bytes]:
+    """A pattern for any number of records of this length."""
+    return re.compile(b"(?s)(?:%s.{%d})+" % (re.escape(_LENGTH.pack(length)), length + 8))
 
 
 def _short_lengths(octets: NDArray[np.uint8]) -> Offsets:
@@ -205,7 +266,7 @@ class _Chains:
         )
         lengths = octets[heads]
         ends = heads + lengths + FRAME
-        checksums = np.ndarray(len(buffer) - 11, "V4", buffer, 8, (1,))[heads].view("<u4")
+        checksums = windows(buffer, "<u4")[heads + 8]
         sound = (checksums == _SHORT_HEADER_CHECKSUMS[lengths]) & (ends <= len(buffer))
         self._heads: Offsets = heads[sound]
         self._breaks = np.flatnonzero(ends[sound] != np.append(self._heads[1:], -1))

@@ -6,6 +6,7 @@ import math
 import struct
 from collections import defaultdict
 from collections.abc import Callable, Collection
+from dataclasses import replace
 
 from tb_lr_plugin._format import events, framing
 from tb_lr_plugin._format.records import Setting
@@ -118,18 +119,24 @@ class OwnFile(EventFile):
         self._too_new = False
 
     def _take(self, block: Block) -> None:
-        add, offset = self.content.add, block.offset
-        for start, length, data in block.records(MAX_OWN_RECORD):
-            if data is None:
-                too_long = f"it has {length:,} bytes, over {MAX_OWN_RECORD:,}"
-                why = too_long if length > MAX_OWN_RECORD else BAD_CHECKSUM
-                self._report(block.position(start), why)
-                continue
-            try:
-                add(data, offset + start)
-            except ValueError as error:
-                self._refuse(block.position(start), error)
-        self.content.settle()
+        start, length = int(block.starts[-1]), int(block.lengths[-1])
+        missing = start + length + framing.FOOTER.size - len(block.buffer)
+        if length > MAX_OWN_RECORD:
+            why = f"it has {length:,} bytes, over {MAX_OWN_RECORD:,}"
+            self._report(block.position(start), why)
+            block = replace(block, starts=block.starts[:-1], lengths=block.lengths[:-1])
+        elif missing > 0:
+            rest = block.read(len(block.buffer), missing)
+            if len(rest) < missing:
+                raise OSError("it shrank while it was being read")
+            block = replace(block, buffer=block.buffer + rest)
+        sound = block.sound()
+        faults = self.content.add(
+            block.buffer, block.offset, block.starts[sound], block.lengths[sound]
+        )
+        faults += [(start, ValueError(BAD_CHECKSUM)) for start in block.starts[~sound].tolist()]
+        for start, error in sorted(faults, key=lambda fault: fault[0]):
+            self._refuse(block.position(start), error)
 
     def _refuse(self, position: int, error: ValueError) -> None:
         if not isinstance(error, events.NewerVersionError):
@@ -150,7 +157,7 @@ class ThirdPartyFile(EventFile):
         return self._parts.keys()
 
     def scalars(self) -> dict[str, Points]:
-        """Reading on leaves what this returns as it is."""
+        """The points of each tag so far. Reading on leaves what this returns as it is."""
         for parts in self._parts.values():
             parts[:] = [Points.join(parts)]
         return {tag: parts[0] for tag, parts in self._parts.items()}

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
+from operator import itemgetter
 from typing import Any, TypeVar
 
 import numpy as np
@@ -70,13 +71,16 @@ class _Attempt:
             steps, firsts = np.unique(steps, return_index=True)
             times = np.maximum.accumulate(times[firsts])
         scales: dict[Axis, Scale] = {"time": Scale(steps, times)} if len(steps) else {}
-        anchors = sorted((p for file in self.files for p in file.epochs), key=lambda pair: pair[0])
+        told = (sorted(file.epochs, key=lambda told: told[2]) for file in self.files)
+        anchors = sorted(
+            ((step, epoch) for own in told for step, epoch, _ in own), key=itemgetter(0)
+        )
         if anchors and (epochs := epoch_scale(*(np.add(anchors, [float(self.shift), 0])).T)):
             scales["epoch"] = epochs
         return scales
 
     def moments(self) -> dict[int, "_Moment"]:
-        """Those that have a checkpoint."""
+        """The states of the weights that have a checkpoint, by their numbers."""
         moments = {saved.moment: _Moment() for _, saved in self.each(records.Checkpoint)}
         for _, logged in self.each(records.Metrics) if moments else ():
             if moment := moments.get(logged.moment):
@@ -99,7 +103,7 @@ class _Moment:
 def assemble(
     name: str, folder: str, files: Sequence[RecordedFile], checkpoint_dir: str | None
 ) -> RunData:
-    """`folder` is the run's own, to which checkpoints' paths are relative."""
+    """The run in these files. Its checkpoints' paths are relative to `folder`, the run's own."""
     by_id: dict[str, list[RecordedFile]] = defaultdict(list)
     for file in files:
         ids = (e.record.id for e in file.entries if isinstance(e.record, records.Attempt))

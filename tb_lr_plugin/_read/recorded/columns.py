@@ -18,7 +18,7 @@ class Column:
         self.singles: list[float] = []
 
     def extend(self, items: ArrayLike, count: int) -> None:
-        """`items` may be one value for all `count` places."""
+        """Appends `count` items. `items` may be one value for all of them."""
         self._take_singles()
         end = self._size + count
         if end > len(self._array):

@@ -1,13 +1,10 @@
 """Gathers a group's rates into the pieces of a curve, whose raw points stay on disk."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import partial
 
-from tb_lr_plugin._analysis.series import Curve, Piece, Series, covering, join
-
-#: Reads some points from their file again.
-Reread = Callable[[], Series]
+from tb_lr_plugin._analysis.series import Curve, Piece, PointLoader, Series, covering, join
 
 _PIECE_POINTS = 32_768
 _MAX_REREADS = 256
@@ -18,10 +15,10 @@ class CurveBuilder:
     """One group's points, gathered into the pieces of a curve as they are read."""
 
     sealed: list[Piece] = field(default_factory=list)
-    pending: list[tuple[Series, Reread | None]] = field(default_factory=list)
+    pending: list[tuple[Series, PointLoader | None]] = field(default_factory=list)
     count: int = 0
 
-    def add(self, points: Series, reread: Reread | None) -> None:
+    def add(self, points: Series, reread: PointLoader | None) -> None:
         self.pending.append((points, reread))
         self.count += len(points)
         if self.count >= _PIECE_POINTS:
@@ -40,6 +37,10 @@ class CurveBuilder:
 
 
 def _reload(
-    rereads: Sequence[Reread], firsts: Sequence[int], lasts: Sequence[int], low: float, high: float
+    rereads: Sequence[PointLoader],
+    firsts: Sequence[int],
+    lasts: Sequence[int],
+    low: float,
+    high: float,
 ) -> Series:
-    return join(reread() for reread in rereads[covering(firsts, lasts, low, high)])
+    return join(reread(low, high) for reread in rereads[covering(firsts, lasts, low, high)])

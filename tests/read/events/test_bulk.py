@@ -2,11 +2,12 @@
 
 from unittest import mock
 
+import numpy as np
 import pytest
 
 from tb_lr_plugin._format.framing import frame
-from tb_lr_plugin._read.events import scalars
-from tests.read.logs import event, opened
+from tb_lr_plugin._read.events import scalars, scanner
+from tests.read.logs import event, framed, opened
 
 
 @pytest.mark.parametrize("tensor", [False, True])
@@ -38,3 +39,15 @@ def test_two_equal_corruptions_do_not_cancel_in_the_joint_checksum(tmp_path):
     directory = opened(tmp_path)
     assert directory.runs()["."].metric("val_loss").values.tolist() == [1.0] * 298
     assert len(directory.problems) == 2
+
+
+def test_one_checksum_over_a_block_sees_any_flipped_bit_of_data_or_footer():
+    datas = [b"first", b"", b"x", bytes(range(40)), bytes(9)]
+    buffer, lengths = b"".join(map(framed, datas)), np.array(list(map(len, datas)))
+    starts = (lengths + 16).cumsum() - lengths - 4
+    assert scanner.all_intact(buffer, starts, lengths)
+    for start, length in zip(starts, lengths, strict=True):
+        for bit in range(8 * start, 8 * (start + length + 4)):
+            damaged = bytearray(buffer)
+            damaged[bit // 8] ^= 1 << bit % 8
+            assert not scanner.all_intact(bytes(damaged), starts, lengths)

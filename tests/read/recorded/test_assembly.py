@@ -137,3 +137,31 @@ def test_a_newer_format_asks_for_an_upgrade_and_hides_no_other_run(tmp_path):
     with pytest.warns(UserWarning, match="version 3.*Upgrade tb_lr_plugin") as caught:
         assert load(tmp_path).best().run == "old"
     assert len(caught) == 1
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_thousands_of_flushes_of_any_size_give_back_every_value_in_order(tmp_path, seed):
+    draw = np.random.default_rng(seed)
+    rates = draw.uniform(size=40_000)
+    rates[10_000:12_000] = 0.5  # A constant column is stored in the chunk's header.
+    flushes = set(draw.choice([30, 30, 30 + seed, 30 - 9 * seed], 1500).cumsum().tolist())
+    losses = []
+    with Recorder(tmp_path, verbose=False) as recorder:
+        for step, rate in enumerate(rates.tolist(), 1):
+            recorder.step(lr=rate)
+            if step % (seed + 1) == 0:
+                losses.append((step, 2 - rate))
+                recorder.log_metrics({"loss": 2 - rate})
+            if step % 5000 == 0:  # The same metric again, and outside a chunk.
+                losses.append((step, 1.5))
+                recorder.log_metrics({"loss": 1.5, "val_loss": 1.0}, epoch=step // 5000)
+            if step in flushes:
+                recorder._loop.session.flush()  # As its timer would.
+    run = only_run(tmp_path)._data
+    curve, loss = run.rates["default"], run.metric("loss")
+    assert np.array_equal(curve.series().values, rates)
+    assert list(zip(loss.steps.tolist(), loss.values.tolist(), strict=True)) == losses
+    window = curve.window(20_000, 20_100, 1000)
+    assert np.array_equal(window.values, rates[window.steps - 1])
+    assert window.steps[0] < 20_000 < 20_100 < window.steps[-1] < window.steps[0] + 4000
+    assert (np.diff(run.segments[0].scales["time"].steps) > 0).all()
