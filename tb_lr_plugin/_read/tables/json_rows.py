@@ -208,10 +208,11 @@ def _flat(row: Mapping[str, Any], depth: int = 0) -> Row:
 
 def _items(key: str, values: list[Any]) -> Iterable[tuple[str, Any]]:
     """A name for each item of a list of rates or of COCO's scores. Any other list stays whole."""
+    if "coco_eval" in key.lower() or ("coco" in key.lower() and len(values) in _COCO):
+        scores = _COCO.get(len(values), "AP").split()  # Any variant of the list begins with the AP.
+        return zip((f"{key}/{name}" for name in scores), values, strict=False)
     if len(values) == 1:
         return [(key, values[0])]
-    if "coco" in key.lower() and len(values) in _COCO:
-        return zip((f"{key}/{name}" for name in _COCO[len(values)].split()), values, strict=True)
     if names.is_rate(key):
         return [(f"{key}/{group}", value) for group, value in enumerate(values)]
     return [(key, values)]

@@ -24,7 +24,7 @@ _MLFLOW_ID = re.compile(r".*/[0-9a-f]{32}")
 _MLFLOW_COLUMNS = ("timestamp", "value", "step")
 _DVCLIVE = re.compile(r"(.*)/(?:plots/metrics|(?<=dvclive/)scalars)(?:/(.*))?")
 #: TensorBoard puts "_" for each "/" of the run's name and of the tag.
-_DOWNLOAD = re.compile(r"run[-_](.*?)-tag-(.+?)(?: ?\(\d+\))?")
+_DOWNLOAD = re.compile(r"(?:run[-_])?(.*?)-tag-(.+?)(?: ?\(\d+\))?")
 _TIME_IN_SECONDS = {"wall time": 1.0, "timestamp": 1e-3}
 
 
