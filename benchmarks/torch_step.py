@@ -46,7 +46,7 @@ def bare(steps: int, folder: str) -> None:
 
 def recorder(steps: int, folder: str) -> None:
     optimizer = Idle()
-    with Recorder(folder) as recording:
+    with Recorder(folder, verbose=False) as recording:
         recording.watch(optimizer)
         train(optimizer, steps)
 

@@ -100,8 +100,11 @@ def settings(scheduler: Any, index: int) -> dict[str, Any]:
         for name, value in vars(scheduler).items()
         if not name.startswith("_") and name not in _NOT_SETTINGS
     }
-    # timm has its own name for them.
-    for rate in getattr(scheduler, "base_lrs", found.pop("base_values", []))[index : index + 1]:
+    base_rates = getattr(scheduler, "base_lrs", [])
+    if "base_values" in found:  # It is timm's, whose `warmup_steps` are increments of the rate.
+        base_rates = found.pop("base_values")
+        found.pop("warmup_steps", None)
+    for rate in base_rates[index : index + 1]:
         found["base_lr"] = rate
     for function in getattr(scheduler, "lr_lambdas", [])[index : index + 1]:
         # The schedules of transformers are partial functions with their arguments as keywords.
@@ -122,7 +125,8 @@ def settings(scheduler: Any, index: int) -> dict[str, Any]:
 
 def small_state(scheduler: Any) -> dict[str, Any]:
     """A scheduler's state dict if JSON holds that exactly and briefly, else nothing."""
-    if not hasattr(scheduler, "state_dict"):
+    # Only torch's own method is known to change nothing.
+    if not getattr(getattr(scheduler, "state_dict", None), "__module__", "").startswith("torch."):
         return {}
     # That setting of a plateau is infinite, which JSON lacks. A new scheduler has it already.
     state = {key: value for key, value in scheduler.state_dict().items() if key != "mode_worse"}

@@ -44,13 +44,16 @@ WRAPPERS = [Wrapper, Uninitialised, Initialised, SelfReliant]
 
 
 class Halving:
-    """A scheduler with no base class, no count and no state."""
+    """A scheduler with no base class and no count of its steps."""
 
     def __init__(self, optimizer):
         self._optimizer, self.factor = optimizer, 0.5
 
     def step(self):
         self._optimizer.param_groups[0]["lr"] *= self.factor
+
+    def state_dict(self):
+        pytest.fail("a function of the user's was called on our account")
 
 
 @pytest.mark.parametrize("wrap", WRAPPERS)
