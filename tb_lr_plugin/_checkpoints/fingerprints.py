@@ -23,14 +23,14 @@ class ChangedError(Exception):
 
 
 def take(path: str) -> Fingerprint:
-    """The least that tells these files from later ones. `complete` does the rest."""
+    """A checkpoint's fingerprint, with only what tells it from a later one. See `complete`."""
     storage = storage_for(path)
     stats = look(path, storage)
     sizes = sizes_of(stats)
     # A rewrite within one tick of the file system's clock would leave the stamp as it is. So it
     # waits for the tick, unless hashing is quicker.
     wait = unsettled(stats)
-    if storage.local and sum(sizes.values()) / _HASHED_BYTES_A_SECOND < max(wait, _NO_WAIT_SECONDS):
+    if storage.instant and sum(sizes.values()) / _HASHED_BYTES_A_SECOND < max(wait, _NO_WAIT_SECONDS):
         return Fingerprint(
             sizes, digest(path, sizes, storage), None if wait else stamp(stats, True)
         )
@@ -39,7 +39,7 @@ def take(path: str) -> Fingerprint:
 
 
 def look(path: str, storage: Storage) -> dict[str, FileStat]:
-    """Raises FileNotFoundError if there is no such checkpoint, or only a part of one."""
+    """The stats of a checkpoint's members. Raises FileNotFoundError unless all are there."""
     members = members_of(path, storage)
     if not (stats := stats_of(path, members, storage)):
         raise FileNotFoundError(f"there is no checkpoint at {path}")
@@ -65,7 +65,7 @@ def complete(path: str, fingerprint: Fingerprint, linked: bool) -> Fingerprint:
 
 
 def whole(path: str, fingerprint: Fingerprint, storage: Storage) -> dict[str, FileStat]:
-    """Raises ChangedError unless every file is there, at its size."""
+    """The stats of a fingerprint's members. Raises ChangedError unless each has its size."""
     stats = stats_of(path, fingerprint.members, storage)
     if sizes_of(stats) != fingerprint.members:
         raise ChangedError(
@@ -79,7 +79,7 @@ def changed(path: str) -> str:
 
 
 def matches(stats: Stats, fingerprint: Fingerprint) -> bool:
-    """Whether its stamp, of either kind, holds."""
+    """Whether files with these stats have the fingerprint's stamp, of either kind."""
     return fingerprint.stamp in (stamp(stats), stamp(stats, lasting=True))
 
 

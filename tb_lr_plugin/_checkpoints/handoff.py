@@ -16,10 +16,9 @@ from tb_lr_plugin._checkpoints.members import BESIDE, file_of, is_contained, sta
 from tb_lr_plugin._checkpoints.snippets import logged_with
 from tb_lr_plugin._checkpoints.status import RecordedLocation
 from tb_lr_plugin._format.records import BEST_FOLDER, FOLDER
-from tb_lr_plugin._storage import paths
-from tb_lr_plugin._storage.local import LocalStorage
+from tb_lr_plugin._storage import DISK, paths
 
-_DISK = LocalStorage()
+_STAGING = ".tb-lr-"
 _DIGEST = re.compile(r"[0-9a-f]{16,}")
 
 
@@ -67,10 +66,10 @@ class _Source:
         return any(member.startswith(BESIDE) for member in self.sizes)
 
     def is_at(self, path: str) -> bool:
-        found = stats_of(path, self.sizes, _DISK)
+        found = stats_of(path, self.sizes, DISK)
         if fingerprints.sizes_of(found) != self.sizes:
             return False
-        return fingerprints.digest(path, self.sizes, _DISK) == self.sha256
+        return fingerprints.digest(path, self.sizes, DISK) == self.sha256
 
 
 def hand_off(segment: Segment, saved: CheckpointInfo, dest: str, replace: bool) -> HandOff:
@@ -108,17 +107,22 @@ def hand_off(segment: Segment, saved: CheckpointInfo, dest: str, replace: bool) 
     if all(source.is_at(target + place) for place, source in placed.items()):
         return HandOff(path, False, tuple(remarks))
     _check_free(target, placed, replace)
-    with _staging(target) as staging:
+    # A folder that is there stays: it may be a working directory or a mount, and has its rights.
+    is_filled = _is_real_folder(target) and _ends(placed) == [""] and (inside or main.is_folder)
+    with _staging(target if is_filled else paths.parent(target)) as staging:
         staged = f"{staging}/new"
         for place, source in placed.items():
             _copy(source, staged + place)
         _check_free(target, placed, replace)
-        _publish(staged, target, _ends(placed), f"{staging}/old")
+        if is_filled:
+            _fill(target, staged, f"{staging}/old")
+        else:
+            _publish(staged, target, _ends(placed), f"{staging}/old")
     return HandOff(path, True, tuple(remarks))
 
 
 def _source(where: CheckpointLocation) -> _Source:
-    """Where the log has no digest, the files are held to what they are now."""
+    """What a copy must match: the log's digest or, where it has none, the files as they are."""
     known = where.fingerprint if isinstance(where, RecordedLocation) else None
     if not where.exists:
         raise HandOffError(f"{where.path} is {where.status}.")
@@ -149,11 +153,11 @@ def _check_free(target: str, placed: Mapping[str, _Source], replace: bool) -> No
     if f"/{FOLDER}/{BEST_FOLDER}/" in f"{paths.resolved(paths.parent(target))}/":
         raise HandOffError(f"{target} is among a run's kept copies. Give a path elsewhere.")
     taken = [target + end for end in _ends(placed) if os.path.lexists(target + end)]
-    if os.path.isdir(target) and not os.path.islink(target):
-        if not (there := _DISK.below(target)):
+    if _is_real_folder(target):
+        if not (there := _files_in(target)):
             return
         files = [file_of(at, member) for at, source in placed.items() for member in source.sizes]
-        # The folder would be deleted, so it must hold nothing but one checkpoint like this one.
+        # Its files would be deleted, so it must hold nothing but one checkpoint like this one.
         room = Counter(_pattern(file.lstrip("/")) for file in files)
         for file in there:
             pattern = _pattern(file)
@@ -165,15 +169,25 @@ def _check_free(target: str, placed: Mapping[str, _Source], replace: bool) -> No
         raise OccupiedError(f"{taken[0]} exists, and is not this checkpoint.")
 
 
+def _is_real_folder(path: str) -> bool:
+    return os.path.isdir(path) and not os.path.islink(path)
+
+
+def _files_in(folder: str) -> list[str]:
+    """The files at any depth, without those that a copy under way has staged there."""
+    return [file for file in DISK.below(folder) if not file.startswith(_STAGING)]
+
+
 def _pattern(name: str) -> str:
+    """The name without its numbers and digests, which differ between two saves of one model."""
     return re.sub(r"\d+", "0", _DIGEST.sub("0", name))
 
 
 @contextlib.contextmanager
-def _staging(target: str) -> Iterator[str]:
-    """A folder on the target's own file system, so that a rename reaches it."""
-    os.makedirs(paths.parent(target), exist_ok=True)
-    folder = tempfile.mkdtemp(prefix=".tb-lr-", dir=paths.parent(target))
+def _staging(home: str) -> Iterator[str]:
+    """A temporary folder in `home`, so that a rename leads from the one to the other."""
+    os.makedirs(home, exist_ok=True)
+    folder = tempfile.mkdtemp(prefix=_STAGING, dir=home)
     try:
         yield paths.normalized(folder)
     finally:
@@ -187,20 +201,38 @@ def _copy(source: _Source, path: str) -> None:
         _storage.copy(file_of(source.path, member), copy)
     if not source.is_at(path):
         raise HandOffError(f"the bytes of {source.path} are not those that were saved.")
-    _DISK.sync(copies)
+    DISK.sync(copies)
 
 
 def _publish(staged: str, target: str, ends: Sequence[str], aside: str) -> None:
+    """Gives a staged file, folder or prefix the target's name."""
     if os.path.isfile(staged):
         os.replace(staged, target)
     else:
-        # No system call replaces a folder or several files, so the old ones step aside first. For
-        # an instant there is no checkpoint, but never a mixture of two.
-        moves = [(target + end, aside + end) for end in ends[::-1] if os.path.lexists(target + end)]
-        moves += [(staged + end, target + end) for end in ends]
-        with contextlib.ExitStack() as undo:
-            for old, new in moves:
-                os.rename(old, new)
-                undo.callback(os.rename, new, old)
-            undo.pop_all()
-    _DISK.sync([paths.parent(target)])
+        old = [(target + end, aside + end) for end in ends[::-1] if os.path.lexists(target + end)]
+        _rename_all([*old, *((staged + end, target + end) for end in ends)])
+    DISK.sync([paths.parent(target)])
+
+
+def _fill(folder: str, staged: str, aside: str) -> None:
+    """Puts the content of a staged folder in the place of another folder's files."""
+    new = DISK.names(staged)
+    taken = {file.partition("/")[0] for file in _files_in(folder)}
+    taken.update(name for name in new if os.path.lexists(f"{folder}/{name}"))
+    os.mkdir(aside)
+    old = [(f"{folder}/{name}", f"{aside}/{name}") for name in sorted(taken)]
+    _rename_all([*old, *((f"{staged}/{name}", f"{folder}/{name}") for name in new)])
+    DISK.sync([folder])
+
+
+def _rename_all(moves: Sequence[tuple[str, str]]) -> None:
+    """Makes all the moves in order, or none.
+
+    No system call replaces a folder or several files, so the old ones step aside first. For an
+    instant there is no whole checkpoint, but never a mixture of two.
+    """
+    with contextlib.ExitStack() as undo:
+        for old, new in moves:
+            os.rename(old, new)
+            undo.callback(os.rename, new, old)
+        undo.pop_all()

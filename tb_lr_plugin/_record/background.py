@@ -35,7 +35,7 @@ class Background:
         return self._remote.failing
 
     def submit(
-        self, job: Callable[[], _T], then: Callable[[_T | Exception], None], local: bool = True
+        self, job: Callable[[], _T], then: Callable[[_T | Exception], None], instant: bool = True
     ) -> None:
         """Queues a job. `collect` later gives `then` its result, or what it raised."""
 
@@ -44,17 +44,17 @@ class Background:
             try:
                 result = job()
             except Exception as error:
-                if isinstance(error, OSError) and not local:
+                if isinstance(error, OSError) and not instant:
                     raise
                 result = error.with_traceback(None)
             self._finished.put(partial(then, result))
-            if local:
+            if instant:
                 self._places.release()
             self._on_news()
 
-        if local:
+        if instant:
             self._places.acquire()
-        (self._local if local else self._remote).submit(run)
+        (self._local if instant else self._remote).submit(run)
 
     def collect(self) -> bool:
         """Does what follows from the finished jobs, and returns whether there were any."""

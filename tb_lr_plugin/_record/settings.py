@@ -45,9 +45,8 @@ class Settings:
         return paths.child(self.log_dir, FOLDER)
 
     def place(self, path: str, movable: bool = False) -> Place:
-        """A `movable` path lies in our folder, and on a disk goes wherever that is moved."""
-        only_relative = movable and not paths.is_url(path)
-        return Place(paths.relative(path, self.log_dir), None if only_relative else path)
+        """How the log names a path. A `movable` one lies in our folder, and moves with that."""
+        return Place(paths.relative(path, self.log_dir), paths.portable(path) if movable else path)
 
     def with_monitor_among(self, metrics: Iterable[str]) -> Settings | None:
         """These settings with the awaited monitor filled in, if one of the metrics will do."""

@@ -1,7 +1,9 @@
 """What the recorder and the checks of checkpoints ask of a place that holds files."""
 
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Mapping
 from typing import NamedTuple, Protocol, TypeVar
+
+from tb_lr_plugin._storage.scan import Scan
 
 _T = TypeVar("_T")
 
@@ -56,7 +58,8 @@ class LogFile(Protocol):
 class Storage(Protocol):
     """A local disk, or the buckets. Paths are absolute and use "/"."""
 
-    #: Whether it answers at once. Work on any other belongs on a thread that retries.
+    #: Whether training can wait for it. Work on any other belongs on a thread that retries.
+    instant: bool
     local: bool
     #: Whether a large file can be read while its owner works on: at no cost, and locking nothing.
     reads_unnoticed: bool
@@ -66,6 +69,15 @@ class Storage(Protocol):
 
     def bounded(self, function: Callable[[str], _T], path: str) -> _T:
         """Calls `function(path)` while training waits, or raises TimeoutError if it is slow."""
+
+    def may_follow(self, log_dir: str, path: str) -> bool:
+        """Whether to look at a path that a log here names. No log may choose a host for us."""
+
+    def is_worth_reading(self, size: int) -> bool:
+        """Whether so many bytes may be read just to tell that they have not changed."""
+
+    def scan(self, roots: Collection[str]) -> Scan:
+        """A new view of the files, for a reader that will keep looking below these roots."""
 
     def names(self, folder: str) -> list[str]:
         """The sorted names of the files and folders in a folder. Empty if it is not there."""
@@ -84,6 +96,12 @@ class Storage(Protocol):
     def write(self, path: str, data: bytes) -> None: ...
 
     def copy(self, source: str, target: str) -> None: ...
+
+    def take_in(self, moves: Mapping[str, str], top: str) -> bool:
+        """Moves local files from below the folder `top` to their places here, if that is instant.
+
+        Returns whether it did. What a link leads to may be someone else's, and is copied.
+        """
 
     def remove(self, path: str) -> None:
         """Deletes this one file, if it is there."""

@@ -6,25 +6,26 @@ import posixpath
 import re
 import tempfile
 import time
-from collections.abc import Callable, Collection, Iterator
-from typing import Any, TypeVar
+from collections.abc import Callable, Collection, Iterator, Mapping
+from typing import TypeVar
 
 from tb_lr_plugin._storage.base import FileStat, LogFile
+from tb_lr_plugin._storage.bucket_scan import BucketScan
+from tb_lr_plugin._storage.drivers import check_driver, driver_for
 from tb_lr_plugin._storage.log_files import BucketLog
 from tb_lr_plugin._storage.paths import bucket_kind, is_url, normalized, parent
 from tb_lr_plugin._storage.retry import call_before_shutdown, call_with_timeout
+from tb_lr_plugin._storage.scan import Scan
 
 _T = TypeVar("_T")
 
-_LOGINS = {
-    "s3": "Set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or AWS_PROFILE,",
-    "gcs": "Run `gcloud auth application-default login`, or set GOOGLE_APPLICATION_CREDENTIALS,",
-}
-# A message may quote the URL, and "tokenizer" is a common name.
-_REFUSAL = re.compile(r"credential|forbidden|unauthorized|anonymous caller|token(?!i[sz])", re.I)
 # The first two go by the content alone, and so mostly does an ETag: they survive a copy.
 _CHECKSUMS = ("md5Hash", "crc32c", "ETag", "etag", "generation")
 _BLOCK = 8 << 20
+#: The most that is downloaded to check a checkpoint whose checksums do not tell.
+LARGEST_DOWNLOAD = 64 << 20
+# A plain bucket name leaves the host to the user's own settings.
+_PLAIN_URL = re.compile(r"\w+://[\w.-]+/[^/]", re.ASCII)
 
 #: By name; None for a folder.
 _Listing = dict[str, FileStat | None]
@@ -33,7 +34,7 @@ _Listing = dict[str, FileStat | None]
 class BucketStorage:
     """The `Storage` for URLs. A store's own checksums are the versions, which saves downloads."""
 
-    local = reads_unnoticed = False
+    instant = local = reads_unnoticed = False
 
     def __init__(self, fresh_seconds: float = 0.0) -> None:
         self._fresh_seconds = fresh_seconds
@@ -60,6 +61,16 @@ class BucketStorage:
 
     def bounded(self, function: Callable[[str], _T], path: str) -> _T:
         return call_with_timeout(function, path)
+
+    def may_follow(self, log_dir: str, path: str) -> bool:
+        kind = bucket_kind(log_dir)
+        return bool(kind and bucket_kind(path) == kind and _PLAIN_URL.match(path))
+
+    def is_worth_reading(self, size: int) -> bool:
+        return size <= LARGEST_DOWNLOAD
+
+    def scan(self, roots: Collection[str]) -> Scan:
+        return BucketScan(roots)
 
     def names(self, folder: str) -> list[str]:
         return sorted(self._listing(folder, deep=False))
@@ -101,6 +112,9 @@ class BucketStorage:
             with tempfile.TemporaryDirectory() as folder:
                 self.copy(source, os.path.join(folder, "object"))
                 self.copy(os.path.join(folder, "object"), target)
+
+    def take_in(self, moves: Mapping[str, str], top: str) -> bool:
+        return False
 
     def remove(self, path: str) -> None:
         # A driver's `rm` would take a `*` or a `[` in the name for a pattern.
@@ -147,37 +161,6 @@ class BucketStorage:
         if isinstance(answer, OSError):
             raise type(answer)(*answer.args)
         return answer
-
-
-def check_driver(url: str) -> None:
-    """Raises ImportError if it is not installed."""
-    import fsspec  # Most runs never touch a bucket.
-
-    try:
-        fsspec.get_filesystem_class(url.partition("://")[0])
-    except (ImportError, ValueError) as error:
-        extra = bucket_kind(url)
-        advice = f"Run `pip install 'tb_lr_plugin[{extra}]'`." if extra else error
-        raise ImportError(f"There is no driver for {url}. {advice}") from error
-
-
-@contextlib.contextmanager
-def driver_for(url: str, rights: str = "list, read, write and delete there") -> Iterator[Any]:
-    """Turns whatever the driver raises into an OSError. `rights` is what a login must be given."""
-    import fsspec
-
-    try:
-        check_driver(url)
-        yield fsspec.filesystem(url.partition("://")[0], use_listings_cache=False)
-    except FileNotFoundError as error:
-        raise FileNotFoundError(f"there is no such bucket or object as {url}") from error
-    except Exception as error:
-        said = f"{type(error).__name__}: {error}".rstrip(".")
-        if isinstance(error, PermissionError) or _REFUSAL.search(said):
-            login = _LOGINS.get(bucket_kind(url) or "", "Log in")
-            advice = f"{login} as someone who may {rights}"
-            raise PermissionError(f"access was refused at {url} ({said}). {advice}") from error
-        raise OSError(f"{url} cannot be reached ({said})") from error
 
 
 def _list(folder: str, deep: bool) -> _Listing:

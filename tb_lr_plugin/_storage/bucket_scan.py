@@ -8,7 +8,7 @@ from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
-from tb_lr_plugin._storage.bucket import driver_for
+from tb_lr_plugin._storage.drivers import driver_for
 from tb_lr_plugin._storage.paths import base_name, parent
 from tb_lr_plugin._storage.scan import FileState, Listing, ReadAt
 
@@ -20,7 +20,7 @@ _TIMES = ("LastModified", "mtime", "updated", "last_modified", "created")
 class BucketScan:
     """The `Scan` of buckets. One listing of a root, a request per thousand objects, covers it."""
 
-    local = False
+    instant = local = False
 
     def __init__(self, roots: Collection[str]) -> None:
         self._roots = sorted(roots, key=len)

@@ -6,12 +6,13 @@ import os
 import shutil
 import stat
 import time
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Mapping
 from typing import NamedTuple, TypeVar
 
 from tb_lr_plugin._storage import files, paths
 from tb_lr_plugin._storage.base import FileStat, LogFile
 from tb_lr_plugin._storage.log_files import DiskLog
+from tb_lr_plugin._storage.scan import LocalScan, Scan
 
 _T = TypeVar("_T")
 
@@ -31,7 +32,7 @@ class Space(NamedTuple):
 class LocalStorage:
     """The `Storage` for paths that the operating system opens."""
 
-    local = True
+    instant = local = True
     reads_unnoticed = not files.OPEN_FILES_ARE_LOCKED
 
     def usable_folder(self, path: str) -> str:
@@ -48,6 +49,15 @@ class LocalStorage:
 
     def bounded(self, function: Callable[[str], _T], path: str) -> _T:
         return function(path)
+
+    def may_follow(self, log_dir: str, path: str) -> bool:
+        return not paths.names_a_host(path)
+
+    def is_worth_reading(self, size: int) -> bool:
+        return True
+
+    def scan(self, roots: Collection[str]) -> Scan:
+        return LocalScan()
 
     def names(self, folder: str) -> list[str]:
         return sorted(os.listdir(folder)) if os.path.isdir(folder) else []
@@ -93,6 +103,17 @@ class LocalStorage:
         """Moves one file. Some mounted buckets rename files, some copy; none renames a folder."""
         self._make_way(target)
         shutil.move(source, target, shutil.copyfile)
+
+    def take_in(self, moves: Mapping[str, str], top: str) -> bool:
+        present = self.stats(moves)
+        # A link may lead to another of the files, so nothing moves until the copies are made.
+        linked = {file for file in present if self.is_through_link(file, top)}
+        for file in linked:
+            self.copy(file, moves[file])
+        for file in present:
+            if file not in linked:
+                self.move(file, moves[file])
+        return True
 
     def remove(self, path: str) -> None:
         if os.path.lexists(path):

@@ -29,6 +29,21 @@ def is_within_reach(path: str, log_dir: str) -> bool:
     return not is_url(path) or bucket_kind(path) == (bucket_kind(log_dir) or "")
 
 
+def names_a_host(path: str) -> bool:
+    """Whether a path is a URL or a network share, so that a look at it would make a connection."""
+    return "://" in path or path.startswith(("//", "\\\\"))
+
+
+def scheme(path: str) -> str:
+    """A URL's scheme, or "" for a local path. Paths with the same one share a `Storage`."""
+    return path.partition("://")[0] if path[:1] != "/" and is_url(path) else ""
+
+
+def portable(path: str) -> str | None:
+    """The path if it stays true when its log is moved or downloaded, as a URL does. Else None."""
+    return path if is_url(path) else None
+
+
 def without_file_scheme(path: str) -> str:
     """The local path in a file:// URL, such as "C:/runs" in "file:///C:/runs". Others stay."""
     if not path.startswith("file://"):

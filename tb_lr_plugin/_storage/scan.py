@@ -46,6 +46,8 @@ class Scan(Protocol):
     Paths are absolute and use "/".
     """
 
+    #: Whether reading is so quick that what was read need not be kept in memory.
+    instant: bool
     local: bool
 
     def begin(self) -> None:
@@ -65,7 +67,7 @@ def cause(error: OSError) -> str:
 class LocalScan:
     """The `Scan` of a local disk. It lists a folder again only when its times have changed."""
 
-    local = True
+    instant = local = True
 
     def __init__(self) -> None:
         self._current: dict[str, tuple[Hashable, Listing]] = {}

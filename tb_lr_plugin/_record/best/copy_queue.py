@@ -60,16 +60,16 @@ class CopyQueue:
         self._attempt, self._store, self._room = attempt, store, room
 
     def stage(self, copy: KeptCopy) -> None:
-        """Gets a local save out of training's reach. Raises ChangedError if it is too late."""
+        """Gets a save out of training's reach, if that is instant. Raises ChangedError if late."""
         save, taken = copy.save, copy.save.fingerprint
-        if paths.is_url(save.path):
+        if not storage_for(save.path).instant:
             self._room.check(save.size, self._store.folder)
             copy.source = save.path
             return
         before = fingerprints.whole(save.path, taken, DISK)
         copy.staging = self._new_staging(save.size)
         copy.source = staged = f"{copy.staging}/{paths.base_name(copy.name)}"
-        link = save.written_once or (save.link_first and self._store.storage.local)
+        link = save.written_once or (save.link_first and self._store.storage.instant)
         try:
             for member in taken.members:
                 # What a checkpoint only links to is not its saver's, and may be written again.
@@ -87,32 +87,27 @@ class CopyQueue:
             raise
 
     def stamp(self, copy: KeptCopy) -> str | None:
-        """The stamp that it has in the store, or is likely to get there."""
-        if copy.source and paths.is_url(copy.source):
-            return copy.save.fingerprint.stamp  # A store's checksums mostly survive the copy.
-        if not self._store.storage.local:
+        """The stamp that a copy has in the store, or is likely to get there."""
+        source = copy.source or copy.path
+        if paths.scheme(source) != paths.scheme(copy.path):
             return None
-        stats = stats_of(copy.source or copy.path, copy.save.fingerprint.members, DISK)
-        return fingerprints.stamp(stats, lasting=True)
+        if copy.source and not copy.staging:
+            return copy.save.fingerprint.stamp  # A store's checksums mostly survive the copy.
+        return fingerprints.stamp(stats_of(source, copy.save.fingerprint.members, DISK), True)
 
     def move_in(self, copy: KeptCopy) -> None:
-        """Moves a staged copy to its place, if that is on the same disk and so takes no time."""
-        if copy.staging and copy.source and self._store.storage.local:
+        """Moves a staged copy to its place, if that takes no time."""
+        if copy.staging and copy.source:
             members = copy.save.fingerprint.members
-            files = {file_of(copy.source, m): file_of(copy.path, m) for m in members}
-            # What a link leads to may be the user's, so it is copied, and before anything moves.
-            for file in DISK.stats(files):
-                if DISK.is_through_link(file, copy.staging):
-                    DISK.copy(file, files.pop(file))
-            for file in DISK.stats(files):
-                DISK.move(file, files[file])
-            discard(copy.staging)
-            copy.source = copy.staging = None
+            moves = {file_of(copy.source, m): file_of(copy.path, m) for m in members}
+            if self._store.storage.take_in(moves, copy.staging):
+                discard(copy.staging)
+                copy.source = copy.staging = None
 
     def finish(self, copy: KeptCopy, then: Callable[[Fingerprint | Exception], None]) -> None:
-        """Verifies and publishes it. `then` gets its fingerprint, or why that failed."""
+        """Verifies and publishes a copy. `then` gets its fingerprint, or why that failed."""
         job = partial(self._finish, copy, self._manifest(copy))
-        self._attempt.background.submit(job, then, self._is_local(copy))
+        self._attempt.background.submit(job, then, self._is_instant(copy))
 
     def remove(self, copy: KeptCopy) -> None:
         """Deletes a copy, in the background and after its `finish`, which may be under way."""
@@ -129,11 +124,11 @@ class CopyQueue:
         copy.dropped = True
         if copy.staging and self._attempt.background.in_outage:
             discard(copy.staging)  # Or an outage would fill the disk.
-        self._attempt.background.submit(job, then, self._is_local(copy))
+        self._attempt.background.submit(job, then, self._is_instant(copy))
 
     def is_there(self, copy: KeptCopy) -> bool:
-        """False if someone has deleted it. A bucket is not asked."""
-        checked = copy.published and self._store.storage.local
+        """Whether nobody has deleted a copy. A bucket is not asked, since training would wait."""
+        checked = copy.published and self._store.storage.instant
         return not checked or self._store.holds(copy.home, self._manifest(copy))
 
     def patience(self, copies: Iterable[KeptCopy]) -> float:
@@ -145,8 +140,8 @@ class CopyQueue:
         self._room.check(size, path := self._store.staging_path())
         return self._store.make_staging(path)
 
-    def _is_local(self, copy: KeptCopy) -> bool:
-        return self._store.storage.local and not paths.is_url(copy.source or "")
+    def _is_instant(self, copy: KeptCopy) -> bool:
+        return self._store.storage.instant and storage_for(copy.source or copy.path).instant
 
     def _manifest(self, copy: KeptCopy) -> Manifest:
         settings, moment = self._attempt.settings, copy.moment
@@ -161,12 +156,11 @@ class CopyQueue:
         expected, storage = copy.save.fingerprint, self._store.storage
         if copy.source:
             self._transfer(copy, copy.source)
-        if storage.local:
-            if not copy.save.written_once:
-                self._replace_links(copy)
-            time.sleep(fingerprints.unsettled(fingerprints.whole(copy.path, expected, storage)))
+        if storage.instant and not copy.save.written_once:
+            self._replace_links(copy)
         stats = fingerprints.whole(copy.path, expected, storage)
-        at_hand = copy.path if storage.local else copy.staging and copy.source
+        time.sleep(fingerprints.unsettled(stats))  # From then on, a change shows in the stamp.
+        at_hand = copy.path if storage.instant else copy.staging and copy.source
         sha256 = fingerprints.digest(at_hand, expected.members, DISK) if at_hand else ""
         if sha256 and copy.save.fingerprint.sha256 not in ("", sha256):
             raise ChangedError(f"the copy of {copy.save.path} did not match it")
@@ -178,7 +172,7 @@ class CopyQueue:
         return Fingerprint(expected.members, sha256, stamp)
 
     def _replace_links(self, copy: KeptCopy) -> None:
-        """A restart would write into the original's files, and so into any links to them."""
+        """Puts copies in the place of hard links, since a restart writes into the originals."""
         taken = copy.save.fingerprint
         files = {member: file_of(copy.path, member) for member in taken.members}
         before = fingerprints.whole(copy.path, taken, DISK)

@@ -109,7 +109,7 @@ class Reconciler:
             self._move_in_the_rest(copy)
         elif not any(f"{copy.home}/{name}" in sizes for name in (MANIFEST, *copy.files)):
             return
-        status = status_of(copy.path, expected, store.storage, True, {}, store.storage.local)
+        status = status_of(copy.path, expected, store.storage, True, {}, store.storage.instant)
         usable = not removed and status in ("present", "unchecked")
         copy.published = usable and store.is_published(copy.home, save.id)
         if copy.published or (usable and pending and status == "present"):
