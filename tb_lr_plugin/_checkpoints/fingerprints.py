@@ -30,10 +30,10 @@ def take(path: str) -> Fingerprint:
     # A rewrite within one tick of the file system's clock would leave the stamp as it is. So it
     # waits for the tick, unless hashing is quicker.
     wait = unsettled(stats)
-    if storage.instant and sum(sizes.values()) / _HASHED_BYTES_A_SECOND < max(wait, _NO_WAIT_SECONDS):
-        return Fingerprint(
-            sizes, digest(path, sizes, storage), None if wait else stamp(stats, True)
-        )
+    hashing_seconds = sum(sizes.values()) / _HASHED_BYTES_A_SECOND
+    if storage.instant and hashing_seconds < max(wait, _NO_WAIT_SECONDS):
+        settled_stamp = None if wait else stamp(stats, lasting=True)
+        return Fingerprint(sizes, digest(path, sizes, storage), settled_stamp)
     time.sleep(wait)
     return Fingerprint(sizes, "", stamp(stats, lasting=True))
 

@@ -11,7 +11,6 @@ import numpy as np
 import pytest
 
 from tb_lr_plugin import Recorder, load
-from tb_lr_plugin._checkpoints import status
 from tb_lr_plugin._checkpoints.history import CheckpointHistory
 from tb_lr_plugin._checkpoints.status import Locator
 from tb_lr_plugin._format import records
@@ -284,7 +283,7 @@ def test_an_uploaded_run_is_hashed_unless_it_is_large(bucket, gate, tmp_path, mo
         "overwritten",
         "present",
     ]
-    monkeypatch.setattr(status, "_LARGEST_DOWNLOAD", 4)
+    monkeypatch.setattr("tb_lr_plugin._storage.bucket.LARGEST_DOWNLOAD", 4)
     assert [c.status for c in load(bucket.url).runs["run"].checkpoints] == ["unchecked"] * 2
 
 
