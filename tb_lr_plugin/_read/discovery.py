@@ -11,7 +11,7 @@ from tb_lr_plugin._read.passed_over import Likelihood, Reason
 from tb_lr_plugin._read.tables import metric_files
 from tb_lr_plugin._read.tables.headings import TRAINER_STATE, is_named_as_log
 from tb_lr_plugin._read.tables.metric_files import MetricPlace
-from tb_lr_plugin._storage.paths import base_name, child, resolved
+from tb_lr_plugin._storage.paths import base_name, child, parent, resolved
 
 #: In a folder with more possible tables than this, only those named like a log are opened.
 MAX_UNNAMED = 1000
@@ -24,8 +24,10 @@ _NO_TABLES = re.compile(r"/(\.[^/]+|__MACOSX|site-packages|node_modules)(/|$)")
 _TABLES = (".csv", ".tsv", ".jsonl", ".ndjson", ".log")
 #: Data sets come as thousands of these, so only those that are named like a log are opened.
 _TEXTS = (".json", ".txt")
-#: In such a folder or one below it, a log may have any name but that of another kind of file.
-_LOGS_FOLDER = re.compile(r"[/_-]logs?(/[^/]+)?$", re.I)
+#: In or below such a folder, a log may have any name but that of another kind of file.
+_LOGS_FOLDER = re.compile(r"[/_-]logs?(/|$)", re.I)
+#: These hold a model's files, or MLflow's copies of settings.
+_NOT_OF_LOGS = re.compile(r"/(checkpoint[^/]*|params|tags|artifacts)(/|$)")
 _OTHER_KINDS = re.compile(
     r"\.(ckpt|pth?|h5|hdf5|keras|safetensors|bin|pb|onnx|index|data-\d+-of-\d+|np[yz]|pkl|pickle|zip"
     r"|tar|gz|png|jpe?g|gif|svg|pdf|mp4|wav|html|md|py|ipynb|sh|ya?ml|db|xlsx?|lock)$",
@@ -79,7 +81,9 @@ def discover(root: str, file_index: FileIndex) -> Discovered:
             found.metric_places.update(places)
             found.tables.update(file_index.files(folder, map(base_name, places)))
         else:
-            found.tables.update(file_index.files(folder, _possible_tables(folder, others)))
+            found.tables.update(
+                file_index.files(folder, _possible_tables(folder[len(parent(root)) :], others))
+            )
             found.unread.update(_unread(folder, others))
     return found
 
@@ -108,7 +112,8 @@ def _walk(root: str, file_index: FileIndex) -> Iterator[tuple[str, tuple[str, ..
 
 
 def _possible_tables(folder: str, names: list[str]) -> list[str]:
-    any_name = _LOGS_FOLDER.search(folder) and not base_name(folder).startswith("checkpoint")
+    """The names that may be a table's. `folder` is the part of their path from the root's name."""
+    any_name = _LOGS_FOLDER.search(f"/{folder}") and not _NOT_OF_LOGS.search(folder)
 
     def may_be_table(name: str) -> bool:
         if name.lower().endswith(_TABLES) or (any_name and not _OTHER_KINDS.search(name)):

@@ -48,9 +48,9 @@ def align(tags: SortedTags, units: Units, attempts: Sequence[Attempt]) -> Alignm
     foreign = [
         t for t, unit in units.of.items() if unit != axis and not (counted and unit == "epoch")
     ]
-    by_clock = [
+    by_clock = dict.fromkeys(
         t for t in foreign if _interleaved(*fullest(shifted, t, units.reference), units.of[t])
-    ]
+    )
 
     placed = []
     for attempt, own in zip(shifted, ends, strict=True):
@@ -70,7 +70,9 @@ def align(tags: SortedTags, units: Units, attempts: Sequence[Attempt]) -> Alignm
             first = max(dated, key=lambda series: (series is tags.monitor, len(points[series])))
             own = _rising(points[first].steps, epochs[first])
         placed.append(AlignedAttempt(points, epochs, own))
-    return Alignment(placed, by_clock, [series for series in foreign if series not in by_clock])
+    return Alignment(
+        placed, list(by_clock), [series for series in foreign if series not in by_clock]
+    )
 
 
 def _shifted(points: Points, by: int) -> Points:
@@ -102,7 +104,7 @@ def _epoch_ends(tags: SortedTags, units: Units, attempt: Attempt) -> Scale | Non
 
 
 def _paired(epochs: Points, iterations: Points) -> Scale | None:
-    """Keras logs the iterations just before the epoch, and also for a lone `evaluate`."""
+    """The step of each of Keras's epochs. It logs one before each, and for a lone `evaluate`."""
     same = len(epochs) == len(iterations)
     steps = iterations.steps if same else steps_at(epochs.times, iterations, 0)
     return _rising(steps, epochs.steps.astype(np.float64))
@@ -128,7 +130,7 @@ def _from_counter(counter: Points, first: int) -> Scale | None:
 
 
 def _rising(steps: Steps | Floats, epochs: Floats) -> Scale | None:
-    """Without the anchors that would make either go back or stand still, from 0 on."""
+    """A scale of the anchors at which both the step and the epoch rise; None if there is none."""
     keep = (steps > 0) & (epochs > 0)
     for column in (steps, epochs):
         keep[1:] &= column[1:] > np.maximum.accumulate(column)[:-1]

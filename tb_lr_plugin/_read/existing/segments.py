@@ -43,7 +43,7 @@ class BuiltAttempt:
 def build(
     tags: SortedTags, lead: TagSeries, attempts: Sequence[AlignedAttempt], aligned: bool
 ) -> list[BuiltAttempt]:
-    """Unless `aligned`, steps mean different things, so each attempt stands alone from 0."""
+    """Builds each attempt. Unless `aligned`, steps differ in meaning, so each begins at 0."""
     built: list[BuiltAttempt] = []
     for index, attempt in enumerate(attempts):
         start = min(0, *(int(points.steps.min()) for points in attempt.points.values()))
@@ -58,7 +58,7 @@ def build(
 def _resumed_at(
     tags: SortedTags, attempt: AlignedAttempt, first: int, apart: int, before: Segment
 ) -> int:
-    """Within one logging interval of its first point, and at a validation if there is one."""
+    """The step that an attempt resumed from: the last validation or logging step before it."""
     first = min(
         [first, *(int(attempt.points[t].steps[0]) for t in tags.rates if t in attempt.points)]
     )

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Literal
 
 import numpy as np
@@ -64,11 +65,11 @@ class SortedTags:
     #: The metrics that have as good a claim to be the monitor.
     rivals: list[TagSeries]
 
-    @property
+    @cached_property
     def every(self) -> list[TagSeries]:
         return [*self.rates, *self.metrics, *filter(None, (self.epochs, self.iterations))]
 
-    @property
+    @cached_property
     def key(self) -> list[TagSeries]:
         """The series that follow training from start to end, and so can speak for the run."""
         losses = [

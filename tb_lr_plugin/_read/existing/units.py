@@ -32,6 +32,8 @@ class Units:
 
 
 def infer(tags: SortedTags, attempts: Sequence[Attempt], leader: TagSeries) -> Units:
+    """Works out each series' unit from its writer, or else by comparing it with the others."""
+
     def known(series: TagSeries) -> Unit | None:
         if series is tags.iterations:
             return "step"
@@ -65,12 +67,13 @@ def infer(tags: SortedTags, attempts: Sequence[Attempt], leader: TagSeries) -> U
     base = known(reference) or _unit_of_reference(tags, [t for t in key if scale[t] == "same"])
 
     units: dict[TagSeries, Unit] = {}
+    speaking = set(key)
     for series in tags.every:
         if unit := known(series) or (base if scale[series] == "same" else None):
             units[series] = unit
         else:
             dense = gap(series.points.steps) <= _MOST_EPOCHS_APART
-            repeated = len(series.points) > 1 or series in key
+            repeated = len(series.points) > 1 or series in speaking
             epochs = scale[series] == "coarser" and base == "step" and dense and repeated
             units[series] = "epoch" if epochs else "other"
     return Units(reference, units, _shifts(tags, units, reference))
@@ -148,7 +151,7 @@ def _shifts(
 
 
 def _counts_from_0(steps: Steps) -> bool:
-    """0, 1, 2 and 49, 99, 149 do. Of 0, 100, 200 it cannot be said, so they stay as logged."""
+    """Whether the steps count from 0, as 0, 1, 2 and 49, 99, 149 do. 0, 100, 200 do not say."""
     apart = gap(steps)
     return bool(steps[0] == 0 if apart == 1 else ((steps[:1000] + 1) % apart == 0).all())
 

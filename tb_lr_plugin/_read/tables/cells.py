@@ -1,6 +1,7 @@
 """Gathers the numbers of a table by column, however a program or a spreadsheet wrote them."""
 
 import re
+import unicodedata
 from array import array
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
@@ -125,7 +126,7 @@ class Cells:
                 rows.append(index)
                 values.append(value)
             elif isinstance(cell, str) and not is_blank(cell):
-                self._label(column, cell.strip(), index)
+                self._label(column, unicodedata.normalize("NFKC", cell.strip()), index)
 
     def _label(self, column: str, text: str, index: int) -> None:
         if (rows := self.labels.setdefault(column, {})) is not None:

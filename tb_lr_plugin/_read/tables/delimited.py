@@ -22,6 +22,7 @@ _NUMBER = re.compile(r"[-+]?(\d*[.,]?\d+(e[-+]?\d+)?%?|nan|inf)", re.I)
 _BROKEN_OFF = re.compile(r"[-+]|[-+]?\d+[.,]|[-+]?[\d.,]+e([-+]0?)?", re.I)
 #: What pandas calls the index of a table that it has saved and read again.
 _INDEX = ("", "Unnamed: 0", "index")
+_TOTALS = ("total", "totals", "grand total")
 #: A cell with this many cells above it, all longer, is not short by chance.
 _ENOUGH_ABOVE = 3
 
@@ -134,6 +135,8 @@ class Delimited:
             self._other_table = None  # What seemed to be a header was a printed message.
         if self._other_table or not self._is_row(row):
             self._take_other(line, row)
+        elif row[0].strip().lower() in _TOTALS:
+            self.cells.skip(line, "it is a sum of the rows above")
         elif not self._open_ended and any(cell.strip() for cell in row[len(self._header) :]):
             self.cells.skip(line, "it has more cells than the header, so their columns are unknown")
         else:

@@ -9,7 +9,7 @@ from tb_lr_plugin._read.passed_over import Likelihood, NoLogError
 
 TRAINER_STATE = "trainer_state.json"
 #: The columns of a file that TensorBoard offers for download.
-DOWNLOAD = ("wall time", "step", "value")
+_DOWNLOAD = frozenset(["wall time", "step", "value"])
 
 _NAMED_AS_LOG = re.compile(
     r"(?<![a-z])log|log\.|metric|scalar|result|hist|progress|stats|loss|curve", re.I
@@ -52,14 +52,15 @@ def epoch_column(columns: Collection[str]) -> str | None:
 
 
 def _first(patterns: Collection[re.Pattern[str]], columns: Collection[str]) -> str | None:
-    spelled = {" ".join(names.words(column)): column for column in reversed(list(columns))}
-    return next((spelled[text] for p in patterns for text in spelled if p.fullmatch(text)), None)
+    counters = [(" ".join(names.words(column)), column) for column in filter(is_counter, columns)]
+    return next((column for p in patterns for text, column in counters if p.fullmatch(text)), None)
 
 
-@lru_cache(maxsize=4096)
+@lru_cache(maxsize=1 << 16)
 def is_counter(column: str) -> bool:
     """Whether the column counts steps or epochs."""
-    return _first((*_STEPS, *_EPOCHS), [column]) is not None
+    text = " ".join(names.words(column))
+    return any(pattern.fullmatch(text) for pattern in (*_STEPS, *_EPOCHS))
 
 
 def may_be_setting(counter: str) -> bool:
@@ -73,7 +74,7 @@ def is_split(column: str) -> bool:
     return column.lower() in _SPLITS
 
 
-@lru_cache(maxsize=4096)
+@lru_cache(maxsize=1 << 16)
 def names_run(column: str) -> bool:
     """Whether the column's cells may say which of several runs a row is of."""
     return _RUN.fullmatch(" ".join(names.words(column))) is not None
@@ -81,7 +82,8 @@ def names_run(column: str) -> bool:
 
 def is_download(columns: Collection[str]) -> bool:
     """Whether the columns are those of a file that was downloaded from TensorBoard."""
-    return {" ".join(names.words(column)) for column in columns if column} == set(DOWNLOAD)
+    spelled = {" ".join(names.words(column)) for column in columns}
+    return spelled >= _DOWNLOAD and not telling(columns)
 
 
 def is_loss(column: str) -> bool:

@@ -6,6 +6,8 @@ import io
 import json
 import re
 from collections.abc import Iterable, Iterator, Mapping
+from itertools import islice
+from operator import itemgetter
 from typing import Any
 
 from tb_lr_plugin._analysis import names
@@ -20,8 +22,11 @@ _SETTINGS = frozenset(["config", "args", "hparams"])
 _MAX_DEPTH = 8
 #: After this many rows with no new key, a search for a log's keys goes on only if one is in sight.
 _ENOUGH_ROWS = 3
-_LATER_KEYS = ('loss"', 'lr"', 'rate"', '"val', '"eval')
+#: How many characters are searched, where nothing suggests that a file is a log.
+_NEAR = 2 << 10
+_USUAL_KEYS = ('loss":', 'lr":', 'rate":', '"val_', '"val/', '"valid', '"eval', '"test_', '"loss_')
 
+_LINE = re.compile(r"[^\r\n]+")
 _HISTORY = re.compile(r'"log_history"\s*:\s*\[\s*')
 #: The start of a list of objects, and a key whose value is a list of numbers, or pandas's column.
 _ROWS = re.compile(r"\[\s*(?=\{)")
@@ -48,7 +53,8 @@ class JsonLines:
         """The parser of a file that begins so; None if it has no such line. Raises NoLogError."""
         keys: Row = {}
         rows = alike = 0
-        for line in io.StringIO(head, newline="") if "{" in head else ():
+        sight = len(head) if headings.is_named_as_log(name) else _NEAR
+        for line in map(itemgetter(0), _LINE.finditer(head)) if "{" in head else ():
             if not (row := _flat(_object_at(line.lstrip(), 0))):
                 continue
             rows, alike = rows + 1, alike + 1 if row.keys() <= keys.keys() else 0
@@ -57,7 +63,7 @@ class JsonLines:
                 if rows == 1 and name.lower().endswith(".json") and head.count("{", len(line)) == 0:
                     raise NoLogError(_SUMMARY, Likelihood.LOW)
                 return cls(headings.split_of_file(name, keys))
-            if alike == _ENOUGH_ROWS and not any(map(head.__contains__, _LATER_KEYS)):
+            if alike == _ENOUGH_ROWS and not _may_measure(head[:sight]):
                 break
         if keys:
             raise NoLogError(_SUMMARY, Likelihood.LOW) if rows == 1 else headings.no_log(keys)
@@ -87,18 +93,21 @@ class JsonDocument:
     @classmethod
     def find(cls, name: str, head: str) -> JsonDocument | None:
         """The parser of a file that begins so; None if it is no such file. Raises NoLogError."""
-        first, _, rest = head.lstrip().partition("\n")
-        if not (first.startswith("{") or _ROWS.match(head.lstrip())):
+        text = head.lstrip()
+        if not (text.startswith("{") or _ROWS.match(text)):
             return None
-        if "{" in rest and _object_at(first, 0):
+        is_one_line = bool(_object_at(first := text[: text.find("\n") + 1 or None], 0))
+        if is_one_line and text.find("{", len(first)) > 0:
             return None
-        lists = _LIST.findall(head)
+        # A list of rows begins with its first, and an object may have its lists anywhere.
+        seen = len(text) if text[0] == "{" and _may_measure(text) else _NEAR
+        lists = {*_LIST.findall(text, 0, seen)} if text[0] == "{" else set()
         if headings.telling(lists) or any(map(headings.is_loss, lists)):
             return cls(name)
-        for start, _ in zip(_ROWS.finditer(head), range(_ENOUGH_ROWS), strict=False):
-            if headings.may_be_log(name, _flat(_object_at(head, start.end())), sparse=True):
+        for start in islice(_ROWS.finditer(text, 0, seen), _ENOUGH_ROWS):
+            if headings.may_be_log(name, _flat(_object_at(text, start.end())), sparse=True):
                 return cls(name)
-        if _object_at(first, 0):
+        if is_one_line:
             return None
         raise NoLogError(_SUMMARY, Likelihood.LOW)
 
@@ -163,6 +172,11 @@ def first_entry(head: bytes) -> str:
     text = head.decode("utf-8-sig", errors="replace")
     start = _HISTORY.search(text)
     return json.dumps(_object_at(text, start.end()) if start else {}, sort_keys=True)
+
+
+def _may_measure(text: str) -> bool:
+    """Whether the JSON text has a usual key of a loss, a rate or a validation, without parsing."""
+    return any(map(text.lower().__contains__, _USUAL_KEYS))
 
 
 def _lists(content: Row, prefix: str = "") -> Iterator[tuple[str, list[Any]]]:

@@ -44,7 +44,7 @@ def in_folder(folder: str, files: Collection[str], file_index: FileIndex) -> dic
     """By their paths: those of a folder's files that are metrics of MLflow or of DVCLive."""
     if match := _DVCLIVE.fullmatch(folder):
         tracker: Tracker = "DVCLive"
-        tags = {name: name.removesuffix(".tsv") for name in files if name.endswith(".tsv")}
+        tags = {name: name[:-4] for name in files if name.lower().endswith(".tsv")}
     elif (match := _MLFLOW.fullmatch(folder)) and _is_mlflow_run(match[1], file_index):
         tracker, tags = "MLflow", {name: name for name in files}
     else:
@@ -88,7 +88,7 @@ def points_of(cells: Cells) -> Points:
     clocks = {spelled.pop(name): unit for name, unit in _TIME_IN_SECONDS.items() if name in spelled}
     if not (step and spelled):
         raise NoLogError("it has no row of numbers", Likelihood.LOW)
-    rows, values = grid.columns[list(spelled.values())[-1]]
+    rows, values = grid.columns[spelled.get("value") or next(iter(spelled.values()))]
     steps, times = grid.by_row(step)[rows], np.zeros(len(rows))
     for column, unit in clocks.items():
         times = np.nan_to_num(grid.by_row(column)[rows]) * unit

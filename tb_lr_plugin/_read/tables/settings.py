@@ -2,6 +2,7 @@
 
 import json
 import math
+from bisect import bisect_left
 from collections.abc import Hashable, Iterator, Mapping
 from itertools import islice
 
@@ -49,7 +50,8 @@ class SideFiles:
 
         With `whole`, the file's text is one value, under "". A file that cannot be read has none.
         """
-        present = name in self._file_index.listing(folder).files
+        files = self._file_index.listing(folder).files
+        present = name in files[(place := bisect_left(files, name)) : place + 1]
         for path, state in self._file_index.files(folder, [name] if present else []).items():
             known = self._current.get(path) or self._previous.get(path)
             if known is None or known[0] != state:

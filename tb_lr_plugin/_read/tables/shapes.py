@@ -56,4 +56,6 @@ def needs_longer_head(name: str, head: bytes) -> bool:
     """Whether the first bytes seem to be a log's, but end before its first rows do."""
     if any(len(head.split(mark, 2)) > 2 for mark in (b"\n", b"\r")):
         return False
-    return headings.is_named_as_log(name) or _TRAINING.search(head, 0, _OPENING // 8) is not None
+    # A JSON data set is often one line, and often called "results".
+    is_named = headings.is_named_as_log(name) and not name.lower().endswith(".json")
+    return is_named or _TRAINING.search(head, 0, _OPENING // 8) is not None

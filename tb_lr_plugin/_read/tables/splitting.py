@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -56,7 +57,7 @@ class Grid:
         """The column of steps, or else that of epochs."""
         return headings.step_column(self.columns) or headings.epoch_column(self.columns)
 
-    @property
+    @cached_property
     def main_rows(self) -> Steps:
         """The rows of the fullest rate or validation metric, or else of the fullest column."""
         measured = [name for name in self.columns if not headings.is_counter(name)]
