@@ -37,6 +37,17 @@ def warm_then_linear(warmup, total):
             70_000,
             "stayed at 0.1, then dropped to 0.01 at step 40,002",
         ),
+        (
+            lambda t: 0.05 * (1 + math.cos(math.pi * (t // 10) / 12)),
+            120,
+            "fell from 0.1 to 1.7e-3 along a cosine",
+        ),
+        (
+            lambda t: 0.1 * min(t / 10, 0.55 + 0.45 * math.cos(math.pi * (t - 10) / 49_990)),
+            50_001,
+            "warmed up to 0.1 over 10 steps, then fell to 0.01 along a cosine",
+        ),
+        (lambda t: 0.1 * 0.9 ** (t // 10), 100, "fell from 0.1 to 0.0387"),
         (lambda t: 0.01 * 2**t, 6, "rose from 0.01 to 0.32"),
         (lambda t: 0.1 ** (1 + t // 30), 100, "dropped 3 times from 0.1 to 1e-4"),
         (

@@ -270,8 +270,7 @@ def _decay_end(scheduler: Any) -> int | None:
     if type(scheduler) is not torch.optim.lr_scheduler.LambdaLR:
         return None
     function = scheduler.lr_lambdas[0]
-    purity = hidden_state.purity(function)
-    return decay_end(function) if purity.kind == "pure" and not purity.changeable else None
+    return decay_end(function) if hidden_state.purity(function).kind == "pure" else None
 
 
 def _dtype(tensor: torch.Tensor) -> str:

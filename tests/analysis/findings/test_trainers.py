@@ -1,4 +1,4 @@
-"""The warning at the start, under Lightning and Hugging Face."""
+"""The warnings and findings under Lightning and Hugging Face."""
 
 import pytest
 import torch
@@ -99,3 +99,37 @@ def test_hugging_face_trains_a_schedule_with_hidden_state_as_without_us(tmp_path
 
     assert trained(huggingface.LRCurveCallback(tmp_path)) == trained()
     assert "preview" in only_run(tmp_path)._data.notes[-1]
+
+
+def test_hugging_face_ignores_a_warmup_under_a_constant_schedule(tmp_path):
+    callback = huggingface.LRCurveCallback(tmp_path)
+    hf.oracle(tmp_path, [callback], lr_scheduler_type="constant", learning_rate=0.3).train()
+    (finding,) = problems(tmp_path)
+    assert finding.code == "argument-ignored"
+    assert "A warm-up of 3 steps" in finding.message
+    assert "learning_rate is 0.3, but the optimizer's base rate is 1." in finding.message
+
+
+@pytest.mark.parametrize("save_steps", [2, 4])
+def test_hugging_face_loads_the_best_only_if_it_saved_it(tmp_path, save_steps):
+    steps = {"eval_strategy": "steps", "eval_steps": 2, "save_strategy": "steps"}
+    options = {**steps, "save_steps": save_steps, "load_best_model_at_end": True}
+    trainer = hf.oracle(tmp_path, [huggingface.LRCurveCallback(tmp_path)], **options)
+    trainer.train()
+    final = int(trainer.model.batches)
+    assert (final == 6) == (save_steps == 2)
+    said = f"weights of its step {final}, and its best evaluation was at step 6"
+    assert [said in finding.message for finding in problems(tmp_path)] == [True] * (final != 6)
+
+
+def test_hugging_face_resumes_only_by_the_argument_of_train(tmp_path):
+    def trained(checkpoint, *resume):
+        options = {"resume_from_checkpoint": str(tmp_path / checkpoint), "save_strategy": "epoch"}
+        callback = huggingface.LRCurveCallback(tmp_path)
+        hf.oracle(tmp_path, [callback], **options).train(*resume)
+        return [finding.code for finding in problems(tmp_path)]
+
+    assert trained("checkpoint-4") == []  # It does not exist yet.
+    assert trained("checkpoint-4", str(tmp_path / "checkpoint-4")) == []
+    with pytest.warns(UserWarning, match="the training began at step 0"):
+        assert trained("checkpoint-4") == ["argument-ignored"]
