@@ -13,7 +13,7 @@ MAX_RAW = 32_768
 
 
 def shape(curve: Curve) -> Series:
-    """Its finite points: all of a short curve, and the outline of a long one."""
+    """The curve's finite points: all of a short curve, and the outline of a long one."""
     points = curve.series() if len(curve) <= MAX_RAW else curve.outline
     finite = np.isfinite(points.values)
     return points if finite.all() else take(points, finite)

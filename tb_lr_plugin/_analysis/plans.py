@@ -12,15 +12,16 @@ NO_PLAN = "The schedule depends on the metric, so it has no plan."
 
 
 def follows_metric(segment: Segment) -> bool:
+    """Whether the segment's rate is set by a metric, as under a plateau scheduler."""
     schedules = (group.schedule or "" for group in segment.groups.values())
     return segment.setup.follows_metric or any("plateau" in name.lower() for name in schedules)
 
 
 def with_preview(attempts: Sequence[Segment], preview: Segment) -> list[Segment]:
-    """A preview says what the user meant, so it replaces the plan of the training that it precedes.
+    """The attempts, with the preview as the plan of the training that it precedes.
 
-    That training goes on through resumes, and ends with a restart. A preview that nothing follows
-    applies to the latest training.
+    A preview says what the user meant, so it replaces a recorded plan. The training goes on through
+    resumes, and ends with a restart. A preview that nothing follows applies to the latest training.
     """
     if not attempts:
         return [preview]
@@ -37,7 +38,7 @@ def with_preview(attempts: Sequence[Segment], preview: Segment) -> list[Segment]
 
 
 def _named_as(attempt: Segment, plan: Mapping[str, Curve]) -> Mapping[str, Curve]:
-    """A lone schedule does not know its group's name, so it goes to the group nearest to it."""
+    """The plan under the attempt's names. A lone schedule goes to the group nearest to it."""
     if len(plan) != 1 or not attempt.rates:
         return plan
     (planned,) = plan.values()

@@ -203,7 +203,7 @@ def _change(curve: Curve, points: Series, index: int) -> int:
 
 
 def _warmup_length(points: Series, peak: int) -> int:
-    """A warm-up of n steps peaks at step n + 1, unless it counts its first step as 1 / n."""
+    """The n of a warm-up, which peaks at step n + 1 unless it counts its first step as 1 / n."""
     step = int(points.steps[peak])
     from_one = np.isclose(points.values[0] * step, points.values[peak], rtol=1e-4, atol=0)
     return step if from_one and points.steps[0] == 1 else step - int(points.steps[0] == 1)

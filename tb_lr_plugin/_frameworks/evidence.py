@@ -32,7 +32,7 @@ _DECAYED, _VANISHED = 0.5, 1e-6
 
 
 class EvidenceLog:
-    """The evidence of one attempt."""
+    """Logs the evidence of one attempt, ever more seldom, and checks its first updates."""
 
     def __init__(self, session: Session) -> None:
         self.session = session
@@ -44,12 +44,12 @@ class EvidenceLog:
         self._described: dict[str, Group] = {}
 
     def is_due(self) -> bool:
-        """A second look at one step is due too, since a scheduler may have moved in between."""
+        """Whether to look again. A second look at one step is due: a scheduler may have moved."""
         grown = self.session.step - self._last
         return not grown or grown >= _GROWTH * (self._last - self._start)
 
     def add(self, records: Sequence[Evidence], rates: Sequence[tuple[Group, float]] = ()) -> None:
-        """`rates` has the groups of the update that was just made, each with its rate."""
+        """Logs the records that are new. `rates` has the last update's groups, with their rates."""
         step = self.session.step
         records = [new for new in records if self._latest.get(new.optimizer) != new]
         if not records:
@@ -92,7 +92,7 @@ def record_request(session: Session, request: Request) -> None:
 def decay_end(factor: Callable[[int], object]) -> int | None:
     """The position at which a pure schedule's smooth decay reaches 0, a floor or its trough.
 
-    None if it has no such decay, as with stairs or an exponential.
+    None if it has no such decay, as with stairs, an exponential or restarts.
     """
 
     def value(position: int) -> float:
@@ -115,7 +115,8 @@ def decay_end(factor: Callable[[int], object]) -> int | None:
             later = range(falling[-1], position)
             end = falling[-1] + bisect_left(later, True, key=lambda at: not falls(at))
             is_finite = value(end) <= _DECAYED * peak and value(end // 2) > _VANISHED * peak
-            return end if is_finite else None
+            restarts = value(end + 1) - value(end) > (peak - value(end)) / 2
+            return end if is_finite and not restarts else None
         elif peak and not here:
             return None
         else:

@@ -10,12 +10,20 @@ from tb_lr_plugin._analysis.marks import format_rate
 
 #: A schedule that stays under this share of its base rate has been scaled down.
 SCALED_DOWN = 0.02
-#: A base rate from here on may be a mere multiplier, and from here on it is one, as for Noam.
+#: A base rate from the first of these may be a mere multiplier. From the second it is, as for Noam.
 LARGE_BASE, UNIT_BASE = 0.05, 0.5
 #: Two rates that were set apart differ by at least this factor.
 APART = 1.2
 #: A decay has collapsed at this share of its peak.
 COLLAPSED = 1e-4
+#: Factors that are exactly those of a known decay are a problem once the rate is under this share.
+COMPOUNDED = 0.01
+#: It takes this many rates to see a pattern in their ratios. They agree within this share, which
+#: allows for float32, and for that type they must be above this rate.
+MIN_LEVELS, RATIO_TOLERANCE, TINY = 5, 2e-3, 1e-30
+#: Up to this base rate its square is far under it, so a peak within this share of that is telling.
+MAX_SQUARED_BASE, SQUARE_TOLERANCE = 0.1, 0.02
+#: Groups are compared once they have had this many updates.
 MIN_STEPS = 8
 #: A scheduler that is first seen beyond this position began before the log did.
 LATE = 1
@@ -146,8 +154,9 @@ def groups_alike(checked: CheckedRun) -> Detection | None:
     The rate is multiplied by ever smaller factors, as by `lr *= 0.9 ** epoch`.
 
     A factor that is meant for the first rate is applied to the latest. It is a problem if the
-    factors are exactly those of a known decay, and the rate is under 1% of its peak. It is a note
-    if they only shrink, and the rate is under {COLLAPSED:g} of its peak for a quarter of the run.
+    factors are exactly those of a known decay, and the rate is under {COMPOUNDED:.0%} of its peak.
+    It is a note if they only shrink, and the rate is under {COLLAPSED:g} of its peak for a quarter
+    of the run.
     """,
 )
 def compounding(checked: CheckedRun) -> Detection | None:
@@ -157,8 +166,10 @@ def compounding(checked: CheckedRun) -> Detection | None:
         top = int(course.levels.values.argmax())
         steps, rates = course.levels.steps[top:], course.levels.values[top:]
         # Far down, float32 has too few digits for the ratios.
-        rates = rates[: np.argmin(np.append(rates > 1e-30, False))]
-        if len(rates) < 5 or (np.diff(rates) >= 0).any() or np.ptp(np.diff(steps[1 : len(rates)])):
+        rates = rates[: np.argmin(np.append(rates > TINY, False))]
+        if len(rates) < MIN_LEVELS or (np.diff(rates) >= 0).any():
+            continue
+        if np.ptp(np.diff(steps[1 : len(rates)])):  # A plateau's cuts come at uneven intervals.
             continue
         ratios = rates[1:] / rates[:-1]
         logs = np.log(ratios)
@@ -173,7 +184,7 @@ def compounding(checked: CheckedRun) -> Detection | None:
                 f"{checked.rate_of(course.group.name)} is multiplied by an ever smaller factor "
                 f"({shown}), and falls from {format_rate(rates[0])} to {format_rate(rates[-1])}. "
                 "If the factor is meant for the first rate, do not apply it to the latest one.",
-                problem=bool(exact and rates[-1] < 0.01 * rates[0]),
+                problem=bool(exact and rates[-1] < COMPOUNDED * rates[0]),
             )
     return None
 
@@ -187,15 +198,18 @@ def _is_scaled_down(checked: CheckedRun, course: RateCourse) -> bool:
     peaked = rates[-1] < rates.max() or (course.complete and not course.rises_to_the_end)
     if not (0 < base < UNIT_BASE and peaked) or late or course.group.note:
         return False
-    return bool(rates.max() <= SCALED_DOWN * base or (base <= 0.1 and _is_squared(course)))
+    squared = base <= MAX_SQUARED_BASE and _is_squared(course)
+    return bool(rates.max() <= SCALED_DOWN * base or squared)
 
 
 def _is_squared(course: RateCourse) -> bool:
-    return bool(np.isclose(course.points.values.max(), course.declared.base**2, 0.02, 0))
+    return bool(
+        np.isclose(course.points.values.max(), course.declared.base**2, SQUARE_TOLERANCE, 0)
+    )
 
 
 def _ignores(checked: CheckedRun, seen: SeenOptimizer, built: float, applied: float) -> bool:
-    """With no earlier attempt to go by: whether no decay from `built` could explain the rate."""
+    """Whether no decay from the rate `built` could explain `applied`, in a log's first attempt."""
     if len(seen.groups) > 1:  # A group may have been given a rate of its own.
         return False
     group = checked.run.groups[seen.first_group]
@@ -207,10 +221,10 @@ def _ignores(checked: CheckedRun, seen: SeenOptimizer, built: float, applied: fl
 
 
 def _are_multiples(values: np.ndarray) -> bool:
-    """Whether they are 1, 2, 3 times the first, each perhaps several times over."""
-    repeats = int(np.argmin(np.append(np.isclose(values, values[0], 2e-3, 0), False)))
+    """Whether the values are 1, 2, 3 times the first, each perhaps repeated several times."""
+    repeats = int(np.argmin(np.append(np.isclose(values, values[0], RATIO_TOLERANCE, 0), False)))
     expected = values[0] * (np.arange(len(values)) // repeats + 1)
-    return len(values) > repeats + 1 and np.allclose(values, expected, 2e-3, 0)
+    return len(values) > repeats + 1 and np.allclose(values, expected, RATIO_TOLERANCE, 0)
 
 
 def _near(rate: float, other: float) -> bool:

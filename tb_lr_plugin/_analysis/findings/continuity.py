@@ -24,8 +24,9 @@ BACK = 0.35
 #: A loss that was not logged at once must fall again by this share. One that stays up may have
 #: blown up after the resume.
 RELEARNED = 0.3
-#: Weights are back at their first values within this share of the way that they had come.
-AT_THE_START = 0.25
+#: Weights are back at their first values within this share of the way that they had come. Both
+#: samples are taken after one update, which in a short run is a good part of that way.
+AT_THE_START = 0.5
 #: Two samples of weights are unrelated under the first cosine, and alike over the second. For 64
 #: independent weights, the cosine is 0 give or take 0.13.
 UNRELATED, ALIKE = 0.5, 0.8
@@ -122,7 +123,7 @@ def weights_not_restored(checked: CheckedRun) -> Detection | None:
         elif certain:
             cause = "The optimizer or its scheduler was loaded, but probably not the weights."
         else:
-            cause = "Unless a fresh start is meant, the model's weights were not loaded."
+            cause = "Unless a new task is meant, the weights may not have been loaded."
         seen = ", and ".join(filter(None, (of_loss, of_weights)))
         return Detection(
             resume.step + 1,
@@ -138,17 +139,18 @@ def weights_not_restored(checked: CheckedRun) -> Detection | None:
     topic="resume",
     needs=(STATE,),
     doc=f"""
-    After a resume the rate carries on, but the optimizer has lost its state.
+    After a resume the schedule carries on, but the optimizer has lost its state.
 
     Without its moments, Adam's first updates are as large as the rate allows, whatever the
-    gradient. The rate must be the same as before within a factor of {SAME_RATE}, which tells a
-    resume from a new phase. It is a problem if the scheduler's state was loaded, and otherwise a
-    note, since going on from the weights alone may be meant. Plain SGD has no state to lose.
+    gradient. It is a problem if the scheduler's state was loaded. If only the rate is the same as
+    before, within a factor of {SAME_RATE}, it is a note, since going on from the weights alone may
+    be meant. At another rate it is taken as a new phase. Plain SGD has no state to lose.
     """,
 )
 def optimizer_not_restored(checked: CheckedRun) -> Detection | None:
     for resume in _resumes(checked.run):
-        if resume.optimizers is None or resume.optimizer_was_loaded or not resume.rate_carried_on:
+        carried_on = resume.scheduler_was_loaded or resume.rate_carried_on
+        if resume.optimizers is None or resume.optimizer_was_loaded or not carried_on:
             continue
         kinds = {part.groups[resume.group].optimizer for part in (resume.earlier, resume.later)}
         if len(kinds) == 1 and all(seen.latest.keeps_state for seen in resume.optimizers):
@@ -208,14 +210,17 @@ def _samples(optimizer: SeenOptimizer, up_to: int) -> list[Floats]:
 
 
 def _compare(first: Floats, latest: Floats, now: Floats) -> Weights:
-    """`latest` is from at least half way to the resume, so the true weights lie nearer to it."""
+    """Places the sample `now`, from after a resume, against two samples from before it.
+
+    `latest` is usually from over half way to the resume, so loaded weights lie nearer to it.
+    """
     moved = np.linalg.norm(latest - first)
     from_first, from_latest = np.linalg.norm(now - first), np.linalg.norm(now - latest)
     sizes = np.linalg.norm(now) * np.linalg.norm(latest)
     if not (moved and sizes):
         return "unknown"
     cosine = np.dot(now, latest) / sizes
-    if from_first < AT_THE_START * moved:
+    if from_first < AT_THE_START * min(moved, from_latest):
         return "at the start"
     if cosine < UNRELATED and from_latest > moved:
         return "unrelated"

@@ -74,7 +74,7 @@ def declared(group: Group) -> DeclaredSchedule:
 
 
 def _read(name: str, settings: Mapping[str, Any]) -> DeclaredSchedule:
-    """The settings come from the log, so any of them may be missing or of another type."""
+    """Reads a schedule's settings. They come from the log, so any may be missing or ill-typed."""
     parts = settings.get("schedulers") or settings.get("schedules")
     if isinstance(parts, list) and parts and all(isinstance(part, dict) for part in parts):
         read = [_read(str(part.get("schedule") or part.get("name")), part) for part in parts]

@@ -31,7 +31,7 @@ class Departure:
 
 
 def departure(rates: Curve, plan: Curve, scaled: bool) -> Departure | None:
-    """Looks only at the steps that the plan has, since that of a long run skips some.
+    """Where the rates first leave the plan, at the steps that it has: a long run's skips some.
 
     `scaled` is for a run that is known to use loss scaling.
     """

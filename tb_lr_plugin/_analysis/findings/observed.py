@@ -14,6 +14,8 @@ from tb_lr_plugin._format.records import Group
 
 #: A pace is measured over at least this many updates.
 MIN_UPDATES = 7
+#: Loss scaling skips up to this share of the updates, while the scheduler goes on.
+SKIPPED = 0.02
 
 
 @dataclass(frozen=True)
@@ -50,7 +52,7 @@ class SeenScheduler:
             return None
         # The last look may have come before the update's own steps, or after them.
         whole = round(self.moves / (self.updates + 0.5))
-        near = whole and abs(self.moves - whole * self.updates) <= whole + 0.02 * self.moves
+        near = whole and abs(self.moves - whole * self.updates) <= whole + SKIPPED * self.moves
         return whole if near else self.moves / self.updates
 
     @property

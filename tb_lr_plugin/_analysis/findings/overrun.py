@@ -17,6 +17,10 @@ FIT = 0.04
 CYCLES = 3
 #: A warm-up has no cap at this many times its base rate or length, after the run and in it.
 BEYOND, BEYOND_WHILE_RUNNING = 1.25, 3.0
+#: A rise or a fall of fewer changes than this has no shape to judge.
+MIN_CHANGES = 4
+#: A curve that first rose for this share of the time that it then fell is a cycle.
+CYCLE_RISE = 0.8
 
 
 @rule(
@@ -73,7 +77,8 @@ def _cosine_climbs(checked: CheckedRun) -> Detection | None:
 def _warmup_has_no_cap(checked: CheckedRun) -> Detection | None:
     for course in checked.relevant:
         rates, meant = course.levels.values, course.declared
-        if len(rates) < 4 or course.group.note or meant.cyclic or not course.rises_to_the_end:
+        rises = len(rates) >= MIN_CHANGES and course.rises_to_the_end
+        if course.group.note or meant.cyclic or not rises:
             continue
         beyond = BEYOND if course.complete else BEYOND_WHILE_RUNNING
         if meant.warmup and len(rates) - 1 > beyond * meant.warmup.value + 1:
@@ -96,11 +101,10 @@ def _is_one_cosine(course: RateCourse, top: int, trough: int, crest: int) -> boo
     steps, rates = course.levels.steps.astype(float), course.levels.values
     depth = rates[top] - rates[trough]
     declared = course.declared.cosine
-    if not declared and (trough - top < 4 or crest - trough < 2):
+    if not declared and (trough - top < MIN_CHANGES or crest - trough < 2):
         return False
-    # One that first rose for as long as it then fell is a cycle.
     rise = steps[top] - steps[0]
-    if not declared and rise > 0.8 * (steps[trough] - steps[top]):
+    if not declared and rise > CYCLE_RISE * (steps[trough] - steps[top]):
         return False
     # The fall may begin after a stretch at the peak, so the wave is placed by its middle.
     down = slice(top, trough + 1)

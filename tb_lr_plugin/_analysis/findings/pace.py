@@ -12,7 +12,10 @@ SEVERAL = 1.5
 #: share of it is left at the end.
 MUCH = 0.25
 #: A decay that is a whole multiple of the run's length, up to this, was hardly stopped early.
-MAX_MULTIPLE = 8
+MAX_MULTIPLE, MULTIPLE_TOLERANCE = 8, 0.02
+#: A length counts epochs if it is at least this share of them, as the last of a few stairs may be,
+#: in a run of this many epochs or more, and the schedule is stepped this many times as often.
+EPOCH_SHARE, MIN_EPOCHS, TOO_OFTEN = 1 / 3, 3, 4
 
 _LENGTH = Need(
     END.name, END.reason, lambda checked: checked.last.setup.last_step or END.is_met(checked)
@@ -98,8 +101,9 @@ def too_fast(checked: CheckedRun) -> Detection | None:
             continue
         # A decay that gives way to a level rate is common. Only a telling length is a mistake.
         epochs, steps = clocks.epochs, clocks.updates
-        in_epochs = epochs / 3 <= meant.length <= epochs and reached >= 4 * epochs and epochs >= 3
-        sized_for_updates = pace >= SEVERAL and meant.length >= 0.5 * steps
+        fits_epochs = epochs >= MIN_EPOCHS and EPOCH_SHARE * epochs <= meant.length <= epochs
+        in_epochs = fits_epochs and reached >= TOO_OFTEN * epochs
+        sized_for_updates = pace >= SEVERAL and meant.length >= steps / 2
         if in_epochs or pace >= SEVERAL:
             over = course.start + max(round(steps * meant.length / reached), 1)
             return Detection(
@@ -138,7 +142,8 @@ def cut_short(checked: CheckedRun) -> Detection | None:
         if course.complete and final - meant.floor(peak) < SAME * (peak - meant.floor(peak)):
             continue
         times = meant.length / max(reached, 1)
-        multiple = round(times) <= MAX_MULTIPLE and abs(times / round(times) - 1) < 0.02
+        whole = round(times)
+        multiple = whole <= MAX_MULTIPLE and abs(times / whole - 1) < MULTIPLE_TOLERANCE
         if checked.may_have_stopped_early and not multiple:
             continue
         batches = checked.optimizer_of(course.group.name).latest.accumulation or 1
@@ -153,7 +158,7 @@ def cut_short(checked: CheckedRun) -> Detection | None:
 
 
 def _position_at(checked: CheckedRun, course: RateCourse, step: int) -> float | None:
-    """How often the schedule has been stepped by then, if it keeps its pace."""
+    """How often the course's schedule has been stepped by `step`, if it keeps its pace."""
     seen = checked.scheduler_of(course.group)
     if seen is None:
         # optax steps its schedules itself, once per update.

@@ -19,6 +19,12 @@ from tb_lr_plugin._format.records import Mode
 GAIN = 1e-3
 #: A cut that follows this many clear gains in a row is worth a word.
 GAINS = 3
+#: A fall to under this share of the rate is a cut.
+CUT = 0.95
+#: A scheduler is overfed if it is stepped on this many times as many occasions as it has results.
+OVERFED = 4
+#: Among more losses of single batches than this, some are near any value.
+MAX_COMPARED = 10_000
 _WORDS = {"min": "falls", "max": "rises"}
 
 
@@ -125,12 +131,11 @@ def overfed(checked: CheckedRun) -> Detection | None:
         if first is None or latest is None:
             continue
         occasions = latest.occasions - first.occasions
-        # One that is stepped for each accumulated batch gets a new loss each time.
+        results = _validations_given(checked, latest.best)
+        # A scheduler that is stepped for each accumulated batch gets a new loss each time.
         if occasions >= 2 and seen.moves >= 2 * occasions and 2 * occasions <= seen.updates:
             times = f"{seen.moves / occasions:.3g} times in a row, with no update in between"
-        elif (results := _validations_given(checked, latest.best)) and occasions >= 4 * (
-            results + 1
-        ):
+        elif results and occasions >= OVERFED * (results + 1):
             times = f"{seen.moves:,} times for {results:,} validations"
         else:
             continue
@@ -155,13 +160,12 @@ def _plateaus(checked: CheckedRun) -> Iterator[tuple[str, SeenScheduler]]:
 
 
 def _given(checked: CheckedRun, best: float | None) -> Iterator[tuple[str, int, Mode]]:
-    """Each metric that has that value, or its negative, with the mode that the plateau needs."""
+    """Each metric that had the value `best` or its negative, with that sign and the right mode."""
     run = checked.run
     for name in run.metric_names if best else ():
         mode = choose_mode([run], name, None)
         values = run.metric(name).values
-        # Among a million losses of single batches, some are near any value.
-        if best and mode and (len(values) <= 10_000 or names.is_held_out(name)):
+        if best and mode and (len(values) <= MAX_COMPARED or names.is_held_out(name)):
             for sign in (1, -1):
                 if (np.abs(sign * values - best) <= 1e-6 * abs(best)).any():
                     yield name, sign, mode if sign > 0 else "max" if mode == "min" else "min"
@@ -179,7 +183,7 @@ def _cuts(checked: CheckedRun, group: str) -> list[tuple[int, float]]:
     if course is None:
         return []
     steps, rates = course.levels.steps, course.levels.values
-    falls = np.flatnonzero(rates[1:] < 0.95 * rates[:-1]) + 1
+    falls = np.flatnonzero(rates[1:] < CUT * rates[:-1]) + 1
     return [(int(steps[index]), float(rates[index])) for index in falls]
 
 

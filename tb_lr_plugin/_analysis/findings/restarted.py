@@ -24,8 +24,8 @@ JUMP = 0.01
 #: A decay within this share of its peak from its floor is over, and another round is deliberate.
 OVER = 0.01
 #: Recipes commonly end their decay at a tenth of the peak, so near that it may have been over.
-LOW_FLOOR = 0.11
-#: Each one that is looked at costs a pass over the curve.
+LOW_FLOOR = 0.15
+#: Only so many of a third-party log's new files are looked at, since each costs a pass over it.
 MAX_JOINTS = 20
 
 
@@ -41,8 +41,8 @@ MAX_JOINTS = 20
     as a new phase if the schedule, its settings or the number of weights changed, if the schedule
     is cyclic, or if its decay was over. In a third-party log, a resume is a new event file.
 
-    Where a function's length is not known, an attempt that finished at under {LOW_FLOOR:.0%} of its
-    peak may have been over, and the finding is a note.
+    A function does not say where it is meant to stop. If the attempt before finished at under
+    {LOW_FLOOR:.0%} of the peak, the finding is therefore a note.
     """,
 )
 def restarted(checked: CheckedRun) -> Detection | None:
@@ -73,7 +73,7 @@ def restarted(checked: CheckedRun) -> Detection | None:
 
 
 def by_file(segment: Segment, name: str) -> Iterator[Segment]:
-    """The parts of the group's curve. A third-party log may show a resume only by its new file."""
+    """Cuts a segment at each new file, by which alone a third-party log may show a resume."""
     start, rest = segment.start, segment.rates.get(name, Curve())
     for joint in segment.joints[:MAX_JOINTS]:
         part, rest = rest.split(joint - 1)
@@ -119,11 +119,11 @@ def is_deliberate(earlier: Sequence[Segment], name: str, before: float) -> bool:
 
 
 def may_have_been_over(earlier: Sequence[Segment], name: str, before: float) -> bool:
-    """Whether a schedule of unknown length may have run its course before the resume."""
+    """Whether a function, which does not say where it is meant to stop, may have got there."""
     last = earlier[-1]
     group = last.groups.get(name, Group(name))
     is_function = group.schedule in (None, "LambdaLR") and not declared(group).length
-    if not is_function or any(seen.decay_ends for seen in schedulers_of(last, name)):
+    if not is_function:
         return False
     peak = max(part.rates[name].outline.values.max() for part in earlier)
     return bool(last.outcome == "finished" and before <= LOW_FLOOR * peak)

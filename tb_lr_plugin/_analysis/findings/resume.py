@@ -19,6 +19,8 @@ from tb_lr_plugin._format.records import Group
 
 #: The rate must change by this factor, and by this many times the changes on either side.
 JUMP, BEYOND_PACE = 1.25, 4.0
+#: A rate within this share of the earlier attempt's was due, since a resume may be a step off.
+DUE = 0.05
 
 
 @rule(
@@ -114,12 +116,12 @@ def _positions(segment: Segment, name: str) -> list[int]:
 
 
 def _was_due(checked: CheckedRun, earlier: Segment, name: str, new: Series) -> bool:
-    """Whether the earlier attempt went on to that very rate, or planned to."""
+    """Whether the earlier attempt went on to the rate `new` at the same step, or planned to."""
     step = new.steps[:1]
     rest = [s.rates.get(name) for s in checked.run.segments if s.attempt == earlier.attempt]
     known = [c for c in (*rest, earlier.plan.get(name)) if c and c.pieces[-1].last >= step[0]]
     if not checked.run.as_logged and any(
-        np.isclose(c.at(step)[0], new.values[0], 0.05, 0) for c in known
+        np.isclose(c.at(step)[0], new.values[0], DUE, 0) for c in known
     ):
         return True
     handovers = earlier.groups.get(name, Group(name)).settings.get("milestones")

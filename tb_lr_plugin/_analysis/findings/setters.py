@@ -13,6 +13,11 @@ from tb_lr_plugin._analysis.marks import format_rate
 CUT = 0.95
 #: This share of its cuts must have been undone.
 MOST = 0.8
+#: A decay is as good as over with this share left. A cosine has made 85% of its fall by then.
+LEFT, LEFT_OF_COSINE = 0.01, 0.25
+#: A decay of this many steps or more was lost if the rate stayed above this share of its peak. The
+#: latest step of a shorter one may have yet to reach an update.
+MIN_MOVES, NOT_FALLEN = 4, 0.75
 
 
 @rule(
@@ -57,8 +62,8 @@ def detached(checked: CheckedRun) -> Detection | None:
     A scheduler is stepped, but something else puts the rate back.
 
     Either {MOST:.0%} of the scheduler's cuts are gone two updates later, or it came to the end of
-    its decay while the rate never fell by a quarter. The usual cause is two schedulers on one
-    optimizer, of which one computes the rate afresh each time.
+    its decay while the rate stayed above {NOT_FALLEN:.0%} of its peak. The usual cause is two
+    schedulers on one optimizer, of which one computes the rate afresh each time.
     """,
 )
 def undone(checked: CheckedRun) -> Detection | None:
@@ -110,22 +115,21 @@ def _cuts_undone(
 def _decay_lost(
     checked: CheckedRun, optimizer: SeenOptimizer, seen: SeenScheduler
 ) -> tuple[int, str] | None:
-    """The scheduler has come to the end of its decay, and the rate has never fallen."""
+    """The step and a sentence, if the scheduler ended its decay and the rate never fell."""
     meant, curve = seen.declared, checked.run.rates.get(optimizer.first_group)
     if not (curve and meant.decay and meant.length) or meant.cyclic or meant.stairs:
         return None
     if meant.warmup and meant.warmup.value > meant.length / 2:  # It hardly has a decay.
         return None
-    left = meant.decay.value * (0.25 if meant.cosine else 0.01)
-    if seen.moves < 4 or seen.latest.position < meant.length - left:
+    left = meant.decay.value * (LEFT_OF_COSINE if meant.cosine else LEFT)
+    if seen.moves < MIN_MOVES or seen.latest.position < meant.length - left:
         return None
     rates = curve.outline.values
     peak = rates.max()
     lowest = peak - (np.maximum.accumulate(rates) - rates).max()
     if checked.run.groups[optimizer.first_group].note or not meant.floor(peak) < peak / 2:
         return None
-    # The latest step of a short decay has yet to reach an update.
-    if lowest < 0.75 * peak or meant.decay.value < 4:
+    if lowest < NOT_FALLEN * peak or meant.decay.value < MIN_MOVES:
         return None
     return seen.sightings[-1].step, (
         f"{seen.latest.name} ({meant.decay}) was stepped {seen.moves:,} times, but the rate never "

@@ -17,6 +17,8 @@ BARELY_UNDECLARED = 0.1
 #: A slow fall by epoch looks meant for updates if, over this many epochs or more, its pace would
 #: take it to 0 within this factor of the run's updates. That covers powers from 0.5 to 2.
 MIN_EPOCHS, PACED = 4, 2.0
+#: Half way, a cosine that has barely begun has made a quarter of its fall, within these bounds.
+HALF_WAY = 0.1, 0.35
 #: The findings that take a curve's shape for the schedule's own. A rule that finds another cause
 #: of the shape explains them.
 OF_THE_SHAPE = ("warmup-unfinished", "decay-unfinished", "decay-cut-short", "rate-scaled-twice")
@@ -142,8 +144,7 @@ def _barely_falls(
     steps, rates = course.points.steps[top:], course.points.values[top:]
     if steps[-1] - steps[0] < max(course.length / 2, MIN_UNDECLARED) or len(np.unique(rates)) < 4:
         return False
-    # Only a cosine is sure to be finite. Its first half falls a quarter as far as the whole.
+    # Of the shapes of a slow fall, only a cosine is sure to be finite.
     fall, early = peak - rates[-1], peak - np.interp((steps[0] + steps[-1]) / 2, steps, rates)
-    return bool(
-        rates[-1] == lowest and fall < BARELY_UNDECLARED * peak and 0.1 * fall < early < 0.35 * fall
-    )
+    is_cosine = HALF_WAY[0] * fall < early < HALF_WAY[1] * fall
+    return bool(rates[-1] == lowest and fall < BARELY_UNDECLARED * peak and is_cosine)

@@ -7,6 +7,8 @@ from tb_lr_plugin._analysis.marks import format_rate
 
 #: With this share of the weights unchanged, rounding is a note, and with this share a problem.
 MANY, NEARLY_ALL = 0.5, 0.75
+#: The weights are judged once the rate has reached this share of its peak.
+WARMED_UP = 0.9
 
 
 @rule(
@@ -62,7 +64,7 @@ def rounded_away(checked: CheckedRun) -> Detection | None:
             # In a warm-up the updates have yet to reach their size.
             if (
                 not so_far.any()
-                or so_far.max() < 0.9 * rates.max()
+                or so_far.max() < WARMED_UP * rates.max()
                 or _is_warming_up(checked, name)
             ):
                 continue

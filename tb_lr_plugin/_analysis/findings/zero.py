@@ -118,7 +118,7 @@ def _stays(checked: CheckedRun, course: RateCourse, step: int) -> Detection:
 
 
 def _bounces(checked: CheckedRun, course: RateCourse) -> Detection | None:
-    """torch's cosine does not stay at its end: it climbs back."""
+    """Finds an early 0 of torch's cosine, which does not stay at its end but climbs back."""
     decay, points = course.declared.decay, course.points
     if decay is None or decay.name != "T_max" or not points.values.any():
         return None

@@ -51,7 +51,7 @@ class _Followed:
         return self.occasions <= most
 
     def state(self, optimizer: Any, update: int | None) -> Scheduler | None:
-        """`update` is None between updates."""
+        """The scheduler's state now. `update` counts the update under way, if there is one."""
         scheduler: Any = self.reference()
         position = schedulers.position(scheduler)
         if position is None:
@@ -89,7 +89,7 @@ class OptimizerEvidence:
             self.follow([scheduler])
 
     def begin(self) -> None:
-        """An attempt begins."""
+        """Starts afresh, for a new attempt."""
         self.updates, self._due, self._comparison = 0, 1, _FIRST_COMPARISON
         self._restored = _has_state(self.optimizer)
         self._followed: dict[int, _Followed] = {}
@@ -124,7 +124,7 @@ class OptimizerEvidence:
         return due
 
     def look(self, key: str, names: Sequence[str], in_update: bool) -> Evidence:
-        """`names` are those of the groups. Only in an update are the gradients there to see."""
+        """The record of the optimizer now. Its groups' gradients are seen only `in_update`."""
         optimizer, groups = self.optimizer, self.optimizer.param_groups
         read: tuple[WeightSample, ...] = ()
         if in_update:
@@ -153,7 +153,7 @@ class OptimizerEvidence:
         )
 
     def _search_if_unexplained(self) -> None:
-        """A search takes long, so it waits until something that we do not know sets the rate."""
+        """Searches for schedulers once something unknown sets the rate, since that takes long."""
         if self._has_searched:
             return
         set_rates = [schedulers.last_rate(one.reference()) for one in self._followed.values()]
@@ -278,7 +278,7 @@ def _dtype(tensor: torch.Tensor) -> str:
 
 
 def _configured(optimizer: Any, group: ParamGroup) -> float | None:
-    """With the keys that other toolkits act on, and that torch's own optimizers ignore."""
+    """The rate that a group was given, with the keys of other toolkits that torch ignores."""
     rate = on_host(group.get("initial_lr", group.get("lr")))
     if rate is None or not type(optimizer).__module__.startswith("torch."):
         return rate

@@ -24,6 +24,7 @@ from tests.analysis.findings.plain import found
             1000,
         ),
         (lambda t: max(1 - t / 10, 0.1), 9),
+        (lambda t: 1 - t % 10 / 10, None),
         (lambda t: 0.95**t, None),
         (lambda t: 0.1 ** (t // 30), None),
         (lambda t: min(t / 400, math.sqrt(400 / (t + 1))), None),
