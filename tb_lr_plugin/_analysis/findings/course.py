@@ -196,7 +196,10 @@ class CheckedRun:
                 continue
             segments = same_setup(self.run.active, name)
             pieces = [piece for s in segments for piece in s.rates.get(name, Curve()).pieces]
-            is_current = not pieces or is_still_training(Curve(tuple(pieces)), latest)
+            applied = Curve(tuple(pieces))
+            is_current = not applied or is_still_training(applied, latest)
+            # A scheduler that was never stepped is not what moves the rate.
+            is_unused = group.idle and applied and np.ptp(applied.outline.values)
             if ahead and is_current and name in last.plan:
                 pieces += last.plan[name].split(last.end)[1].split(end)[0].pieces
             curve = Curve(tuple(pieces))
@@ -206,8 +209,7 @@ class CheckedRun:
             first, final = map(int, points.steps[[0, -1]])
             course = RateCourse(
                 group,
-                # The settings of a scheduler that was never stepped do not describe the curve.
-                DeclaredSchedule() if group.idle and np.ptp(points.values) else declared(group),
+                DeclaredSchedule() if is_unused else declared(group),
                 curve,
                 points,
                 complete=is_current and (self.finished or bool(end and last.end <= end == final)),

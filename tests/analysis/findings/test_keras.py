@@ -208,6 +208,20 @@ def test_a_plateau_that_waits_for_the_loss_to_rise(tmp_path):
     assert problems(run) == {"plateau-wrong-mode": 2 * toy.BATCHES + 1}
 
 
+@pytest.mark.parametrize(
+    ("epochs", "counts_on", "code"),
+    [(1, False, "schedule-stuck"), (2, False, "schedule-restarted"), (1, True, None)],
+)
+def test_fit_in_a_loop_with_a_schedule_by_epoch(tmp_path, epochs, counts_on, code):
+    model = oracle_model(SGD(0.5))
+    for call in range(3):
+        first = call * epochs * counts_on
+        schedule = keras.callbacks.LearningRateScheduler(lambda epoch: 0.5 / (1 + epoch))
+        run = train(model, tmp_path, [schedule], epochs=first + epochs, initial_epoch=first)
+    assert list(problems(run)) == ([code] if code else [])
+    assert all("initial_epoch" in finding.message for finding in run.findings if finding.problem)
+
+
 def test_a_decay_that_compounds(tmp_path):
     decay = keras.callbacks.LearningRateScheduler(lambda epoch, rate: rate * 0.5**epoch)
     assert list(problems(train(oracle_model(SGD(0.5)), tmp_path, [decay], epochs=6))) == [
