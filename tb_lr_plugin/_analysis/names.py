@@ -80,11 +80,6 @@ def spelled_in(candidates: Collection[str], name: str) -> str | None:
     return next((other for other in candidates if identity(other) == identity(name)), None)
 
 
-def meaning(name: str) -> tuple[bool, tuple[str, ...]]:
-    """Whether the metric is of validation, and what it measures."""
-    return is_validation(name), identity(name)[1]
-
-
 def direction(name: str) -> Mode | None:
     """Whether a lower or a higher value of the metric is better, if its name says."""
     return parse(name).direction

@@ -10,6 +10,7 @@ from typing import Literal
 import numpy as np
 
 from tb_lr_plugin._analysis.model import CheckpointInfo, RunData
+from tb_lr_plugin._analysis.names import is_held_out
 from tb_lr_plugin._analysis.outcome import rises, signs
 from tb_lr_plugin._analysis.outcome.losses import (
     Loss,
@@ -41,8 +42,7 @@ class RunOutcome:
     kind: Kind
     #: For a dead run, the step at which it began to go wrong.
     step: int | None = None
-    #: The rise that killed the run, if its log shows one, or, in a run that is not dead,
-    #: one that may be harmless.
+    #: The rise that killed a dead run, if its log shows one. In any other, one that may be meant.
     rise: Rise | None = None
     #: For a dead run, the last step whose weights are good; None if none is known to be.
     last_good: int | None = None
@@ -64,19 +64,11 @@ def outcome_of(run: RunData) -> RunOutcome:
     harmless = None
     for rise in _rises(run):
         if _is_fatal(run, rise):
-            # A loss that is stuck well under its first value has not fallen to chance.
-            partly = rises.is_well_under(rise.loss.end, rise.loss.start, rises.NEAR)
-            kind = "blew-up" if partly else death_at(rise.loss.end, rise.loss.start)
-            return RunOutcome(kind, rise.step, rise, _last_good(rise))
+            return _killed_by(rise)
         if rise.had_fallen and signs.is_sudden(rise) and not signs.held_out_held(run, rise):
             harmless = harmless or rise
     if not _is_unfinished(run) and signs.is_guessing(run):
-        # An epoch's mean hides the spike in its first updates, but for being too high.
-        main = losses(run)[0]
-        spiked = np.flatnonzero(main.raw.values > (1 + rises.SHOT_UP) * main.end)
-        if len(spiked):
-            return RunOutcome("fell-to-chance", int(main.raw.steps[spiked[0]]))
-        return RunOutcome("never-moved")
+        return _only_guesses(losses(run)[0])
     if _never_moved(run):
         return RunOutcome("never-moved")
     if _is_unfinished(run):
@@ -107,8 +99,14 @@ def is_good(run: RunData, saved: CheckpointInfo) -> bool:
 
 def _first_lasting_nan(run: RunData) -> int | None:
     """The step from which an overall loss is NaN or infinite for good, if one is."""
-    series = [run.metric(name) for name in loss_names(run)]
-    steps = (int(s.steps[index]) for s in series if (index := non_finite_since(s)) is not None)
+    steps = []
+    for name in loss_names(run):
+        points = run.metric(name)
+        index = non_finite_since(points)
+        # A validation loss that was never finite, beside a training loss, is a fault of its own.
+        never_worked = index == 0 and is_held_out(name) and losses(run)
+        if index is not None and not never_worked:
+            steps.append(int(points.steps[index]))
     return min(steps, default=None)
 
 
@@ -142,9 +140,9 @@ def _is_fatal(run: RunData, rise: Rise) -> bool:
         return True
     if signs.held_out_held(run, rise) or signs.recipe_changed(run, rise):
         return False
-    if signs.rate_jump(run, rise):
-        return True
     loss = rise.loss
+    if signs.rate_jump(run, rise) and (rise.had_fallen or not signs.gained_beyond_noise(loss)):
+        return True
     if loss.held_out:
         return signs.is_beyond_overfitting(rise)
     if rise.is_violent and not rises.is_well_under(loss.end, loss.start, rises.NEAR):
@@ -154,8 +152,7 @@ def _is_fatal(run: RunData, rise: Rise) -> bool:
             return False
         stuck = loss.in_blocks or signs.is_stuck_at_the_start(rise)
         return stuck and not signs.learned_anyway(run, rise)
-    new_attempt = any(rise.before <= part.start < rise.step for part in run.active[1:])
-    if new_attempt or not signs.is_sudden(rise):
+    if signs.new_phase_began(run, rise) or not signs.is_sudden(rise):
         return False
     # An epoch's mean is no measure of the untrained loss, so a meant rise can well undo its fall.
     return rise.share_lost >= MOSTLY_LOST if loss.in_blocks else signs.is_stuck_at_the_start(rise)
@@ -172,18 +169,39 @@ def _may_yet_recover(run: RunData, rise: Rise) -> bool:
     return bool(half_way_down and rises.is_well_under(values[-1], rise.loss.start))
 
 
+def _killed_by(rise: Rise) -> RunOutcome:
+    # A loss that is stuck well under its first value has not fallen as far as chance.
+    partly = rises.is_well_under(rise.loss.end, rise.loss.start, rises.NEAR)
+    kind = "blew-up" if partly else death_at(rise.loss.end, rise.loss.start)
+    return RunOutcome(kind, rise.step, rise, _last_good(rise))
+
+
+def _only_guesses(loss: Loss) -> RunOutcome:
+    """The outcome of a run at chance with no rise. A spike may hide in its first epoch's mean."""
+    high = np.flatnonzero(loss.values > (1 + rises.SHOT_UP) * loss.end)
+    if len(high):
+        return RunOutcome("fell-to-chance", int(loss.firsts[high[0]]))
+    return RunOutcome("never-moved")
+
+
 def _ended_non_finite(run: RunData, step: int) -> RunOutcome:
     """The outcome of a run whose loss is NaN or infinite, with the rise that led up to that."""
     main = next(iter(losses(run)), None)
     if main is None or main.raw.steps[0] >= step:
         return RunOutcome("blew-up", step, non_finite=True)
     rise = rises.departure(main) if rises.has_fallen(main) else rises.spike_without_gain(main)
-    if rise and rise.step < step:
+    if rise and rise.step < step and (_is_at_the_end(rise) or _is_fatal(run, rise)):
         return RunOutcome("blew-up", rise.step, rise, _last_good(rise), non_finite=True)
     before = int(main.raw.steps[main.raw.steps.searchsorted(step) - 1])
     improved = main.values.min() < main.start and not rises.has_exploded(main)
     last_good = before - main.in_blocks if improved else None
     return RunOutcome("blew-up", step, None, last_good, non_finite=True)
+
+
+def _is_at_the_end(rise: Rise) -> bool:
+    """Whether a rise came so shortly before the loss's last finite value that it led to the NaN."""
+    since = np.count_nonzero(rise.loss.lasts >= rise.step)
+    return bool(since <= max(rises.MIN_POINTS, rises.MIN_SHARE * len(rise.loss.values)))
 
 
 def _last_good(rise: Rise) -> int | None:

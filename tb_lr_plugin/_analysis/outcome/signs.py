@@ -1,6 +1,8 @@
 """The second signs that tell a fatal rise of the loss from one that is meant.
 
 A new term in the loss, pruning, harder inputs and a second warm-up all raise a healthy run's loss.
+The thresholds were chosen on the tuning tasks of benchmarks/outcome_tasks.py, and on the curves in
+tests/analysis/outcome.
 """
 
 from dataclasses import dataclass
@@ -24,11 +26,15 @@ GAINED, GOOD_SCORE = 0.1, 0.75
 #: A validation loss leaps if it gains this share within two validations. A cross-entropy that
 #: gains `FAR` has nearly trebled its perplexity.
 ABRUPT, FAR = 0.8, 1.0
+#: A sudden rise makes this share of its way in one point, or this share in a twelfth of the run.
+AT_ONCE, SOON = 0.5, 0.8
 #: A loss is at rest if it keeps within this share of its size.
 AT_REST = 0.05
 #: Guessing among k classes has an accuracy of 1 / k and a cross-entropy of ln k. The two must agree
 #: to within this share, which allows for the noise of a validation set of a few hundred.
 GUESSING = 0.15
+#: No accuracy above this is guessing: it is a half, for two classes, with that noise.
+TWO_CLASSES = 0.55
 #: The words of a logged setting whose change is meant to change the loss.
 _DIALS = (vocabulary.COEFFICIENTS - {"scale", "scaler"}) | frozenset(
     "alpha beta lambda sparsity noise temperature stage phase resolution".split()
@@ -53,8 +59,10 @@ def rate_jump(run: RunData, rise: Rise) -> RateJump | None:
     points = curve.window(first, last, len(curve))
     old, new, steps = points.values[:-1], points.values[1:], points.steps[1:]
     earlier = curve.outline.values[curve.outline.steps <= first].max(initial=0)
-    # A restart of the schedule only goes back to a rate that the run has borne before.
-    jumps = (new > RATE_JUMP * old) & (old > 0) & (new > earlier) & (steps > first)
+    # A restart only goes back to a rate that the run has borne before, and a warm-up's first
+    # steps are dwarfed by the rates that follow.
+    high = (new > earlier) & (RATE_JUMP * new > new[steps <= last].max(initial=0))
+    jumps = (new > RATE_JUMP * old) & (old > 0) & high & (steps > first)
     found = np.flatnonzero(jumps & (steps <= last))[:1]
     return next((RateJump(int(steps[i]), float(old[i]), float(new[i])) for i in found), None)
 
@@ -123,7 +131,7 @@ def is_guessing(run: RunData) -> bool:
         return False
     shares = _as_shares(accuracy)
     usual = float(np.median(shares))
-    if not 0 < usual < 0.55 or shares.max() >= min(usual + GAINED, 2 * usual):
+    if not 0 < usual < TWO_CLASSES or shares.max() >= min(usual + GAINED, 2 * usual):
         return False
     return bool(abs(main.end + np.log(usual)) <= GUESSING * main.end)
 
@@ -149,13 +157,19 @@ def recipe_changed(run: RunData, rise: Rise) -> bool:
     return False
 
 
+def new_phase_began(run: RunData, rise: Rise) -> bool:
+    """Whether the rise came with a resume or another optimizer, which may bring another task."""
+    starts = [part.start for part in run.active[1:]] + [p.first - 1 for p in run.phases[1:]]
+    return any(rise.before <= start < rise.step for start in starts)
+
+
 def is_sudden(rise: Rise) -> bool:
     """Whether the loss made much of its way up at once. Overfitting and annealing climb slowly."""
     values = rise.loss.values
     after, soon = values[values.argmin() :], max(len(values) // 12, 1)
     height = after.max() - after[0]
     leaps = [(after[span:] - after[:-span]).max(initial=0) for span in (1, soon)]
-    return bool(leaps[0] >= 0.5 * height or leaps[1] >= 0.8 * height)
+    return bool(leaps[0] >= AT_ONCE * height or leaps[1] >= SOON * height)
 
 
 def is_stuck_at_the_start(rise: Rise) -> bool:

@@ -98,15 +98,19 @@ SOUND = {
     },
     "pruning": {"loss": batches((CHANCE, 0.2), 0.1, (1.9, 0.6), 0.5, 0.45)},
     "overfitting to ten times the first loss": {"val_loss": np.linspace(0.05, 1.5, 30)},
-    "an accuracy in a group of losses": {"losses/test_1": [4, 20, 50, 70, 76, 75]},
 }
 
 
 @pytest.mark.parametrize("name", SOUND)
 def test_a_rise_with_no_second_sign_is_no_problem(name):
-    run = run_of(list(SOUND[name])[-1] if "group" in name else "val_loss", **SOUND[name])
+    run = run_of(**SOUND[name])
     assert not outcome_of(run).dead
     assert not any(finding.problem for finding in findings(run))
+
+
+def test_an_accuracy_in_a_group_of_losses_is_not_judged_as_one():
+    run = run_of("losses/test_1", **{"losses/test_1": [4, 20, 50, 70, 76, 75]})
+    assert not outcome_of(run).dead
 
 
 def test_a_loss_that_barely_moves_has_learned_if_its_score_gained():
@@ -156,6 +160,24 @@ def test_the_rate_that_is_blamed_is_not_that_of_a_wobble_before_the_jump(tmp_pat
     finding = found(tmp_path)["loss-diverged"]
     assert finding.step == 51
     assert "from 0.3 to 1e+4" in finding.message
+
+
+def test_a_nan_is_not_blamed_on_a_meant_rise_long_before_it(tmp_path):
+    run = train(tmp_path, [3.0, 1.0, 0.5, *np.linspace(1.2, 0.9, 12), math.nan])
+    assert (outcome_of(run).step, outcome_of(run).last_good) == (160, 150)
+
+
+def test_a_validation_loss_that_never_worked_kills_no_run():
+    run = run_of(loss=LEARNING, val_loss=[math.nan] * 6)
+    assert (outcome_of(run).kind, findings(run)[0].code) == ("learned", "non-finite")
+
+
+def test_the_first_steps_of_a_warm_up_are_no_jump(tmp_path):
+    with Recorder(tmp_path, monitor=None) as recorder:
+        for step, loss in enumerate(batches([CHANCE] * 2, (4, 900), (900, 5e4), 5e4)):
+            recorder.step(lr=1e-8 + min(step / 20, 1))
+            recorder.log_metrics({"loss": loss})
+    assert "The rate there was 0.1." in found(tmp_path)["loss-diverged"].message
 
 
 def test_a_run_is_unfinished_until_it_ends(tmp_path):

@@ -6,7 +6,7 @@ import statistics
 
 import pytest
 
-from tb_lr_plugin import load
+from tb_lr_plugin import LRCurveWarning, load
 from tb_lr_plugin._analysis import sweeps
 from tests.analysis.sweeps.logs import LUCKY, cosine, falling, grid, recorded, third_party
 from tests.cli.test_commands import tb_lr
@@ -22,7 +22,8 @@ def judged(folder, scores, **options):
 
 @pytest.fixture(scope="module")
 def lucky(tmp_path_factory):
-    grid(folder := tmp_path_factory.mktemp("lucky"), LUCKY, schedule=cosine)
+    with pytest.warns(LRCurveWarning, match="blew up"):
+        grid(folder := tmp_path_factory.mktemp("lucky"), LUCKY, schedule=cosine)
     return folder
 
 
