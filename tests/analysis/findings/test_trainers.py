@@ -111,15 +111,17 @@ def test_hugging_face_ignores_a_warmup_under_a_constant_schedule(tmp_path):
 
 
 @pytest.mark.parametrize("save_steps", [2, 4])
-def test_hugging_face_loads_the_best_only_if_it_saved_it(tmp_path, save_steps):
+def test_hugging_face_loads_the_best_only_if_it_saved_it(tmp_path, save_steps, recwarn):
     steps = {"eval_strategy": "steps", "eval_steps": 2, "save_strategy": "steps"}
     options = {**steps, "save_steps": save_steps, "load_best_model_at_end": True}
     trainer = hf.oracle(tmp_path, [huggingface.LRCurveCallback(tmp_path)], **options)
     trainer.train()
     final = int(trainer.model.batches)
     assert (final == 6) == (save_steps == 2)
-    said = f"weights of its step {final}, and its best evaluation was at step 6"
-    assert [said in finding.message for finding in problems(tmp_path)] == [True] * (final != 6)
+    words = f"weights of its step {final}, and its best evaluation was at step 6"
+    told = [*map(str, problems(tmp_path)), *(str(warning.message) for warning in said(recwarn))]
+    assert [words in text for text in told] == ([] if final == 6 else [True, True])
+    recwarn.clear()
 
 
 def test_hugging_face_resumes_only_by_the_argument_of_train(tmp_path):
