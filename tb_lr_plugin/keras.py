@@ -8,8 +8,8 @@ from typing import Any
 
 from tb_lr_plugin._frameworks.keras.base import Callback
 from tb_lr_plugin._frameworks.keras.hooks import KerasFit
+from tb_lr_plugin._frameworks.options import Options
 from tb_lr_plugin._record.faults import Faults
-from tb_lr_plugin._record.settings import Settings
 from tb_lr_plugin._record.values import scalars
 
 __all__ = ["LRCurveCallback"]
@@ -22,28 +22,41 @@ class LRCurveCallback(Callback):
 
     Args:
         log_dir: The run's folder. Training into it again adds an attempt to the same run.
+            By default each model gets a new, dated folder under `runs`, so that the trials of a
+            search are runs of their own, and a second `fit` of one model carries on.
         monitor: The metric that decides which epoch is best.
             With None there is no best, and the latest checkpoint is offered.
         mode: "min", "max", or "auto" to go by the metric's name.
         keep_best: How many of the best epochs to keep. With 0 it only records.
-        hparams: The training's settings, as a flat dict of numbers, strings, bools and None.
+        hparams: The training's settings: a dict of numbers, strings, bools, None and such dicts.
+        verbose: Whether training ends with a line on stderr about its best epoch.
 
     Example:
-        model.fit(x, y, validation_data=val, callbacks=[LRCurveCallback("runs/cosine")])
+        model.fit(x, y, validation_data=val, callbacks=[LRCurveCallback()])
     """
 
     def __init__(
         self,
-        log_dir: str | os.PathLike[str],
+        log_dir: str | os.PathLike[str] | None = None,
         monitor: str | None = "val_loss",
         mode: str = "auto",
         keep_best: int = 1,
         hparams: Mapping[str, object] | None = None,
+        verbose: bool = True,
     ) -> None:
         super().__init__()
-        self._settings = Settings.checked(log_dir, monitor, mode, keep_best, hparams)
+        self._options = Options(log_dir, monitor, mode, keep_best, hparams, verbose)
         self._faults = Faults()
         self._fit: KerasFit | None = None
+
+    @property
+    def log_dir(self) -> str:
+        """The folder of the latest `fit`. Before the first, it is the folder that one will get."""
+        return self._options.log_dir
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A copy, even one that is made during `fit`, is a callback that has not yet recorded."""
+        return {**vars(self), "_fit": None, "_faults": Faults()}
 
     def log_metrics(self, metrics: Mapping[str, Any]) -> None:
         """Records numbers that a callback of yours has just measured on the current weights.
@@ -68,7 +81,8 @@ class LRCurveCallback(Callback):
     def on_epoch_begin(self, epoch: int, logs: Any = None) -> None:
         if self._fit is None:
             with self._faults.guard("begin recording"):
-                self._fit = KerasFit(self._settings, self._faults, self, epoch)
+                settings = self._options.for_training(self.model)
+                self._fit = KerasFit(settings, self._faults, self, epoch)
 
     # There is no hook at a batch's end: one would turn off Keras's asynchronous dispatch.
     def on_train_batch_begin(self, batch: int, logs: Any = None) -> None:

@@ -25,12 +25,7 @@ class NotPureError(Exception):
         )
 
 
-def Library(*_: object) -> object:
-    """No longer needed."""
-    return None
-
-
-def require_pure(schedule: Any, _: object = None) -> None:
+def require_pure(schedule: Any) -> None:
     """Raises NotPureError unless a copy of `schedule` can tell the training's rates in advance."""
     found = hidden_state.purity(schedule)
     if found.kind != "pure":

@@ -1,9 +1,11 @@
 """Turns what a framework hands over into plain data, without importing it."""
 
 import contextlib
+import functools
 import math
 import os
-from collections.abc import Mapping
+import sys
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -15,6 +17,7 @@ MAX_HPARAMS = 1000
 MAX_HPARAM_LENGTH = 10_000
 _MAX_ITEMS = 100
 _MAX_DEPTH = 8
+_JAX_ARRAY = "ArrayImpl"
 
 
 def number(value: Any) -> float:
@@ -25,6 +28,9 @@ def number(value: Any) -> float:
         raise ValueError("it is masked")  # What lies under the mask is arbitrary, and often 0.
     if hasattr(value, "detach"):
         return float(value.detach())
+    if type(value).__name__ == _JAX_ARRAY:
+        with sys.modules["jax"].transfer_guard("allow"):  # The user's guard is for their own code.
+            return float(np.asarray(value).item())
     return float(np.asarray(value).item() if hasattr(value, "shape") else value)
 
 
@@ -38,8 +44,18 @@ def token(value: Any) -> Any:
     if is_tensor(value) and kind != "DTensor":
         is_readable = value.numel() == 1 and not (value.is_meta or value.is_complex())
         return value.detach().clone() if is_readable else number(value)
-    unchanging = kind in ("ArrayImpl", "EagerTensor")  # Of JAX and of TensorFlow.
-    return value if unchanging and math.prod(value.shape) == 1 else number(value)
+    if kind not in (_JAX_ARRAY, "EagerTensor") or math.prod(value.shape) != 1:
+        return number(value)
+    if kind == _JAX_ARRAY:  # The next step may be donated the array, which deletes it.
+        return _copy_on_jax()(value if value.is_fully_addressable else value.addressable_data(0))
+    return value
+
+
+@functools.cache
+def _copy_on_jax() -> Callable[[Any], Any]:
+    jax = sys.modules["jax"]
+    copy: Callable[[Any], Any] = jax.jit(jax.numpy.copy)
+    return copy
 
 
 def tokens(metrics: Mapping[str, Any]) -> dict[str, Any]:

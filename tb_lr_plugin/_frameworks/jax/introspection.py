@@ -8,30 +8,13 @@ gets no rate.
 import inspect
 import re
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from tb_lr_plugin._frameworks import hidden_state
+from tb_lr_plugin._frameworks.jax import private
 from tb_lr_plugin._record.values import plain
 
-# By the function that made a transformation: its kind, and our name for each variable we need.
-_MAKERS: dict[str, tuple[str, dict[str, str]]] = {
-    "chain": ("chain", {"parts": "update_fns"}),
-    "named_chain": ("chain", {"parts": "transforms"}),
-    "partition": ("partition", {"parts": "transforms"}),
-    "multi_transform": ("partition", {"parts": "transforms"}),
-    "masked": ("masked", {"inner": "inner"}),
-    "apply_if_finite": ("if_finite", {"inner": "inner"}),
-    "scale": ("scale", {"factor": "step_size"}),
-    "scale_by_schedule": ("schedule", {"schedule": "step_size_fn"}),
-    "set_to_zero": ("frozen", {}),
-    "reduce_on_plateau": ("plateau", {}),
-    "normalize_by_update_norm": ("other", {}),
-    "inject_hyperparams": (
-        "inject",
-        {"factory": "inner_factory", "static": "other_hps", "schedules": "sched_hps"},
-    ),
-}
 # These leave the scale of what passes through them alone.
 _NEUTRAL = re.compile(
     r"identity|trace|ema|centralize|zero_nans|keep_params_nonnegative|snapshot|monitor"
@@ -58,44 +41,51 @@ _STATES = {
 
 
 @dataclass(frozen=True)
-class Part:
+class Transformation:
     """One transformation of an optimizer: its kind, its maker's name, and what it was made from."""
 
     kind: str
     name: str
     #: Empty if only its state is known.
     holds: Mapping[str, Any] = field(default_factory=dict)
+    #: Its settings that are plain numbers, such as a weight decay.
+    hparams: Mapping[str, float] = field(default_factory=dict)
 
     def child(self, key: Any) -> Any:
         """A part of a chain or of a partition, or None if only the state is known."""
         return self.holds["parts"][key] if self.holds else None
 
 
-def identify(optimizer: Any, state: Any) -> Part:
-    """`optimizer` is a transformation, its `update`, a dict of them, or None if it is not known."""
+def identify(optimizer: Any, state: Any) -> Transformation:
+    """Tells what kind of transformation an optimizer is, or else what its state shows.
+
+    `optimizer` is a transformation, its `update`, a dict of them, or None if it is not known.
+    """
     if optimizer is None:
         return _by_state(state)
     if isinstance(optimizer, Mapping):
-        return Part("partition", "optimizers", {"parts": optimizer})
+        return Transformation("partition", "optimizers", {"parts": optimizer})
     update = getattr(optimizer, "update", optimizer)
     name, held = _maker(update), _closure(update)
     if not is_optax(update):
-        return Part("other", name)
-    if name == "with_extra_args_support" and "tx" in held:
-        return identify(held["tx"], state)
+        return Transformation("other", name)
     if name == "MultiSteps":
-        return Part("multi_steps", name, {"inner": update.__self__.inner_opt})
-    if name not in _MAKERS:
-        if name == "scale_by_optimistic_gradient" and not isinstance(held["alpha"], int | float):
-            return Part("other", name)
-        return _plain_part(name)
-    kind, wanted = _MAKERS[name]
+        return Transformation("multi_steps", name, {"inner": update.__self__.inner_opt})
+    if name not in private.CLOSURES:
+        named = private.SETTINGS.get(name, {}).items()
+        settings = {ours: held[key] for key, ours in named if type(held.get(key)) in (int, float)}
+        return replace(_plain_part(name), hparams=settings)
+    kind, wanted = private.CLOSURES[name]
     if not set(wanted.values()) <= held.keys():
-        return Part("other", name)
+        return Transformation("other", name)
     holds = {ours: held[theirs] for ours, theirs in wanted.items()}
+    if kind == "wrapper":
+        return identify(holds["inner"], state)
+    if not isinstance(holds.get("alpha", 1), int | float):  # It follows a schedule.
+        return Transformation("other", name)
     if name == "named_chain":
         holds["parts"] = dict(holds["parts"])
-    return Part(kind, name, holds)
+    return Transformation(kind, name, holds)
 
 
 def describe(schedule: Callable[..., Any]) -> tuple[str, dict[str, Any]]:
@@ -111,23 +101,23 @@ def describe(schedule: Callable[..., Any]) -> tuple[str, dict[str, Any]]:
     return name, plain(held)
 
 
-def _plain_part(name: str) -> Part:
+def _plain_part(name: str) -> Transformation:
     if _NEUTRAL.fullmatch(name):
-        return Part("neutral", name)
+        return Transformation("neutral", name)
     preconditions = name.startswith("scale_by_") and not _SELF_TUNING.search(name)
-    return Part("preconditioner" if preconditions else "other", name)
+    return Transformation("preconditioner" if preconditions else "other", name)
 
 
-def _by_state(state: Any) -> Part:
+def _by_state(state: Any) -> Transformation:
     if type(state) in (tuple, list) or type(state).__name__ == "OrderedDict":
-        return Part("chain", "chain")
+        return Transformation("chain", "chain")
     if isinstance(state, Mapping):
-        return Part("partition", "optimizers")
+        return Transformation("partition", "optimizers")
     name = type(state).__name__
     if name in _STATES:
-        return Part(_STATES[name], name)
+        return Transformation(_STATES[name], name)
     words = re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name.removesuffix("State")).lower()
-    return Part("other", words) if words == "scale_by_schedule" else _plain_part(words)
+    return Transformation("other", words) if words == "scale_by_schedule" else _plain_part(words)
 
 
 def is_optax(function: Any) -> bool:

@@ -17,7 +17,7 @@ import jax.numpy as jnp
 from tb_lr_plugin._format.records import Group
 from tb_lr_plugin._frameworks import hidden_state
 from tb_lr_plugin._frameworks.jax import introspection
-from tb_lr_plugin._frameworks.jax.introspection import Part
+from tb_lr_plugin._frameworks.jax.introspection import Transformation
 from tb_lr_plugin._record.rates import DEFAULT_GROUP
 
 #: Which update: the one that led to the state; that one again, but going by the state's counts
@@ -41,6 +41,8 @@ class GroupRate:
     optimizer: str | None = None
     schedule: str | None = None
     settings: Mapping[str, Any] = field(default_factory=dict)
+    #: The optimizer's settings other than the rate, such as its weight decay.
+    hparams: Mapping[str, float] = field(default_factory=dict)
     weights: int | None = None
     #: Of the updates that were applied. Without one, each call counts unless it is `skipped`.
     count: Any = None
@@ -68,7 +70,7 @@ class GroupRate:
 
     @property
     def rate(self) -> Any:
-        """Without the sign, which optax flips so that updates can be added."""
+        """The rate without its sign, which optax flips so that updates can be added."""
         return math.nan if self.unknown else abs(self.factor)
 
     def describe(self, replicas: int) -> Group:
@@ -93,22 +95,23 @@ class GroupRate:
 
 
 def follow(optimizer: Any, state: Any, when: When) -> list[GroupRate]:
-    """`optimizer` may be None: the state alone shows a rate that was injected."""
+    """Each group's rate. `optimizer` may be None: the state alone shows an injected rate."""
     return _Walk(when).through(optimizer, state, GroupRate())
 
 
 @dataclass(frozen=True)
 class _Walk:
-    """A walk through an optimizer for one update. It has a method for each kind of `Part`."""
+    """A walk through an optimizer for one update, with a method for each kind of transformation."""
 
     when: When
 
     def through(self, optimizer: Any, state: Any, group: GroupRate) -> list[GroupRate]:
         part = introspection.identify(optimizer, state)
+        group = replace(group, hparams={**group.hparams, **part.hparams})
         groups: list[GroupRate] = getattr(self, part.kind)(part, state, group)
         return groups
 
-    def chain(self, part: Part, state: Any, group: GroupRate) -> list[GroupRate]:
+    def chain(self, part: Transformation, state: Any, group: GroupRate) -> list[GroupRate]:
         if part.holds and len(part.holds["parts"]) != len(state):
             raise ValueError("the state is not that of the watched optimizer")
         groups = [group]
@@ -116,7 +119,7 @@ class _Walk:
             groups = [out for one in groups for out in self.through(part.child(key), inner, one)]
         return groups
 
-    def partition(self, part: Part, state: Any, group: GroupRate) -> list[GroupRate]:
+    def partition(self, part: Transformation, state: Any, group: GroupRate) -> list[GroupRate]:
         states = state if isinstance(state, Mapping) else state.inner_states
         # Each branch is masked to its own weights, which its label already says.
         states = {key: s if states is state else s.inner_state for key, s in states.items()}
@@ -136,20 +139,21 @@ class _Walk:
             return [group]
         return [_overlapping(group)] if group.split else branches(group)
 
-    def masked(self, part: Part, state: Any, group: GroupRate) -> list[GroupRate]:
+    def masked(self, part: Transformation, state: Any, group: GroupRate) -> list[GroupRate]:
         inner = part.holds.get("inner")
         if introspection.identify(inner, state.inner_state).kind == "frozen":
             return [group]
         alone = self.through(inner, state.inner_state, GroupRate())
-        if not any(out.touched for out in alone):
-            return [group]
+        if not any(out.touched for out in alone):  # As for a weight decay that spares the biases.
+            group = replace(group, hparams={**group.hparams, **alone[0].hparams})
+            return self.neutral(introspection.identify(inner, state.inner_state), None, group)
         if group.factor is not None or group.split:
             return [_overlapping(group)]
         if all(out.factor is None and not out.problem for out in alone):
             return [group]
         return [replace(out, split=True) for out in self.through(inner, state.inner_state, group)]
 
-    def multi_steps(self, part: Part, state: Any, group: GroupRate) -> list[GroupRate]:
+    def multi_steps(self, part: Transformation, state: Any, group: GroupRate) -> list[GroupRate]:
         return [
             replace(
                 out,
@@ -159,14 +163,14 @@ class _Walk:
             for out in self._gate(part, state.inner_opt_state, group)
         ]
 
-    def if_finite(self, part: Part, state: Any, group: GroupRate) -> list[GroupRate]:
+    def if_finite(self, part: Transformation, state: Any, group: GroupRate) -> list[GroupRate]:
         skipped, idle = state.total_notfinite, state.notfinite_count != 0
         return [
             replace(out, skipped=out.skipped + skipped, idle=out.idle | idle)
             for out in self._gate(part, state.inner_state, group)
         ]
 
-    def inject(self, part: Part, state: Any, group: GroupRate) -> list[GroupRate]:
+    def inject(self, part: Transformation, state: Any, group: GroupRate) -> list[GroupRate]:
         if not part.holds:
             return [self._injected_alone(state, group)]
         values, schedules = dict(state.hyperparams), part.holds["schedules"]
@@ -191,39 +195,39 @@ class _Walk:
             groups = [replace(out, optimizer=factory.__name__) for out in groups]
         return groups
 
-    def scale(self, part: Part, state: Any, group: GroupRate) -> list[GroupRate]:
+    def scale(self, part: Transformation, state: Any, group: GroupRate) -> list[GroupRate]:
         return [group.times(part.holds["factor"])]
 
-    def schedule(self, part: Part, state: Any, group: GroupRate) -> list[GroupRate]:
+    def schedule(self, part: Transformation, state: Any, group: GroupRate) -> list[GroupRate]:
         schedule = part.holds["schedule"]
         group = group.scheduled(schedule).counted(state.count)
         if (purity := hidden_state.purity(schedule)).kind != "pure":
             return [_left_alone(group, "its schedule", purity)]
         return [group.times(schedule(self._at(state)))]
 
-    def plateau(self, part: Part, state: Any, group: GroupRate) -> list[GroupRate]:
+    def plateau(self, part: Transformation, state: Any, group: GroupRate) -> list[GroupRate]:
         name = " * ".join(filter(None, (group.schedule, "reduce_on_plateau")))
         return [replace(group.times(state.scale), schedule=name)]
 
-    def frozen(self, part: Part, state: Any, group: GroupRate) -> list[GroupRate]:
+    def frozen(self, part: Transformation, state: Any, group: GroupRate) -> list[GroupRate]:
         return [replace(group, factor=0.0, problem=None, optimizer=part.name)]
 
-    def preconditioner(self, part: Part, state: Any, group: GroupRate) -> list[GroupRate]:
+    def preconditioner(self, part: Transformation, state: Any, group: GroupRate) -> list[GroupRate]:
         name = group.optimizer or part.name.removeprefix("scale_by_")
         group = replace(
             group, factor=None, problem=None, schedule=None, settings={}, optimizer=name
         )
         return [_noting(state, group)]
 
-    def neutral(self, part: Part, state: Any, group: GroupRate) -> list[GroupRate]:
+    def neutral(self, part: Transformation, state: Any, group: GroupRate) -> list[GroupRate]:
         decays = part.name == "add_decayed_weights" and group.optimizer == "adam"
         return [_noting(state, replace(group, optimizer="adamw") if decays else group)]
 
-    def stateless(self, part: Part, state: Any, group: GroupRate) -> list[GroupRate]:
+    def stateless(self, part: Transformation, state: Any, group: GroupRate) -> list[GroupRate]:
         problem = f"the state does not show a constant rate or a chained scale. {_WATCH}"
         return [replace(group, problem=problem)]
 
-    def other(self, part: Part, state: Any, group: GroupRate) -> list[GroupRate]:
+    def other(self, part: Transformation, state: Any, group: GroupRate) -> list[GroupRate]:
         problem = f"{part.name} may scale the update. {_BY_HAND}"
         if part.name == "scale_by_schedule":
             problem = f"the state does not show a schedule. {_WATCH}"
@@ -233,7 +237,7 @@ class _Walk:
         """After an update, a schedule's count is one ahead of the one that was applied."""
         return state.count if self.when == "next" else jnp.maximum(state.count - 1, 0)
 
-    def _gate(self, part: Part, state: Any, group: GroupRate) -> list[GroupRate]:
+    def _gate(self, part: Transformation, state: Any, group: GroupRate) -> list[GroupRate]:
         inside = replace(group, count=None, gated=False)
         return [
             replace(o, gated=True) for o in self.through(part.holds.get("inner"), state, inside)

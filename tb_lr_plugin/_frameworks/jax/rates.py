@@ -16,7 +16,8 @@ import numpy as np
 from jax.tree_util import DictKey, GetAttrKey, SequenceKey
 from numpy.typing import NDArray
 
-from tb_lr_plugin._format.records import Group
+from tb_lr_plugin._format.records import Group, Setting
+from tb_lr_plugin._frameworks.jax import private
 from tb_lr_plugin._frameworks.jax.rate_walk import GroupRate, When, follow
 from tb_lr_plugin._frameworks.jax.schedules import InBulk
 from tb_lr_plugin._frameworks.jax.variables import array_of, arrays_of
@@ -27,7 +28,7 @@ _INTEGERS = (*_COUNTS, "mini_step", "total_notfinite", "notfinite_count")
 Path = tuple[Any, ...]
 
 
-class Snapshot(NamedTuple):
+class StateCopy(NamedTuple):
     """A copy of the scalars of a state, on the device."""
 
     integers: Any
@@ -35,7 +36,7 @@ class Snapshot(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Reading:
+class StateValues:
     """A snapshot, on the host. The last four have an item for each group."""
 
     integers: NDArray[Any]
@@ -47,7 +48,7 @@ class Reading:
     idle: list[bool]
 
 
-class RateReader:
+class OptaxRateReader:
     """The reader of an optax optimizer's rates, for states of one structure."""
 
     def __init__(self, optimizer: Any, state: Any) -> None:
@@ -78,27 +79,46 @@ class RateReader:
 
     @property
     def groups(self) -> list[Group]:
-        """Known once something has been read."""
+        """The optimizer's groups, once something has been read."""
         return [group.describe(self._replicas) for group in self._group_rates]
 
     @property
     def known(self) -> list[bool]:
         return [not group.unknown for group in self._group_rates]
 
-    def snapshot(self, state: Any) -> Snapshot:
+    def hparams(self, values: StateValues) -> dict[str, Setting]:
+        """The optimizer's settings. With several groups, each one's begin with its name."""
+        found: dict[str, Setting] = {}
+        for group in self._group_rates:
+            prefix = f"{group.name}/" if len(self._group_rates) > 1 else ""
+            settings = {"optimizer": group.describe(1).optimizer, **group.hparams}
+            found |= {prefix + key: value for key, value in settings.items() if value is not None}
+        for value, index in zip(values.floats, self._floats, strict=True):
+            path = self._paths[index]
+            name = private.INJECTED_SETTINGS.get(getattr(path[-1], "key", ""))
+            if name and len(self._group_rates) == 1 and not self._is_scheduled(path):
+                found[name] = float(str(value))  # As it was typed, not as float32 has it.
+        return found
+
+    def snapshot(self, state: Any) -> StateCopy:
+        """Copies a state's scalars on the device, and waits for nothing."""
         integers = [_leaf(state, self._paths[i]) for i in self._integers]
         floats = [_leaf(state, self._paths[i]) for i in self._floats]
-        return Snapshot(*_copy(integers, floats)) if integers or floats else Snapshot(None, None)
+        return StateCopy(*_copy(integers, floats)) if integers or floats else StateCopy(None, None)
 
-    def read(self, snapshots: Sequence[Snapshot]) -> list[Reading]:
-        integers = _table([s.integers for s in snapshots], np.int32)
-        floats = _table([s.floats for s in snapshots], np.float32)
+    def read(self, snapshots: Sequence[StateCopy]) -> list[StateValues]:
+        """Fetches copies from the device, and works out the rates that led to each state."""
+        with jax.transfer_guard("allow"):
+            integers = _table([s.integers for s in snapshots], np.int32)
+            floats = _table([s.floats for s in snapshots], np.float32)
         columns = [
             np.stack(by_group, 1).tolist() for by_group in self._last_update(integers, floats)
         ]
-        return [Reading(*row) for row in zip(integers, floats, *columns, strict=True)]
+        return [StateValues(*row) for row in zip(integers, floats, *columns, strict=True)]
 
-    def between(self, before: Reading, after: Reading, updates: int) -> NDArray[np.float64] | None:
+    def between(
+        self, before: StateValues, after: StateValues, updates: int
+    ) -> NDArray[np.float64] | None:
         """By group, the rates of all but the last of several updates that were made in one go.
 
         They are known only where they follow from the counts; elsewhere they are NaN.
@@ -133,7 +153,7 @@ class RateReader:
         )
 
 
-def is_ready(snapshot: Snapshot) -> bool:
+def is_ready(snapshot: StateCopy) -> bool:
     return all(part is None or part.is_ready() for part in snapshot)
 
 

@@ -7,22 +7,22 @@ from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any
 
-from tb_lr_plugin._frameworks.jax import trees
+from tb_lr_plugin._checkpoints import deletions
+from tb_lr_plugin._frameworks.jax import private, trees
 from tb_lr_plugin._frameworks.loop import Loop, Watcher
 from tb_lr_plugin._frameworks.patches import Patches
 from tb_lr_plugin._record.saves import SaveEvent
 
 
 def watch(manager: Any, loop: Loop) -> Watcher:
-    return ManagerWatcher(manager, loop)
+    return OrbaxManagerWatcher(manager, loop)
 
 
-class ManagerWatcher(Watcher):
+class OrbaxManagerWatcher(Watcher):
     """The watcher of an Orbax manager.
 
-    It uses three private members, for the manager tells nobody where it saves or what it rotates.
-    `_get_old_steps_to_remove` runs inside `save`, when the previous save is complete and nothing
-    has been deleted yet. That is the moment to secure it, and it costs no wait.
+    The moment to secure a save is when the manager chooses what to rotate away: the save is
+    complete by then, so that costs no wait.
     """
 
     def __init__(self, manager: Any, loop: Loop) -> None:
@@ -31,7 +31,7 @@ class ManagerWatcher(Watcher):
         self._latest = threading.Event()
         self._rotated: list[int] = []
         self._patches = Patches()
-        self._patches.wrap(manager, "_get_old_steps_to_remove", self._rotate)
+        self._patches.wrap(manager, private.CHOOSE_ROTATION, self._rotate)
         self._patches.wrap(manager, "save", self._save)
         self._patches.wrap(manager, "delete", self._delete)
 
@@ -51,17 +51,19 @@ class ManagerWatcher(Watcher):
             self._latest.set()
             self._rotated = list(steps)
             self.loop.before_save()
-            limit = self.watched._options.max_to_keep
+            limit = private.max_to_keep(self.watched)
             rule = "its preservation_policy" if limit is None else f"max_to_keep={limit}"
             for step in steps:
-                self.loop.session.log_removal(self._path(step), f"by the manager ({rule})")
+                self.loop.session.log_removal(
+                    self._path(step), deletions.rotated("the manager", rule)
+                )
         return steps
 
     def _delete(self, delete: Callable[[int], None], step: int) -> None:
         self.loop.before_save()
         delete(step)
         with self.loop.faults.guard("record a deletion"):
-            self.loop.session.log_removal(self._path(step), "by `manager.delete`")
+            self.loop.session.log_removal(self._path(step), deletions.rotated("`manager.delete`"))
 
     def _record(self, arguments: Mapping[str, Any]) -> None:
         # With a `best_fn`, a poor checkpoint is deleted as soon as it is written.
@@ -91,4 +93,4 @@ class ManagerWatcher(Watcher):
             self.watched.wait_until_finished()
 
     def _path(self, step: int) -> str:
-        return str(self.watched._get_write_step_directory(step, self.watched.directory))
+        return private.step_folder(self.watched, step)

@@ -36,7 +36,7 @@ class InBulk:
         self._compiled: Callable[..., Any] | None = jax.jit(jax.vmap(function))
 
     def __call__(self, *columns: NDArray[Any]) -> Any:
-        with _on_host():
+        with _on_host(), jax.transfer_guard("allow"):  # The user's guard is for their own code.
             if self._compiled:
                 try:
                     return _in_blocks(self._compiled, columns)
@@ -56,7 +56,7 @@ def _in_blocks(compiled: Callable[..., Any], columns: tuple[NDArray[Any], ...]) 
 
 
 def _on_host() -> contextlib.AbstractContextManager[object]:
-    """On an accelerator, the work would queue behind the updates that are under way."""
+    """Puts JAX's work on the CPU. On an accelerator it would queue behind the updates."""
     with contextlib.suppress(RuntimeError):  # JAX_PLATFORMS leaves the CPU out.
         host: contextlib.AbstractContextManager[object]
         host = jax.default_device(jax.local_devices(backend="cpu")[0])

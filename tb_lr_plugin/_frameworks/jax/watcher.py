@@ -3,19 +3,20 @@
 import math
 import time
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import jax
 
 from tb_lr_plugin._format.records import Setup
 from tb_lr_plugin._frameworks.jax.rate_walk import follow
-from tb_lr_plugin._frameworks.jax.rates import RateReader, Reading, Snapshot, is_ready
+from tb_lr_plugin._frameworks.jax.rates import OptaxRateReader, StateCopy, StateValues, is_ready
 from tb_lr_plugin._frameworks.jax.variables import arrays_of
 from tb_lr_plugin._frameworks.loop import Loop, Watcher
-from tb_lr_plugin._record import signals
 from tb_lr_plugin._record.rates import SeriesBuffer
 from tb_lr_plugin._record.session import Session
 
+#: How often the states that the device has finished are read. It keeps the tab live.
 _READ_SECONDS = 1.0
 # A longer leap of the count is taken for a restore, not for updates under `lax.scan`.
 _MAX_UPDATES_IN_ONE_GO = 1_000_000
@@ -27,7 +28,7 @@ def watch(optimizer: Any, loop: Loop) -> Watcher:
 
 
 def make_room(loop: Loop) -> None:
-    """An optimizer that comes later in the run, as for fine-tuning, takes the earlier's place."""
+    """Stops watching an earlier optimizer, since one that comes later in a run replaces it."""
     if earlier := _watcher(loop):
         if not earlier.has_stepped:
             raise TypeError(
@@ -47,14 +48,15 @@ def step(state: Any, loop: Loop) -> None:
 
 
 def resolve(optimizer: Any, state: Any = None) -> dict[str, float]:
-    """`optimizer` is None if only the state is known."""
+    """The rate of each group's next update. `optimizer` is None if only the state is known."""
     if state is None:
         raise TypeError(
             "An optax optimizer does not know its step. "
             "Call resolve_learning_rates(optimizer, opt_state)."
         )
-    groups = follow(optimizer, arrays_of(state), "next")
-    rates = {group.name: float(group.rate) for group in groups}
+    with jax.transfer_guard("allow"):
+        groups = follow(optimizer, arrays_of(state), "next")
+        rates = {group.name: float(group.rate) for group in groups}
     if unknown := next((group for group in groups if math.isnan(rates[group.name])), None):
         why = "Call resolve_learning_rates(optimizer, opt_state): the state alone does not show it."
         if optimizer is not None:
@@ -72,11 +74,11 @@ class OptaxWatcher(Watcher):
     def __init__(self, optimizer: Any, loop: Loop) -> None:
         super().__init__(optimizer, loop)
         self.transformation = optimizer
-        self._reader: RateReader | None = None
-        #: The unread ones, each with what waits for its step to be known.
-        self._snapshots: list[tuple[Snapshot, list[Callable[[], None]]]] = []
+        self._reader: OptaxRateReader | None = None
+        #: The unread copies, each with what waits for its step to be known.
+        self._snapshots: list[tuple[StateCopy, list[Callable[[], None]]]] = []
         self._due = 0.0
-        self._before: Reading | None = None
+        self._before: StateValues | None = None
         self._counter: int | None = None
         self._session: Session | None = None
         self._tracks: dict[int, SeriesBuffer] = {}
@@ -93,16 +95,16 @@ class OptaxWatcher(Watcher):
         return None
 
     def note(self, state: Any) -> None:
+        """Copies the scalars of the state that an update has returned, and reads earlier copies."""
         if self._reader is None:
-            self._reader = RateReader(self.transformation, state)
+            self._reader = OptaxRateReader(self.transformation, state)
         self._snapshots.append((self._reader.snapshot(state), []))
         if (now := time.monotonic()) >= self._due:
             count, self._due = len(self._snapshots), now + _READ_SECONDS
             # The first is waited for: it tells where the attempt starts.
             while self._before and count and not is_ready(self._snapshots[count - 1][0]):
                 count -= 1
-            with signals.postponed():
-                self._read(count)
+            self.loop.uninterrupted(partial(self._read, count))
 
     def defer(self, action: Callable[[], None]) -> bool:
         if self._snapshots:
@@ -110,13 +112,14 @@ class OptaxWatcher(Watcher):
         return bool(self._snapshots)
 
     def catch_up(self) -> None:
-        self._read(len(self._snapshots))
+        if self._snapshots:
+            self.loop.uninterrupted(partial(self._read, len(self._snapshots)))
 
     def _read(self, count: int) -> None:
         snapshots, self._snapshots = self._snapshots[:count], self._snapshots[count:]
         if not self._reader or not snapshots:
             return
-        readings: list[Reading | None] = [None] * len(snapshots)
+        readings: list[StateValues | None] = [None] * len(snapshots)
         try:
             readings[:] = self._reader.read([snapshot for snapshot, _ in snapshots])
         except Exception as error:
@@ -129,7 +132,7 @@ class OptaxWatcher(Watcher):
             for action in actions:
                 action()
 
-    def _record(self, reader: RateReader, now: Reading) -> None:
+    def _record(self, reader: OptaxRateReader, now: StateValues) -> None:
         before, self._before = self._before, now
         updates = _updates(before, now)
         if not 0 <= min(updates) <= max(updates) <= _MAX_UPDATES_IN_ONE_GO:
@@ -143,7 +146,7 @@ class OptaxWatcher(Watcher):
                 self.loop.begin_again()
         session = self.loop.session
         if session is not self._session:
-            self._introduce(reader, session)
+            self._introduce(reader, session, now)
 
         earlier = reader.between(before, now, most) if before and most > 1 else None
         for index, track in self._tracks.items():
@@ -156,8 +159,9 @@ class OptaxWatcher(Watcher):
         if most:
             session.advance(most)
 
-    def _introduce(self, reader: RateReader, session: Session) -> None:
+    def _introduce(self, reader: OptaxRateReader, session: Session, now: StateValues) -> None:
         self._session, self._tracks = session, {}
+        session.log_hparams(reader.hparams(now))
         session.set_up(Setup(jax.device_count(), jax.local_devices()[0].device_kind))
         for index, (group, known) in enumerate(zip(reader.groups, reader.known, strict=True)):
             session.describe(group)
@@ -171,7 +175,7 @@ def _watcher(loop: Loop) -> OptaxWatcher | None:
     return next((w for w in loop.watchers if isinstance(w, OptaxWatcher)), None)
 
 
-def _updates(before: Reading | None, now: Reading) -> list[int]:
+def _updates(before: StateValues | None, now: StateValues) -> list[int]:
     """For each group, how many updates lie between two readings."""
     if before is None:
         fresh = max(now.counts) == 0

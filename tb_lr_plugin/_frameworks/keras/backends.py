@@ -28,7 +28,7 @@ class Evaluator:
 
 
 def require_supported(keras: Any) -> None:
-    """Before 3.5, an optimizer has no counter of the kind that its schedule is given."""
+    """Raises for a Keras before 3.5, whose optimizers lack the counter that a schedule gets."""
     if tuple(map(int, keras.__version__.split(".")[:2])) < (3, 5):
         raise RuntimeError(
             f"tb_lr_plugin needs Keras 3.5 or later, and this is Keras {keras.__version__}. "
@@ -70,7 +70,7 @@ def constant(backend: str, value: Any) -> float | None:
 
 
 def is_compiling(backend: str) -> bool:
-    """Under `torch.compile`, anything that we did would end up in the user's graph."""
+    """Whether `torch.compile` is tracing, so that anything we did would enter its graph."""
     return backend == "torch" and bool(sys.modules["torch"].compiler.is_compiling())
 
 
@@ -93,7 +93,7 @@ def one_by_one(schedule: Callable[[Any], Any], dtype: str) -> Evaluator:
 
 
 def rate_of(value: Any) -> float:
-    """Takes a number, a tensor or a variable."""
+    """The float in a number, a tensor or a variable. It waits for the device."""
     if hasattr(value, "regularizer"):  # A variable of Keras 3, around one of its backend's.
         value = value.value
     if type(value).__name__ == "ResourceVariable":  # `numpy` runs a second op, and takes longer.
@@ -141,8 +141,8 @@ def _freeze_jax(schedule: Callable[[Any], Any], dtype: str) -> Evaluator:
 
     def evaluate(counts: Steps) -> Floats:
         blocks = np.resize(counts, (-(-len(counts) // _JAX_BLOCK), _JAX_BLOCK)).astype(dtype)
-        return np.concatenate([np.asarray(compiled()(b), np.float64) for b in blocks])[
-            : len(counts)
-        ]
+        with jax.transfer_guard("allow"):  # The user's guard is for their own code.
+            rates = [np.asarray(compiled()(block), np.float64) for block in blocks]
+        return np.concatenate(rates)[: len(counts)]
 
     return Evaluator(evaluate)

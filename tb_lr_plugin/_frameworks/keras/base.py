@@ -6,10 +6,11 @@ from typing import Any
 
 from tb_lr_plugin._frameworks.extras import require
 from tb_lr_plugin._frameworks.keras.backends import require_supported
+from tb_lr_plugin._frameworks.keras.private import TfKerasCallback
 
 
 def _package() -> str:
-    """tf_keras takes a callback of Keras 3 too, but its users may not have Keras 3."""
+    """The Keras to extend. tf_keras takes a callback of Keras 3, but its users may lack that."""
     legacy = os.environ.get("TF_USE_LEGACY_KERAS", "").lower() in ("1", "true")
     return (
         "tf_keras"
@@ -22,20 +23,11 @@ _keras = require(_package(), "tensorflow")
 _Base: Any = _keras.callbacks.Callback
 
 
-class Callback(_Base):
+class Callback(TfKerasCallback, _Base):
     """A callback that has what tf_keras asks of a callback, whichever Keras it extends."""
 
     def __init__(self) -> None:
         if _keras.__name__ == "keras":
             require_supported(_keras)
         super().__init__()
-        self._supports_tf_logs = True  # Or tf_keras would convert the logs of every batch for us.
-
-    def _implements_train_batch_hooks(self) -> bool:
-        return True
-
-    def _implements_test_batch_hooks(self) -> bool:
-        return False
-
-    def _implements_predict_batch_hooks(self) -> bool:
-        return False
+        self.accept_tensors()

@@ -71,7 +71,7 @@ class KerasEvidence:
         # Most rows of an embedding get no gradient, so they rest whatever their type.
         halves = [
             variable
-            for variable in getattr(leaf.optimizer, "_trainable_variables", ())
+            for variable in leaf.variables()
             if _dtype(variable) in HALF_PRECISION and "embedding" not in variable.name
         ]
         if not halves:

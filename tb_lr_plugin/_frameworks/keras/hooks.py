@@ -1,21 +1,29 @@
 """One call of `fit`, from the callback's hooks to the engine."""
 
-import contextlib
 import math
 import re
+import weakref
 from collections.abc import Callable, Mapping
+from types import FrameType
 from typing import Any
 
 from tb_lr_plugin._checkpoints.formats.keras.files import Details
 from tb_lr_plugin._format.records import Setup
 from tb_lr_plugin._frameworks import ranks
 from tb_lr_plugin._frameworks.adapter import Adapter
-from tb_lr_plugin._frameworks.keras import backends, hparams, optimizers, plan, weights, workers
+from tb_lr_plugin._frameworks.keras import (
+    backends,
+    hparams,
+    optimizers,
+    plan,
+    private,
+    weights,
+    workers,
+)
 from tb_lr_plugin._frameworks.keras.evidence import KerasEvidence
-from tb_lr_plugin._frameworks.keras.losses import BatchLosses
-from tb_lr_plugin._frameworks.keras.other_callbacks import OtherCallbacks, find_list
+from tb_lr_plugin._frameworks.keras.other_callbacks import OtherCallbacks
 from tb_lr_plugin._frameworks.keras.saves import SaveHooks
-from tb_lr_plugin._frameworks.keras.steps import Steps
+from tb_lr_plugin._frameworks.keras.steps import FitSteps
 from tb_lr_plugin._frameworks.patches import Patches
 from tb_lr_plugin._record.faults import Faults
 from tb_lr_plugin._record.settings import Settings
@@ -34,47 +42,57 @@ class KerasFit(Adapter):
     """
 
     def __init__(self, settings: Settings, faults: Faults, callback: Any, epoch: int) -> None:
-        super().__init__(settings, faults, ranks.is_writer, model := callback.model)
-        patches, self._step_patches = Patches(), Patches()
-        self.on_close(patches.undo)
-        self.on_close(self._step_patches.undo)
+        super().__init__(settings, faults, ranks.is_writer, callback.model)
+        self._step_patches = Patches()
+        self._wrapped_step: object = None
         self._expecting_step = self._wrapper_works = False
         self._logged: set[str] = set()
         self._epochs = (callback.params or {}).get("epochs")
         self._epoch = epoch
-        #: How many of its batches are done, or None between two epochs.
+        #: How many of the epoch's batches are done, or None between two epochs.
         self._batches_done: int | None = None
         self._batches = (callback.params or {}).get("steps")
-        self._history = getattr(model, "history", None)
+        self._history = getattr(self.model, "history", None)
         #: As our callback got them; the callbacks after it add to the same dict.
         self._logs: Mapping[str, Any] | None = None
+        self._closing_on_error(self._start, *private.find_fit(callback))
 
-        callback_list = find_list(callback)
+    def _start(self, callback_list: Any, fit_frame: FrameType | None) -> None:
+        if fit_frame:
+            # No hook tells of a Ctrl-C in Keras's own code, but the frame of `fit` is then freed.
+            fit_frame.f_locals[f"tb_lr_plugin {id(self)}"] = _Closer(self)
+        patches = Patches()
+        self.on_close(patches.undo)
+        self.on_close(self._step_patches.undo)
         self._others = OtherCallbacks(callback_list.callbacks if callback_list else [])
-        self._evidence = KerasEvidence(self._others.named("ReduceLROnPlateau"))
+        self._evidence = KerasEvidence(self._others.named(*_SET_THE_RATE))
         self._undisturbed = callback_list is not None and not self._others.act_on_batches()
-        self._steps = Steps(model, self._undisturbed)
-        self.on_close(lambda: self._steps.close())
-        session = self.begin(epoch)
+        self._watch_step()
+        session = self.begin(self._epoch)
         session.set_up(setup := self._setup())
         #: The steps that are yet to be planned: those after the first, up to the second.
         self._unplanned = (session.step, setup.last_step) if setup.last_step else None
-        self._losses = BatchLosses(model, session, self._undisturbed)
-        self._has_stepped = False
         self._log_hparams()
         self._saves = SaveHooks(self, self._others, self._position)
-        self._wrap_step()
         #: Whether we run around the other callbacks' `on_epoch_end`, and not among them.
         self._surrounds = callback_list is not None
         if callback_list is not None:
             patches.wrap(callback_list, "on_epoch_end", self._around_epoch_end)
             patches.wrap(callback_list, "on_train_end", self._before_train_end)
-            for hook in ("on_epoch_begin", "on_train_batch_begin", "on_train_batch_end"):
+            # Keras's own callbacks do not fail between two batches.
+            batch_hooks = (
+                () if self._undisturbed else ("on_train_batch_begin", "on_train_batch_end")
+            )
+            for hook in ("on_epoch_begin", *batch_hooks):
                 patches.wrap(callback_list, hook, self._closing_on_error)
-        patches.wrap(model, "evaluate", self._evaluate)
+        patches.wrap(self.model, "evaluate", self._evaluate)
 
     def counter(self) -> int:
         return self._steps.counter
+
+    def catch_up(self) -> None:
+        if self.begun:
+            self._steps.catch_up()
 
     def sample(self) -> object:
         # With averages swapped in and out, the saves themselves say where the validated ones are.
@@ -83,43 +101,43 @@ class KerasFit(Adapter):
     def batch_begin(self, batch: int) -> None:
         if self.closed:
             return
-        if not self._step_patches.intact() and getattr(self.model, "train_function", None):
-            self._step_patches.undo()  # A callback has compiled the model again.
-            self._steps.close()
-            self._sync()
-            self._steps = Steps(self.model, self._undisturbed)
-            self._losses = BatchLosses(self.model, self.session, self._undisturbed)
-            self._wrap_step()
+        step = getattr(self.model, "train_function", None)
+        if step is not self._wrapped_step and step and not self._step_patches.intact():
+            self.catch_up()  # A callback has compiled the model again.
+            self._step_patches.undo()
+            private.attach_state(self.model)
+            self._watch_step()
         if not self._wrapper_works:
-            self._steps.poll(self.session)
+            self._steps.poll()
         self._expecting_step, self._batches_done = True, batch
 
     def validated(self, values: Mapping[str, float]) -> None:
-        """A callback of the user's has measured the current weights."""
+        """Logs what a callback of the user's has measured on the current weights."""
         if not self._wrapper_works:
-            self._steps.poll(self.session)
-        self._sync()
+            self._steps.poll()
+        self.catch_up()
+        private.attach_state(self.model)
         ending = self._batches_done is None and self.session.has_stepped
         self.log_metrics(values, self._epoch if ending else None, self._state())
         self._save_if_best(others_may=ending and self._others.save_each_epoch())
 
     def epoch_end(self, epoch: int, logs: Mapping[str, Any] | None) -> None:
-        """Our own callback's turn."""
+        """Takes the turn of our own callback at an epoch's end."""
         self._logs = logs
         if not self._surrounds and not self.closed:
             self._before_callbacks(epoch, logs)
             self._after_callbacks(logs)
 
     def end(self) -> None:
+        """Closes the recording of a `fit` that has not failed."""
         stopped = getattr(self.model, "stop_training", False)
         self.finish(cut_short=stopped and self._epoch != self._epochs)
 
     def _before_callbacks(self, epoch: int, logs: Mapping[str, Any] | None) -> None:
         """The epoch is over, and no other callback has yet had its turn."""
         if not self._wrapper_works:
-            self._steps.poll(self.session)
+            self._steps.poll()
         self._steps.epoch_ended()
-        self._end_losses()
         self._epoch, self._batches_done, self._logged = epoch + 1, None, set()
         self._log_metrics(logs, {})
         self.note_weights()  # A callback may add the monitored metric after another changed them.
@@ -143,14 +161,11 @@ class KerasFit(Adapter):
         last_step = self.session.step + int(batches) * (self._epochs - self._epoch) // every
         return Setup(replicas, device, int(batches) // every, last_step, plateau)
 
-    def _plan(self, start: int, last: int) -> None:
-        self._unplanned = None
-        if not self._others.named(*_SET_THE_RATE):
-            self.plan(lambda: plan.of_fit(self.model, self._steps, start, self.session.step, last))
-
-    def _wrap_step(self) -> None:
+    def _watch_step(self) -> None:
+        self._steps = FitSteps(self, self._step_patches, self._undisturbed)
         if getattr(self.model, "train_function", None) is not None:
             self._step_patches.wrap(self.model, "train_function", self._train)
+            self._wrapped_step = self.model.train_function
 
     def _train(self, original: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
         if not (self._expecting_step or self.closed) and self.model.history is not self._history:
@@ -158,69 +173,70 @@ class KerasFit(Adapter):
         if self.closed:
             return original(*arguments, **options)
         self._expecting_step, self._wrapper_works = False, True
-        session, stateless = self.session, len(arguments) == 2
-        state = arguments[0] if stateless else None
+        steps, stateless = self._steps, len(arguments) == 2
         try:
-            self._steps.before(state)
-            self._losses.before(state)
-        except Exception as error:
-            self.faults.report("record a step", error)
-        try:
+            try:
+                steps.before(arguments[0] if stateless else None)
+            except Exception as error:
+                self.faults.report("record a step", error)
             result = original(*arguments, **options)
+            try:
+                steps.after(*(result if stateless else (result, None)))
+                self._batches_done = (self._batches_done or 0) + steps.batches_per_call
+                if self._unplanned or steps.calls == 1:
+                    self._after_early_call()
+            except Exception as error:
+                self.faults.report("record a step", error)
         except BaseException as error:
             if type(error).__name__ not in _END_OF_DATA:
-                self._interrupted(error)
-            elif not stateless:
-                with self.faults.guard("record a step"):
-                    self._steps.ran_out(self.session)
-            raise
-        try:
-            logs, state = result if stateless else (result, None)
-            self._steps.after(session, state)
-            self._batches_done = (self._batches_done or 0) + self._steps.batches_per_call
-            if self._unplanned and session.step > self._unplanned[0]:
-                self._plan(*self._unplanned)
-            self._losses.after(logs, state)
-            if not self._has_stepped:
-                self._has_stepped = True
-                self._log_hparams()
-        except Exception as error:
-            self.faults.report("record a step", error)
-        except BaseException as error:
-            self._interrupted(error)
+                self.close("interrupted", error)
             raise
         return result
+
+    def _after_early_call(self) -> None:
+        """Makes the plan, which needs the first update. Loss scaling may skip the first calls."""
+        if self._steps.calls.bit_count() > 1:  # Ever fewer are waited for.
+            return
+        self._steps.catch_up()
+        if self._steps.calls == 1:
+            self._log_hparams()
+        if self._unplanned and (now := self.session.step) > self._unplanned[0]:
+            (start, last), self._unplanned = self._unplanned, None
+            if not self._others.named(*_SET_THE_RATE):
+                self.plan(lambda: plan.of_fit(self.model, self._steps, start, now, last))
 
     def _closing_on_error(self, original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
         try:
             return original(*args, **kwargs)
         except BaseException as error:
-            self._interrupted(error)
+            self.close("interrupted", error)
             raise
 
     def _evaluate(self, original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-        # Only `fit` passes this. A callback's own call may fail, and be caught, without ending it.
-        if kwargs.get("_use_cached_eval_dataset"):
-            self._end_losses()
-            return self._closing_on_error(original, *args, **kwargs)
+        def validate() -> Any:
+            with self.faults.guard("record the last steps"):
+                self._steps.epoch_ended()
+            return original(*args, **kwargs)
+
+        # A callback's own call may fail, and be caught, without ending the training.
+        if kwargs.get(private.FROM_FIT):
+            return self._closing_on_error(validate)
         return original(*args, **kwargs)
 
-    def _interrupted(self, error: BaseException) -> None:
-        with contextlib.suppress(Exception):  # On JAX the counter went with the failed call.
-            self._steps.ran_out(self.session)
-        self.close("interrupted", error)
-
     def _around_epoch_end(self, original: Callable[..., Any], epoch: int, logs: Any = None) -> None:
-        with self.faults.guard("record an epoch"):
-            self._before_callbacks(epoch, logs)
-        self._logs = None
-        self._closing_on_error(original, epoch, logs)
-        with self.faults.guard("record an epoch"):
-            self._after_callbacks(self._logs)
+        def end_epoch() -> None:
+            with self.faults.guard("record an epoch"):
+                self._before_callbacks(epoch, logs)
+            self._logs = None
+            original(epoch, logs)
+            with self.faults.guard("record an epoch"):
+                self._after_callbacks(self._logs)
+
+        self._closing_on_error(end_epoch)
 
     def _before_train_end(self, original: Callable[..., Any], *args: Any, **kwargs: Any) -> None:
         # From here on EarlyStopping and moving averages put other weights into the model.
-        self.end()
+        self._closing_on_error(self.end)
         original(*args, **kwargs)
 
     def _log_metrics(self, logs: Mapping[str, Any] | None, state: Mapping[str, Any]) -> None:
@@ -230,17 +246,14 @@ class KerasFit(Adapter):
         if values or state:
             self.log_metrics(values, self._epoch, state)
 
-    def _end_losses(self) -> None:
-        with self.faults.guard("record the loss"):
-            self._losses.epoch_ended()
-
     def _log_hparams(self) -> None:
-        """Keras tells no callback the batch size, but its own step counts the samples."""
-        counted = self._steps.is_stock and not workers.are_several(self.model)
+        """Logs the settings. Keras tells no callback the batch size, but its own step counts it."""
+        model, steps = self.model, self._steps
+        is_stock = backends.is_stock(type(model).train_step) and "train_step" not in vars(model)
         with self.faults.guard("record the settings"):
-            samples = self._losses.samples() if counted else None
-            batch_size = samples // self._steps.batches_per_call if samples else None
-            self.session.log_hparams(hparams.of_fit(self._steps.leaves, batch_size))
+            samples = steps.losses.samples if is_stock and not workers.are_several(model) else 0
+            batch_size = samples // steps.batches_per_call or None
+            self.session.log_hparams(hparams.of_training(steps.leaves, batch_size))
 
     def _position(self) -> Details:
         """Where the current weights stand in the data, unless an epoch has just ended."""
@@ -271,8 +284,13 @@ class KerasFit(Adapter):
             if saves.begun == begun and workers.are_several(self.model):
                 workers.save_and_discard(saves.write)
 
-    def _sync(self) -> None:
-        for name in ("state_sync", "jax_state_sync"):
-            if hasattr(self.model, name):
-                getattr(self.model, name)()
-                return
+
+class _Closer:
+    """An object that closes a recording as it is freed, unless that is closed or gone by then."""
+
+    def __init__(self, recording: KerasFit) -> None:
+        self._recording = weakref.ref(recording)
+
+    def __del__(self) -> None:
+        if recording := self._recording():
+            recording.abandon()

@@ -1,9 +1,8 @@
-"""The settings of a `fit` that can be known. The rate is none of them: it has its curve."""
-
-import sys
+"""The settings of a Keras training that can be known, other than the rate."""
 
 from tb_lr_plugin._format.records import Setting
-from tb_lr_plugin._frameworks.keras import optimizers
+from tb_lr_plugin._frameworks.keras import optimizers, private
+from tb_lr_plugin._frameworks.tensorflow import private as tensorflow_private
 
 _OF_AN_OPTIMIZER = (
     "weight_decay momentum nesterov beta_1 beta_2 rho epsilon amsgrad clipnorm clipvalue "
@@ -13,8 +12,8 @@ _OF_AN_OPTIMIZER = (
 _RENAMED = {"beta_1": "beta1", "beta_2": "beta2", "global_clipnorm": "max_grad_norm"}
 
 
-def of_fit(leaves: list[optimizers.Leaf], batch_size: int | None) -> dict[str, Setting]:
-    """With several optimizers, the keys of each begin with its group's name."""
+def of_training(leaves: list[optimizers.Leaf], batch_size: int | None = None) -> dict[str, Setting]:
+    """The settings by name. With several optimizers, each one's begin with its group's name."""
     found = {"batch_size": batch_size, "seed": _seed()}
     settings: dict[str, Setting] = {key: value for key, value in found.items() if value is not None}
     for leaf in leaves:
@@ -29,9 +28,7 @@ def of_fit(leaves: list[optimizers.Leaf], batch_size: int | None) -> dict[str, S
 
 
 def _seed() -> int | None:
-    """What `keras.utils.set_random_seed` was given. Only private modules can tell."""
-    state = sys.modules.get("keras.src.backend.common.global_state")
-    context = sys.modules.get("tensorflow.python.eager.context")
-    seed = state.get_global_attribute("global_random_seed") if state else None
-    seed = context.global_seed() if seed is None and context else seed
+    """What `keras.utils.set_random_seed` was given."""
+    seed = private.global_seed()
+    seed = tensorflow_private.global_seed() if seed is None else seed
     return seed if isinstance(seed, int) else None

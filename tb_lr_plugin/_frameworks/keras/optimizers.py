@@ -1,9 +1,5 @@
-"""Finds the optimizers that apply a rate, and hides how the three kinds of them differ.
+"""Finds the optimizers that apply a rate, and hides how the three kinds of them differ."""
 
-All that we use of their private attributes is here.
-"""
-
-import contextlib
 import math
 import re
 import sys
@@ -14,20 +10,17 @@ import numpy as np
 
 from tb_lr_plugin._analysis.series import Floats, Steps
 from tb_lr_plugin._format.records import Group
-from tb_lr_plugin._frameworks.keras import backends
+from tb_lr_plugin._frameworks.keras import backends, private
+from tb_lr_plugin._record.faults import suppress
 from tb_lr_plugin._record.rates import DEFAULT_GROUP
 from tb_lr_plugin._record.values import plain
 
 
 def has_base(instance: object, *names: str) -> bool:
-    return derives(type(instance), *names)
-
-
-def derives(kind: type, *names: str) -> bool:
-    """Goes by name, so that one test serves Keras 3 and tf_keras and imports neither."""
+    """Whether an object is of one of these classes, be they of Keras 3 or of tf_keras."""
     return any(
         base.__name__ in names and base.__module__.startswith(("keras.", "tf_keras."))
-        for base in kind.__mro__
+        for base in type(instance).__mro__
     )
 
 
@@ -40,8 +33,7 @@ def is_optimizer(instance: object) -> bool:
 class Leaf:
     """An optimizer of Keras 3 that wraps no other."""
 
-    #: The method that works out the rate for each update. It takes no part in anything else.
-    hook = "_get_current_learning_rate"
+    hook = private.RATE_HOOK
 
     def __init__(self, optimizer: Any, name: str, scaled: bool) -> None:
         if not backends.is_legacy(optimizer):
@@ -55,12 +47,12 @@ class Leaf:
     @property
     def counter(self) -> Any:
         """The variable that a schedule is given. It counts micro-steps; `iterations` does not."""
-        return self.optimizer._iterations
+        return private.counter(self.optimizer)
 
     @property
     def source(self) -> Any:
         """A variable, a schedule or a callable."""
-        return self.optimizer._learning_rate
+        return private.rate_source(self.optimizer)
 
     @property
     def count_dtype(self) -> str:
@@ -71,6 +63,7 @@ class Leaf:
         return as_count(self.backend, count, self.count_dtype)
 
     def hook_rate(self, result: Any) -> Any:
+        """The rate that the `hook` has worked out, given what it returned."""
         return result
 
     def effective(self, counts: Steps, rates: Floats) -> Floats:
@@ -84,10 +77,16 @@ class Leaf:
             return np.asarray(np.minimum(rates, 1 / np.sqrt(counts // self.accumulation + 1)))
         return rates
 
+    def variables(self, model: Any = None) -> list[Any]:
+        """The weights that it trains. Empty where they are not known."""
+        return private.trained_variables(self.optimizer)
+
     def weights(self, model: Any) -> int | None:
-        return sum(math.prod(variable.shape) for variable in self.optimizer._trainable_variables)
+        """How many numbers it trains, if that is known."""
+        return sum(math.prod(variable.shape) for variable in self.variables(model)) or None
 
     def limit(self) -> str | None:
+        """A note on what the curve cannot show."""
         if has_base(self.optimizer, "Muon") and getattr(self.optimizer, "adam_lr_ratio", 1) != 1:
             return "The weights that Muon leaves to AdamW get this rate times `adam_lr_ratio`."
         return None
@@ -101,7 +100,7 @@ class Leaf:
 class TfKerasLeaf(Leaf):
     """An optimizer of tf_keras that wraps no other."""
 
-    hook = "_compute_current_learning_rate"
+    hook = private.TF_KERAS_RATE_HOOK
 
     @property
     def counter(self) -> Any:
@@ -110,14 +109,13 @@ class TfKerasLeaf(Leaf):
     def hook_rate(self, result: Any) -> Any:
         return self.optimizer.learning_rate
 
-    def weights(self, model: Any) -> int | None:
-        if model is None:
-            return None
-        known = getattr(self.optimizer, "_index_dict", None)
-        own = [
-            v for v in model.trainable_weights if not known or self.optimizer._var_key(v) in known
-        ]
-        return sum(math.prod(v.shape) for v in own) if known or self.name == DEFAULT_GROUP else None
+    def variables(self, model: Any = None) -> list[Any]:
+        weights = [] if model is None else model.trainable_weights
+        own = self._trained_among(weights)
+        return own if own is not None else weights if self.name == DEFAULT_GROUP else []
+
+    def _trained_among(self, weights: list[Any]) -> list[Any] | None:
+        return private.trained_among(self.optimizer, weights)
 
     def limit(self) -> str | None:
         if self.scaled:
@@ -128,21 +126,24 @@ class TfKerasLeaf(Leaf):
 class TfKerasLegacyLeaf(TfKerasLeaf):
     """An optimizer of `tf_keras.optimizers.legacy`, which may decay the rate by itself."""
 
-    hook = "_get_hyper"
+    hook = private.LEGACY_RATE_HOOK
 
     @property
     def source(self) -> Any:
-        return self.optimizer._hyper["learning_rate"]
+        return private.legacy_rate_source(self.optimizer)
 
     @property
     def count_dtype(self) -> str:
         return "float32"
 
+    def _trained_among(self, weights: list[Any]) -> list[Any] | None:
+        return None
+
     def hook_rate(self, result: Any) -> Any:
         return result
 
     def effective(self, counts: Steps, rates: Floats) -> Floats:
-        return np.asarray(rates / (1 + self.optimizer._initial_decay * counts))
+        return np.asarray(rates / (1 + private.legacy_decay(self.optimizer) * counts))
 
 
 def is_schedule(source: object) -> bool:
@@ -153,7 +154,7 @@ def describe_source(source: Any) -> tuple[str | None, dict[str, Any]]:
     """The name and the settings of a schedule or a callable."""
     settings = {}
     if is_schedule(source):
-        with contextlib.suppress(Exception):  # A custom schedule need not have a config.
+        with suppress(Exception):  # A custom schedule need not have a config.
             settings = plain({k: v for k, v in source.get_config().items() if k != "name"})
     name = getattr(source, "__name__", type(source).__name__) if callable(source) else None
     return name, settings
@@ -166,12 +167,13 @@ def as_count(backend: str, count: int, dtype: str) -> Any:
 
 
 def leaves(optimizer: Any, name: str = DEFAULT_GROUP, scaled: bool = False) -> Iterator[Leaf]:
-    """`name` is for an optimizer that the user has not named."""
+    """The optimizers inside any wrappers. `name` is for one that the user has not named."""
     if hasattr(optimizer, "inner_optimizer"):
         yield from leaves(optimizer.inner_optimizer, name, scaled=True)
     elif has_base(optimizer, "MultiOptimizer"):
-        mapping = optimizer._optimizer_map
-        patterns = {id(v): str(k) for k, v in getattr(mapping, "_optimizer_map", {}).items()}
+        mapping = private.optimizer_chooser(optimizer)
+        mapped = private.patterns(mapping) if has_base(mapping, "OptimizerMap") else {}
+        patterns = {id(inner): str(pattern) for pattern, inner in mapped.items()}
         patterns[id(getattr(mapping, "default_optimizer", None))] = DEFAULT_GROUP
         for index, inner in enumerate(optimizer.optimizers):
             if inner.built or not optimizer.built:
@@ -185,7 +187,7 @@ def leaves(optimizer: Any, name: str = DEFAULT_GROUP, scaled: bool = False) -> I
 
 
 def leaves_of_model(model: Any) -> list[Leaf]:
-    """A GAN keeps its optimizers in attributes, and `model.optimizer` is then never used."""
+    """All of a model's optimizers. A GAN keeps its own in attributes, beside an unused one."""
     named: list[tuple[str, Any]] = [(DEFAULT_GROUP, getattr(model, "optimizer", None))]
     for attribute, value in list(vars(model).items()):
         if isinstance(value, Mapping):
@@ -225,17 +227,14 @@ def moving_averages(model: Any) -> list[tuple[Any, Any]]:
         pair
         for leaf in leaves(model.optimizer)
         if getattr(leaf.optimizer, "use_ema", False)
-        for pair in zip(
-            leaf.optimizer._trainable_variables,
-            leaf.optimizer._model_variables_moving_average,
-            strict=True,
-        )
+        for pair in zip(leaf.variables(), private.moving_averages(leaf.optimizer), strict=True)
         if pair[1] is not None
     ]
 
 
 def _given_name(optimizer: Any) -> str | None:
-    """Keras's own names, such as "adam_3", depend on what else the process has made."""
-    name = str(getattr(optimizer, "name", None) or getattr(optimizer, "_name", ""))
+    """The name that the user gave. Keras's own, such as "adam_3", vary from run to run."""
+    legacy = has_base(optimizer, "OptimizerV2")
+    name = private.legacy_name(optimizer) if legacy else str(optimizer.name or "")
     automatic = {base.__name__.lower() for base in type(optimizer).__mro__}
     return None if re.sub(r"_\d+$|_", "", name).lower() in {"", *automatic} else name

@@ -1,13 +1,13 @@
 """The other callbacks of a `fit`, and what a checkpoint's snippets must know of them."""
 
-import gc
 import inspect
 import os
 from collections.abc import Sequence
 from typing import Any
 
 from tb_lr_plugin._checkpoints.formats.keras.files import Callback
-from tb_lr_plugin._frameworks.keras.optimizers import derives, has_base
+from tb_lr_plugin._frameworks.keras import private
+from tb_lr_plugin._frameworks.keras.optimizers import has_base
 from tb_lr_plugin._record.values import plain
 from tb_lr_plugin._storage import paths
 
@@ -20,24 +20,6 @@ _STATE = {
 }
 _HARMLESS = ("keras.", "tf_keras.", "tb_lr_plugin.")
 _BATCH_HOOKS = ("on_batch_begin", "on_batch_end", "on_train_batch_begin", "on_train_batch_end")
-
-
-def find_list(callback: Any) -> Any:
-    """The CallbackList that drives `callback`, or None.
-
-    Keras gives a callback no way to it, but both hold the same `params` dict. `fit` has only just
-    made the list, so it is nearly always among the few objects that the collector counts as young.
-    """
-    params = getattr(callback, "params", None)
-    for generation in range(3) if params is not None else ():
-        objects = gc.get_objects(generation)
-        kinds = {kind for kind in set(map(type, objects)) if derives(kind, "CallbackList")}
-        for holder in (found for found in objects if type(found) in kinds):
-            if vars(holder).get("params") is params and any(
-                c is callback for c in holder.callbacks
-            ):
-                return holder
-    return None
 
 
 class OtherCallbacks:
@@ -66,7 +48,7 @@ class OtherCallbacks:
     def ema(self) -> str | None:
         """Where the averaged weights are now, if validation runs on them."""
         for swapper in self.named("SwapEMAWeights"):
-            return "in_model" if swapper._ema_weights_in_model else "in_optimizer"
+            return "in_model" if private.has_averages_in_model(swapper) else "in_optimizer"
         return None
 
     def state(self) -> list[Callback]:
@@ -91,7 +73,7 @@ def _absolute(path: str, is_template: bool) -> str:
 
 
 def _arguments(callback: Any) -> dict[str, Any]:
-    """Those that differ from their defaults."""
+    """The arguments of a stock callback that differ from their defaults."""
     arguments = {}
     for name, parameter in inspect.signature(type(callback)).parameters.items():
         value = plain(getattr(callback, name, parameter.default))

@@ -1,6 +1,5 @@
 """The rates that a Keras schedule is going to give, for a `fit` and for `preview`."""
 
-import contextlib
 import copy
 from typing import Any
 
@@ -9,14 +8,15 @@ import numpy as np
 from tb_lr_plugin._analysis.series import Floats, Series, Steps
 from tb_lr_plugin._frameworks import planning
 from tb_lr_plugin._frameworks.keras import backends, optimizers
-from tb_lr_plugin._frameworks.keras.rates import RateReader
-from tb_lr_plugin._frameworks.keras.steps import Steps as StepCounter
+from tb_lr_plugin._frameworks.keras.rates import KerasRateReader
+from tb_lr_plugin._frameworks.keras.steps import FitSteps
+from tb_lr_plugin._record.faults import suppress
 
 
-def of_fit(model: Any, steps: StepCounter, start: int, now: int, last: int) -> dict[str, Series]:
+def of_fit(model: Any, steps: FitSteps, start: int, now: int, last: int) -> dict[str, Series]:
     """The plan for the steps after `start`, up to `last`.
 
-    Call it after the first call that made updates, which took the run to step `now`. By then the
+    Call it once the first updates are recorded, which took the run to step `now`. By then the
     step is traced, so the plan is of the schedule as the step has it, and asks it nothing more.
     The result is empty where there is no plan. Raises `planning.NotPureError`.
     """
@@ -26,11 +26,12 @@ def of_fit(model: Any, steps: StepCounter, start: int, now: int, last: int) -> d
     leaves = [reader.leaf for reader in counts]
     # How often other optimizers update is known only to the user's own `train_step`.
     own = [leaf.optimizer for leaf in optimizers.leaves(model.optimizer)]
-    per_call = backends.rate_of(getattr(model, "steps_per_execution", None) or 1)
     if not leaves or any(leaf.optimizer not in own for leaf in leaves):
         return {}
     pace = min(leaf.accumulation for leaf in leaves)
-    if now - start > per_call or any(leaf.accumulation % pace for leaf in leaves):
+    if now - start > steps.calls * steps.batches_per_call or any(
+        leaf.accumulation % pace for leaf in leaves
+    ):
         return {}
 
     plan = {}
@@ -49,7 +50,7 @@ def of_fit(model: Any, steps: StepCounter, start: int, now: int, last: int) -> d
 
 
 def of_schedule(schedule: Any, counts: Steps) -> Floats:
-    """Raises ValueError for a schedule that cannot be asked without changing it."""
+    """A schedule's rates at these counts. Raises ValueError if asking would change it."""
     backend = backends.name_of(schedule)
     dtype = "int64" if backend == "tensorflow" else "int32"
     # A copy's variables are its own, so it may assign them.
@@ -58,7 +59,7 @@ def of_schedule(schedule: Any, counts: Steps) -> Floats:
     except Exception:
         copied, private = copy.copy(schedule), False
     # What cannot be traced, as with an `if` on the step, can still be called.
-    with contextlib.suppress(TypeError, backends.UnknowableError):
+    with suppress(TypeError, backends.UnknowableError):
         return backends.freeze(backend, copied, dtype).evaluate(counts)
     if not private:
         raise ValueError(f"A {type(schedule).__name__} can be neither traced nor copied.")
@@ -68,8 +69,8 @@ def of_schedule(schedule: Any, counts: Steps) -> Floats:
     )
 
 
-def _evaluator(reader: RateReader) -> backends.Evaluator | None:
-    """None where something other than the step's number may have a say in the rate."""
+def _evaluator(reader: KerasRateReader) -> backends.Evaluator | None:
+    """What gives the planned rates. None where more than the step's number has a say in them."""
     source = reader.leaf.source
     if not optimizers.is_schedule(source):
         return None

@@ -10,15 +10,13 @@ from typing import Any
 
 import keras
 import numpy as np
-from keras.src.backend.common.global_state import GLOBAL_STATE_TRACKER
-from keras.src.trainers.data_adapters import get_data_adapter
-from keras.src.utils.tracking import Tracker
 
 from tb_lr_plugin._frameworks import rate_finder
-from tb_lr_plugin._frameworks.keras import optimizers, workers
+from tb_lr_plugin._frameworks.keras import optimizers, private, workers
 from tb_lr_plugin._frameworks.keras.backends import rate_of
 from tb_lr_plugin._frameworks.rate_finder import Ramp
 from tb_lr_plugin._frameworks.snapshot import Snapshot
+from tb_lr_plugin._frameworks.tensorflow import private as tensorflow_private
 
 TAKES = "a Keras model"
 
@@ -31,7 +29,7 @@ def run(
         from tb_lr_plugin._frameworks.tensorflow.rate_finder import shuffled_apart
 
         data = shuffled_apart(data)
-    if not all(layer.built for layer in model._flatten_layers()):
+    if not all(layer.built for layer in private.all_layers(model)):
         _build(model, data, batch_size)
     _keep(snapshot, data)
     snapshot.keep(model)
@@ -86,14 +84,15 @@ def _build(model: Any, data: Any, batch_size: int | None) -> None:
         lambda x: None if x is None else keras.KerasTensor(x.shape, x.dtype),
         keras.utils.unpack_x_y_sample_weight(batch)[0],
     )
-    keras.src.backend.compute_output_spec(model, inputs)
+    private.build_symbolically(model, inputs)
 
 
 def _chosen_optimizers(model: Any) -> list[Any]:
     """Until a MultiOptimizer is built, only its function may know of its optimizers."""
     outer = getattr(model.optimizer, "inner_optimizer", model.optimizer)
-    choose = getattr(outer, "_optimizer_map", None)
-    return [] if choose is None else [choose(variable) for variable in model.trainable_variables]
+    if not optimizers.has_base(outer, "MultiOptimizer"):
+        return []
+    return list(map(private.optimizer_chooser(outer), model.trainable_variables))
 
 
 def _step(model: Any, batch: Any) -> float:
@@ -114,7 +113,7 @@ def _peak(leaf: optimizers.Leaf) -> float:
 def _settable_rate(leaf: optimizers.Leaf) -> Any:
     """Puts a variable in a schedule's place. On JAX it has to be one of the optimizer's own."""
     if not isinstance(leaf.source, keras.Variable):
-        leaf.optimizer._learning_rate = leaf.optimizer.add_variable((), dtype="float32")
+        private.set_rate_source(leaf.optimizer, leaf.optimizer.add_variable((), dtype="float32"))
     return leaf.source
 
 
@@ -125,13 +124,13 @@ def _keep(snapshot: Snapshot, data: Any) -> None:
 
         teach(snapshot)
     opened = (keras.Layer, keras.Optimizer, keras.Metric, keras.Loss, keras.random.SeedGenerator)
-    snapshot.keepers.update(dict.fromkeys((*opened, Tracker), Snapshot.keep_attributes))
-    snapshot.keepers[keras.src.backend.Variable] = _keep_variable
-    snapshot.keep(vars(GLOBAL_STATE_TRACKER))  # It has the global seed generator.
+    snapshot.keepers.update(
+        dict.fromkeys((*opened, private.tracker_type()), Snapshot.keep_attributes)
+    )
+    snapshot.keepers[private.variable_type()] = _keep_variable
+    snapshot.keep(private.global_state())
     if keras.backend.backend() == "tensorflow":
-        from tensorflow.python.eager import context
-
-        snapshot.keep(getattr(context.context(), "_rng", None))  # It seeds each random op.
+        snapshot.keep(tensorflow_private.seed_generator())
     snapshot.keep_data(data)
 
 
@@ -145,7 +144,7 @@ def _keep_variable(snapshot: Snapshot, variable: Any) -> None:
 def _one_pass(data: Any, batch_size: int | None) -> Iterator[Any]:
     if isinstance(data, tuple | dict) or hasattr(data, "shape"):
         arrays = keras.utils.unpack_x_y_sample_weight(data)
-        return _adapted(*arrays, batch_size=batch_size or 32, shuffle=True)
+        return private.numpy_batches(*arrays, batch_size=batch_size or 32, shuffle=True)
     if batch_size is not None:
         raise TypeError("batch_size is for a tuple of arrays (x, y). Other data comes in batches.")
     if isinstance(data, list) and all(hasattr(item, "shape") for item in data) and data:
@@ -155,7 +154,7 @@ def _one_pass(data: Any, batch_size: int | None) -> Iterator[Any]:
     # The data sets of TensorFlow and torch give tensors that another backend would not take.
     foreign = _is_tf_data(data) and keras.backend.backend() != "tensorflow"
     if foreign or hasattr(data, "collate_fn"):
-        return _adapted(data)
+        return private.numpy_batches(data)
     return (batch for batch in data)
 
 
@@ -163,13 +162,8 @@ def _is_tf_data(data: Any) -> bool:
     return "tensorflow" in sys.modules and isinstance(data, sys.modules["tensorflow"].data.Dataset)
 
 
-def _adapted(*data: Any, **options: Any) -> Iterator[Any]:
-    batches: Iterator[Any] = iter(get_data_adapter(*data, **options).get_numpy_iterator())
-    return batches
-
-
 def _items(data: Any) -> Iterator[Any]:
-    """Its workers and its `on_epoch_end` are left alone: they would change its state."""
+    """A PyDataset's batches. Its workers and `on_epoch_end` would change it, so are not used."""
     count = data.num_batches
     order = itertools.count() if count is None else np.random.permutation(count).tolist()
     return (data[index] for index in order)

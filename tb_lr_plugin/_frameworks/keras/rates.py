@@ -1,12 +1,11 @@
 """Finds the rate that one optimizer applied in each update.
 
-A variable is simply read. A schedule or a callable is watched at the place where the optimizer
+A variable is probed. A schedule or a callable is watched at the place where the optimizer
 asks it. If that happens eagerly, we see the very value. If it happens while a step is traced, the
 step keeps that version of it for good, and so do we.
 """
 
 import copy
-import weakref
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -15,18 +14,20 @@ import numpy as np
 
 from tb_lr_plugin._analysis.series import Floats
 from tb_lr_plugin._frameworks import hidden_state
-from tb_lr_plugin._frameworks.keras import backends
+from tb_lr_plugin._frameworks.keras import backends, probe
 from tb_lr_plugin._frameworks.keras.backends import Evaluator, UnknowableError, rate_of
 from tb_lr_plugin._frameworks.keras.optimizers import Leaf, is_schedule
 from tb_lr_plugin._frameworks.patches import Patches
-from tb_lr_plugin._record.faults import Faults
+from tb_lr_plugin._record.faults import Faults, raise_if_from_handler
 from tb_lr_plugin._record.rates import SeriesBuffer
 from tb_lr_plugin._record.session import Session
 
-Reader = Callable[[Any], float]
+#: The count for which an optimizer has asked its schedule, and the answer, perhaps on a device.
+Asked = tuple[Any, Any]
 
-# While no callback runs, only another thread can assign a variable rate. It is read this seldom.
-_REREAD = 16
+# A trace outlives a `fit`, so the compiled step keeps its traces, by optimizer's id, under this
+# name. A table of ours would keep a model alive through a schedule that refers to it.
+_TRACES = "_tb_lr_plugin_traces"
 
 _RETRACED = (
     "The rate is not shown from here on: the step was traced again after the schedule changed, "
@@ -40,7 +41,7 @@ _TRACED_UNSEEN = (
 
 
 @dataclass
-class Trace:
+class TracedSource:
     """The source of the rate, as a compiled step has it."""
 
     source: Any
@@ -52,57 +53,80 @@ class Trace:
     unknown: str | None = None
 
     @staticmethod
-    def of(source: Any) -> "Trace":
+    def of(source: Any) -> "TracedSource":
         schedule = is_schedule(source)
-        return Trace(source, _settings(source), copy.copy(source) if schedule else None)
+        return TracedSource(source, _settings(source), copy.copy(source) if schedule else None)
 
-    def matches(self, other: "Trace") -> bool:
+    def matches(self, other: "TracedSource") -> bool:
         constants = [t.frozen if isinstance(t.frozen, float) else None for t in (self, other)]
         same_source = self.source is other.source and self.settings == other.settings
         return same_source and constants[0] == constants[1]
 
 
-# A trace outlives a `fit`. By optimizer: the compiled step that has it, and the trace.
-_TRACES: weakref.WeakKeyDictionary[Any, tuple[weakref.ref[Any], Trace]] = (
-    weakref.WeakKeyDictionary()
-)
+class KerasRateReader:
+    """The reader of one optimizer's rate. It watches the optimizer until `patches` are undone."""
 
-
-class RateReader:
-    """The reader of one optimizer's rate. It watches the optimizer until it is closed."""
-
-    def __init__(self, leaf: Leaf, model: Any = None, compiled_step: Any = None) -> None:
+    def __init__(
+        self, leaf: Leaf, patches: Patches, model: Any = None, compiled_step: Any = None
+    ) -> None:
         self.leaf = leaf
         self._model, self._compiled_step = model, compiled_step
         self._session: Session | None = None
         self._buffer = SeriesBuffer(leaf.name)
         self._described: object = None
-        #: What gave the last update's rate, if it will give the next one's too.
-        self._repeated: Evaluator | float | None = None
-        self._previous: Evaluator | float | None = None
+        self._asked: list[Asked] = []
+        #: By count, the rates that were asked for outside a compiled step, once they are read.
         self._eager: dict[int, float] = {}
-        self._new_trace: Trace | None = None
         #: The schedule that was last found safe to ask at each step.
-        self._stateless: object = None
-        step, trace = _TRACES.get(leaf.optimizer, (None, None))
-        self._trace = trace if step and compiled_step and step() is compiled_step else None
-        self._patches = Patches()
-        self._patches.wrap(leaf.optimizer, leaf.hook, self._asked)
+        self._pure: object = None
+        self._new_trace: TracedSource | None = None
+        traces = getattr(compiled_step, _TRACES, {})
+        self._trace: TracedSource | None = traces.get(id(leaf.optimizer))
+        patches.wrap(leaf.optimizer, leaf.hook, self._watch_asking)
 
-    def close(self) -> None:
-        self._patches.undo()
+    @property
+    def source(self) -> Any:
+        """The variable, schedule or callable that gives the next update its rate."""
+        return self._trace.source if self._trace else self.leaf.source
 
     @property
     def traced(self) -> Evaluator | None:
         """Gives the rate as the compiled step does, once an update has been recorded."""
         return self._trace.evaluator if self._trace and not self._trace.unknown else None
 
-    def forget_reads(self) -> None:
-        """What a callback has read of the rate is not what the coming update applies."""
-        self._eager.clear()
+    @property
+    def reads_variables(self) -> bool:
+        """Whether the traced schedule does, so that each update must be recorded at once."""
+        return bool(self._trace and self._trace.evaluator and self._trace.evaluator.live)
 
-    def record(self, session: Session, before: int, after: int, read: Reader = rate_of) -> int:
-        """Notes the updates that took the counter from `before` to `after`, and counts them."""
+    def take_asked(self) -> list[Asked]:
+        """What the optimizer has asked its schedule since the last call, outside of a trace."""
+        asked, self._asked = self._asked, []
+        return asked
+
+    def read_asked(self, asked: Sequence[Asked]) -> None:
+        """Reads the rates that the coming calls of `record` need. It waits for the device.
+
+        Whoever reads `learning_rate` asks too, but for a count that an update then asks for again.
+        """
+        copies = [copy for pair in asked for copy in pair]
+        values = probe.numbers(self.leaf.backend, copies) if copies else []
+        self._eager = dict(zip(map(int, values[::2]), values[1::2], strict=True))
+
+    def record(
+        self,
+        session: Session,
+        before: int,
+        after: int,
+        source: Any,
+        value: float | None,
+        known: bool = True,
+    ) -> int:
+        """Notes the updates that took the counter from `before` to `after`, and counts them.
+
+        `source` gave their rate, and `value` is its reading if it is a variable. Unless the
+        variable is `known` to have had that value throughout, only the last update gets a point.
+        """
         if self._new_trace:
             self._adopt(session)
         every = self.leaf.accumulation
@@ -112,33 +136,18 @@ class RateReader:
         if session is not self._session:
             self._session, self._described = session, None
             self._buffer = session.track(self.leaf.name, self._resolve)
-        source = self._trace.source if self._trace else self.leaf.source
-        note = None
+        source, note = self._trace.source if self._trace else source, None
         try:
-            tokens = self._tokens(source, counts, read)
+            points = list(enumerate(self._tokens(source, value, counts), session.step + 1))
+            self._buffer.pending += points if known or callable(source) else points[-1:]
         except UnknowableError as error:
-            tokens, note = [], str(error)
-        for step, token in enumerate(tokens, session.step + 1):
-            self._buffer.pending.append((step, token))
-        last = tokens[-1][1] if tokens and every == 1 else None
-        steady = not callable(source) and backends.is_stock(type(self.leaf.optimizer))
-        lasting = isinstance(last, Evaluator) or (steady and last == self._previous)
-        self._repeated, self._previous = last if lasting else None, last
-        self._eager.clear()
+            note = str(error)
         if self._described != (id(source), note):
             self._described = id(source), note
             session.describe(self.leaf.describe(self._model, source, note))
             if note:
                 session.faults.warn(note)
         return len(counts)
-
-    def repeat(self, session: Session, count: int) -> bool:
-        """A short cut for `record` of one update, where no callback has run since the last."""
-        rate = self._repeated
-        if rate is None or self._new_trace or (type(rate) is float and count % _REREAD == 0):
-            return False
-        self._buffer.pending.append((session.step + 1, (count, rate)))
-        return True
 
     def check(self, faults: Faults) -> None:
         """Warns of a change to the rate that the compiled step cannot see."""
@@ -150,18 +159,18 @@ class RateReader:
                 "the model again, or keep what changes in a variable."
             )
 
-    def _tokens(self, source: Any, counts: range, read: Reader) -> list[tuple[int, Any]]:
+    def _tokens(self, source: Any, value: float | None, counts: range) -> list[tuple[int, Any]]:
         if self._trace and self._trace.unknown:
             raise UnknowableError(self._trace.unknown)
         if not callable(source):
-            rate = read(source)
+            rate = rate_of(source) if value is None else value
             return [(count, rate) for count in counts]
         if self._trace is None and all(count in self._eager for count in counts):
             return [(count, self._eager[count]) for count in counts]
         if self._trace is None and self.leaf.backend == "torch" and is_schedule(source):
-            if source is not self._stateless:
+            if source is not self._pure:
                 _require_pure(source)
-                self._stateless = source
+                self._pure = source
             evaluator = backends.one_by_one(copy.copy(source), self.leaf.count_dtype)
         else:
             evaluator = self._evaluator(source)
@@ -171,7 +180,7 @@ class RateReader:
 
     def _evaluator(self, source: Any) -> Evaluator:
         unseen = self._trace is None
-        trace = self._trace = self._trace or Trace.of(source)
+        trace = self._trace = self._trace or TracedSource.of(source)
         if trace.evaluator is None:
             try:
                 trace.evaluator = self._freeze(trace, unseen)
@@ -179,11 +188,12 @@ class RateReader:
                 trace.unknown = str(error)
                 raise
             except Exception as error:
+                raise_if_from_handler(error)
                 trace.unknown = f"The rate is not shown: evaluating its schedule raised {error!r}."
                 raise UnknowableError(trace.unknown) from error
         return trace.evaluator
 
-    def _freeze(self, trace: Trace, unseen: bool) -> Evaluator:
+    def _freeze(self, trace: TracedSource, unseen: bool) -> Evaluator:
         backend, dtype = self.leaf.backend, self.leaf.count_dtype
         if is_schedule(trace.source):
             # A copy from before the step's own call starts where that call did.
@@ -215,8 +225,8 @@ class RateReader:
             return
         if self._trace is None:
             self._trace = new
-            if self._compiled_step is not None:
-                _TRACES[self.leaf.optimizer] = weakref.ref(self._compiled_step), new
+            if hasattr(self._compiled_step, "__dict__"):
+                vars(self._compiled_step).setdefault(_TRACES, {})[id(self.leaf.optimizer)] = new
             if isinstance(new.frozen, float):
                 session.faults.warn(
                     f"the learning rate is a callable, which a compiled step calls only when it is "
@@ -225,29 +235,29 @@ class RateReader:
         elif not self._trace.matches(new):
             self._trace.unknown = _RETRACED
 
-    def _asked(self, original: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
+    def _watch_asking(self, original: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
         leaf = self.leaf
         if backends.is_compiling(leaf.backend) or arguments[:1] not in ((), ("learning_rate",)):
             return original(*arguments, **options)
-        trace = Trace.of(leaf.source)
+        count = leaf.counter.value if leaf.backend == "jax" else leaf.counter
+        trace = TracedSource.of(leaf.source) if backends.is_tracing(leaf.backend, count) else None
         result = original(*arguments, **options)
         try:
-            self._see(trace, leaf.hook_rate(result))
-        except Exception:  # We are inside the user's step. `record` copes with having seen nothing.
-            self._eager.clear()
+            if trace:
+                self._see_trace(trace, leaf.hook_rate(result))
+            elif callable(leaf.source) and not is_schedule(rate := leaf.hook_rate(result)):
+                copies = probe.copy_of(leaf.backend, count), probe.copy_of(leaf.backend, rate)
+                self._asked.append(copies)
+        except Exception as error:  # This is inside the user's step. `record` copes without.
+            raise_if_from_handler(error)
         return result
 
-    def _see(self, trace: Trace, rate: Any) -> None:
-        leaf = self.leaf
-        count = leaf.counter.value if leaf.backend == "jax" else leaf.counter
-        if backends.is_tracing(leaf.backend, count, rate):
-            if not callable(trace.source):
-                trace.source = leaf.source  # A legacy optimizer makes its variable only now.
-            elif not is_schedule(trace.source):
-                trace.frozen = backends.constant(leaf.backend, rate)
-            self._new_trace = trace
-        elif callable(trace.source) and not is_schedule(rate):
-            self._eager[int(rate_of(count))] = rate_of(rate)
+    def _see_trace(self, trace: TracedSource, rate: Any) -> None:
+        if not callable(trace.source):
+            trace.source = self.leaf.source  # A legacy optimizer makes its variable only now.
+        elif not is_schedule(trace.source):
+            trace.frozen = backends.constant(self.leaf.backend, rate)
+        self._new_trace = trace
 
 
 def _require_pure(source: Any, copied: bool = False) -> None:

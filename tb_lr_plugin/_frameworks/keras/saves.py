@@ -12,10 +12,11 @@ from typing import Any
 
 from tb_lr_plugin._checkpoints.formats.keras.files import Details, of_config
 from tb_lr_plugin._frameworks.adapter import save_at
-from tb_lr_plugin._frameworks.keras import backends, optimizers
+from tb_lr_plugin._frameworks.keras import backends, optimizers, private
 from tb_lr_plugin._frameworks.keras.other_callbacks import OtherCallbacks
 from tb_lr_plugin._frameworks.patches import Patches
 from tb_lr_plugin._record.best import own_saves
+from tb_lr_plugin._record.faults import raise_if_from_handler, suppress
 from tb_lr_plugin._record.recording import Recording
 from tb_lr_plugin._record.saves import SaveEvent
 
@@ -37,10 +38,10 @@ class SaveHooks:
         for method in ("save", "save_weights"):
             patches.wrap(self._model, method, self._saved)
         for saver in others.named("OrbaxCheckpoint"):
-            patches.wrap(saver, "_save_checkpoint", partial(self._saved_by_orbax, saver))
+            patches.wrap(saver, private.ORBAX_SAVE, partial(self._saved_by_orbax, saver))
 
     def write(self, stem: str) -> SaveEvent:
-        """The whole model where that is sure to load again, else its weights."""
+        """Saves the whole model where that is sure to load again, and else its weights."""
         self.begun += 1
         with own_saves.making(), self._averaged_weights_in_model() as ema:
             return self._describe(self._write(stem), ema)
@@ -54,9 +55,10 @@ class SaveHooks:
                 return stem + ".keras"
             except OSError:
                 raise
-            except Exception:  # Some part of it cannot be serialized. Its weights still can.
+            except Exception as error:  # Some part cannot be serialized. The weights still can.
+                raise_if_from_handler(error)
                 self._whole = False
-                with contextlib.suppress(FileNotFoundError):
+                with suppress(FileNotFoundError):
                     os.remove(stem + ".keras")
         self._model.save_weights(stem + ".weights.h5")
         return stem + ".weights.h5"
@@ -67,10 +69,9 @@ class SaveHooks:
             return False  # Keras would guess its constructor's arguments.
         if self._own_optimizers():
             return False  # Its `compile` takes arguments that no file holds.
-        try:
+        with suppress(Exception):  # A custom schedule may have no `get_config`.
             return "lambdas" not in self._config()
-        except Exception:  # Such as a custom schedule without `get_config`.
-            return False
+        return False
 
     def _config(self) -> Details:
         with warnings.catch_warnings():

@@ -3,177 +3,124 @@
 No callback runs between the start and the end of that call, so their order cannot matter.
 """
 
-from collections.abc import Callable
+import time
 from typing import Any
 
 from tb_lr_plugin._frameworks.keras import backends, optimizers
-from tb_lr_plugin._frameworks.keras.backends import rate_of
-from tb_lr_plugin._frameworks.keras.rates import RateReader, Reader
-from tb_lr_plugin._frameworks.patches import unwrapped
-from tb_lr_plugin._record.session import Session
+from tb_lr_plugin._frameworks.keras.losses import BatchLosses
+from tb_lr_plugin._frameworks.keras.probe import JaxState, Reading
+from tb_lr_plugin._frameworks.keras.rates import KerasRateReader
+from tb_lr_plugin._frameworks.keras.updates import Interval, UpdateCounter, count_of
+from tb_lr_plugin._frameworks.patches import Patches, unwrapped
+from tb_lr_plugin._record.faults import suppress
+from tb_lr_plugin._record.recording import Recording
 
-#: On JAX: the trainable, the other, the optimizer's and the metrics' variables.
-State = tuple[list[Any], ...]
+# Each of the first calls gets a reading, which costs 50 to 100 µs. Later calls share one where it
+# would otherwise add over about 0.5% to their time.
+_READ_SINGLY = 256
+_SECONDS_APART = 0.02
 
 
-class Steps:
+class FitSteps(UpdateCounter):
     """The counter of one compiled step's updates. Compiling again calls for a new one."""
 
-    def __init__(self, model: Any, undisturbed: bool) -> None:
+    def __init__(self, recording: Recording, patches: Patches, undisturbed: bool) -> None:
         """`undisturbed` says that no code of the user's runs between two batches of an epoch."""
+        super().__init__(backends.name_of(recording.model), model := recording.model)
+        self._recording, self._patches, self._undisturbed = recording, patches, undisturbed
         function = unwrapped(getattr(model, "train_function", None))
-        self.readers = [
-            RateReader(leaf, model, function) for leaf in optimizers.leaves_of_model(model)
-        ]
-        self._counters = [reader.leaf.counter for reader in self.readers]
-        self.counts = [int(rate_of(counter)) for counter in self._counters]
-        #: The step is Keras's own.
-        self.is_stock = backends.is_stock(type(model).train_step) and "train_step" not in vars(
-            model
-        )
-        self.batches_per_call = int(rate_of(getattr(model, "steps_per_execution", None) or 1))
-        #: Each call makes exactly one micro-step of every optimizer.
-        single = self.is_stock and self.batches_per_call == 1
-        self._regular = single and _is_regular(model, self.leaves)
-        self._predictable = self._regular and undisturbed
-        #: The counters go unread until the epoch ends: a read costs a tenth of a small step.
-        self._coasting = False
-        # During `fit` on JAX the variables are empty, and their values travel with the call.
-        self._slots: dict[int, tuple[int, int]] = {}
-        if backends.name_of(model) == "jax":
-            held = {1: model.non_trainable_variables, 2: getattr(model.optimizer, "variables", [])}
-            self._slots = {id(v): (k, i) for k, vs in held.items() for i, v in enumerate(vs)}
-        self._arrays: dict[int, tuple[Any, float]] = {}
-        self._held: dict[int, float] = {}
-        self._model, self._unbuilt = model, not self._slots
+        for leaf in optimizers.leaves_of_model(model):
+            self.add(KerasRateReader(leaf, patches, model, function), count_of(leaf))
+        self.losses = BatchLosses(model)
+        self.batches_per_call = int(backends.rate_of(getattr(model, "steps_per_execution", 1) or 1))
+        #: How often the step has been called, and how often since the last reading.
+        self.calls = self._unread = 0
+        #: A reading that several calls share waits for a whole number of updates.
+        self._pace = min((leaf.accumulation for leaf in self.leaves), default=1)
+        #: Calls may share a reading, since the updates between two can be told from the counters.
+        self._is_steady = undisturbed
+        self._due = 0.0
+        #: The last reading has the values with which the next call will begin.
+        self._is_current = False
+        self._in_call = self._is_polled = False
+        self._state: JaxState | None = None
+        self._logs: Any = None
+        self._last: Reading = {}
 
-    @property
-    def leaves(self) -> list[optimizers.Leaf]:
-        return [reader.leaf for reader in self.readers]
+    def before(self, state: JaxState | None) -> None:
+        """The step is about to be called. A callback may have set a counter, a rate or a metric."""
+        # On JAX the state is a new object if a callback has had access to it.
+        untouched = self._undisturbed or (state is not None and state is self._state)
+        if not (self._is_current and untouched):
+            for reader in self.readers:
+                reader.take_asked()  # What a callback has read is not what an update applies.
+            self.take(0, state)
+            self._is_current, self._is_polled = True, False
+        self._in_call = True
 
-    @property
-    def counter(self) -> int:
-        """The most updates that one of the optimizers has made."""
-        pairs = zip(self.readers, self.counts, strict=True)
-        return max((count // reader.leaf.accumulation for reader, count in pairs), default=0)
+    def after(self, logs: Any, state: JaxState | None) -> None:
+        """The step has returned."""
+        self._logs, self._state, self._in_call = logs, state, False
+        self.calls += 1
+        self._unread += 1
+        if self._is_steady and self.calls > _READ_SINGLY:
+            if (now := time.perf_counter()) < self._due or self.calls % self._pace:
+                return
+            self._due = now + _SECONDS_APART
+        elif self.calls == 1:
+            self._after_first_call()
+        self._take_unread()
 
-    def before(self, state: State | None) -> None:
-        for reader in self.readers:
-            reader.forget_reads()
-        if self._coasting:
-            return
-        if state is not None and self._regular:
-            # Reading an array waits for its step. One that nobody replaced needs no reading.
-            self._arrays = {
-                key: known
-                for key, known in self._arrays.items()
-                if self._at(state, key) is known[0]
-            }
-        elif not self._regular:
-            self.counts = self._count(self._reader(state))
+    def poll(self) -> None:
+        """Stands in for `before` and `after` in a loop that does not call `train_function`.
 
-    def after(self, session: Session, state: State | None) -> None:
-        if self._coasting:
-            self._coast(session, state)
-            return
-        if state is not None and self._regular:
-            counters = set(map(id, self._counters))
-            self._arrays = {
-                key: (self._at(state, key), value + (key in counters))
-                for key, (_, value) in self._arrays.items()
-            }
-        if self._unbuilt:
-            self._add_late_optimizers()
-        read = self._reader(state)
-        now = self._count(read)
-        before = self.counts
-        if self._regular:  # A callback may have set a counter since the last call.
-            before = [new - (new != old) for old, new in zip(before, now, strict=True)]
-        self._record(session, before, now, read)
-        self._coasting = self._predictable and now == [count + 1 for count in before]
+        Call it as each batch begins: a variable rate is taken as it was at the last call.
+        """
+        self._is_polled = True
+        self.take(1)
+
+    def catch_up(self) -> None:
+        """Records all updates so far. It waits for the device."""
+        if self._unread or self._in_call:
+            # On JAX, a call that is under way or has failed may have deleted the state.
+            with suppress(RuntimeError, ValueError):
+                self._take_unread()
+        self.read()
 
     def epoch_ended(self) -> None:
-        """Any callback may now set a counter or a rate."""
-        self._coasting, self._arrays = False, {}
+        """Call it before validation resets the metrics. Any callback may now set anything."""
+        self.catch_up()
+        self._is_current = self._in_call = False
+        self._state = self._logs = None
 
-    def ran_out(self, session: Session) -> None:
-        """For a call that raised, perhaps after some updates. On JAX those are lost with it."""
-        if not self._slots:
-            self._record(session, self.counts, self._count(rate_of), rate_of)
+    def _take_unread(self) -> None:
+        calls, self._unread = self._unread, 0
+        self.take(calls or 1, self._state, self.losses.returned(self._logs) if calls else 0.0)
 
-    def poll(self, session: Session) -> None:
-        """For a `fit` of the user's own, which does not call `train_function`.
-
-        Call it as each batch begins: it takes a variable rate as it was at the last call.
-        """
-        now = self._count(rate_of)
-        held = self._held
-        self._record(
-            session, self.counts, now, lambda v: held[id(v)] if id(v) in held else rate_of(v)
-        )
-        sources = (reader.leaf.source for reader in self.readers)
-        self._held = {id(source): rate_of(source) for source in sources if not callable(source)}
-
-    def close(self) -> None:
-        for reader in self.readers:
-            reader.close()
-
-    def _coast(self, session: Session, state: State | None) -> None:
-        counts, updates = self.counts, 0
-        for index, reader in enumerate(self.readers):
-            count = counts[index]
-            counts[index] = count + 1
-            if reader.repeat(session, count):
-                updates = 1
-            else:
-                updates |= reader.record(session, count, count + 1, self._reader(state))
-        session.advance(updates)
-
-    def _add_late_optimizers(self) -> None:
-        """A MultiOptimizer may learn of its optimizers only in the first step, which builds it."""
-        self._unbuilt = False
+    def _after_first_call(self) -> None:
+        """The step is built now, so its metrics exist, and a MultiOptimizer knows its parts."""
+        self._change_probe()
         known = self.leaves
         for leaf in optimizers.distinct([*known, *optimizers.leaves_of_model(self._model)]):
             if leaf not in known:
-                self.readers.append(RateReader(leaf, self._model))
-                self._counters.append(leaf.counter)
-                self.counts.append(0)
+                self.add(KerasRateReader(leaf, self._patches, self._model), 0)
+        self._metric_variables = self.losses.find(self._logs, self._state)
 
-    def _record(self, session: Session, before: list[int], now: list[int], read: Reader) -> None:
-        self.counts = now
-        updates = 0
-        for reader, start, end in zip(self.readers, before, now, strict=True):
-            updates = max(updates, reader.record(session, start, end, read))
-        session.advance(updates)
-
-    def _count(self, read: Reader) -> list[int]:
-        return [int(read(counter)) for counter in self._counters]
-
-    def _at(self, state: State, key: int) -> Any:
-        kind, index = self._slots[key]
-        return state[kind][index]
-
-    def _reader(self, state: State | None) -> Callable[[Any], float]:
-        if state is None:
-            return rate_of
-
-        def read(variable: Any) -> float:
-            key = id(variable)
-            if key not in self._slots:
-                return rate_of(variable)
-            if key not in self._arrays or not self._regular:
-                array = self._at(state, key)
-                self._arrays[key] = array, float(array)
-            return self._arrays[key][1]
-
-        return read
-
-
-def _is_regular(model: Any, leaves: list[optimizers.Leaf]) -> bool:
-    own = [leaf.optimizer for leaf in optimizers.leaves(model.optimizer)]
-    return (
-        [leaf.optimizer for leaf in leaves] == own
-        and not any(leaf.scaled for leaf in leaves)
-        and not getattr(model, "autotune_steps_per_execution", False)
-        and bool(model.trainable_weights)
-    )
+    def _record(self, interval: Interval, reading: Reading, counts: list[int]) -> None:
+        last, self._last = self._last, reading
+        if not interval.calls:
+            self.counts = counts
+            self.losses.restart(reading)
+            return
+        session = self._recording.session
+        if self._is_polled:
+            self._advance(session, counts, last)
+            return
+        rates = (key for key in map(id, self._sources) if key in last and key in reading)
+        unchanged = all(last[key] == reading[key] for key in rates)
+        updates = self._advance(session, counts, reading, unchanged or interval.calls == 1)
+        # The step itself, or another thread, assigns a rate; or the optimizers take turns.
+        paces = {made for made, count in zip(updates, counts, strict=True) if count}
+        if not unchanged or len(paces) > 1 or self._is_live():
+            self._is_steady = False
+        self.losses.add(session, reading, interval.calls, any(updates))

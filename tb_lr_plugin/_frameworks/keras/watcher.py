@@ -1,98 +1,120 @@
-"""A Keras optimizer in a custom loop."""
+"""Watches the Keras optimizers of a custom loop."""
 
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from tb_lr_plugin._format.records import Setup
-from tb_lr_plugin._frameworks.keras import optimizers, weights, workers
+from tb_lr_plugin._frameworks.keras import backends, hparams, optimizers, weights, workers
 from tb_lr_plugin._frameworks.keras.backends import rate_of
 from tb_lr_plugin._frameworks.keras.evidence import KerasEvidence
-from tb_lr_plugin._frameworks.keras.rates import RateReader
+from tb_lr_plugin._frameworks.keras.probe import Reading
+from tb_lr_plugin._frameworks.keras.rates import KerasRateReader
+from tb_lr_plugin._frameworks.keras.updates import Interval, UpdateCounter, count_of
 from tb_lr_plugin._frameworks.loop import Loop, Watcher
+from tb_lr_plugin._frameworks.patches import Patches
 from tb_lr_plugin._record.rates import DEFAULT_GROUP
 from tb_lr_plugin._record.session import Session
 
 
-class OptimizerWatcher(Watcher):
-    """The watcher of a Keras optimizer. It reads the counter at each `Recorder.step`."""
+class LoopSteps(UpdateCounter):
+    """The counter of the updates of all Keras optimizers in one loop, which share its steps."""
+
+    def __init__(self, optimizer: Any, loop: Loop) -> None:
+        super().__init__(backends.name_of(optimizer))
+        self._first_optimizer, self._loop = optimizer, loop
+        self.has_stepped = False
+        #: The attempt that last got the hardware and the settings, and for how many optimizers.
+        self.introduced: tuple[Session, int] | None = None
+
+    def _record(self, interval: Interval, reading: Reading, counts: list[int]) -> None:
+        if any(now < before for now, before in zip(counts, self.counts, strict=True)):
+            # A checkpoint was restored, and each call since has made one update.
+            self.counts = [max(count - interval.calls, 0) for count in counts]
+            self._loop.begin_again()
+        if interval.calls:
+            session = self._loop.session
+            if self.introduced != (session, len(self.readers)):
+                self.introduced = session, len(self.readers)
+                session.set_up(Setup(*workers.hardware(self._first_optimizer)))
+                session.log_hparams(hparams.of_training(self.leaves))
+            self._advance(session, counts, reading)
+        for action in interval.actions:
+            action()
+
+
+class KerasOptimizerWatcher(Watcher):
+    """The watcher of a Keras optimizer. The first one in a loop does the counting for all."""
 
     def __init__(self, watched: Any, loop: Loop) -> None:
         super().__init__(watched, loop)
-        #: With each reader, its counter as far as its updates are recorded.
-        self._counts: dict[RateReader, int] = {}
-        self._stepping = False
-        self._described: Session | None = None
+        first = next((w for w in loop.watchers if isinstance(w, KerasOptimizerWatcher)), None)
+        self._steps: LoopSteps = first._steps if first else LoopSteps(watched, loop)
+        self._counts_for_all = first is None
+        self._patches = Patches()
+        loop.on_close(self._patches.undo)
         self._evidence = KerasEvidence()
         self._find_leaves()
 
     def counter(self) -> int | None:
-        if not self._stepping:
-            self._counts = self._read()
-        return max((n // reader.leaf.accumulation for reader, n in self._counts.items()), default=0)
+        if not self._steps.has_stepped:
+            self._steps.counts = list(map(count_of, self._steps.leaves))
+        return self._steps.counter
 
     def catch_up(self) -> None:
-        now = self._read()
-        if self._stepping and self._went_back(now):
-            self._begin_at(now)
-        for reader in self._counts:
+        steps = self._steps
+        if not self._counts_for_all:
+            return
+        if steps.has_stepped:
+            steps.take(0)  # It shows a restore that no step has followed yet.
+            steps.read()
+        for reader in steps.readers:
             reader.check(self.loop.faults)
-        if self._described is not None and self.loop.begun:
-            leaves = [reader.leaf for reader in self._counts]
-            self._evidence.look(self.loop.session, leaves, list(self._counts.values()))
+        if steps.introduced and self.loop.begun:
+            self._evidence.look(self.loop.session, steps.leaves, steps.counts)
 
     def before_first_step(self) -> None:
         # Over one update since `watch` is taken for a checkpoint that was restored in between.
         self._find_leaves()
-        self._counts = {
-            reader: self._counts[reader] if now == self._counts[reader] else max(now - 1, 0)
-            for reader, now in self._read().items()
-        }
-        self._stepping = True
+        steps = self._steps
+        pairs = zip(steps.counts, map(count_of, steps.leaves), strict=True)
+        steps.counts = [now if now == before else max(now - 1, 0) for before, now in pairs]
+        steps.has_stepped = True
 
     def poll(self, session: Session) -> int:
-        now = self._read()
-        if self._went_back(now):
-            self._begin_at({reader: max(count - 1, 0) for reader, count in now.items()})
-            session = self.loop.session
-        if session is not self._described:
-            self._described = session
-            session.set_up(Setup(*workers.hardware(self.watched)))
-        before, self._counts, self._stepping = self._counts, now, True
-        return max(
-            (reader.record(session, before[reader], now[reader]) for reader in now), default=0
-        )
+        if self._counts_for_all:
+            self._steps.has_stepped = True
+            self._steps.take(1)
+            if not self._steps.introduced:  # What is wrong with the rate is said at once.
+                self._steps.read()
+        return 0  # The steps advance when the counters are read.
+
+    def defer(self, action: Callable[[], None]) -> bool:
+        if waiting := self._steps.waiting:
+            waiting[-1].actions.append(action)
+        return bool(waiting)
+
+    def weights(self) -> Sequence[Any]:
+        return [weight for leaf in optimizers.leaves(self.watched) for weight in leaf.variables()]
 
     def sample(self) -> object:
-        trained = (getattr(r.leaf.optimizer, "_trainable_variables", ()) for r in self._counts)
-        return weights.sample([variable for variables in trained for variable in variables])
+        return weights.sample(self.weights())
 
     def close(self) -> None:
-        for reader in self._counts:
-            reader.close()
-
-    def _read(self) -> dict[RateReader, int]:
-        return {reader: int(rate_of(reader.leaf.counter)) for reader in self._counts}
-
-    def _went_back(self, now: dict[RateReader, int]) -> bool:
-        return any(count < self._counts[reader] for reader, count in now.items())
-
-    def _begin_at(self, counts: dict[RateReader, int]) -> None:
-        self._counts = counts
-        self.loop.begin_again()
+        self._patches.undo()
 
     def _find_leaves(self) -> None:
-        """A MultiOptimizer may learn of its optimizers only when it is built."""
-        watchers = [w for w in self.loop.watchers if isinstance(w, OptimizerWatcher)]
-        known = [reader.leaf for watcher in {self, *watchers} for reader in watcher._counts]
+        """Takes in the optimizers inside this one. A MultiOptimizer knows them once it is built."""
+        known = self._steps.leaves
         name = type(self.watched).__name__.lower() if known else DEFAULT_GROUP
         for leaf in optimizers.distinct([*known, *optimizers.leaves(self.watched, name)]):
             if leaf not in known:
-                self._counts[RateReader(leaf)] = int(rate_of(leaf.counter))
+                self._steps.add(KerasRateReader(leaf, self._patches), count_of(leaf))
 
 
 def watch(optimizer: Any, loop: Loop) -> Watcher:
-    return OptimizerWatcher(optimizer, loop)
+    return KerasOptimizerWatcher(optimizer, loop)
 
 
 def resolve(optimizer: Any) -> dict[str, float]:
@@ -103,7 +125,7 @@ def resolve(optimizer: Any) -> dict[str, float]:
 
 def _next_rate(leaf: optimizers.Leaf) -> float:
     # With gradient accumulation, the next update comes at the last of its micro-steps.
-    count = (int(rate_of(leaf.counter)) // leaf.accumulation + 1) * leaf.accumulation - 1
+    count = (count_of(leaf) // leaf.accumulation + 1) * leaf.accumulation - 1
     source = leaf.source
     if optimizers.is_schedule(source):
         source = source(leaf.as_count(count))

@@ -6,17 +6,19 @@ import tempfile
 from collections.abc import Callable
 from typing import Any
 
-from tb_lr_plugin._frameworks.keras import backends
+from tb_lr_plugin._frameworks.keras import backends, optimizers, private
 
 
 def hardware(owner: Any) -> tuple[int, str]:
-    """Of a model or an optimizer: the number of replicas, and the kind of their device."""
+    """The number of replicas of a model or an optimizer, and the kind of their device."""
     backend = backends.name_of(owner)
     if backend == "tensorflow":
         devices = sys.modules["tensorflow"].config.list_logical_devices
         kind = next((kind for kind in ("TPU", "GPU") if devices(kind)), "CPU")
-        strategy = getattr(getattr(owner, "inner_optimizer", owner), "_distribution_strategy", None)
-        strategy = getattr(owner, "distribute_strategy", strategy)
+        if optimizers.is_optimizer(owner):
+            strategy = private.strategy_of(getattr(owner, "inner_optimizer", owner))
+        else:
+            strategy = owner.distribute_strategy
         return strategy.num_replicas_in_sync if strategy else 1, kind
     if backend == "jax":
         jax = sys.modules["jax"]
@@ -29,6 +31,7 @@ def hardware(owner: Any) -> tuple[int, str]:
 
 
 def are_several(model: Any) -> bool:
+    """Whether the model is trained by several TensorFlow workers."""
     strategy = getattr(model, "distribute_strategy", None)
     return strategy is not None and isinstance(
         strategy, sys.modules["tensorflow"].distribute.MultiWorkerMirroredStrategy
@@ -50,5 +53,6 @@ def anyone_wants(model: Any, wanted: bool) -> bool:
 
 
 def save_and_discard(write: Callable[[str], object]) -> None:
+    """Joins in the chief's save, without keeping a file."""
     with tempfile.TemporaryDirectory() as folder:
         write(os.path.join(folder, "discarded"))

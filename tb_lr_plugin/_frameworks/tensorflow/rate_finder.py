@@ -5,6 +5,9 @@ from typing import Any
 
 import tensorflow as tf
 
+from tb_lr_plugin._frameworks.tensorflow import private
+from tb_lr_plugin._warnings import LRCurveWarning
+
 
 def shuffled_apart(data: Any) -> Any:
     """The same data set, with shuffles of its own.
@@ -12,7 +15,7 @@ def shuffled_apart(data: Any) -> Any:
     Each pass advances a shuffle's generator, whose state can be neither read nor set. So the data
     set's graph is copied, with a new generator for each shuffle.
     """
-    if not _shuffles(data):
+    if not private.reshuffles(data):
         return data
     try:
         serialized = tf.raw_ops.DatasetToGraphV2(
@@ -30,11 +33,8 @@ def shuffled_apart(data: Any) -> Any:
         warnings.warn(
             "tb_lr_plugin: The data set could not be copied (it may hold over 2 GB of arrays), so "
             "after the range test its epochs will be shuffled in another order.",
+            LRCurveWarning,
             stacklevel=4,
         )
         return data
     return tf.data.experimental.from_variant(variant, data.element_spec)
-
-
-def _shuffles(data: Any) -> bool:
-    return getattr(data, "_reshuffle_each_iteration", False) or any(map(_shuffles, data._inputs()))

@@ -1,4 +1,4 @@
-"""`tf.train.CheckpointManager`."""
+"""Notices what a `tf.train.CheckpointManager` saves and deletes."""
 
 import os
 from collections.abc import Callable
@@ -6,13 +6,15 @@ from typing import Any
 
 import tensorflow as tf
 
+from tb_lr_plugin._checkpoints import deletions
 from tb_lr_plugin._checkpoints.formats.tensorflow import details_of
 from tb_lr_plugin._frameworks.loop import Loop, Watcher
 from tb_lr_plugin._frameworks.patches import Patches
+from tb_lr_plugin._frameworks.tensorflow import private
 from tb_lr_plugin._record.saves import SaveEvent
 
 
-class ManagerWatcher(Watcher):
+class TensorFlowManagerWatcher(Watcher):
     """The watcher of a TensorFlow manager: what it saves, and what it rotates away."""
 
     def __init__(self, watched: Any, loop: Loop) -> None:
@@ -53,7 +55,8 @@ class ManagerWatcher(Watcher):
         self.loop.log_save(lambda: save)
 
     def _log_rotation(self) -> None:
-        reason = f"by the CheckpointManager (max_to_keep={self.watched._max_to_keep})"
+        limit = private.max_to_keep(self.watched)
+        reason = deletions.rotated("the CheckpointManager", f"max_to_keep={limit}")
         listed = set(self.watched.checkpoints)
         older, newest = self._known[:-1], self._known[-1:]
         for prefix in older:
@@ -64,4 +67,4 @@ class ManagerWatcher(Watcher):
 
 
 def watch(manager: Any, loop: Loop) -> Watcher:
-    return ManagerWatcher(manager, loop)
+    return TensorFlowManagerWatcher(manager, loop)

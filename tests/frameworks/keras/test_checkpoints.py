@@ -1,7 +1,6 @@
 """The best epoch is kept, the user's own saves are noticed, and training is left as it was."""
 
 import copy
-import gc
 import os
 import pathlib
 import pickle
@@ -10,7 +9,6 @@ import numpy as np
 import pytest
 
 from tb_lr_plugin import load
-from tb_lr_plugin._frameworks.keras.other_callbacks import find_list
 from tests.frameworks.keras.toy import (
     FLAVOR,
     LEGACY,
@@ -294,12 +292,3 @@ def test_a_fault_warns_once_of_the_log_and_once_of_the_best_and_training_goes_on
         assert len(fit(build(), ours, epochs=3)) == 3
     assert sum("tb_lr_plugin" in str(warning.message) for warning in caught) == 2
     assert any("was not kept" in str(warning.message) for warning in caught)
-
-
-@pytest.mark.parametrize("generation", [None, 0, 2])
-def test_the_other_callbacks_are_found_whatever_the_collector_has_done(generation):
-    ours, other = keras.callbacks.Callback(), keras.callbacks.Callback()
-    lists = [keras.callbacks.CallbackList([ours, other], epochs=n) for n in (1, 2)]
-    if generation is not None:
-        gc.collect(generation)
-    assert find_list(ours) is lists[-1]

@@ -32,6 +32,7 @@ BATCHES, EPOCHS = 6, 3
 
 keras3_only = pytest.mark.skipif(LEGACY, reason="tf_keras lacks it")
 tf_keras_only = pytest.mark.skipif(not LEGACY, reason="only tf_keras has it")
+once = pytest.mark.skipif(FLAVOR != "tensorflow", reason="it does not depend on the backend")
 
 
 class Ledger(keras.layers.Layer):
@@ -67,10 +68,10 @@ class Counting(schedules.LearningRateSchedule):
         return {"scale": self.scale}
 
 
-def oracle_model(optimizer, names=("ledger",), **options):
+def oracle_model(optimizer, names=("ledger",), kind=keras.Model, **options):
     inputs = keras.Input((1,))
     outputs = [Ledger(name=name)(inputs) for name in names]
-    model = keras.Model(inputs, sum(outputs[1:], outputs[0]))
+    model = kind(inputs, sum(outputs[1:], outputs[0]))
     model.compile(optimizer, loss=lambda _, predicted: predicted, **options)
     return model
 

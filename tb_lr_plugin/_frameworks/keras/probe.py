@@ -1,0 +1,147 @@
+"""Copies a few scalar variables without waiting for their device, and reads the copies in bulk."""
+
+import functools
+import sys
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from tb_lr_plugin._frameworks.keras.backends import rate_of
+from tb_lr_plugin._record.tensors import read_together
+
+#: How many readings may wait to be read.
+CAPACITY = 64
+#: The key of the loss that a training step has returned. Any other key is a variable's id.
+RETURNED_LOSS = 0
+
+#: On JAX, the values that travel with the training step: those of the trainable, the other, the
+#: optimizer's and the metrics' variables. The variables themselves are empty meanwhile.
+JaxState = Sequence[Sequence[Any]]
+#: The values that the probed variables had at one instant.
+Reading = Mapping[int, float]
+
+
+class Probe:
+    """A taker of readings on TensorFlow or torch. Call `read` before it holds `CAPACITY`."""
+
+    def __init__(self, backend: str, variables: Sequence[Any], summed: Sequence[Any] = ()) -> None:
+        """Of each of the `summed`, as of a metric's variables, every replica holds its own part."""
+        self._backend = backend
+        parts = [(id(v), part) for v in variables for part in _replicas(backend, v)[:1]]
+        parts += [(id(v), part) for v in summed for part in _replicas(backend, v)]
+        self._keys = [key for key, _ in parts]
+        self._copiers = [_copier(backend, part) for _, part in parts]
+        self._copies: list[list[Any]] = []
+
+    def take(self, state: JaxState | None, loss: Any) -> None:
+        """Takes a reading. `loss` is the one that the step has returned, or 0.0."""
+        self._copies.append([*[copy() for copy in self._copiers], loss])
+
+    def read(self) -> list[Reading]:
+        """The readings that were taken since the last call. It waits for the device."""
+        copies, self._copies = self._copies, []
+        values = iter(numbers(self._backend, [copy for row in copies for copy in row]))
+        readings: list[Reading] = []
+        for _ in copies:
+            reading = defaultdict[int, float](float)
+            for key in (*self._keys, RETURNED_LOSS):
+                reading[key] += next(values)
+            readings.append(reading)
+        return readings
+
+
+class JaxProbe(Probe):
+    """A taker of readings on JAX. They are gathered on the device, so two reads fetch them all."""
+
+    def __init__(self, model: Any, counters: Sequence[Any], others: Sequence[Any]) -> None:
+        """`model` is None outside of `fit`."""
+        groups = () if model is None else _travelling(model)
+        places = {id(v): (g, i) for g, group in enumerate(groups) for i, v in enumerate(group)}
+        self._places = [(variable, places.get(id(variable))) for variable in (*counters, *others)]
+        self._keys = [*map(id, counters), *map(id, others), RETURNED_LOSS]
+        self._count = 0
+        integers = np.zeros((CAPACITY, len(counters)), np.int32)
+        floats = np.zeros((CAPACITY, len(others) + 1), np.float32)
+        self._tables = sys.modules["jax"].device_put((integers, floats))
+        self._push = _push_on_jax()
+
+    def take(self, state: JaxState | None, loss: Any) -> None:
+        values = [state[at[0]][at[1]] if state and at else v.value for v, at in self._places]
+        self._tables = self._push(*self._tables, *values, *[loss] * (type(loss) is not float))
+        self._count += 1
+
+    def read(self) -> list[Reading]:
+        count, self._count = self._count, 0
+        tables = sys.modules["jax"].device_get(self._tables)
+        rows = np.hstack(tables, dtype=np.float64)[CAPACITY - count :].tolist()
+        return [dict(zip(self._keys, row, strict=True)) for row in rows]
+
+
+def copy_of(backend: str, value: Any) -> Any:
+    """The present value of a variable, a tensor or a number, in a form that will not change."""
+    if hasattr(value, "regularizer"):  # A variable of Keras 3, around one of its backend's.
+        value = value.value
+    if backend == "torch" and hasattr(value, "detach"):
+        return value.detach().clone()
+    return _copier(backend, _replicas(backend, value)[0])() if hasattr(value, "handle") else value
+
+
+def numbers(backend: str, copies: Sequence[Any]) -> list[float]:
+    """Reads what `copy_of` has given, with one wait for all that are alike."""
+    if backend != "tensorflow":
+        read = read_together if backend == "torch" else sys.modules["jax"].device_get
+        return [copy if type(copy) is float else rate_of(copy) for copy in read(list(copies))]
+    tf, found = sys.modules["tensorflow"], list(copies)
+    alike: dict[Any, list[int]] = defaultdict(list)
+    for index, copy in enumerate(found):
+        if isinstance(copy, tf.Tensor):
+            alike[copy.dtype, copy.ndim].append(index)
+    for indices in alike.values():
+        stacked = tf.raw_ops.Pack(values=[found[index] for index in indices])
+        for index, value in zip(indices, stacked.numpy().ravel().tolist(), strict=True):
+            found[index] = value
+    return list(map(float, found))
+
+
+def _replicas(backend: str, variable: Any) -> Sequence[Any]:
+    """The backend's own variables behind one of Keras's.
+
+    Reading a distributed variable as a whole may be a collective, which every worker must join.
+    """
+    own = variable.value if hasattr(variable, "regularizer") else variable
+    return getattr(own, "values", [own]) if backend == "tensorflow" else [own]
+
+
+def _copier(backend: str, variable: Any) -> Callable[[], Any]:
+    if backend == "torch":
+        clone: Callable[[], Any] = variable.detach().clone  # Keras assigns in place.
+        return clone
+    read = sys.modules["tensorflow"].raw_ops.ReadVariableOp
+    return functools.partial(read, resource=variable.handle, dtype=variable.dtype)
+
+
+def _travelling(model: Any) -> list[list[Any]]:
+    """The variables whose values are in a `JaxState`, apart from the trainable ones."""
+    of_optimizer = getattr(model.optimizer, "variables", [])
+    return [[], model.non_trainable_variables, of_optimizer, model.metrics_variables]
+
+
+@functools.cache
+def _push_on_jax() -> Callable[..., Any]:
+    jax = sys.modules["jax"]
+    jnp = jax.numpy
+
+    def pushed(table: Any, values: Sequence[Any]) -> Any:
+        """The table without its first row, and with the values, then zeros, as its last."""
+        row = [jnp.reshape(value, ()).astype(table.dtype) for value in values]
+        row += [0] * (table.shape[1] - len(row))
+        return jnp.concatenate([table[1:], jnp.asarray([row], table.dtype)])
+
+    def push(integers: Any, floats: Any, *values: Any) -> tuple[Any, Any]:
+        counters = integers.shape[1]
+        return pushed(integers, values[:counters]), pushed(floats, values[counters:])
+
+    compiled: Callable[..., Any] = jax.jit(push)
+    return compiled
