@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 from tb_lr_plugin._format.records import BEST_FOLDER, FOLDER
 from tb_lr_plugin._read.file_index import FileIndex, Files, is_own, is_third_party
-from tb_lr_plugin._read.passed_over import Likelihood, Reason
+from tb_lr_plugin._read.passed_over import PICKLE, Likelihood, Reason
 from tb_lr_plugin._read.tables import metric_files
 from tb_lr_plugin._read.tables.headings import TRAINER_STATE, is_named_as_log
 from tb_lr_plugin._read.tables.metric_files import MetricPlace
@@ -38,9 +38,7 @@ _OTHER_KINDS = re.compile(
 _UNREAD = tuple(
     (re.compile(pattern, re.I), Reason(why, Likelihood.MEDIUM))
     for pattern, why in {
-        r"(hist|(?<![a-z])logs?(?![a-z])|loss|metric).*\.(pkl|pickle|p|joblib|np[yz])$": (
-            "pickles and NumPy files are not read. Save the history as CSV or JSON"
-        ),
+        r"(hist|(?<![a-z])logs?(?![a-z])|loss|metric).*\.(pkl|pickle|p|joblib|np[yz])$": PICKLE,
         r"(hist|(?<![a-z])logs?(?![a-z])|loss|metric|result).*\.(xlsx?|ods|parquet)$": (
             "workbooks and Parquet files are not read. Save the table as CSV"
         ),
@@ -118,7 +116,8 @@ def _possible_tables(folder: str, names: list[str]) -> list[str]:
     def may_be_table(name: str) -> bool:
         if name.lower().endswith(_TABLES) or (any_name and not _OTHER_KINDS.search(name)):
             return True
-        return name.lower().endswith(_TEXTS) and (name == TRAINER_STATE or is_named_as_log(name))
+        is_text = name.lower().endswith(_TEXTS) or "." not in name
+        return is_text and (name == TRAINER_STATE or is_named_as_log(name))
 
     found = list(filter(may_be_table, names))
     return found if len(found) <= MAX_UNNAMED else list(filter(is_named_as_log, found))

@@ -3,9 +3,9 @@
 from collections.abc import Collection, Iterable
 
 from tb_lr_plugin._format.records import FILE_SUFFIX
-from tb_lr_plugin._storage.bucket_scan import BucketScan
-from tb_lr_plugin._storage.paths import child, is_url
-from tb_lr_plugin._storage.scan import FileState, Listing, LocalScan, Scan, cause
+from tb_lr_plugin._storage import storage_for
+from tb_lr_plugin._storage.paths import child, scheme
+from tb_lr_plugin._storage.scan import FileState, Listing, Scan, cause
 
 #: Files by their path.
 Files = dict[str, FileState]
@@ -31,17 +31,17 @@ class FileIndex:
 
     def __init__(self, roots: Collection[str]) -> None:
         self._roots = roots
-        self._stores: dict[str, Scan] = {"": LocalScan()}
+        self._stores: dict[str, Scan] = {}
         # A string is the cause of a failure, and an empty one means that it is not there.
         self._listings: dict[str, Listing | str] = {}
         self._states: dict[str, FileState | str] = {}
         self.problems: list[str] = []
 
     def store(self, path: str) -> Scan:
-        scheme = path.partition("://")[0] if path[0] != "/" and is_url(path) else ""
-        if scheme not in self._stores:
-            self._stores[scheme] = BucketScan(self._roots)
-        return self._stores[scheme]
+        """The view of the disk or the bucket that the path is in."""
+        if (key := scheme(path)) not in self._stores:
+            self._stores[key] = storage_for(path).scan(self._roots)
+        return self._stores[key]
 
     def state(self, path: str) -> FileState:
         """The file's state now, without the cache, so that any thread may ask. Raises OSError."""

@@ -8,6 +8,7 @@ from tb_lr_plugin._read.logs import project_of
 from tb_lr_plugin._storage.paths import parent
 
 MAX_LISTED = 50
+PICKLE = "pickles and NumPy files are not read. Save the history as CSV or JSON"
 
 
 class Likelihood(IntEnum):

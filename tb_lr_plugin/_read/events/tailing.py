@@ -76,7 +76,7 @@ class EventFile:
             self._failure = f"{self.path} cannot be read: {cause(error)}."
 
     def _reset(self) -> None:
-        self._scanner = Scanner(self._report, self.store.local, self._dense)
+        self._scanner = Scanner(self._report, self.store.instant, self._dense)
         self._seen = b""
         self._damage: dict[int, str] = {}
         self._unlisted = False
@@ -115,7 +115,7 @@ class OwnFile(EventFile):
 
     def _reset(self) -> None:
         super()._reset()
-        self.content = RecordedFile(self.path, self._read_again if self.store.local else None)
+        self.content = RecordedFile(self.path, self._read_again if self.store.instant else None)
         self._too_new = False
 
     def _take(self, block: Block) -> None:

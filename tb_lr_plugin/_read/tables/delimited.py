@@ -20,6 +20,7 @@ _DELIMITERS = ",;\t|"
 _DIGITS = re.compile(r"[-+.,\d]+")
 _NUMBER = re.compile(r"[-+]?(\d*[.,]?\d+(e[-+]?\d+)?%?|nan|inf)", re.I)
 _BROKEN_OFF = re.compile(r"[-+]|[-+]?\d+[.,]|[-+]?[\d.,]+e([-+]0?)?", re.I)
+_DECIMALS = re.compile(r"[.,]\d\d")
 #: What pandas calls the index of a table that it has saved and read again.
 _INDEX = ("", "Unnamed: 0", "index")
 _TOTALS = ("total", "totals", "grand total")
@@ -72,7 +73,7 @@ class Delimited:
             if alike > 2:
                 break
             last_count = count
-        if refused or (name.lower().endswith((".csv", ".tsv")) and alike):
+        if refused or name.lower().endswith((".csv", ".tsv")):
             raise headings.no_log(refused or _cells(head.partition("\n")[0], ","))
         return None
 
@@ -124,7 +125,7 @@ class Delimited:
 
     def _is_row(self, row: list[str]) -> bool:
         """Whether the line has a step or an epoch, or numbers in a table that counts neither."""
-        if len(row) != len(self._header) and _numbers_columns(row):
+        if (len(row) != len(self._header) or not self._counters) and _numbers_columns(row):
             return False
         if self._counters:
             return any(row[i].strip()[:1].isdigit() for i in self._counters if i < len(row))
@@ -226,5 +227,5 @@ def _is_cut(cell: str, above: Sequence[str]) -> bool:
         return True
     if not (len(above) > 1 and _NUMBER.fullmatch(cell)) or re.search("[en]", cell, re.I):
         return False
-    parts = (re.compile(r"[.,]\d"), re.compile(r"\d[eE]"))
-    return any(not part.search(cell) and all(map(part.search, above)) for part in parts)
+    lacks_decimals = cell.lstrip("+-").isdigit() and all(map(_DECIMALS.search, above))
+    return lacks_decimals or all("e" in other.lower() for other in above)

@@ -112,12 +112,15 @@ def telling(columns: Collection[str]) -> list[str]:
 
 
 def is_history(columns: Collection[str]) -> bool:
-    """Whether there is a metric of both training and validation, as in Keras's `history`."""
-    parsed = [names.parse(column) for column in columns]
-    trained = {
-        name.quantity for name in parsed if name.measure and name.split in (None, "training")
-    }
-    return any(name.split in ("validation", "test") and name.quantity in trained for name in parsed)
+    """Whether there are metrics of both training and validation, as in Keras's `history`."""
+    measured = [column for column in columns if names.parse(column).measure]
+    return {names.is_held_out(column) for column in measured} == {True, False}
+
+
+def has_training_metric(columns: Collection[str]) -> bool:
+    """Whether there is a loss, or any metric that a trial has reported to Ray Tune."""
+    is_trial = "training_iteration" in columns
+    return any(is_loss(column) or (is_trial and names.direction(column)) for column in columns)
 
 
 def may_be_log(name: str, columns: Collection[str], sparse: bool = False) -> bool:
@@ -132,7 +135,7 @@ def may_be_log(name: str, columns: Collection[str], sparse: bool = False) -> boo
         return True
     if split_of_file(name, columns) or any(map(is_split, columns)):
         return any(map(names.direction, columns))
-    return any(map(is_loss, columns)) and (is_named_as_log(name) or sparse)
+    return has_training_metric(columns) and (is_named_as_log(name) or sparse)
 
 
 def no_log(columns: Collection[str]) -> NoLogError:

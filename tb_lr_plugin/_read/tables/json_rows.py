@@ -94,14 +94,14 @@ class JsonDocument:
     def find(cls, name: str, head: str) -> JsonDocument | None:
         """The parser of a file that begins so; None if it is no such file. Raises NoLogError."""
         text = head.lstrip()
-        if not (text.startswith("{") or _ROWS.match(text)):
+        if not (text.startswith("{") or _ROWS.match(text)) or text.startswith("{'"):
             return None
         is_one_line = bool(_object_at(first := text[: text.find("\n") + 1 or None], 0))
         if is_one_line and text.find("{", len(first)) > 0:
             return None
         # A list of rows begins with its first, and an object may have its lists anywhere.
         seen = len(text) if text[0] == "{" and _may_measure(text) else _NEAR
-        lists = {*_LIST.findall(text, 0, seen)} if text[0] == "{" else set()
+        lists = {*_LIST.findall(text, 0, seen)} if text[0] == "{" or "hist" in name else set()
         if headings.telling(lists) or any(map(headings.is_loss, lists)):
             return cls(name)
         for start in islice(_ROWS.finditer(text, 0, seen), _ENOUGH_ROWS):
@@ -136,6 +136,10 @@ class JsonDocument:
         """The rows of each table in the content, with the keys that lead to it."""
         if isinstance(content, list):
             rows = [row for row in content if isinstance(row, dict)]
+            if rows and _is_of_lists(rows[0]):
+                for number, history in enumerate(rows, 1):  # One for each fold, say.
+                    yield from self._tables(history, (*path, str(number)))
+                return
             keys = {key for row in rows[:1000] for key in _flat(row)}
             if self._only or headings.may_be_log((self._name, *path)[-1], keys, sparse=True):
                 yield path, rows
@@ -149,8 +153,9 @@ class JsonDocument:
     def _rows_of_lists(self, lists: Mapping[str, list[Any]]) -> list[Row]:
         """A row for each position in the lists; none unless they are those of a training."""
         counted = any(map(headings.is_counter, lists))
+        is_named = "loss" in lists or "hist" in self._name.lower()
         measured = headings.telling(lists) or list(filter(headings.is_loss, lists))
-        if not (measured and (counted or headings.is_history(lists) or "loss" in lists)):
+        if not (measured and (counted or headings.is_history(lists) or is_named)):
             return []
         main = min(measured, key=lambda name: (names.is_rate(name), names.preference(name)))
         length = len(lists[main])
@@ -177,6 +182,11 @@ def first_entry(head: bytes) -> str:
 def _may_measure(text: str) -> bool:
     """Whether the JSON text has a usual key of a loss, a rate or a validation, without parsing."""
     return any(map(text.lower().__contains__, _USUAL_KEYS))
+
+
+def _is_of_lists(content: Row) -> bool:
+    """Whether an object in a list is a whole history, and not one row of a training."""
+    return not any(map(headings.is_counter, content)) and headings.is_history(dict(_lists(content)))
 
 
 def _lists(content: Row, prefix: str = "") -> Iterator[tuple[str, list[Any]]]:

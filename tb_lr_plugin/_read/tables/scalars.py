@@ -74,7 +74,7 @@ def _table(name: str, grid: Grid) -> Table:
     ]
     # These two writers' logs are runs whatever they measure.
     is_known = measured and step and epoch and name in (headings.TRAINER_STATE, "metrics.csv")
-    if not (is_known or headings.telling(measured) or any(map(headings.is_loss, measured))):
+    if not (is_known or headings.telling(measured) or headings.has_training_metric(grid.columns)):
         why = "it has no value of a learning rate, a loss or a validation metric"
         raise NoLogError(why, Likelihood.MEDIUM)
     if not grid.counter:

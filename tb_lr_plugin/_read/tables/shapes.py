@@ -3,7 +3,7 @@
 import re
 from typing import Protocol
 
-from tb_lr_plugin._read.passed_over import Likelihood, NoLogError
+from tb_lr_plugin._read.passed_over import PICKLE, Likelihood, NoLogError
 from tb_lr_plugin._read.tables import headings
 from tb_lr_plugin._read.tables.cells import Cells, TableError
 from tb_lr_plugin._read.tables.delimited import Delimited
@@ -34,6 +34,10 @@ def parser_for(name: str, head: bytes) -> Parser:
     """The parser of the file that begins so. Raises NoLogError and TableError."""
     if name == headings.TRAINER_STATE:
         return JsonDocument(name, only="log_history")
+    if head.startswith(b"\x80"):
+        raise NoLogError(
+            PICKLE, Likelihood.MEDIUM if headings.is_named_as_log(name) else Likelihood.LOW
+        )
     if b"\0" in head[:200]:
         if name.lower().endswith((".csv", ".tsv")):
             raise TableError("it is not UTF-8 text. If it is a log, save it as UTF-8")
@@ -46,7 +50,7 @@ def parser_for(name: str, head: bytes) -> Parser:
     for shape in (JsonDocument, JsonLines, Delimited):
         if parser := shape.find(name, text):
             return parser
-    if b"loss" in opening and any(map(opening.__contains__, (b"epoch", b"step", b"iter"))):
+    if b"loss" in opening and any(map(opening.__contains__, (b"epoch", b"step", b"iter", b"val"))):
         why = "free text is not read. Log a table as CSV or JSON Lines, or use `tb-lr record`"
         raise NoLogError(why, Likelihood.MEDIUM)
     raise NoLogError("it is no table of steps or epochs", Likelihood.LOW)

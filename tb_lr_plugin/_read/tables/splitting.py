@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
@@ -20,6 +20,9 @@ from tb_lr_plugin._read.tables.cells import Cells, TableError
 
 #: More than this many in one file are no trainings, but the rows of some other table.
 MAX_TRAININGS = 1000
+
+#: Runs of about one length have each count at least this often on average.
+_REPEATED = 1.5
 
 Flags = NDArray[np.bool_]
 
@@ -115,7 +118,7 @@ def one_after_another(grid: Grid) -> list[Grid]:
         cuts = []
     else:
         _check_order(counter, counts[rows])
-        cuts = list(_fresh_starts(counts, rows, headers))
+        cuts = sorted({*_false_start(grid, counts, rows), *_fresh_starts(counts, rows, headers)})
     return grid.divided(np.searchsorted(cuts, np.arange(len(grid)), "right")) if cuts else [grid]
 
 
@@ -131,11 +134,21 @@ def _check_order(counter: str, counts: Floats) -> None:
     if headings.may_be_setting(counter) and falls * 4 >= rises:
         why = f"its {counter!r} do not rise, so each row seems to be the result of another trial"
         raise NoLogError(why, Likelihood.MEDIUM)
+    if counts[0] > 1 and not moves.any() and headings.epoch_column([counter]):
+        why = f"all its rows have one {counter!r}, so each seems to be the result of another trial"
+        raise NoLogError(why, Likelihood.MEDIUM)
     if ((moves < 0) & (counts[1:] != counts[0])).sum() > max(rises / 2, 1):
         raise TableError(f"its rows are not in the order of {counter!r}, as a training's would be")
 
 
-def _fresh_starts(counts: Floats, rows: Steps, headers: Steps) -> Iterator[int]:
+def _false_start(grid: Grid, counts: Floats, rows: Steps) -> list[int]:
+    """The second row, if it logs all of the first again and no other row repeats a count."""
+    only_repeat = np.flatnonzero(np.diff(counts[rows]) == 0).tolist() == [0] and len(rows) > 2
+    both_full = all(column.rows[:2].tolist() == [0, 1] for column in grid.columns.values())
+    return [1] if only_repeat and both_full else []
+
+
+def _fresh_starts(counts: Floats, rows: Steps, headers: Steps) -> set[int]:
     """The rows at which the count goes back to where a training begins. Any other is a resume."""
     logged = counts[rows]
     rises = np.diff(logged)[np.diff(logged) > 0]
@@ -149,7 +162,7 @@ def _fresh_starts(counts: Floats, rows: Steps, headers: Steps) -> Iterator[int]:
         drops = np.nan_to_num(np.diff(np.fmin.accumulate(counts[before : after + 1])))
         if cuts.isdisjoint(range(before + 1, after + 1)):
             cuts.add(before + 1 + int(drops.argmin()))
-    yield from sorted(cuts)
+    return cuts
 
 
 def _side_by_side(grid: Grid) -> dict[str, Grid]:
@@ -172,6 +185,7 @@ def _row_by_row(grid: Grid, cells: Cells) -> dict[str, Grid]:
     """The runs of a table in which a column says of which run each row is."""
     named = [name for name in (*cells.labels, *grid.columns) if headings.names_run(name)]
     others = [name for name in cells.labels if name not in named and not headings.is_split(name)]
+    others += filter(names.is_rate, grid.columns)
     counts, main = grid.counts(), grid.main_rows
     repeats = len(np.unique(counts[main])) < len(main)
     for columns in (list(dict.fromkeys(named)), *([name] for name in others if repeats)):
@@ -216,8 +230,9 @@ def _are_runs(counts: Floats, groups: Steps, uncounted: bool, is_named: bool) ->
     pairs = len(set(zip(groups.tolist(), counts.tolist(), strict=True)))
     if is_named:
         return uncounted or pairs > distinct or bool((np.diff(counts) < 0).any())
-    # A column of unknown meaning must explain every repeated count, and most counts must repeat.
-    return pairs == len(counts) >= 1.5 * distinct and len(counts) >= 2 * len(np.unique(groups))
+    # A column of unknown meaning must explain every repeated count, and its groups take turns.
+    take_turns = np.count_nonzero(np.diff(groups)) > len(np.unique(groups))
+    return bool(pairs == len(counts) >= _REPEATED * distinct and take_turns)
 
 
 def _members(groups: Steps, count: int) -> list[Steps]:

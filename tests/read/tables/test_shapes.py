@@ -111,6 +111,12 @@ def test_a_ray_trial_is_one_run_with_its_settings(tmp_path):
     assert run.hparams == {"lr": 0.01, "net/depth": 3}
 
 
+def test_a_ray_trial_that_reports_only_a_score_can_be_ranked_by_it(tmp_path):
+    rows = [{"mean_accuracy": 1 - v, "training_iteration": i} for i, v in enumerate(LOSSES, 1)]
+    write(tmp_path / "progress.csv", as_csv(rows))
+    assert load(tmp_path).best("mean_accuracy").value == 0.875
+
+
 def test_settings_beside_a_table_run_nothing_and_cannot_grow_without_end(tmp_path):
     write(tmp_path / "metrics.csv", CLEAN)
     laughs = "".join(
@@ -159,6 +165,8 @@ NO_RUN = {
     "claims.csv": ("step,loss\n1,2\n2,3\n", "no column of learning rates or of validation"),
     "trials.csv": ("width,loss,val_loss\n8,0.5,0.6\n16,0.4,0.5\n", "'width' may be a setting"),
     "export.csv": ("name,epoch,val_loss\na,21,0.4\nb,26,0.2\nc,30,0.9\n", "table of results"),
+    "last_epochs.csv": ("lr,epoch,val_loss\n0.1,9,0.5\n0.01,9,0.4\n", "all its rows have one"),
+    "history.txt": (str(HISTORY), "free text is not read"),
     "results.json": ('{"epoch": 7, "val_loss": 0.5}\n', "no list of epochs"),
     "train.log": ("Epoch 1 - loss: 0.5\n" * 9, "free text is not read"),
     "history.pkl": ("", "pickles"),

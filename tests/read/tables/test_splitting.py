@@ -5,6 +5,7 @@ import json
 import pytest
 
 from tb_lr_plugin import load
+from tb_lr_plugin._read import duplicates
 from tests.read.logs import LOSSES, Log, only_run, opened, touch
 from tests.read.tables.writing import as_csv, as_json_lines, write
 
@@ -51,6 +52,8 @@ SEVERAL = {
     "named.csv": (as_csv(labelled("Run Name", "a", "b")), "/a /b"),
     "folds.csv": (as_csv(labelled("fold", 1, 2)), "/fold=1 /fold=2"),
     "mixed.csv": (as_csv(sorted(labelled("kind", "a", "b"), key=lambda r: r["epoch"])), "/a /b"),
+    "by_rate.csv": (as_csv(sorted(FIRST + SECOND, key=lambda r: r["epoch"])), "/lr=0.5 /lr=0.25"),
+    "folds_history.json": (json.dumps([lists(FIRST), lists(SECOND)]), "/run=1 /run=2"),
     "export.csv": (as_csv(exported()), "/a /b"),
     "history.json": (json.dumps({"a": lists(FIRST), "b": lists(SECOND)}), "/a /b"),
 }
@@ -71,6 +74,12 @@ def test_two_trainings_in_one_file_are_two_runs(tmp_path, name):
 def test_a_resume_from_an_earlier_epoch_is_the_same_training(tmp_path):
     write(tmp_path / "log.csv", as_csv(FIRST) + as_csv(FIRST[3:]))
     assert [part.abandoned for part in only_run(tmp_path).segments] == [False, True, False]
+
+
+def test_a_first_try_of_one_epoch_is_a_training_but_a_baseline_is_none(tmp_path):
+    write(tmp_path / "a" / "log.csv", as_csv(SECOND[:1] + FIRST))
+    write(tmp_path / "b" / "log.csv", as_csv([{"epoch": 0, "val_loss": 2.0}, *FIRST]))
+    assert list(opened(tmp_path).runs()) == ["a/log.csv#1", "a/log.csv#2", "b"]
 
 
 def test_a_training_that_outran_a_false_start_has_the_checkpoints(tmp_path):
@@ -105,6 +114,7 @@ def test_another_header_ends_the_table(tmp_path, appended):
         ("3,1", [], "line 4 was skipped"),
         ('3,1,"0.43', [], "line 4 was skipped"),
         ("3,1,0.4", [0.4], "may be cut off"),
+        ("3,1,4e-", [], "line 4 was skipped"),
         ("3,1,0.4312", [0.4312], None),
         ('3,1,"0.4"', [0.4], None),
         ("3,1,1e-05", [1e-5], None),
@@ -147,8 +157,6 @@ def test_event_files_hide_a_table_without_scores_only_if_they_have_its_rates(tmp
 
 
 def test_many_tables_in_a_folder_are_each_compared_with_only_a_few(tmp_path, monkeypatch):
-    from tb_lr_plugin._read import duplicates
-
     compared, real = [], duplicates.agree
     monkeypatch.setattr(duplicates, "agree", lambda *a, **k: compared.append(1) or real(*a, **k))
     for run in range(40):
