@@ -177,6 +177,7 @@ class Recorder:
     def _notice_epoch(self, epoch: int | None) -> None:
         """Looks, at a new epoch or a validation, for signs that another training has begun."""
         loop, previous = self._loop, self._epoch
+        loop.catch_up()
         if epoch is not None and previous is not None and epoch <= 1 and epoch < previous:
             others = self._trained.are_others(_weights(watcher for _, watcher in self._newcomers))
             if others:
@@ -190,7 +191,6 @@ class Recorder:
         if self._newcomers or self._measured_at is None:
             self._trained.note(_weights(self._loop.watchers))
         self._epoch = self._epoch if epoch is None else epoch
-        self._loop.catch_up()
         self._measured_at, self._newcomers = self._loop.session.step, []
 
     def _begin_another_training(self, steps_done: int) -> None:

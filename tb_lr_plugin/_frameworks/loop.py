@@ -139,16 +139,11 @@ class Loop(Adapter):
         self._stepped = True
         session = self._session or self.begin()
         try:
-            if rates:
-                for name in rates:
-                    buffer, rate = self._given.get(name) or self._buffer(name), rates[name]
-                    if type(rate) is float and not session.tensors.waiting:
-                        buffer.pending.append((session.step + updates, rate))
-                    else:
-                        note = partial(_note_rate, buffer, session.step + updates)
-                        session.tensors.add(
-                            [token(rate) if is_tensor(rate) else number(rate)], note
-                        )
+            if rates and updates:
+                self._note_rates(rates, updates)
+            elif rates:  # A watcher counts the steps, and may still be waiting for its device.
+                held = {name: _rate_token(rate) for name, rate in rates.items()}
+                self.after_updates(partial(self._note_rates, held, 0))
         finally:
             session.advance(updates)
 
@@ -192,6 +187,17 @@ class Loop(Adapter):
         counts = [n for w in self.watchers if (n := w.poll(self.session)) is not None]
         return max(counts, default=1)
 
+    def _note_rates(self, rates: Mapping[str, Any], ahead: int) -> None:
+        """Notes rates that the user gave, for the step that is so far ahead of the session's."""
+        session = self._session or self.begin()
+        for name in rates:
+            buffer, rate = self._given.get(name) or self._buffer(name), rates[name]
+            if type(rate) is float and not session.tensors.waiting:
+                buffer.pending.append((session.step + ahead, rate))
+            else:
+                note = partial(_note_rate, buffer, session.step + ahead)
+                session.tensors.add([_rate_token(rate)], note)
+
     def _take_folder(self) -> None:
         if not self._has_folder:
             self.settings, self._has_folder = self._options.for_training(self._subject()), True
@@ -219,6 +225,10 @@ class Loop(Adapter):
         self.session.describe(Group(str(name)))
         self._given[name] = self.session.track(str(name))
         return self._given[name]
+
+
+def _rate_token(rate: Any) -> Any:
+    return token(rate) if is_tensor(rate) else number(rate)
 
 
 def _note_rate(buffer: SeriesBuffer, step: int, read: list[float]) -> None:

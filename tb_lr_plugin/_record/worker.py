@@ -5,6 +5,7 @@ So the main thread only hands a job over and waits for it. A handler then runs a
 or raise, and never finds our state half changed or one of our locks held.
 """
 
+import _thread
 import os
 import queue
 import threading
@@ -91,10 +92,14 @@ class Worker:
         if not self._serving.locked():
             self._process = os.getpid()
             try:
-                threading.Thread(target=self._serve, name="tb_lr_plugin", daemon=True).start()
+                # `Thread.start` holds locks, so it too must not run where Ctrl-C can strike.
+                _thread.start_new_thread(self._launch, ())
             except RuntimeError as error:  # Python 3.12 starts no thread at exit.
                 raise_if_from_handler(error)
                 self._serve(lasting=False)
+
+    def _launch(self) -> None:
+        threading.Thread(target=self._serve, name="tb_lr_plugin", daemon=True).start()
 
     def _serve(self, lasting: bool = True) -> None:
         # A job that came just as the lock was released saw no need to start a thread.
