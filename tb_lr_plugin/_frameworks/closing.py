@@ -24,7 +24,7 @@ def closing_lines(settings: Settings) -> str | None:
         return None
     folder = _quoted(_shown(settings.log_dir))
     problems = sum(finding.problem for finding in restorable.all_findings(run))
-    found = "No problems found."
+    found = "The checks found no problem."
     if problems:
         found = f"{problems} problem{'s' * (problems > 1)}: run `tb-lr check {folder}`."
     tab = f"tensorboard --logdir {_quoted(_shown(_with_its_siblings(settings.log_dir)))}"
@@ -36,23 +36,24 @@ def closing_lines(settings: Settings) -> str | None:
 
 def _best(run: RunData, settings: Settings) -> str:
     """A sentence on the best, which ends with its checkpoint's path so that this can be copied."""
-    monitor, mode = settings.monitor, settings.mode
-    best = restorable.best_in_run(run, monitor, mode) if monitor else None
-    if monitor is None or best is None:
+    monitor = settings.monitor
+    told = restorable.account_of(run, monitor, settings.mode) if monitor else None
+    if told is None or told.best is None:
         why = f"with no finite {monitor}" if monitor else "with no monitored metric"
         recorded = f"Recorded {run.steps:,} steps in {_shown(settings.log_dir)}, {why}."
         if latest := restorable.latest_of(run):
             return f"{recorded} Latest checkpoint: {_shown(latest.location.path)}"
         return recorded
-    earlier = ", of an earlier attempt" if best.segment.abandoned else ""
-    said = f"Best: {account.describe(best)}{earlier}"
-    offered = restorable.best_in_run(run, monitor, mode, restorable=True)
-    if offered is None or offered.checkpoint is None:
-        return f"{said}. There is no checkpoint of it."
-    path = _shown(offered.checkpoint.locate().path)
-    if (offered.step, offered.value) == (best.step, best.value):
-        return f"{said}. Checkpoint: {path}"
-    return f"{said}, which has no checkpoint. Next is {account.describe(offered, best)}: {path}"
+    earlier = ", of an earlier attempt" if told.best.segment.abandoned else ""
+    said = f"Best: {account.describe(told.best)}{earlier}."
+    if told.state == "restorable":
+        return f"{said} Checkpoint: {_shown(told.offers[0].location.path)}"
+    if not (run.checkpoints() or told.best.not_kept):
+        return f"{said} No checkpoint was recorded."
+    said = f"{said} It cannot be restored: {told.cause}"
+    if scored := next((offer for offer in told.offers if offer.kind == "next-best"), None):
+        return f"{said} Instead there is {scored.name}: {_shown(scored.location.path)}"
+    return said
 
 
 def _with_its_siblings(log_dir: str) -> str:

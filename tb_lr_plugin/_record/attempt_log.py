@@ -252,7 +252,8 @@ class AttemptLog:
         finally:
             self._background.stop()
             self.writer.file.close()
-        if not self._end or self._end.outcome != "interrupted":
+        # An attempt that a restore has ended was not the whole training, nor was a broken one.
+        if self._end and self._end.outcome != "interrupted":
             self.moments.check_monitor(self.series.metric_names)
             self._warn_of_a_second_training()
 

@@ -64,21 +64,26 @@ def reflink(source: str, target: str) -> bool:
 
 
 if sys.platform == "win32":
-    import _winapi
+    import ctypes
     import msvcrt
+    from ctypes.wintypes import DWORD, HANDLE, LPCWSTR, LPVOID
 
-    # Windows' own numbers, which `_winapi` has no names for.
-    _SHARE_READ_WRITE_DELETE, _CREATE_ALWAYS = 7, 2
+    _CREATE_FILE = ctypes.WinDLL("kernel32", use_last_error=True).CreateFileW
+    _CREATE_FILE.argtypes = LPCWSTR, DWORD, DWORD, LPVOID, DWORD, DWORD, HANDLE
+    _CREATE_FILE.restype = HANDLE
+    _GENERIC_READ, _GENERIC_WRITE = 0x8000_0000, 0x4000_0000
+    _SHARE_READ_WRITE_DELETE, _CREATE_ALWAYS, _OPEN_EXISTING = 7, 2, 3
 
     def _descriptor(path: str, flags: int) -> int:
-        """`os.open` does not share the right to delete, so the file is opened by Windows' call."""
+        """Opens a file by Windows' own call, since `os.open` does not share the right to delete."""
         writes = flags & (os.O_WRONLY | os.O_RDWR)
-        access = _winapi.GENERIC_READ | (_winapi.GENERIC_WRITE if writes else 0)
-        creation = _CREATE_ALWAYS if flags & os.O_CREAT else _winapi.OPEN_EXISTING
-        if not path.isascii() and sys.version_info < (3, 13):  # Its `CreateFile` takes bytes.
-            return os.open(path, flags | os.O_BINARY)
-        handle = _winapi.CreateFile(path, access, _SHARE_READ_WRITE_DELETE, 0, creation, 0, 0)
-        return msvcrt.open_osfhandle(handle, os.O_NOINHERIT | (0 if writes else os.O_RDONLY))
+        access = _GENERIC_READ | (_GENERIC_WRITE if writes else 0)
+        creation = _CREATE_ALWAYS if flags & os.O_CREAT else _OPEN_EXISTING
+        handle = _CREATE_FILE(path, access, _SHARE_READ_WRITE_DELETE, None, creation, 0, None)
+        if handle == HANDLE(-1).value:
+            code = ctypes.get_last_error()
+            raise OSError(None, ctypes.FormatError(code), path, code)
+        return msvcrt.open_osfhandle(handle, os.O_NOINHERIT)
 
 else:
 

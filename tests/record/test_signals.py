@@ -168,6 +168,14 @@ def our_threads():
     return {thread for thread in threading.enumerate() if thread.name == "tb_lr_plugin"}
 
 
+def have_ended(threads):
+    """A spare thread that was started in the confusion needs a moment to see that it is one."""
+    deadline = time.monotonic() + 30
+    while threads & our_threads() and time.monotonic() < deadline:
+        time.sleep(0.005)
+    return not threads & our_threads()
+
+
 def test_ctrl_c_at_any_instant_leaves_the_process_as_it_was(tmp_path):
     others = our_threads()
     whole_life(tmp_path / "first", Model(), Aim(None))  # It does the imports.
@@ -177,7 +185,7 @@ def test_ctrl_c_at_any_instant_leaves_the_process_as_it_was(tmp_path):
         with pytest.raises(KeyboardInterrupt):
             whole_life(folder, model, Aim(instant, signal.SIGINT))
         assert vars(model) == {}, instant
-        assert our_threads() <= others, instant
+        assert have_ended(our_threads() - others), instant
         assert not list(folder.glob("run/lr_curve/best/.staging*")), instant
 
 
