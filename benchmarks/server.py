@@ -6,6 +6,7 @@ import re
 import subprocess
 import sys
 import time
+import urllib.error
 import urllib.request
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -49,6 +50,15 @@ class Server:
                 gzip.decompress(body) if response.headers["Content-Encoding"] else body
             )
 
+    def fetch_if_found(self, path: str) -> Any:
+        """As `fetch`, but None for what the server does not have yet."""
+        try:
+            return self.fetch(path)
+        except urllib.error.HTTPError as error:
+            if error.code != 404:
+                raise
+            return None
+
     def get(self, route: str, **query: object) -> Any:
         return self.fetch(f"data/plugin/lr_curve/{route}?{urlencode(query, doseq=True)}")
 
@@ -64,11 +74,12 @@ class Server:
 
 
 @contextmanager
-def serve(log_dir: Path, plugin: bool = True) -> Iterator[Server]:
+def serve(log_dir: Path, plugin: bool = True, package: Path | None = None) -> Iterator[Server]:
+    """A running TensorBoard, with the plugin from the folder `package` if that is given."""
     command = [sys.executable, "-c", MAIN, "with" if plugin else "without"]
     command += ["--logdir", str(log_dir), "--host", "127.0.0.1", "--port", "0"]
     began = time.perf_counter()
-    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
+    with subprocess.Popen(command, cwd=package, stderr=subprocess.PIPE, text=True) as process:
         try:
             lines = []
             for line in process.stderr or ():
