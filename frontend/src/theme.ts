@@ -18,7 +18,7 @@ export const FONT = 'Roboto, "Noto Sans", "Helvetica Neue", Arial, sans-serif';
 export const LIGHT: Theme = {
   surface: "#ffffff",
   text: "#212121",
-  muted: "#616161",
+  muted: "#5a5a5a",
   grid: "#eeeeee",
   runs: [
     ...["#425066", "#12b5cb", "#e52592", "#f9ab00", "#9334e6", "#7cb342", "#e8710a", "#2f6fed"],
@@ -31,7 +31,7 @@ export const LIGHT: Theme = {
 export const DARK: Theme = {
   surface: "#303030",
   text: "#ffffff",
-  muted: "#bdbdbd",
+  muted: "#c8c8c8",
   grid: "#434343",
   runs: [
     ...["#aab4c0", "#12b5cb", "#f2449f", "#f9ab00", "#b46cf5", "#7cb342", "#f2762e", "#5c8dff"],

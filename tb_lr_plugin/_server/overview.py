@@ -20,7 +20,7 @@ from tb_lr_plugin._analysis.best import (
     spelling,
 )
 from tb_lr_plugin._analysis.model import CheckpointLocation, RunData
-from tb_lr_plugin._analysis.outcome import outcome_of
+from tb_lr_plugin._analysis.outcome import Kind, outcome_of
 from tb_lr_plugin._analysis.per_run import per_run
 from tb_lr_plugin._analysis.smoothing import suggested_weight
 from tb_lr_plugin._analysis.story import story
@@ -68,17 +68,22 @@ class Overviews:
             comparison = sweeps.with_comparison(comparison, runs, metric, mode, range_tests)
             if all_read:
                 self._hand_out_colours(runs, (metric, mode), comparison)
-        folder = paths.normalized(self.log_dir) if self.log_dir else None
+        points = (point for sweep in comparison.sweeps for point in sweep.points)
+        outcomes = {run.name: run.outcome for point in points for run in point.runs}
         return schema.Overview(
             **asdict(comparison),
             metric=metric,
             mode=mode,
             metrics=all_metrics(runs),
-            runs=[self._summary(run, folder, metric, mode) for run in listed],
+            runs=[self._summary(run, metric, mode, outcomes.get(run.name)) for run in listed],
             unlisted=len(runs) - len(listed),
             smoothing=_smoothing(runs, metric),
-            log_dir=folder,
+            log_dir=self._folder,
         )
+
+    @property
+    def _folder(self) -> str | None:
+        return paths.normalized(self.log_dir) if self.log_dir else None
 
     def _hand_out_colours(
         self, runs: Collection[RunData], choice: tuple[str | None, Mode | None], found: Comparison
@@ -91,21 +96,22 @@ class Overviews:
         self.palette.hand_out(found.sweeps)
 
     def _summary(
-        self, run: RunData, folder: str | None, metric: str | None, mode: Mode | None
+        self, run: RunData, metric: str | None, mode: Mode | None, in_sweep: Kind | None
     ) -> schema.RunSummary:
+        """One row of the list. `in_sweep` is the run's outcome as its sweep has judged it."""
         told = account_of(run, metric, mode)
         best, fallback = _best(told.best, told.location), None
         if told.best and told.state != "restorable":
             fallback = _best(best_in_run(run, told.best.metric, told.best.mode, restorable=True))
         return schema.RunSummary(
             name=run.name,
-            label=(paths.base_name(folder or "") or ".") if run.name == "." else run.name,
+            label=(paths.base_name(self._folder or "") or ".") if run.name == "." else run.name,
             color=self.palette.order[run.name],
             swatch=self.palette.swatch(run.name),
             best=best,
             best_restorable=fallback,
             account=_account(told),
-            outcome=outcome_of(run).kind,
+            outcome=in_sweep or outcome_of(run).kind,
             last=_last(run, spelling(run, metric or "") or ""),
             steps=run.steps,
             epochs=_epochs(run),

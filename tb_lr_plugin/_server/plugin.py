@@ -15,6 +15,9 @@ if TYPE_CHECKING:
     from tb_lr_plugin._server.routes import Routes
 
 ROUTES = ("index.js", "runs", "curves", "checkpoint", "export")
+#: TensorBoard's frame imports this path relative to its `<base>`, which is our routes' folder.
+#: WebKit ignores that, and starts from /data/. From there the same path leads to "index.js".
+MODULE_PATH = "/plugin/lr_curve/index.js"
 
 
 class Plugin(base_plugin.TBPlugin):
@@ -34,10 +37,11 @@ class Plugin(base_plugin.TBPlugin):
         return True
 
     def frontend_metadata(self) -> Any:
-        return base_plugin.FrontendMetadata(es_module_path="/index.js", tab_name="LR Curve")
+        return base_plugin.FrontendMetadata(es_module_path=MODULE_PATH, tab_name="LR Curve")
 
     def get_plugin_apps(self) -> dict[str, Callable[..., Iterable[bytes]]]:
-        return {f"/{route}": partial(self._serve, route) for route in ROUTES}
+        routes = {f"/{route}": route for route in ROUTES} | {MODULE_PATH: "index.js"}
+        return {path: partial(self._serve, route) for path, route in routes.items()}
 
     def _serve(self, route: str, environ: Any, start_response: Any) -> Iterable[bytes]:
         with self._lock:
@@ -49,7 +53,7 @@ class Plugin(base_plugin.TBPlugin):
 
 
 def parse_spec(spec: str) -> dict[str, str]:
-    """`--logdir_spec name:path,path`, by the prefix that it gives to the names of runs."""
+    """The folders of `--logdir_spec name:path,path`, by the prefix that each gives to its runs."""
     roots: dict[str, str] = {}
     items = [item for item in spec.split(",") if item]
     for item in items:

@@ -8,12 +8,17 @@ from urllib.parse import quote
 
 from playwright.sync_api import Frame, Locator, expect
 
-# Notes each text of a canvas's latest drawing; axis labels are nowhere else to be read.
+# Notes each text and stroke of a canvas's latest drawing, which are nowhere else to be read.
 SPY_ON_TEXT = """
-const { fillText, setTransform } = CanvasRenderingContext2D.prototype;
+const { fillText, setTransform, stroke } = CanvasRenderingContext2D.prototype;
 CanvasRenderingContext2D.prototype.setTransform = function (...matrix) {
   this.canvas.texts = [];
+  this.canvas.strokes = [];
   setTransform.call(this, ...matrix);
+};
+CanvasRenderingContext2D.prototype.stroke = function (...path) {
+  this.canvas.strokes?.push({ colour: this.strokeStyle, alpha: this.globalAlpha });
+  stroke.call(this, ...path);
 };
 window.written = [];
 CanvasRenderingContext2D.prototype.fillText = function (text, x, y, ...rest) {
@@ -56,6 +61,11 @@ class Tab:
 
     def choose(self, option: str) -> None:
         self.frame.get_by_role("radio", name=option, exact=True).check()
+        self.settle()
+
+    def rank_by(self, metric: str) -> None:
+        self.frame.get_by_label("Metric", exact=True).select_option(metric)
+        expect(self.answer).to_contain_text(metric)
         self.settle()
 
     def only(self, run: str) -> None:
@@ -101,6 +111,23 @@ class Tab:
     def texts(self, chart: Locator) -> list[dict[str, Any]]:
         """What is written on a chart: each `text`, its `left` and `y`. It needs `SPY_ON_TEXT`."""
         return chart.locator(".picture").evaluate("canvas => canvas.texts")
+
+    def strokes(self, chart: Locator) -> list[dict[str, Any]]:
+        """Each stroke on a chart, with its `colour` and `alpha`. It needs `SPY_ON_TEXT`."""
+        return chart.locator(".picture").evaluate("canvas => canvas.strokes")
+
+    def strokes_across(self, chart: Locator, down: float) -> int:
+        """How many coloured lines cross the row at this share of the plotting area's height."""
+        return chart.evaluate(
+            """(chart, down) => {
+              const { offsetLeft, offsetTop, clientWidth, clientHeight } = chart.lastChild;
+              const { data } = chart.firstChild.getContext("2d")
+                .getImageData(offsetLeft, offsetTop + down * clientHeight, clientWidth, 1);
+              const inked = (x) => data[4 * x + 3] > 0 && data[4 * x] !== data[4 * x + 2];
+              return [...Array(clientWidth).keys()].filter((x) => inked(x) && !inked(x - 1)).length;
+            }""",
+            down,
+        )
 
     def y_range(self, chart: Locator) -> tuple[float, float]:
         """The lowest and the highest label of the y axis."""

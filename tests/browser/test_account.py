@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import shutil
+
 from playwright.sync_api import Page, expect
 
 from tb_lr_plugin import Recorder
@@ -32,6 +34,16 @@ def test_copy_looks_at_the_logs_and_the_files_at_the_click(page: Page, scratch: 
     tab.button("Copy").click()
     expect(tab.button("Not copied: it is gone")).to_be_visible()
     expect(tab.answer).to_contain_text("missing")
+
+
+def test_copy_says_that_a_removed_run_is_gone(page: Page, scratch: Served) -> None:
+    train(scratch.logs / "removed", [0.5, 0.4])
+    train(scratch.logs / "other", [0.7, 0.6])
+    tab = Tab(open_alone(page, scratch.url))
+    shutil.rmtree(scratch.logs / "removed")
+    tab.button("Copy").click()
+    expect(tab.button("Not copied: it is gone")).to_be_visible()
+    expect(tab.run_names).to_have_text(["other"])
 
 
 def test_a_save_between_validations_is_offered_and_an_unsaved_epoch_says_so(
@@ -69,6 +81,18 @@ def test_a_third_party_file_that_matches_no_step_is_offered(page: Page, scratch:
     expect(tab.fallback).to_contain_text("not known")
     expect(tab.selected).to_have_text("old")
     assert "best.keras" in tab.copy()
+
+    for name in "abcd":
+        (scratch.logs / "old" / f"model_{name}.keras").write_text("weights")
+    (scratch.logs / "old" / "step_200.keras").write_text("weights")
+    page.reload()
+    expect(tab.rows.locator(".status")).to_have_text(["inferred", *["unmatched"] * 5])
+    (run,) = page.request.get(f"{scratch.url}data/plugin/lr_curve/runs").json()["runs"]
+    doubt = run["best"]["checkpoint"]["note"]
+    for place in (".answer .doubt", ".checkpoint", ".checkpoints .doubt"):
+        expect(tab.frame.locator(place).first).to_contain_text(doubt)
+    tab.rows.last.click()
+    expect(tab.code).to_contain_text("model_d.keras")
 
 
 def test_a_run_without_the_metric_offers_those_that_it_has(page: Page, scratch: Served) -> None:

@@ -8,6 +8,7 @@ import re
 from playwright.sync_api import Page, expect
 
 from tb_lr_plugin import load
+from tests.browser.accessibility import serious_violations
 from tests.browser.conftest import Served
 from tests.browser.harness import PLAIN_HTTP_HOST, open_alone
 from tests.browser.logs import HOSTILE, RANKED
@@ -54,6 +55,8 @@ def test_a_lost_best_gives_way_to_the_best_that_restores(tab: Tab, project: Serv
     expect(tab.fallback).to_contain_text("epoch 4 step 80 val_loss 0.55000 epoch_04.keras present")
     assert tab.copy() == snippet(project, "rotated", 4)
 
+    assert serious_violations(tab.frame) == []
+
     statuses = ["missing", "overwritten", "present", "present", "present"]
     expect(tab.rows.locator(".status")).to_have_text(statuses)
     tab.rows.nth(1).click()
@@ -77,7 +80,14 @@ def test_rows_sort_and_select_and_each_snippet_is_the_apis(tab: Tab, project: Se
     for kind in ("restore", "resume", "average"):
         tab.choose(kind)
         assert tab.code.text_content() == snippet(project, "decay", 7, kind)
+    # Without its long timers, only a new selection can take "Copied" away.
+    tab.frame.evaluate(
+        "() => { const set = setTimeout; setTimeout = (f, ms) => ms > 1000 ? 0 : set(f, ms); }"
+    )
     assert tab.copy("Copy") == snippet(project, "decay", 7, "average")
+    expect(tab.button("Copied")).to_be_visible()
+    tab.rows.nth(2).click()
+    expect(tab.button("Copied")).to_have_count(0)
 
 
 def test_copying_works_on_a_plain_http_host(page: Page, project: Served) -> None:

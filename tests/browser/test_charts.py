@@ -58,6 +58,26 @@ def test_a_zoom_brings_finer_data(page: Page, scratch: Served) -> None:
     expect(tab.x_axis).to_have_text("step")
 
 
+def test_a_double_click_only_resets_and_the_canvas_follows_the_pixel_density(tab: Tab) -> None:
+    tab.only("decay")
+    tab.drag(tab.metric_chart, 0.05, 0.6)
+    first_epoch = tab.point(tab.metric_chart, (20 - 8) / (96 - 8), 0.06)
+    tab.page.mouse.dblclick(*first_epoch, delay=40)
+    expect(tab.x_axis).to_have_text("step")
+    tab.page.wait_for_timeout(500)
+    expect(tab.selected).to_contain_text("epoch 5")
+    tab.drag(tab.metric_chart, 0.05, 0.6)
+    tab.page.mouse.click(*first_epoch)
+    expect(tab.selected).to_contain_text("epoch 1")
+
+    screen = {"width": 1440, "height": 900, "deviceScaleFactor": 2, "mobile": False}
+    devtools = tab.page.context.new_cdp_session(tab.page)
+    devtools.send("Emulation.setDeviceMetricsOverride", screen)
+    tab.frame.wait_for_function(
+        "() => [...document.querySelectorAll('canvas')].every(c => c.width === 2 * c.clientWidth)"
+    )
+
+
 def test_small_rates_and_zero_keep_their_labels(page: Page, scratch: Served) -> None:
     train(scratch.logs / "tiny", [0.5, 0.4], lambda step: 4.7e-5 * 0.8**step if step < 30 else 0.0)
     tab = Tab(open_alone(page, scratch.url))

@@ -12,7 +12,7 @@ from playwright.sync_api import Locator, Page, expect
 from tb_lr_plugin import find_learning_rate, load
 from tests.analysis.sweeps.logs import LUCKY, cosine, falling, grid, recorded
 from tests.browser.conftest import Served
-from tests.browser.harness import open_tab
+from tests.browser.harness import open_alone
 from tests.browser.tab import Tab
 from tests.browser.test_sharing import open_report
 
@@ -29,7 +29,7 @@ def centre(element: Locator) -> tuple[float, float]:
 
 def test_a_sweep_of_36_runs_gets_its_verdict_without_a_click(page: Page, scratch: Served) -> None:
     grid(scratch.logs, LUCKY, schedule=cosine)
-    tab = Tab(open_tab(page, scratch.url))
+    tab = Tab(open_alone(page, scratch.url))
     verdict = tab.frame.locator(".sweeps .verdicts")
     expect(verdict).to_have_text(load(scratch.logs).compare()[0].message)
     expect(verdict).to_be_in_viewport()
@@ -64,7 +64,7 @@ def test_the_table_has_the_settings_in_which_the_checked_runs_differ(
     for name, width, note in (("a1", 64, "<b>x</b>"), ("a2", 64, "y"), ("b", 128, "y")):
         rate = {"a1": 0.1, "a2": 0.01, "b": 0.001}[name]
         recorded(scratch.logs / name, rate, falling(rate), width=width, loss=note, depth=3)
-    tab = Tab(open_tab(page, scratch.url))
+    tab = Tab(open_alone(page, scratch.url))
     expect(tab.frame.locator(".sweeps")).to_contain_text("differ in width and loss")
     expect(tab.frame.locator(".sweeps .mean")).to_have_count(0)
     headings = tab.frame.locator(".differences th")
@@ -90,7 +90,7 @@ def test_a_range_test_is_drawn_alone_and_in_a_report_beside_a_sweep(
         loss=lambda batch: (model(batch) - batch.sum(1, keepdim=True)).square().mean(),
         log_dir=scratch.logs / "range",
     )
-    frame = open_tab(page, scratch.url)
+    frame = open_alone(page, scratch.url)
     expect(frame.locator(".range-test .verdicts")).to_contain_text("suggests a rate of")
     line, pointer = (frame.locator(f".range-test .{name}") for name in ("smoothed", "pointer"))
     xs = [float(x) for x in re.findall(r"[ML](\S+) ", line.get_attribute("d") or "")]

@@ -24,7 +24,6 @@ def name(trial: int) -> str:
 def url(tmp_path_factory: pytest.TempPathFactory) -> Iterator[str]:
     logs = tmp_path_factory.mktemp("sixty")
     for trial in range(59):
-        # The leaders are eight apart, as runs of one colour are.
         best = 1e4 + trial % 8 * 100 + trial
         train(logs / name(trial), [3e4, best, best + 1.5], steps_per_epoch=2)
     train(logs / name(59), [9e4, math.nan, math.nan], steps_per_epoch=2)
@@ -44,7 +43,7 @@ def test_the_broken_run_is_checked_and_the_leaders_differ_in_colour(tab: Tab) ->
     expect(tab.frame.locator(".findings li", has_text=name(59)).first).to_be_in_viewport()
     boxes = tab.frame.locator(".runs li input")
     colors = boxes.evaluate_all("all => all.map(box => getComputedStyle(box).backgroundColor)")
-    assert len(set(colors[:8])) == 8
+    assert len(set(colors[:25])) == 25
 
 
 def test_a_filter_starts_afresh_and_its_checkbox_spares_hidden_runs(tab: Tab) -> None:

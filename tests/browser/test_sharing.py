@@ -4,15 +4,13 @@ from __future__ import annotations
 
 import csv
 import json
-import shutil
 import struct
-import subprocess
-import sys
 from pathlib import Path
 
 from playwright.sync_api import Page, expect
 
 from tb_lr_plugin import load
+from tb_lr_plugin._cli import main
 from tests.browser.logs import HOSTILE, RANKED, train
 from tests.browser.tab import Tab
 
@@ -38,11 +36,14 @@ def test_export_gives_the_checked_runs_points_and_a_picture(tab: Tab) -> None:
     assert width == round(sizes[0]["width"])
     assert height > sum(size["height"] for size in sizes)
 
+    tab.page.route("**/export?*", lambda route: route.fulfill(status=500, json={"error": "Ow"}))
+    tab.button("Export").click()
+    tab.frame.get_by_role("button", name="CSV").click()
+    expect(tab.frame.get_by_role("alert")).to_contain_text("The export failed. Ow")
+
 
 def open_report(page: Page, logs: Path, report: Path) -> Tab:
-    tb_lr = shutil.which("tb-lr", path=Path(sys.executable).parent)
-    assert tb_lr is not None
-    subprocess.run([tb_lr, "report", logs, "-o", report], check=True)
+    main(["report", str(logs), "-o", str(report)], standalone_mode=False)
     page.context.set_offline(True)
     page.goto(report.as_uri())
     return Tab(page.main_frame)
@@ -63,6 +64,8 @@ def test_the_report_is_the_tab_in_one_file(page: Page, project_logs: Path, tmp_p
     tab.only("layers")
     tab.rows.last.click()
     expect(tab.code).to_contain_text("epoch_03.keras")
+    tab.rows.nth(2).click()
+    expect(tab.code).to_contain_text("Expect val_accuracy = 0.4.")
     tab.frame.get_by_label("Draw layer_3").check()
     tab.drag(tab.rate_chart, 0.2, 0.8)
     page.mouse.move(*tab.point(tab.rate_chart, 0.5, 0.5))

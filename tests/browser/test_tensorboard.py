@@ -8,6 +8,7 @@ import pytest
 from playwright.sync_api import Page, expect
 
 from tb_lr_plugin import Recorder
+from tests.browser.accessibility import serious_violations
 from tests.browser.conftest import Served
 from tests.browser.harness import open_alone, open_tab, tensorboard
 from tests.browser.logs import RANKED, save
@@ -22,7 +23,11 @@ def tab(page: Page, project: Served) -> Tab:
 def test_it_follows_a_run_from_nothing_and_keeps_zoom_and_selection(
     page: Page, scratch: Served
 ) -> None:
+    (scratch.logs / "old").mkdir()
+    (scratch.logs / "old" / "train.log").write_text("Epoch 1: loss 0.5, val_loss 0.6\n" * 3)
     tab = Tab(open_tab(page, scratch.url))
+    expect(tab.frame.locator(".empty .passed-over")).to_contain_text("train.log was passed over")
+    assert serious_violations(tab.frame) == []
     expect(tab.frame.locator(".empty .code")).to_contain_text(
         f'LRCurveCallback("{scratch.logs}/first")'
     )
@@ -51,7 +56,7 @@ def test_it_follows_a_run_from_nothing_and_keeps_zoom_and_selection(
         expect(tab.selected).to_have_text("live · epoch 1 · step 50")
 
 
-def test_a_link_restores_the_view(tab: Tab) -> None:
+def test_a_link_restores_the_view_and_the_tab_follows_dark_mode(tab: Tab) -> None:
     tab.frame.get_by_label("Metric", exact=True).select_option("val_accuracy")
     tab.frame.get_by_label("Show decay").uncheck()
     tab.frame.get_by_label("Log LR").check()
@@ -82,8 +87,6 @@ def test_a_stale_or_damaged_link_falls_back(page: Page, project: Served) -> None
     expect(tab.selected).to_have_text("constant · epoch 3 · step 60")
     expect(tab.frame.get_by_role("alert")).to_have_count(0)
 
-
-def test_it_follows_dark_mode(tab: Tab) -> None:
     body = tab.frame.locator("body")
     expect(body).to_have_css("background-color", "rgb(255, 255, 255)")
     light = tab.picture(tab.metric_chart)
@@ -94,7 +97,8 @@ def test_it_follows_dark_mode(tab: Tab) -> None:
     assert tab.picture(tab.metric_chart) != light
 
 
-def test_a_narrow_window_needs_no_sideways_scrolling(tab: Tab) -> None:
+def test_a_narrow_window_needs_no_sideways_scrolling(page: Page, project: Served) -> None:
+    tab = Tab(open_alone(page, project.url))
     for width in (900, 380):
         tab.page.set_viewport_size({"width": width, "height": 800})
         tab.frame.wait_for_function(

@@ -26,6 +26,15 @@ def test_a_third_party_log_is_as_logged_and_its_rate_tag_can_be_named(
     expect(tab.tooltip).to_contain_text("0.125")
 
 
+def test_an_unranked_run_does_not_say_that_it_is_ranked(page: Page, scratch: Served) -> None:
+    steps = {100: 1.0, 200: 2.0}
+    write_third_party(scratch.logs / "agent", {"rollout/ep_rew_mean": steps, "knob": steps})
+    tab = Tab(open_alone(page, link(scratch.url, metric="knob")))
+    panel = tab.frame.locator(".run-panel")
+    expect(panel).to_contain_text("rollout/ep_rew_mean")
+    expect(panel).not_to_contain_text("ranked")
+
+
 def test_series_that_cannot_be_aligned_get_an_axis_each(page: Page, scratch: Served) -> None:
     rates = dict.fromkeys(range(70, 9000, 70), 1e-3)
     write_third_party(scratch.logs / "old", {"val_loss": {1: 0.5, 2: 0.25, 3: 0.375}, "lr": rates})

@@ -1,13 +1,16 @@
+import json
 import math
+import struct
 import threading
 from types import SimpleNamespace
+from urllib.parse import urljoin
 
 import pytest
 from werkzeug.test import Client
 
 from tb_lr_plugin import Recorder
 from tb_lr_plugin._read.directory import LogDirectory
-from tb_lr_plugin._server import Loader, refresher
+from tb_lr_plugin._server import Loader, overview, refresher
 from tb_lr_plugin._server.plugin import parse_spec
 from tests.logs import record
 
@@ -93,6 +96,39 @@ def test_a_one_step_spike_survives_thinning_and_a_zoom_gives_raw_points(tmp_path
     assert len(whole["x"]) <= 4 * 300 + 2
     assert whole["step"][whole["y"].index(9.0)] == 123_457
     assert line(**{"from": 123_400, "to": 123_500})["step"] == list(range(123_399, 123_502))
+
+
+def test_binary_columns_hold_what_the_json_does(get, tmp_path):
+    apps = Loader().load(SimpleNamespace(logdir=str(tmp_path / "runs"), flags=None))
+    query = {"run": ["a", "b"], "format": "columns"}
+    body = Client(apps.get_plugin_apps()["/curves"]).get("/", query_string=query).data
+    count = int(*struct.unpack_from("<d", body))
+    numbers = [n if math.isfinite(n) else None for n in struct.unpack_from(f"<{count}d", body, 8)]
+
+    def filled(part):
+        columns = ("x", "y", "step") if "thinned" in part else ()
+        return part | {name: numbers[slice(*part[name])] for name in columns}
+
+    assert None in numbers
+    assert json.loads(body[8 + 8 * count :], object_hook=filled) == get("curves", run=["a", "b"])
+
+
+def test_a_brief_overview_has_the_best_runs_as_the_whole_one_does(get, monkeypatch):
+    whole = get("runs")
+    assert get("runs", brief="yes") == whole
+    monkeypatch.setattr(overview, "QUICK_RUNS", 1)
+    monkeypatch.setattr(overview, "BRIEF_RUNS", 1)
+    brief = get("runs", brief="yes")
+    assert (brief["runs"], brief["unlisted"]) == (whole["runs"][:1], 1)
+
+
+@pytest.mark.parametrize("base", ["/data/plugin/lr_curve/", "/data/"], ids=["standard", "WebKit"])
+def test_the_tabs_module_is_found_from_either_base(base, tmp_path):
+    plugin = Loader().load(SimpleNamespace(logdir=str(tmp_path), flags=None))
+    asked = urljoin(base, f".{plugin.frontend_metadata().es_module_path}")
+    served = {f"/data/plugin/lr_curve{path}": app for path, app in plugin.get_plugin_apps().items()}
+    bundle = served["/data/plugin/lr_curve/index.js"]
+    assert Client(served[asked]).get("/").data == Client(bundle).get("/").data
 
 
 def test_an_export_during_the_first_read_waits_for_it(tmp_path, monkeypatch):

@@ -32,6 +32,7 @@ export function Sweeps({ dashboard, sweeps }: { dashboard: Dashboard; sweeps: Sw
         <h2>Best {overview.metric} by peak rate</h2>
         {pager}
       </header>
+      {overview.conclusion && <p class="conclusion">{overview.conclusion}</p>}
       <ul class="verdicts">
         {rows.map((sweep, index) => (
           <li
