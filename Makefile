@@ -7,14 +7,14 @@ TRACKERS ?= .venv-trackers
 BIN := $(abspath $(VENV))/bin
 export TF_CPP_MIN_LOG_LEVEL ?= 2
 
-FRONTEND := $(shell find frontend/src -type f) frontend/build.mjs frontend/package-lock.json
+FRONTEND := $(shell find frontend/src -type f) $(wildcard frontend/*.mjs) frontend/package-lock.json
 BUNDLE := tb_lr_plugin/_server/static/index.js
 MAIN_JOBS := tests/test_main_job.py tests/oldest/lightning_job.py tests/launch \
 	$(addprefix tests/frameworks/,jax/test_orbax.py torch/test_checkpoints.py \
-	huggingface/test_snippets.py test_planning.py)
+	huggingface/test_snippets.py test_planning.py test_hidden_state.py)
 
 .PHONY: demo test test-fast lint chromium soak fuzz bench
-.PHONY: test-oldest test-newest test-windows test-sharded test-trackers
+.PHONY: test-oldest test-newest test-windows test-sharded test-browsers test-trackers
 
 demo: $(VENV)/.demo
 	rm -rf demo/runs
@@ -41,6 +41,7 @@ chromium: $(VENV)/.dev
 soak: $(VENV)/.dev
 	"$(BIN)/python" -m tests.record.crashing 200
 	TB_LR_SOAK_EXAMPLES=1000 "$(BIN)/pytest" tests/record/best/test_against_a_model.py
+	TB_LR_SOAK_EXAMPLES=1000 "$(BIN)/pytest" tests/frameworks/keras/test_guest.py -k ctrl_c
 	TB_LR_GUEST_JOBS=10 TB_LR_GUEST_SEED=soak "$(BIN)/pytest" --numprocesses 2 tests/guest
 
 # DeepSpeed stays out of the environment, since Accelerate would import it in every test.
@@ -68,6 +69,9 @@ test-newest: chromium
 test-windows: $(VENV)/.dev
 	sh tests/windows/install $(WINDOWS) "$(BIN)/python"
 	$(WINDOWS)/python -m pytest --fast tests/record tests/api tests/cli tests/format tests/launch
+
+test-browsers: $(VENV)/.dev $(BUNDLE)
+	sh tests/browser/run-other-browsers $(VENV)
 
 test-trackers: $(VENV)/.dev
 	sh tests/trackers/install $(TRACKERS) "$(BIN)/python"

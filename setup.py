@@ -1,5 +1,6 @@
 """Builds the frontend into the package. All else is declared in pyproject.toml."""
 
+import json
 import sys
 from pathlib import Path
 
@@ -22,7 +23,8 @@ def build_frontend() -> None:
             sys.exit(f"Building the frontend failed at: {tool} {' '.join(arguments)}")
 
     # `npm ci` empties node_modules, which would take a developer's linters with it.
-    if not (FRONTEND / "node_modules" / "typescript").exists():
+    needed = json.loads((FRONTEND / "package.json").read_text())["dependencies"]
+    if not all((FRONTEND / "node_modules" / name).exists() for name in needed):
         run("npm", "ci", "--omit=dev", "--ignore-scripts", "--no-audit", "--no-fund")
     run("node", "build.mjs")
 

@@ -152,13 +152,15 @@ class TorchScript:
     def _saved(self, saved: object, target: Any) -> None:
         if self._training is None or self._trainers.at_work:
             return
+        training = self._training_on_this_thread()
         name = target if isinstance(target, str | os.PathLike) else getattr(target, "name", None)
         if not isinstance(name, str | os.PathLike):
-            self._tally.saved_to_a_buffer = True
+            # To pickle any tensor, torch saves its storage to a buffer. That is no checkpoint.
+            self._tally.saved_to_a_buffer |= bool(training and training.inspect(saved, "").held)
             return
         path, pending = os.path.abspath(name), self._pending_now()
         pending.overwrite(path)
-        if (training := self._training_on_this_thread()) is None:
+        if training is None:
             self._tally.saved_on_another_thread = True
             return
         pending.saves.append(training.inspect(saved, path))

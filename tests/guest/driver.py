@@ -20,23 +20,14 @@ from tests.guest.habits import Habits
 from tests.guest.user import BALLAST, LOG_DIR, User
 
 
-def run_job(framework, run):
-    job = importlib.import_module(f"tests.guest.jobs.{framework}")
-    if run["fault"]:
-        importlib.import_module("tests.guest.faults").plant(run["fault"])
-    User(Habits(**run["habits"]), run["side"], f"{run['folder']}/seen.json").run(job.train)
-
-
-def become_job(framework, run):
+def become(job, run):
+    """Runs the job in this process, and ends it as a script ends."""
     os.chdir(f"{run['folder']}/disk")
     for number, name in ((1, "stdout"), (2, "stderr")):
         os.dup2(os.open(f"{run['folder']}/{name}", os.O_WRONLY | os.O_CREAT), number)
-    if run["side"] == "launched":
-        code = f"from tests.guest.driver import run_job; run_job({framework!r}, {run!r})"
-        record = "-c", "from tb_lr_plugin._cli import main; main()", "record", "--log-dir", LOG_DIR
-        printed = "--printed", r"^score (?P<val_loss>\S+)"
-        os.execv(sys.executable, [sys.executable, *record, *printed, sys.executable, "-c", code])
-    run_job(framework, run)
+    if run["fault"]:
+        importlib.import_module("tests.guest.faults").plant(run["fault"])
+    User(Habits(**run["habits"]), run["side"], f"{run['folder']}/seen.json").run(job.train)
     sys.exit()
 
 
@@ -58,7 +49,7 @@ def users_files(disk):
 
 
 def main(framework, plan):
-    importlib.import_module(f"tests.guest.jobs.{framework}")
+    job = importlib.import_module(f"tests.guest.jobs.{framework}")
     gc.freeze()  # Or each fork's collections would walk the whole framework, and copy its pages.
     for run in json.loads(Path(plan).read_text()):
         folder = Path(run["folder"])
@@ -67,7 +58,7 @@ def main(framework, plan):
             size = f"size={int(2.5 * 4 * BALLAST)}"
             subprocess.run(["mount", "-t", "tmpfs", "-o", size, "none", disk], check=True)
         if (child := os.fork()) == 0:
-            become_job(framework, run)
+            become(job, run)
         status = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
         left = {"exit status": status, "files": users_files(disk)}
         (folder / "left.json").write_text(json.dumps(left))

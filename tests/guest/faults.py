@@ -7,6 +7,7 @@ import signal
 import threading
 
 from tb_lr_plugin import Recorder
+from tests.guest.user import LOG_DIR
 
 
 def _before(method, action):
@@ -25,8 +26,8 @@ def _delete_through_a_link(path):
 
 
 def _copy_whatever_the_room(path):
-    os.makedirs("run", exist_ok=True)
-    shutil.copy(path, "run/copy")
+    os.makedirs(LOG_DIR, exist_ok=True)
+    shutil.copy(path, f"{LOG_DIR}/copy")
 
 
 def _swallow_exceptions():

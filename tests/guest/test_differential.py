@@ -17,6 +17,7 @@ import pytest
 from tb_lr_plugin import load
 from tests.guest.habits import FEWEST_JOBS, Habits, mix
 from tests.guest.user import BATCHES, EPOCHS, LOG_DIR, SCORES
+from tests.launch.scripts import TB_LR
 from tests.support import ROOT
 
 pytestmark = [
@@ -30,6 +31,7 @@ SEED = os.environ.get("TB_LR_GUEST_SEED", "")
 MOST_ADDED_READS = EPOCHS * BATCHES // 4
 #: In a mount namespace of its own, the driver can give a job a small disk without being root.
 UNSHARE = ["unshare", "--map-root-user", "--mount"]
+RECORD = [*TB_LR, "record", "--printed", r"^score (?P<val_loss>\S+)"]
 
 
 @functools.cache
@@ -44,10 +46,13 @@ def run_all(framework, folder, runs):
         {"folder": str(folder / str(index)), "habits": vars(habits), "side": side, "fault": fault}
         for index, (habits, side, fault) in enumerate(runs)
     ]
-    (folder / "plan.json").write_text(json.dumps(plan))
-    driver = [sys.executable, "-m", "tests.guest.driver", framework, folder / "plan.json"]
     environment = {**os.environ, "PYTHONPATH": str(ROOT), "PYTHONHASHSEED": "0"}
-    subprocess.run([*(UNSHARE if can_mount() else []), *driver], env=environment, check=True)
+    for launched, launcher in ((False, []), (True, RECORD)):
+        if part := [run for run in plan if (run["side"] == "launched") == launched]:
+            (folder / "plan.json").write_text(json.dumps(part))
+            driver = [sys.executable, "-m", "tests.guest.driver", framework, folder / "plan.json"]
+            command = [*(UNSHARE if can_mount() else []), *launcher, *driver]
+            subprocess.run(command, env=environment, check=True)
     results = []
     for place in (folder / str(index) for index in range(len(plan))):
         seen = {"output": (place / "stdout").read_text()}
@@ -85,7 +90,8 @@ def test_the_job_does_the_same(framework, side, tmp_path):
     ):
         said = (place / "stderr").read_text()
         stopped = habits.signal in ("raises", "exits", "ctrl-c")
-        assert (bare["steps"] < EPOCHS * BATCHES) == stopped, (theirs / "stderr").read_text()
+        expected = range(BATCHES, 2 * BATCHES + 2) if stopped else [EPOCHS * BATCHES]
+        assert bare["steps"] in expected, (theirs / "stderr").read_text()
         found = differences(bare, ours)
         assert not found, f"{habits}\n{pprint.pformat(found)}\n{said[-2000:]}"
         assert "tb_lr_plugin: could not" not in said or habits.tight_disk, f"{habits}\n{said}"

@@ -4,6 +4,7 @@ import atexit
 import contextlib
 import copy
 import faulthandler
+import functools
 import gc
 import hashlib
 import json
@@ -23,7 +24,8 @@ EPOCHS, BATCHES = 4, 100
 SCORES = [0.9, 0.5, 0.7, 0.8]
 #: A model carries this many float32 numbers, which makes each checkpoint 4 MiB.
 BALLAST = 2**20
-LOG_DIR = "run"
+#: Our folder. It is also where a run goes when no folder is given.
+LOG_DIR = "runs"
 
 
 class Preempted(RuntimeError):
@@ -227,6 +229,7 @@ def probe(owner, names, note):
     """Has `note()` called whenever one of these attributes of a class or a module is called."""
 
     def noting(original):
+        @functools.wraps(original)
         def call(*arguments, **options):
             note()
             return original(*arguments, **options)

@@ -56,6 +56,7 @@ def train(user):
         model,
         arguments,
         train_dataset=[{"labels": example} for example in torch_parts.examples()],
+        eval_dataset=[],
         optimizers=(optimizer, torch.optim.lr_scheduler.LambdaLR(optimizer, user.schedule)),
         callbacks=[Hooks(user), *([LRCurveCallback(LOG_DIR)] if user.recorded else [])],
     )

@@ -14,10 +14,10 @@ class Hooks(keras.callbacks.Callback):
         super().__init__()
         self.user = user
 
-    def on_train_batch_begin(self, *_):
+    def on_train_batch_begin(self, batch, logs=None):
         self.user.before_step()
 
-    def on_train_batch_end(self, *_):
+    def on_train_batch_end(self, batch, logs=None):
         self.user.after_step()
 
     def on_epoch_end(self, epoch, logs):

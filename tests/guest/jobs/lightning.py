@@ -53,19 +53,23 @@ class Data(pl.LightningDataModule):
         return torch.utils.data.DataLoader([0])
 
 
+class Saver(pl.callbacks.ModelCheckpoint):
+    def state_dict(self):
+        """Leaves out its absolute folder, which differs between the two sides."""
+        return {}
+
+
 def train(job_user):
     global user
     user = job_user
     torch_parts.watch_tensors(user)
     numbered = user.habits.saving in ("every epoch", "rotation")
-    saver = pl.callbacks.ModelCheckpoint(
+    saver = Saver(
         user.saves,
         filename="{epoch}" if numbered else "last",
         save_top_k=-1 if user.habits.saving == "every epoch" else 1,
         enable_version_counter=False,
     )
-    # Its state holds its absolute folder, which differs between the two sides.
-    saver.state_dict = dict
     trainer = pl.Trainer(
         accelerator="cpu",
         precision="bf16-mixed" if user.habits.mixed_precision else "32-true",
