@@ -21,6 +21,7 @@ from tb_lr_plugin._checkpoints.formats import (
 from tb_lr_plugin._checkpoints.formats.base import Description, Format
 from tb_lr_plugin._checkpoints.formats.torch_folders import accelerate, dcp, deepspeed
 from tb_lr_plugin._checkpoints.formats.torch_folders import lightning as lightning_folder
+from tb_lr_plugin._storage import storage_for
 
 __all__ = ["FORMATS", "UNKNOWN", "Description", "describe", "guess", "holds_weights", "look_into"]
 
@@ -44,7 +45,11 @@ FORMATS: Mapping[str, Format] = {
     ),
     "orbax": Format(orbax, orbax.Details, r"(^|[/\\])\d+$", orbax.recognise),
     "huggingface": Format(
-        huggingface, huggingface.Details, r"(^|[/\\])checkpoint-\d+$", huggingface.recognise
+        huggingface,
+        huggingface.Details,
+        r"(^|[/\\])checkpoint-\d+$",
+        huggingface.recognise,
+        huggingface.holds_weights,
     ),
     "keras": Format(keras, keras.Details, r"\.keras$", keras.recognise),
     "keras-weights": Format(keras, keras.Details, r"\.weights\.(h5|hdf5|json)$"),
@@ -58,11 +63,12 @@ FORMATS: Mapping[str, Format] = {
         torch.holds_weights,
     ),
     "lightning": Format(lightning, lightning.Details, r"\.ckpt$"),
+    # `torch.recognise` tells the toolkits' files, but for the archives of stable-baselines3.
     **{name: Format(toolkit, toolkits.Details) for name, toolkit in toolkits.TOOLKITS.items()},
+    "stable-baselines3": Format(
+        toolkits.TOOLKITS["stable-baselines3"], toolkits.Details, None, toolkits.recognise_agent
+    ),
 }
-
-# A reader does not look into these: the first takes TensorFlow, and the rest only their toolkit.
-_BY_NAME_ALONE = ("tf-checkpoint", *toolkits.TOOLKITS)
 
 
 def guess(path: str) -> str:
@@ -78,28 +84,45 @@ def describe(path: str) -> Description:
     """
     path = path.rstrip("/") or path
     implied, path = guess(path), path.removesuffix(".index")
-    if "://" not in path:
-        for row in FORMATS.values():
-            # A file can have a framework's suffix and not be that framework's.
-            with contextlib.suppress(Exception):
-                if row.recognise and (found := row.recognise(path, implied)):
-                    return found
-    return Description(path, implied)
+    return _recognise(path, implied) or Description(path, implied)
 
 
 def look_into(path: str, format: str, details: Mapping[str, Any]) -> tuple[str, Mapping[str, Any]]:
-    """The format and the details of a file that was known by its name alone."""
-    if format in _BY_NAME_ALONE or os.path.isfile(f"{path}.index"):
+    """The format and the details of a file that was known by its name alone.
+
+    What the file itself shows counts for more, so that it gets the snippet of a recorded one.
+    """
+    # Looking into a TensorFlow checkpoint takes TensorFlow, which a reader must not load.
+    if format in ("tf-checkpoint", "estimator") or os.path.isfile(f"{path}.index"):
         return format, details
-    found = describe(path)
-    return format if found.format == UNKNOWN else found.format, {**found.details, **details}
+    found = _recognise(path, guess(path))
+    if found is None:
+        return format, details
+    if format in toolkits.TOOLKITS and found.format == "torch" and _is_vague(found.details):
+        return format, {**details, **toolkits.of_entries(format, found.details.get("entries"))}
+    return found.format, {**details, **found.details}
 
 
 def holds_weights(format: str, details: Mapping[str, Any], name: str = "") -> bool:
-    """False only for a file that is known to hold no model, such as an optimizer's state.
+    """Whether a checkpoint may hold a model. It is False for an optimizer's file, for example.
 
     For one of several files that were logged together, give its `name`. That decides where
     nobody could look into the file, as for "optimizer.pt" in a bucket.
     """
     row = FORMATS.get(format)
     return row is None or row.holds_weights(row.checked(details), name)
+
+
+def _recognise(path: str, implied: str) -> Description | None:
+    """What a local checkpoint's own files show it to be. `implied` is the format of its name."""
+    for row in FORMATS.values() if storage_for(path).instant else ():
+        # A file can have a framework's suffix and not be that framework's.
+        with contextlib.suppress(Exception):
+            if row.recognise and (found := row.recognise(path, implied)):
+                return found
+    return None
+
+
+def _is_vague(details: Mapping[str, Any]) -> bool:
+    """Whether a torch file may be a toolkit's: it was too large to outline, or hides its model."""
+    return "parts" not in details or ("entries" in details and not holds_weights("torch", details))

@@ -1,6 +1,8 @@
-"""The checkpoint folders of Hugging Face's Trainer."""
+"""The checkpoint folders of Hugging Face's Trainer, and the folders of `save_pretrained`."""
 
+import json
 import os
+import re
 from collections.abc import Collection
 from typing import TypedDict
 
@@ -14,8 +16,11 @@ from tb_lr_plugin._checkpoints.formats.subject import (
     identifier,
     literal,
 )
-from tb_lr_plugin._checkpoints.formats.torch import snippets as torch
+from tb_lr_plugin._checkpoints.formats.torch import writer
+from tb_lr_plugin._checkpoints.formats.torch.choice import source_of
+from tb_lr_plugin._checkpoints.formats.torch.parts import Part
 from tb_lr_plugin._checkpoints.formats.torch_folders import weights
+from tb_lr_plugin._storage.files import open_shared
 
 _TRAINER = "trainer (built as in training)"
 _STATE_FILES = ("model.safetensors", "pytorch_model.bin")
@@ -24,6 +29,22 @@ _WHOLE = (*_STATE_FILES, *(f"{name}.index.json" for name in _STATE_FILES))
 _DEFAULT = "default"
 # DeepSpeed keeps the optimizer in "global_step<N>".
 _OPTIMIZER = ("optimizer", "global_step")
+# What the Trainer writes besides the model, and what a tokenizer does.
+_NO_MODEL = re.compile(
+    r"(optimizer|scheduler|scaler|rng_state|training_args|\.).*|.*\.(json|txt|md|jinja|model)"
+)
+# The models of sentence-transformers, which their constructors load.
+_ENCODERS = ("SentenceTransformer", "CrossEncoder", "SparseEncoder")
+_EVALUATE = ("scores = trainer.evaluate()", "print(scores)")
+_CHANGE_RATE = (
+    "from transformers import TrainerCallback",
+    "class ChangeRate(TrainerCallback):",
+    "    def on_train_begin(self, *_, optimizer, lr_scheduler, **__):",
+    "        for group in optimizer.param_groups:",
+    '            group["lr"] *= new_rate / group.get("initial_lr", group["lr"])',
+    "        lr_scheduler.base_lrs = [new_rate] * len(optimizer.param_groups)",
+    "trainer.add_callback(ChangeRate())",
+)
 
 Details = TypedDict(
     "Details",
@@ -42,24 +63,52 @@ Details = TypedDict(
         # The name of the model's class, and whether that is the user's own.
         "class": str,
         "own_class": bool,
+        # It has nothing that could be a model's weights.
+        "no_weights": bool,
     },
     total=False,
 )
 
 
 def recognise(path: str, implied: str) -> Description | None:
-    if implied != "huggingface" and not os.path.isfile(os.path.join(path, "trainer_state.json")):
+    signs = ("trainer_state.json", "modules.json", "adapter_config.json")
+    has_sign = any(os.path.isfile(os.path.join(path, name)) for name in signs)
+    if not (implied == "huggingface" or has_sign or _is_pretrained(path)):
         return None
-    names = os.listdir(path)
-    optimizer = any(name.startswith(_OPTIMIZER) for name in names)
+    optimizer = any(name.startswith(_OPTIMIZER) for name in os.listdir(path))
     return Description(path, "huggingface", {"optimizer": optimizer, **of_folder(path)})
 
 
+def holds_weights(details: Details, name: str) -> bool:
+    return not details.get("no_weights")
+
+
+def details_of(path: str, model: object) -> Details:
+    """What the live model adds to the details of the folder that it was just saved to."""
+    stored, kind = of_folder(path), type(model)
+    if "adapters" in stored:
+        active = getattr(model, "active_adapters", ())
+        return {"active": list(active() if callable(active) else active)}
+    if stored:
+        return {}
+    if hasattr(kind, "from_pretrained") or kind.__name__ in _ENCODERS:
+        return {
+            "class": kind.__name__,
+            "own_class": not kind.__module__.startswith("transformers."),
+        }
+    file = next((name for name in _WHOLE if os.path.isfile(os.path.join(path, name))), None)
+    return {"state_file": file} if file else {}
+
+
 def of_folder(path: str) -> Details:
-    """How the weights are stored. It is empty for a model that `from_pretrained` loads."""
+    """How a folder stores its weights. It is empty for a model that `from_pretrained` loads."""
     names = sorted(os.listdir(path))
     places = [(_DEFAULT, path), *((name, os.path.join(path, name)) for name in names)]
     adapters = [name for name, place in places if os.path.isfile(f"{place}/adapter_config.json")]
+    if all(map(_NO_MODEL.fullmatch, names)):
+        return {"no_weights": True}
+    if "modules.json" in names:
+        return {"class": _encoder_in(path)}
     if adapters:
         return (
             {"adapter": True} if adapters == [_DEFAULT] else {"adapter": True, "adapters": adapters}
@@ -74,70 +123,88 @@ def of_folder(path: str) -> Details:
 
 
 def of_names(names: Collection[str]) -> Details:
-    """As much of that as the names of the folder's files tell."""
+    """How a folder stores its weights, as far as the names of its files tell."""
+    if "modules.json" in names:
+        return {"class": _ENCODERS[0]}
     if "adapter_config.json" in names:
         return {"adapter": True}
     if "config.json" not in names:
-        for name in _STATE_FILES:
+        for name in _WHOLE:
             if name in names:
                 return {"state_file": name}
     return {}
 
 
 def restore(subject: Subject[Details]) -> list[str]:
-    if "weights" in subject.details:
-        return weights.restore(subject, {"model": subject.details["weights"]})
-    path = f"path = {literal(subject.path)}"
+    if parts := _parts(subject):
+        return writer.restore(subject, parts)
     if subject.details.get("adapter"):
-        needs, imports, body = ["model (the base model)"], ["import peft", ""], _adapted(subject)
-    elif file := subject.details.get("state_file", ""):
-        needs, imports = ["model"], [_reader(file), ""]
-        body = [f"model.load_state_dict({_read(file)})"]
+        needs, imports, body = ["model (the base model)"], ["import peft"], _adapted(subject)
     else:
-        needs, imports = _own_class(subject), [*_imports(subject), ""]
-        body = _from_pretrained(subject, "model")
-    return [*subject.header(needs, RESTORES), *imports, path, *body, "model.eval()"]
+        needs, imports, body = _pretrained(subject, "model")
+    path = f"path = {literal(subject.path)}"
+    return [*subject.header(needs, RESTORES), *imports, "", path, *body, "model.eval()"]
 
 
 def resume(subject: Subject[Details]) -> list[str]:
     if subject.details.get("optimizer") is False:
-        raise subject.lacks_optimizer("leave save_only_model off")
+        raise subject.lacks_optimizer("let the Trainer save, with save_only_model off")
     return [
         *subject.header([_TRAINER], RESUMES),
         f"path = {literal(subject.path)}",
+        *subject.change_of_rate(_CHANGE_RATE, "peak rate and place in the schedule"),
         "trainer.train(resume_from_checkpoint=path)",
     ]
 
 
 def average(subject: Subject[Details]) -> list[str]:
     if "weights" in subject.details:
-        evaluate = ["scores = trainer.evaluate()", "print(scores)"]
-        needs = ["trainer (built around that model)"]
-        return weights.average(subject, {"model": subject.details["weights"]}, needs, evaluate)
-    needs, into = [_TRAINER], ["trainer.model.load_state_dict(mean)"]
+        evaluation = writer.Evaluation(("trainer (built around that model)",), _EVALUATE)
+        return writer.average(subject, _parts(subject), evaluation)
+    if parts := _parts(subject):
+        evaluation = writer.Evaluation((_TRAINER,), _EVALUATE, model="trainer.model")
+        return writer.average(subject, parts, evaluation)
+    needs: list[str] = []
     if subject.details.get("adapter"):
-        imports, body, into = ["import peft"], [], []
+        imports, body = ["import peft"], []
         for name in subject.details.get("adapters", [_DEFAULT]):
-            body += torch.collect([], f'peft.load_peft_weights({_place_of(name)}, device="cpu")')
+            body += writer.mean_of([], f'peft.load_peft_weights({_place_of(name)}, device="cpu")')
             body.append(f"peft.set_peft_model_state_dict(trainer.model, mean{_naming(name)})")
-    elif file := subject.details.get("state_file", ""):
-        imports, body = [_reader(file)], torch.collect([], _read(file))
     else:
-        needs += _own_class(subject)
-        imports = _imports(subject)
-        body = torch.collect(_from_pretrained(subject, "saved"), "saved.state_dict()")
+        needs, imports, reading = _pretrained(subject, "saved")
+        body = writer.mean_of(reading, "saved.state_dict()")
+        body.append("trainer.model.load_state_dict(mean)")
     return [
-        *subject.header(needs, AVERAGES),
-        *sorted({*imports, "import torch"}),
+        *subject.header([_TRAINER, *needs], AVERAGES),
+        *sorted([*imports, "import torch"]),
         "",
         *subject.path_list(),
         *body,
-        *into,
         "",
         COMPARE,
-        "scores = trainer.evaluate()",
-        "print(scores)",
+        *_EVALUATE,
     ]
+
+
+def _is_pretrained(path: str) -> bool:
+    has_config = os.path.isfile(os.path.join(path, "config.json"))
+    return has_config and any(os.path.isfile(os.path.join(path, name)) for name in _WHOLE)
+
+
+def _encoder_in(path: str) -> str:
+    """The class of the sentence-transformers model in a folder. Old versions saved only one."""
+    config, kind = os.path.join(path, "config_sentence_transformers.json"), None
+    if os.path.isfile(config):
+        with open_shared(config, "rb") as file:
+            kind = json.load(file).get("model_type")
+    return kind if kind in _ENCODERS else _ENCODERS[0]
+
+
+def _parts(subject: Subject[Details]) -> list[Part]:
+    """The model as a part, unless a library's own function loads it from the folder."""
+    if file := subject.details.get("state_file", ""):
+        return [Part(source_of(subject.path, {"weights_only": True}, file), "model")]
+    return weights.parts(subject.path, subject.details.get("weights"))
 
 
 def _adapted(subject: Subject[Details]) -> list[str]:
@@ -161,32 +228,18 @@ def _naming(adapter: str) -> str:
     return "" if adapter == _DEFAULT else f", adapter_name={literal(adapter)}"
 
 
-def _own_class(subject: Subject[Details]) -> list[str]:
-    return (
-        [identifier(subject.details.get("class", ""))] if subject.details.get("own_class") else []
-    )
-
-
-def _imports(subject: Subject[Details]) -> list[str]:
-    return [] if _own_class(subject) else ["import transformers"]
-
-
-def _from_pretrained(subject: Subject[Details], variable: str) -> list[str]:
-    if name := subject.details.get("class", ""):
-        package = "" if _own_class(subject) else "transformers."
-        return [f"{variable} = {package}{identifier(name)}.from_pretrained(path)"]
-    return [
+def _pretrained(subject: Subject[Details], variable: str) -> tuple[list[str], list[str], list[str]]:
+    """The needs, the imports and the lines that build `variable` from the folder at `path`."""
+    name = identifier(subject.details["class"]) if subject.details.get("class") else None
+    if name in _ENCODERS:
+        lines = [f"{variable} = sentence_transformers.{name}(path)"]
+        return [], ["import sentence_transformers"], lines
+    if name and subject.details.get("own_class"):
+        return [name], [], [f"{variable} = {name}.from_pretrained(path)"]
+    lines = [
         "architecture = transformers.AutoConfig.from_pretrained(path).architectures[0]",
         f"{variable} = getattr(transformers, architecture).from_pretrained(path)",
     ]
-
-
-def _reader(file: str) -> str:
-    return "import safetensors.torch" if file.endswith(".safetensors") else "import torch"
-
-
-def _read(file: str) -> str:
-    where = f"path + {literal('/' + file)}"
-    if file.endswith(".safetensors"):
-        return f"safetensors.torch.load_file({where})"
-    return f'torch.load({where}, map_location="cpu", weights_only=True)'
+    if name:
+        lines = [f"{variable} = transformers.{name}.from_pretrained(path)"]
+    return [], ["import transformers"], lines

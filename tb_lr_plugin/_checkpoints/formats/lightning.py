@@ -1,17 +1,18 @@
 """Lightning's `.ckpt` files. They are torch files, so `torch.recognise` tells them."""
 
-from tb_lr_plugin._checkpoints.formats.subject import (
-    AVERAGES,
-    COMPARE,
-    RESTORES,
-    RESUMES,
-    Subject,
-    literal,
-)
-from tb_lr_plugin._checkpoints.formats.torch import snippets as torch
+from tb_lr_plugin._checkpoints.formats.subject import RESUMES, Subject, identifier, literal
+from tb_lr_plugin._checkpoints.formats.torch import writer
+from tb_lr_plugin._checkpoints.formats.torch.choice import source_of
 from tb_lr_plugin._checkpoints.formats.torch.files import Loading
+from tb_lr_plugin._checkpoints.formats.torch.loading import TRUST
+from tb_lr_plugin._checkpoints.formats.torch.parts import Part
 
-_MODEL = "model (the LightningModule)"
+VALIDATE = writer.Evaluation(
+    ("trainer", "validation_data (a DataLoader or a LightningDataModule)"),
+    ("scores = trainer.validate(model, validation_data)",),
+)
+
+_MODULE = "the LightningModule"
 _WITHIN_EPOCH = "# It was saved within an epoch. Only a stateful data loader carries on from there."
 
 
@@ -30,29 +31,34 @@ class Details(Loading, total=False):
 
 
 def restore(subject: Subject[Details]) -> list[str]:
-    return [
-        *subject.header([_MODEL, *torch.classes(subject.details)], RESTORES),
-        "import torch",
-        "",
-        *torch.load(subject.details, literal(subject.path)),
-        'model.load_state_dict(checkpoint["state_dict"])',
-        "model.eval()",
-    ]
+    return writer.restore(subject, _parts(subject))
 
 
 def resume(subject: Subject[Details]) -> list[str]:
-    if subject.details.get("optimizer") is False:
+    details = subject.details
+    if details.get("optimizer") is False:
         raise subject.lacks_optimizer("leave save_weights_only off")
     # Lightning has had the argument since 2.6. Earlier versions load anything.
-    trust = not subject.details.get("weights_only", True) and subject.details.get(
-        "asks_trust", True
-    )
+    trust = not details.get("weights_only", True) and details.get("asks_trust", True)
+    classes = map(identifier, details.get("classes", []))
     return [
-        *subject.header([_MODEL, "trainer (a new one)", *torch.classes(subject.details)], RESUMES),
+        *subject.header([f"model ({_MODULE})", "trainer (a new one)", *classes], RESUMES),
         *_catch_up(subject),
         f"ckpt_path = {literal(subject.path)}",
+        *subject.change_of_rate(
+            [
+                _import_callback(subject),
+                "def change_rate(trainer, model):",
+                "    for optimizer in trainer.optimizers:",
+                "        for group in optimizer.param_groups:",
+                '            group["lr"] = group["initial_lr"] = new_rate',
+                "    for config in trainer.lr_scheduler_configs:",
+                "        config.scheduler = new_scheduler(config.scheduler.optimizer)",
+                "trainer.callbacks.append(LambdaCallback(on_train_start=change_rate))",
+            ]
+        ),
         "",
-        *([torch.TRUST] if trust else []),
+        *([TRUST] if trust else []),
         *([_WITHIN_EPOCH] if subject.position == "within-epoch" else []),
         "# Now train as before, with your data:",
         f"# trainer.fit(model, ..., ckpt_path=ckpt_path{', weights_only=False' if trust else ''})",
@@ -60,28 +66,26 @@ def resume(subject: Subject[Details]) -> list[str]:
 
 
 def average(subject: Subject[Details]) -> list[str]:
-    needs = [_MODEL, "trainer", "validation_data (a DataLoader or a LightningDataModule)"]
-    return [
-        *subject.header([*needs, *torch.classes(subject.details)], AVERAGES),
-        "import torch",
-        "",
-        *subject.path_list(),
-        *torch.collect(torch.load(subject.details, "path"), 'checkpoint["state_dict"]'),
-        "model.load_state_dict(mean)",
-        "",
-        COMPARE,
-        "scores = trainer.validate(model, validation_data)",
-    ]
+    return writer.average(subject, _parts(subject), VALIDATE)
+
+
+def _parts(subject: Subject[Details]) -> list[Part]:
+    source = source_of(subject.path, subject.details)
+    return [Part(source, "model", ("state_dict",), remark=_MODULE)]
+
+
+def _import_callback(subject: Subject[Details]) -> str:
+    old = subject.details.get("package", "") == "pytorch_lightning"
+    package = "pytorch_lightning" if old else "lightning.pytorch"
+    return f"from {package}.callbacks import LambdaCallback"
 
 
 def _catch_up(subject: Subject[Details]) -> list[str]:
     plateaus = subject.details.get("plateaus")
     if not plateaus:
         return []
-    old = subject.details.get("package", "") == "pytorch_lightning"
-    package = "pytorch_lightning" if old else "lightning.pytorch"
     lines = [
-        f"from {package}.callbacks import LambdaCallback",
+        _import_callback(subject),
         "",
         "",
         "def catch_up(trainer, model, *_):",

@@ -3,7 +3,6 @@
 import json
 import os
 import re
-from pathlib import Path
 from typing import TypedDict
 
 from tb_lr_plugin._checkpoints.formats.base import Description
@@ -16,6 +15,7 @@ from tb_lr_plugin._checkpoints.formats.subject import (
     identifier,
     literal,
 )
+from tb_lr_plugin._storage.files import open_shared
 
 _TAKEN = (
     "jax jnp json nnx ocp os fsspec tempfile Path path paths checkpointer restored mean evaluate"
@@ -55,8 +55,10 @@ def recognise(path: str, implied: str) -> Description | None:
         if name != "metrics" and has(name, "metadata"):
             items.setdefault(name, "json")
     details = Details(items=items) if items else Details()
-    trees = [Path(path, name, "_METADATA") for name in ("", *names) if has(name, "_METADATA")]
-    keys = [key for file in trees for key in json.loads(file.read_bytes()).get("tree_metadata", {})]
+    keys: list[str] = []
+    for tree in (name for name in ("", *names) if has(name, "_METADATA")):
+        with open_shared(os.path.join(path, tree, "_METADATA"), "rb") as file:
+            keys += json.load(file).get("tree_metadata", {})
     if keys:
         details["optimizer"] = any(map(names_an_optimizer, [*items, *keys]))
     return Description(path, "orbax", dict(details))
@@ -72,6 +74,14 @@ def resume(subject: Subject[Details]) -> list[str]:
         raise subject.lacks_optimizer("save the optimizer's state too")
     return [
         *_one(subject, RESUMES),
+        *subject.change_of_rate(
+            [
+                "optimizer = optax.adamw(new_schedule)  # Or yours. It goes on at the old count.",
+                "# Under inject_hyperparams, a constant rate lies in the optimizer's state:",
+                "opt_state = optax.tree_utils.tree_set(opt_state, learning_rate=new_rate)",
+            ],
+            "place in the schedule, and any injected rate,",
+        ),
         "",
         *subject.carry_on(),
         f"# The schedule carries on from the optimizer's state{'' if saved else _IF_SAVED}.",

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import Generic, Literal, TypeVar
 
 from tb_lr_plugin._analysis import names
-from tb_lr_plugin._analysis.account import format_value
+from tb_lr_plugin._analysis.account import format_value, listed
 from tb_lr_plugin._format.records import Mode
 
 _Details_co = TypeVar("_Details_co", covariant=True)
@@ -24,7 +24,7 @@ class SnippetError(LookupError):
 
 @dataclass(frozen=True)
 class File(Generic[_Details_co]):
-    """One of the files that were logged one by one at the same step."""
+    """One of several files that together are a checkpoint, such as "optimizer.pt"."""
 
     path: str
     details: _Details_co
@@ -59,6 +59,14 @@ class Subject(Generic[_Details_co]):
     validated: str | None = None
     #: Where a path of the time of training is now, if the project has moved.
     relocate: Callable[[str], str] = lambda path: path
+    #: For an average: what each of `paths` is of, such as "epoch 3 (step 30)".
+    path_labels: Sequence[str] = ()
+    #: The number that the user's loop gives to its first epoch.
+    first_epoch: int = 1
+    #: The code of a finding whose cure may be another rate or schedule.
+    rate_finding: str | None = None
+    #: False for a matched file that may be of another step, as `doubt` then says.
+    is_of_step: bool = True
 
     @property
     def label(self) -> str:
@@ -66,26 +74,49 @@ class Subject(Generic[_Details_co]):
             return "a checkpoint that matches no step of the log"
         return f"step {self.step}" if self.epoch is None else f"epoch {self.epoch}"
 
-    def header(self, needs: Sequence[str], does: str, scored: str | None = None) -> list[str]:
-        """The comments on top. The first names the objects that must exist.
+    def header(
+        self, needs: Sequence[str], does: str, scored: str = "", doubts: Sequence[str] = ()
+    ) -> list[str]:
+        """The comments on top of a snippet.
 
-        `scored` is the variable that the `validated` entry is loaded into.
+        Args:
+            needs: The objects that must exist before it runs.
+            does: `RESTORES`, `RESUMES` or `AVERAGES`.
+            scored: The variable that the `validated` entry is loaded into.
+            doubts: Sentences on why it may not give the logged score, which is then not promised.
         """
         at = f" (step {self.step})" if self.epoch is not None else ""
         lines = [f"# Needs: {', '.join(needs)}"] if needs else []
         lines.append(f"# {does} {self.label}{at}.")
         if self.metric is not None and self.value is not None:
-            lines.append(f"# {self._score(self.metric, self.value, does, scored)}")
-        return lines + (comment(self.doubt) if self.doubt else [])
+            is_exact = does == RESTORES and self.is_of_step and not doubts
+            lines.append(f"# {self._score(self.metric, self.value, is_exact, scored)}")
+        if does == AVERAGES and self.path_labels:
+            lines += comment(f"The mean is of {listed(self.path_labels)}.")
+        sentences = " ".join(filter(None, (self.doubt, *doubts)))
+        return lines + comment(sentences)
 
-    def _score(self, metric: str, value: float, does: str, scored: str | None) -> str:
+    def _score(self, metric: str, value: float, is_exact: bool, scored: str) -> str:
         name = metric if re.fullmatch(r"[\w/ .@()-]+", metric) else ascii(metric)
         score = f"{_inert(name)} = {format_value(value)}"
-        if does == RESTORES and _can_be_reproduced(metric) and (scored or not self.validated):
+        if is_exact and _can_be_reproduced(metric) and (scored or not self.validated):
             return f"Expect {score}{f' from `{scored}`' if scored else ''}."
         if self.validated:
             return f"It had {score}, measured on its entry {_inert(literal(self.validated))}."
         return f"It had {score}."
+
+    def change_of_rate(self, lines: Sequence[str], back: str = "rate and schedule") -> list[str]:
+        """For a resume of a run whose rate has a finding: a comment with the lines that change it.
+
+        `back` is what the resume brings back. Without such a finding there is no comment.
+        """
+        if self.rate_finding is None:
+            return []
+        warning = (
+            f"The run has a finding about its rate ({self.rate_finding}), and resuming brings the "
+            f"old {back} back. To change that, add:"
+        )
+        return ["", *comment(warning), *(f"#   {line}" for line in lines)]
 
     def path_list(self) -> list[str]:
         return ["paths = [", *(f"    {literal(path)}," for path in self.paths), "]"]
@@ -99,14 +130,15 @@ class Subject(Generic[_Details_co]):
         return f"initial_epoch = {self.epochs_done}{f'  # {remark}' if remark else ''}"
 
     def carry_on(self) -> list[str]:
-        """The end of a resume for a loop of the user's own."""
+        """The last lines of a resume, which say where a loop of the user's own goes on."""
         by_steps = f"initial_step = {self.step}  # The updates that are done."
         if self.position == "no-epochs":
             return [by_steps, "# Now train as before, with: for step in range(initial_step, steps)"]
+        epochs = "initial_epoch + 1, epochs + 1" if self.first_epoch else "initial_epoch, epochs"
         return [
             self.initial_epoch(),
             *([by_steps] if self.position == "within-epoch" else []),
-            "# Now train as before, with: for epoch in range(initial_epoch + 1, epochs + 1)",
+            f"# Now train as before, with: for epoch in range({epochs})",
         ]
 
     def lacks_optimizer(self, advice: str) -> SnippetError:
@@ -131,13 +163,16 @@ def comment(text: str) -> list[str]:
 
 
 def _inert(text: str) -> str:
-    """It cannot end a comment, nor declare the file's encoding."""
+    """The text, escaped so that it can neither end a comment nor declare the file's encoding."""
     printable = "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
     return re.sub("coding(?=[:=])", "coding ", printable)
 
 
 def _can_be_reproduced(metric: str) -> bool:
-    """A training metric is a mean over changing weights, and a reward depends on its episodes."""
+    """Whether evaluating the weights again gives this metric's value.
+
+    A training metric is a mean over changing weights, and a reward depends on its episodes.
+    """
     return names.is_held_out(metric) and not (
         names.is_bookkeeping(metric) or names.is_reward(metric)
     )

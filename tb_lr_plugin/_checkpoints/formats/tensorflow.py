@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping
 from typing import Any, TypedDict
 
 from tb_lr_plugin._checkpoints.formats.base import Description
+from tb_lr_plugin._checkpoints.formats.keras.snippets import set_rate
 from tb_lr_plugin._checkpoints.formats.subject import (
     AVERAGES,
     COMPARE,
@@ -21,6 +22,14 @@ from tb_lr_plugin._checkpoints.formats.subject import (
 # A checkpoint of an object itself, and not of keys that name objects, has such children.
 _OF_A_ROOT = frozenset(["root", "layer-0", "layer_with_weights-0", "_operations", "_layers"])
 _OF_AN_OPTIMIZER = frozenset(["_iterations", "iter"])
+_WITHOUT_OPTIMIZERS = """\
+
+def without_optimizers(part):  # A compiled model's may differ from the one that was saved.
+    children = tf.train.TrackableView.children(part)
+    rest = {k: v for k, v in children.items() if not hasattr(v, "apply_gradients")}
+    return part if len(rest) == len(children) else tf.train.Checkpoint(**rest)
+
+"""
 
 
 class Details(TypedDict, total=False):
@@ -29,7 +38,7 @@ class Details(TypedDict, total=False):
     #: The keywords that `tf.train.Checkpoint` was given, and those of them that are optimizers.
     keys: list[str]
     optimizers: list[str]
-    #: With no such keyword, one of its objects holds an optimizer, as a compiled model does.
+    #: One of its other objects holds an optimizer, as a compiled model does.
     inner_optimizer: bool
     #: It was given one object, and no keywords.
     rooted: bool
@@ -52,7 +61,7 @@ def recognise(path: str, implied: str) -> Description | None:
 
 
 def details_of(checkpoint: Any) -> Details:
-    """From the live object, since an asynchronous save has no file yet."""
+    """The details of a live `tf.train.Checkpoint`, whose asynchronous save may have no file yet."""
     import tensorflow as tf
 
     children = tf.train.TrackableView.children
@@ -66,11 +75,14 @@ def _details(top: Mapping[str, Any], children: Callable[[Any], Mapping[str, Any]
     rooted = not _OF_A_ROOT.isdisjoint(top)
     keys = [] if rooted else [key for key in top if key != "save_counter"]
     optimizers = [key for key in keys if is_optimizer(top[key])]
-    inner = top.values() if rooted else (n for key in keys for n in children(top[key]).values())
+    others = [top[key] for key in keys if key not in optimizers]
+    inner = (
+        top.values() if rooted else (node for part in others for node in children(part).values())
+    )
     return {
         "keys": keys,
         "optimizers": optimizers,
-        "inner_optimizer": not optimizers and any(map(is_optimizer, inner)),
+        "inner_optimizer": any(map(is_optimizer, inner)),
         "rooted": rooted,
         "save_counter": "save_counter" in top,
     }
@@ -83,14 +95,15 @@ def holds_weights(details: Details, name: str) -> bool:
 
 def restore(subject: Subject[Details]) -> list[str]:
     return [
-        *subject.header(list(_objects(subject).values()), RESTORES),
-        *_checkpoint(subject),
+        *subject.header(list(_models(subject).values()), RESTORES),
+        *_of_weights(subject),
         *_read(subject, literal(subject.path)),
     ]
 
 
 def resume(subject: Subject[Details]) -> list[str]:
-    remarks = []
+    remarks, objects = [], _objects(subject)
+    optimizers = [name for key, name in objects.items() if key not in _models(subject)]
     if subject.details.get("optimizers") == []:
         if subject.details.get("inner_optimizer") is False:
             raise subject.lacks_optimizer("give the optimizer to tf.train.Checkpoint too")
@@ -99,9 +112,13 @@ def resume(subject: Subject[Details]) -> list[str]:
             "# checkpoint has no other, so any other would start over, and its schedule too.",
         ]
     return [
-        *subject.header(list(_objects(subject).values()), RESUMES),
-        *_checkpoint(subject),
+        *subject.header(list(objects.values()), RESUMES),
+        "import tensorflow as tf",
+        "",
+        "# An optimizer takes its state back only if it has the schedule that it was saved with.",
+        *call("checkpoint = tf.train.Checkpoint", keywords(objects)),
         *_read(subject, literal(subject.path)),
+        *subject.change_of_rate(list(map(set_rate, optimizers or ["model.optimizer"]))),
         "",
         *remarks,
         *subject.carry_on(),
@@ -109,12 +126,10 @@ def resume(subject: Subject[Details]) -> list[str]:
 
 
 def average(subject: Subject[Details]) -> list[str]:
-    objects = _objects(subject)
-    optimizers = subject.details.get("optimizers", ["optimizer"])
-    models = [name for key, name in objects.items() if key not in optimizers]
+    models = _models(subject).values()
     return [
-        *subject.header([*objects.values(), "evaluate (takes no arguments)"], AVERAGES),
-        *_checkpoint(subject),
+        *subject.header([*models, "evaluate (takes no arguments)"], AVERAGES),
+        *_of_weights(subject),
         *subject.path_list(),
         "variables = [",
         "    variable",
@@ -146,12 +161,23 @@ def _objects(subject: Subject[Details]) -> dict[str, str]:
     return objects
 
 
-def _checkpoint(subject: Subject[Details]) -> list[str]:
-    return [
-        "import tensorflow as tf",
-        "",
-        *call("checkpoint = tf.train.Checkpoint", keywords(_objects(subject))),
-    ]
+def _models(subject: Subject[Details]) -> dict[str, str]:
+    """`_objects` without the optimizers."""
+    optimizers = subject.details.get("optimizers", ["optimizer"])
+    return {key: name for key, name in _objects(subject).items() if key not in optimizers}
+
+
+def _of_weights(subject: Subject[Details]) -> list[str]:
+    """Lines that set `checkpoint` to one that leaves out every optimizer.
+
+    An optimizer with a schedule has other variables than one without, and would not match.
+    """
+    models, helper = _models(subject), []
+    if subject.details.get("inner_optimizer", True):
+        models = {key: f"without_optimizers({name})" for key, name in models.items()}
+        helper = _WITHOUT_OPTIMIZERS.split("\n")
+    checkpoint = call("checkpoint = tf.train.Checkpoint", keywords(models))
+    return ["import tensorflow as tf", "", *helper, *checkpoint]
 
 
 def _read(subject: Subject[Details], path: str) -> list[str]:

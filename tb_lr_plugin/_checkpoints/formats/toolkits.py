@@ -1,9 +1,12 @@
 """Snippets for the toolkits whose checkpoints only their own loader understands."""
 
-import contextlib
+import os
+import zipfile
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
-from typing import TypedDict
+from typing import Any, TypedDict
 
+from tb_lr_plugin._checkpoints.formats.base import Description
 from tb_lr_plugin._checkpoints.formats.subject import (
     RESTORES,
     RESUMES,
@@ -11,11 +14,20 @@ from tb_lr_plugin._checkpoints.formats.subject import (
     Subject,
     literal,
 )
-from tb_lr_plugin._checkpoints.formats.torch.pickles import outline
+from tb_lr_plugin._storage.files import open_shared
+
+# By the module of the pickled model.
+_BY_MODEL = {"ultralytics.": "ultralytics", "models.yolo.": "yolov5"}
+# By keys of the saved dict that only this toolkit has together.
+_BY_KEYS = {
+    "mmengine": ("meta", "state_dict", "message_hub"),
+    "detectron2": ("model", "trainer", "iteration"),
+    "fairseq": ("model", "optimizer_history", "extra_state"),
+}
 
 
 class Details(TypedDict, total=False):
-    """What the log tells of a toolkit's file."""
+    """What the snippets of a toolkit's file need to know."""
 
     #: The training ended, and the toolkit then took the optimizer out of the file.
     stripped: bool
@@ -23,56 +35,89 @@ class Details(TypedDict, total=False):
 
 @dataclass(frozen=True)
 class Code:
+    """The body of one snippet, and the objects that must exist before it runs."""
+
     needs: tuple[str, ...]
     #: They may use the variable `path`.
     lines: tuple[str, ...]
     imports: str | None = None
+    #: The call that trains on, which is left to the user.
+    then: str | None = None
 
 
 @dataclass(frozen=True)
 class Toolkit:
+    """The writer of one toolkit's snippets."""
+
     name: str
     restores: Code
-    #: Or what to do instead, where no code can.
+    #: The code that resumes or, where no code can, words on what to do instead.
     resumes: Code | str
-    #: Whether it takes the optimizer out of its files when a training ends.
-    strips: bool = False
+    #: The lines that change the rate of a resume. See `Subject.change_of_rate`.
+    changes_rate: tuple[str, ...] = ()
 
     def restore(self, subject: Subject[Details]) -> list[str]:
-        return _lines(subject, self.restores, RESTORES)
+        return _lines(subject, self.restores, RESTORES, [])
 
     def resume(self, subject: Subject[Details]) -> list[str]:
-        if self.strips and (subject.details.get("stripped") or _lacks_optimizer(subject.path)):
+        if subject.details.get("stripped"):
             raise SnippetError(
                 f"No training can resume from {subject.path}: {self.name} took the optimizer out "
                 "of it when the training ended. Restore it, and begin a new training from there."
             )
         if isinstance(self.resumes, str):
             raise SnippetError(f"No snippet resumes from {subject.path}. Instead, {self.resumes}.")
-        return _lines(subject, self.resumes, RESUMES)
+        return _lines(subject, self.resumes, RESUMES, subject.change_of_rate(self.changes_rate))
 
     def average(self, subject: Subject[Details]) -> list[str]:
         raise SnippetError(f"There is no snippet that averages checkpoints of {self.name}.")
 
 
-def _lacks_optimizer(path: str) -> bool:
-    """False where the file cannot be looked into."""
-    with contextlib.suppress(Exception):  # A damaged pickle can raise anything.
-        if "://" not in path and (found := outline(path)) and isinstance(found.content, dict):
-            return found.content.get("optimizer", True) is None
-    return False
+def of_torch_file(path: str, content: Mapping[Any, Any]) -> Description | None:
+    """Describes a torch file as a toolkit's, if the outline of its saved dict shows one."""
+    model = content.get("model") if content.get("ema") is None else content["ema"]
+    for module, name in _BY_MODEL.items():
+        if getattr(model, "origin", "").startswith(module):
+            filled = [key for key, value in content.items() if value is not None]
+            return Description(path, name, dict(of_entries(name, filled)))
+    fits = (name for name, keys in _BY_KEYS.items() if all(key in content for key in keys))
+    return next((Description(path, name) for name in fits), None)
 
 
-def _lines(subject: Subject[Details], code: Code, does: str) -> list[str]:
+def of_entries(toolkit: str, entries: Collection[str] | None) -> Details:
+    """The details of a toolkit's file whose saved dict has these entries, if they are known."""
+    strips = toolkit in _BY_MODEL.values()
+    return {"stripped": "optimizer" not in entries} if strips and entries is not None else {}
+
+
+def recognise_agent(path: str, implied: str) -> Description | None:
+    """Describes the archive of a stable-baselines3 agent."""
+    if not os.path.isfile(path):
+        return None
+    with open_shared(path, "rb") as file:
+        # The first member's name lies here. Another program's list of members may be huge.
+        if file.read(34)[26:] != b"\x04\x00\x00\x00data":
+            return None
+        with zipfile.ZipFile(file) as archive:
+            is_agent = "_stable_baselines3_version" in archive.namelist()
+    return Description(path, "stable-baselines3") if is_agent else None
+
+
+def _lines(subject: Subject[Details], code: Code, does: str, change: list[str]) -> list[str]:
     imports = [code.imports, ""] if code.imports else []
+    # YOLO validates in float32, and then stores the weights as float16.
+    doubts = [_HALF] if subject.format in _BY_MODEL.values() else []
     return [
-        *subject.header(code.needs, does),
+        *subject.header(code.needs, does, doubts=doubts),
         *imports,
         f"path = {literal(subject.path)}",
         *code.lines,
+        *change,
+        *(["", "# Now train on:", f"# {code.then}"] if code.then else []),
     ]
 
 
+_HALF = "The weights are stored as float16, so the score may differ a little."
 _MODEL = ("model (built as in training)",)
 _PICKLED = "# The file holds pickled objects, which can run code. Load only a file you trust."
 _YOLO = "from ultralytics import YOLO"
@@ -84,8 +129,8 @@ TOOLKITS = {
     "ultralytics": Toolkit(
         "Ultralytics",
         Code((), ("model = YOLO(path)",), _YOLO),
-        Code((), ("model = YOLO(path)", "# Now train on:", "# model.train(resume=True)"), _YOLO),
-        strips=True,
+        Code((), ("model = YOLO(path)",), _YOLO, "model.train(resume=True)"),
+        ('model.train(data=..., optimizer="AdamW", lr0=new_rate)  # In place of the resume.',),
     ),
     "yolov5": Toolkit(
         "YOLOv5",
@@ -95,7 +140,6 @@ TOOLKITS = {
             "import torch",
         ),
         "pass it to train.py with --resume",
-        strips=True,
     ),
     "estimator": Toolkit(
         "Estimator",
@@ -110,11 +154,6 @@ TOOLKITS = {
             "import tensorflow as tf",
         ),
         "give a new Estimator this path as warm_start_from",
-    ),
-    "safetensors": Toolkit(
-        "safetensors",
-        Code(_MODEL, ("safetensors.torch.load_model(model, path)",), "import safetensors.torch"),
-        "restore it and train on, since the file has no optimizer state",
     ),
     "mmengine": Toolkit(
         "mmengine",
@@ -134,10 +173,13 @@ TOOLKITS = {
                 'os.environ["TORCH_FORCE_NO_WEIGHTS_ONLY_LOAD"] = "1"',
                 "cfg.load_from, cfg.resume = path, True",
                 "runner = Runner.from_cfg(cfg)",
-                "# Now train on:",
-                "# runner.train()",
             ),
             "import os\n\nfrom mmengine.runner import Runner",
+            "runner.train()",
+        ),
+        (
+            "cfg.resume, cfg.optim_wrapper.optimizer.lr = False, new_rate  # From epoch 1 again.",
+            "runner = Runner.from_cfg(cfg)",
         ),
     ),
     "detectron2": Toolkit(
@@ -152,10 +194,10 @@ TOOLKITS = {
             (
                 "trainer.checkpointer.load(path)",
                 "trainer.start_iter = trainer.iter + 1",
-                "# Now train on:",
-                "# trainer.train()",
             ),
+            then="trainer.train()",
         ),
+        ("trainer.scheduler.base_lrs = [new_rate] * len(trainer.scheduler.base_lrs)",),
     ),
     "fairseq": Toolkit(
         "fairseq",
@@ -169,14 +211,7 @@ TOOLKITS = {
     "stable-baselines3": Toolkit(
         "stable-baselines3",
         Code(_AGENT, (_LOAD_AGENT,)),
-        Code(
-            _AGENT,
-            (
-                _LOAD_AGENT,
-                _NO_BUFFER,
-                "# Now train on:",
-                "# model.learn(..., reset_num_timesteps=False)",
-            ),
-        ),
+        Code(_AGENT, (_LOAD_AGENT, _NO_BUFFER), then="model.learn(..., reset_num_timesteps=False)"),
+        ("model = type(model).load(path, env=model.get_env(), learning_rate=new_rate)",),
     ),
 }

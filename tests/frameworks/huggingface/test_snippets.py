@@ -1,8 +1,16 @@
 """Hugging Face's snippets, each run in a new process that cannot import us."""
 
-import pytest
+from types import SimpleNamespace
 
+import pytest
+import torch
+from accelerate import PartialState, utils
+from torch.distributed.fsdp import StateDictType
+
+from tb_lr_plugin import Recorder
+from tb_lr_plugin._frameworks.huggingface import saves
 from tb_lr_plugin.huggingface import LRCurveCallback
+from tests.checkpoints.new_rate import resume_with_new_rate
 from tests.frameworks.huggingface import hf
 from tests.frameworks.torch import loop
 from tests.frameworks.torch.oracle import blind_snippet, run_of
@@ -64,6 +72,13 @@ def results(runs, tmp_path_factory):
         cases[f"resume {name}"] = trainer, make("resume"), after
         after = "result = loop.weights(model), scores, hf.eval_loss(model)"
         cases[f"average {name}"] = trainer, make("average"), after
+        if name == "ours":
+            changed = resume_with_new_rate(second)
+            cases["new rate"] = (
+                f"{trainer}\nnew_rate = 0.002",
+                changed,
+                "result = trainer.witness.rates",
+            )
     return run_snippets(cases, cwd=tmp_path_factory.mktemp("elsewhere"))
 
 
@@ -86,3 +101,35 @@ def test_the_average_is_of_the_neighbours_and_is_evaluated(runs, results, name):
     weights, scores, loss = results[f"average {name}"]
     loop.assert_mean(weights, [truth.weights[step] for step in list(truth.losses)[:3]])
     assert scores["eval_loss"] == pytest.approx(loss, rel=1e-6)
+
+
+def test_a_resume_can_take_a_new_peak_rate(runs, results):
+    assert results["new rate"] == pytest.approx([rate / 10 for rate in runs["ours"][1].rates[8:]])
+
+
+def restored_from(folder, model):
+    """The model after the snippet for a Trainer's folder, which a loop has logged."""
+    (folder / "trainer_state.json").write_text("{}")
+    with Recorder(folder.parent / "run") as recorder:
+        recorder.log_checkpoint(folder)
+    exec(run_of(folder.parent / "run").checkpoints[0].snippet(), scope := {"model": model})
+    return scope["model"]
+
+
+def test_the_shards_of_an_adapter_restore_into_a_peft_model(tmp_path):
+    PartialState(cpu=True)
+    trained, other = (hf.adapted(["default"], seed) for seed in (0, 1))
+    for weight in filter(lambda weight: weight.requires_grad, trained.parameters()):
+        torch.nn.init.normal_(weight)
+    plugin = SimpleNamespace(
+        state_dict_type=StateDictType.SHARDED_STATE_DICT, fsdp_version=2, state_dict_config=None
+    )
+    folder, rank = tmp_path / "checkpoint-1", SimpleNamespace(process_index=0)
+    utils.save_fsdp_model(plugin, rank, trained, str(folder), adapter_only=True)
+    assert hf.eval_loss(restored_from(folder, other)) == hf.eval_loss(trained.eval())
+
+
+def test_a_class_without_from_pretrained_is_given_its_state(tmp_path):
+    hf.bert("stock").save_pretrained(tmp_path)
+    details = saves.describe(str(tmp_path), torch.nn.Module()).details
+    assert ("class" in details, details["state_file"]) == (False, "model.safetensors")

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from tb_lr_plugin import load
+from tests.checkpoints.new_rate import resume_with_new_rate
 from tests.frameworks.keras.toy import (
     FLAVOR,
     LEGACY,
@@ -117,6 +118,9 @@ def trials(tmp_path_factory):
             expected[name]["average"] = loss_of_mean([files[start.epoch + i] for i in (-1, 0, 1)])
         more = "callbacks.append(keras.callbacks.SwapEMAWeights())" if "ema" in name else ""
         cases[f"resume {name}"] = before, start.snippet("resume"), more + RESUME
+        if name == "plateau":
+            after = "result = float(model.optimizer.learning_rate.numpy())"
+            cases["new rate"] = f"{before}\nnew_rate = 0.5", resume_with_new_rate(start), after
     return expected, run_snippets(cases), cases
 
 
@@ -167,3 +171,7 @@ def test_the_first_comment_names_what_must_exist(trials):
     cases = trials[2]
     assert cases["restore custom_objects"][1].startswith("# Needs: Scaled, Halving\n")
     assert cases["restore weights"][1].startswith("# Needs: model ")
+
+
+def test_a_resume_can_take_a_new_rate(trials):
+    assert trials[1]["new rate"] == 0.5

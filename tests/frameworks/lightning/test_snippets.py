@@ -7,6 +7,7 @@ import pytest
 from lightning.pytorch.callbacks import EMAWeightAveraging, ModelCheckpoint
 
 from tb_lr_plugin.lightning import LRCurveCallback
+from tests.checkpoints.new_rate import resume_with_new_rate
 from tests.frameworks.lightning import lit
 from tests.frameworks.torch import loop
 from tests.frameworks.torch.oracle import blind_snippet, run_of
@@ -19,6 +20,11 @@ SETUPS = {
     "plateau, ours": (True, False),
     "plateau, theirs": (True, True),
 }
+NEW_RATE = """
+import torch
+new_rate = 0.5
+new_scheduler = lambda optimizer: torch.optim.lr_scheduler.StepLR(optimizer, 1, 0.5)
+"""
 
 
 def train(folder, plateau, saves, callbacks):
@@ -73,6 +79,8 @@ def results(runs, tmp_path_factory):
         if name in ("theirs", "blind"):
             after = "result = loop.weights(model), scores, loop.val_loss(model.net.eval())"
             cases[f"average {name}"] = before, make("average"), after
+    changed = with_fit(resume_with_new_rate(run_of(runs["ours"][0]).best().checkpoint))
+    cases["new rate"] = cases["resume ours"][0], NEW_RATE + changed, "result = model.rates"
     return run_snippets(cases, cwd=tmp_path_factory.mktemp("elsewhere"))
 
 
@@ -100,3 +108,7 @@ def test_the_average_is_of_the_neighbours_and_is_evaluated(runs, results, name):
     weights, scores, loss = results[f"average {name}"]
     loop.assert_mean(weights, model.validated[best - 2 : best + 1])
     assert scores[0]["val_loss"] == pytest.approx(loss)
+
+
+def test_a_resume_can_take_a_new_rate_and_schedule(results):
+    assert results["new rate"][:3] == [0.5, 0.25, 0.125]

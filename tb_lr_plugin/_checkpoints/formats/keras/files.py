@@ -6,9 +6,10 @@ import re
 import sys
 import zipfile
 from collections.abc import Iterator
-from typing import Any, TypedDict
+from typing import IO, Any, TypedDict
 
 from tb_lr_plugin._checkpoints.formats.base import Description
+from tb_lr_plugin._storage.files import open_shared
 
 _IMPORTED_BY_KERAS = ("keras", "tf_keras", "keras_hub", "keras_cv", "keras_nlp")
 _NAMESPACES = "layers models initializers regularizers constraints optimizers losses metrics"
@@ -54,11 +55,12 @@ def recognise(path: str, implied: str) -> Description | None:
         return Description(index, "keras-weights")
     if not os.path.isfile(path):
         return None
-    if not zipfile.is_zipfile(path):
-        return _describe_h5(path)
-    with zipfile.ZipFile(path) as archive:
-        config = json.loads(archive.read("config.json"))
-        version = json.loads(archive.read("metadata.json"))["keras_version"]
+    with open_shared(path, "rb") as file:
+        if not zipfile.is_zipfile(file):
+            return _describe_h5(path, file)
+        with zipfile.ZipFile(file) as archive:
+            config = json.loads(archive.read("config.json"))
+            version = json.loads(archive.read("metadata.json"))["keras_version"]
     # A model that trains with optimizers of its own may say nothing of how it was compiled.
     stock = config.get("class_name") in ("Sequential", "Functional")
     stateless = {"optimizer": False} if stock and not config.get("compile_config") else {}
@@ -75,7 +77,7 @@ def _index_of_shards(path: str) -> str | None:
     # Either may be left from an earlier save, and a user's own notes may have such a name.
     if os.path.exists(path) and os.stat(path).st_mtime_ns >= os.stat(index).st_mtime_ns:
         return None
-    with open(index, "rb") as file:
+    with open_shared(index, "rb") as file:
         return index if b'"weight_map"' in file.read(1024) else None
 
 
@@ -97,10 +99,11 @@ def of_config(config: Any) -> Details:
     return details
 
 
-def _describe_h5(path: str) -> Description:
+def _describe_h5(path: str, opened: IO[bytes]) -> Description:
     import h5py
 
-    with h5py.File(path, "r") as file:
+    # Given the path, HDF5 would lock the file against a training that saves to it again.
+    with h5py.File(opened, "r") as file:
         details = _package(file.attrs.get("keras_version", "3"))
         if "model_config" not in file.attrs:
             stateless = {} if _has_optimizer(file) else {"optimizer": False}

@@ -14,6 +14,11 @@ from tb_lr_plugin._checkpoints.formats.subject import (
 )
 
 
+def set_rate(optimizer: str) -> str:
+    """The line that changes the rate of the Keras optimizer in this variable."""
+    return f"{optimizer}.learning_rate = new_rate  # A number, or a schedule where it had one."
+
+
 def restore(subject: Subject[Details]) -> list[str]:
     return [
         *subject.header(_needs(subject, compiled=_ema_apart(subject)), RESTORES),
@@ -84,6 +89,8 @@ def average(subject: Subject[Details]) -> list[str]:
 
 
 def _carry_on(subject: Subject[Details]) -> list[str]:
+    """The last lines of a resume: the epoch, the callbacks and the calls of `fit` to add."""
+    change = subject.change_of_rate([set_rate("model.optimizer")])
     start = subject.initial_epoch()
     if "epochs_done" in subject.details:
         start = f"initial_epoch = {subject.details['epochs_done']}"
@@ -91,6 +98,7 @@ def _carry_on(subject: Subject[Details]) -> list[str]:
         return [
             start,
             *rebuild(subject),
+            *change,
             "",
             "# Now train as before, with your other callbacks added:",
             "# model.fit(..., initial_epoch=initial_epoch, callbacks=[*callbacks, ...])",
@@ -99,6 +107,7 @@ def _carry_on(subject: Subject[Details]) -> list[str]:
         start,
         f"batches_done = {batches}",
         *rebuild(subject, fits=2),
+        *change,
         "",
         "# It was saved within an epoch, and the order of the data is not in the checkpoint.",
         "# Finish that epoch on the batches that are left, with your other callbacks added:",

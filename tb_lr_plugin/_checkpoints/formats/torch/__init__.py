@@ -1,6 +1,27 @@
-"""What `torch.save` wrote, safetensors files, and an index of shards of either kind."""
+"""What `torch.save` wrote, safetensors files, and an index of shards of either kind.
 
+`parts`, `loading` and `writer` also serve the formats of Lightning, of Hugging Face and in
+`torch_folders`.
+"""
+
+from tb_lr_plugin._checkpoints.formats.subject import Subject
+from tb_lr_plugin._checkpoints.formats.torch import writer
+from tb_lr_plugin._checkpoints.formats.torch.choice import of_checkpoint
 from tb_lr_plugin._checkpoints.formats.torch.files import Details, holds_weights, recognise
-from tb_lr_plugin._checkpoints.formats.torch.snippets import average, restore, resume
 
 __all__ = ["Details", "average", "holds_weights", "recognise", "restore", "resume"]
+
+_SAVE_BOTH = 'save {"model": model.state_dict(), "optimizer": optimizer.state_dict()}'
+
+
+def restore(subject: Subject[Details]) -> list[str]:
+    return writer.restore(subject, of_checkpoint(subject))
+
+
+def resume(subject: Subject[Details]) -> list[str]:
+    scheduler = subject.details.get("scheduler")
+    return writer.resume(subject, of_checkpoint(subject), scheduler, _SAVE_BOTH)
+
+
+def average(subject: Subject[Details]) -> list[str]:
+    return writer.average(subject, of_checkpoint(subject))

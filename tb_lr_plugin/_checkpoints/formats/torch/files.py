@@ -1,54 +1,53 @@
 """Finds out what a torch file holds, so that its snippets fit."""
 
+import json
 import os
 import re
 import zlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from itertools import islice
-from typing import Any, TypedDict
+from typing import Any, Literal, TypedDict
 
+from tb_lr_plugin._checkpoints.formats import toolkits
 from tb_lr_plugin._checkpoints.formats.base import Description
-from tb_lr_plugin._checkpoints.formats.torch.pickles import StandIn, outline
+from tb_lr_plugin._checkpoints.formats.torch import roles
+from tb_lr_plugin._checkpoints.formats.torch.pickles import Outline, StandIn, outline
+from tb_lr_plugin._storage.files import open_shared
 
+MAX_PARTS = 32
 _MAX_DEPTH = 3
-_MAX_PARTS = 32
 # How many items of a dict and of a list are searched. Longer ones are histories or data.
 _MAX_KEYS, _MAX_ITEMS = 256, 32
-# By a key of the state dict, or an attribute of the object.
-_ROLES = {
-    "_modules": "model",
-    "param_groups": "optimizer",
-    "last_epoch": "scheduler",
-    "_schedulers": "scheduler",
-    "growth_factor": "scaler",
-}
-_BY_NAME = {
-    "model": "model",
-    "optimizer": r"optim|^opt(?![a-z])",
-    "scheduler": "sched",
-    "scaler": "scaler",
-    "data": "replay|buffer|history",
-}
+# The safetensors library itself refuses a header of over 100 MB. This is some 100,000 tensors.
+_MAX_HEADER_BYTES = 16 << 20
 _OF_LIGHTNING = "pytorch-lightning_version"
-_WRAPPERS = re.compile(r"(module\.|_orig_mod\.)*")
+_Half = Literal["float16", "bfloat16"]
+# By the names that `torch.save` and safetensors have for them.
+_HALVES: dict[str, _Half] = {
+    "torch.HalfStorage": "float16",
+    "torch.BFloat16Storage": "bfloat16",
+    "F16": "float16",
+    "BF16": "bfloat16",
+}
+_NO_WEIGHTS = re.compile("loss|metric|score|stat(?!e)|rng|random|histor|pred|logits|labels", re.I)
 
 
-class _Place(TypedDict):
-    #: The keys and indices that lead to it.
+class _PartPlace(TypedDict):
     keys: list[str | int]
-    #: "model", "optimizer", "scheduler" or "scaler".
     role: str
 
 
-class Part(_Place, total=False):
-    """One object in a file."""
+class StoredPart(_PartPlace, total=False):
+    """One object in a file, as the log stores it. `parts.Part` explains the fields."""
 
-    #: The object itself was pickled, not its state dict.
     whole: bool
-    #: What a wrapper put before the name of each weight.
     prefix: str
-    #: Equal for a model that was saved to two files, such as "last.pt" and "best.pt".
+    strays: list[str]
+    adapter: bool
+    half: _Half
     checksum: int
+    #: Nothing but its being the likeliest entry says that it is a model.
+    unsure: bool
 
 
 class Loading(TypedDict, total=False):
@@ -66,7 +65,7 @@ class Details(Loading, total=False):
     """What the snippets of a torch file need to know."""
 
     #: Absent where nobody looked into the file.
-    parts: list[Part]
+    parts: list[StoredPart]
     #: The keys of a dict that holds the parts among other things.
     entries: list[str]
     #: See `Subject.validated`.
@@ -76,85 +75,155 @@ class Details(Loading, total=False):
 
 
 def recognise(path: str, implied: str) -> Description | None:
-    """The content decides between Lightning's format and plain torch, whatever the suffix."""
-    if not os.path.isfile(path) or (found := outline(path)) is None:
+    """Describes a torch file. Its content tells Lightning's and a toolkit's from a plain one."""
+    if not os.path.isfile(path):
+        return None
+    if path.endswith(".safetensors"):
+        return Description(path, "torch", {"parts": _of_safetensors(path)})
+    if (found := outline(path)) is None:
         return None
     if found.too_large:
         # The user saved it, and what fills it is seldom something that `weights_only` accepts.
         kind = "lightning" if _mentions_lightning(path) else "torch"
         return Description(path, kind, {"weights_only": False})
-    details: dict[str, Any] = {"weights_only": found.weights_only, "classes": found.own_names}
     if found.script:
-        whole = Part(keys=[], role="model", whole=True)
+        whole = StoredPart(keys=[], role="model", whole=True)
         return Description(path, "torch", {"script": True, "parts": [whole]})
-    if isinstance(found.content, dict) and _OF_LIGHTNING in found.content:
-        details["optimizer"] = "optimizer_states" in found.content
+    content = found.content if isinstance(found.content, dict) else {}
+    if of_toolkit := toolkits.of_torch_file(path, content):
+        return of_toolkit
+    details: dict[str, Any] = {"weights_only": found.weights_only, "classes": found.own_names}
+    if _OF_LIGHTNING in content:
+        details["optimizer"] = "optimizer_states" in content
         return Description(path, "lightning", details)
-    details["parts"] = list(islice(_parts(found.content, [], found.checksums), _MAX_PARTS))
-    if isinstance(found.content, dict) and all(part["keys"] for part in details["parts"]):
-        details["entries"] = [key for key in found.content if isinstance(key, str)][:_MAX_PARTS]
+    parts = list(islice(_parts(found.content, [], found), MAX_PARTS))
+    details["parts"] = _without_needless_guesses(parts)
+    if isinstance(found.content, dict) and all(part["keys"] for part in parts):
+        names = (key for key, value in content.items() if value is not None)
+        details["entries"] = [key for key in names if isinstance(key, str)][:MAX_PARTS]
     return Description(path, "torch", details)
 
 
 def holds_weights(details: Details, name: str) -> bool:
-    if "parts" not in details:
-        return role_by_name(name) == "model"
-    return any(part["role"] == "model" for part in details["parts"])
+    """Whether a file has a model: by its content where that is sure, and else by its name."""
+    models = [part for part in listed_parts(details) if part["role"] == "model"]
+    if "parts" in details and not (models and all(part.get("unsure") for part in models)):
+        return bool(models)
+    return roles.role_by_name(name) == "model"
 
 
-def role_by_name(name: str) -> str:
-    """What one of several files holds, by its name. Anything else may have the model."""
-    return next((role for role, fits in _BY_NAME.items() if re.search(fits, name, re.I)), "model")
+def listed_parts(details: Details) -> list[StoredPart]:
+    """The stored parts. Where they have no model, an entry that is named like one is taken."""
+    parts = details.get("parts", [])
+    named = next(filter(roles.names_a_model, details.get("entries", [])), None)
+    if named is None or any(part["role"] == "model" or named in part["keys"] for part in parts):
+        return parts
+    return [StoredPart(keys=[named], role="model", unsure=True), *parts]
 
 
 def _mentions_lightning(path: str) -> bool:
-    with open(path, "rb") as file:
+    with open_shared(path, "rb") as file:
         return _OF_LIGHTNING.encode() in file.read(4096)  # It is among the first keys.
 
 
-def _parts(value: Any, keys: list[str | int], checksums: Mapping[str, int]) -> Iterator[Part]:
+def _of_safetensors(path: str) -> list[StoredPart]:
+    with open_shared(path, "rb") as file:
+        length = min(int.from_bytes(file.read(8), "little"), _MAX_HEADER_BYTES)
+        header = json.loads(file.read(length))
+    header.pop("__metadata__", None)
+    if not header or any(name.endswith(("exp_avg", "momentum_buffer")) for name in header):
+        return []
+    return [_model([], list(header), [tensor["dtype"] for tensor in header.values()])]
+
+
+def _without_needless_guesses(parts: list[StoredPart]) -> list[StoredPart]:
+    """Beside a sure model no unsure one is needed, and else only the first of them."""
+    guesses = [part for part in parts if part.get("unsure")]
+    has_model = any(part["role"] == "model" and not part.get("unsure") for part in parts)
+    return [part for part in parts if part not in guesses[0 if has_model else 1 :]]
+
+
+def _parts(value: Any, keys: list[str | int], found: Outline) -> Iterator[StoredPart]:
+    """The parts in `value`, which `keys` lead to in the file."""
     attributes = getattr(value, "state", None)
-    if role := _role(attributes):
-        yield {"keys": keys, "role": role, "whole": True}
-    elif role := _role(value):
-        yield {"keys": keys, "role": role}
-    elif _is_state_dict(value, nested=bool(keys)):
-        prefixes = [match[0] for name in value if (match := _WRAPPERS.match(name))]
-        part = Part(keys=keys, role="model", prefix=min(prefixes, key=len))
-        sources = (item.source for item in value.values() if _is_tensor(item))
-        # The old format has no checksums, and torch can be told to leave them at zero.
-        sums = [checksums.get(source, 0) for source in sources if isinstance(source, str)]
-        if any(sums):
-            part["checksum"] = zlib.crc32(repr(sums).encode())
+    if isinstance(attributes, dict) and (role := roles.role_of_keys(attributes)):
+        part = StoredPart(keys=keys, role=role, whole=True)
+        if half := _HALVES.get(found.storages.get(_first_weight(value), "")):
+            part["half"] = half
         yield part
+    elif isinstance(value, dict) and (role := roles.role_of_keys(value)):
+        yield {"keys": keys, "role": role}
+    elif weights := _weights_in(value, keys, found):
+        yield weights
     elif len(keys) < _MAX_DEPTH and isinstance(value, dict | list | tuple):
         named = isinstance(value, dict)
         items = value.items() if isinstance(value, dict) else enumerate(value)
         for key, item in islice(items, _MAX_KEYS if named else _MAX_ITEMS):
             if isinstance(key, str | int) and isinstance(item, dict | list | tuple):
-                yield from _parts(item, [*keys, key], checksums)
+                yield from _parts(item, [*keys, key], found)
 
 
-def _role(value: Any) -> str | None:
-    keys = value if isinstance(value, dict) else {}
-    role = next((role for key, role in _ROLES.items() if key in keys), None)
-    # A user's own dict may have a "last_epoch" beside the model.
-    if role == "scheduler" and not any(key in keys for key in ("_last_lr", "base_lrs", "patience")):
-        return None
-    return role
-
-
-def _is_state_dict(value: Any, nested: bool) -> bool:
+def _weights_in(value: Any, keys: list[str | int], found: Outline) -> StoredPart | None:
+    """The model whose state dict `value` is or may be, or None."""
     if not isinstance(value, dict) or not value or not all(isinstance(k, str) for k in value):
-        return False
+        return None
     attributes = getattr(value, "state", None)
     made_by_module = isinstance(attributes, dict) and "_metadata" in attributes
-    weights = [item for name, item in value.items() if not name.endswith("_extra_state")]
-    if made_by_module or not all(map(_is_tensor, weights)):
-        return made_by_module
+    tensors = {name: _data_of(item) for name, item in value.items() if _is_tensor(item)}
+    has_layers = any("." in name or name in ("weight", "bias") for name in tensors)
+    others = [name for name in value if name not in tensors and not name.endswith("_extra_state")]
+    # People add entries such as "epoch" to a state dict before they save it.
+    strays = [name for name in others if "." not in name and _is_plain(value[name])]
+    if not made_by_module and (not tensors or others != (strays if has_layers else [])):
+        return None
+    names = [name for name in value if name not in strays]
+    part = _model(keys, names, [found.storages.get(data, "") for data in tensors.values()])
+    if strays:
+        part["strays"] = strays[:MAX_PARTS]
+    # The old format has no checksums, and torch can be told to leave them at zero.
+    if any(sums := [found.checksums.get(data, 0) for data in tensors.values()]):
+        part["checksum"] = zlib.crc32(repr(sums).encode())
+    key = str(keys[-1]) if keys else "model"
+    if made_by_module or has_layers or roles.names_a_model(key) or roles.names_an_average(key):
+        return part
     # Beside other things, a dict of tensors may as well hold metrics or random states.
-    return not nested or any("." in name or name in ("weight", "bias") for name in value)
+    part["unsure"] = True
+    return None if _NO_WEIGHTS.search(key) else part
+
+
+def _model(keys: list[str | int], names: list[str], types: list[str]) -> StoredPart:
+    """A model whose weights have these names and types."""
+    prefix = roles.wrapping(names)
+    part = StoredPart(keys=keys, role="model", prefix=prefix)
+    if roles.is_adapter(name.removeprefix(prefix) for name in names):
+        part["adapter"] = True
+    if half := next((_HALVES[kind] for kind in types if kind in _HALVES), None):
+        part["half"] = half
+    return part
+
+
+def _first_weight(module: StandIn) -> str:
+    """The name of the data of a pickled module's first parameter, or "" if it has none."""
+    waiting = [module]
+    for _ in range(_MAX_KEYS):  # A pickle can hold a circle.
+        if not waiting:
+            break
+        attributes = getattr(waiting.pop(), "state", None) or {}
+        if weights := list(filter(_is_tensor, attributes.get("_parameters", {}).values())):
+            return _data_of(weights[0])
+        waiting += reversed(attributes.get("_modules", {}).values())
+    return ""
+
+
+def _data_of(tensor: StandIn) -> str:
+    """The name of a tensor's data in the archive. A parameter is made of a tensor."""
+    source = tensor.source.source if _is_tensor(tensor.source) else tensor.source
+    return source if isinstance(source, str) else ""
 
 
 def _is_tensor(value: Any) -> bool:
     return isinstance(value, StandIn) and "._rebuild_" in value.origin
+
+
+def _is_plain(value: Any) -> bool:
+    return value is None or isinstance(value, int | float | str)

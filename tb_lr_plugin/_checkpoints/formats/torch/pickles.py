@@ -14,6 +14,8 @@ import zipfile
 from dataclasses import dataclass, field
 from typing import IO, Any
 
+from tb_lr_plugin._storage.files import open_shared
+
 #: Of a pickle, without its long strings and arrays. That is some 7,000 tensors.
 MAX_BYTES = 800_000
 #: Of a pickle that has to be abridged, as the old format's always is: some 2,500 tensors.
@@ -93,6 +95,8 @@ class Outline:
     too_large: bool = False
     #: By the name of a tensor's data: the checksum that the archive has of it.
     checksums: dict[str, int] = field(default_factory=dict)
+    #: By the name of a tensor's data: its class, such as "torch.HalfStorage".
+    storages: dict[str, str] = field(default_factory=dict)
 
 
 class _TooLargeError(Exception):
@@ -103,6 +107,7 @@ class _Reader(pickle.Unpickler):
     def __init__(self, data: bytes) -> None:
         super().__init__(io.BufferedReader(io.BytesIO(data)), encoding="latin1")
         self.origins: dict[str, type] = {}
+        self.storages: dict[str, str] = {}
 
     def find_class(self, module: str, name: str) -> type:
         origin = f"{module}.{name}"
@@ -112,12 +117,15 @@ class _Reader(pickle.Unpickler):
 
     def persistent_load(self, reference: Any) -> Any:
         # The old format refers to a module's class in this way, and both refer to tensors' data.
-        return reference[1] if reference[0] == "module" else reference[2]
+        if reference[0] == "module":
+            return reference[1]
+        self.storages[reference[2]] = getattr(reference[1], "origin", "")
+        return reference[2]
 
 
 def outline(path: str) -> Outline | None:
-    """None, after reading a few bytes, if `torch.save` did not write the file."""
-    with open(path, "rb") as file:
+    """Outlines a file. It gives None, after a few bytes, if `torch.save` did not write it."""
+    with open_shared(path, "rb") as file:
         head = file.read(1024)
         if head.startswith(_LEGACY_STARTS):
             file.seek(0)
@@ -153,7 +161,8 @@ def _read(file: IO[bytes], zipped: bool) -> Outline:
     content = reader.load()
     harmless = usual_protocol and all(map(_is_harmless, reader.origins))
     own = [name.split(".")[1] for name in reader.origins if name.startswith("__main__.")]
-    return Outline(content, harmless, own, checksums=_checksums(file) if zipped else {})
+    checksums = _checksums(file) if zipped else {}
+    return Outline(content, harmless, own, checksums=checksums, storages=reader.storages)
 
 
 def _checksums(file: IO[bytes]) -> dict[str, int]:
@@ -190,6 +199,7 @@ def _abridged(file: IO[bytes]) -> bytes:
 
 
 def _is_harmless(origin: str) -> bool:
-    """The torch that saved a file is the likeliest to load it. Its version compares as a number."""
+    """Whether `weights_only` accepts a class or function, in the torch that is loaded if any."""
+    # That torch saved the file, and is the likeliest to load it. Its version compares as a number.
     old = "torch" in sys.modules and sys.modules["torch"].__version__ < "2.6"
     return bool(_HARMLESS.fullmatch(origin)) and not (old and _HARMLESS_SINCE_2_6.fullmatch(origin))

@@ -6,6 +6,7 @@ from typing import TypedDict
 
 from tb_lr_plugin._checkpoints.formats.base import Description
 from tb_lr_plugin._checkpoints.formats.subject import RESTORES, RESUMES, Subject, literal
+from tb_lr_plugin._checkpoints.formats.torch import writer
 from tb_lr_plugin._checkpoints.formats.torch_folders import weights
 
 # A file, DeepSpeed's folder or FSDP's. Each model after the first has a number.
@@ -45,7 +46,7 @@ def recognise(path: str, implied: str) -> Description | None:
 def restore(subject: Subject[Details]) -> list[str]:
     if not subject.details.get("models"):  # A hook of the user's saves them, and loads them too.
         return [*subject.header([_ACCELERATOR], RESTORES), _load_state(subject)]
-    return weights.restore(subject, _models(subject))
+    return writer.restore(subject, weights.parts(subject.path, *subject.details["models"]))
 
 
 def resume(subject: Subject[Details]) -> list[str]:
@@ -60,19 +61,15 @@ def resume(subject: Subject[Details]) -> list[str]:
         *subject.header([_ACCELERATOR], RESUMES),
         _load_state(subject),
         *lacking,
+        *writer.change_of_rate(subject),
         "",
         *subject.carry_on(),
     ]
 
 
 def average(subject: Subject[Details]) -> list[str]:
-    return weights.average(subject, _models(subject))
+    return writer.average(subject, weights.parts(subject.path, *subject.details.get("models", [])))
 
 
 def _load_state(subject: Subject[Details]) -> str:
     return f"accelerator.load_state({literal(subject.path)})"
-
-
-def _models(subject: Subject[Details]) -> dict[str, weights.Weights]:
-    models = subject.details.get("models", [])
-    return {f"model_{n}" if n else "model": model for n, model in enumerate(models)}

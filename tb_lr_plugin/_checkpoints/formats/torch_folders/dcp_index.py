@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from tb_lr_plugin._checkpoints.formats.torch.pickles import StandIn
+from tb_lr_plugin._storage.files import open_shared
 
 INDEX = ".metadata"
 SUFFIX = ".distcp"
@@ -38,7 +39,7 @@ def read(folder: str) -> Index | None:
     path = os.path.join(folder, INDEX)
     if not os.path.isfile(path):
         return None
-    with open(path, "rb") as file:
+    with open_shared(path, "rb") as file:
         data = file.read()
     if not (shards := {name.decode(): 0 for name in re.findall(rb"__\d+_\d+\.distcp", data)}):
         return None

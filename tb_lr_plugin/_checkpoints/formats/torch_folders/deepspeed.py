@@ -6,6 +6,7 @@ from typing import TypedDict
 
 from tb_lr_plugin._checkpoints.formats.base import Description
 from tb_lr_plugin._checkpoints.formats.subject import RESUMES, Subject, literal
+from tb_lr_plugin._checkpoints.formats.torch import loading, writer
 from tb_lr_plugin._checkpoints.formats.torch_folders import weights
 
 
@@ -16,7 +17,7 @@ class Details(TypedDict, total=False):
 
 
 def recognise(path: str, implied: str) -> Description | None:
-    """A save is its tag's folder. The folder above may have all the earlier ones too."""
+    """Describes the folder of a save's tag, also if given the folder that holds all saves."""
     if not os.path.isdir(path) or os.path.isfile(os.path.join(path, "trainer_state.json")):
         return None
     pattern = "*mp_rank_00_model_states.pt"
@@ -28,7 +29,7 @@ def recognise(path: str, implied: str) -> Description | None:
 
 
 def restore(subject: Subject[Details]) -> list[str]:
-    return weights.restore(subject, _models(subject))
+    return writer.restore(subject, weights.parts(subject.path, subject.details.get("weights")))
 
 
 def resume(subject: Subject[Details]) -> list[str]:
@@ -36,19 +37,16 @@ def resume(subject: Subject[Details]) -> list[str]:
         *subject.header(["engine (from deepspeed.initialize, on as many ranks)"], RESUMES),
         "import os",
         "",
-        weights.TRUST,
+        loading.TRUST,
         f"folder, tag = os.path.split({literal(subject.path)})",
         "loaded, client_state = engine.load_checkpoint(folder, tag)",
         'assert loaded, "DeepSpeed found no checkpoint there."',
         "# Not restored: a scheduler that you did not give to deepspeed.initialize.",
+        *writer.change_of_rate(subject, ["engine.optimizer"], "engine.lr_scheduler"),
         "",
         *subject.carry_on(),
     ]
 
 
 def average(subject: Subject[Details]) -> list[str]:
-    return weights.average(subject, _models(subject))
-
-
-def _models(subject: Subject[Details]) -> dict[str, weights.Weights]:
-    return {"model": subject.details["weights"]} if "weights" in subject.details else {}
+    return writer.average(subject, weights.parts(subject.path, subject.details.get("weights")))

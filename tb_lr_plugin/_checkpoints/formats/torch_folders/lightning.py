@@ -6,7 +6,7 @@ from typing import Any
 from tb_lr_plugin._checkpoints.formats import lightning
 from tb_lr_plugin._checkpoints.formats.base import Description
 from tb_lr_plugin._checkpoints.formats.subject import Subject
-from tb_lr_plugin._checkpoints.formats.torch import pickles
+from tb_lr_plugin._checkpoints.formats.torch import pickles, writer
 from tb_lr_plugin._checkpoints.formats.torch_folders import dcp_index, weights
 
 
@@ -32,7 +32,7 @@ def recognise(path: str, implied: str) -> Description | None:
 
 
 def restore(subject: Subject[Details]) -> list[str]:
-    return weights.restore(subject, _models(subject))
+    return writer.restore(subject, weights.parts(subject.path, subject.details.get("weights")))
 
 
 def resume(subject: Subject[Details]) -> list[str]:
@@ -40,10 +40,5 @@ def resume(subject: Subject[Details]) -> list[str]:
 
 
 def average(subject: Subject[Details]) -> list[str]:
-    needs = ["trainer", "validation_data (a DataLoader or a LightningDataModule)"]
-    evaluate = ["scores = trainer.validate(model, validation_data)"]
-    return weights.average(subject, _models(subject), needs, evaluate)
-
-
-def _models(subject: Subject[Details]) -> dict[str, weights.Weights]:
-    return {"model": subject.details["weights"]} if "weights" in subject.details else {}
+    parts = weights.parts(subject.path, subject.details.get("weights"))
+    return writer.average(subject, parts, lightning.VALIDATE)

@@ -1,0 +1,160 @@
+"""The lines of a torch snippet that read each kind of source, and that load a part from it."""
+
+from collections.abc import Sequence
+
+from tb_lr_plugin._checkpoints.formats.subject import call, literal
+from tb_lr_plugin._checkpoints.formats.torch.parts import Part, Source
+from tb_lr_plugin._checkpoints.formats.torch.roles import names_an_average
+
+TRUST = "# It holds Python objects, whose code runs on loading. Load only a checkpoint you trust."
+
+_ON_CPU = 'map_location="cpu"'
+_FLAT = "options=helpers.StateDictOptions(flatten_optimizer_state_dict=True)"
+_IMPORT_DCP = "import torch.distributed.checkpoint as dcp"
+_IMPORTS = {
+    "safetensors": ["import safetensors.torch"],
+    "dcp": [_IMPORT_DCP],
+    "dcp-on-ranks": [_IMPORT_DCP, "from torch.distributed.checkpoint import state_dict as helpers"],
+    "zero3": ["from deepspeed.utils import zero_to_fp32"],
+}
+_FIND = """\
+
+def find(saved, keys):
+    if isinstance(saved, dict):
+        saved = next((saved[key] for key in keys if key in saved), saved)
+    return saved.state_dict() if hasattr(saved, "state_dict") else saved
+
+"""
+
+
+def preamble(parts: Sequence[Part], standard: Sequence[str] = ()) -> list[str]:
+    """The imports and the helper that these parts need. `standard` adds standard imports."""
+    sources = [part.source for part in parts]
+    first, imports = list(standard), {"import torch"}
+    if any(source.kind == "index" for source in sources):
+        first += ["import json", "from pathlib import Path"]
+    if any(part.adapter for part in parts):
+        imports.add("import peft")
+    for source in sources:
+        imports.update(_IMPORTS.get("safetensors" if _is_safetensors(source) else source.kind, []))
+    lines = [*first, ""] if first else []
+    lines += [*sorted(imports, key=lambda line: (line.startswith("from"), line)), ""]
+    return lines + (_FIND.split("\n") if any(part.keys is None for part in parts) else [])
+
+
+def read(parts: Sequence[Part], path: str) -> list[str]:
+    """Lines that set `checkpoint` to the one source of these parts.
+
+    `path` is Python source for the checkpoint's path, or for that of another one like it.
+    """
+    source = parts[0].source
+    place = f"{path} + {literal('/' + source.member)}" if source.member else path
+    if source.kind == "pickle":
+        return _unpickle(source, place)
+    if source.kind == "script":
+        return call("checkpoint = torch.jit.load", [place, _ON_CPU])
+    if source.kind == "zero3":
+        tag = [f"tag={literal(source.member)}"] if source.member else []
+        function = "zero_to_fp32.get_fp32_state_dict_from_zero_checkpoint"
+        return [TRUST, *call(f"checkpoint = {function}", [path, *tag])]
+    if source.kind in ("dcp", "dcp-on-ranks"):
+        return [
+            *_template(parts),
+            TRUST,
+            *call("dcp.load", ["checkpoint", f"checkpoint_id={place}"]),
+        ]
+    if source.kind == "safetensors":
+        return [*call("checkpoint = safetensors.torch.load_file", [place]), *_untie(parts[0])]
+    shard = f"torch.load(index.parent / shard, {_ON_CPU}, weights_only=True)"
+    if _is_safetensors(source):
+        shard = "safetensors.torch.load_file(index.parent / shard)"
+    return [
+        f"index = Path({place})",
+        "checkpoint = {}",
+        'for shard in set(json.loads(index.read_text())["weight_map"].values()):',
+        *call("checkpoint.update", [shard], indent="    "),
+        *_untie(parts[0]),
+    ]
+
+
+def load(part: Part, among: Sequence[Part]) -> list[str]:
+    """Lines that bring one of the parts `among` from `checkpoint` into its variable."""
+    if part.whole and not part.into_own:
+        return [f"{part.name} = {part.stored}{'.float()' if part.half else ''}"]
+    if part.source.kind == "dcp-on-ranks":
+        if part.role == "model" and not part.adapter:
+            return call("helpers.set_model_state_dict", [part.name, part.state])
+        if part.role == "optimizer" and part.layout != "numbered":
+            model, optimizer, *options = _helpers_arguments(part, among)
+            return call(
+                "helpers.set_optimizer_state_dict", [model, optimizer, part.state, *options]
+            )
+    return assign(part, part.state)
+
+
+def assign(part: Part, state: str) -> list[str]:
+    """Lines that give the part's variable the state dict for which `state` is Python source."""
+    if part.adapter:
+        return call("peft.set_peft_model_state_dict", [part.name, state])
+    return call(f"{part.name}.load_state_dict", [state])
+
+
+def _is_safetensors(source: Source) -> bool:
+    return source.kind == "safetensors" or source.path.endswith(".safetensors.index.json")
+
+
+def _unpickle(source: Source, place: str) -> list[str]:
+    caution = {
+        True: [],
+        False: [TRUST],
+        None: ["# If this refuses a file that you trust, set weights_only=False."],
+    }[source.weights_only]
+    arguments = [place, _ON_CPU, f"weights_only={source.weights_only is not False}"]
+    return [*caution, *call("checkpoint = torch.load", arguments)]
+
+
+def _untie(model: Part) -> list[str]:
+    if model.adapter:
+        return []
+    prefix = f"prefix={literal(model.prefix)}" if model.prefix else ""
+    return [
+        "# Tied weights are stored under only one of their names.",
+        f"own = {{k: v.data_ptr() for k, v in {model.name}.state_dict({prefix}).items()}}",
+        "stored = {own.get(k): v for k, v in checkpoint.items()}",
+        "checkpoint = {k: stored[at] for k, at in own.items() if at in stored} | checkpoint",
+    ]
+
+
+def _template(parts: Sequence[Part]) -> list[str]:
+    """Lines that make a dict in the shape of the saved one, which `dcp.load` then fills in."""
+    if not parts[0].keys:
+        return [f"checkpoint = {_own_state(parts[0], parts)}"]
+    priming = [
+        f"helpers.get_optimizer_state_dict({', '.join(_helpers_arguments(part, parts))})"
+        "  # It gives the optimizer a state to load into."
+        for part in parts
+        if part.layout == "numbered"
+    ]
+    entries = [f"    {literal(p.keys[0])}: {_own_state(p, parts)}," for p in parts if p.keys]
+    return [*priming, "checkpoint = {", *entries, "}"]
+
+
+def _own_state(part: Part, among: Sequence[Part]) -> str:
+    """Python source for the state dict of the user's object, in the form in which it was saved."""
+    if part.adapter:
+        return f"peft.get_peft_model_state_dict({part.name})"
+    if part.source.kind == "dcp-on-ranks":
+        if part.role == "model":
+            return f"helpers.get_model_state_dict({part.name})"
+        if part.role == "optimizer" and part.layout != "numbered":
+            return f"helpers.get_optimizer_state_dict({', '.join(_helpers_arguments(part, among))})"
+    return f"{part.name}.state_dict()"
+
+
+def _helpers_arguments(optimizer: Part, among: Sequence[Part]) -> list[str]:
+    """What torch's helpers take for a sharded optimizer: its model, itself and any options."""
+    models = [part.name for part in among if part.role == "model"]
+    trained = [name for name in models if not names_an_average(name)] or models
+    position = [part for part in among if part.role == "optimizer"].index(optimizer)
+    options = [_FLAT] if optimizer.layout == "flat" else []
+    return [trained[min(position, len(trained) - 1)], optimizer.name, *options]
