@@ -1,6 +1,7 @@
 """Gives a third-party run its inferred checkpoints, and says which files it left out and why."""
 
 import os
+import re
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -8,22 +9,24 @@ from functools import partial
 from typing import Any
 
 from tb_lr_plugin._analysis.model import CheckpointInfo, CheckpointLocation, Segment
-from tb_lr_plugin._checkpoints import formats
-from tb_lr_plugin._checkpoints.formats import huggingface, toolkits
+from tb_lr_plugin._checkpoints import contents, fingerprints, formats
+from tb_lr_plugin._checkpoints.formats import huggingface
+from tb_lr_plugin._checkpoints.formats.torch import roles
 from tb_lr_plugin._checkpoints.members import members_of, stats_of
+from tb_lr_plugin._checkpoints.snippets.position import FIRST_EPOCH
 from tb_lr_plugin._read.existing import numbers
 from tb_lr_plugin._read.existing.conventions import Convention, matches
-from tb_lr_plugin._read.existing.matching import Doubt, Matcher
+from tb_lr_plugin._read.existing.matching import Doubt, Match, Matcher
 from tb_lr_plugin._read.existing.places import Found
 from tb_lr_plugin._read.existing.timeline import Moment, Timeline
 from tb_lr_plugin._read.file_index import FileIndex
 from tb_lr_plugin._storage import storage_for
-from tb_lr_plugin._storage.paths import base_name, is_url
+from tb_lr_plugin._storage.paths import base_name, parent
 
 NO_CHECKPOINT = "No checkpoint was found. If there are some, give their folder as checkpoint_dir."
 
 #: A folder that a thousand runs share may hold thousands of files. The notes count them all.
-_MOST_UNMATCHED = 50
+_MOST_SHARED = 50
 _REASONS: Mapping[Doubt, str] = {
     "unnumbered": "The name has no epoch or step.",
     "numbering": "It is ambiguous what the number counts, or whether from 0 or from 1.",
@@ -41,28 +44,32 @@ def attach(
 ) -> tuple[list[Segment], tuple[CheckpointInfo, ...], list[str]]:
     """Returns the attempts with their checkpoints, the files that match no step, and notes."""
     convention = line.convention
-    paths = [
-        p
-        for p in found.paths
-        if not p.endswith(".zip") or _format(p, convention) != formats.UNKNOWN
-    ]
+    paths = sorted((p for p in found.paths if _may_hold_model(p, home, convention)), key=_natural)
     matcher = Matcher(line, home, found, file_index)
-    matcher.match([name for path in paths if (name := numbers.parse(path))])
-    contents = dict(found.contents)
+    matcher.match([numbers.parse(path) for path in paths])
+    folders = dict(found.contents)
 
     def info(listed: str, why: str, moment: Moment | None = None) -> CheckpointInfo:
         path, kind = listed.removesuffix(".index"), _format(listed, convention)
-        details: Mapping[str, Any] = huggingface.of_names(contents.get(path, ()))
+        details: dict[str, Any] = dict(huggingface.of_names(folders.get(path, ())))
         if line.attempts[-1].final and base_name(path) in ("best.pt", convention.last_file):
-            details = toolkits.Details(stripped=True)
+            details["stripped"] = True
+        if line.by_epoch and line.shift:
+            details[FIRST_EPOCH] = 0
         step, epoch = (moment.step, moment.epoch) if moment else (0, None)
         metrics = line.metrics(moment) if moment else {}
-        locate = partial(_locate, path, listed, why, file_index)
-        return CheckpointInfo(path, step, epoch, metrics, kind, details, locate)
+        possible = matcher.possible.get(listed, [])
+        if len(epochs := sorted({m.epoch for m in possible if m.epoch is not None})) == 2:
+            why = f"{why} It may be of epoch {epochs[0]} or {epochs[1]}."
+        locate = partial(_locate, path, listed, kind, why, file_index)
+        steps = tuple(sorted({moment.step for moment in possible}))
+        return CheckpointInfo(
+            path, step, epoch, metrics, kind, details, locate, possible_steps=steps
+        )
 
     saves: list[list[CheckpointInfo]] = [[] for _ in line.attempts]
-    for name, moment in sorted(matcher.matched, key=lambda m: (m[1].step, not m[0].numbered)):
-        saves[moment.attempt].append(info(name.path, _evidence(name, convention), moment))
+    for match in sorted(matcher.matched, key=_model_first):
+        saves[match.moment.attempt].append(info(match.name.path, match.evidence, match.moment))
     segments = [
         replace(
             built.segment,
@@ -74,28 +81,52 @@ def attach(
     by_reason: dict[str, list[str]] = defaultdict(list)
     for doubt, doubted in matcher.doubts.items():
         for path in doubted:
-            by_reason[_reason(doubt, path, matcher, convention)].append(path)
+            by_reason[_reason(doubt, path, convention)].append(path)
     left = [(path, why) for why, doubted in by_reason.items() for path in doubted]
+    left = [(path, why) for path, why in left if path not in matcher.untied]
     left.sort(key=lambda pair: "best" not in base_name(pair[0]))
-    unmatched = tuple(info(path, why) for path, why in left[:_MOST_UNMATCHED])
+    unmatched = tuple(
+        info(path, why) for path, why in left[: _MOST_SHARED if found.shared else None]
+    )
     notes = [_note(doubted, why) for why, doubted in by_reason.items()]
+    if strays := sorted(matcher.untied.difference(matcher.doubts.get("shared", ()))):
+        notes.append(_note_on_strays(strays))
     return segments, unmatched, [NO_CHECKPOINT] if not paths and line.monitor else notes
 
 
-def _evidence(name: numbers.CheckpointName, convention: Convention) -> str:
-    if name.numbered:
-        return "Matched by the number in its name; the log does not record saves."
-    if base_name(name.path) == convention.last_file:
-        return f"{convention.name} saves its latest weights here."
-    return f"{convention.name} chose it by {convention.best_by}, which was highest at this epoch."
+def _may_hold_model(path: str, home: str, convention: Convention) -> bool:
+    """Whether a file counts as a checkpoint. If its name says no, its content decides.
+
+    Only such files are opened here, since a refresh must not open every checkpoint of every run.
+    """
+    kind = _format(path, convention)
+    if path.endswith(".zip") and kind == formats.UNKNOWN:
+        return formats.describe(path).format != formats.UNKNOWN
+    # The name of the run, which may be "adam", says nothing about what a file holds.
+    name = base_name(path).removeprefix(base_name(home).partition(".")[0])
+    if roles.role_by_name(name) == "model" or "keras" in kind:
+        return True
+    described = formats.describe(path)
+    return formats.holds_weights(described.format, described.details, base_name(path))
 
 
-def _reason(doubt: Doubt, path: str, matcher: Matcher, convention: Convention) -> str:
+def _natural(path: str) -> list[str | int]:
+    """A key that sorts "epoch_2" before "epoch_10"."""
+    pieces = re.split(r"([0-9]{1,15})", path)
+    return [int(piece) if index % 2 else piece for index, piece in enumerate(pieces)]
+
+
+def _model_first(match: Match) -> tuple[int, bool, bool]:
+    """Of the files of one step, the first stands for the checkpoint: a numbered, plain model."""
+    name = match.name
+    return match.moment.step, not name.numbered, roles.names_an_average(base_name(name.path))
+
+
+def _reason(doubt: Doubt, path: str, convention: Convention) -> str:
     chosen = f"{convention.name} chose it by {convention.best_by}"
     if doubt == "fitness":
-        epochs = " or ".join(map(str, matcher.rivals[:5]))
-        return f"{chosen}. That was highest at epoch {epochs}, and the log does not tell which."
-    if doubt == "unnumbered" and convention.best_by and base_name(path).startswith("best"):
+        return f"{chosen}, and the log does not tell at which epoch that was highest."
+    if doubt == "unnumbered" and convention.best_by and "best" in base_name(path):
         return f"{chosen}, and does not log when."
     return _REASONS[doubt]
 
@@ -106,24 +137,37 @@ def _note(paths: Sequence[str], why: str) -> str:
     return f"Not matched to an epoch: {listed}{more}. {why}"
 
 
+def _note_on_strays(paths: Sequence[str]) -> str:
+    count = "A file" if len(paths) == 1 else f"{len(paths):,} files"
+    return (
+        f"{count} in {parent(paths[0])} could not be tied to this run, by name, number or time. "
+        "If its checkpoints are there, give their folder as checkpoint_dir."
+    )
+
+
 def _format(path: str, convention: Convention) -> str:
-    by_name = {**convention.formats, r"\.safetensors$": "safetensors"}
+    """The format that a file's name implies, in the logs of this writer."""
     name = base_name(path)
-    return next((f for p, f in by_name.items() if matches(p, name)), None) or formats.guess(path)
+    fits = (kind for pattern, kind in convention.formats.items() if matches(pattern, name))
+    return next(fits, None) or formats.guess(path)
 
 
-def _locate(path: str, listed: str, why: str, file_index: FileIndex) -> CheckpointLocation:
-    if is_url(path):
+def _locate(
+    path: str, listed: str, kind: str, why: str, file_index: FileIndex
+) -> CheckpointLocation:
+    if not (storage := storage_for(path)).instant:
         try:
             size = file_index.state(listed).size if path == listed else None
         except OSError:  # A folder is no object.
             size = None
-        return CheckpointLocation(path, "inferred", why, size)
+        where = CheckpointLocation(path, "inferred", why, size)
+        return contents.marked(where, contents.by_details(kind, {}, size, ""))
     try:
-        members = stats_of(path, members_of(path, disk := storage_for(path)), disk)
+        members = stats_of(path, members_of(path, storage), storage)
     except OSError:
         return CheckpointLocation(path, "inferred", why)
-    size = sum(member.size for member in members.values())
     if not members and not os.path.isdir(path):
         return CheckpointLocation(path, "missing", "It was there when the log was last read.")
-    return CheckpointLocation(path, "inferred", why, size)
+    size = sum(member.size for member in members.values())
+    no_model = contents.by_content(path, kind, size, fingerprints.stamp(members))
+    return contents.marked(CheckpointLocation(path, "inferred", why, size), no_model)

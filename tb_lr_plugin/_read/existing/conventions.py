@@ -66,7 +66,7 @@ def _both(first: str, second: str) -> str:
 
 
 _FITNESS = "fitness, a blend of the validation scores"
-_MAIN_YOLO = r"mAP50-95|mAP_0.5:0.95|top1"
+_MAIN_YOLO = r"mAP50-95|mAP_0.5:0.95|top1|mIoU|delta1"
 _MAP_50 = r"(?i)^metrics/mAP(50|_0\.5)(\(.\))?$"
 _MAP = r"(?i)^metrics/mAP(50-95|_0\.5:0\.95)(\(.\))?$"
 _BLEND = (_MAP_50, 0.1), (_MAP, 0.9)
@@ -107,7 +107,13 @@ CONVENTIONS = (
         formats={r"\.pt$": "ultralytics"},
         last_file="last.pt",
         best_by=_FITNESS,
-        fitness=(Fitness(((_MAP, 1),)), Fitness(_BLEND, current=False), Fitness(_TOP_1_AND_5)),
+        fitness=(
+            Fitness(((_MAP, 1),)),
+            Fitness(_BLEND, current=False),
+            Fitness(_TOP_1_AND_5),
+            Fitness((("(?i)^metrics/mIoU$", 1),)),
+            Fitness((("(?i)^metrics/delta1$", 1),)),
+        ),
     ),
     Convention(
         "YOLOv5",
@@ -165,6 +171,8 @@ CONVENTIONS = (
         first_file_epoch=0,
         main="^eval_top1$",
         reach=0,
+        last_file="last.pth.tar",
+        best_by="its --eval-metric",
     ),
     Convention(
         # DeiT and many other code bases took its log.txt over.

@@ -15,8 +15,9 @@ _FLOAT32 = 2e-7
 
 
 def best_moments(line: Timeline) -> list[Moment]:
-    """Each moment at which the file may have been written last. One, if the log decides it."""
-    rules = line.convention.fitness
+    """Each moment at which "best.pt" may have been written last. One, if the log decides it."""
+    if not (rules := line.convention.fitness):
+        return []
     final = line.attempts[-1].final
     if final and final.late:  # Only versions with the newest rule log it at a step of its own.
         rules = [rule for rule in rules if rule.current]
@@ -34,7 +35,7 @@ def best_moments(line: Timeline) -> list[Moment]:
 
 
 def _validations(line: Timeline) -> Iterator[Moment]:
-    """Those that lead to the latest weights: a new training in the folder overwrites the file."""
+    """The validations that lead to the latest weights. A new training overwrites the file."""
     for attempt in range(len(line.attempts)):
         until = min((built.segment.start for built in line.attempts[attempt + 1 :]), default=np.inf)
         if readings := line.readings(attempt):
@@ -43,7 +44,7 @@ def _validations(line: Timeline) -> Iterator[Moment]:
 
 
 def _leaders(rule: Fitness, scores: list[dict[str, float]]) -> list[int]:
-    """Nothing if the log lacks a score that the rule needs."""
+    """The indices of the rows that may lead by this rule. Empty if a score is not logged."""
     logged = {name for row in scores for name in row}
     total = np.zeros(len(scores))
     for pattern, weight in rule.weights:
@@ -55,7 +56,7 @@ def _leaders(rule: Fitness, scores: list[dict[str, float]]) -> list[int]:
 
 
 def _last_of_best(total: Floats, blended: bool) -> list[int]:
-    """An epoch that equals the best so far overwrites the file."""
+    """The last index of the highest fitness, since a tie overwrites, and any that are as good."""
     behind = total.max() - total
     last = int(np.flatnonzero(behind <= _FLOAT32)[-1])
     close = np.flatnonzero((behind > _FLOAT32) & (behind < _ROUNDING - _FLOAT32) & blended)

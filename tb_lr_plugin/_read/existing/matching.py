@@ -2,19 +2,21 @@
 
 from __future__ import annotations
 
+import os
 import re
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import numpy as np
 
-from tb_lr_plugin._read.existing import fitness, trainer_state
+from tb_lr_plugin._read.existing import fitness, habits, ties, trainer_state
 from tb_lr_plugin._read.existing.conventions import matches
 from tb_lr_plugin._read.existing.numbers import CheckpointName
 from tb_lr_plugin._read.existing.places import Found
 from tb_lr_plugin._read.existing.timeline import Moment, Timeline
 from tb_lr_plugin._read.file_index import FileIndex
+from tb_lr_plugin._storage import storage_for
 from tb_lr_plugin._storage.paths import base_name
 
 Doubt = Literal["unnumbered", "fitness", "numbering", "outside", "repeated", "shared"]
@@ -24,8 +26,15 @@ Numbering = list[list[Moment]]
 _SAVE_COUNTER = re.compile(r"(?<!model\.)ckpt-\d+\.index$")
 #: Coarse file times, and an event file's last flush.
 _SLACK_SECONDS = 2
-#: The last save follows the last event.
-_GRACE_SECONDS = 60
+_BY_NUMBER = "Matched by the number in its name; the log does not record saves."
+
+
+class Match(NamedTuple):
+    """A file, the moment at which it was saved, and a sentence on how that is known."""
+
+    name: CheckpointName
+    moment: Moment
+    evidence: str
 
 
 class Matcher:
@@ -33,45 +42,93 @@ class Matcher:
 
     def __init__(self, line: Timeline, home: str, found: Found, file_index: FileIndex) -> None:
         self._line, self._home, self._found, self._file_index = line, home, found, file_index
-        self.matched: list[tuple[CheckpointName, Moment]] = []
+        self.matched: list[Match] = []
         self.doubts: dict[Doubt, list[str]] = defaultdict(list)
-        #: With the doubt "fitness": the epochs that the file may be of.
-        self.rivals: list[int | None] = []
+        #: By a file's path: the moments that it may be of, if it is unmatched or its match unsure.
+        self.possible: dict[str, list[Moment]] = {}
+        #: The files outside the run's folder that nothing ties to the run.
+        self.untied: set[str] = set()
 
     def match(self, names: Sequence[CheckpointName]) -> None:
+        """Matches these files, or notes the doubt about each."""
         families: dict[str, list[CheckpointName]] = defaultdict(list)
         for name in names:
-            if name.numbered:
-                families[name.family].append(name)
-            elif base_name(name.path) == self._line.convention.last_file:
-                self._settle(name, self._last())
-            elif base_name(name.path) == "best.pt" and self._line.convention.fitness:
-                self._settle_best(name)
+            families[name.family if name.numbered else name.path].append(name)
+        # The numbered come first, since a file with no number may be a link to one of them.
+        for family in sorted(families.values(), key=lambda family: not family[0].numbered):
+            paths = [name.path for name in family]
+            if self._found.outside and ties.predates(paths, self._line, self._found):
+                self.untied.update(paths)
+            elif family[0].numbered:
+                self._match_family(family)
             else:
-                self.doubts["unnumbered"].append(name.path)
-        for family in families.values():
-            if self._found.shared and not self._may_be_ours(family):
-                self.doubts["shared"] += [name.path for name in family]
-                continue
-            numbering = self._numbering(family)
-            if numbering is None:
-                self.doubts["numbering"] += [name.path for name in family]
-            else:
-                for name, moments in zip(family, numbering, strict=True):
-                    self._settle(name, moments)
+                self._match_unnumbered(family[0])
 
-    def _settle_best(self, name: CheckpointName) -> None:
-        moments = fitness.best_moments(self._line)
-        if len(moments) == 1:
-            self._settle(name, moments)
+    def _match_family(self, family: Sequence[CheckpointName]) -> None:
+        if self._found.shared and not self._may_be_ours(family):
+            for name in family:
+                self._doubt(name, "shared")
+            return
+        numbering = self._numbering(family)
+        for index, name in enumerate(family):
+            if numbering is None:
+                self._doubt(name, "numbering", self._either_epoch(name))
+            else:
+                self._settle(name, numbering[index], _BY_NUMBER)
+
+    def _match_unnumbered(self, name: CheckpointName) -> None:
+        convention, file = self._line.convention, base_name(name.path)
+        if twin := self._linked_to(name.path):
+            evidence = f"It is the same file as {base_name(twin.name.path)}. {twin.evidence}"
+            self.matched.append(Match(name, twin.moment, evidence))
+        elif file == convention.last_file:
+            self._settle(name, self._last(), f"{convention.name} saves its latest weights here.")
+        elif file == "best.pt" and (moments := fitness.best_moments(self._line)):
+            if len(moments) > 1:
+                self._doubt(name, "fitness", moments)
+            else:
+                chosen = f"{convention.name} chose it by {convention.best_by}"
+                self._settle(name, moments, f"{chosen}, which was highest at this epoch.")
         else:
-            self.rivals = [moment.epoch for moment in moments]
-            self.doubts["fitness" if moments else "unnumbered"].append(name.path)
+            self._doubt(name, "unnumbered")
+
+    def _doubt(self, name: CheckpointName, doubt: Doubt, possible: Sequence[Moment] = ()) -> None:
+        """Leaves a file unmatched. Outside the run's folder, only its time can then tie it."""
+        is_stray = self._found.outside and not ties.is_of_its_time(
+            name.path, self._line, self._found
+        )
+        if is_stray:
+            self.untied.add(name.path)
+        if doubt == "shared" or not is_stray:
+            self.doubts[doubt].append(name.path)
+            self.possible[name.path] = list(possible)
+
+    def _either_epoch(self, name: CheckpointName) -> list[Moment]:
+        """The moments of a file whose number may be an epoch, counted from 1 or from 0."""
+        number = name.bare if name.epoch is None else name.epoch
+        if number is None or _SAVE_COUNTER.search(name.path):
+            return []
+        return [*self._line.at_epoch(number), *self._line.at_epoch(number + 1)]
+
+    def _linked_to(self, path: str) -> Match | None:
+        """The match of a numbered file that this one is a link to, as timm's best is."""
+        try:
+            if not storage_for(path).instant:
+                return None
+            if not (os.path.islink(path) or os.stat(path).st_nlink > 1):
+                return None
+            numbered = (match for match in self.matched if match.name.numbered)
+            return next((m for m in numbered if os.path.samefile(m.name.path, path)), None)
+        except OSError:  # Training has just rotated one of them away.
+            return None
 
     def _may_be_ours(self, family: Sequence[CheckpointName]) -> bool:
-        """Saves matching a thousand files to each of a thousand runs, only to refuse them all."""
+        """Whether any file of a shared folder's family could turn out to be this run's.
+
+        This saves matching a thousand files to each of a thousand runs, only to refuse them all.
+        """
         spans = [built.span for built in self._line.attempts]
-        first, last = min(spans)[0], max(end for _, end in spans) + _GRACE_SECONDS
+        first, last = min(spans)[0], max(end for _, end in spans) + ties.GRACE_SECONDS
         return bool(self._found.contents) or any(
             name.scores or first <= self._found.written(name.path) <= last for name in family
         )
@@ -84,7 +141,7 @@ class Matcher:
         return moments[-1:] if line.by_epoch else moments
 
     def _numbering(self, family: Sequence[CheckpointName]) -> Numbering | None:
-        """None if it cannot be said what the family's numbers mean."""
+        """Where each file of a family belongs, or None if it is not clear what its numbers mean."""
         line = self._line
         epochs, steps, bare = (
             [number for name in family if (number := getattr(name, kind)) is not None]
@@ -158,27 +215,35 @@ class Matcher:
             ]
             if len(fitting) == 1:
                 return fitting[0]
-        # A loop that logs its epochs from 1 does not name its files from 0.
+        from_0, from_1 = (habits.fitting(line, numbers, first) for first in (0, 1))
         if line.by_epoch and not line.shift:
+            # A loop that logs its epochs from 1 seldom names its files from 0. That takes several
+            # files that fit no other way, and less evidence only raises a doubt.
+            if len(numbers) > 1 and from_0 and not from_1:
+                return numberings[0]
+            if from_0 - {"multiples"}:
+                self.possible.update({name.path: self._either_epoch(name) for name in family})
             return numberings[1]
+        if bool(from_0) != bool(from_1):
+            return numberings[bool(from_1)]
         # Files can be ahead of the log, which is flushed less often.
         if has_0:
             return numberings[0] if highest > line.last_epoch else None
         complete = len({n for n in numbers if n <= line.last_epoch}) == line.last_epoch
-        from_1 = complete or highest == line.last_epoch
-        return numberings[1] if from_1 else None
+        return numberings[1] if complete or highest == line.last_epoch else None
 
-    def _settle(self, name: CheckpointName, moments: list[Moment]) -> None:
-        if not moments:
-            self.doubts["outside"].append(name.path)
-            return
-        if len(moments) > 1 or self._found.shared:
+    def _settle(self, name: CheckpointName, possible: list[Moment], evidence: str) -> None:
+        """Matches a file to the one of these moments that is left by its score or its time."""
+        moments = possible
+        if len(moments) > 1 or (moments and self._found.shared):
             scored = self._scored(name, moments)
             moments = scored or [moment for moment in moments if self._written_during(name, moment)]
         if len(moments) == 1:
-            self.matched.append((name, moments[0]))
+            self.matched.append(Match(name, moments[0], evidence))
+        elif not possible:
+            self._doubt(name, "outside")
         else:
-            self.doubts["shared" if self._found.shared else "repeated"].append(name.path)
+            self._doubt(name, "shared" if self._found.shared else "repeated", possible)
 
     def _scored(self, name: CheckpointName, moments: list[Moment]) -> list[Moment]:
         """The one moment whose score the checkpoint states, in its name or in a Trainer's state."""
@@ -204,13 +269,13 @@ class Matcher:
         )
 
     def _written_during(self, name: CheckpointName, moment: Moment) -> bool:
-        """Whether its time lies in that attempt, and in no other run that could have written it."""
+        """Whether a file's time lies in the moment's attempt, and in no other run of its folder."""
         time, attempts = self._found.written(name.path), self._line.attempts
         first, last = attempts[moment.attempt].span
         following = attempts[moment.attempt + 1 :]
         grace = min(
             (last - first) / 10,
-            _GRACE_SECONDS,
+            ties.GRACE_SECONDS,
             *((built.span[0] - last) / 2 for built in following),
         )
         return first <= time <= last + max(grace, 0) and not any(

@@ -20,7 +20,6 @@ _NOT_PROGRESS = re.compile(
     rf"{_START}(?:fold|seed|run|rank|v|version|trial|exp|shard|top|bs|batch|lr)[-_=]?\d+(?:e-\d+)?"
     r"|\d+-of-\d+|\d{4}-\d\d-\d\d(?:[-_t]\d\d){0,3}|(?:19|20)\d{6}(?:[-_]?\d{4,6})?"
 )
-_NOT_WEIGHTS = re.compile(r"optim|scheduler|rng_state|scaler|replay_buffer|vecnormalize")
 
 
 @dataclass(frozen=True)
@@ -50,12 +49,10 @@ class CheckpointName:
 
 
 @lru_cache(maxsize=1 << 14)
-def parse(path: str) -> CheckpointName | None:
-    """None for a file that holds no weights."""
+def parse(path: str) -> CheckpointName:
+    """The numbers in the name at the end of this path."""
     full = base_name(path).lower()
     stem = EXTENSION.sub("", full)
-    if _NOT_WEIGHTS.search(stem):
-        return None
     scores = tuple(_SCORE.findall(stem))
     text = _NOT_PROGRESS.sub(" ", _SCORE.sub(" ", stem))
     epoch, step = _last(_EPOCH, text), _last(_STEP, text)

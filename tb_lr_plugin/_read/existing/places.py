@@ -18,7 +18,8 @@ EXTENSION = re.compile(
 )
 _CHECKPOINT_FOLDER = re.compile(r"(checkpoint|ckpt|epoch|step|iter)[-_=]?\d+|.*\.ckpt")
 _HOLDER = re.compile(
-    r"(\w+[-_])?(checkpoints?|ch?kpts?|weights|models?|snapshots?|saved?|saves)([-_]?dir)?", re.I
+    r"(\w+[-_])?(checkpoints?|ch?kpts?|weights|models?|snapshots?|saved?|saves|best)([-_]?dir)?",
+    re.I,
 )
 _MOST_FOLDERS = 5000
 
@@ -37,6 +38,10 @@ class Found:
     neighbours: Runs = field(default_factory=dict, compare=False)
     #: When a file was last written; NaN, which lies in no span of time, if that is unknown.
     written: Callable[[str], float] = field(default=lambda path: math.nan, compare=False)
+    #: They lie above the run's folder, and neither their names nor the user gave them to the run.
+    outside: bool = False
+    #: When the run's log was last written, or NaN.
+    log_written: float = field(default=math.nan, compare=False)
     #: The files in each of the folders that Hugging Face's Trainer would have written.
     contents: tuple[tuple[str, tuple[str, ...]], ...] = ()
 
@@ -68,9 +73,15 @@ class CheckpointFinder:
         return CheckpointFinder(self._file_index, self._checkpoint_dir, self._runs, tables)
 
     def find(self, name: str, home: str, reach: int) -> Found:
-        """The nearest place that has any: `checkpoint_dir`, the run's folder, then those above."""
+        """A run's possible checkpoints: in `checkpoint_dir`, else its folder, else above that."""
         found = self._nearest(name, home, reach)
-        return replace(found, written=self._written, contents=self._contents(found.paths))
+        logs = self._runs.get(home, ()) if found.outside else ()
+        return replace(
+            found,
+            written=self._written,
+            log_written=max(map(self._written, logs), default=math.nan),
+            contents=self._contents(found.paths),
+        )
 
     def _trainer_folders(self, paths: Sequence[str]) -> tuple[tuple[str, tuple[str, ...]], ...]:
         folders = [path for path in paths if formats.guess(path) == "huggingface"]
@@ -93,16 +104,16 @@ class CheckpointFinder:
                 if named != home and (paths := self._within(named)):
                     return Found(paths)
             if paths := self._around(above):
-                return self._claim(paths, home, self._runs_below(above, level))
+                found = self._claim(paths, home, self._runs_below(above, level))
+                return replace(found, outside=_named_for(home, found.paths) != found.paths)
         return Found()
 
     def _claim(self, paths: tuple[str, ...], home: str, runs: Runs) -> Found:
+        """The files of a folder that `runs` look into: those named for this run, or else all."""
         if len(runs) == (home in runs):
             return Found(paths)
-        mention = re.compile(rf"(?<![^\W_]){re.escape(base_name(home))}(?![^\W_])")
-        named = tuple(path for path in paths if mention.search(base_name(path)))
-        namesakes = (run for run in runs if run != home and mention.search(base_name(run)))
-        if named and not base_name(home).isdigit() and not any(namesakes):
+        named = _named_for(home, paths)
+        if named and not _named_for(home, [run for run in runs if run != home]):
             return Found(named)
         return Found(paths, True, runs)
 
@@ -114,12 +125,12 @@ class CheckpointFinder:
         return folder
 
     def _around(self, folder: str) -> tuple[str, ...]:
-        """In a folder, and in those of its subfolders that are named for holding checkpoints."""
+        """The checkpoints in a folder, and in its subfolders that are named for holding some."""
         paths, holders = self._scan(folder)
         return paths + tuple(path for holder in holders for path in self._scan(holder)[0])
 
     def _within(self, folder: str | None) -> tuple[str, ...]:
-        """A folder of the run's own is searched one level deeper."""
+        """The checkpoints in a folder of the run's own, which is searched one level deeper."""
         if folder is None:
             return ()
         paths = list(self._around(folder))
@@ -131,7 +142,7 @@ class CheckpointFinder:
         return tuple(paths)
 
     def _scan_folder(self, folder: str) -> tuple[tuple[str, ...], tuple[str, ...]]:
-        """Its checkpoints, and its subfolders that are named for holding some."""
+        """A folder's checkpoints, and its subfolders that are named for holding some."""
         listing = self._file_index.listing(folder)
         # macOS writes a hidden "._" file beside each file on a foreign disk.
         files = (name for name in listing.files if not name.startswith("."))
@@ -147,7 +158,7 @@ class CheckpointFinder:
         return tuple(paths), tuple(holders)
 
     def _find_runs(self, top: str, depth: int) -> Runs:
-        """Down to that depth, whether or not they lie in the log directory."""
+        """The runs down to that depth below `top`, whether or not they lie in the log directory."""
         runs, level = {}, [top]
         for _ in range(depth):
             level = [
@@ -166,7 +177,7 @@ class CheckpointFinder:
         }
 
     def _is_part(self, folder: str) -> bool:
-        """With no event file of its own, a folder named "train" may hold whole runs."""
+        """Whether a folder such as "train" is part of a run, and not a folder of whole runs."""
         return may_be_part(base_name(folder)) and any(
             map(is_third_party, self._file_index.listing(folder).files)
         )
@@ -176,6 +187,13 @@ class CheckpointFinder:
         for folder in (home, *(child(home, name) for name in parts)):
             for name in filter(is_third_party, self._file_index.listing(folder).files):
                 yield child(folder, name)
+
+
+def _named_for(home: str, paths: Sequence[str]) -> tuple[str, ...]:
+    """The paths whose last part mentions the name of the run in the folder `home`."""
+    name = base_name(home)
+    mention = re.compile(rf"(?<![^\W_]){re.escape(name)}(?![^\W_])")
+    return () if name.isdigit() else tuple(p for p in paths if mention.search(base_name(p)))
 
 
 def _written(file_index: FileIndex, path: str) -> float:

@@ -6,7 +6,9 @@ import tracemalloc
 import pytest
 
 from tb_lr_plugin import load
-from tests.read.logs import LOSSES, Log, by_epoch, notes, opened, touch
+from tb_lr_plugin._checkpoints.restorable import account_of
+from tests.cli.test_commands import tb_lr
+from tests.read.logs import BEGINNING, LOSSES, Log, by_epoch, notes, only_run, opened, touch
 
 ALL = [f"epoch_{epoch}.pt" for epoch in range(1, 6)]
 
@@ -190,3 +192,110 @@ def test_runs_in_a_folder_named_train_do_not_both_claim_the_files_beside_it(tmp_
     by_epoch(tmp_path / "train" / "0502", LOSSES[::-1])
     touch(tmp_path / "checkpoints", *ALL)
     assert [run.checkpoints for run in load(tmp_path).runs.values()] == [[], []]
+
+
+WAVY = [0.9, 0.7, 0.8, 0.6, 0.65, 0.5, 0.55, 0.3, 0.4, 0.45, 0.58, 0.62]
+
+
+def offered(folder):
+    return [offer.name for offer in account_of(only_run(folder), "val_loss", "min").offers]
+
+
+@pytest.mark.parametrize("first_in_log", [0, 1])
+@pytest.mark.parametrize("first", [0, 1])
+@pytest.mark.parametrize(
+    "epochs",
+    [(1, 2, 4, 6, 8), (4, 6, 8), (6, 8, 9, 10), (10, 11, 12), (4, 8, 12)],
+    ids=["improving", "last improving", "best 4", "last 3", "every fourth"],
+)
+def test_the_epochs_that_a_habit_picks_show_where_the_files_count_from(
+    tmp_path, epochs, first, first_in_log
+):
+    by_epoch(tmp_path, WAVY, first_in_log)
+    files = {f"epoch_{epoch - 1 + first}.pt": epoch for epoch in epochs}
+    touch(tmp_path, *files)
+    assert matched(tmp_path) == files
+
+
+def test_files_in_doubt_are_all_listed_and_those_nearest_to_the_best_are_offered(tmp_path):
+    by_epoch(tmp_path, [abs(epoch - 23) + 1 for epoch in range(1, 201)])
+    names = [f"best_epoch_{number}.pt" for number in range(2, 180, 3)]
+    touch(tmp_path, *names)
+    assert [os.path.basename(saved.id) for saved in only_run(tmp_path).unmatched] == names
+    assert offered(tmp_path) == [f"best_epoch_{number}.pt" for number in (23, 20, 26)]
+    assert "epoch 23 or 24" in account_of(only_run(tmp_path), "val_loss", "min").instead
+
+
+def test_a_link_is_of_the_epoch_of_its_file(tmp_path):
+    by_epoch(tmp_path, first=1)
+    touch(tmp_path, ALL[2])
+    os.link(tmp_path / ALL[2], tmp_path / "model_best.pt")
+    assert matched(tmp_path) == {ALL[2]: 3, "model_best.pt": 3}
+    assert len(offered(tmp_path)) == 1
+
+
+@pytest.mark.parametrize("as_table", [False, True])
+@pytest.mark.parametrize("name", ["best.pt", "epoch_3.pt"])
+@pytest.mark.parametrize(("days", "is_tied"), [(-30, False), (0, True)])
+def test_a_file_above_the_run_must_be_of_its_time(tmp_path, as_table, name, days, is_tied):
+    folder = tmp_path / "runs" / "a"
+    if as_table:
+        folder.mkdir(parents=True)
+        (log := folder / "log.csv").write_text("epoch,val_loss\n1,0.9\n2,0.8\n3,0.1\n")
+    else:
+        log = by_epoch(folder, first=1).path()
+    touch(tmp_path, name)
+    os.utime(log, (0, BEGINNING + 50))
+    os.utime(tmp_path / name, (0, BEGINNING + 30 + days * 86400))
+    assert len(offered(folder)) == is_tied
+    assert ("could not be tied to this run" in notes(folder)) != is_tied
+    given = only_run(folder, checkpoint_dir=tmp_path)
+    assert len(given.unmatched) + len(given.checkpoints()) == 1
+
+
+@pytest.mark.parametrize(
+    ("content", "words"),
+    [
+        (b"", "is empty"),
+        (b"version https://git-lfs.github.com/spec/v1\n", "is only a Git LFS pointer"),
+        (b"PK\x03\x04" + bytes(100), "is cut short"),
+        (None, "holds no model"),
+    ],
+)
+def test_a_file_that_gives_no_model_is_nowhere_said_to_be_restorable(tmp_path, content, words):
+    by_epoch(tmp_path, first=1)
+    if content is None:
+        touch(tmp_path, *(f"checkpoint-{epoch}/pytorch_model.bin" for epoch in (1, 2, 4, 5)))
+        touch(tmp_path, "checkpoint-3/trainer_state.json")
+    else:
+        touch(tmp_path, *ALL)
+        (tmp_path / ALL[2]).write_bytes(content)
+    logs = load(tmp_path)
+    assert (logs.best().epoch, logs.best(restorable=True).epoch) == (3, 4)
+    with pytest.raises(LookupError, match=f"{words}. The nearest that can be restored is epoch 2"):
+        logs.best().checkpoint.snippet()
+    assert any(f"{words}. The best that can" in found.message for found in logs.runs["."].findings)
+
+
+@pytest.mark.parametrize("score", ["mIoU", "delta1"])
+def test_yolos_best_follows_the_fitness_of_its_task(tmp_path, score):
+    log = Log(tmp_path)
+    for epoch, loss in enumerate(LOSSES, 1):
+        log.add(epoch, {"lr/pg0": 0.1, "val/loss": 1 / epoch, f"metrics/{score}": 1 - loss})
+    touch(tmp_path, "weights/best.pt")
+    assert matched(tmp_path) == {"best.pt": 3}
+
+
+def test_a_save_that_is_yet_to_come_does_not_shift_the_others(tmp_path):
+    by_epoch(tmp_path, WAVY, first=1)
+    files = {f"epoch_{epoch}.pt": epoch for epoch in range(1, len(WAVY))}
+    touch(tmp_path, *files)
+    assert matched(tmp_path) == files
+
+
+def test_a_lone_file_that_may_count_from_0_is_matched_with_that_doubt(tmp_path):
+    by_epoch(tmp_path, [0.9, 0.8, 0.1, 0.2], first=1)
+    touch(tmp_path, "epoch_3.keras")  # It is the best or, if it counts from 0, the last.
+    code = load(tmp_path).best().checkpoint.snippet()
+    assert "Expect" not in code
+    assert "It may be of epoch 3 or 4." in tb_lr("best", tmp_path)
