@@ -10,14 +10,17 @@ from dataclasses import dataclass, replace
 from itertools import groupby, islice
 from typing import Literal
 
-from tb_lr_plugin._analysis import best, directions, names
+import numpy as np
+
+from tb_lr_plugin._analysis import best, directions, names, outcome
 from tb_lr_plugin._analysis.best import Winner
 from tb_lr_plugin._analysis.model import CheckpointInfo, CheckpointLocation, RunData, Segment
+from tb_lr_plugin._analysis.outcome.losses import loss_names
 from tb_lr_plugin._format.records import Mode
 
 State = Literal[
     "restorable",
-    "gone",  # It was saved, and its files are missing or overwritten.
+    "gone",  # It was saved, and its files are missing, overwritten or without a model.
     "not-kept",  # The keeper failed, and the log has the cause.
     "not-saved",
     "not-found",  # A third-party log, which does not record saves.
@@ -46,11 +49,9 @@ class Files:
     """The caller's view of the disk. It is asked about no more checkpoints than is needed."""
 
     find: Callable[[CheckpointInfo], CheckpointLocation]
-    #: False for a file that is known to hold no model, such as an optimizer's state.
-    holds_model: Callable[[CheckpointInfo], bool] = lambda saved: True
 
     def can_restore(self, saved: CheckpointInfo) -> bool:
-        return self.holds_model(saved) and self.find(saved).restorable
+        return self.find(saved).restorable
 
 
 @dataclass(frozen=True)
@@ -91,7 +92,7 @@ class Account:
     def summary(self) -> str:
         """A word or two, for a table's cell."""
         if self.location:
-            return self.location.status
+            return "no model" if self.location.no_model else self.location.status
         return self.state.replace("-", " ")
 
     @property
@@ -112,16 +113,20 @@ class Account:
 
 
 def account(run: RunData, metric: str | None, mode: Mode | None, files: Files) -> Account:
-    """`metric` and `mode` are from `best.choose_metric` and `best.choose_mode`."""
+    """What became of the run's best by `metric` and `mode`.
+
+    `best.choose_metric` and `best.choose_mode` give the two.
+    """
     winner = best_of(run, metric, mode, files) if metric and mode else None
     if winner is None:
         state, reason = _why_no_best(run, metric, mode)
-        offers = (*filter(None, [latest(run, files)]), *_unmatched(run, files))
+        offers = (*filter(None, [latest(run, files)]), *_unmatched(run, None, files))
         return Account(run, state, reason, offers=offers)
 
     location = files.find(winner.checkpoint) if winner.checkpoint else None
     if winner.checkpoint and location and location.restorable:
-        own = Offer("best", winner.segment, winner.checkpoint, location, describe(winner))
+        doubt = match_doubt(winner.checkpoint, location)
+        own = Offer("best", winner.segment, winner.checkpoint, location, describe(winner), doubt)
         return Account(run, "restorable", "", winner, location, (own,))
 
     offers = _stand_ins(winner, files)
@@ -142,6 +147,7 @@ def best_of(run: RunData, metric: str, mode: Mode, files: Files) -> Winner | Non
 
 
 def best_restorable(run: RunData, metric: str, mode: Mode, files: Files) -> Winner | None:
+    """The best of the run's checkpoints that have a score and can be restored."""
     candidates = best.saved_candidates(run, metric, mode)
     return next((w for w in candidates if w.checkpoint and files.can_restore(w.checkpoint)), None)
 
@@ -153,33 +159,56 @@ def latest(run: RunData, files: Files) -> Offer | None:
         # Of the files that were saved together, the first stands for the checkpoint.
         newest_first = sorted(segment.checkpoints, key=lambda c: (-c.step, -(c.epoch or 0)))
         if saved := next(filter(files.can_restore, newest_first), None):
-            doubt = "A later attempt went back to before it." if segment.abandoned else None
+            branch = "A later attempt went back to before it." if segment.abandoned else None
+            unsure = match_doubt(saved, files.find(saved))
+            doubts = filter(None, (branch, unsure, spoiled(run, segment, saved, None)))
+            doubt = " ".join(doubts) or None
             return Offer("latest", segment, saved, files.find(saved), label(saved), doubt)
     return None
 
 
+def spoiled(
+    run: RunData, segment: Segment, saved: CheckpointInfo, metric: str | None
+) -> str | None:
+    """A sentence on why a checkpoint's weights are of no use, or None if the log shows nothing.
+
+    A checkpoint may have no score of its own, so the values that were logged around it count too.
+    """
+    for name in filter(None, dict.fromkeys((metric, *loss_names(run)))):
+        around = [saved.metrics[name]] if name in saved.metrics else _around(segment, name, saved)
+        if around and not any(map(math.isfinite, around)):
+            return f"The {name} was {'NaN' if math.isnan(around[0]) else 'infinite'} by then."
+    return None if outcome.is_good(run, saved) else "The run had already gone wrong by then."
+
+
 def offered(offers: Iterable[Offer]) -> str:
-    """Their sentences and doubts. Those with the same doubt share them."""
+    """The sentences that make these offers, with their doubts. Alike offers share a sentence."""
     sentences = []
     for (kind, doubt), alike in groupby(offers, lambda offer: (offer.kind, offer.doubt)):
-        *others, last = (offer.name for offer in alike)
-        listed = f"{', '.join(others)} and {last}" if others else last
-        sentences += [_OFFERS[kind].format(listed), *filter(None, [doubt])]
+        subject = listed(offer.name for offer in alike)
+        sentences += [_OFFERS[kind].format(subject), *filter(None, [doubt])]
     return " ".join(sentences)
 
 
+def listed(items: Iterable[str]) -> str:
+    """One or more items as a phrase, such as "a, b and c"."""
+    *others, last = items
+    return f"{', '.join(others)} and {last}" if others else last
+
+
 def format_value(value: float) -> str:
-    """Six significant digits, and every digit before the point."""
+    """A metric's value as text, with six significant digits and every digit before the point."""
     return f"{value:.0f}" if 1e5 <= abs(value) < 1e15 else f"{value:.6g}"
 
 
 def label(point: CheckpointInfo | Winner, beside: Winner | None = None) -> str:
-    """By its epoch, unless it has none or shares it with the best that it is named `beside`."""
+    """Names a point by its epoch, or by its step if it has none or shares it with `beside`."""
     by_step = point.epoch in (None, beside and beside.epoch)
     return f"step {point.step:,}" if by_step else f"epoch {point.epoch}"
 
 
 def describe(winner: Winner, beside: Winner | None = None) -> str:
+    """A best's `label` with its score, such as "epoch 3 (val_loss 0.25)"."""
     return f"{label(winner, beside)} ({winner.metric} {format_value(winner.value)})"
 
 
@@ -191,7 +220,13 @@ def caveat(winner: Winner) -> str | None:
     return None
 
 
+def match_doubt(saved: CheckpointInfo, location: CheckpointLocation) -> str | None:
+    """The sentences that go with a matched file which may yet be of another step, or None."""
+    return location.note if saved.possible_steps else None
+
+
 def unmatched_doubt(location: CheckpointLocation) -> str:
+    """The sentences that go with every offer of a file that matches no step."""
     return " ".join(filter(None, ("The epoch and the score are not known.", location.note)))
 
 
@@ -215,8 +250,8 @@ def _why_lost(
 ) -> tuple[State, str]:
     if location:
         no_copy = winner.not_kept and f"No copy was kept, because {winner.not_kept}."
-        state = f"{location.path} is {location.status}."
-        return "gone", " ".join(filter(None, (state, location.note, no_copy)))
+        note = None if location.no_model else location.note
+        return "gone", " ".join(filter(None, (location.state, note, no_copy)))
     if winner.not_kept:
         return "not-kept", f"it was not kept, because {winner.not_kept}."
     if winner.run.as_logged:
@@ -227,58 +262,94 @@ def _why_lost(
 
 
 def may_yet_be_saved(winner: Winner) -> bool:
-    """Whether it is the latest validation of an attempt that has not said that it ended."""
+    """Whether a best is the latest validation of an attempt that has not said that it ended."""
     segment, readings = winner.segment, winner.segment.metrics[winner.metric]
     is_last = readings.steps[-1] == winner.step and readings.values[-1] == winner.value
     return bool(is_last) and segment is winner.run.segments[-1] and segment.outcome is None
 
 
+def _around(segment: Segment, name: str, saved: CheckpointInfo) -> list[float]:
+    """A metric's value at a checkpoint's step, or else its values before and after that step."""
+    readings = segment.metrics.get(name)
+    index = int(np.searchsorted(readings.steps, saved.step, "right")) - 1 if readings else -1
+    if readings is None or index < 0:
+        return []
+    count = 1 if readings.steps[index] == saved.step else 2
+    return [float(value) for value in readings.values[index : index + count]]
+
+
 def _stand_ins(winner: Winner, files: Files) -> tuple[Offer, ...]:
+    """What can be restored in place of a best that cannot, the likeliest to be as good first."""
     offers = []
     reach = math.inf
     other = best_restorable(winner.run, winner.metric, winner.mode, files)
     if other and (saved := other.checkpoint):
-        name = describe(other, winner)
-        offers.append(Offer("next-best", other.segment, saved, files.find(saved), name))
-        reach = abs(other.step - winner.step)
-    offers += islice(_unscored(winner, reach, files), _MOST_OFFERS)
-    offers += _unmatched(winner.run, files)
-    # A file that calls itself the best is likelier to hold it than one that is known not to.
-    return tuple(sorted(offers, key=lambda o: not (o.kind == "unmatched" and _claims(o.location))))
+        location, name = files.find(saved), describe(other, winner)
+        doubt = spoiled(winner.run, other.segment, saved, None) or match_doubt(saved, location)
+        offers.append(Offer("next-best", other.segment, saved, location, name, doubt))
+        reach = math.inf if doubt else abs(other.step - winner.step)
+    offers += islice(_new_files(_unscored(winner, reach, files), offers), _MOST_OFFERS)
+    offers += _unmatched(winner.run, winner.step, files)
+
+    def rank(offer: Offer) -> int:
+        if offer.kind == "unmatched" and _may_be_best(offer.checkpoint, winner.step):
+            return 0
+        return 2 if offer.kind == "next-best" and offer.doubt else 1
+
+    return tuple(sorted(offers, key=rank))
+
+
+def _new_files(offers: Iterable[Offer], earlier: Iterable[Offer]) -> Iterator[Offer]:
+    """The offers whose file is not offered yet. A log can have one file at several steps."""
+    seen = {offer.location.path for offer in earlier}
+    for offer in offers:
+        if offer.location.path not in seen:
+            seen.add(offer.location.path)
+            yield offer
 
 
 def _unscored(winner: Winner, reach: float, files: Files) -> Iterator[Offer]:
-    """Those with no finite score that lie within `reach` steps of the best, the nearest first."""
-    metric = winner.metric
+    """The sound checkpoints with no score within `reach` steps of the best, the nearest first."""
+    run, metric = winner.run, winner.metric
     candidates = [
         (segment, saved)
-        for segment, saved in winner.run.checkpoints()
-        if not math.isfinite(saved.metrics.get(metric, math.nan))
-        if abs(saved.step - winner.step) <= reach
+        for segment, saved in run.checkpoints()
+        if metric not in saved.metrics and abs(saved.step - winner.step) <= reach
     ]
-    candidates.sort(key=lambda pair: (metric in pair[1].metrics, abs(pair[1].step - winner.step)))
+    candidates.sort(key=lambda pair: abs(pair[1].step - winner.step))
     for segment, saved in candidates:
-        if files.can_restore(saved):
+        if not spoiled(run, segment, saved, metric) and files.can_restore(saved):
             location = files.find(saved)
             name = f"{_name(location)} ({label(saved, winner)})"
             doubt = f"No {metric} was measured on those weights."
-            if metric in saved.metrics:
-                doubt = f"The {metric} of those weights was {saved.metrics[metric]}."
             yield Offer("unscored", segment, saved, location, name, doubt)
 
 
-def _unmatched(run: RunData, files: Files) -> Iterable[Offer]:
-    # A third-party checkpoint's id is its path.
-    likeliest = sorted(run.unmatched, key=lambda saved: not _claims(saved.id))
-    for saved in islice(filter(files.can_restore, likeliest), _MOST_OFFERS):
+def _unmatched(run: RunData, best_step: int | None, files: Files) -> Iterator[Offer]:
+    """Files that match no step, those first that may be the best or lie nearest to it.
+
+    With no best, the nearest to the end of the run come first.
+    """
+    target = run.steps if best_step is None else best_step
+
+    def distance(saved: CheckpointInfo) -> tuple[bool, float]:
+        gaps = [abs(step - target) for step in saved.possible_steps]
+        return not _may_be_best(saved, target), sum(gaps) / len(gaps) if gaps else math.inf
+
+    ending = outcome.outcome_of(run) if run.unmatched else None
+    last_good = (ending.last_good or 0) if ending and ending.dead else math.inf
+    sound = [saved for saved in run.unmatched if min(saved.possible_steps, default=0) <= last_good]
+    for saved in islice(filter(files.can_restore, sorted(sound, key=distance)), _MOST_OFFERS):
         location = files.find(saved)
         doubt = unmatched_doubt(location)
         yield Offer("unmatched", run.segments[-1], saved, location, _name(location), doubt)
 
 
-def _claims(place: CheckpointLocation | str) -> bool:
-    """Whether its name says that it is the best."""
-    return "best" in _name(place).lower()
+def _may_be_best(saved: CheckpointInfo, best_step: int) -> bool:
+    """Whether an unmatched file's number fits the best or, with no such number, it says "best"."""
+    if saved.possible_steps:
+        return best_step in saved.possible_steps
+    return "best" in _name(saved.id).lower()  # A third-party checkpoint's id is its path.
 
 
 def _name(place: CheckpointLocation | str) -> str:

@@ -1,12 +1,14 @@
 """Gathers what a run's records say of each checkpoint, for the reader and for a resume alike."""
 
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
 from msgspec.structs import replace
 
+from tb_lr_plugin._checkpoints import deletions
+from tb_lr_plugin._checkpoints.deletions import Deletion
 from tb_lr_plugin._format import records
 
 #: One attempt's records, each with its step.
@@ -21,8 +23,8 @@ class CheckpointHistory:
     #: The latest word on the keeper's copy. It stays when the copy is deleted.
     copy: records.Copy | None = None
     #: Why the file that was saved is gone, and why the copy is.
-    removal: str | None = None
-    copy_removal: str | None = None
+    removal: Deletion | None = None
+    copy_removal: Deletion | None = None
     not_kept: str | None = None
     #: It holds the bytes of other weights, so it has no score.
     stale: bool = False
@@ -30,6 +32,8 @@ class CheckpointHistory:
     successor: str | None = None
     #: Training gives each save a name of its own, and so will not write over this one.
     numbered: bool = False
+    #: Other files were logged for the same weights.
+    has_companions: bool = False
     #: By stamp, the SHA-256 of each save to this path, or "" where it is not known.
     stamps: dict[str, str] = field(default_factory=dict)
 
@@ -43,8 +47,7 @@ class CheckpointHistory:
         """Whether training itself rewrote it, rotated it away or dropped it for a better one."""
         if self.not_kept or (self.copy and not self.copy_removal):
             return False  # It was meant to last.
-        # The other reasons begin with "because", and tell of a fault.
-        return bool(self.successor) or (self.removal or "").startswith(("by ", "when "))
+        return bool(self.successor or (self.removal and self.removal.is_routine))
 
     @property
     def copy_fingerprint(self) -> records.Fingerprint | None:
@@ -55,19 +58,19 @@ class CheckpointHistory:
 
 
 def histories(attempts: Sequence[Records]) -> dict[str, CheckpointHistory]:
-    """By id. A checkpoint's fate may be told by a later attempt than its own."""
+    """Each checkpoint's history, by its id. A later attempt than its own may tell its fate."""
     found: dict[str, CheckpointHistory] = {}
     by_place: dict[records.Place, list[CheckpointHistory]] = defaultdict(list)
     for attempt in attempts:
-        epochs = {
-            r.moment: r.epoch for _, r in attempt if isinstance(r, records.Metrics) if r.epoch
-        }
+        logged = (record for _, record in attempt if isinstance(record, records.Metrics))
+        epochs = {record.moment: record.epoch for record in logged if record.epoch is not None}
+        files = Counter(r.moment for _, r in attempt if isinstance(r, records.Checkpoint))
         for step, saved in attempt:
             if isinstance(saved, records.Checkpoint):
-                found[saved.id] = CheckpointHistory(saved)
+                found[saved.id] = CheckpointHistory(saved, has_companions=files[saved.moment] > 1)
                 if earlier := by_place[saved.place]:
                     epoch = epochs.get(saved.moment)
-                    earlier[-1].successor = f"epoch {epoch}" if epoch else f"step {step}"
+                    earlier[-1].successor = f"step {step}" if epoch is None else f"epoch {epoch}"
                 earlier.append(found[saved.id])
     for attempt in attempts:
         for _, record in attempt:
@@ -86,10 +89,11 @@ def _apply(record: records.Record, history: CheckpointHistory) -> None:
     elif isinstance(record, records.NotKept):
         history.not_kept = record.cause
     elif isinstance(record, records.Removal):
+        deletion = deletions.of_log(record.kind, record.reason)
         if record.of_copy:
-            history.copy_removal = record.reason
+            history.copy_removal = deletion
         if history.is_own or not record.of_copy:
-            history.removal = history.removal or record.reason
+            history.removal = history.removal or deletion
 
 
 def _compare_places(places: Iterable[list[CheckpointHistory]]) -> None:

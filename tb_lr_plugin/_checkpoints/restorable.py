@@ -10,14 +10,13 @@ from collections.abc import Collection, Iterable, Iterator
 from tb_lr_plugin._analysis import account, best, directions, export
 from tb_lr_plugin._analysis.account import Account, Files, Offer
 from tb_lr_plugin._analysis.best import Winner
-from tb_lr_plugin._analysis.findings import Finding, findings, in_order, not_restorable
+from tb_lr_plugin._analysis.findings import Finding, Review, findings, review
 from tb_lr_plugin._analysis.model import CheckpointInfo, CheckpointLocation, RunData
-from tb_lr_plugin._checkpoints.formats import holds_weights
 from tb_lr_plugin._format.records import Mode
 
 
 def account_of(run: RunData, metric: str | None, mode: Mode | None) -> Account:
-    """`metric` and `mode` are from `best.choose_metric` and `best.choose_mode`."""
+    """What became of the run's best, with a fresh look at its files. See `account.account`."""
     return account.account(run, metric, mode, _files())
 
 
@@ -35,7 +34,10 @@ def best_in_run(run: RunData, metric: str, mode: Mode, restorable: bool = False)
 def best_of_runs(
     runs: Collection[RunData], metric: str | None, mode: str | None, restorable: bool = False
 ) -> Winner | None:
-    """Raises NotFoundError for an unknown metric, and ValueError for an unknown direction."""
+    """The best of all these runs, by the given metric and mode or by the default ones.
+
+    Raises NotFoundError for an unknown metric, and ValueError for an unknown direction.
+    """
     metric = best.choose_metric(runs, metric)
     chosen = best.choose_mode(runs, metric or "", mode)
     if metric is None:
@@ -46,10 +48,13 @@ def best_of_runs(
 
 
 def all_findings(run: RunData) -> list[Finding]:
-    """The findings of the log, and `best-not-restorable` if it applies."""
-    files = _files()
-    lost = not_restorable.check(run, files)
-    return in_order([*findings(run, files.find), *filter(None, [lost])])
+    """The run's findings, with those that take a look at its checkpoints' files."""
+    return findings(run, _files())
+
+
+def review_of(run: RunData) -> Review:
+    """`all_findings`, together with the checks that could not run."""
+    return review(run, _files())
 
 
 def export_table(runs: Iterable[RunData], form: export.Format) -> Iterator[bytes]:
@@ -63,7 +68,4 @@ def _locations(run: RunData) -> dict[CheckpointInfo, CheckpointLocation]:
 
 def _files() -> Files:
     """One look at each checkpoint, so that the sentences of an account agree."""
-    return Files(
-        functools.cache(lambda saved: saved.locate()),
-        lambda saved: holds_weights(saved.format, saved.details),
-    )
+    return Files(functools.cache(lambda saved: saved.locate()))

@@ -7,7 +7,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from tb_lr_plugin._analysis.model import CheckpointLocation, Status
-from tb_lr_plugin._checkpoints import fingerprints
+from tb_lr_plugin._checkpoints import contents, fingerprints
 from tb_lr_plugin._checkpoints.history import CheckpointHistory
 from tb_lr_plugin._checkpoints.members import stats_of
 from tb_lr_plugin._format.records import Fingerprint, Place
@@ -15,8 +15,6 @@ from tb_lr_plugin._storage import Storage, paths, storage_for
 
 # One listing of a bucket's folder answers for all its checkpoints, and for every row of one view.
 _FRESH_SECONDS = 5.0
-_LARGEST_DOWNLOAD = 64 << 20
-_PLAIN_URL = re.compile(r"\w+://[\w.-]+/[^/]", re.ASCII)
 _BAD_NEWS: tuple[Status, ...] = ("unchecked", "overwritten", "missing")
 
 
@@ -31,7 +29,9 @@ class RecordedLocation(CheckpointLocation):
     folder_now: str | None
 
 
-class _Found(NamedTuple):
+class _Sighting(NamedTuple):
+    """A path at which a checkpoint was looked for, and its status there."""
+
     path: str
     status: Status
 
@@ -42,20 +42,24 @@ class Locator:
     def __init__(self, run_folder: str, checkpoint_dir: str | None) -> None:
         self._folder = paths.resolved(run_folder)
         self._checkpoint_dir = checkpoint_dir
-        self._storages: dict[bool, Storage] = {}
+        self._storages: dict[str, Storage] = {}
 
     def locate(self, history: CheckpointHistory) -> CheckpointLocation:
-        place = history.saved.place
+        """Where a checkpoint is now, and whether it can be restored."""
+        saved, place = history.saved, history.saved.place
         moved = next(self._candidates(Place(place.relative)), None)
+        where = self._locate(history)
+        name = paths.base_name(where.path) if history.has_companions else ""
+        no_model = contents.by_details(saved.format, saved.details, where.size, name)
         return RecordedLocation(
-            **vars(self._locate(history)),
+            **vars(contents.marked(where, no_model)),
             fingerprint=history.copy_fingerprint or history.saved.fingerprint,
             folder_then=place.absolute and paths.parent(place.absolute),
             folder_now=moved and paths.parent(moved),
         )
 
     def _locate(self, history: CheckpointHistory) -> CheckpointLocation:
-        """A path must stay true, so the kept copy comes before a file that may be rewritten."""
+        """Chooses between the saved file and its kept copy, which no later save can rewrite."""
         place, fingerprint = history.saved.place, history.saved.fingerprint
         shown = place.absolute or place.relative or ""
         if fingerprint is None:
@@ -63,7 +67,7 @@ class Locator:
             return _unseen(shown, history, note)
         size = sum(fingerprint.members.values())
         copy = None if history.numbered else self._look_for_copy(history)
-        original: _Found | None
+        original: _Sighting | None
         if history.is_own and copy:
             original, copy = copy, None
         elif copy and copy.status == "present":
@@ -77,9 +81,9 @@ class Locator:
         if history.numbered:
             copy = self._look_for_copy(history)
         # Where the files cannot tell, the log still knows of a later save to the same path.
-        blind = paths.is_url(self._folder) or not fingerprint.sha256
+        blind = not storage_for(self._folder).instant or not fingerprint.sha256
         if original and original.status == "unchecked" and history.successor and blind:
-            original = _Found(original.path, "overwritten")
+            original = _Sighting(original.path, "overwritten")
         lost = original is not None and original.status != "unchecked"
         usable = ("present", "unchecked") if lost and not history.copy_removal else ("present",)
         if copy and copy.status in usable:
@@ -89,29 +93,29 @@ class Locator:
             return _unseen(shown, history, note)
         return _bad_news(*original, history, size)
 
-    def _look_for_copy(self, history: CheckpointHistory) -> _Found | None:
+    def _look_for_copy(self, history: CheckpointHistory) -> _Sighting | None:
         kept = history.copy_fingerprint
         return self._look(history.copy.place, kept, {}) if history.copy and kept else None
 
     def _look(
         self, place: Place, fingerprint: Fingerprint, stamps: Mapping[str, str], read: bool = True
-    ) -> _Found | None:
-        """None if there is nowhere that we may look."""
+    ) -> _Sighting | None:
+        """The place that has the files, or else the least bad news. None if we may look nowhere."""
         bad: dict[Status, str] = {}
         for path in dict.fromkeys(filter(None, self._candidates(place))):
             storage = self._storages.setdefault(
-                paths.is_url(path), storage_for(path, _FRESH_SECONDS)
+                paths.scheme(path), storage_for(path, _FRESH_SECONDS)
             )
             found = status_of(path, fingerprint, storage, path != place.absolute, stamps, read)
             if found == "present":
-                return _Found(path, found)
+                return _Sighting(path, found)
             bad.setdefault(found, path)
-        return next((_Found(bad[status], status) for status in _BAD_NEWS if status in bad), None)
+        return next((_Sighting(bad[status], status) for status in _BAD_NEWS if status in bad), None)
 
     def _candidates(self, place: Place) -> Iterator[str | None]:
-        if place.relative and not _elsewhere(place.relative):
+        if place.relative and not paths.names_a_host(place.relative):
             yield _joined(self._folder, place.relative)
-        if place.absolute and self._may_follow(place.absolute):
+        if place.absolute and storage_for(self._folder).may_follow(self._folder, place.absolute):
             yield place.absolute
         # The user named this folder, so it may be anywhere.
         if self._checkpoint_dir:
@@ -119,13 +123,6 @@ class Locator:
             for count in range(1, min(len(parts), 3) + 1):
                 if relative := "/".join(parts[-count:]).lstrip("/"):
                     yield _joined(self._checkpoint_dir, relative)
-
-    def _may_follow(self, path: str) -> bool:
-        if not paths.is_url(self._folder):
-            return not _elsewhere(path)
-        # A plain bucket name leaves the host to the user's own settings.
-        kind = paths.bucket_kind(self._folder)
-        return bool(kind and paths.bucket_kind(path) == kind and _PLAIN_URL.match(path))
 
 
 def status_of(
@@ -136,7 +133,7 @@ def status_of(
     stamps: Mapping[str, str],
     read: bool = True,
 ) -> Status:
-    """Of the files at one path.
+    """The status of the files at one path, held against the fingerprint of their save.
 
     Args:
         moved: They were saved elsewhere, so another stamp does not show that they were rewritten.
@@ -155,7 +152,7 @@ def status_of(
         stamp = fingerprints.stamp(stats)
         sha256 = stamps.get(stamp, stamps.get(fingerprints.stamp(stats, lasting=True)))
         if not sha256 and fingerprint.sha256:
-            if not read or not (storage.local or sum(sizes.values()) <= _LARGEST_DOWNLOAD):
+            if not read or not storage.is_worth_reading(sum(sizes.values())):
                 return "unchecked"
             digest = _digest.__wrapped__ if fingerprints.unsettled(stats) else _digest
             sha256 = digest(path, tuple(sizes.items()), stamp)
@@ -168,22 +165,16 @@ def status_of(
 
 @lru_cache(maxsize=65_536)
 def _digest(path: str, sizes: tuple[tuple[str, int], ...], stamp: str) -> str:
-    """`stamp` is there to key the cache, so that an unchanged file is hashed once."""
+    """The files' SHA-256. `stamp` only keys the cache, so that unchanged ones are hashed once."""
     return fingerprints.digest(path, dict(sizes), storage_for(path))
 
 
-def _elsewhere(path: str) -> bool:
-    """A URL or a network share: a log must not make us connect to a host of its choosing."""
-    return "://" in path or path.startswith(("//", "\\\\"))
-
-
 def _joined(folder: str, relative: str) -> str | None:
-    known = paths.bucket_kind(folder) or not paths.is_url(folder)
-    return paths.joined(folder, relative) if known else None
+    return paths.joined(folder, relative) if paths.is_supported(folder) else None
 
 
 def _kept_copy(
-    copy: _Found, original: _Found | None, shown: str, history: CheckpointHistory, size: int
+    copy: _Sighting, original: _Sighting | None, shown: str, history: CheckpointHistory, size: int
 ) -> CheckpointLocation:
     note = f"This is the kept copy of {original.path if original else shown}."
     if original and original.status in ("missing", "overwritten"):
@@ -192,7 +183,7 @@ def _kept_copy(
 
 
 def _unseen(path: str, history: CheckpointHistory, note: str) -> CheckpointLocation:
-    """With no look at the files, what the log says of them stands."""
+    """The location of files that cannot be looked at, by what the log says of them."""
     status: Status = "overwritten" if history.successor else "unchecked"
     # The first release gave the removal of a copy as that of its checkpoint.
     if history.removal and not history.successor and (history.copy_removal or not history.copy):
@@ -219,4 +210,4 @@ def _fate(status: Status, history: CheckpointHistory) -> str:
     if status == "overwritten":
         successor = history.successor
         return f"was overwritten by {successor}" if successor else "has changed since"
-    return f"was deleted {history.removal}" if history.removal else "was deleted or moved"
+    return f"was deleted {history.removal.clause}" if history.removal else "was deleted or moved"

@@ -66,7 +66,7 @@ def best(
 
 
 def as_fields(winner: Winner) -> dict[str, Any]:
-    """The fields of `Best`."""
+    """A best as the JSON of `--json`, which has the fields of `Best`."""
     fields = {name: getattr(winner, name) for name in ("metric", "mode", "value", "step", "epoch")}
     checkpoint = winner.checkpoint and _checkpoint_fields(winner.checkpoint)
     return {"run": winner.run.name, **fields, "checkpoint": checkpoint}

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import click
 
-from tb_lr_plugin._analysis.account import Account, Offer, caveat, format_value
+from tb_lr_plugin._analysis.account import Account, Offer, caveat, format_value, match_doubt
 from tb_lr_plugin._analysis.best import NotFoundError, Winner, choose_metric, choose_mode
 from tb_lr_plugin._analysis.findings import how_it_ended
 from tb_lr_plugin._analysis.model import CheckpointInfo, RunData
@@ -20,7 +20,7 @@ _MOST_RUNS = 3
 
 
 def wants_latest(runs: Sequence[RunData], metric: str | None, asked: bool) -> bool:
-    """Runs with `monitor=None` have no best, so their latest stands in for it."""
+    """Whether to use the latest checkpoint: it was asked for, or the runs monitor no metric."""
     if asked or choose_metric(runs, metric):
         return asked
     accounts = (account_of(run, None, None) for run in runs)
@@ -30,7 +30,7 @@ def wants_latest(runs: Sequence[RunData], metric: str | None, asked: bool) -> bo
 
 
 def latest(runs: Sequence[RunData]) -> tuple[RunData, Offer]:
-    """Among several runs, from the attempt that logged last."""
+    """The newest checkpoint that can be restored, of the run that logged last."""
     found = [(run, offer) for run in runs if (offer := latest_of(run))]
     if not found:
         raise NotFoundError(_each(runs, [account_of(run, None, None) for run in runs], False))
@@ -68,7 +68,10 @@ def died(run: RunData) -> bool:
 def caveats(run: RunData, winner: Winner | None = None) -> list[str]:
     """Sentences on why a checkpoint may not be what the user takes it for."""
     death = f"The run did not finish ({how_it_ended(run)} at step {run.steps})."
-    return list(filter(None, [death if died(run) else None, caveat(winner) if winner else None]))
+    sentences = [death if died(run) else None, caveat(winner) if winner else None]
+    if winner and (saved := winner.checkpoint) and saved.possible_steps:
+        sentences.append(match_doubt(saved, saved.locate()))
+    return list(filter(None, sentences))
 
 
 def why_not(runs: Sequence[RunData], winner: Winner) -> str:

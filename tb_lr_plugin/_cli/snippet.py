@@ -66,17 +66,17 @@ def snippet(
 
 
 def _print_code(code: str) -> None:
-    """Python reads a file as UTF-8. Under another encoding, escapes say the same in ASCII."""
+    """Prints code that Python can read back as UTF-8. Other encodings get ASCII with escapes."""
     if codecs.lookup(sys.stdout.encoding or "ascii").name != "utf-8":
         code = code.encode("ascii", "backslashreplace").decode()
     click.echo(code, nl=False)
 
 
 def _named(runs: list[RunData], name: str) -> tuple[RunData, Segment, CheckpointInfo]:
-    """By its path, or by the end of that."""
+    """The checkpoint whose path is `name`, or ends with it."""
     files = [(run, *pair) for run in runs for pair in run.checkpoints()]
     files += [(run, run.segments[-1], saved) for run in runs for saved in run.unmatched]
-    there = {at.path: file for file in files if (at := file[2].locate()).restorable}
+    there = {at.path: file for file in files if (at := file[2].locate()).exists}
     end = f"/{name.rstrip('/')}"
     matches = [path for path in there if path.endswith(end) or path == paths.normalized(name)]
     if not matches:
@@ -87,7 +87,7 @@ def _named(runs: list[RunData], name: str) -> tuple[RunData, Segment, Checkpoint
 
 
 def _at(run: RunData, unit: str, number: int) -> tuple[Segment, CheckpointInfo]:
-    """Of several attempts' checkpoints, the latest that can be restored."""
+    """The checkpoint at an epoch or a step. Of several, the latest that can be restored."""
 
     def distance(saved: CheckpointInfo) -> float:
         value = getattr(saved, unit)

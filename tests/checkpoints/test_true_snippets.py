@@ -7,6 +7,7 @@ import torch
 from torch.utils.tensorboard import SummaryWriter
 
 from tb_lr_plugin import Recorder
+from tests.checkpoints.new_rate import with_new_rate
 from tests.frameworks.torch import loop
 from tests.frameworks.torch.oracle import blind_snippet
 from tests.logs import only_run, record
@@ -143,3 +144,78 @@ def test_only_what_an_evaluation_reproduces_is_promised(metric, promised, tmp_pa
     record(tmp_path, [0.5], save=lambda _: tmp_path / "m.keras", monitor=metric)
     line = f"# {'Expect' if promised else 'It had'} {metric} = 0.5."
     assert line in only_run(tmp_path).best().checkpoint.snippet()
+
+
+def snippet_for(folder, content):
+    torch.save(content, folder / "last.pt")
+    with Recorder(folder) as recorder:
+        recorder.step(0.1)
+        recorder.log_metrics({"val_loss": 1.0}, epoch=1)
+        recorder.log_checkpoint(folder / "last.pt")
+    return only_run(folder).checkpoints[0].snippet()
+
+
+@pytest.mark.parametrize(("key", "is_sure"), [("model", True), ("theta", False)])
+def test_a_plain_dict_of_tensors_is_loaded_and_any_doubt_is_a_comment(tmp_path, key, is_sure):
+    content = {"losses": {"train": torch.ones(())}, key: {"W": torch.ones(2)}}
+    model = torch.nn.ParameterDict({"W": torch.zeros(2)})
+    exec(code := snippet_for(tmp_path, content), {"model": model})
+    assert model["W"].tolist() == [1, 1]
+    assert ("Expect" in code, "not certain" in code) == (is_sure, not is_sure)
+
+
+def test_a_module_that_was_saved_in_half_takes_its_old_inputs(tmp_path):
+    content = {"model": None, "ema": loop.network().half()}
+    exec(code := snippet_for(tmp_path, content), scope := {})
+    assert loop.val_loss(scope["model"]) == pytest.approx(
+        loop.val_loss(loop.network().eval()), 0.01
+    )
+    assert "float16" in code
+
+
+@pytest.mark.parametrize(
+    ("weights", "other", "is_used"),
+    [
+        ("model_5.pt", "adam_5.pt", True),
+        ("model_5.pt", "adam_6.pt", False),
+        ("actor_epoch5_0.25.pt", "actor_optimizer_epoch5.pt", True),
+        ("actor_5.pt", "critic_optimizer_5.pt", False),
+        ("best_model.pt", "optimizer_best.pt", True),
+        ("best_model.pt", "optimizer.pt", False),
+    ],
+)
+def test_a_resume_uses_an_unlogged_optimizer_of_the_same_save(tmp_path, weights, other, is_used):
+    model, optimizer, _ = loop.build()
+    torch.save(optimizer.state_dict(), tmp_path / other)
+    torch.save(model.state_dict(), tmp_path / weights)
+    with Recorder(tmp_path, keep_best=0) as recorder:
+        recorder.log_checkpoint(tmp_path / weights)
+    saved = only_run(tmp_path).checkpoints[0]
+    if is_used:
+        optimizer.param_groups[0]["lr"] = 0
+        exec(saved.snippet("resume"), {"model": model, "optimizer": optimizer})
+        assert optimizer.param_groups[0]["lr"] == 0.02
+    else:
+        with pytest.raises(LookupError, match="lacks the optimizer's state"):
+            saved.snippet("resume")
+
+
+def test_a_resume_after_a_finding_on_the_rate_shows_how_to_change_it(tmp_path):
+    parts = loop.build()
+    with Recorder(tmp_path) as recorder:
+        recorder.watch(*parts[1:])
+        for epoch, loss in enumerate([2.0, 1.0, float("nan")], 1):
+            loop.train_epoch(*parts)
+            recorder.log_metrics({"val_loss": loss}, epoch=epoch)
+            torch.save(everything(*parts), tmp_path / f"{epoch}.pt")
+            recorder.log_checkpoint(tmp_path / f"{epoch}.pt")
+    code = only_run(tmp_path).best().checkpoint.snippet("resume")
+    assert "a finding about its rate" in code
+    names = "model", "optimizer", "scheduler"
+    scope = dict(zip(names, loop.build(1), strict=True), new_rate=0.5)
+    scope["new_scheduler"] = lambda optimizer: torch.optim.lr_scheduler.StepLR(optimizer, 1, 0.5)
+    exec(with_new_rate(code), scope)
+    assert loop.train_epoch(*map(scope.get, names)) == [0.5, 0.25, 0.125]
+
+    train(tmp_path / "sound", int)
+    assert "new_rate" not in only_run(tmp_path / "sound").best().checkpoint.snippet("resume")

@@ -207,3 +207,19 @@ def test_output_is_right_under_a_windows_code_page(tmp_path):
     assert redirected("best", "--path").decode().strip() == path
     for command in ("runs", "best", "check"):
         assert rb"\u0141" in redirected(command)
+
+
+def test_weights_that_are_nan_are_not_offered_and_a_file_is_offered_once(tmp_path):
+    def train(folder, losses):
+        with Recorder(folder, keep_best=0) as recorder:
+            for loss in losses:
+                recorder.step(lr=0.1)
+                if loss is not None:
+                    recorder.log_metrics({"val_loss": loss})
+                (folder / "last.keras").write_text(f"weights that score {loss}")
+                recorder.log_checkpoint(folder / "last.keras")
+        return told(folder).offers
+
+    with pytest.warns(UserWarning, match="still held the bytes"):
+        assert train(tmp_path / "nan", [0.9, 0.4, *[float("nan")] * 3]) == ()
+        assert [offer.kind for offer in train(tmp_path / "same", [0.4, None, None])] == ["unscored"]

@@ -1,13 +1,27 @@
 """`best-not-restorable`: the account of the best by the monitored metric, where it is bad news."""
 
-from tb_lr_plugin._analysis.account import Files, account, describe, may_yet_be_saved
+from tb_lr_plugin._analysis.account import account, describe, may_yet_be_saved
 from tb_lr_plugin._analysis.best import choose_mode
-from tb_lr_plugin._analysis.findings.finding import Finding
-from tb_lr_plugin._analysis.model import RunData
+from tb_lr_plugin._analysis.findings.course import CheckedRun
+from tb_lr_plugin._analysis.findings.rule import Detection, rule
 
 
-def check(run: RunData, files: Files) -> Finding | None:
-    if run.monitor is None:
+@rule(
+    "best-not-restorable",
+    topic="checkpoints",
+    reads_files=True,
+    doc="""
+    The best was never saved, could not be kept, is gone, or holds no model.
+
+    The files are looked at each time, and the message names what can be restored instead. In a log
+    that we did not write this is only a note, since such a log does not record saves. It is silent
+    for a run that saves nothing or monitors no metric, and for a best at the latest validation of a
+    run that has not ended.
+    """,
+)
+def check(checked: CheckedRun) -> Detection | None:
+    run, files = checked.run, checked.files
+    if run.monitor is None or files is None:
         return None
     told = account(run, run.monitor, choose_mode([run], run.monitor, None), files)
     winner = told.best
@@ -30,8 +44,7 @@ def check(run: RunData, files: Files) -> Finding | None:
     what = f"cannot be restored: {told.cause}"
     if told.state == "unmatched":
         what = "could not be matched to a checkpoint."
-    return Finding(
-        "best-not-restorable",
+    return Detection(
         winner.step,
         f"The best, {describe(winner)}, {what}{advice} {told.instead}",
         # A third-party log does not record saves, so the file may have a name that tells nothing.
