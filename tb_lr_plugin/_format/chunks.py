@@ -5,7 +5,7 @@ fixed distance from the event's end lets a reader find them without parsing the 
 """
 
 import struct
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import Any, Literal
@@ -121,14 +121,6 @@ class Parser:
         if len(self._known) >= _MAX_LAYOUTS:
             self._known.clear()
         return self._known.setdefault(data[AFTER_TIME:start], (_layout(entry.record), size))
-
-
-def steps_of(chunks: Sequence[Parsed], rows: bytes) -> NDArray[np.int64]:
-    """Of chunks with one layout, whose `rows` have been joined."""
-    layout = chunks[0][0]
-    if layout.header.uneven:
-        return np.frombuffer(rows, layout.row)["step"].astype(np.int64)
-    return np.concatenate([np.arange(first, last + 1, by) for _, first, last, by, *_ in chunks])
 
 
 def _stride(steps: NDArray[np.int64]) -> int:

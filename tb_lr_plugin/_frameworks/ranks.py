@@ -1,7 +1,7 @@
 """Which process of a distributed job writes, and how all agree on a name.
 
 Only frameworks that are already loaded are asked. None has a public way to either without side
-effects, so `tests/frameworks/test_ranks.py` holds the private names to their sources.
+effects, so this uses private names. Each framework's test with two processes covers them.
 """
 
 import itertools

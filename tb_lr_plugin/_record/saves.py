@@ -134,9 +134,8 @@ class CheckpointLog:
                 # A wrong path must not use up the one warning that the disk gets.
                 self._faults.warn(f"{error}, so it is not recorded. {_LOG_LATER}", "no checkpoint")
 
-    def removed(self, path: str, why: deletions.Deletion | str) -> None:
+    def removed(self, path: str, why: deletions.Deletion) -> None:
         """Logs the deletion of the latest checkpoint at a path."""
-        why = deletions.of_log(None, why) if isinstance(why, str) else why
         if checkpoint := self._ids.pop(paths.resolved(path), None):
             self._attempt.log(records.Removal(checkpoint, why.clause, kind=why.kind))
 

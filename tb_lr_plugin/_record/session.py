@@ -127,7 +127,7 @@ class Session:
     def log_save(self, save: SaveEvent, counter: int | None, sample: object = None) -> None:
         """Logs a save. If it lacks the validated weights it gets no score, and is not kept."""
 
-    def log_removal(self, path: str, reason: Deletion | str) -> None:
+    def log_removal(self, path: str, reason: Deletion) -> None:
         """Logs that a checkpoint was deleted, and why."""
 
     def log_miss(self, cause: str, warned: bool = False) -> None:

@@ -160,7 +160,7 @@ class WritingSession(Session):
         self._call("record a checkpoint", partial(self._log.add_save, self.step, seen))
         self._next_look = 0.0
 
-    def log_removal(self, path: str, reason: Deletion | str) -> None:
+    def log_removal(self, path: str, reason: Deletion) -> None:
         self._call("record a deletion", partial(self._log.saves.removed, path, reason))
 
     def log_miss(self, cause: str, warned: bool = False) -> None:

@@ -15,6 +15,13 @@ def encoded(steps, columns):
         yield events.encode(events.Entry(header, 0, 1.5, (blob,)))
 
 
+def steps_of(chunk, rows):
+    layout, first, last, stride, *_ = chunk
+    if layout.header.uneven:
+        return np.frombuffer(rows, layout.row)["step"]
+    return np.arange(first, last + 1, stride)
+
+
 @given(
     st.lists(
         st.tuples(st.integers(1, 2**40), st.floats(allow_nan=False), st.integers(1, 40)),
@@ -31,7 +38,7 @@ def test_a_chunk_keeps_every_bit(runs, name):
     (data,) = encoded(steps, columns)
     for chunk in (parser.parse(data), parser.parse(data)):  # By protobuf, and then without it.
         layout, *_, count, start, end = chunk
-        assert chunks.steps_of([chunk], data[start:end]).tolist() == steps.tolist()
+        assert steps_of(chunk, data[start:end]).tolist() == steps.tolist()
         for key, column in columns.items():
             assert layout.values(key, data[start:end], count).tobytes() == column.tobytes()
 
@@ -60,7 +67,7 @@ def test_a_chunk_with_a_wrong_byte_is_refused_or_stays_within_its_event(place, c
         if chunk := parser.parse(bytes(wrong)):
             *_, count, start, end = chunk
             assert 0 <= start <= end < len(data)
-            assert len(chunks.steps_of([chunk], b"")) == count == 3
+            assert len(steps_of(chunk, b"")) == count == 3
 
 
 @pytest.mark.parametrize(("first", "count"), [(-1, 3), (2**53, 3), (1, 65_537)])

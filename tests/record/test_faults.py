@@ -1,3 +1,4 @@
+import os
 import shutil
 import subprocess
 import sys
@@ -11,6 +12,8 @@ from tb_lr_plugin._record import writing
 from tests.logs import only_run
 from tests.record.crashing import soak
 from tests.support import ROOT, run_python
+
+posix_only = pytest.mark.skipif(os.name != "posix", reason="It needs fork, rlimit or kill(0).")
 
 
 def test_a_kill_at_a_random_moment_loses_nothing_that_was_flushed(tmp_path):
@@ -35,6 +38,7 @@ def test_a_recorder_that_is_never_closed_flushes_at_exit(tmp_path):
     assert only_run(tmp_path).learning_rates["default"].values.tolist() == [0.5]
 
 
+@posix_only
 def test_a_full_disk_warns_once_of_the_log_and_once_of_the_best_and_the_log_catches_up_afterwards(
     tmp_path,
 ):
@@ -88,6 +92,7 @@ def test_a_folder_that_vanishes_warns_once_and_the_rest_is_recorded(tmp_path):
     assert only_run(tmp_path / "run").metrics["val_loss"].steps.tolist() == [3, 4]
 
 
+@posix_only
 def test_a_forked_worker_neither_writes_nor_hangs(tmp_path):
     run_python(
         """
@@ -116,6 +121,7 @@ def test_a_forked_worker_neither_writes_nor_hangs(tmp_path):
     assert run.metrics == {}
 
 
+@posix_only
 def test_two_processes_on_one_folder_corrupt_nothing(tmp_path):
     code = """
 import sys

@@ -4,6 +4,7 @@ import builtins
 import errno
 import os
 import shutil
+import sys
 import threading
 import time
 from pathlib import Path
@@ -84,6 +85,7 @@ def test_the_old_best_stays_until_the_new_one_has_all_its_files():
     assert kept("model.pt") == ["model.pt 1"]
 
 
+@pytest.mark.skipif(os.name != "posix", reason="A link takes a right on Windows.")
 def test_a_folder_has_its_linked_subfolders_and_nobodys_logs():
     record("out/other", [1.0], save=lambda _: Path("theirs.pt"))
     os.mkdir("elsewhere")
@@ -321,6 +323,7 @@ def test_what_is_logged_by_hand_is_never_linked():
     assert kept() == ["as of Orbax", "epoch 1"]
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="Only Linux has this call.")
 def test_a_reflink_takes_the_place_of_the_copy(monkeypatch):
     fcntl = pytest.importorskip("fcntl")
     monkeypatch.setattr(files, "_WITHOUT_REFLINKS", set())
