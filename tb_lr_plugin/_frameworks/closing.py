@@ -26,7 +26,7 @@ def closing_lines(settings: Settings) -> str | None:
     problems = sum(finding.problem for finding in restorable.all_findings(run))
     found = "The checks found no problem."
     if problems:
-        found = f"{problems} problem{'s' * (problems > 1)}: run `tb-lr check {folder}`."
+        found = f"{_counted(problems, 'problem')}: run `tb-lr check {folder}`."
     tab = f"tensorboard --logdir {_quoted(_shown(_with_its_siblings(settings.log_dir)))}"
     return (
         f"tb_lr_plugin: {_best(run, settings)}\n"
@@ -40,7 +40,7 @@ def _best(run: RunData, settings: Settings) -> str:
     told = restorable.account_of(run, monitor, settings.mode) if monitor else None
     if told is None or told.best is None:
         why = f"with no finite {monitor}" if monitor else "with no monitored metric"
-        recorded = f"Recorded {run.steps:,} steps in {_shown(settings.log_dir)}, {why}."
+        recorded = f"Recorded {_counted(run.steps, 'step')} in {_shown(settings.log_dir)}, {why}."
         if latest := restorable.latest_of(run):
             return f"{recorded} Latest checkpoint: {_shown(latest.location.path)}"
         return recorded
@@ -54,6 +54,10 @@ def _best(run: RunData, settings: Settings) -> str:
     if scored := next((offer for offer in told.offers if offer.kind == "next-best"), None):
         return f"{said} Instead there is {scored.name}: {_shown(scored.location.path)}"
     return said
+
+
+def _counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}" if count == 1 else f"{count:,} {noun}s"
 
 
 def _with_its_siblings(log_dir: str) -> str:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import sys
 import threading
 import time
@@ -342,6 +343,11 @@ def _close_at_exit(storage: Storage) -> None:
         for recording in open_recordings():
             if type(recording.settings.storage) is type(storage):
                 recording.close_unasked()
+        if type(_uncaught_error()) is KeyboardInterrupt and not hasattr(sys, "ps1"):
+            # CPython ends such a process by SIGINT, but forgets that whenever it runs source text,
+            # as the import of a dataclass does. This reminds it.
+            with contextlib.suppress(KeyboardInterrupt):
+                exec("raise KeyboardInterrupt")
 
     if type(storage) not in _HOOKED:
         _HOOKED.add(type(storage))

@@ -60,7 +60,6 @@ class Storage(Protocol):
 
     #: Whether training can wait for it. Work on any other belongs on a thread that retries.
     instant: bool
-    local: bool
     #: Whether a large file can be read while its owner works on: at no cost, and locking nothing.
     reads_unnoticed: bool
 

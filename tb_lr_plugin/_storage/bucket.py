@@ -34,7 +34,7 @@ _Listing = dict[str, FileStat | None]
 class BucketStorage:
     """The `Storage` for URLs. A store's own checksums are the versions, which saves downloads."""
 
-    instant = local = reads_unnoticed = False
+    instant = reads_unnoticed = False
 
     def __init__(self, fresh_seconds: float = 0.0) -> None:
         self._fresh_seconds = fresh_seconds

@@ -20,7 +20,7 @@ _TIMES = ("LastModified", "mtime", "updated", "last_modified", "created")
 class BucketScan:
     """The `Scan` of buckets. One listing of a root, a request per thousand objects, covers it."""
 
-    instant = local = False
+    instant = False
 
     def __init__(self, roots: Collection[str]) -> None:
         self._roots = sorted(roots, key=len)

@@ -32,7 +32,7 @@ class Space(NamedTuple):
 class LocalStorage:
     """The `Storage` for paths that the operating system opens."""
 
-    instant = local = True
+    instant = True
     reads_unnoticed = not files.OPEN_FILES_ARE_LOCKED
 
     def usable_folder(self, path: str) -> str:

@@ -48,7 +48,6 @@ class Scan(Protocol):
 
     #: Whether reading is so quick that what was read need not be kept in memory.
     instant: bool
-    local: bool
 
     def begin(self) -> None:
         """Starts a new look at the files: until the next, a folder is listed at most once."""
@@ -67,7 +66,7 @@ def cause(error: OSError) -> str:
 class LocalScan:
     """The `Scan` of a local disk. It lists a folder again only when its times have changed."""
 
-    instant = local = True
+    instant = True
 
     def __init__(self) -> None:
         self._current: dict[str, tuple[Hashable, Listing]] = {}

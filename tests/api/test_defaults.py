@@ -3,6 +3,9 @@
 import copy
 import os
 import re
+import signal
+import subprocess
+import sys
 import types
 from pathlib import Path
 
@@ -14,7 +17,7 @@ from tb_lr_plugin._frameworks.loop import Watcher
 from tb_lr_plugin._frameworks.options import Options
 from tb_lr_plugin._record.settings import FIRST_SCORE
 from tests.logs import only_run
-from tests.support import run_python
+from tests.support import ROOT
 
 pytestmark = pytest.mark.usefixtures("here")
 
@@ -106,23 +109,28 @@ def test_a_trainers_folder_is_used_once_and_a_given_one_always(tmp_path):
 # Ends
 
 
+UNCLOSED = "import tb_lr_plugin; recorder = tb_lr_plugin.Recorder('run'); recorder.step(0.1); "
+BY_CTRL_C = -signal.SIGINT if os.name == "posix" else 0xC000013A
+
+
 @pytest.mark.parametrize(
-    ("ending", "outcome"),
+    ("ending", "outcome", "status"),
     [
-        ("", "finished"),
-        ("del recorder", "finished"),
-        ("import os, atexit; sys.excepthook = lambda *_: None; 1 / 0", "interrupted"),
+        ("", "finished", 0),
+        ("del recorder", "finished", 0),
+        ("1 / 0", "interrupted", 1),
+        ("raise KeyboardInterrupt", "interrupted", BY_CTRL_C),
     ],
 )
-def test_a_script_that_is_never_closed_ends_as_its_process_does(ending, outcome):
-    script = (
-        "import sys, tb_lr_plugin\nrecorder = tb_lr_plugin.Recorder('run')\nrecorder.step(0.1)\n"
+def test_a_script_that_is_never_closed_ends_as_its_process_does(ending, outcome, status):
+    done = subprocess.run(
+        [sys.executable, "-c", UNCLOSED + ending],
+        env={**os.environ, "PYTHONPATH": str(ROOT)},
+        stdin=subprocess.DEVNULL,
+        capture_output=True,
     )
-    run_python(
-        "import subprocess, sys; subprocess.run([sys.executable, '-c', sys.argv[1]])",
-        script + ending,
-    )
-    assert outcomes("run") == [outcome]
+    assert (outcomes("run"), done.returncode) == ([outcome], status)
+    assert b"Recorded 1 step in run, with no finite val_loss." in done.stderr
 
 
 @pytest.mark.usefixtures("optimizers")
