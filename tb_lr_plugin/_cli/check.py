@@ -11,10 +11,9 @@ from collections.abc import Sequence
 import click
 
 from tb_lr_plugin._analysis.findings import RULES, Finding, Review, Unchecked
-from tb_lr_plugin._analysis.findings import review as _review
 from tb_lr_plugin._analysis.model import RunData
 from tb_lr_plugin._analysis.story import story
-from tb_lr_plugin._checkpoints.restorable import _files
+from tb_lr_plugin._checkpoints.restorable import review_of
 from tb_lr_plugin._cli import common
 from tb_lr_plugin._cli.explain import known_code
 
@@ -55,7 +54,7 @@ def check(
       tb-lr check runs --ignore decay-unfinished
       tb-lr check runs --json | jq -r '.[].findings[].code'
     """
-    whole = {data: _review(data, _files()) for data in common.select(runs, run)}
+    whole = {data: review_of(data) for data in common.select(runs, run)}
     reviews = {data: _without(found, ignored) for data, found in whole.items()}
     problems = _count_problems(reviews)
     if as_json:

@@ -9,7 +9,7 @@ import pytest
 from tb_lr_plugin import _analysis
 from tb_lr_plugin._analysis import best, export
 from tb_lr_plugin._analysis.account import Files
-from tb_lr_plugin._analysis.findings import findings, not_restorable
+from tb_lr_plugin._analysis.findings import findings
 from tb_lr_plugin._analysis.model import CheckpointLocation
 from tests.logs import only_run, record
 
@@ -59,6 +59,6 @@ def test_a_run_is_analysed_without_locating_its_checkpoints(tmp_path):
     assert best.best_of_run(run, "val_loss", "min").checkpoint is saves[1]
     assert [winner.epoch for winner in best.saved_candidates(run, "val_loss", "min")] == [2, 3, 1]
     assert findings(run) == []
-    assert "elsewhere is missing" in not_restorable.check(run, Files(lambda _: gone)).message
+    assert "elsewhere is missing" in findings(run, Files(lambda _: gone))[0].message
     table = b"".join(export.export([(run, dict.fromkeys(saves, gone))], "csv"))
     assert table.count(b"elsewhere,missing") == 3

@@ -19,7 +19,6 @@ from tb_lr_plugin._analysis.findings import (
     overrun,
     overwritten,
     pace,
-    pending,
     plateau,
     requests,
     restarted,
@@ -55,18 +54,11 @@ _MODULES = (
     *(restarted, resume, continuity, requests, untrained),
     *(flat, divergence, non_finite, ending, improving, not_restorable, overwritten),
 )
-
-
-def _declared() -> Iterator[Rule]:
-    for module in _MODULES:
-        own = [value for value in vars(module).values() if isinstance(value, Rule)]
-        yield from own or pending.declared_for(module)
-
-
+_DECLARED = [v for module in _MODULES for v in vars(module).values() if isinstance(v, Rule)]
 #: Every rule by its code, in the order of their topics.
 RULES = {
     rule.code: rule
-    for rule in sorted(_declared(), key=lambda rule: get_args(Topic).index(rule.topic))
+    for rule in sorted(_DECLARED, key=lambda rule: get_args(Topic).index(rule.topic))
 }
 
 
@@ -97,13 +89,8 @@ def review(run: RunData, files: Files | None = None) -> Review:
     return _combined(_of_log(run), _apply(run, files, reads_files=True))
 
 
-def findings(
-    run: RunData, files: Files | Callable[[CheckpointInfo], CheckpointLocation] | None = None
-) -> list[Finding]:
-    """The findings of `review`."""
-    if callable(files):
-        found = review(run, Files(files)).findings
-        return [finding for finding in found if finding.code != "best-not-restorable"]
+def findings(run: RunData, files: Files | None = None) -> list[Finding]:
+    """The findings of `review`, in a list of the caller's own."""
     return list(review(run, files).findings)
 
 

@@ -27,7 +27,7 @@ class KerasEvidence:
         self._samples: dict[str, np.ndarray] = {}
 
     def look(self, session: Session, leaves: Sequence[Leaf], counts: Sequence[int]) -> None:
-        """Call it when the other callbacks have had their turn. `counts` are the leaves' own."""
+        """Logs the optimizers, with their own `counts`, once the other callbacks have run."""
         with session.faults.guard("look at the schedule"):
             if self._log is None or self._log.session is not session:
                 self._log, self._samples = EvidenceLog(session), {}

@@ -26,7 +26,7 @@ def test_every_declared_rule_is_in_use_under_a_code_of_its_own():
     names = (module.name for module in pkgutil.iter_modules(package.__path__))
     modules = [importlib.import_module(f"{package.__name__}.{name}") for name in names]
     declared = {v for module in modules for v in vars(module).values() if isinstance(v, Rule)}
-    assert declared <= set(RULES.values())
+    assert declared == set(RULES.values())
 
 
 def test_any_two_problems_leave_one_standing():
