@@ -1,6 +1,6 @@
 """Checks of what a run did. Each is declared once, with `rule.rule`, in a module listed here."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from traceback import format_exception
 from typing import get_args
@@ -33,7 +33,7 @@ from tb_lr_plugin._analysis.findings.course import CheckedRun
 from tb_lr_plugin._analysis.findings.ending import how_it_ended
 from tb_lr_plugin._analysis.findings.finding import Finding
 from tb_lr_plugin._analysis.findings.rule import Occasion, Rule, Topic
-from tb_lr_plugin._analysis.model import CheckpointInfo, CheckpointLocation, RunData, Segment
+from tb_lr_plugin._analysis.model import RunData, Segment
 from tb_lr_plugin._analysis.per_run import per_run
 
 __all__ = [

@@ -11,8 +11,9 @@ from tb_lr_plugin._analysis.findings.course import CheckedRun
 from tb_lr_plugin._analysis.findings.needs import STATE
 from tb_lr_plugin._analysis.findings.observed import SeenOptimizer, observed
 from tb_lr_plugin._analysis.findings.restarted import MAX_JOINTS
-from tb_lr_plugin._analysis.findings.rule import Detection, rule
+from tb_lr_plugin._analysis.findings.rule import Detection, Need, rule
 from tb_lr_plugin._analysis.model import RunData, Segment
+from tb_lr_plugin._analysis.outcome import outcome_of
 from tb_lr_plugin._analysis.outcome.losses import losses, noise
 from tb_lr_plugin._analysis.series import Floats, take
 
@@ -38,6 +39,12 @@ _SAID_OF_WEIGHTS: dict[Weights, str] = {
     "at the start": "a sample of the weights was back where the run began",
     "unrelated": "a sample of the weights had nothing in common with those before",
 }
+
+_LOSS_OR_WEIGHTS = Need(
+    "a loss or the optimizer's state",
+    "the log has no overall loss",
+    lambda checked: checked.optimizers or losses(checked.run),
+)
 
 
 @dataclass(frozen=True)
@@ -97,6 +104,7 @@ class Resume:
 @rule(
     "weights-not-restored",
     topic="resume",
+    needs=(_LOSS_OR_WEIGHTS,),
     explains=("loss-diverged",),
     doc=f"""
     At a resume the loss is back at its first value, or the weights are not those from before.
@@ -118,6 +126,8 @@ def weights_not_restored(checked: CheckedRun) -> Detection | None:
             continue
         loaded = resume.optimizer_was_loaded or resume.scheduler_was_loaded
         certain = loaded or bool(of_loss and of_weights)
+        if not certain and outcome_of(checked.run).dead:
+            continue  # A guess must not take the place of the finding that the run died.
         if of_weights and certain:
             cause = "The model's weights were not loaded."
         elif certain:

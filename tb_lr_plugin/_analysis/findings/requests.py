@@ -5,6 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from tb_lr_plugin._analysis.findings.course import CheckedRun
+from tb_lr_plugin._analysis.findings.needs import OWN_LOG
 from tb_lr_plugin._analysis.findings.rule import Detection, rule
 from tb_lr_plugin._analysis.marks import format_rate
 from tb_lr_plugin._analysis.model import Segment
@@ -24,6 +25,7 @@ _WITHOUT_WARMUP = {
 @rule(
     "argument-ignored",
     topic="trainer",
+    needs=(OWN_LOG,),
     warns=("first updates",),
     doc="""
     The Hugging Face Trainer did not do what one of its arguments asks for.
