@@ -16,6 +16,8 @@ _SPLITS: dict[str, Split] = {
     **dict.fromkeys(known.VALIDATION, "validation"),
     **dict.fromkeys(known.TEST, "test"),
 }
+#: How many names are remembered. A pass over more names than this would miss every time.
+_REMEMBERED = 1 << 16
 _MEASURES = known.LOWER_IS_BETTER | known.HIGHER_IS_BETTER
 _RUN_TOGETHER = re.compile(r"\b(val|valid|validation|eval|train|test)(?=loss|acc)")
 #: The 1 of "top1" counts guesses, so without a measure beside it the name is an accuracy's.
@@ -48,14 +50,14 @@ class MetricName:
         return (self.measure, *self.qualifiers) if self.measure else self.qualifiers
 
 
-@lru_cache(maxsize=4096)
+@lru_cache(maxsize=_REMEMBERED)
 def words(name: str) -> tuple[str, ...]:
     """The words of any name, in lower case: "valLoss" and "Val/loss" give "val" and "loss"."""
     spaced = re.sub(r"(?<=[a-z]{2})(?=[A-Z])|(?<=[A-Z]{2})(?=[A-Z][a-z]{2})", " ", name)
     return tuple(re.findall(r"[^\W_]+", _RUN_TOGETHER.sub(r"\1 ", spaced.lower())))
 
 
-@lru_cache(maxsize=4096)
+@lru_cache(maxsize=_REMEMBERED)
 def parse(name: str) -> MetricName:
     """Reads a metric's name, whatever its case, its separators and the place of its split."""
     terms = _terms(name)
@@ -122,7 +124,7 @@ def is_bookkeeping(name: str) -> bool:
     return direction(name) is None and not known.BOOKKEEPING.isdisjoint(spelled)
 
 
-@lru_cache(maxsize=4096)
+@lru_cache(maxsize=_REMEMBERED)
 def is_rate(name: str) -> bool:
     """Whether the name is a learning rate's, as "lr/pg0" is and "lr-Adam-momentum" is not."""
     if name.startswith("lr-"):  # Lightning, where the user's name for the group follows.
@@ -135,7 +137,7 @@ def is_rate(name: str) -> bool:
     return not (decays or spelled & known.NOT_A_RATE or direction(name))
 
 
-@lru_cache(maxsize=4096)
+@lru_cache(maxsize=_REMEMBERED)
 def preference(name: str) -> tuple[int, int, int]:
     """A key that sorts the overall validation loss first, then validation scores, then the rest.
 

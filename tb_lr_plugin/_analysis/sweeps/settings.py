@@ -10,7 +10,7 @@ from tb_lr_plugin._format.records import Setting
 # A name, or the last part of a nested one, is matched by its letters: "maxLR" is "max_lr".
 
 #: The peak rate, the likeliest name first.
-PEAK_RATES = "learning_rate lr max_lr peak_lr base_lr init_lr initial_lr initial_learning_rate"
+PEAK_RATES = "learning_rate lr max_lr peak_lr base_lr lr0 init_lr initial_lr initial_learning_rate"
 #: The ends of a schedule, which often scale with its peak. The curve shows any other change.
 END_RATES = "min_lr end_lr final_lr eta_min warmup_lr"
 SEEDS = (
@@ -19,7 +19,7 @@ SEEDS = (
 )
 #: What names a run, or says where and when it ran.
 LABELS = (
-    "run run_name run_id exp_name experiment_name job_id job_name trial_id trial_name "
+    "run run_name run_id wandb_run_name exp_name experiment_name job_id job_name trial_id trial_name "
     "output_dir out_dir log_dir logging_dir save_dir work_dir checkpoint_dir default_root_dir "
     "timestamp date hostname gpu device local_rank"
 )

@@ -3,11 +3,14 @@
 import contextlib
 import math
 import random
+import re
 from functools import partial
+from pathlib import Path
 
 import pytest
 
 from tb_lr_plugin import Recorder, load
+from tb_lr_plugin._analysis.sweeps import settings
 from tests.analysis.sweeps.logs import (
     STEPS,
     constant,
@@ -189,6 +192,13 @@ def test_any_other_setting_does(name, values, tmp_path):
     for folder, value in zip("ab", values, strict=True):
         grid(tmp_path / folder, SCORES, **{name: value})
     assert members(tmp_path) == [("a", 3), ("b", 3)]
+
+
+def test_the_manual_lists_exactly_the_settings_that_split_no_sweep():
+    page = (Path(__file__).parents[3] / "docs" / "choosing-a-rate.md").read_text(encoding="utf-8")
+    lists = "PEAK_RATES", "END_RATES", "SEEDS", "LABELS", "TOP_LEVEL_LABELS"
+    ignored = [name for each in lists for name in getattr(settings, each).split()]
+    assert re.findall(r"`(\w+)`", page.partition("| Kind | Names |")[2]) == ignored
 
 
 def test_the_ratio_between_groups_is_a_setting(tmp_path):
