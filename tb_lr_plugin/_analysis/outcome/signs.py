@@ -18,6 +18,8 @@ from tb_lr_plugin._analysis.series import Floats, Series
 
 #: A rate that rises by this factor in one step, to more than it ever was, has jumped.
 RATE_JUMP = 3.0
+#: The rate of a stretch is searched in as much detail as a chart of this many pixels shows.
+_OUTLINE_WIDTH = 100
 #: A score has held if it keeps this share of its best, and has fallen if it keeps less than this.
 #: Between two classes, chance is a little over half of a good accuracy.
 HELD, FALLEN = 0.85, 0.7
@@ -56,15 +58,26 @@ def rate_jump(run: RunData, rise: Rise) -> RateJump | None:
     if run.separate_axes or not curve:
         return None
     first, last = rise.before - rise.loss.in_blocks, rise.peak[0]
-    points = curve.window(first, last, len(curve))
+    # A restart only goes back to a rate that the run has borne before.
+    borne = curve.outline.values[curve.outline.steps <= first].max(initial=0)
+    points = curve.window(first, last, _OUTLINE_WIDTH)
+    # A warm-up's first steps are dwarfed by the rates that follow.
+    least = max(borne, points.values[points.steps <= last].max(initial=0) / RATE_JUMP)
+    # A long stretch is searched in its outline, and only the likely places are read from disk.
+    for index in _jumps(points, least, first, np.inf):
+        low, high = points.steps[index : index + 2].tolist()
+        raw = curve.window(low, high, len(curve))
+        for found in _jumps(raw, least, max(first, low), min(high, last)):
+            old, new = raw.values[found : found + 2].tolist()
+            return RateJump(int(raw.steps[found + 1]), old, new)
+    return None
+
+
+def _jumps(points: Series, least: float, after: float, until: float) -> list[int]:
+    """The indices of the points from which the rate jumps to over `least`, between two steps."""
     old, new, steps = points.values[:-1], points.values[1:], points.steps[1:]
-    earlier = curve.outline.values[curve.outline.steps <= first].max(initial=0)
-    # A restart only goes back to a rate that the run has borne before, and a warm-up's first
-    # steps are dwarfed by the rates that follow.
-    high = (new > earlier) & (RATE_JUMP * new > new[steps <= last].max(initial=0))
-    jumps = (new > RATE_JUMP * old) & (old > 0) & high & (steps > first)
-    found = np.flatnonzero(jumps & (steps <= last))[:1]
-    return next((RateJump(int(steps[i]), float(old[i]), float(new[i])) for i in found), None)
+    jumps = (new > RATE_JUMP * old) & (old > 0) & (new > least)
+    return [int(index) for index in np.flatnonzero(jumps & (steps > after) & (steps <= until))]
 
 
 def scores(run: RunData) -> dict[str, Series]:

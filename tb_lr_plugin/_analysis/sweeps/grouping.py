@@ -43,12 +43,17 @@ def families(runs: Collection[RunData]) -> list[Family]:
         sweeps, others = _sorted_out(left, WHOLE_RUN)
         # Of the rates that could be the swept one, that which explains the most runs is taken.
         readings = [_sorted_out(left, swept)[0] for swept in _parts(left)] if others else []
-        best = max([sweeps, *readings], key=lambda each: sum(len(f.trials) for f in each))
+        best = max([sweeps, *readings], key=_explanatory_power)
         found += best
         if not best or not readings:
             return found + _mixed(others)
         taken = {trial.name for family in best for trial in family.trials}
         left = [run for run in left if run.name not in taken]
+
+
+def _explanatory_power(sweeps: Sequence[Family]) -> tuple[int, int]:
+    """A key that is highest for the most runs in sweeps, and then for the fewest sweeps."""
+    return sum(len(sweep.trials) for sweep in sweeps), -len(sweeps)
 
 
 def _sorted_out(runs: Sequence[RunData], swept: SweptRate) -> tuple[list[Family], list[Family]]:

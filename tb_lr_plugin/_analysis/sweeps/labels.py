@@ -109,6 +109,8 @@ def _fall(trial: Trial) -> str:
     """When the rate falls."""
     if not len(trial.cuts):
         return "no decay"
+    if _drops(trial) and len(trial.cuts) > 2:
+        return f"{len(trial.cuts)} drops from {trial.unit} {trial.cuts[0]:,}"
     if _drops(trial):
         return f"drops at {' and '.join(f'{step:,}' for step in trial.cuts)}"
     return f"decay from {trial.unit} {trial.cuts[0]:,}"

@@ -19,9 +19,9 @@ SEEDS = (
 )
 #: What names a run, or says where and when it ran.
 LABELS = (
-    "run run_name run_id wandb_run_name exp_name experiment_name job_id job_name trial_id trial_name "
-    "output_dir out_dir log_dir logging_dir save_dir work_dir checkpoint_dir default_root_dir "
-    "timestamp date hostname gpu device local_rank"
+    "run run_name run_id wandb_run_name exp_name experiment_name job_id job_name trial_id "
+    "trial_name output_dir out_dir log_dir logging_dir save_dir work_dir checkpoint_dir "
+    "default_root_dir timestamp date hostname gpu device local_rank"
 )
 #: These label a run only at the top level. "model/name" is a real setting.
 TOP_LEVEL_LABELS = "name id output comment"

@@ -2,6 +2,7 @@
 
 import math
 import re
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -11,6 +12,7 @@ from hypothesis import strategies as st
 from tb_lr_plugin import Recorder
 from tb_lr_plugin._analysis.findings import findings, review
 from tb_lr_plugin._analysis.outcome import is_good, outcome_of, siblings
+from tb_lr_plugin._analysis.series import Curve, Series
 from tests.analysis.findings.plain import found
 from tests.analysis.findings.test_losses import run_of
 from tests.logs import data_of
@@ -160,6 +162,14 @@ def test_the_rate_that_is_blamed_is_not_that_of_a_wobble_before_the_jump(tmp_pat
     finding = found(tmp_path)["loss-diverged"]
     assert finding.step == 51
     assert "from 0.3 to 1e+4" in finding.message
+
+
+def test_a_jump_among_a_million_rates_is_placed_to_the_step():
+    run = run_of(val_loss=[*LEARNING, 9, 40, 8, 7])
+    rates = np.where(np.arange(1, 10**6 + 1) < 612_345, 1e-3, 0.5)
+    curve = Curve.of(Series(np.arange(1, 10**6 + 1), rates))
+    run = replace(run, segments=(replace(run.segments[0], rates={"lr": curve}),))
+    assert [(f.code, f.step) for f in findings(run)] == [("loss-diverged", 612_345)]
 
 
 def test_a_nan_is_not_blamed_on_a_meant_rise_long_before_it(tmp_path):

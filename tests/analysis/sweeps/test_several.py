@@ -94,6 +94,18 @@ def test_the_swept_rate_may_be_one_groups(tmp_path):
     assert sweep.message.startswith("The best rate of head is 1e-3 ")
 
 
+def test_a_grid_of_two_groups_is_swept_along_its_longer_side(tmp_path):
+    for backbone in (1e-4, 1e-3):
+        for head in RATES:
+            with Recorder(tmp_path / f"{backbone}_{head}") as recorder:
+                recorder.step(lr={"backbone": backbone, "head": head})
+                recorder.log_metrics({"val_loss": backbone + head})
+    assert [(sweep.swept, sweep.label) for sweep in load(tmp_path).compare()] == [
+        ("rate of head", "rate of backbone 0.0001"),
+        ("rate of head", "rate of backbone 0.001"),
+    ]
+
+
 @pytest.mark.parametrize("write", [recorded, third_party])
 def test_the_swept_rate_may_be_a_later_phases(write, tmp_path):
     grid(tmp_path, SCORES, write, schedule=lambda step, peak: 1e-3 if step <= 40 else peak)
