@@ -77,6 +77,9 @@ class TableFile:
         except OSError as error:
             self.forget()
             self.problems = [f"{self.path} cannot be read: {cause(error)}."]
+        except Exception as error:  # A fault of ours with one file must hide no other run.
+            self.forget()
+            self.state, self.problems = state, [f"{self.path} cannot be shown: {error!r}."]
         advance(state.size)
 
     def _take(self, cells: Cells) -> None:

@@ -7,7 +7,6 @@ import json
 import re
 from collections.abc import Iterable, Iterator, Mapping
 from itertools import islice
-from operator import itemgetter
 from typing import Any
 
 from tb_lr_plugin._analysis import names
@@ -54,13 +53,14 @@ class JsonLines:
         keys: Row = {}
         rows = alike = 0
         sight = len(head) if headings.is_named_as_log(name) else _NEAR
-        for line in map(itemgetter(0), _LINE.finditer(head)) if "{" in head else ():
-            if not (row := _flat(_object_at(line.lstrip(), 0))):
+        for match in _LINE.finditer(head) if "{" in head else ():
+            if not (row := _flat(_object_at(match[0].lstrip(), 0))):
                 continue
             rows, alike = rows + 1, alike + 1 if row.keys() <= keys.keys() else 0
             keys.update(row)
             if not alike and headings.may_be_log(name, keys, sparse=True):
-                if rows == 1 and name.lower().endswith(".json") and head.count("{", len(line)) == 0:
+                is_only_row = rows == 1 and "{" not in head[match.end() :]
+                if is_only_row and name.lower().endswith(".json"):
                     raise NoLogError(_SUMMARY, Likelihood.LOW)
                 return cls(headings.split_of_file(name, keys))
             if alike == _ENOUGH_ROWS and not _may_measure(head[:sight]):
@@ -96,9 +96,10 @@ class JsonDocument:
         text = head.lstrip()
         if not (text.startswith("{") or _ROWS.match(text)) or text.startswith("{'"):
             return None
-        is_one_line = bool(_object_at(first := text[: text.find("\n") + 1 or None], 0))
-        if is_one_line and text.find("{", len(first)) > 0:
-            return None
+        first = text[: text.find("\n") + 1 or None]
+        is_one_line = bool(_object_at(first, 0))
+        if text[0] == "{" and ('\n{"' in text or (is_one_line and "{" in text[len(first) :])):
+            return None  # More objects follow the first, as in JSON Lines.
         # A list of rows begins with its first, and an object may have its lists anywhere.
         seen = len(text) if text[0] == "{" and _may_measure(text) else _NEAR
         lists = {*_LIST.findall(text, 0, seen)} if text[0] == "{" or "hist" in name else set()
@@ -148,7 +149,8 @@ class JsonDocument:
                 yield path, rows
                 return
             for key, inner in content.items():
-                yield from () if key in _SETTINGS else self._tables(inner, (*path, key))
+                if key not in _SETTINGS:
+                    yield from self._tables(inner, (*path, key))
 
     def _rows_of_lists(self, lists: Mapping[str, list[Any]]) -> list[Row]:
         """A row for each position in the lists; none unless they are those of a training."""

@@ -77,6 +77,7 @@ def test_a_table_that_was_saved_again_gives_the_same(tmp_path, how):
         (CLEAN + "mean,,0.1,1.4,1.5\n", "line 5 was skipped: it has no step or epoch"),
         ("epoch,lr,val_loss\n9,1,3\n2,2,4\n7,3,5\n3,4,6\n", "not in the order of 'epoch'"),
         ('{"step": 1, "lr": 1}\n{"step": 2, "lr\n', "line 2 was skipped: it is not JSON"),
+        ('{"step": 1, "l\n{"step": 2, "lr": 1}\n', "line 1 was skipped: it is not JSON"),
         ("\0".join(CLEAN), "not UTF-8"),
     ],
 )
@@ -154,18 +155,24 @@ def test_a_table_that_is_written_anew_or_deleted_is_followed(tmp_path):
 def test_damaged_tables_raise_nothing(tmp_path):
     draw = random.Random(0)
     rows = [{"epoch": s // 3, "step": s, "lr": 0.1, "val": {"loss": 1 / s}} for s in range(1, 9)]
+    history = {"loss": [2, 1, 0.5], "val_loss": [2.5, 1.5, 1]}
     texts = {
         "log.csv": CLEAN,
         "log.jsonl": as_json_lines(rows),
         "trainer_state.json": json.dumps({"log_history": rows}),
+        "history.json": json.dumps({"a": history, "b": history}),
+        "runs.csv": as_csv([{"fold": s % 2, "epoch": s // 2, "val_loss": s} for s in range(8)]),
+        "uncounted.csv": "loss,val_loss\n2,2.5\n1,1.5\n" * 2,
+        "run-a-tag-val_loss.csv": "Wall time,Step,Value\n1.5,0,0.5\n2.5,1,0.25\n",
+        f"{'a' * 32}/metrics/val_loss": "1000 0.5 0\n2000 0.25 1\n",
     }
     pieces = [*'",;\n\r\0{}[]-.e', "", "nan", "NaN", "1e999", "9" * 400, "epoch", "step"]
-    for index in range(80):
+    for index in range(int(os.environ.get("TB_LR_FUZZ_EXAMPLES", 40))):
         for name, text in texts.items():
             for _ in range(draw.randint(1, 4)):
                 at = draw.randrange(len(text))
                 text = text[:at] + draw.choice(pieces) + text[at + draw.randint(0, 3) :]
-            write(tmp_path / f"{index} {name}" / name, text)
+            write(tmp_path / str(index) / name.replace("/", " ") / name, text)
     directory = opened(tmp_path)
     assert len(directory.runs()) > 80
     assert [problem for problem in directory.problems if "cannot be shown" in problem] == []
