@@ -1,9 +1,15 @@
 """A user's own Hugging Face code. It does not import us, so that a snippet's process can use it."""
 
+import gc
+
 import torch
 import transformers
+from transformers import Trainer
 
 from tests.frameworks.torch import loop
+
+# Each Trainer collects garbage, and in a child process too it should not search all the imports.
+gc.freeze()
 
 QUIET = {"report_to": [], "disable_tqdm": True, "use_cpu": True}
 
@@ -27,7 +33,7 @@ class Witness(transformers.TrainerCallback):
 
 def trainer_for(folder, model, train, validation, callbacks=(), optimizer=None, **options):
     options = {"per_device_train_batch_size": 2, **QUIET, **options}
-    trainer = transformers.Trainer(
+    trainer = Trainer(
         model,
         transformers.TrainingArguments(str(folder), **options),
         train_dataset=train,
