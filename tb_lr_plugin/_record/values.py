@@ -1,20 +1,16 @@
 """Turns what a framework hands over into plain data, without importing it."""
 
-import contextlib
 import functools
 import math
-import os
 import sys
 from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
 
-from tb_lr_plugin._format.records import Setting
+from tb_lr_plugin._record import faults
 from tb_lr_plugin._record.tensors import is_tensor, read_together
 
-MAX_HPARAMS = 1000
-MAX_HPARAM_LENGTH = 10_000
 _MAX_ITEMS = 100
 _MAX_DEPTH = 8
 _JAX_ARRAY = "ArrayImpl"
@@ -65,7 +61,8 @@ def tokens(metrics: Mapping[str, Any]) -> dict[str, Any]:
         if type(value) is not float:
             try:
                 value = token(value)
-            except (TypeError, ValueError, RuntimeError):
+            except (TypeError, ValueError, RuntimeError) as error:
+                faults.raise_if_from_handler(error)
                 continue
         found[name if type(name) is str else str(name)] = value
     return found
@@ -77,32 +74,6 @@ def scalars(metrics: Mapping[str, Any]) -> dict[str, float]:
     return dict(zip(found, map(number, read_together(found.values())), strict=True))
 
 
-def hparams(given: Mapping[str, object] | None) -> dict[str, Setting]:
-    """Raises, with the cause, for anything but a flat mapping of plain values."""
-    if given is None:
-        return {}
-    if not isinstance(given, Mapping):
-        raise TypeError(f"hparams must be a dict, not a {type(given).__name__}.")
-    if len(given) > MAX_HPARAMS:
-        raise ValueError(f"hparams has {len(given):,} entries, and the limit is {MAX_HPARAMS:,}.")
-    return {name: _setting(name, value) for name, value in given.items()}
-
-
-def _setting(name: object, value: object) -> Setting:
-    if not isinstance(name, str):
-        raise TypeError(f"The keys of hparams must be strings, and {name!r} is not.")
-    value = value.item() if isinstance(value, np.generic) else value
-    value = os.fspath(value) if isinstance(value, os.PathLike) else value
-    if isinstance(value, str) and len(value) > MAX_HPARAM_LENGTH:
-        raise ValueError(f"hparams[{name!r}] is longer than {MAX_HPARAM_LENGTH:,} characters.")
-    if value is None or isinstance(value, bool | int | float | str):
-        return str(value) if isinstance(value, float) and not math.isfinite(value) else value
-    raise TypeError(
-        f"hparams[{name!r}] is a {type(value).__name__}. Each value must be a number, a string, "
-        "a bool or None."
-    )
-
-
 def plain(value: Any, depth: int = 0) -> Any:
     """Settings as bounded, standard JSON. What has no such form is named by its type."""
     if value is None or isinstance(value, bool | int | str):
@@ -111,7 +82,7 @@ def plain(value: Any, depth: int = 0) -> Any:
         return {str(k): plain(v, depth + 1) for k, v in list(value.items())[:_MAX_ITEMS]}
     if depth < _MAX_DEPTH and isinstance(value, list | tuple):
         return [plain(item, depth + 1) for item in value[:_MAX_ITEMS]]
-    with contextlib.suppress(TypeError, ValueError, RuntimeError):
+    with faults.suppress(TypeError, ValueError, RuntimeError):
         found = number(value)
         return found if math.isfinite(found) else str(found)
     return getattr(value, "__name__", type(value).__name__)

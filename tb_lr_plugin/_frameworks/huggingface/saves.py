@@ -16,15 +16,7 @@ from tb_lr_plugin._record.saves import SaveEvent
 
 def describe(path: str, model: Any) -> SaveEvent:
     """Describes a checkpoint folder, with what the live model tells of how to load it."""
-    details = huggingface.Details()
-    stored = huggingface.of_folder(path)
-    if not stored:  # `from_pretrained` is the way to load it.
-        details["class"] = type(model).__name__
-        details["own_class"] = not type(model).__module__.startswith("transformers.")
-    elif "adapters" in stored:
-        active = getattr(model, "active_adapters", ())
-        details["active"] = list(active() if callable(active) else active)
-    return save_at(path, details)
+    return save_at(path, huggingface.details_of(path, model))
 
 
 def write(path: str, model: Any, args: Any, state: Any, objects: dict[str, Any]) -> SaveEvent:

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import torch
 import torch.distributed as dist
+from lightning.pytorch.loggers import CSVLogger
 from lightning.pytorch.strategies import DDPStrategy
 
 from tb_lr_plugin import Recorder, huggingface, lightning
@@ -71,7 +72,7 @@ def with_lightning_and_no_room(folder, rank):
 def with_no_folder(folder, rank):
     """It returns the folders that were chosen: a logger's, and two fresh ones."""
     ours = [lightning.LRCurveCallback(), lightning.LRCurveCallback(), huggingface.LRCurveCallback()]
-    for callback, logger in zip(ours[:2], (True, False), strict=True):
+    for callback, logger in zip(ours[:2], (CSVLogger(folder), False), strict=True):
         options = {"max_epochs": 1, "devices": RANKS, "strategy": DDPStrategy(), "logger": logger}
         trainer = lit.trainer(folder, callbacks=[callback], **options)
         trainer.fit(lit.Oracle(), lit.batches(RANKS), lit.batches(RANKS))

@@ -13,7 +13,8 @@ LIGHTNING = ["lightning", "lightnings_checkpoints"]
 KEPT = ["rotating", "if_best", "async"]
 if "TB_LR_DEEPSPEED" in os.environ:  # `make test-sharded` has time for the rest.
     KEPT += ["nested", "async_to_one_name", "accelerate", *LIGHTNING]
-USERS_CODE = "from tests.frameworks.torch.sharded import job, module\n"
+USERS_CODE = "from tests.frameworks.torch.sharded import job\n"
+LIGHTNING_MODEL = "from tests.frameworks.torch.sharded import module\nmodel = module.Lit(1)"
 
 
 @pytest.fixture(scope="module")
@@ -22,7 +23,11 @@ def root(tmp_path_factory):
     code = """
         import sys
         from tests.frameworks.torch.sharded import fsdp_jobs, job
-        job.launch(sys.argv[1], {name: fsdp_jobs.JOBS[name] for name in sys.argv[2:]})
+        jobs, names = fsdp_jobs.JOBS, sys.argv[2:]
+        if not jobs.keys() >= set(names):
+            from tests.frameworks.torch.sharded import trainer_jobs
+            jobs = jobs | trainer_jobs.JOBS
+        job.launch(sys.argv[1], {name: jobs[name] for name in names})
     """
     run_python(code, folder, *KEPT, "oracle", "own_disks", "failing", cwd=folder, timeout=900)
     return folder
@@ -33,10 +38,10 @@ def restored(root):
     """By job: the loss after its snippet, in one new process."""
     cases = {}
     for name in KEPT:
-        model = "module.Lit(1)" if name in LIGHTNING else "job.network(1)"
+        model = LIGHTNING_MODEL if name in LIGHTNING else "model = job.network(1)"
         after = 'result = job.val_loss(getattr(model, "net", model))'
         snippet = run_of(root / name).best().checkpoint.snippet()
-        cases[name] = f"{USERS_CODE}model = {model}", snippet, after
+        cases[name] = USERS_CODE + model, snippet, after
     before = f"{USERS_CODE}model, evaluate = job.network(1), lambda: None"
     after = "result = job.weights(model)"
     saves = run_of(root / "async").checkpoints
