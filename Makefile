@@ -3,6 +3,7 @@ VENV ?= .venv
 OLDEST ?= .venv-oldest
 NEWEST ?= .venv-newest
 WINDOWS ?= .venv-windows
+TOOLKITS ?= .venv-toolkits
 TRACKERS ?= .venv-trackers
 BIN := $(abspath $(VENV))/bin
 export TF_CPP_MIN_LOG_LEVEL ?= 2
@@ -14,7 +15,7 @@ MAIN_JOBS := tests/test_main_job.py tests/oldest/lightning_job.py tests/launch \
 	huggingface/test_snippets.py test_planning.py test_hidden_state.py)
 
 .PHONY: demo test test-fast lint chromium soak fuzz bench
-.PHONY: test-oldest test-newest test-windows test-sharded test-browsers test-trackers
+.PHONY: test-oldest test-newest test-windows test-sharded test-browsers test-toolkits test-trackers
 
 demo: $(VENV)/.demo
 	rm -rf demo/runs
@@ -42,6 +43,7 @@ soak: $(VENV)/.dev
 	"$(BIN)/python" -m tests.record.crashing 200
 	TB_LR_SOAK_EXAMPLES=1000 "$(BIN)/pytest" tests/record/best/test_against_a_model.py
 	TB_LR_SOAK_EXAMPLES=1000 "$(BIN)/pytest" tests/frameworks/keras/test_guest.py -k ctrl_c
+	TB_LR_SAVING_EXAMPLES=600 "$(BIN)/pytest" tests/checkpoints/test_ways_of_saving.py
 	TB_LR_GUEST_JOBS=10 TB_LR_GUEST_SEED=soak "$(BIN)/pytest" --numprocesses 2 tests/guest
 
 # DeepSpeed stays out of the environment, since Accelerate would import it in every test.
@@ -55,7 +57,8 @@ fuzz: $(VENV)/.dev
 	TB_LR_FUZZ_EXAMPLES=5000 "$(BIN)/pytest" tests/read/events/test_fuzz.py
 
 bench: $(VENV)/.dev chromium $(BUNDLE)
-	"$(BIN)/python" -m benchmarks
+	sh tests/trackers/install $(TRACKERS) "$(BIN)/python"
+	TB_LR_TRACKERS="$(abspath $(TRACKERS))" "$(BIN)/python" -m benchmarks
 
 test-oldest: chromium
 	sh tests/oldest/install $(OLDEST) "$(BIN)/python"
@@ -72,6 +75,10 @@ test-windows: $(VENV)/.dev
 
 test-browsers: $(VENV)/.dev $(BUNDLE)
 	sh tests/browser/run-other-browsers $(VENV)
+
+test-toolkits:
+	sh tests/toolkits/install $(TOOLKITS) $(PYTHON)
+	TB_LR_TOOLKITS=1 "$(abspath $(TOOLKITS))/bin/python" -m pytest tests/toolkits
 
 test-trackers: $(VENV)/.dev
 	sh tests/trackers/install $(TRACKERS) "$(BIN)/python"

@@ -8,6 +8,8 @@ for name, variables in (
     ("keras_fit --peers", {"KERAS_BACKEND": "tensorflow"}),
     ("keras_fit --peers", {"KERAS_BACKEND": "jax"}),
     ("torch_step", {}),
+    ("record_command", {}),
+    ("trackers", {}),
     ("recording", {}),
     ("series", {}),
     ("checkpoints", {}),
@@ -16,6 +18,7 @@ for name, variables in (
     ("tab", {}),
     ("compare", {}),
     ("polling", {}),
+    ("outcome", {}),
     ("rate_finder", {"KERAS_BACKEND": "jax"}),
 ):
     command = [sys.executable, "-m", *f"benchmarks.{name}".split()]

@@ -1,6 +1,7 @@
 """What is listed here is kept for good. Add to it with care, and never take from it."""
 
 import importlib
+import importlib.metadata
 import inspect
 import pkgutil
 
@@ -34,6 +35,8 @@ def test_modules_and_functions():
         "preview",
         "resolve_learning_rates",
     ]
+    assert issubclass(tb_lr_plugin.LRCurveWarning, UserWarning)
+    assert tb_lr_plugin.__version__ == importlib.metadata.version("tb_lr_plugin")
     assert signature(load) == "(log_dir, checkpoint_dir=None, *, rate_tag=None)"
     assert signature(preview) == "(schedule, steps, log_dir=None)"
     assert signature(resolve_learning_rates) == "(optimizer, state=None)"
@@ -49,9 +52,12 @@ def test_the_range_test():
 def test_the_recorder():
     assert (
         signature(Recorder)
-        == "(log_dir, monitor='val_loss', mode='auto', keep_best=1, hparams=None)"
+        == "(log_dir=None, monitor='val_loss', mode='auto', keep_best=1, hparams=None, "
+        "verbose=True)"
     )
-    assert {name: signature(getattr(Recorder, name)) for name in public(Recorder).split()} == {
+    assert isinstance(Recorder.log_dir, property)
+    methods = set(public(Recorder).split()) - {"log_dir"}
+    assert {name: signature(getattr(Recorder, name)) for name in methods} == {
         "close": "(self)",
         "log_checkpoint": "(self, path, validated=None)",
         "log_metrics": "(self, metrics, epoch=None)",
@@ -68,8 +74,11 @@ def test_the_recorder():
 def test_the_callbacks(name, monitor):
     module = importlib.import_module(f"tb_lr_plugin.{name}")
     assert module.__all__ == ["LRCurveCallback"]
-    expected = f"(log_dir, monitor='{monitor}', mode='auto', keep_best=1, hparams=None)"
+    expected = (
+        f"(log_dir=None, monitor='{monitor}', mode='auto', keep_best=1, hparams=None, verbose=True)"
+    )
     assert signature(module.LRCurveCallback) == expected
+    assert isinstance(module.LRCurveCallback.log_dir, property)
     if name == "keras":
         assert signature(module.LRCurveCallback.log_metrics) == "(self, metrics)"
 
@@ -99,6 +108,11 @@ def test_commands_and_routes():
         name: [option for parameter in command.params for option in parameter.opts]
         for name, command in main.commands.items()
     }
+    assert options.pop("explain") == ["code"]
+    assert (
+        " ".join(options.pop("record"))
+        == "--log-dir --monitor --mode --keep-best --printed command"
+    )
     assert all(listed[:3] == shared for listed in options.values())
     assert {name: " ".join(listed[3:]) for name, listed in options.items()} == {
         "runs": "--metric --mode --json",
@@ -106,7 +120,7 @@ def test_commands_and_routes():
         "copy": "dest --run --metric --mode --latest --force",
         "best": "--run --metric --mode --restorable --latest --json --path",
         "snippet": "--run --epoch --step --file --latest --kind --metric --mode",
-        "check": "--run --json",
+        "check": "--run --json --ignore --verbose",
         "export": "--run --format -o --output",
         "report": "--run --metric --mode -o --output",
     }

@@ -43,7 +43,7 @@ def of_runs(runs: Sequence[RunData]) -> str:
 def of_run(run: RunData) -> str:
     """Returns a run's best, story and findings, and charts of its score and its groups' rates."""
     metric, (account,) = _ranked([run])
-    sentences = []
+    sentences: list[str | None] = []
     if best := account.best:
         sentences.append(f"The best {best.metric} is {_place(best.value, best.epoch, best.step)}.")
         sentences.append(caveat(best))

@@ -70,7 +70,7 @@ class PrintedLines:
                 self._match(_COLOUR.sub("", line))
             return written
 
-        stream.write = write_and_read  # type: ignore[assignment, method-assign]
+        stream.write = write_and_read  # type: ignore[method-assign]
 
     def _match(self, line: str) -> None:
         for pattern in self._patterns:

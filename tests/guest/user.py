@@ -229,7 +229,7 @@ def probe(owner, names, note):
     """Has `note()` called whenever one of these attributes of a class or a module is called."""
 
     def noting(original):
-        @functools.wraps(original)
+        @functools.wraps(original, assigned=["__name__"], updated=[])
         def call(*arguments, **options):
             note()
             return original(*arguments, **options)
