@@ -16,9 +16,9 @@ from tb_lr_plugin._record.faults import suppress
 from tb_lr_plugin._record.recording import Recording
 
 # Each of the first calls gets a reading, which costs 50 to 100 µs. Later calls share one where it
-# would otherwise add over about 0.5% to their time.
+# would otherwise add over about 0.2% to their time.
 _READ_SINGLY = 256
-_SECONDS_APART = 0.02
+_SECONDS_APART = 0.05
 
 
 class FitSteps(UpdateCounter):
