@@ -18,7 +18,7 @@ import tempfile
 import time
 import warnings
 from collections.abc import Callable, Iterator
-from functools import partial
+from functools import partial, wraps
 from typing import Any
 from unittest import mock
 
@@ -86,7 +86,9 @@ class CpuClock:
         ]
         with contextlib.ExitStack() as stack:
             for owner, name, timer in timers:
-                stack.enter_context(mock.patch.object(owner, name, timer(getattr(owner, name))))
+                # A hook from another module would be taken for code of the user's.
+                timed = wraps(getattr(owner, name))(timer(getattr(owner, name)))
+                stack.enter_context(mock.patch.object(owner, name, timed))
             yield
 
     def seconds(self) -> float:

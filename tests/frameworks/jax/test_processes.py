@@ -30,6 +30,7 @@ for _ in range(4):
     change, state = update(state)
     recorder.step(state)
     changes.append(-float(change))
+print(Recorder().log_dir)
 print((writes, ranks.is_writer(), changes))
 """
 
@@ -43,6 +44,7 @@ def test_of_two_processes_the_first_writes_and_loses_nothing_at_exit(tmp_path):
         said = list(pool.map(lambda i: run_python(ONE_OF_TWO, tmp_path, port, i, env=env), (0, 1)))
     rates = load(tmp_path).runs["."].learning_rates["default"].values.tolist()
     assert [text.splitlines()[-1] for text in said] == [str((w, w, rates)) for w in (True, False)]
+    assert len({text.splitlines()[-2] for text in said}) == 1, "they agree on a default folder"
     assert len(list(tmp_path.glob("lr_curve/*.lr_curve"))) == 1
 
 

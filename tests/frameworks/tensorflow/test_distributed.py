@@ -54,6 +54,7 @@ with Recorder(folder + "/loop") as recorder:
         step()
         recorder.step()
         looped.append(float(w.numpy()))
+print(Recorder().log_dir)
 print(json.dumps({"fit": seen, "loop": looped}))
 """
 LOSS = "def mean_output(target, output):\n    return output\n"
@@ -96,5 +97,6 @@ def test_two_workers_of_which_one_writes(tmp_path):
         return run_python(MULTI_WORKER + LOSS + TRAINING, tmp_path, env=env)
 
     with ThreadPoolExecutor(2) as pool:
-        chief, _ = pool.map(worker, (0, 1))
+        chief, other = pool.map(worker, (0, 1))
     check(tmp_path, chief)
+    assert chief.splitlines()[-2] == other.splitlines()[-2], "they agree on a default folder"
