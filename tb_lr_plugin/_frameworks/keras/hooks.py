@@ -79,11 +79,7 @@ class KerasFit(Adapter):
         if callback_list is not None:
             patches.wrap(callback_list, "on_epoch_end", self._around_epoch_end)
             patches.wrap(callback_list, "on_train_end", self._before_train_end)
-            # Keras's own callbacks do not fail between two batches.
-            batch_hooks = (
-                () if self._undisturbed else ("on_train_batch_begin", "on_train_batch_end")
-            )
-            for hook in ("on_epoch_begin", *batch_hooks):
+            for hook in ("on_epoch_begin", "on_train_batch_begin", "on_train_batch_end"):
                 patches.wrap(callback_list, hook, self._closing_on_error)
         patches.wrap(self.model, "evaluate", self._evaluate)
 

@@ -56,7 +56,7 @@ class FitSteps(UpdateCounter):
                 reader.take_asked()  # What a callback has read is not what an update applies.
             self.take(0, state)
             self._is_current, self._is_polled = True, False
-        self._in_call = True
+        self._state, self._in_call = state, True
 
     def after(self, logs: Any, state: JaxState | None) -> None:
         """The step has returned."""
