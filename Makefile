@@ -5,10 +5,11 @@ NEWEST ?= .venv-newest
 WINDOWS ?= .venv-windows
 TOOLKITS ?= .venv-toolkits
 TRACKERS ?= .venv-trackers
-BIN := $(abspath $(VENV))/bin
+SCRIPTS := $(if $(filter Windows_NT,$(OS)),Scripts,bin)
+BIN := $(abspath $(VENV))/$(SCRIPTS)
 export TF_CPP_MIN_LOG_LEVEL ?= 2
 
-FRONTEND := $(shell find frontend/src -type f) $(wildcard frontend/*.mjs) frontend/package-lock.json
+FRONTEND := $(wildcard frontend/src/*.* frontend/src/*/*.*) $(wildcard frontend/*.mjs) frontend/package-lock.json
 BUNDLE := tb_lr_plugin/_server/static/index.js
 MAIN_JOBS := tests/test_main_job.py tests/oldest/lightning_job.py tests/launch \
 	$(addprefix tests/frameworks/,jax/test_orbax.py torch/test_checkpoints.py \
@@ -26,7 +27,7 @@ demo: $(VENV)/.demo
 test: lint chromium $(BUNDLE)
 	"$(BIN)/pytest" --numprocesses 2 --dist loadfile --no-loadscope-reorder
 
-test-fast: $(VENV)/.dev
+test-fast: $(VENV)/.fast
 	"$(BIN)/pytest" --fast --numprocesses 2
 
 lint: $(VENV)/.dev frontend/node_modules/.dev
@@ -84,17 +85,21 @@ test-trackers: $(VENV)/.dev
 	sh tests/trackers/install $(TRACKERS) "$(BIN)/python"
 	TB_LR_TRACKERS="$(abspath $(TRACKERS))" "$(BIN)/pytest" tests/trackers
 
-$(VENV)/bin/python:
+$(VENV)/pyvenv.cfg:
 	$(PYTHON) -m venv $(VENV)
 
-$(VENV)/.demo: pyproject.toml | $(VENV)/bin/python
+$(VENV)/.demo: pyproject.toml | $(VENV)/pyvenv.cfg
 	"$(BIN)/pip" install --editable ".[tensorflow]" scikit-learn
 	touch $@
 
-$(VENV)/.dev: pyproject.toml requirements-dev.txt | $(VENV)/bin/python
+$(VENV)/.fast: pyproject.toml requirements-fast.txt | $(VENV)/pyvenv.cfg
+	"$(BIN)/pip" install --editable . --requirement requirements-fast.txt
+	touch $@
+
+$(VENV)/.dev: pyproject.toml requirements-dev.txt requirements-fast.txt | $(VENV)/pyvenv.cfg
 	"$(BIN)/pip" install --editable ".[tensorflow,torch,lightning,huggingface,jax,flax,s3,gcs]" \
 		--requirement requirements-dev.txt
-	touch $@ $(VENV)/.demo
+	touch $@ $(VENV)/.demo $(VENV)/.fast
 
 frontend/node_modules/.dev: frontend/package-lock.json | $(VENV)/.dev
 	cd frontend && PATH="$(BIN):$$PATH" npm ci --ignore-scripts --no-audit --no-fund

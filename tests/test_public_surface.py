@@ -120,7 +120,7 @@ def test_commands_and_routes():
         "copy": "dest --run --metric --mode --latest --force",
         "best": "--run --metric --mode --restorable --latest --json --path",
         "snippet": "--run --epoch --step --file --latest --kind --metric --mode",
-        "check": "--run --json --ignore --verbose",
+        "check": "--run --ignore --verbose -v --json",
         "export": "--run --format -o --output",
         "report": "--run --metric --mode -o --output",
     }
