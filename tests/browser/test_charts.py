@@ -70,7 +70,11 @@ def test_a_double_click_only_resets_and_the_canvas_follows_the_pixel_density(tab
     tab.page.mouse.click(*first_epoch)
     expect(tab.selected).to_contain_text("epoch 1")
 
-    screen = {"width": 1440, "height": 900, "deviceScaleFactor": 2, "mobile": False}
+    # Chromium tells of an emulated density only with a new size. In so tall a window, one more
+    # pixel leaves the charts' size as it is.
+    tab.page.set_viewport_size({"width": 1440, "height": 1500})
+    expect(tab.metric_chart.locator(".picture")).to_have_attribute("height", "460")
+    screen = {"width": 1440, "height": 1501, "deviceScaleFactor": 2, "mobile": False}
     devtools = tab.page.context.new_cdp_session(tab.page)
     devtools.send("Emulation.setDeviceMetricsOverride", screen)
     tab.frame.wait_for_function(

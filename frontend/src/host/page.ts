@@ -1,6 +1,6 @@
 /** The page around the tab: TensorBoard's, or the report's own. */
 
-import { useEffect, useState } from "preact/hooks";
+import { useEffect, useLayoutEffect, useState } from "preact/hooks";
 
 const frame = window.frameElement as (Element & { reload?: () => void }) | null;
 const inTensorBoard = frame !== null && location.pathname.endsWith("/plugin_entry.html");
@@ -30,12 +30,13 @@ export function useDarkMode(): boolean {
 
 /** Device pixels in a CSS pixel. It changes with the browser's zoom, and on another monitor. */
 export function usePixelRatio(): number {
-  const [ratio, setRatio] = useState(devicePixelRatio);
-  useEffect(() => {
-    const update = () => setRatio(devicePixelRatio);
+  const [, render] = useState(0);
+  const ratio = devicePixelRatio;
+  // biome-ignore lint/correctness/useExhaustiveDependencies: `ratio` does change, with a global.
+  useLayoutEffect(() => {
+    const update = () => render((count) => count + 1);
     const unchanged = matchMedia(`(resolution: ${ratio}dppx)`);
     unchanged.addEventListener("change", update);
-    update();
     return () => unchanged.removeEventListener("change", update);
   }, [ratio]);
   return ratio;

@@ -31,7 +31,7 @@ export function SweepChart(props: Props) {
   return (
     <Axes
       label={`The best ${metric} of each run against its peak rate`}
-      xName="peak rate"
+      xName={`peak ${[...new Set(sweeps.map(({ swept }) => swept))].join(" or ")}`}
       height={250}
       rates={[lowest, highest]}
       values={frameOf(sweeps, sign)}
