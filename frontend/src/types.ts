@@ -42,7 +42,9 @@ export interface Checkpoint {
   unmatched: boolean;
   /** What happened to it, as a sentence. */
   note: string | null;
-  /** Bytes. */
+  /** Why it may not hold the weights of this step, or good ones. Shown wherever it is offered. */
+  doubt: string | null;
+  /** Its size in bytes. */
   size: number | null;
   /** Measured on these very weights; empty when it was saved between validations. */
   metrics: Record<string, Value>;

@@ -24,12 +24,12 @@ def thin(
     x: NDArray[np.float64], y: NDArray[np.float64], low: float, high: float, width: int
 ) -> NDArray[np.intp]:
     """Each pixel's first, lowest, highest and last point, and one point beyond either edge."""
-    start = max(int(np.searchsorted(x, low, "left")) - 1, 0)
-    stop = min(int(np.searchsorted(x, high, "right")) + 1, len(x))
+    start = max(int(x.searchsorted(low, "left")) - 1, 0)
+    stop = min(int(x.searchsorted(high, "right")) + 1, len(x))
     if stop - start <= 2 * width:
         return np.arange(start, stop)
     edges = np.linspace(max(low, x[start]), min(high, x[stop - 1]), width + 1)[:-1]
-    starts = _union([np.array([0, stop - start - 1]), np.searchsorted(x[start:stop], edges)])
+    starts = _union([np.array([0, stop - start - 1]), x[start:stop].searchsorted(edges)])
     return start + _extremes(y[start:stop], starts)
 
 
@@ -37,31 +37,34 @@ def including(
     picked: NDArray[np.intp], steps: NDArray[np.int64], wanted: NDArray[np.int64]
 ) -> NDArray[np.intp]:
     """Adds the points at the wanted steps, of those that lie among the picked ones."""
-    at = np.searchsorted(steps, wanted).clip(picked[0], picked[-1])
-    return _union([picked, at[steps[at] == wanted]])
+    wanted = wanted[(wanted >= steps[picked[0]]) & (wanted <= steps[picked[-1]])]
+    at = steps.searchsorted(wanted).clip(picked[0])
+    return _union([picked, at[steps[at] == wanted]]) if len(wanted) else picked
 
 
 def _extremes(y: NDArray[np.float64], starts: NDArray[np.intp]) -> NDArray[np.intp]:
-    """Of each bucket: both ends, the finite extremes and the first non-finite point."""
-    sizes = np.diff(starts, append=len(y))
-    picks = [starts, starts + sizes - 1]
-    # Most of a schedule only falls or only rises, and then the ends are the extremes.
-    if np.isfinite(y[[0, -1]]).all() and ((y[1:] < y[:-1]).all() or (y[1:] > y[:-1]).all()):
-        return _union(picks)
+    """The indices of each bucket's two ends, its finite extremes and its first non-finite point."""
+    stops = np.concatenate([starts[1:], [len(y)]])
+    picks = [starts, stops - 1]
     finite = np.isfinite(y)
-    clean = y if finite.all() else np.where(finite, y, np.nan)
+    all_finite = finite.all()
+    # Most of a schedule only falls or only rises, and then the ends are the extremes.
+    if all_finite and ((y[1:] < y[:-1]).all() or (y[1:] > y[:-1]).all()):
+        return _union(picks)
+    clean = y if all_finite else np.where(finite, y, np.nan)
     for wanted in (
-        clean == np.repeat(np.fmin.reduceat(clean, starts), sizes),
-        clean == np.repeat(np.fmax.reduceat(clean, starts), sizes),
-        ~finite,
+        clean == np.fmin.reduceat(clean, starts).repeat(stops - starts),
+        clean == np.fmax.reduceat(clean, starts).repeat(stops - starts),
+        *([] if all_finite else [~finite]),
     ):
-        hits = np.flatnonzero(wanted)
-        firsts = np.searchsorted(hits, starts)
+        (hits,) = wanted.nonzero()
+        firsts = hits.searchsorted(starts)
         picks.append(hits[firsts[firsts < len(hits)]])
     return _union(picks)
 
 
 def _union(parts: list[NDArray[np.intp]]) -> NDArray[np.intp]:
-    """As `np.unique`, which hashes and is several times slower on a few thousand indices."""
-    merged = np.sort(np.concatenate(parts))
-    return np.append(merged[:1], merged[1:][merged[1:] != merged[:-1]])
+    """The distinct indices, sorted. `np.unique` hashes, and is several times slower on so few."""
+    merged = np.concatenate(parts)
+    merged.sort()
+    return np.concatenate([merged[:1], merged[1:][merged[1:] != merged[:-1]]])

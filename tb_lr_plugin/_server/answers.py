@@ -9,6 +9,7 @@ import numpy as np
 from msgspec.structs import asdict
 
 from tb_lr_plugin._analysis import names
+from tb_lr_plugin._analysis.account import match_doubt, unmatched_doubt
 from tb_lr_plugin._analysis.advice import worded_for
 from tb_lr_plugin._analysis.best import spelling
 from tb_lr_plugin._analysis.findings import findings as log_findings
@@ -48,7 +49,7 @@ def saves(run: RunData) -> dict[str, tuple[Segment, CheckpointInfo]]:
 def checkpoint(
     run: RunData, saved: CheckpointInfo, where: CheckpointLocation | None = None
 ) -> schema.Checkpoint:
-    where = where or saved.locate()
+    where, unmatched = where or saved.locate(), saved.id in _unmatched(run)
     *_, folder, name = ["", *re.split(r"[/\\]", where.path)]
     return schema.Checkpoint(
         id=saved.id,
@@ -60,8 +61,9 @@ def checkpoint(
         status=where.status,
         restorable=where.restorable,
         routine=where.routine,
-        unmatched=saved.id in _unmatched(run),
+        unmatched=unmatched,
         note=where.note,
+        doubt=unmatched_doubt(where) if unmatched else match_doubt(saved, where),
         size=where.size,
         metrics={key: to_number(value) for key, value in saved.metrics.items()},
         rate=_overall_rates(run).get(saved.id),

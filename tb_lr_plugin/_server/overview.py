@@ -6,7 +6,7 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 
 import numpy as np
-from msgspec.structs import asdict
+from msgspec.structs import asdict, replace
 
 from tb_lr_plugin._analysis.account import Account, caveat, offered
 from tb_lr_plugin._analysis.advice import worded_for
@@ -100,9 +100,11 @@ class Overviews:
     ) -> schema.RunSummary:
         """One row of the list. `in_sweep` is the run's outcome as its sweep has judged it."""
         told = account_of(run, metric, mode)
-        best, fallback = _best(told.best, told.location), None
+        best, fallback = _best(told, told.best, told.location), None
         if told.best and told.state != "restorable":
-            fallback = _best(best_in_run(run, told.best.metric, told.best.mode, restorable=True))
+            fallback = _best(
+                told, best_in_run(run, told.best.metric, told.best.mode, restorable=True)
+            )
         return schema.RunSummary(
             name=run.name,
             label=(paths.base_name(self._folder or "") or ".") if run.name == "." else run.name,
@@ -165,9 +167,16 @@ def _account(told: Account) -> schema.Account:
     )
 
 
-def _best(winner: Winner | None, where: CheckpointLocation | None = None) -> schema.Best | None:
+def _best(
+    told: Account, winner: Winner | None, where: CheckpointLocation | None = None
+) -> schema.Best | None:
+    """A best of the run, whose checkpoint has the doubt with which the account offers it."""
     if winner is None:
         return None
+    saved = answers.checkpoint(winner.run, winner.checkpoint, where) if winner.checkpoint else None
+    for offer in told.offers:
+        if saved and offer.checkpoint is winner.checkpoint:
+            saved = replace(saved, doubt=offer.doubt)
     return schema.Best(
         run=winner.run.name,
         metric=winner.metric,
@@ -175,9 +184,7 @@ def _best(winner: Winner | None, where: CheckpointLocation | None = None) -> sch
         value=winner.value,
         step=winner.step,
         epoch=winner.epoch,
-        checkpoint=answers.checkpoint(winner.run, winner.checkpoint, where)
-        if winner.checkpoint
-        else None,
+        checkpoint=saved,
     )
 
 

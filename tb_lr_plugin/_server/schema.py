@@ -52,7 +52,9 @@ class Checkpoint(Answer, frozen=True):
     unmatched: bool
     #: What happened to it, as a sentence.
     note: str | None
-    #: Bytes.
+    #: Why it may not hold the weights of this step, or good ones. Shown wherever it is offered.
+    doubt: str | None
+    #: Its size in bytes.
     size: int | None
     #: Measured on these very weights; empty when it was saved between validations.
     metrics: dict[str, Value]

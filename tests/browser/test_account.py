@@ -11,6 +11,7 @@ from tests.browser.conftest import Served
 from tests.browser.harness import open_alone
 from tests.browser.logs import save, train, write_third_party
 from tests.browser.tab import Tab, link
+from tests.read.existing.test_checkpoints import by_epoch, touch
 
 
 def test_copy_looks_at_the_logs_and_the_files_at_the_click(page: Page, scratch: Served) -> None:
@@ -84,15 +85,21 @@ def test_a_third_party_file_that_matches_no_step_is_offered(page: Page, scratch:
 
     for name in "abcd":
         (scratch.logs / "old" / f"model_{name}.keras").write_text("weights")
-    (scratch.logs / "old" / "step_200.keras").write_text("weights")
     page.reload()
-    expect(tab.rows.locator(".status")).to_have_text(["inferred", *["unmatched"] * 5])
-    (run,) = page.request.get(f"{scratch.url}data/plugin/lr_curve/runs").json()["runs"]
-    doubt = run["best"]["checkpoint"]["note"]
-    for place in (".answer .doubt", ".checkpoint", ".checkpoints .doubt"):
-        expect(tab.frame.locator(place).first).to_contain_text(doubt)
+    expect(tab.rows.locator(".status")).to_have_text(["unmatched"] * 5)
     tab.rows.last.click()
     expect(tab.code).to_contain_text("model_d.keras")
+
+
+def test_the_doubt_of_a_match_goes_wherever_the_file_is_offered(
+    page: Page, scratch: Served
+) -> None:
+    by_epoch(scratch.logs / "old", [0.9, 0.8, 0.1, 0.2], first=1)
+    touch(scratch.logs / "old", "epoch_3.keras")  # It is the best or, counted from 0, the last.
+    tab = Tab(open_alone(page, scratch.url))
+    tab.hover(tab.metric_chart, 0.75, 0.94)
+    for place in (".answer", ".checkpoint", ".checkpoints", ".tooltip"):
+        expect(tab.frame.locator(f"{place} .doubt")).to_contain_text("It may be of epoch 3 or 4.")
 
 
 def test_a_run_without_the_metric_offers_those_that_it_has(page: Page, scratch: Served) -> None:

@@ -6,7 +6,7 @@ import { freshSnippet } from "../state/snippets";
 import { SweepRemark } from "../sweeps";
 import type { Best } from "../types";
 import { CopyButton } from "./CopyButton";
-import { doubtOf, Failure, StatusChip, Swatch } from "./widgets";
+import { Failure, StatusChip, Swatch } from "./widgets";
 
 /** The best epoch among the checked runs, and the code that brings it back. */
 export function AnswerLine({ dashboard }: { dashboard: Dashboard }) {
@@ -34,7 +34,7 @@ export function AnswerLine({ dashboard }: { dashboard: Dashboard }) {
   );
   const restorable = account.state === "restorable";
   // An offer without a score has its doubt in its own text.
-  const doubt = scored?.checkpoint && doubtOf(scored.checkpoint);
+  const doubt = scored?.checkpoint?.doubt;
   return (
     <header class="answer">
       {best && (

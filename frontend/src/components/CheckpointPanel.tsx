@@ -96,7 +96,11 @@ function Details({
       <p class="path">
         <code>{checkpoint.path}</code>
       </p>
-      {checkpoint.note && <p class="muted">{checkpoint.note}</p>}
+      {checkpoint.doubt ? (
+        <p class="doubt">{checkpoint.doubt}</p>
+      ) : (
+        checkpoint.note && <p class="muted">{checkpoint.note}</p>
+      )}
       <Properties of={properties(checkpoint)} />
       <div class="snippet-bar">
         <Choice

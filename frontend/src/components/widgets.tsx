@@ -71,13 +71,8 @@ export function StatusChip({ checkpoint, quiet }: { checkpoint: Whereabouts; qui
   );
 }
 
-/** What is not known of a file that was matched by its name, or that could not be looked at. */
-export function doubtOf({ status, note }: Whereabouts): string | null {
-  return status === "inferred" || status === "unchecked" ? note : null;
-}
-
-export function Doubt({ of }: { of: Whereabouts }) {
-  const doubt = doubtOf(of);
+/** What is not known of a checkpoint, if anything. */
+export function Doubt({ of: { doubt } }: { of: Pick<Checkpoint, "doubt"> }) {
   return doubt ? <small class="doubt">{doubt}</small> : null;
 }
 
