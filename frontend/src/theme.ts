@@ -25,7 +25,7 @@ export const LIGHT: Theme = {
     ...["#00796b", "#8d5524", "#f08cb8", "#a995e8", "#800f45", "#8f8a00"],
   ],
   lightness: [0.48, 0.74],
-  faintest: 0.35,
+  faintest: 0.42,
 };
 
 export const DARK: Theme = {

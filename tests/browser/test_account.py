@@ -11,7 +11,7 @@ from tests.browser.conftest import Served
 from tests.browser.harness import open_alone
 from tests.browser.logs import save, train, write_third_party
 from tests.browser.tab import Tab, link
-from tests.read.existing.test_checkpoints import by_epoch, touch
+from tests.read.logs import by_epoch, touch
 
 
 def test_copy_looks_at_the_logs_and_the_files_at_the_click(page: Page, scratch: Served) -> None:

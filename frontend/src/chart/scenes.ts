@@ -24,6 +24,12 @@ export function layersOf(dashboard: Dashboard, runs: RunCurves[], kind: ChartKin
   return runs.map((run) => layerOf(run, kind, dashboard, { twin, extra: view.extra }));
 }
 
+/** A raw training curve is not drawn behind its smoothed one, so it needs no room in the frame. */
+function withoutRawTwin(layer: Layer): Layer {
+  const smoothed = layer.traces.some(({ role }) => role === "smooth");
+  return { ...layer, traces: layer.traces.filter(({ role }) => role !== "twin" || !smoothed) };
+}
+
 function framed(
   dashboard: Dashboard,
   stack: Stack,
@@ -80,7 +86,7 @@ export function useScenes(dashboard: Dashboard, stack: Stack) {
     const titles = { metric: overview.metric, rate: "Learning rate", extra: view.extra };
     return layered.map(
       ({ kind, layers }): Scene => ({
-        ...framed(dashboard, stack, kind, layers, window),
+        ...framed(dashboard, stack, kind, layers.map(withoutRawTwin), window),
         ...{ kind, layers, window, unit, theme, winner, selectedRun, selected },
         title: titles[kind] ?? "Metric",
       }),

@@ -1,12 +1,12 @@
 /** Decides what the sweeps' chart frames, and where each run's mark lies. */
 
-import { extent, least, median, min, pairs, sort } from "d3-array";
+import { extent, least, min, pairs, quantile, sort } from "d3-array";
 import type { Range } from "../data/source";
 import type { Frame } from "./axes";
 import type { Sweep, SweepPoint, SweepRun } from "./types";
 
-/** The frame ends this many times further from the best than the median rate's worst run. */
-const FAR = 2.5;
+/** The frame ends this many times further from the best than the better third of the rates. */
+const FAR = 4;
 /** Dead runs lie in a strip above the values. */
 export const STRIP = 22;
 /** Pixels between two marks' centres, at which neither covers the other or takes its click. */
@@ -24,7 +24,7 @@ export function frameOf(sweeps: Sweep[], sign: number): Range {
     .flatMap((sweep) => sweep.points.map(costsOf))
     .filter(({ length }) => length);
   const best = min(points.flat()) ?? 0;
-  const usual = (median(points, (costs) => Math.max(...costs)) ?? best) - best;
+  const usual = (quantile(points, 1 / 3, (costs) => Math.max(...costs)) ?? best) - best;
   const near = points.flat().filter((cost) => !usual || cost - best <= FAR * usual);
   const winners = sweeps.flatMap(({ points, best_rate }) =>
     points.filter(({ rate }) => rate === best_rate).flatMap(costsOf),
