@@ -16,6 +16,7 @@ from tb_lr_plugin._analysis.sketch import MOST_LINES, sketch, sketch_scores
 from tb_lr_plugin._analysis.story import story
 from tb_lr_plugin._analysis.sweeps import peak_rate
 from tb_lr_plugin._checkpoints.restorable import account_of, all_findings
+from tb_lr_plugin._words import epoch_or_step
 
 if TYPE_CHECKING:
     from tb_lr_plugin._api.logs import Best
@@ -45,7 +46,9 @@ def of_run(run: RunData) -> str:
     metric, (account,) = _ranked([run])
     sentences: list[str | None] = []
     if best := account.best:
-        sentences.append(f"The best {best.metric} is {_place(best.value, best.epoch, best.step)}.")
+        sentences.append(
+            f"The best {best.metric} is {_value_and_place(best.value, best.epoch, best.step)}."
+        )
         sentences.append(caveat(best))
     sentences += [account.text, story(run)]
     parts = [markup.heading(run.name), markup.paragraph(" ".join(filter(None, sentences)))]
@@ -58,7 +61,7 @@ def of_run(run: RunData) -> str:
 
 def of_best(best: Best) -> str:
     """Returns a best's score, its checkpoint and the code that restores it."""
-    place = _place(best.value, best.epoch, best.step)
+    place = _value_and_place(best.value, best.epoch, best.step)
     parts = [markup.heading(best.run), markup.paragraph(f"The best {best.metric} is {place}.")]
     if (checkpoint := best.checkpoint) is None:
         return "".join([*parts, markup.paragraph("No checkpoint is known to hold those weights.")])
@@ -87,9 +90,8 @@ def _row(account: Account) -> list[object]:
     return [run.name, *place, peak and format_rate(peak), account.summary, problems]
 
 
-def _place(value: float, epoch: int | None, step: int) -> str:
-    where = f"step {step:,}" if epoch is None else f"epoch {epoch} (step {step:,})"
-    return f"{format_value(value)}, at {where}"
+def _value_and_place(value: float, epoch: int | None, step: int) -> str:
+    return f"{format_value(value)}, at {epoch_or_step(epoch, step)}"
 
 
 def _charts(runs: Iterable[RunData], metric: str | None, rates: str) -> str:

@@ -7,6 +7,7 @@ from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
 
 from tb_lr_plugin._launch.launch import Launch
+from tb_lr_plugin._words import counted, listed
 
 _MOST_NAMED = 4
 
@@ -40,7 +41,7 @@ class Tally:
             return
         runs = f" in {self.trainings} runs" if self.trainings > 1 else ""
         metrics = _listed(self.metrics) or "no metric"
-        saves = f"{self.saves or 'no'} saved file{'s' if self.saves > 1 else ''}"
+        saves = counted(self.saves, "saved file")
         yield f"captured{runs} the rate of {_listed(self.optimizers)}; {metrics}; and {saves}."
         yield from self._missed_scores(launch)
         yield from self._missed_saves()
@@ -88,5 +89,4 @@ class Tally:
 
 
 def _listed(names: Collection[str]) -> str:
-    shown = ", ".join(sorted(names)[:_MOST_NAMED])
-    return shown if len(names) <= _MOST_NAMED else f"{shown} and {len(names) - _MOST_NAMED} more"
+    return listed(sorted(names), _MOST_NAMED)

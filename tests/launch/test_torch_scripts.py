@@ -58,7 +58,7 @@ def test_printed_epochs_count_from_one_and_the_last_save_is_not_lost(folder, nam
 def test_the_loss_is_monitored_though_it_comes_second_and_a_logged_rate_is_no_metric(folder):
     run, _, said = outcome(folder / "summary_writer")
     assert (run.best().metric, set(run.metrics)) == ("Loss/val", {"Loss/val", "Accuracy/val"})
-    assert "no printed line gave a number for epoch, val_loss" in said
+    assert "no printed line gave a number for epoch and val_loss" in said
 
 
 def test_a_crash_is_recorded(folder):
@@ -68,7 +68,10 @@ def test_a_crash_is_recorded(folder):
 
 @pytest.mark.parametrize(
     ("name", "files"),
-    [("old_copy_saved_last", "old.pt, predictions.pt"), ("scored_with_other_weights", "last.pt")],
+    [
+        ("old_copy_saved_last", "old.pt and predictions.pt"),
+        ("scored_with_other_weights", "last.pt"),
+    ],
 )
 def test_a_file_without_the_scored_weights_gets_no_score_and_is_named(folder, name, files):
     run, _, said = outcome(folder / name)
