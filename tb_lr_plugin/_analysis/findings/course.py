@@ -98,11 +98,11 @@ class CheckedRun:
         whose = "its phase's" if course.start else "the run's"
         return f"{whose} {course.last_step - course.start:,} {self.unit}s"
 
-    def of_group(self, group: str) -> str:
-        return f" of {group}" if len(self.run.groups) > 1 else ""
-
     def rate_of(self, group: str) -> str:
-        return f"The rate{self.of_group(group)}"
+        """The subject of a sentence. It names the group only if the groups' rates differ."""
+        curves = self.run.rates or self.last.plan
+        differ = len({curve.signature for curve in curves.values()}) > 1
+        return f"The rate of {group}" if differ else "The rate"
 
     @cached_property
     def optimizers(self) -> list[SeenOptimizer]:

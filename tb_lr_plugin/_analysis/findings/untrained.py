@@ -68,9 +68,10 @@ def rounded_away(checked: CheckedRun) -> Detection | None:
                 or _is_warming_up(checked, name)
             ):
                 continue
+            whose = f" of {name}" if len(checked.run.groups) > 1 else ""
             return Detection(
                 optimizer.groups_step,
-                f"{share:.0%} of the sampled weights{checked.of_group(name)} had not changed by "
+                f"{share:.0%} of the sampled weights{whose} had not changed by "
                 f"{checked.at(optimizer.groups_step)}. They are {state.dtype}, which rounds away "
                 f"updates at a rate of {format_rate(so_far.max())}. Keep the weights in float32 "
                 "and use mixed precision, or raise the rate.",
