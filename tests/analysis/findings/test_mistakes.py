@@ -112,7 +112,10 @@ def test_a_decay_that_barely_began(tmp_path, make, every):
 
 
 def test_a_decay_stepped_per_epoch_is_not_taken_for_an_early_stop(tmp_path):
-    train(tmp_path, lambda o: lr.CosineAnnealingLR(o, STEPS), "epoch", loss=lambda e: abs(e - 3))
+    def loss(epoch):
+        return 1 + abs(epoch - 3) / 50
+
+    train(tmp_path, lambda o: lr.CosineAnnealingLR(o, STEPS), "epoch", loss=loss)
     only(tmp_path, "decay-unfinished")
 
 
