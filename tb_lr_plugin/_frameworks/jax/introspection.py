@@ -125,7 +125,7 @@ def is_optax(function: Any) -> bool:
 
 
 def _maker(function: Any) -> str:
-    """The name of the outermost function or class in which it was defined."""
+    """The name of the outermost function or class in which a function was defined."""
     return str(getattr(function, "__qualname__", type(function).__name__)).partition(".")[0]
 
 

@@ -16,7 +16,7 @@ class NnxWatcher(watcher.OptaxWatcher):
         self._noted = False
 
     def before_first_step(self) -> None:
-        """The first state tells where the attempt starts, so it is read before that begins."""
+        """Reads the first state before the attempt begins, since it tells where that starts."""
         self.note(self.watched.opt_state)
         self._noted = True
 

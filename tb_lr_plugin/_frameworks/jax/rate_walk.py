@@ -234,7 +234,7 @@ class _Walk:
         return [_noting(state, replace(group, problem=problem))]
 
     def _at(self, state: Any) -> Any:
-        """After an update, a schedule's count is one ahead of the one that was applied."""
+        """Returns the count for a schedule. After an update, the state's own is one ahead."""
         return state.count if self.when == "next" else jnp.maximum(state.count - 1, 0)
 
     def _gate(self, part: Transformation, state: Any, group: GroupRate) -> list[GroupRate]:

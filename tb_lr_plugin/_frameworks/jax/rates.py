@@ -37,7 +37,7 @@ class StateCopy(NamedTuple):
 
 @dataclass(frozen=True)
 class StateValues:
-    """A snapshot, on the host. The last four have an item for each group."""
+    """A `StateCopy` that has been read. The last four fields have an item for each group."""
 
     integers: NDArray[Any]
     floats: NDArray[Any]
@@ -119,7 +119,7 @@ class OptaxRateReader:
     def between(
         self, before: StateValues, after: StateValues, updates: int
     ) -> NDArray[np.float64] | None:
-        """By group, the rates of all but the last of several updates that were made in one go.
+        """Returns each group's rates for all but the last of several updates made in one go.
 
         They are known only where they follow from the counts; elsewhere they are NaN.
         """
@@ -168,7 +168,7 @@ _copy = jax.jit(_stack)
 
 
 def _table(arrays: Sequence[Any], dtype: type[np.generic]) -> NDArray[Any]:
-    """A row for each snapshot and a column for each leaf."""
+    """Reads arrays into a table, with a row for each copy and a column for each leaf."""
     if arrays[0] is None:
         return np.zeros((len(arrays), 0), dtype)
     local = [array if array.is_fully_addressable else array.addressable_data(0) for array in arrays]

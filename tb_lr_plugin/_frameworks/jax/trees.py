@@ -15,6 +15,7 @@ _MOST_KEYS = 8
 
 
 def details(args: Any) -> Details:
+    """Describes the checkpoint that Orbax will write for these arguments of `save`."""
     if args is None:
         return {}
     items = {name: _KINDS.get(type(item).__name__, "other") for name, item in _items(args).items()}
@@ -34,7 +35,7 @@ def details(args: Any) -> Details:
 
 
 def writers(args: Any) -> dict[str, set[int]]:
-    """By item, the processes that hold the first replica of some shard, and so must write it."""
+    """Returns for each item the processes that must write it, as they hold a first replica."""
     found = {}
     for name, tree in _trees(args).items() if args and jax.process_count() > 1 else ():
         arrays = (leaf for leaf in jax.tree.leaves(tree) if isinstance(leaf, jax.Array))
@@ -70,7 +71,7 @@ def _is_from_optax(node: Any) -> bool:
 
 
 def _nnx_parts(tree: Any) -> dict[str, str]:
-    """See `Details.nnx`."""
+    """Returns the role of each NNX state in a tree, by its key, as `Details.nnx` has them."""
     if role := _nnx_role(tree):
         return {"": role}
     if not isinstance(tree, Mapping) or len(tree) > _MOST_KEYS:

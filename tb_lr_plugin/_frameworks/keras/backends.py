@@ -37,7 +37,7 @@ def require_supported(keras: Any) -> None:
 
 
 def is_legacy(instance: object) -> bool:
-    """Whether it comes from tf_keras."""
+    """Whether an object comes from tf_keras."""
     return any(base.__module__.startswith("tf_keras.") for base in type(instance).__mro__)
 
 
@@ -52,6 +52,7 @@ def name_of(instance: object) -> str:
 
 
 def is_tracing(backend: str, *values: object) -> bool:
+    """Whether a step is being traced now. On JAX that shows in the values themselves."""
     if backend == "tensorflow":
         return not sys.modules["tensorflow"].executing_eagerly()
     if backend == "jax":
@@ -84,6 +85,7 @@ def freeze(backend: str, schedule: Callable[[Any], Any], dtype: str) -> Evaluato
 
 
 def one_by_one(schedule: Callable[[Any], Any], dtype: str) -> Evaluator:
+    """Returns an evaluator that calls the schedule once for each count."""
     from keras import ops
 
     def evaluate(counts: Steps) -> Floats:

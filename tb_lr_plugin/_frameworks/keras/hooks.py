@@ -95,6 +95,7 @@ class KerasFit(Adapter):
         return None if self._others.ema() else weights.sample(self.model.trainable_weights)
 
     def batch_begin(self, batch: int) -> None:
+        """Notes that a batch begins, and follows a model that has been compiled again."""
         if self.closed:
             return
         step = getattr(self.model, "train_function", None)
@@ -130,7 +131,7 @@ class KerasFit(Adapter):
         self.finish(cut_short=stopped and self._epoch != self._epochs)
 
     def _before_callbacks(self, epoch: int, logs: Mapping[str, Any] | None) -> None:
-        """The epoch is over, and no other callback has yet had its turn."""
+        """Records an epoch's end, before any other callback has had its turn."""
         if not self._wrapper_works:
             self._steps.poll()
         self._steps.epoch_ended()
@@ -140,7 +141,7 @@ class KerasFit(Adapter):
         self._save_if_best(others_may=self._others.save_each_epoch())
 
     def _after_callbacks(self, logs: Mapping[str, Any] | None) -> None:
-        """The other callbacks have added their metrics, changed the rate and saved."""
+        """Records what the other callbacks did at an epoch's end: metrics, rates and saves."""
         self._log_metrics(logs, self._state())
         self._save_if_best()
         for reader in self._steps.readers:
@@ -164,6 +165,7 @@ class KerasFit(Adapter):
             self._wrapped_step = self.model.train_function
 
     def _train(self, original: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
+        """Wraps one call of `model.train_function`."""
         if not (self._expecting_step or self.closed) and self.model.history is not self._history:
             self.close("interrupted")  # This is a later `fit`, without us.
         if self.closed:
@@ -260,6 +262,7 @@ class KerasFit(Adapter):
         return Details(epochs_done=self._epoch, batches_done=self._batches_done)
 
     def _state(self) -> Details:
+        """Returns what a resume needs and a checkpoint lacks: callbacks' state, the next rates."""
         state = Details()
         with self.faults.guard("record the callbacks' state"):
             if callbacks := self._others.state():

@@ -51,7 +51,7 @@ class Leaf:
 
     @property
     def source(self) -> Any:
-        """A variable, a schedule or a callable."""
+        """The variable, schedule or callable from which the optimizer takes its rate."""
         return private.rate_source(self.optimizer)
 
     @property
@@ -60,6 +60,7 @@ class Leaf:
         return str(getattr(self.counter.dtype, "name", self.counter.dtype))
 
     def as_count(self, count: int) -> Any:
+        """Returns a count as the tensor that a schedule is given."""
         return as_count(self.backend, count, self.count_dtype)
 
     def hook_rate(self, result: Any) -> Any:
@@ -207,7 +208,7 @@ def leaves_of_model(model: Any) -> list[Leaf]:
 
 
 def distinct(found: list[Leaf], taken: frozenset[str] = frozenset()) -> list[Leaf]:
-    """Each optimizer once, and under a name of its own."""
+    """Returns the optimizers without repeats, and renames those that share a name."""
     unique: dict[int, Leaf] = {}
     names = set(taken)
     for leaf in found:
@@ -222,7 +223,7 @@ def distinct(found: list[Leaf], taken: frozenset[str] = frozenset()) -> list[Lea
 
 
 def moving_averages(model: Any) -> list[tuple[Any, Any]]:
-    """Each weight that has a moving average, with it."""
+    """Returns a pair of each averaged weight and its moving average."""
     return [
         pair
         for leaf in leaves(model.optimizer)

@@ -35,13 +35,13 @@ class OtherCallbacks:
         return any(c.save_freq == "epoch" for c in self.named("ModelCheckpoint", "OrbaxCheckpoint"))
 
     def act_on_batches(self) -> bool:
-        """Whether one of them runs code of the user's between two training batches."""
+        """Whether any callback runs code of the user's between two training batches."""
         hooks = (getattr(c, h) for c in self._callbacks for h in _BATCH_HOOKS)
         modules = (str(getattr(hook, "__module__", "")) for hook in hooks)
         return not all(module.startswith(_HARMLESS) for module in modules)
 
     def is_backup(self, path: str) -> bool:
-        """BackupAndRestore deletes its files when training ends, so they are no checkpoints."""
+        """Whether a path is BackupAndRestore's, which deletes its files when training ends."""
         folders = (os.path.abspath(c.backup_dir) for c in self.named("BackupAndRestore"))
         return any(os.path.abspath(path).startswith(folder + os.sep) for folder in folders)
 
@@ -52,6 +52,7 @@ class OtherCallbacks:
         return None
 
     def state(self) -> list[Callback]:
+        """Describes the stock callbacks that a resume must rebuild, with their state."""
         stock = [c for c in self.named(*_STATE) if type(c).__name__ in _STATE]
         return [
             {

@@ -70,7 +70,7 @@ def of_schedule(schedule: Any, counts: Steps) -> Floats:
 
 
 def _evaluator(reader: KerasRateReader) -> backends.Evaluator | None:
-    """What gives the planned rates. None where more than the step's number has a say in them."""
+    """Returns the evaluator for a plan, or None if more than the step has a say in the rate."""
     source = reader.leaf.source
     if not optimizers.is_schedule(source):
         return None

@@ -11,7 +11,7 @@ import numpy as np
 from tb_lr_plugin._frameworks.keras.backends import rate_of
 from tb_lr_plugin._record.tensors import read_together
 
-#: How many readings may wait to be read.
+#: How many readings may wait to be read. More would hardly lower the cost of the wait.
 CAPACITY = 64
 #: The key of the loss that a training step has returned. Any other key is a variable's id.
 RETURNED_LOSS = 0

@@ -24,6 +24,7 @@ TAKES = "a Keras model"
 def run(
     model: Any, data: Any, ramp: Ramp, snapshot: Snapshot, *, batch_size: int | None = None
 ) -> None:
+    """Trains a model along the ramp of rates. The snapshot undoes all of it afterwards."""
     _check(model, data)
     if _is_tf_data(data):
         from tb_lr_plugin._frameworks.tensorflow.rate_finder import shuffled_apart
@@ -88,7 +89,7 @@ def _build(model: Any, data: Any, batch_size: int | None) -> None:
 
 
 def _chosen_optimizers(model: Any) -> list[Any]:
-    """Until a MultiOptimizer is built, only its function may know of its optimizers."""
+    """Returns the optimizers that an unbuilt MultiOptimizer will choose for the weights."""
     outer = getattr(model.optimizer, "inner_optimizer", model.optimizer)
     if not optimizers.has_base(outer, "MultiOptimizer"):
         return []
@@ -103,7 +104,7 @@ def _step(model: Any, batch: Any) -> float:
 
 
 def _peak(leaf: optimizers.Leaf) -> float:
-    """What a group's ratio goes by. A schedule may be at 0 now, for its warm-up."""
+    """Returns a group's highest rate, since its schedule may be at 0 now for a warm-up."""
     if not optimizers.is_schedule(leaf.source):
         return rate_of(leaf.optimizer.learning_rate)
     schedule, counts = copy.copy(leaf.source), np.unique(np.geomspace(1, 1e6, 60).astype(int) - 1)

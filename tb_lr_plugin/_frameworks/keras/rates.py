@@ -160,6 +160,7 @@ class KerasRateReader:
             )
 
     def _tokens(self, source: Any, value: float | None, counts: range) -> list[tuple[int, Any]]:
+        """Returns each count with its rate, or with the evaluator that gives it at the flush."""
         if self._trace and self._trace.unknown:
             raise UnknowableError(self._trace.unknown)
         if not callable(source):
@@ -220,6 +221,7 @@ class KerasRateReader:
         return self.leaf.effective(counts, rates)
 
     def _adopt(self, session: Session) -> None:
+        """Takes a new trace for the source of the rate, or gives up if two traces differ."""
         new, self._new_trace = self._new_trace, None
         if new is None:
             return
@@ -236,6 +238,7 @@ class KerasRateReader:
             self._trace.unknown = _RETRACED
 
     def _watch_asking(self, original: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
+        """Wraps the method in which the optimizer works out its rate, and notes what it got."""
         leaf = self.leaf
         if backends.is_compiling(leaf.backend) or arguments[:1] not in ((), ("learning_rate",)):
             return original(*arguments, **options)
@@ -266,6 +269,8 @@ def _require_pure(source: Any, copied: bool = False) -> None:
 
 
 def _settings(source: Any) -> dict[str, Any]:
+    """Returns copies of a schedule's plain attributes, to tell later whether they changed."""
+
     def is_plain(value: object) -> bool:
         items = value if isinstance(value, list | tuple) else [value]
         return all(isinstance(item, int | float | str | np.number) for item in items)

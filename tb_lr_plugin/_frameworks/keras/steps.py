@@ -25,7 +25,7 @@ class FitSteps(UpdateCounter):
     """The counter of one compiled step's updates. Compiling again calls for a new one."""
 
     def __init__(self, recording: Recording, patches: Patches, undisturbed: bool) -> None:
-        """`undisturbed` says that no code of the user's runs between two batches of an epoch."""
+        """Watches the recording's model. It is `undisturbed` if no batch hook is the user's."""
         super().__init__(backends.name_of(recording.model), model := recording.model)
         self._recording, self._patches, self._undisturbed = recording, patches, undisturbed
         function = unwrapped(getattr(model, "train_function", None))
@@ -48,7 +48,7 @@ class FitSteps(UpdateCounter):
         self._last: Reading = {}
 
     def before(self, state: JaxState | None) -> None:
-        """The step is about to be called. A callback may have set a counter, a rate or a metric."""
+        """Takes a reading before a call of the step, if a callback may have changed something."""
         # On JAX the state is a new object if a callback has had access to it.
         untouched = self._undisturbed or (state is not None and state is self._state)
         if not (self._is_current and untouched):
@@ -59,7 +59,7 @@ class FitSteps(UpdateCounter):
         self._state, self._in_call = state, True
 
     def after(self, logs: Any, state: JaxState | None) -> None:
-        """The step has returned."""
+        """Counts a call of the step that has returned, and takes a reading if one is due."""
         self._logs, self._state, self._in_call = logs, state, False
         self.calls += 1
         self._unread += 1
@@ -88,7 +88,7 @@ class FitSteps(UpdateCounter):
         self.read()
 
     def epoch_ended(self) -> None:
-        """Call it before validation resets the metrics. Any callback may now set anything."""
+        """Records the rest of an epoch. Call it before validation resets the metrics."""
         self.catch_up()
         self._is_current = self._in_call = False
         self._state = self._logs = None
@@ -98,7 +98,7 @@ class FitSteps(UpdateCounter):
         self.take(calls or 1, self._state, self.losses.returned(self._logs) if calls else 0.0)
 
     def _after_first_call(self) -> None:
-        """The step is built now, so its metrics exist, and a MultiOptimizer knows its parts."""
+        """Finds the loss's metric and a MultiOptimizer's parts, which the first call builds."""
         self._change_probe()
         known = self.leaves
         for leaf in optimizers.distinct([*known, *optimizers.leaves_of_model(self._model)]):

@@ -10,6 +10,7 @@ _LARGEST_SAMPLED = 1 << 20
 
 
 def sample(weights: Sequence[Any]) -> list[int]:
+    """Returns checksums of a few small weights, spread over the model."""
     small = [weight for weight in weights if math.prod(weight.shape) <= _LARGEST_SAMPLED]
     spread = small[:: max(len(small) // _SAMPLED_VARIABLES, 1)]
     return [zlib.crc32(weight.numpy().tobytes()) for weight in (*spread, *small[-1:])]

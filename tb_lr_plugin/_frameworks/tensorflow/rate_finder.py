@@ -10,7 +10,7 @@ from tb_lr_plugin._warnings import LRCurveWarning
 
 
 def shuffled_apart(data: Any) -> Any:
-    """The same data set, with shuffles of its own.
+    """Returns a copy of a data set whose shuffles leave the original's order alone.
 
     Each pass advances a shuffle's generator, whose state can be neither read nor set. So the data
     set's graph is copied, with a new generator for each shuffle.
