@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from tb_lr_plugin._analysis.series import Floats, Steps
+from tb_lr_plugin._record.tensors import read_together
 from tb_lr_plugin._record.values import number
 
 _JAX_BLOCK = 1024
@@ -89,7 +90,8 @@ def one_by_one(schedule: Callable[[Any], Any], dtype: str) -> Evaluator:
     from keras import ops
 
     def evaluate(counts: Steps) -> Floats:
-        return np.array([rate_of(schedule(ops.convert_to_tensor(c, dtype))) for c in counts])
+        rates = read_together(schedule(ops.convert_to_tensor(c, dtype)) for c in counts)
+        return np.array([rate if type(rate) is float else rate_of(rate) for rate in rates])
 
     return Evaluator(evaluate, live=True)
 
