@@ -21,7 +21,7 @@ Status = Literal["present", "missing", "overwritten", "inferred", "unchecked"]
 
 @dataclass(frozen=True, eq=False)
 class Readings(Series):
-    """A metric's values."""
+    """A metric's values by step, each with its epoch."""
 
     #: The epoch of each, as the user counted it; NaN where there is none.
     epochs: Floats
@@ -38,14 +38,16 @@ class Scale:
     x: Floats
 
     def to_x(self, steps: Steps | Floats) -> Floats:
+        """Converts steps to the scale's epochs or seconds."""
         return _interpolate(steps, self.steps, self.x)
 
     def to_steps(self, x: Floats) -> Floats:
+        """Converts the scale's epochs or seconds to steps."""
         return _interpolate(x, self.x, self.steps)
 
 
 def _interpolate(points: Steps | Floats, known: Floats, mapped: Floats) -> Floats:
-    """Carries on beyond the last anchor at the average pace, as a live run needs."""
+    """Interpolates between anchors, and beyond the last at the average pace, for a live run."""
     inside = np.interp(points, known, mapped)
     if known[-1] == known[0] or mapped[-1] == mapped[0]:
         return inside
@@ -189,7 +191,7 @@ class RunData:
 
     @cached_property
     def rates(self) -> dict[str, Curve]:
-        """Along the active segments, in the order of `groups`; a group with none is left out."""
+        """Each group's rates along the active segments, in the order of `groups`, if it has any."""
         curves = {
             name: Curve(tuple(p for s in self.active for p in s.rates.get(name, Curve()).pieces))
             for name in self.groups
@@ -219,10 +221,11 @@ class RunData:
 
     @property
     def steps(self) -> int:
+        """The last step of the training that led to the latest weights."""
         return self.active[-1].end if self.active else 0
 
     def metric(self, name: str) -> Series:
-        """Along the active segments."""
+        """Returns a metric's values along the active segments."""
         return join(part.metrics[name] for part in self.active if name in part.metrics)
 
     def checkpoints(self) -> list[tuple[Segment, CheckpointInfo]]:

@@ -36,7 +36,10 @@ class Phase:
 
 
 def phases(segments: Sequence[Segment]) -> tuple[Phase, ...]:
-    """Follows the largest group that trains. A resume with the same setup begins no new phase."""
+    """Cuts a run into phases, following at each step the largest group that trains.
+
+    A resume with the same setup begins no new phase.
+    """
     found: list[Phase] = []
     for phase in (phase for segment in segments for phase in _of_segment(segment)):
         if found and is_same_setup(found[-1].group, phase.group):
@@ -77,6 +80,7 @@ def is_still_training(curve: Curve, end: int) -> bool:
 
 
 def _of_segment(segment: Segment) -> Iterator[Phase]:
+    """Yields the phases within one segment, in order."""
     candidates = [
         Phase(segment.groups.get(name) or Group(name), segment.rates[name])
         for name in trained_groups(segment)
@@ -85,7 +89,7 @@ def _of_segment(segment: Segment) -> Iterator[Phase]:
 
 
 def _leaders(candidates: Sequence[Phase]) -> Iterator[Phase]:
-    """The first candidate, with the others filling the steps before it and after it."""
+    """Yields the first candidate, with the others filling the steps before it and after it."""
     if not candidates:
         return
     leader, *others = candidates
@@ -108,5 +112,6 @@ def _leaders(candidates: Sequence[Phase]) -> Iterator[Phase]:
 
 
 def _patience(curve: Curve) -> float:
+    """Returns how many steps a group may rest while it only takes turns with others."""
     span = curve.pieces[-1].last - curve.pieces[0].first
     return TURNS * max(span / max(len(curve) - 1, 1), 1)

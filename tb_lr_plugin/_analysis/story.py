@@ -32,7 +32,7 @@ MIN_COSINE_MOVES, COSINE_FIT = 4, 0.01
 
 @per_run
 def story(run: RunData) -> str | None:
-    """Tells what the run's rate did, phase by phase. For a run with no training, of its plan."""
+    """Returns sentences on what the run's rate did in each phase or, untrained, in its plan."""
     if not run.rate:
         return _of_plan(run)
     noun = unit(run)
@@ -53,6 +53,7 @@ def story(run: RunData) -> str | None:
 
 
 def _of_plan(run: RunData) -> str | None:
+    """Returns a sentence on the planned rate of the largest group that is to learn."""
     plan = run.active[-1].plan if run.active else {}
     names = [name for name in run.groups if name in plan]
     name = next((n for n in names if plan[n].outline.values.any()), next(iter(names), None))
@@ -63,7 +64,7 @@ def _of_plan(run: RunData) -> str | None:
 
 
 def _subject(run: RunData, phase: Phase) -> str:
-    """Names the phase's group only if another group had another rate at the same time."""
+    """Returns "rate", with the phase's group if another had a different rate at the same time."""
     own = run.rates[phase.group.name].signature
     rivals = (
         curve.pieces[0].first <= phase.last and phase.first <= curve.pieces[-1].last
@@ -74,7 +75,7 @@ def _subject(run: RunData, phase: Phase) -> str:
 
 
 def _told(curve: Curve, noun: str, start: int) -> str | None:
-    """What the curve did, with no subject. `start` is the step after which its phase began."""
+    """Returns a sentence without its subject on a curve, whose phase began after step `start`."""
     if not len(points := shape(curve)):
         return None
     points, spikes = _without_spikes(_raw_at_turns(curve, points))
@@ -87,7 +88,7 @@ def _told(curve: Curve, noun: str, start: int) -> str | None:
 
 
 def _moves(rates: Floats) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
-    """The points that the rate moves on from, and which of those moves change its direction."""
+    """Returns the indices that the rate moves on from, and which of those moves are turns."""
     gains = np.diff(rates)
     moves = np.flatnonzero(np.abs(gains) > NOISE * np.abs(rates[1:]))
     return moves, np.flatnonzero(np.diff(gains[moves] > 0)) + 1
@@ -124,6 +125,7 @@ def _without_spikes(points: Series) -> tuple[Series, list[tuple[int, float]]]:
 
 
 def _clauses(curve: Curve, points: Series, noun: str, began: int) -> Iterator[str]:
+    """Yields a clause, such as "fell to 0.01", for each rise, fall and level stretch."""
     steps, rates = points.steps, points.values
     moves, turns = _moves(rates)
     if len(rates) == 1:

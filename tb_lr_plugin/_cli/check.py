@@ -16,6 +16,7 @@ from tb_lr_plugin._analysis.story import story
 from tb_lr_plugin._checkpoints.restorable import review_of
 from tb_lr_plugin._cli import common
 from tb_lr_plugin._cli.explain import known_code
+from tb_lr_plugin._words import counted, listed
 
 #: Up to this many runs are named. A note that more of them have is printed once for all.
 _FEW_RUNS = 2
@@ -55,21 +56,23 @@ def check(
       tb-lr check runs --json | jq -r '.[].findings[].code'
     """
     whole = {data: review_of(data) for data in common.select(runs, run)}
-    reviews = {data: _without(found, ignored) for data, found in whole.items()}
+    reviews = {data: _without(review, ignored) for data, review in whole.items()}
     problems = _count_problems(reviews)
     if as_json:
-        common.print_json([_fields(data, found) for data, found in reviews.items()])
+        common.print_json([_fields(data, review) for data, review in reviews.items()])
     else:
         _print_runs(reviews, verbose)
         _print_unchecked(reviews, verbose)
         accepted = _count_problems(whole) - problems
         besides = f", apart from {accepted} ignored" if accepted else ""
-        click.echo(f"{_count(problems, 'problem')} in {_count(len(reviews), 'run')}{besides}.")
+        found = counted(problems, "problem") if problems else "No problems"
+        click.echo(f"{found} in {counted(len(reviews), 'run')}{besides}.")
     if problems:
         sys.exit(1)
 
 
 def _without(review: Review, ignored: Sequence[str]) -> Review:
+    """Returns the review without the findings that have an ignored code."""
     kept = [finding for finding in review.findings if finding.code not in ignored]
     return dataclasses.replace(review, findings=kept)
 
@@ -79,6 +82,7 @@ def _count_problems(reviews: Reviews) -> int:
 
 
 def _fields(run: RunData, review: Review) -> dict[str, object]:
+    """Returns a run's object in the JSON output."""
     return {
         "run": run.name,
         "story": story(run),
@@ -103,6 +107,7 @@ def _print_runs(reviews: Reviews, verbose: bool) -> None:
 
 
 def _urgency(review: Review) -> tuple[bool, bool]:
+    """Returns a key that sorts runs with problems first, then those with notes."""
     return not any(finding.problem for finding in review.findings), not review.findings
 
 
@@ -124,7 +129,7 @@ def _print_run(run: RunData, findings: Sequence[Finding]) -> None:
 
 
 def _print_unchecked(reviews: Reviews, verbose: bool) -> None:
-    """A check that failed is always told with its reason, and the others in one line."""
+    """Prints the checks that did not run: in one line, or with reasons if verbose or failed."""
     runs_by_gap: dict[Unchecked, list[RunData]] = defaultdict(list)
     for run, review in reviews.items():
         for gap in review.unchecked:
@@ -140,12 +145,11 @@ def _print_unchecked(reviews: Reviews, verbose: bool) -> None:
             click.echo(gap.traceback, err=True)
     if codes := [code for code in RULES if code in summed_up]:
         where = " in one run or more" if len(reviews) > 1 else ""
-        more = f" and {len(codes) - _FEW_CODES} more" if len(codes) > _FEW_CODES else ""
-        listed = f"{', '.join(codes[:_FEW_CODES])}{more}"
-        _print("Not checked", None, f"{where}: {listed}. --verbose tells why.")
+        _print("Not checked", None, f"{where}: {listed(codes, _FEW_CODES)}. --verbose tells why.")
 
 
 def _print(label: str, color: str | None, text: str) -> None:
+    """Prints a coloured label and its text, wrapped to the width of a terminal."""
     line = f"{label}{common.advice(text)}"
     if sys.stdout.isatty():
         width = shutil.get_terminal_size().columns
@@ -154,10 +158,7 @@ def _print(label: str, color: str | None, text: str) -> None:
 
 
 def _which(runs: Sequence[RunData], reviews: Reviews) -> str:
+    """Returns the names of a few runs, or how many of all they are."""
     if len(runs) <= _FEW_RUNS:
-        return " and ".join(map(common.run_name, runs))
+        return listed(map(common.run_name, runs))
     return f"{len(runs)} of {len(reviews)} runs"
-
-
-def _count(number: int, noun: str) -> str:
-    return f"{number or 'No'} {noun}{'' if number == 1 else 's'}"

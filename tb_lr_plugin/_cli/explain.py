@@ -10,12 +10,13 @@ import click
 from tb_lr_plugin._analysis.findings import RULES
 from tb_lr_plugin._analysis.findings.rule import Rule
 from tb_lr_plugin._cli import common
+from tb_lr_plugin._words import listed
 
 _MAX_WIDTH = 100
 
 
 def known_code(code: str) -> str:
-    """The type of an argument that must be the code of a check."""
+    """Returns an argument that is the code of a check, and refuses any other with a hint."""
     if code not in RULES:
         near = difflib.get_close_matches(code, list(RULES), n=1)
         hint = f"Did you mean {near[0]}?" if near else "`tb-lr explain` lists them."
@@ -43,9 +44,10 @@ def explain(code: str | None) -> None:
 
 
 def _paragraphs(rule: Rule) -> Iterator[str]:
+    """Yields the rule's documentation, and then what its declaration says."""
     yield from (" ".join(paragraph.split()) for paragraph in rule.doc.split("\n\n"))
     if rule.needs:
-        yield f"It needs {' and '.join(need.name for need in rule.needs)}."
+        yield f"It needs {listed(need.name for need in rule.needs)}."
     if rule.explains:
         yield f"Beside it, these findings are left out: {', '.join(rule.explains)}."
     if rule.warns:

@@ -70,6 +70,7 @@ class EvidenceLog:
                 self._warn()
 
     def _warn(self) -> None:
+        """Checks the first updates, and warns of a problem that they make certain."""
         attempt = Segment(
             0,
             self._start,
@@ -125,9 +126,11 @@ def decay_end(factor: Callable[[int], object]) -> int | None:
 
 
 def _warn_of(session: Session, attempt: Segment, key: str) -> None:
+    """Warns, once for each `key`, of the first problem that is certain in the attempt so far."""
     if ranks.is_writer() and (finding := certain(attempt)):
         session.faults.warn(str(finding), key=key)
 
 
 def _curve(points: Mapping[int, float]) -> Curve:
+    """Builds a curve from rates by step."""
     return Curve.of(Series(np.array(list(points), np.int64), np.array(list(points.values()))))

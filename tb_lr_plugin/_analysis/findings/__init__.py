@@ -1,4 +1,7 @@
-"""Checks of what a run did. Each is declared once, with `rule.rule`, in a module listed here."""
+"""Checks of what a run did. Each is declared once, with `rule.rule`, in a module listed here.
+
+A threshold whose comment gives no origin was chosen by eye, on the recipes in the tests.
+"""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -45,7 +48,6 @@ __all__ = [
     "findings",
     "foreseen",
     "how_it_ended",
-    "in_order",
     "review",
 ]
 
@@ -90,12 +92,12 @@ def review(run: RunData, files: Files | None = None) -> Review:
 
 
 def findings(run: RunData, files: Files | None = None) -> list[Finding]:
-    """The findings of `review`, in a list of the caller's own."""
+    """Returns the findings of `review`, in a list of the caller's own."""
     return list(review(run, files).findings)
 
 
 def in_order(found: Iterable[Finding]) -> list[Finding]:
-    """The findings that no other one explains: problems first, then by step."""
+    """Returns the findings that no other one explains: problems first, then by step."""
     listed = list(found)
     explained = {code for finding in listed for code in RULES[finding.code].explains}
     troubled = {RULES[finding.code].topic for finding in listed if finding.problem}
@@ -108,18 +110,21 @@ def in_order(found: Iterable[Finding]) -> list[Finding]:
 
 
 def foreseen(attempt: Segment) -> Finding | None:
-    """The first problem that an attempt's plan reveals, before the attempt has trained."""
+    """Returns the first problem that an attempt's plan reveals, before the attempt has trained."""
     # A later attempt's plan lacks the beginning.
     return _warning(attempt, {"any plan"} if attempt.start else {"any plan", "whole plan"})
 
 
 def certain(attempt: Segment) -> Finding | None:
-    """The first problem that an attempt's first updates show. Its rates may be a few samples."""
+    """Returns the first problem that an attempt's first updates show, from a few of its rates."""
     return _warning(attempt, {"first updates"})
 
 
 def _warning(attempt: Segment, occasions: set[Occasion]) -> Finding | None:
-    """This runs in the user's process, so it leaves exceptions to the recorder's own guard."""
+    """Returns the first problem of the rules that warn on these occasions.
+
+    This runs in the user's process, so it leaves exceptions to the recorder's own guard.
+    """
     checked = CheckedRun(RunData("", (attempt,)))
     due = (rule for rule in RULES.values() if occasions.intersection(rule.warns))
     found = (rule.apply(checked) for rule in due if not rule.lacking(checked))
@@ -128,6 +133,7 @@ def _warning(attempt: Segment, occasions: set[Occasion]) -> Finding | None:
 
 @per_run
 def _of_log(run: RunData) -> Review:
+    """Returns the raw results of the rules that need only the log, which can be remembered."""
     return _apply(run, None, reads_files=False)
 
 
@@ -137,7 +143,7 @@ def _review_without_files(run: RunData) -> Review:
 
 
 def _apply(run: RunData, files: Files | None, reads_files: bool) -> Review:
-    """The raw results of the rules that read files, or of those that do not."""
+    """Applies the rules that read files, or those that do not, and leaves out no finding."""
     results = Review([], [])
     if not run.active:
         return results
@@ -155,12 +161,14 @@ def _apply(run: RunData, files: Files | None, reads_files: bool) -> Review:
 
 
 def _combined(*results: Review) -> Review:
+    """Merges raw results into one review, without the findings that others explain."""
     gaps = [gap for result in results for gap in result.unchecked]
     found = [finding for result in results for finding in result.findings]
     return Review(in_order(found), _by_reason(gaps))
 
 
 def _by_reason(gaps: Sequence[Unchecked]) -> list[Unchecked]:
+    """Merges the checks that did not run for the same reason."""
     merged: dict[str, Unchecked] = {}
     for gap in gaps:
         earlier = merged[gap.reason].codes if gap.reason in merged else ()

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from tb_lr_plugin._analysis.findings.course import CheckedRun, RateCourse
+from tb_lr_plugin._analysis.findings.course import CheckedRun, RateCourse, is_within
 from tb_lr_plugin._analysis.findings.needs import RATE, SCHEDULER, STATE
 from tb_lr_plugin._analysis.findings.observed import SeenOptimizer, observed
 from tb_lr_plugin._analysis.findings.rule import Detection, Need, rule
@@ -88,7 +88,8 @@ def overridden(checked: CheckedRun) -> Detection | None:
         if was := earlier.get(name):
             kept = checked.run.rates[name].at(np.array([checked.last.start]))[0]
             # A rate that is built as what the decay had come to is no change.
-            ignored = not _near(built, was) and _near(applied, kept) and not _near(applied, built)
+            is_new = not is_within(APART, built, was) and not is_within(APART, built, applied)
+            ignored = is_new and is_within(APART, applied, kept)
         else:
             ignored = seen.latest.restored and _ignores(checked, seen, built, applied)
         if ignored:
@@ -190,6 +191,7 @@ def compounding(checked: CheckedRun) -> Detection | None:
 
 
 def _is_scaled_down(checked: CheckedRun, course: RateCourse) -> bool:
+    """Whether the course peaked far under its base rate, or at that rate's square."""
     base, rates = course.declared.base, course.levels.values
     seen = checked.scheduler_of(course.group)
     # A log that begins late may have missed the peak.
@@ -203,6 +205,7 @@ def _is_scaled_down(checked: CheckedRun, course: RateCourse) -> bool:
 
 
 def _is_squared(course: RateCourse) -> bool:
+    """Whether the course's peak is the square of its base rate."""
     return bool(
         np.isclose(course.points.values.max(), course.declared.base**2, SQUARE_TOLERANCE, 0)
     )
@@ -215,7 +218,8 @@ def _ignores(checked: CheckedRun, seen: SeenOptimizer, built: float, applied: fl
     group = checked.run.groups[seen.first_group]
     base = group.settings.get("base_lr")
     if isinstance(base, float):
-        return group.schedule not in ("OneCycleLR", "CyclicLR") and not _near(base, built)
+        has_own_rates = group.schedule in ("OneCycleLR", "CyclicLR")
+        return not has_own_rates and not is_within(APART, base, built)
     level = not np.ptp(checked.last.rates[group.name].outline.values)
     return bool(level and not group.note and applied > APART * built)
 
@@ -225,7 +229,3 @@ def _are_multiples(values: np.ndarray) -> bool:
     repeats = int(np.argmin(np.append(np.isclose(values, values[0], RATIO_TOLERANCE, 0), False)))
     expected = values[0] * (np.arange(len(values)) // repeats + 1)
     return len(values) > repeats + 1 and np.allclose(values, expected, RATIO_TOLERANCE, 0)
-
-
-def _near(rate: float, other: float) -> bool:
-    return bool(rate / APART <= other <= rate * APART)

@@ -8,7 +8,7 @@ SAME = 0.1
 
 @dataclass(frozen=True)
 class Clocks:
-    """The length of a phase of training, by each clock. One that is not known is 0."""
+    """The length of a phase of training in epochs, updates and batches; 0 where it is unknown."""
 
     epochs: int
     updates: int
@@ -16,9 +16,10 @@ class Clocks:
     batches: int
 
     def fitting(self, length: float) -> set[str]:
-        """The names of the clocks by which the phase has this length."""
+        """Returns the names of the clocks by which the phase has this length."""
         return {name for name, own in asdict(self).items() if own > 1 and is_same(length, own)}
 
 
 def is_same(length: float, other: float) -> bool:
+    """Whether two lengths are the same, within the share `SAME` of the second."""
     return abs(length - other) <= SAME * other

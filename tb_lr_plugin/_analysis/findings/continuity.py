@@ -7,7 +7,7 @@ from typing import Literal
 
 import numpy as np
 
-from tb_lr_plugin._analysis.findings.course import CheckedRun
+from tb_lr_plugin._analysis.findings.course import CheckedRun, is_within
 from tb_lr_plugin._analysis.findings.needs import STATE
 from tb_lr_plugin._analysis.findings.observed import SeenOptimizer, observed
 from tb_lr_plugin._analysis.findings.restarted import MAX_JOINTS
@@ -67,7 +67,7 @@ class Resume:
 
     @property
     def optimizer_was_loaded(self) -> bool:
-        """Whether it had a state at its first update, or has counted more updates than it made."""
+        """Whether the optimizer began with a state, or has counted more updates than it made."""
         if self.optimizers is None:
             return False
         step, first = self.optimizers[1].records[0]
@@ -83,12 +83,13 @@ class Resume:
 
     @property
     def rate_carried_on(self) -> bool:
+        """Whether the first rate after the resume is about the same as the last one before it."""
         before, after = self.run.rate.at(np.array([self.step, self.step + 1]))
-        return bool(before / SAME_RATE <= after <= before * SAME_RATE)
+        return is_within(SAME_RATE, before, after)
 
     @cached_property
     def weights(self) -> Weights:
-        """Compares the first sample after the resume with the run's first, and its latest."""
+        """What became of the weights at the resume, by the samples of them in the log."""
         began = _optimizer(self.run.active[0], self.group)
         if self.optimizers is None or began is None:
             return "unknown"
@@ -176,7 +177,7 @@ def optimizer_not_restored(checked: CheckedRun) -> Detection | None:
 
 
 def _resumes(run: RunData) -> Iterator[Resume]:
-    """Leaves out a new phase that trains other weights, since it is no continuation."""
+    """Yields the run's resumes, but not a new phase that trains another number of weights."""
     for earlier, later in zip((None, *run.active), run.active, strict=False):
         name = next((p.group.name for p in run.phases if p.last > later.start), "")
         if earlier is not None and later.start:
@@ -188,7 +189,7 @@ def _resumes(run: RunData) -> Iterator[Resume]:
 
 
 def _loss_is_back(resume: Resume) -> str | None:
-    """A clause on the loss, if it returned to its first value right at the resume."""
+    """Returns a clause on the loss if it went back to its first value right at the resume."""
     loss = next(iter(losses(resume.run)), None)
     if loss is None or resume.run.separate_axes:
         return None
@@ -210,11 +211,12 @@ def _loss_is_back(resume: Resume) -> str | None:
 
 
 def _optimizer(segment: Segment, group: str) -> SeenOptimizer | None:
+    """Returns the evidence of the group's optimizer through the segment's whole attempt."""
     return next((seen for seen in observed(segment, whole=True) if group in seen.groups), None)
 
 
 def _samples(optimizer: SeenOptimizer, up_to: int) -> list[Floats]:
-    """The samples of its weights from the attempt's first so many updates."""
+    """Returns the samples of the optimizer's weights from its first `up_to` updates."""
     samples = (sample for _, record in optimizer.records for sample in record.weights)
     return [np.array(sample.values) for sample in samples if sample.updates <= up_to]
 

@@ -44,10 +44,12 @@ class RateCourse:
 
     @property
     def end(self) -> int:
+        """The last step that has a rate, applied or planned."""
         return int(self.points.steps[-1])
 
     @property
     def length(self) -> int:
+        """The number of steps from the first rate to the last."""
         return self.end - int(self.points.steps[0]) + 1
 
     @property
@@ -57,11 +59,12 @@ class RateCourse:
 
     @cached_property
     def levels(self) -> Series:
+        """The first point, and each point at which the rate changes."""
         return levels(self.points)
 
     @property
     def rises_to_the_end(self) -> bool:
-        """Whether it never falls, and has not rested for longer than it did between two rises."""
+        """Whether the rate never falls, and has rested no longer than between two of its rises."""
         steps, rates = self.levels.steps, self.levels.values
         gains = np.diff(rates)
         rises = steps[1:][gains > 0]
@@ -71,7 +74,7 @@ class RateCourse:
 
     @property
     def is_a_ramp(self) -> bool:
-        """Whether it rises like a warm-up, and not exponentially like a range test."""
+        """Whether the rate rises like a warm-up, and not exponentially like a range test."""
         steps, rates = self.points.steps, self.points.values
         half_way = np.interp((steps[0] + steps[-1]) / 2, steps, rates)
         return bool(half_way - rates[0] >= RAMP * (rates[-1] - rates[0]))
@@ -91,15 +94,16 @@ class CheckedRun:
         self.finished = self.last.outcome == "finished" or (run.as_logged and _ends(self.last))
 
     def at(self, step: int) -> str:
+        """Returns words for a place, such as "step 1,200", or "epoch 3" in a log by epochs."""
         return f"{self.unit} {step:,}"
 
     def span(self, course: RateCourse) -> str:
-        """Words for the course's length, such as "the run's 200 steps"."""
+        """Returns words for the course's length, such as "the run's 200 steps"."""
         whose = "its phase's" if course.start else "the run's"
         return f"{whose} {course.last_step - course.start:,} {self.unit}s"
 
     def rate_of(self, group: str) -> str:
-        """The subject of a sentence. It names the group only if the groups' rates differ."""
+        """Returns "The rate", with the group's name if the run's groups have different rates."""
         curves = self.run.rates or self.last.plan
         differ = len({curve.signature for curve in curves.values()}) > 1
         return f"The rate of {group}" if differ else "The rate"
@@ -176,15 +180,16 @@ class CheckedRun:
 
     @cached_property
     def applied(self) -> list[RateCourse]:
-        """As `courses`, without what is only planned."""
+        """The courses as far as they were applied, without what is only planned."""
         return self.courses if self.finished else list(self._courses(ahead=False))
 
     @property
     def relevant(self) -> list[RateCourse]:
-        """As `courses`, but what a run that stopped early would have come to did no harm."""
+        """The courses with their plans, or without them if the run stopped early."""
         return self.applied if self.last.outcome == "early-stop" else self.courses
 
     def _courses(self, ahead: bool) -> Iterator[RateCourse]:
+        """Yields a course for each distinct curve. With `ahead`, the plan continues each."""
         last, seen = self.last, set()
         planned = (curve.pieces[-1].last for curve in last.plan.values())
         end = last.setup.last_step or max(planned, default=0)
@@ -245,14 +250,19 @@ def _ends(logged: Segment) -> bool:
 
 
 def levels(points: Series) -> Series:
-    """The first point, and each at which the rate changes."""
+    """Returns the first point, and each point at which the rate changes."""
     return take(points, np.diff(points.values, prepend=np.nan) != 0)
 
 
 def same_setup(segments: Sequence[Segment], name: str) -> Sequence[Segment]:
-    """The last of these segments, as far back as the group has the same weights and schedule."""
+    """Returns the last segments, as far back as the group has the same weights and schedule."""
     groups = [segment.groups.get(name, Group(name)) for segment in segments]
     first = len(segments) - 1
     while first > 0 and is_same_setup(groups[first - 1], groups[-1]):
         first -= 1
     return segments[first:]
+
+
+def is_within(factor: float, rate: float, other: float) -> bool:
+    """Whether two rates differ by at most this factor."""
+    return bool(rate / factor <= other <= rate * factor)

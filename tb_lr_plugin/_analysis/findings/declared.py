@@ -44,6 +44,7 @@ class DeclaredSchedule:
     base: float = 0.0
 
     def floor(self, peak: float) -> float:
+        """Returns the rate at which the decay ends, given the rate at its peak."""
         return max(self.end_rate, self.end_share * peak)
 
 
@@ -70,6 +71,7 @@ _RAMPS = (
 
 
 def declared(group: Group) -> DeclaredSchedule:
+    """Reads from a group's schedule and settings what the schedule is meant to do."""
     return _read(group.schedule or "", group.settings)
 
 
@@ -119,5 +121,6 @@ def _read(name: str, settings: Mapping[str, Any]) -> DeclaredSchedule:
 
 
 def _last_number(values: object) -> float:
+    """Returns the last entry of a list if that is a positive number, and else 0."""
     last = values[-1] if isinstance(values, list) and values else None
     return last if isinstance(last, int | float) and 0 < last < 1e18 else 0.0

@@ -31,7 +31,7 @@ class Departure:
 
 
 def departure(rates: Curve, plan: Curve, scaled: bool) -> Departure | None:
-    """Where the rates first leave the plan, at the steps that it has: a long run's skips some.
+    """Finds where the rates first leave the plan, among the steps that the plan has.
 
     `scaled` is for a run that is known to use loss scaling.
     """
@@ -75,6 +75,7 @@ def _strays(points: Series, plan: Series, slack: int, margin: float) -> NDArray[
 
 
 def _outside(rates: Floats, low: Floats, high: Floats, margin: float) -> NDArray[np.bool_]:
+    """Whether each rate lies outside of its bounds, by more than the tolerance and `margin`."""
     with np.errstate(invalid="ignore"):
         room = TOLERANCE * np.abs(high) + margin
         return np.isfinite(high) & ~((rates >= low - room) & (rates <= high + room))

@@ -29,7 +29,7 @@ class Sighting:
 
 @dataclass
 class SeenScheduler:
-    """One scheduler through an attempt. It has at least one sighting."""
+    """What was seen of one scheduler through an attempt: at least one sighting."""
 
     sightings: list[Sighting] = field(default_factory=list)
 
@@ -39,15 +39,17 @@ class SeenScheduler:
 
     @property
     def moves(self) -> int:
+        """How often the scheduler was stepped between its first sighting and its latest."""
         return self.latest.position - self.sightings[0].state.position
 
     @property
     def updates(self) -> int:
+        """How many updates its optimizer made between the first sighting and the latest."""
         return self.sightings[-1].updates - self.sightings[0].updates
 
     @property
     def pace(self) -> float | None:
-        """How often it was stepped per update. A pace near a whole number is that number."""
+        """The scheduler's steps per update, rounded if near a whole number; None if too early."""
         if self.updates < MIN_UPDATES:
             return None
         # The last look may have come before the update's own steps, or after them.
@@ -57,7 +59,7 @@ class SeenScheduler:
 
     @property
     def decay_ends(self) -> int | None:
-        """The position at which its function ends a decay, if the function could be asked."""
+        """The position at which the scheduler's function ends a decay, if it could be asked."""
         return self.sightings[0].state.decay_ends
 
     @property
@@ -67,7 +69,7 @@ class SeenScheduler:
 
 @dataclass
 class SeenOptimizer:
-    """One optimizer through an attempt."""
+    """What was seen of one optimizer, its groups and its schedulers through an attempt."""
 
     latest: Evidence
     #: All of its records, each with its step.
@@ -84,11 +86,12 @@ class SeenOptimizer:
 
     @property
     def own_schedulers(self) -> list[SeenScheduler]:
+        """The schedulers that set this optimizer's rate, and not that of an old one or a copy."""
         return [seen for seen in self.schedulers if not seen.latest.detached]
 
 
 def observed(segment: Segment, whole: bool = False) -> list[SeenOptimizer]:
-    """The segment's optimizers: up to its last step or, with `whole`, to the end of its attempt."""
+    """Gathers a segment's evidence by optimizer. With `whole`, later steps of its attempt count."""
     optimizers: dict[str, SeenOptimizer] = {}
     schedulers: dict[tuple[str, str, int], SeenScheduler] = {}
     for step, record in segment.evidence:

@@ -45,6 +45,7 @@ def overrun(checked: CheckedRun) -> Detection | None:
 
 
 def _cosine_climbs(checked: CheckedRun) -> Detection | None:
+    """Finds a cosine that passed its trough and rose again."""
     for course in checked.relevant:
         if course.declared.cyclic or course.group.note:
             continue
@@ -75,6 +76,7 @@ def _cosine_climbs(checked: CheckedRun) -> Detection | None:
 
 
 def _warmup_has_no_cap(checked: CheckedRun) -> Detection | None:
+    """Finds a warm-up that went on rising past its length or its base rate."""
     for course in checked.relevant:
         rates, meant = course.levels.values, course.declared
         rises = len(rates) >= MIN_CHANGES and course.rises_to_the_end
@@ -97,7 +99,7 @@ def _warmup_has_no_cap(checked: CheckedRun) -> Detection | None:
 
 
 def _is_one_cosine(course: RateCourse, top: int, trough: int, crest: int) -> bool:
-    """Whether the fall and the climb lie on one wave. A restart or a triangle does not."""
+    """Whether the levels from `top` down to `trough` and up to `crest` lie on one cosine."""
     steps, rates = course.levels.steps.astype(float), course.levels.values
     depth = rates[top] - rates[trough]
     declared = course.declared.cosine

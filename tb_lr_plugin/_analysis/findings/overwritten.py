@@ -68,7 +68,7 @@ def best_overwritten(checked: CheckedRun) -> Detection | None:
 
 
 def _file_name(path: str) -> str:
-    """The log may come from another system, so both separators count."""
+    """Returns a path's last part. The log may be from another system, so both separators count."""
     return re.split(r"[/\\]", path.rstrip("/\\"))[-1]
 
 

@@ -23,7 +23,7 @@ _LENGTH = Need(
 
 
 def explain(checked: CheckedRun, course: RateCourse, setting: Setting | None) -> str:
-    """What was seen of the scheduler's pace and length, and the fix that follows from it."""
+    """Returns sentences on how often the course's scheduler was stepped, and on the fix."""
     seen = checked.scheduler_of(course.group)
     pace = seen.pace if seen else None
     if seen is None or not pace:

@@ -11,6 +11,7 @@ from tb_lr_plugin._analysis.findings.course import CheckedRun
 from tb_lr_plugin._analysis.findings.needs import SCHEDULER, STATE
 from tb_lr_plugin._analysis.findings.observed import SeenScheduler
 from tb_lr_plugin._analysis.findings.rule import Detection, rule
+from tb_lr_plugin._analysis.findings.setters import CUT
 from tb_lr_plugin._analysis.marks import format_rate
 from tb_lr_plugin._analysis.series import Floats
 from tb_lr_plugin._format.records import Mode
@@ -19,8 +20,6 @@ from tb_lr_plugin._format.records import Mode
 GAIN = 1e-3
 #: A cut that follows this many clear gains in a row is worth a word.
 GAINS = 3
-#: A fall to under this share of the rate is a cut.
-CUT = 0.95
 #: A scheduler is overfed if it is stepped on this many times as many occasions as it has results.
 OVERFED = 4
 #: Among more losses of single batches than this, some are near any value.
@@ -153,6 +152,7 @@ def overfed(checked: CheckedRun) -> Detection | None:
 
 
 def _plateaus(checked: CheckedRun) -> Iterator[tuple[str, SeenScheduler]]:
+    """Yields each plateau scheduler, with the name of its optimizer's first group."""
     for optimizer in checked.optimizers:
         for seen in optimizer.own_schedulers:
             if seen.latest.plateau and seen.moves >= 0:
@@ -160,7 +160,10 @@ def _plateaus(checked: CheckedRun) -> Iterator[tuple[str, SeenScheduler]]:
 
 
 def _given(checked: CheckedRun, best: float | None) -> Iterator[tuple[str, int, Mode]]:
-    """Each metric that had the value `best` or its negative, with that sign and the right mode."""
+    """Yields the metrics that a plateau scheduler with this best value may have been given.
+
+    Each comes with its sign, -1 if it was given negated, and the mode that would be right for that.
+    """
     run = checked.run
     for name in run.metric_names if best else ():
         mode = choose_mode([run], name, None)
@@ -188,4 +191,5 @@ def _cuts(checked: CheckedRun, group: str) -> list[tuple[int, float]]:
 
 
 def _all_gains(values: Floats) -> bool:
+    """Whether each of these costs is clearly lower than the one before."""
     return bool((values[1:] < values[:-1] - GAIN * np.abs(values[:-1])).all())

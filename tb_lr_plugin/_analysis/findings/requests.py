@@ -88,6 +88,7 @@ def _of_the_start(checked: CheckedRun) -> Iterator[Detection]:
 
 
 def _of_the_last_attempt(attempt: Segment) -> Iterator[Detection]:
+    """Compares what the arguments ask of a resume and of the final weights with what happened."""
     if not (requests := _requests(attempt)):
         return
     began, ended = requests[0], requests[-1]

@@ -100,6 +100,7 @@ def _replay(original: Curve, resumed: Curve, before: float) -> tuple[int, float]
 
 
 def _near(rate: float, other: float) -> bool:
+    """Whether two rates differ by less than a jump."""
     return bool(np.isclose(rate, other, rtol=JUMP, atol=0))
 
 

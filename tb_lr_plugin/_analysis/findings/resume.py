@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from tb_lr_plugin._analysis.findings.course import CheckedRun, levels, same_setup
+from tb_lr_plugin._analysis.findings.course import CheckedRun, is_within, levels, same_setup
 from tb_lr_plugin._analysis.findings.declared import declared
 from tb_lr_plugin._analysis.findings.needs import RATE, SCHEDULER, STATE
 from tb_lr_plugin._analysis.findings.observed import schedulers_of
@@ -48,7 +48,7 @@ def jump(checked: CheckedRun) -> Detection | None:
         if len(new) > 1 and new.steps[1] == new.steps[0] + 1:
             new = take(new, slice(1, None))
         before, after = old.values[-1], new.values[0]
-        if before / JUMP <= after <= before * JUMP or is_deliberate(parts[:-1], name, before):
+        if is_within(JUMP, before, after) or is_deliberate(parts[:-1], name, before):
             continue
         if _was_due(checked, earlier, name, first):
             continue
@@ -100,7 +100,7 @@ def scheduler_not_restored(checked: CheckedRun) -> Detection | None:
 
 
 def _resumes(checked: CheckedRun) -> Iterator[tuple[str, Sequence[Segment]]]:
-    """Each group at each resume under its present schedule, with its parts up to that resume's."""
+    """Yields, for each resume under a group's present schedule, its name and its parts so far."""
     for name in (course.group.name for course in checked.applied):
         parts = [part for segment in checked.run.active for part in by_file(segment, name)]
         parts = list(same_setup(parts, name))
@@ -109,6 +109,7 @@ def _resumes(checked: CheckedRun) -> Iterator[tuple[str, Sequence[Segment]]]:
 
 
 def _positions(segment: Segment, name: str) -> list[int]:
+    """Returns the positions at which the group's scheduler was seen, if it has just one."""
     own = schedulers_of(segment, name)
     # Only these have settings: Keras's schedules follow the optimizer's own counter.
     lone = len(own) == 1 and own[0].sightings[0].state.settings

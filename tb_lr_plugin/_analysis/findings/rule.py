@@ -28,7 +28,7 @@ class Need:
     after: "Need | None" = None
 
     def lacking(self, checked: CheckedRun) -> "Need | None":
-        """The most basic need, of this one and those before it, that the run does not meet."""
+        """Returns the most basic unmet need among this one and those before it, if there is one."""
         basic = self.after and self.after.lacking(checked)
         return basic or (None if self.is_met(checked) else self)
 
@@ -68,7 +68,7 @@ class Rule:
 
     @property
     def about_rate(self) -> bool:
-        """Whether the cure for its finding is, or may be, another rate or schedule."""
+        """Whether the cure for the rule's finding is, or may be, another rate or schedule."""
         return self.topic in ("rate", "loss")
 
     def lacking(self, checked: CheckedRun) -> Need | None:
@@ -76,6 +76,7 @@ class Rule:
         return next(filter(None, (need.lacking(checked) for need in self.needs)), None)
 
     def apply(self, checked: CheckedRun) -> Finding | None:
+        """Runs the rule, and returns what it detects as a finding with the rule's code."""
         if (found := self.detect(checked)) is None:
             return None
         return Finding(self.code, int(found.step), found.message, bool(found.problem))

@@ -86,6 +86,7 @@ def undone(checked: CheckedRun) -> Detection | None:
 def _cuts_undone(
     checked: CheckedRun, optimizer: SeenOptimizer, seen: SeenScheduler
 ) -> tuple[int, str] | None:
+    """Returns a step and a sentence if most of the scheduler's cuts were gone two updates later."""
     curve = checked.last.rates.get(optimizer.first_group)
     if not curve or checked.run.groups[optimizer.first_group].note:
         return None
@@ -115,7 +116,7 @@ def _cuts_undone(
 def _decay_lost(
     checked: CheckedRun, optimizer: SeenOptimizer, seen: SeenScheduler
 ) -> tuple[int, str] | None:
-    """The step and a sentence, if the scheduler ended its decay and the rate never fell."""
+    """Returns a step and a sentence if the scheduler ended its decay and the rate never fell."""
     meant, curve = seen.declared, checked.run.rates.get(optimizer.first_group)
     if not (curve and meant.decay and meant.length) or meant.cyclic or meant.stairs:
         return None

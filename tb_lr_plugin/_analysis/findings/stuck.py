@@ -44,6 +44,7 @@ def stuck(checked: CheckedRun) -> Detection | None:
 
 
 def _never_stepped(checked: CheckedRun) -> Detection | None:
+    """Finds a group whose scheduler was never stepped, and whose rate never moved."""
     last = checked.last
     retired = {course.group.name for course in checked.applied if not course.is_current}
     idle = [g for g in last.groups.values() if g.idle and g.name in last.rates.keys() - retired]
@@ -67,7 +68,7 @@ def _never_stepped(checked: CheckedRun) -> Detection | None:
 
 
 def _never_took_over(checked: CheckedRun) -> Detection | None:
-    """One of an optimizer's schedulers never moved, although the others had done their part."""
+    """Finds a scheduler that never moved, although its optimizer's others had done their part."""
     for course in (course for course in checked.applied if course.complete):
         schedulers = checked.optimizer_of(course.group.name).own_schedulers
         unused = [s for s in schedulers if not s.latest.position and not s.declared.warmup]
@@ -86,7 +87,7 @@ def _never_took_over(checked: CheckedRun) -> Detection | None:
 
 
 def _same_epoch_again(checked: CheckedRun) -> Detection | None:
-    """Keras's `fit` is called again and again, and counts its epochs from the start each time."""
+    """Finds repeated calls of Keras's `fit` that each asked the schedule for the same epoch."""
     attempts = repeats_epochs(checked.run.active)
     if len(attempts) < MISSED_WHILE_RUNNING or not any(part.rates for part in attempts):
         return None

@@ -88,7 +88,7 @@ def decay(checked: CheckedRun) -> Detection | None:
 
 
 def _paced_for_updates(checked: CheckedRun, course: RateCourse) -> Detection | None:
-    """For a schedule of unknown length: whether it falls by epoch as if it counted updates."""
+    """Finds a schedule of unknown length that falls by epoch at a pace that suits updates."""
     clocks, rates = checked.clocks_of(course), course.levels.values
     moves = len(rates) - 1
     by_epoch = MIN_EPOCHS <= clocks.epochs < clocks.updates and abs(moves + 1 - clocks.epochs) <= 1
@@ -121,6 +121,7 @@ def _judged(checked: CheckedRun) -> list[RateCourse]:
 
 
 def _is_unfinished(course: RateCourse) -> bool:
+    """Whether the course is still in its warm-up at its end."""
     if not course.rises_to_the_end:
         return False
     if course.declared.warmup:
@@ -133,6 +134,7 @@ def _is_unfinished(course: RateCourse) -> bool:
 def _barely_falls(
     checked: CheckedRun, course: RateCourse, top: int, peak: float, lowest: float
 ) -> bool:
+    """Whether a finite decay has barely begun. It fell from `peak`, at index `top`, to `lowest`."""
     declared = course.declared
     if declared.decay:
         # In a run of an epoch or two, a decay by epoch has not yet had its turn.

@@ -81,6 +81,7 @@ def rounded_away(checked: CheckedRun) -> Detection | None:
 
 
 def _is_warming_up(checked: CheckedRun, name: str) -> bool:
+    """Whether the group's rate may yet rise, in a run that has not finished."""
     rates = checked.last.rates[name].outline.values
     level = len(rates) > 1 and rates[-1] <= rates[-2]
     # A warm-up that is stepped by epoch is level for a while.

@@ -75,6 +75,7 @@ def _hides_a_rate(checked: CheckedRun, course: RateCourse) -> bool:
 
 
 def _limit(course: RateCourse) -> float:
+    """Returns the rate up to which this course counts as 0."""
     share = ZERO if course.group.schedule else ZERO_UNDECLARED
     return share * float(np.abs(course.points.values).max())
 
@@ -97,6 +98,7 @@ def _dies_at(checked: CheckedRun, course: RateCourse) -> int | None:
 
 
 def _stays(checked: CheckedRun, course: RateCourse, step: int) -> Detection:
+    """Words the finding for a rate that is 0 for good from `step`, with the likely fix."""
     resumed = 0 < checked.last.start >= step - 1
     if resumed or not course.points.values.any():
         fix = (

@@ -41,6 +41,7 @@ class KerasEvidence:
                 self._log.add(records, rates)
 
     def _of(self, leaf: Leaf, count: int) -> Evidence:
+        """Returns the record of one optimizer, whose own counter stands at `count`."""
         name, _ = optimizers.describe_source(leaf.source)
         if not callable(leaf.source):
             rate = backends.rate_of(leaf.source) if self._plateaus else None
@@ -60,6 +61,7 @@ class KerasEvidence:
         )
 
     def _plateau(self, callback: Any, rate: float | None) -> Scheduler:
+        """Returns the state of a ReduceLROnPlateau callback, which has left the rate at `rate`."""
         higher = callback.monitor_op is not None and bool(callback.monitor_op(1.0, 0.0))
         best = math.nan if callback.best is None else float(callback.best)
         state = Plateau(
@@ -68,6 +70,7 @@ class KerasEvidence:
         return Scheduler(type(callback).__name__, self._looks, rate, plateau=state)
 
     def _group(self, leaf: Leaf, updates: int) -> GroupState:
+        """Measures which share of the optimizer's half-precision weights has not changed."""
         # Most rows of an embedding get no gradient, so they rest whatever their type.
         halves = [
             variable

@@ -32,7 +32,7 @@ _NOT_OPTIONS = {"params", "param_names", "name", "lr", "initial_lr", "max_lr", "
 
 
 class _Followed:
-    """A scheduler, and when it moved. It is held weakly, since it may be none of this run's."""
+    """A scheduler whose moves are counted. It is held weakly: it may be none of this run's."""
 
     def __init__(self, scheduler: Any) -> None:
         self.reference = weakref.ref(scheduler)
@@ -41,7 +41,7 @@ class _Followed:
         self.is_plateau = schedulers.is_plateau(scheduler)
 
     def needs_a_look(self, update: int) -> bool:
-        """Notes whether it has moved since the last update."""
+        """Notes a move of the scheduler since the last update. Returns whether to log it."""
         position = schedulers.position(self.reference())
         if position == self.position:
             return False
@@ -112,6 +112,7 @@ class OptimizerEvidence:
         self._each_update = [one for one in self._followed.values() if several or one.is_plateau]
 
     def forget(self, scheduler: Any) -> None:
+        """Stops following a scheduler, unless the user or the trainer has named it."""
         if all(scheduler is not told() for told in self._told):
             self._followed.pop(id(scheduler), None)
 
@@ -164,6 +165,7 @@ class OptimizerEvidence:
             self.follow(schedulers.find(self.optimizer))
 
     def _see_gradients(self) -> None:
+        """Notes which groups have gradients, and samples their weights the first time."""
         may_sample = not is_capturing()
         if self._trace is None and may_sample:
             self._trace = _WeightTrace(self.optimizer, self.updates)
@@ -200,6 +202,7 @@ class _RoundingSample:
 
     @staticmethod
     def of(trained: Sequence[Any]) -> "_RoundingSample | None":
+        """Samples these tensors, if any of them is in half precision."""
         # Norms hold weights near 1, which half precision seldom moves even in a healthy run.
         matrices = [tensor for tensor in trained if tensor.dim() > 1] or trained
         halves = [
@@ -253,12 +256,13 @@ class _WeightTrace:
         return tuple(s for s in samples if s.values and all(map(math.isfinite, s.values)))
 
     def _take(self) -> list[torch.Tensor]:
+        """Copies the sampled weights as they are now, without reading them from their device."""
         alive = (tensor for reference in self._tensors if (tensor := reference()) is not None)
         return [weight for tensor in alive for weight in spread(tensor, _LOGGED_WEIGHTS).clone()]
 
 
 def _has_state(optimizer: Any) -> bool:
-    """Whether updates have left something in it. Adagrad's state is there before any update."""
+    """Whether updates have left a state in the optimizer. Adagrad's is there before any."""
     first: object = next(iter(optimizer.state.values()), {})
     # SGD with no momentum may keep a buffer that is None.
     filled = not isinstance(first, dict) or any(value is not None for value in first.values())
@@ -287,5 +291,6 @@ def _configured(optimizer: Any, group: ParamGroup) -> float | None:
 
 
 def _options(group: ParamGroup) -> str:
+    """Returns a text that is the same for groups that differ only in their rate and weights."""
     plain = (int, float, str, tuple)
     return str({k: v for k, v in group.items() if k not in _NOT_OPTIONS and isinstance(v, plain)})

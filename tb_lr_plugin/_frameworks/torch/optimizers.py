@@ -16,7 +16,7 @@ Reading = Callable[[Any, ParamGroup], Any]
 
 
 @dataclass(frozen=True)
-class Rule:
+class RateRule:
     """A way to find the rate of a group. With neither reading it cannot be known."""
 
     applies: Callable[[ParamGroup], bool]
@@ -52,38 +52,40 @@ def _decayed(optimizer: Any, group: ParamGroup) -> Any:
     return group["lr"] / (1 + updates * group["lr_decay"])
 
 
-PLAIN = Rule(lambda group: True, _lr, _lr)
+PLAIN = RateRule(lambda group: True, _lr, _lr)
 
 # Groups are told by their keys, so that a copy or a subclass of an optimizer is known too.
 _RULES = (
-    Rule(
+    RateRule(
         lambda group: group.get("lr") is None or bool(group.get("relative_step")),
         note="The rate cannot be known: the optimizer works one out for each tensor (lr=None).",
     ),
-    Rule(
+    RateRule(
         lambda group: "step_sizes" in group,
         note="The rate cannot be known: Rprop keeps a step size for each weight.",
     ),
-    Rule(
+    RateRule(
         lambda group: bool(group.get("line_search_fn")),
         note="The rate cannot be known: a line search chooses each step's length.",
     ),
     # Prodigy and D-Adaptation replace `d` during the update.
-    Rule(
+    RateRule(
         lambda group: "d" in group and "k" in group,
         before=lambda optimizer, group: group["lr"] * group["d"],
         note="The rate is lr times d, the optimizer's own estimate of the step size.",
     ),
-    Rule(lambda group: "scheduled_lr" in group and "warmup_steps" in group, _warmed_up, _scheduled),
-    Rule(lambda group: "scheduled_lr" in group, after=_scheduled),
-    Rule(
+    RateRule(
+        lambda group: "scheduled_lr" in group and "warmup_steps" in group, _warmed_up, _scheduled
+    ),
+    RateRule(lambda group: "scheduled_lr" in group, after=_scheduled),
+    RateRule(
         lambda group: bool(group.get("lr_decay")) and "initial_accumulator_value" in group, _decayed
     ),
-    Rule(
+    RateRule(
         lambda group: "lambd" in group and "t0" in group,
         before=lambda optimizer, group: _state(optimizer, group, "eta", group["lr"]),
     ),
-    Rule(
+    RateRule(
         lambda group: bool(group.get("scale_parameter")) or "beta2_decay" in group,
         _lr,
         _lr,
@@ -93,7 +95,7 @@ _RULES = (
 )
 
 
-def rule_for(group: ParamGroup) -> Rule:
+def rule_for(group: ParamGroup) -> RateRule:
     return next(rule for rule in _RULES if rule.applies(group))
 
 
