@@ -55,7 +55,7 @@ def trained_variables(optimizer: Any) -> list[Any]:
 
 def trained_among(optimizer: Any, weights: list[Any]) -> list[Any] | None:
     """The weights that a new optimizer of tf_keras trains, or None until it is built."""
-    if not optimizer._built:
+    if not getattr(optimizer, "_index_dict", None):
         return None
     return [weight for weight in weights if optimizer._var_key(weight) in optimizer._index_dict]
 
