@@ -24,8 +24,8 @@ class LRCurveCallback(_Callback):
 
     Args:
         log_dir: The run's folder. Training into it again adds an attempt to the same run.
-            By default it is a fresh one in `output_dir/runs`. Each trial of a hyperparameter
-            search is a run of its own.
+            By default it is a dated one in `output_dir/runs`, shared with the Trainer's own
+            TensorBoard log. Each trial of a hyperparameter search is a run of its own.
         monitor: The metric that decides which checkpoint is best.
             With None there is no best, and the latest checkpoint is offered.
         mode: "min", "max", or "auto" to go by the metric's name.

@@ -79,14 +79,14 @@ def same_training(guest: Training, host: Training, unrivalled: bool) -> bool:
     one, other = guest.log, host.log
     if one.kind == other.kind and one.writer == other.writer:
         return False  # One writer does not log a training twice, but it may log two that are alike.
-    beside = one.folder == other.folder
+    beside, nested = one.folder == other.folder, _nested(one.folder, other.folder)
     if one.spans and other.spans:
         meanwhile = overlap(one.spans, other.spans)
-        if meanwhile and (beside or LOGGERS_FOLDER.search(one.folder)):
+        if meanwhile and (beside or (nested and LOGGERS_FOLDER.search(one.folder))):
             return True
         if not (meanwhile or beside):
             return False
-    if not _nested(one.folder, other.folder):
+    if not nested:
         return agree_exactly(guest.scores, host.scores)
     together = project_of(one.folder) == project_of(other.folder)
     if (verdict := agree(guest.scores, host.scores, one_is_enough=together)) is not None:
@@ -159,12 +159,14 @@ class _Hosts:
 
     def _candidates(self, guest: Training) -> Iterator[Training]:
         log = guest.log
-        for folder in () if log.recorded else (log.folder, *folders_above(log.folder)):
+        if log.recorded:
+            return
+        for folder in (log.folder, *folders_above(log.folder)):
             yield from self._by_folder.get(folder, ())
         if not log.spans:
             yield from self._by_project.get(log.folder, ())
-            self._index = self._index or ScoreIndex([host.scores for host in self._hosts])
-            yield from (self._hosts[place] for place in self._index.likeliest(guest.scores))
+        self._index = self._index or ScoreIndex([host.scores for host in self._hosts])
+        yield from (self._hosts[place] for place in self._index.likeliest(guest.scores))
 
 
 def _nested(first: str, second: str) -> bool:

@@ -10,18 +10,32 @@ from tb_lr_plugin._record.settings import RUNS, Settings
 from tb_lr_plugin._storage import paths
 
 
-def settings_for(options: Options, model: Any, args: Any, trial: str | None) -> Settings:
-    """The settings of a training that is about to begin. Call it on every rank.
+def settings_for(
+    options: Options, model: Any, args: Any, trial: str | None, logged_to: str | None
+) -> Settings:
+    """Returns the settings of a training that is about to begin. Call it on every rank.
 
-    With no folder given, it gets a fresh one in `output_dir/runs`, where the Trainer's own
-    TensorBoard logs go too. In a given folder, each trial of a search gets a subfolder.
+    With no folder given, the training shares the dated folder in `output_dir/runs` that the
+    Trainer's own TensorBoard log is `logged_to`, or else gets a fresh one there. In a given folder,
+    each trial of a search gets a subfolder.
     """
     under = os.path.join(args.output_dir, RUNS)
+    # Any other logging folder may serve many trainings, and only rank 0 knows the Trainer's.
+    is_dated = logged_to and os.path.dirname(os.path.abspath(logged_to)) == os.path.abspath(under)
+    own = logged_to if is_dated and not trial and args.world_size == 1 else None
     # A trial never carries on from another, even if `model_init` gives the same object.
-    settings = options.for_training(None if trial else model, under=under)
+    settings = options.for_training(None if trial else model, own, under)
     if trial and options.is_given:
         settings = replace(settings, log_dir=paths.child(settings.log_dir, trial))
     return settings
+
+
+def tensorboard_folder(trainer: Any) -> str | None:
+    """Returns the folder of the Trainer's own TensorBoard log, if it is writing one."""
+    callbacks = trainer.callback_handler.callbacks if trainer else ()
+    writers = (getattr(callback, "tb_writer", None) for callback in callbacks)
+    found = (getattr(writer, "log_dir", None) for writer in writers)
+    return next((folder for folder in found if isinstance(folder, str)), None)
 
 
 def hidden_from_the_hub(settings: Settings, args: Any) -> Settings:

@@ -30,10 +30,10 @@ class TrainerFit(TrainerAdapter):
         self._args, self._objects = args, dict(objects)
         # No hook fires on an exception, and a callback may outlive its Trainer. The state does not.
         self._state = weakref.proxy(state, lambda _: self.abandon())
-        caller, trial = private.calling_trainer(state), None
-        with Faults().guard("find the trial's folder"):
-            trial = private.trial_name(caller, state)
-        settings = folders.settings_for(options, objects["model"], args, trial)
+        caller, trial, logged_to = private.calling_trainer(state), None, None
+        with Faults().guard("find the Trainer's folders"):
+            trial, logged_to = private.trial_name(caller, state), folders.tensorboard_folder(caller)
+        settings = folders.settings_for(options, objects["model"], args, trial, logged_to)
         with Faults().guard("find a folder for the kept checkpoints"):
             settings = folders.hidden_from_the_hub(settings, args)
         super().__init__(settings, objects["model"], state.is_world_process_zero)

@@ -7,6 +7,7 @@ import pytest
 import safetensors.torch
 import transformers
 
+from tb_lr_plugin import load
 from tb_lr_plugin._format.records import Setup
 from tb_lr_plugin.huggingface import LRCurveCallback
 from tests.frameworks.huggingface import hf
@@ -38,6 +39,15 @@ def test_every_group_and_its_plan_are_what_was_applied(tmp_path, schedule, accum
     assert segment.outcome == "finished"
     expected = {"num_warmup_steps": 3, "num_training_steps": len(truth)}
     assert segment.groups["head"].settings.items() >= expected.items()
+
+
+@pytest.mark.parametrize("folder_is_fixed", [False, True])
+def test_with_the_trainers_own_tensorboard_log_a_training_is_one_run(tmp_path, folder_is_fixed):
+    ours = LRCurveCallback(tmp_path / "runs" / "mine" if folder_is_fixed else None)
+    model = hf.Oracle(best=6 + 1 / 3)
+    hf.oracle(tmp_path, [ours], model, report_to="tensorboard").train()
+    assert len(os.listdir(tmp_path / "runs")) == 1 + folder_is_fixed
+    assert list(load(tmp_path / "runs").runs) == [os.path.basename(ours.log_dir)]
 
 
 def test_a_plateau_is_recorded_and_has_no_plan(tmp_path):

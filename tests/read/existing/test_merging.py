@@ -8,10 +8,10 @@ from tb_lr_plugin import Recorder, load
 from tests.read.logs import LOSSES, Log, by_epoch, only_run, opened
 
 
-def train(folder, third_party_folder, by_step=True):
+def train(folder, third_party_folder, by_step=True, losses=LOSSES):
     log = Log(third_party_folder, time.time(), tick=0)
     with Recorder(folder, keep_best=0) as recorder:
-        for epoch, loss in enumerate(LOSSES, 1):
+        for epoch, loss in enumerate(losses, 1):
             for _ in range(4):
                 recorder.step(lr=0.5)
             log.time = time.time()
@@ -33,6 +33,23 @@ def test_one_training_appears_once_with_our_rate_and_the_third_party_only_metric
     best = run.best("val_acc")
     assert (best.value, best.step) == (0.875, 12)
     assert not only_run(tmp_path).as_logged
+
+
+def test_a_writer_in_a_sibling_folder_is_the_same_training_if_its_scores_are(tmp_path):
+    losses = [loss + 1 / 3 for loss in LOSSES]
+    train(tmp_path / "runs" / "ours", tmp_path / "runs" / "Jan01_host", losses=losses)
+    by_epoch(tmp_path / "runs" / "older", losses)
+    runs = load(tmp_path / "runs").runs
+    assert list(runs) == ["older", "ours"]
+    assert list(runs["ours"].metrics) == ["val_loss", "Accuracy/val"]
+
+
+def test_a_training_beside_ours_that_shares_one_score_stays_a_run(tmp_path):
+    with Recorder(tmp_path / "runs" / "ours", keep_best=0) as recorder:
+        recorder.step(lr=0.5)
+        by_epoch(Log(tmp_path / "runs" / "other", time.time(), tick=0))
+        recorder.log_metrics({"val_loss": LOSSES[0]})
+    assert list(load(tmp_path / "runs").runs) == ["other", "ours"]
 
 
 def test_an_older_third_party_run_below_ours_stays_a_run(tmp_path):
