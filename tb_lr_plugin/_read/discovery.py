@@ -21,7 +21,7 @@ _NO_LOGS = (".git", f"_{FOLDER}")
 #: Their tables are a tool's copies or a package's samples.
 _NO_TABLES = re.compile(r"/(\.[^/]+|__MACOSX|site-packages|node_modules)(/|$)")
 
-_TABLES = (".csv", ".tsv", ".jsonl", ".ndjson", ".log")
+_TABLES = (".csv", ".tsv", ".jsonl", ".ndjson", ".log", ".out")
 #: Data sets come as thousands of these, so only those that are named like a log are opened.
 _TEXTS = (".json", ".txt")
 #: In or below such a folder, a log may have any name but that of another kind of file.
@@ -42,12 +42,16 @@ _UNREAD = tuple(
         r"(hist|(?<![a-z])logs?(?![a-z])|loss|metric|result).*\.(xlsx?|ods|parquet)$": (
             "workbooks and Parquet files are not read. Save the table as CSV"
         ),
+        r"(history|losses)\.pth?$": PICKLE,
+        r"(history|losses)\.ya?ml$": "YAML is not read. Save the history as CSV or JSON",
+        r"(history|log|loss|metric).*\.(csv|jsonl?)\.gz$": "packed files are not read. Unpack it",
         r"^mlflow\.db$": "MLflow's database is not read, only the files in its mlruns folder",
         r"^run-\w+\.wandb$": "W&B's own files are not read. Export a chart as CSV",
     }.items()
 )
 _ENDINGS_UNREAD = tuple(
-    ".pkl .pickle .p .joblib .npy .npz .xls .xlsx .ods .parquet .db .wandb".split()
+    f".{ending}"
+    for ending in "pkl pickle p joblib npy npz pt pth xls xlsx ods parquet yaml yml gz db wandb".split()
 )
 
 

@@ -29,6 +29,10 @@ class Reason(NamedTuple):
     why: str
     likelihood: Likelihood
 
+    def at_least(self, likelihood: Likelihood) -> "Reason":
+        """Returns the same reason, for a file that is at least this likely to be a log."""
+        return Reason(self.why, min(self.likelihood, likelihood))
+
 
 class NoLogError(Exception):
     """The error for a file that is sound, but is no log that we can read."""

@@ -94,7 +94,7 @@ def _notes(
     elif tags.rivals:
         yield f"Its default metric is {tags.monitor.name}. It could also be {_listed(tags.rivals)}."
     if tags.had_placeholders:
-        yield "Zeros that were logged in place of a validation are left out."
+        yield "Zeros or values of -1 that were logged in place of a validation are left out."
     if tags.convention.note:
         yield tags.convention.note
     if counted.of[counted.reference] == "epoch":

@@ -60,7 +60,7 @@ class SortedTags:
     iterations: TagSeries | None
     #: False where the monitor is only a reward of training, and where there is none.
     validated: bool
-    #: Whether zeros that stand for a skipped validation were left out.
+    #: Whether values that stand for a skipped validation were left out.
     had_placeholders: bool
     #: The metrics that have as good a claim to be the monitor.
     rivals: list[TagSeries]
@@ -212,7 +212,8 @@ def _without_placeholders(metrics: list[TagSeries], convention: Convention) -> l
     for series in metrics:
         if series in tested:
             points = series.points
-            real = (points.values != 0) | ~np.isin(points.steps, skipped)
+            is_placeholder = np.isin(points.values, placeholders.PLACEHOLDERS)
+            real = ~(is_placeholder & np.isin(points.steps, skipped))
             joints = {int(real[:joint].sum()) for joint in series.joints} - {0, int(real.sum())}
             series = replace(series, points=points[real], joints=tuple(sorted(joints)))
         kept += [series] if len(series.points) else []

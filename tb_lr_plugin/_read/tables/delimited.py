@@ -20,6 +20,8 @@ _DELIMITERS = ",;\t|"
 _DIGITS = re.compile(r"[-+.,\d]+")
 _NUMBER = re.compile(r"[-+]?(\d*[.,]?\d+(e[-+]?\d+)?%?|nan|inf)", re.I)
 _BROKEN_OFF = re.compile(r"[-+]|[-+]?\d+[.,]|[-+]?[\d.,]+e([-+]0?)?", re.I)
+#: A name with its value, as in a printed line: "loss=0.5".
+_ASSIGNMENT = re.compile(r"[:=] ?-?\d")
 _DECIMALS = re.compile(r"[.,]\d\d")
 #: What pandas calls the index of a table that it has saved and read again.
 _INDEX = ("", "Unnamed: 0", "index")
@@ -170,7 +172,7 @@ class Delimited:
             raise TableError(f"line {line} names two columns {doubled[0]!r}. Rename one of them")
         self._header = ["" if name in twice else name for name in header]
         self._counters = [i for i, name in enumerate(header) if headings.is_counter(name)]
-        self._split_column = next(filter(headings.is_split, header), None)
+        self._split_column = headings.split_column(header)
         self._other_table = None
         self.cells.after_header.append(self.cells.size)
 
@@ -208,7 +210,7 @@ def _header(row: Sequence[str]) -> list[str]:
         return []
     if any(map(headings.is_counter, header)):
         return header
-    if not headings.is_history(header):
+    if all(map(_ASSIGNMENT.search, header)) or not headings.is_history(header):
         return []
     # In a history that was saved through pandas, the index counts the epochs.
     counted = header[0] in _INDEX and not headings.first_setting(list(filter(None, header[1:])))

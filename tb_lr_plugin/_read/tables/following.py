@@ -19,6 +19,7 @@ HEAD_BYTES = 32 << 10
 MAX_HEAD_BYTES = 1 << 20
 
 _EDGE_BYTES = 256
+_OPENING_BYTES = 1 << 10
 
 
 class TableFile:
@@ -60,10 +61,11 @@ class TableFile:
 
     def update(self, state: FileState, advance: Callable[[int], None]) -> None:
         """Reads what is new, and tells `advance` of the bytes."""
-        self.problems = []
+        self.problems, head = [], b""
         try:
             with self._store.open(self.path) as read:
-                cells = self._parse(read, state)
+                head = read(0, min(state.size, HEAD_BYTES)) if state.size else b""
+                cells = self._parse(read, head, state)
             self.problems = [f"{self.path}: {clause}." for clause in cells.problems]
             self._take(cells)
             self.state, self.reason = state, None
@@ -71,6 +73,8 @@ class TableFile:
             problems = self.problems
             self.forget()
             self.state, self.reason, self.problems = state, error.reason, problems
+            if head and headings.seems_to_be_log(self._name, head[:_OPENING_BYTES].lower()):
+                self.reason = error.reason.at_least(Likelihood.MEDIUM)
         except TableError as error:
             self.forget()
             self.state, self.problems = state, [f"{self.path} cannot be read: {error}."]
@@ -89,10 +93,9 @@ class TableFile:
         else:
             self.tables, self.metric = tables_of(self._name, cells), None
 
-    def _parse(self, read: ReadAt, state: FileState) -> Cells:
-        if not state.size:
+    def _parse(self, read: ReadAt, head: bytes, state: FileState) -> Cells:
+        if not head:
             raise NoLogError("it is empty", Likelihood.LOW)
-        head = read(0, min(state.size, HEAD_BYTES))
         old, parser = self.state, self._parser
         grew = bool(old and old.identity == state.identity and old.size < state.size)
         appended = grew and parser is not None and self._edges(read, head) == self._seen

@@ -15,6 +15,9 @@ _NAMED_AS_LOG = re.compile(
     r"(?<![a-z])log|log\.|metric|scalar|result|hist|progress|stats|loss|curve", re.I
 )
 
+#: Names that say outright that a file is about training, as "train_log.csv" does.
+_NAMED_FOR_TRAINING = re.compile(r"history|loss|train.*log", re.I)
+
 _OWNER = r"(?:(?:train|training|trainer|current|cur|time|num|n) )*"
 #: The likeliest first. "total_steps" is missing because it is usually the planned length.
 _STEPS = tuple(
@@ -29,7 +32,8 @@ _STEPS = tuple(
     )
 )
 _EPOCHS = tuple(re.compile(_OWNER + p) for p in (r"epoch( (no|num|number|idx|index))?", r"epochs"))
-_SPLITS = frozenset(["phase", "split", "mode", "stage", "set", "subset"])
+#: The columns whose cells may say that a row is of validation, the likeliest first.
+_SPLITS = ("phase", "split", "mode", "stage", "set", "subset", "type", "event", "dataset", "data")
 _MEASURES = frozenset(["score", "metric", "top1", "top5", "top"])
 _RUN = re.compile(
     r"name|(run|trial|exp|experiment|model|config|fold|seed|variant|arch|optimizer)"
@@ -41,6 +45,14 @@ _OF_ANY_EPOCH = frozenset("time times sec secs seconds duration elapsed norm mem
 
 def is_named_as_log(name: str) -> bool:
     return _NAMED_AS_LOG.search(name) is not None
+
+
+def seems_to_be_log(name: str, head: bytes) -> bool:
+    """Whether a user would take the file for a log of training, by its name and its first bytes."""
+    if _NAMED_FOR_TRAINING.search(name):
+        return True
+    is_summary = "result" in name.lower() and b"[" not in head
+    return is_named_as_log(name) and not is_summary and (b"loss" in head or b"valid" in head)
 
 
 def step_column(columns: Collection[str]) -> str | None:
@@ -69,9 +81,10 @@ def may_be_setting(counter: str) -> bool:
     return spelled <= {"epochs", "steps", "iters", "iterations", "updates"}
 
 
-def is_split(column: str) -> bool:
-    """Whether the column's cells say if a row is of training or of validation."""
-    return column.lower() in _SPLITS
+def split_column(columns: Collection[str]) -> str | None:
+    """Returns the column whose cells may say if a row is of training or of validation."""
+    found = (column for column in columns if column.lower() in _SPLITS)
+    return min(found, key=lambda column: _SPLITS.index(column.lower()), default=None)
 
 
 @lru_cache(maxsize=1 << 16)
@@ -133,7 +146,7 @@ def may_be_log(name: str, columns: Collection[str], sparse: bool = False) -> boo
         return is_history(columns)
     if telling(columns) or is_download(columns):
         return True
-    if split_of_file(name, columns) or any(map(is_split, columns)):
+    if split_of_file(name, columns) or split_column(columns):
         return any(map(names.direction, columns))
     return has_training_metric(columns) and (is_named_as_log(name) or sparse)
 

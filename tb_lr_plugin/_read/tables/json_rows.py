@@ -35,7 +35,7 @@ _COCO = {
     12: "AP AP50 AP75 AP_small AP_medium AP_large AR1 AR10 AR100 AR_small AR_medium AR_large",
     10: "AP AP50 AP75 AP_medium AP_large AR AR50 AR75 AR_medium AR_large",
 }
-_SUMMARY = "it holds no list of epochs or steps"
+_SUMMARY = "it holds no list of epochs or steps in a shape that is known"
 
 
 class JsonLines:
@@ -250,6 +250,6 @@ def _add(cells: Cells, line: int, row: Mapping[str, Any], split: str | None = No
         lists = (key for key, value in flat.items() if isinstance(value, list))
         if key := next(filter(names.is_held_out, lists), None):
             cells.notes.append(f"A list of values, as under {key!r}, is not read as a metric.")
-    if column := next(filter(headings.is_split, row), None):
+    if column := headings.split_column(row):
         split = str(row[column])
     cells.add(line, flat, split)

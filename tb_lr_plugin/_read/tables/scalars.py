@@ -83,8 +83,10 @@ def _table(name: str, grid: Grid) -> Table:
     counts, order = grid.counts(), np.arange(len(grid))
     if splitting.was_sorted(counts[grid.main_rows]):
         order = np.argsort(np.argsort(counts, kind="stable"))
+    # Where only a metric with blank cells could tell the first epoch, the column of epochs does.
+    has_gaps = len(grid.main_rows) < len(grid) and not any(map(_follows_training, measured))
     series = {}
-    for column in [*measured, *([epoch] if step and epoch else [])]:
+    for column in [*measured, *([epoch] if epoch and (step or has_gaps) else [])]:
         rows, values = grid.columns[column]
         kept = np.flatnonzero(np.isfinite(counts[rows]))
         kept = kept[np.argsort(order[rows[kept]], kind="stable")]
@@ -95,6 +97,11 @@ def _table(name: str, grid: Grid) -> Table:
     signs = (name, grid.counter or "epoch", *_keras_signs(measured, None if step else counts))
     source = Source("", (series,), unit="step" if step else "epoch", signs=signs)
     return Table(source, () if grid.counter else (_UNCOUNTED,), np.fmax.reduce(counts, initial=0))
+
+
+def _follows_training(column: str) -> bool:
+    """Whether the column is a rate or a training loss, which has a value from the first epoch."""
+    return names.is_rate(column) or (headings.is_loss(column) and not names.is_held_out(column))
 
 
 def _check_history(columns: Sequence[str], rows: int) -> None:

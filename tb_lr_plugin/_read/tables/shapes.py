@@ -35,9 +35,8 @@ def parser_for(name: str, head: bytes) -> Parser:
     if name == headings.TRAINER_STATE:
         return JsonDocument(name, only="log_history")
     if head.startswith(b"\x80"):
-        raise NoLogError(
-            PICKLE, Likelihood.MEDIUM if headings.is_named_as_log(name) else Likelihood.LOW
-        )
+        is_named = headings.is_named_as_log(name)
+        raise NoLogError(PICKLE, Likelihood.MEDIUM if is_named else Likelihood.LOW)
     if b"\0" in head[:200]:
         if name.lower().endswith((".csv", ".tsv")):
             raise TableError("it is not UTF-8 text. If it is a log, save it as UTF-8")

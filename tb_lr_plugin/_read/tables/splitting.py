@@ -184,7 +184,8 @@ def _side_by_side(grid: Grid) -> dict[str, Grid]:
 def _row_by_row(grid: Grid, cells: Cells) -> dict[str, Grid]:
     """The runs of a table in which a column says of which run each row is."""
     named = [name for name in (*cells.labels, *grid.columns) if headings.names_run(name)]
-    others = [name for name in cells.labels if name not in named and not headings.is_split(name)]
+    split = headings.split_column(cells.labels) if cells.held_out else None
+    others = [name for name in cells.labels if name not in named and name != split]
     others += filter(names.is_rate, grid.columns)
     counts, main = grid.counts(), grid.main_rows
     repeats = len(np.unique(counts[main])) < len(main)

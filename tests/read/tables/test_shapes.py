@@ -44,6 +44,18 @@ SHAPES = {
     "dashes.csv": as_csv(
         [{"Epoch": r["epoch"], "Train - Loss": 1.5, "Val - Loss": r["val_loss"]} for r in COUNTED]
     ),
+    "blank_first.csv": as_csv(
+        [{"epoch": e, "val_loss": v if e else ""} for e, v in enumerate(LOSSES)]
+    ),
+    "blank_between.csv": as_csv(
+        [{"epoch": e, "val_loss": v if e % 2 else ""} for e, v in enumerate(LOSSES, 1)]
+    ),
+    "minus_one.csv": as_csv([{**r, "val_loss": -1} if r["epoch"] == 2 else r for r in COUNTED]),
+    "typed_rows.jsonl": as_json_lines(
+        {"dataset": "digits", "type": split, "epoch": row["epoch"], "loss": row[column]}
+        for row in COUNTED
+        for split, column in (("train", "loss"), ("eval", "val_loss"))
+    ),
     "message.csv": as_csv(COUNTED).replace("\n3,", "\nResuming, from the last checkpoint\n3,"),
     "wide.csv": as_csv([{**WIDE, **row} for row in COUNTED]).replace("grad_norm", "epoch_norm"),
     "wide.jsonl": as_json_lines([{**row, **WIDE} for row in COUNTED]),
@@ -186,6 +198,32 @@ def test_a_folder_with_no_run_names_the_file_and_the_cause(tmp_path, name):
     assert sentence.startswith(f"{path} was passed over: ")
     assert cause in sentence
     assert sentence in tb_lr("runs", tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("val_loss.txt", "0.75\n0.5\n"),
+        ("train_log.csv", "1,0.8,0.75\n2,0.6,0.5\n"),
+        ("metrics.csv", "epoch,metric,value\n1,val_loss,0.75\n2,val_loss,0.5\n"),
+        ("metrics.json", '{"1": {"val_loss": 0.75}, "2": {"val_loss": 0.5}}'),
+        ("evals_result.json", '{"valid_1": {"l2": [0.75, 0.5]}}'),
+        ("slurm-7.out", "Epoch 1: loss 0.8\n"),
+        ("history.yaml", "val_loss: [0.75, 0.5]\n"),
+        ("history.pt", "weights"),
+        ("history.csv.gz", "packed"),
+    ],
+)
+def test_a_log_of_an_unknown_shape_is_named_even_beside_runs(tmp_path, name, text):
+    by_epoch(tmp_path / "a")
+    path = write(tmp_path / "b" / name, text)
+    (sentence,) = opened(tmp_path).passed_over
+    assert sentence.startswith(f"{path} was passed over: ")
+
+
+def test_a_loss_that_is_truly_negative_may_be_minus_one(tmp_path):
+    write(tmp_path / "log.csv", "epoch,val_loss\n1,-0.5\n2,-1\n3,-0.75\n")
+    assert load(tmp_path).best().value == -1
 
 
 def test_beside_runs_only_likely_logs_are_named(tmp_path):
