@@ -1,6 +1,5 @@
 """Tells from a file's name and first bytes what shape of log it is, and picks its parser."""
 
-import re
 from typing import Protocol
 
 from tb_lr_plugin._read.passed_over import PICKLE, Likelihood, NoLogError
@@ -13,7 +12,9 @@ from tb_lr_plugin._read.tables.json_rows import JsonDocument, JsonLines
 _OPENING = 8 << 10
 #: Each log has one of these in the name of a column, be it a counter's or a metric's.
 _WORDS = (b"epoch", b"step", b"iter", b"itr", b"update", b"batch", b"loss", b"acc", b"val")
-_TRAINING = re.compile(rb"(?<![a-z])(loss|lr|epoch)(?![a-z])|_loss", re.I)
+#: A very long first line is a log's only if one of these is within its first `_FIRST_KEYS` bytes.
+_OF_TRAINING = (b"loss", b"epoch", b'lr"', b"lr,")
+_FIRST_KEYS = 1 << 10
 
 
 class Parser(Protocol):
@@ -57,8 +58,9 @@ def parser_for(name: str, head: bytes) -> Parser:
 
 def needs_longer_head(name: str, head: bytes) -> bool:
     """Whether the first bytes seem to be a log's, but end before its first rows do."""
-    if any(len(head.split(mark, 2)) > 2 for mark in (b"\n", b"\r")):
+    has_two_lines = any(head.find(mark) < head.rfind(mark) for mark in (b"\n", b"\r"))
+    if has_two_lines:
         return False
     # A JSON data set is often one line, and often called "results".
     is_named = headings.is_named_as_log(name) and not name.lower().endswith(".json")
-    return is_named or _TRAINING.search(head, 0, _OPENING // 8) is not None
+    return is_named or any(map(head[:_FIRST_KEYS].lower().__contains__, _OF_TRAINING))
