@@ -49,9 +49,10 @@ _UNREAD = tuple(
         r"^run-\w+\.wandb$": "W&B's own files are not read. Export a chart as CSV",
     }.items()
 )
-_ENDINGS_UNREAD = tuple(
-    f".{ending}"
-    for ending in "pkl pickle p joblib npy npz pt pth xls xlsx ods parquet yaml yml gz db wandb".split()
+#: Only a name with one of these endings is tried against those patterns.
+_ENDINGS_UNREAD = (
+    *".pkl .pickle .p .joblib .npy .npz .pt .pth".split(),
+    *".xls .xlsx .ods .parquet .yaml .yml .gz .db .wandb".split(),
 )
 
 
