@@ -5,7 +5,14 @@ from collections.abc import Sequence
 
 import click
 
-from tb_lr_plugin._analysis.account import Account, Offer, caveat, format_value, match_doubt
+from tb_lr_plugin._analysis.account import (
+    Account,
+    Offer,
+    caveat,
+    format_value,
+    match_doubt,
+    spoiled,
+)
 from tb_lr_plugin._analysis.best import NotFoundError, Winner, choose_metric, choose_mode
 from tb_lr_plugin._analysis.findings import how_it_ended
 from tb_lr_plugin._analysis.model import CheckpointInfo, RunData
@@ -69,8 +76,9 @@ def caveats(run: RunData, winner: Winner | None = None) -> list[str]:
     """Sentences on why a checkpoint may not be what the user takes it for."""
     death = f"The run did not finish ({how_it_ended(run)} at step {run.steps})."
     sentences = [death if died(run) else None, caveat(winner) if winner else None]
-    if winner and (saved := winner.checkpoint) and saved.possible_steps:
+    if winner and (saved := winner.checkpoint):
         sentences.append(match_doubt(saved, saved.locate()))
+        sentences.append(spoiled(run, winner.segment, saved, None))
     return list(filter(None, sentences))
 
 

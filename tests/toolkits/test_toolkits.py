@@ -49,11 +49,9 @@ def write_images(folder):
     """Noisy images of six colours, laid out as for a classifier."""
     from PIL import Image
 
-    random = np.random.default_rng(0)
+    random, colours = np.random.default_rng(0), np.indices((2, 2, 2)).reshape(3, 8).T[1:7]
     for split in ("train", "val"):
-        for label, colour in enumerate(
-            random.permutation(np.indices((2, 2, 2)).reshape(3, 8).T)[:6]
-        ):
+        for label, colour in enumerate(colours):
             (folder / split / str(label)).mkdir(parents=True)
             for number in range(4):
                 pixels = 40 + 120 * colour + random.integers(0, 60, (32, 32, 3))
@@ -69,7 +67,13 @@ def test_ultralytics(tmp_path):
     write_images(data := tmp_path / "data")
     options = {"data": str(data), "imgsz": 32, "batch": 8, "workers": 0, "plots": False}
     options |= {"device": "cpu", "project": str(tmp_path / "runs")}
-    YOLO("yolov8n-cls.yaml").train(epochs=3, save_period=1, amp=False, name="a", **options)
+    model, validated = YOLO("yolov8n-cls.yaml"), []
+
+    def note_weights(trainer):
+        validated.append(trainer.ema.ema.model[-1].linear.bias.half().tolist())
+
+    model.add_callback("on_model_save", note_weights)
+    model.train(epochs=3, save_period=1, amp=False, name="a", **options)
 
     run = load(tmp_path / "runs/a").runs["."]
     files = {os.path.basename(saved.path): saved for saved in run.checkpoints}
@@ -80,14 +84,15 @@ def test_ultralytics(tmp_path):
         own = recorded(tmp_path / name, files[name].path)
         assert code_of(own.snippet()) == code_of(files[name].snippet())
 
-    top_1 = f"result = model.val(**{options!r}).top1"
+    top_1 = f"result = model.model.model[-1].linear.bias.tolist(), model.val(**{options!r}).top1"
     cases = {name: ("", files[name].snippet(), top_1) for name in ("best.pt", "epoch1.pt")}
     resume = trains_on(files["epoch1.pt"].snippet("resume"))
     cases["resume"] = "", resume, "result = model.trainer.start_epoch, model.trainer.epoch"
     results = run_snippets(cases, cwd=tmp_path, timeout=900)
     for name in ("best.pt", "epoch1.pt"):
         logged = files[name].metrics["metrics/accuracy_top1"]
-        assert results[name] == pytest.approx(logged, abs=1e-4)
+        assert results[name] == [validated[files[name].epoch - 1], pytest.approx(logged, abs=1e-4)]
+    assert validated[0] != validated[1] != validated[2]
     assert results["resume"] == [2, 2]
 
 

@@ -147,7 +147,7 @@ class _Nnx:
         self.imports = ["from flax import nnx"] if self.objects else []
 
     def _add(self, tree: str, item: str | None, key: str, role: str) -> str:
-        """Returns the source of that part's template."""
+        """Notes the object of one key of a tree, and returns the source of its template."""
         part = f"{tree}[{literal(key)}]" if key else tree
         if role == "other":
             name = self._name(key)

@@ -102,7 +102,7 @@ def _arguments(subject: Subject[Details], arguments: dict[str, Any]) -> dict[str
 
 
 def _is_absolute(arguments: dict[str, Any]) -> bool:
-    """Logs of the first release have a saver's path as it was given."""
+    """Whether a saver's path is absolute. Logs of the first release have it as it was given."""
     return all(re.match(r"[/\\]|\w+:", str(arguments[name])) for name in _PATHS & set(arguments))
 
 

@@ -68,7 +68,7 @@ def recognise(path: str, implied: str) -> Description | None:
 
 
 def _index_of_shards(path: str) -> str | None:
-    """Asked for shards of "x.weights.h5", Keras writes "x.weights.json" in its place."""
+    """The index "x.weights.json" that Keras wrote in place of a sharded "x.weights.h5", if any."""
     index = os.path.splitext(path)[0] + ".json"
     if not index.endswith(".weights.json") or not os.path.isfile(index):
         return None
@@ -137,7 +137,7 @@ def _foreign(names: list[str], keras: Any) -> list[str]:
 
 
 def _has_optimizer(weights: Any) -> bool:
-    """Whatever a model calls an optimizer, its first variable is the count of its updates."""
+    """Whether a weights file has an optimizer, whose first variable counts its updates."""
     firsts = (weights.get(f"{name}/vars/0") for name in weights)
     counts = (v for v in firsts if v is not None and v.shape == () and v.dtype.kind in "iu")
     return any("optimizer" in name for name in weights) or any(True for _ in counts)

@@ -35,7 +35,7 @@ class _Reader(pickle.Unpickler):
 
 
 def read(folder: str) -> Index | None:
-    """None if there is none. Rank 0 writes it last, once every rank has written its shards."""
+    """A folder's index, or None. Rank 0 writes it once every rank has written its shards."""
     path = os.path.join(folder, INDEX)
     if not os.path.isfile(path):
         return None
