@@ -17,6 +17,7 @@ from tb_lr_plugin._analysis.best import Winner
 from tb_lr_plugin._analysis.model import CheckpointInfo, CheckpointLocation, RunData, Segment
 from tb_lr_plugin._analysis.outcome.losses import loss_names
 from tb_lr_plugin._format.records import Mode
+from tb_lr_plugin._words import epoch_or_step, listed
 
 State = Literal[
     "restorable",
@@ -190,12 +191,6 @@ def offered(offers: Iterable[Offer]) -> str:
     return " ".join(sentences)
 
 
-def listed(items: Iterable[str]) -> str:
-    """One or more items as a phrase, such as "a, b and c"."""
-    *others, last = items
-    return f"{', '.join(others)} and {last}" if others else last
-
-
 def format_value(value: float) -> str:
     """A metric's value as text, with six significant digits and every digit before the point."""
     return f"{value:.0f}" if 1e5 <= abs(value) < 1e15 else f"{value:.6g}"
@@ -203,8 +198,8 @@ def format_value(value: float) -> str:
 
 def label(point: CheckpointInfo | Winner, beside: Winner | None = None) -> str:
     """Names a point by its epoch, or by its step if it has none or shares it with `beside`."""
-    by_step = point.epoch in (None, beside and beside.epoch)
-    return f"step {point.step:,}" if by_step else f"epoch {point.epoch}"
+    is_shared = beside is not None and point.epoch == beside.epoch
+    return epoch_or_step(None if is_shared else point.epoch, point.step)
 
 
 def describe(winner: Winner, beside: Winner | None = None) -> str:

@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from tb_lr_plugin._checkpoints import deletions
 from tb_lr_plugin._checkpoints.deletions import Deletion
 from tb_lr_plugin._format import records
+from tb_lr_plugin._words import epoch_or_step
 
 #: One attempt's records, each with its step.
 Records = Sequence[tuple[int, records.Record]]
@@ -70,7 +71,7 @@ def histories(attempts: Sequence[Records]) -> dict[str, CheckpointHistory]:
                 found[saved.id] = CheckpointHistory(saved, has_companions=files[saved.moment] > 1)
                 if earlier := by_place[saved.place]:
                     epoch = epochs.get(saved.moment)
-                    earlier[-1].successor = f"step {step}" if epoch is None else f"epoch {epoch}"
+                    earlier[-1].successor = epoch_or_step(epoch, step)
                 earlier.append(found[saved.id])
     for attempt in attempts:
         for _, record in attempt:

@@ -217,5 +217,5 @@ def test_a_resume_after_a_finding_on_the_rate_shows_how_to_change_it(tmp_path):
     exec(with_new_rate(code), scope)
     assert loop.train_epoch(*map(scope.get, names)) == [0.5, 0.25, 0.125]
 
-    train(tmp_path / "sound", int)
+    record(tmp_path / "sound", [2.0, 1.0], save=lambda _: tmp_path / "m.keras")
     assert "new_rate" not in only_run(tmp_path / "sound").best().checkpoint.snippet("resume")

@@ -9,8 +9,9 @@ from dataclasses import dataclass
 from typing import Generic, Literal, TypeVar
 
 from tb_lr_plugin._analysis import names
-from tb_lr_plugin._analysis.account import format_value, listed
+from tb_lr_plugin._analysis.account import format_value
 from tb_lr_plugin._format.records import Mode
+from tb_lr_plugin._words import epoch_or_step, listed
 
 _Details_co = TypeVar("_Details_co", covariant=True)
 
@@ -72,7 +73,7 @@ class Subject(Generic[_Details_co]):
     def label(self) -> str:
         if self.position == "unknown":
             return "a checkpoint that matches no step of the log"
-        return f"step {self.step}" if self.epoch is None else f"epoch {self.epoch}"
+        return epoch_or_step(self.epoch, self.step)
 
     def header(
         self, needs: Sequence[str], does: str, scored: str = "", doubts: Sequence[str] = ()

@@ -4,7 +4,7 @@ import os
 from collections.abc import Callable, Sequence
 from functools import partial
 
-from tb_lr_plugin._analysis.account import offered, spoiled, unmatched_doubt
+from tb_lr_plugin._analysis.account import label, offered, spoiled, unmatched_doubt
 from tb_lr_plugin._analysis.best import best_of_run, choose_metric, spelling
 from tb_lr_plugin._analysis.findings import RULES, findings
 from tb_lr_plugin._analysis.model import CheckpointInfo, CheckpointLocation, RunData, Segment
@@ -88,11 +88,6 @@ def snippet(
     if kind == "resume":
         lines += _remarks_on_files("\n".join(lines), others, beside, fetch)
     return "\n".join(fetch.added_to(lines)) + "\n"
-
-
-def label(saved: CheckpointInfo) -> str:
-    """What a message calls a checkpoint: "epoch 3", or "step 300" if it has no epoch."""
-    return f"step {saved.step}" if saved.epoch is None else f"epoch {saved.epoch}"
 
 
 def nearest(run: RunData, distance: Callable[[CheckpointInfo], float]) -> str:

@@ -22,6 +22,7 @@ from tb_lr_plugin._read.existing.timeline import Moment, Timeline
 from tb_lr_plugin._read.file_index import FileIndex
 from tb_lr_plugin._storage import storage_for
 from tb_lr_plugin._storage.paths import base_name, parent
+from tb_lr_plugin._words import counted
 
 NO_CHECKPOINT = "No checkpoint was found. If there are some, give their folder as checkpoint_dir."
 
@@ -132,13 +133,13 @@ def _reason(doubt: Doubt, path: str, convention: Convention) -> str:
 
 
 def _note(paths: Sequence[str], why: str) -> str:
-    listed = ", ".join(base_name(path).removesuffix(".index") for path in paths[:3])
-    more = f" and {len(paths) - 3} more" if len(paths) > 3 else ""
-    return f"Not matched to an epoch: {listed}{more}. {why}"
+    names = [base_name(path).removesuffix(".index") for path in paths]
+    more = f" and {len(names) - 3:,} more" if len(names) > 3 else ""
+    return f"Not matched to an epoch: {', '.join(names[:3])}{more}. {why}"
 
 
 def _note_on_strays(paths: Sequence[str]) -> str:
-    count = "A file" if len(paths) == 1 else f"{len(paths):,} files"
+    count = counted(len(paths), "file")
     return (
         f"{count} in {parent(paths[0])} could not be tied to this run, by name, number or time. "
         "If its checkpoints are there, give their folder as checkpoint_dir."

@@ -228,4 +228,5 @@ def test_a_restore_after_watch_and_a_rollback_each_begin_at_their_step(tmp_path)
         run.learning_rates["default"].values.tolist() == first.applied()[:4] + second.applied()[5:]
     )
     assert [(s.start, s.end) for s in run._data.segments if s.abandoned] == [(4, 6), (4, 9)]
-    assert "Checkpoint(optimizer=optimizer)" in run.checkpoints[0].snippet()
+    with pytest.raises(LookupError, match="holds no model"):
+        run.checkpoints[0].snippet()

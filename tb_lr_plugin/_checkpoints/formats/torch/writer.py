@@ -4,7 +4,6 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from tb_lr_plugin._analysis.account import listed
 from tb_lr_plugin._checkpoints.formats.subject import (
     AVERAGES,
     COMPARE,
@@ -19,6 +18,7 @@ from tb_lr_plugin._checkpoints.formats.subject import (
 from tb_lr_plugin._checkpoints.formats.torch import loading
 from tb_lr_plugin._checkpoints.formats.torch.parts import Part, by_source, with_variables
 from tb_lr_plugin._checkpoints.formats.torch.roles import USUAL_KEYS, names_an_average
+from tb_lr_plugin._words import listed
 
 _NO_OPTIMIZER = "The file lacks the state of the optimizer. Use the restore snippet."
 
