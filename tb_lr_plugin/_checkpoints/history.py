@@ -59,7 +59,7 @@ class CheckpointHistory:
 
 
 def histories(attempts: Sequence[Records]) -> dict[str, CheckpointHistory]:
-    """Each checkpoint's history, by its id. A later attempt than its own may tell its fate."""
+    """Returns each checkpoint's history by its id. A later attempt may tell its fate."""
     found: dict[str, CheckpointHistory] = {}
     by_place: dict[records.Place, list[CheckpointHistory]] = defaultdict(list)
     for attempt in attempts:

@@ -53,7 +53,7 @@ def all_findings(run: RunData) -> list[Finding]:
 
 
 def review_of(run: RunData) -> Review:
-    """`all_findings`, together with the checks that could not run."""
+    """The run's findings, those on its files too, with the checks that could not run."""
     return review(run, _files())
 
 

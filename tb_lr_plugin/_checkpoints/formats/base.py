@@ -23,7 +23,7 @@ class Description:
     details: dict[str, Any] = field(default_factory=dict)
 
 
-class Writer(Protocol):
+class SnippetWriter(Protocol):
     """A module whose functions return a snippet's lines, or raise SnippetError."""
 
     def restore(self, subject: Subject[Any]) -> list[str]: ...
@@ -39,7 +39,7 @@ class NoDetails(typing.TypedDict):
 class Format:
     """A row of the table of formats."""
 
-    writer: Writer
+    writer: SnippetWriter
     #: A TypedDict in which every key is optional.
     details: type = NoDetails
     #: A pattern that is found in the paths which imply this format.

@@ -198,7 +198,7 @@ def _one(subject: Subject[Details], does: str) -> list[str]:
 
 
 def _variables(subject: Subject[Details], kind: str) -> dict[str | None, str]:
-    """From each item of that kind to its variable. None stands for a tree of unknown name."""
+    """Maps each saved item of a kind to its variable. None stands for a tree of unknown name."""
     listed = subject.details.get("items", {})
     if kind == "tree" and "tree" not in listed.values():
         return {None: "state"}

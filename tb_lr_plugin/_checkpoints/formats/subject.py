@@ -107,7 +107,7 @@ class Subject(Generic[_Details_co]):
         return f"It had {score}."
 
     def change_of_rate(self, lines: Sequence[str], back: str = "rate and schedule") -> list[str]:
-        """For a resume of a run whose rate has a finding: a comment with the lines that change it.
+        """A comment with the lines that change the rate of a resume, if the rate has a finding.
 
         `back` is what the resume brings back. Without such a finding there is no comment.
         """
@@ -208,7 +208,7 @@ def keywords(arguments: Mapping[str, str]) -> list[str]:
 
 
 def call(prefix: str, arguments: Sequence[str], indent: str = "") -> list[str]:
-    """`prefix(arguments)`, on one line if it is short."""
+    """The lines of the call `prefix(arguments)`, which is on one line if it is short."""
     line = f"{indent}{prefix}({', '.join(arguments)})"
     if len(line) <= 80:
         return [line]

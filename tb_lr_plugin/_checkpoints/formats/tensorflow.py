@@ -150,7 +150,7 @@ def average(subject: Subject[Details]) -> list[str]:
 
 
 def _objects(subject: Subject[Details]) -> dict[str, str]:
-    """From each key of the checkpoint to the variable that must hold its object."""
+    """Maps each key of the checkpoint to the variable that must hold its object."""
     keys = subject.details.get("keys", ["model", "optimizer"])
     objects = {"root": "model"} if subject.details.get("rooted") else {}
     for key in keys:
@@ -162,7 +162,7 @@ def _objects(subject: Subject[Details]) -> dict[str, str]:
 
 
 def _models(subject: Subject[Details]) -> dict[str, str]:
-    """`_objects` without the optimizers."""
+    """Maps each key of the checkpoint that is no optimizer to its variable."""
     optimizers = subject.details.get("optimizers", ["optimizer"])
     return {key: name for key, name in _objects(subject).items() if key not in optimizers}
 

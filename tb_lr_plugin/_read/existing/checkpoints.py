@@ -18,7 +18,7 @@ from tb_lr_plugin._read.existing import numbers
 from tb_lr_plugin._read.existing.conventions import Convention, matches
 from tb_lr_plugin._read.existing.matching import Doubt, Match, Matcher
 from tb_lr_plugin._read.existing.places import Found
-from tb_lr_plugin._read.existing.timeline import Moment, Timeline
+from tb_lr_plugin._read.existing.timeline import SavePoint, Timeline
 from tb_lr_plugin._read.file_index import FileIndex
 from tb_lr_plugin._storage import storage_for
 from tb_lr_plugin._storage.paths import base_name, parent
@@ -50,7 +50,7 @@ def attach(
     matcher.match([numbers.parse(path) for path in paths])
     folders = dict(found.contents)
 
-    def info(listed: str, why: str, moment: Moment | None = None) -> CheckpointInfo:
+    def info(listed: str, why: str, moment: SavePoint | None = None) -> CheckpointInfo:
         path, kind = listed.removesuffix(".index"), _format(listed, convention)
         details: dict[str, Any] = dict(huggingface.of_names(folders.get(path, ())))
         if line.attempts[-1].final and base_name(path) in ("best.pt", convention.last_file):
@@ -118,7 +118,7 @@ def _natural(path: str) -> list[str | int]:
 
 
 def _model_first(match: Match) -> tuple[int, bool, bool]:
-    """Of the files of one step, the first stands for the checkpoint: a numbered, plain model."""
+    """A key that sorts by step, and puts a step's numbered, plain model before its other files."""
     name = match.name
     return match.moment.step, not name.numbered, roles.names_an_average(base_name(name.path))
 

@@ -7,15 +7,15 @@ import numpy as np
 
 from tb_lr_plugin._analysis.series import Floats
 from tb_lr_plugin._read.existing.conventions import Fitness
-from tb_lr_plugin._read.existing.timeline import Moment, Timeline
+from tb_lr_plugin._read.existing.timeline import SavePoint, Timeline
 
 #: The scores are logged with five decimals, so a smaller lead may be one of rounding.
 _ROUNDING = 1e-5
 _FLOAT32 = 2e-7
 
 
-def best_moments(line: Timeline) -> list[Moment]:
-    """Each moment at which "best.pt" may have been written last. One, if the log decides it."""
+def best_moments(line: Timeline) -> list[SavePoint]:
+    """The points at which "best.pt" may have been written last: one, if the log decides it."""
     if not (rules := line.convention.fitness):
         return []
     final = line.attempts[-1].final
@@ -34,13 +34,13 @@ def best_moments(line: Timeline) -> list[Moment]:
     return [moments[index] for index in found]
 
 
-def _validations(line: Timeline) -> Iterator[Moment]:
+def _validations(line: Timeline) -> Iterator[SavePoint]:
     """The validations that lead to the latest weights. A new training overwrites the file."""
     for attempt in range(len(line.attempts)):
         until = min((built.segment.start for built in line.attempts[attempt + 1 :]), default=np.inf)
         if readings := line.readings(attempt):
             for index in np.flatnonzero(readings.steps <= until).tolist():
-                yield Moment(attempt, int(readings.steps[index]), readings.epoch(index), index)
+                yield SavePoint(attempt, int(readings.steps[index]), readings.epoch(index), index)
 
 
 def _leaders(rule: Fitness, scores: list[dict[str, float]]) -> list[int]:

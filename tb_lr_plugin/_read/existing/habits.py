@@ -51,7 +51,7 @@ def _is_periodic(counts: set[int], last: int) -> bool:
 
 
 def _picked_by_scores(line: Timeline, count: int) -> Iterator[set[int]]:
-    """For each validation metric, the best `count` epochs and the last `count` that improved."""
+    """Yields, by each validation metric, the best `count` epochs and the last that improved."""
     for readings, mode in _scores(line):
         yield set(readings.epochs[ranking(readings.values, mode)[:count]].tolist())
         costs = np.nan_to_num(directions.as_cost(readings.values, mode), nan=np.inf, posinf=np.inf)

@@ -14,14 +14,14 @@ from tb_lr_plugin._read.existing import fitness, habits, ties, trainer_state
 from tb_lr_plugin._read.existing.conventions import matches
 from tb_lr_plugin._read.existing.numbers import CheckpointName
 from tb_lr_plugin._read.existing.places import Found
-from tb_lr_plugin._read.existing.timeline import Moment, Timeline
+from tb_lr_plugin._read.existing.timeline import SavePoint, Timeline
 from tb_lr_plugin._read.file_index import FileIndex
 from tb_lr_plugin._storage import storage_for
 from tb_lr_plugin._storage.paths import base_name
 
 Doubt = Literal["unnumbered", "fitness", "numbering", "outside", "repeated", "shared"]
 #: Where each file of a family would belong, under one way of reading its number.
-Numbering = list[list[Moment]]
+Numbering = list[list[SavePoint]]
 
 _SAVE_COUNTER = re.compile(r"(?<!model\.)ckpt-\d+\.index$")
 #: Coarse file times, and an event file's last flush.
@@ -33,7 +33,7 @@ class Match(NamedTuple):
     """A file, the moment at which it was saved, and a sentence on how that is known."""
 
     name: CheckpointName
-    moment: Moment
+    moment: SavePoint
     evidence: str
 
 
@@ -45,7 +45,7 @@ class Matcher:
         self.matched: list[Match] = []
         self.doubts: dict[Doubt, list[str]] = defaultdict(list)
         #: By a file's path: the moments that it may be of, if it is unmatched or its match unsure.
-        self.possible: dict[str, list[Moment]] = {}
+        self.possible: dict[str, list[SavePoint]] = {}
         #: The files outside the run's folder that nothing ties to the run.
         self.untied: set[str] = set()
 
@@ -92,7 +92,9 @@ class Matcher:
         else:
             self._doubt(name, "unnumbered")
 
-    def _doubt(self, name: CheckpointName, doubt: Doubt, possible: Sequence[Moment] = ()) -> None:
+    def _doubt(
+        self, name: CheckpointName, doubt: Doubt, possible: Sequence[SavePoint] = ()
+    ) -> None:
         """Leaves a file unmatched. Outside the run's folder, only its time can then tie it."""
         is_stray = self._found.outside and not ties.is_of_its_time(
             name.path, self._line, self._found
@@ -103,7 +105,7 @@ class Matcher:
             self.doubts[doubt].append(name.path)
             self.possible[name.path] = list(possible)
 
-    def _either_epoch(self, name: CheckpointName) -> list[Moment]:
+    def _either_epoch(self, name: CheckpointName) -> list[SavePoint]:
         """The moments of a file whose number may be an epoch, counted from 1 or from 0."""
         number = name.bare if name.epoch is None else name.epoch
         if number is None or _SAVE_COUNTER.search(name.path):
@@ -133,7 +135,7 @@ class Matcher:
             name.scores or first <= self._found.written(name.path) <= last for name in family
         )
 
-    def _last(self) -> list[Moment]:
+    def _last(self) -> list[SavePoint]:
         """The end of the last attempt that went far enough to have written it."""
         line = self._line
         ends = [line.at_step(built.segment.end) for built in line.attempts]
@@ -232,7 +234,7 @@ class Matcher:
         complete = len({n for n in numbers if n <= line.last_epoch}) == line.last_epoch
         return numberings[1] if complete or highest == line.last_epoch else None
 
-    def _settle(self, name: CheckpointName, possible: list[Moment], evidence: str) -> None:
+    def _settle(self, name: CheckpointName, possible: list[SavePoint], evidence: str) -> None:
         """Matches a file to the one of these moments that is left by its score or its time."""
         moments = possible
         if len(moments) > 1 or (moments and self._found.shared):
@@ -245,7 +247,7 @@ class Matcher:
         else:
             self._doubt(name, "shared" if self._found.shared else "repeated", possible)
 
-    def _scored(self, name: CheckpointName, moments: list[Moment]) -> list[Moment]:
+    def _scored(self, name: CheckpointName, moments: list[SavePoint]) -> list[SavePoint]:
         """The one moment whose score the checkpoint states, in its name or in a Trainer's state."""
         if stated := trainer_state.score(name.path, self._file_index):
             found = [moment for moment in moments if stated.is_in(self._line.metrics(moment))]
@@ -255,10 +257,10 @@ class Matcher:
             found = []
         return found if len(found) == 1 else []
 
-    def _shows(self, name: CheckpointName, moment: Moment) -> bool:
+    def _shows(self, name: CheckpointName, moment: SavePoint) -> bool:
         return bool(name.scores) and any(map(name.shows, self._line.metrics(moment).values()))
 
-    def _written_then(self, name: CheckpointName, moment: Moment) -> bool:
+    def _written_then(self, name: CheckpointName, moment: SavePoint) -> bool:
         """Whether the file's time is within a quarter of an epoch of that validation's."""
         times = self._line.attempts[moment.attempt].validated
         if moment.index_ is None or len(times) < 2:
@@ -268,7 +270,7 @@ class Matcher:
             epoch > 1 and abs(self._found.written(name.path) - times[moment.index_]) < epoch / 4
         )
 
-    def _written_during(self, name: CheckpointName, moment: Moment) -> bool:
+    def _written_during(self, name: CheckpointName, moment: SavePoint) -> bool:
         """Whether a file's time lies in the moment's attempt, and in no other run of its folder."""
         time, attempts = self._found.written(name.path), self._line.attempts
         first, last = attempts[moment.attempt].span
@@ -293,7 +295,7 @@ def _hits(numbering: Numbering) -> int:
 def _borne_out(
     family: Sequence[CheckpointName],
     numbering: Numbering,
-    evidence: Callable[[CheckpointName, Moment], bool],
+    evidence: Callable[[CheckpointName, SavePoint], bool],
 ) -> bool:
     return any(numbering) and all(
         not moments or any(evidence(name, moment) for moment in moments)

@@ -12,7 +12,7 @@ from tb_lr_plugin._read.existing.conventions import Convention
 from tb_lr_plugin._read.existing.segments import BuiltAttempt, epochs_at
 
 
-class Moment(NamedTuple):
+class SavePoint(NamedTuple):
     """A point of a third-party log at which a checkpoint may have been saved."""
 
     attempt: int
@@ -46,8 +46,8 @@ class Timeline:
         ]
         return int(max((np.ceil(np.nan_to_num(epochs[-1])) for epochs in found), default=0))
 
-    def at_step(self, step: int) -> list[Moment]:
-        found: list[Moment] = []
+    def at_step(self, step: int) -> list[SavePoint]:
+        found: list[SavePoint] = []
         for attempt, built in enumerate(self.attempts):
             segment, readings = built.segment, self.readings(attempt)
             # The last steps before a save are seldom logged.
@@ -55,29 +55,29 @@ class Timeline:
             if segment.start < step <= segment.end * (1.1 if latest else 1):
                 index = int(readings.steps.searchsorted(step)) if readings else 0
                 if readings and index < len(readings) and readings.steps[index] == step:
-                    found.append(Moment(attempt, step, readings.epoch(index), index))
+                    found.append(SavePoint(attempt, step, readings.epoch(index), index))
                 elif step <= segment.end or not self.by_epoch:
                     ends = segment.scales.get("epoch")
                     epoch = int(epochs_at(ends, np.array([float(step)]))[0]) if ends else None
-                    found.append(Moment(attempt, step, epoch, None))
+                    found.append(SavePoint(attempt, step, epoch, None))
         return found
 
-    def at_epoch(self, epoch: int) -> list[Moment]:
-        """More than one in an attempt that validated several times in that epoch."""
+    def at_epoch(self, epoch: int) -> list[SavePoint]:
+        """The points of an epoch in each attempt: several where it validated more than once."""
         found = []
         for attempt, built in enumerate(self.attempts):
             readings, ends = self.readings(attempt), built.segment.scales.get("epoch")
             if readings and len(indices := np.flatnonzero(readings.epochs == epoch)):
                 steps = readings.steps[indices].tolist()
                 firsts = dict(zip(reversed(steps), reversed(indices.tolist()), strict=True))
-                found += [Moment(attempt, step, epoch, index) for step, index in firsts.items()]
+                found += [SavePoint(attempt, step, epoch, index) for step, index in firsts.items()]
             elif ends and ends.x[0] <= epoch <= ends.x[-1]:
                 step = round(float(ends.to_steps(np.array([float(epoch)]))[0]))
                 if built.segment.start < step <= built.segment.end:
-                    found.append(Moment(attempt, step, epoch, None))
+                    found.append(SavePoint(attempt, step, epoch, None))
         return found
 
-    def metrics(self, moment: Moment) -> dict[str, float]:
+    def metrics(self, moment: SavePoint) -> dict[str, float]:
         found = {}
         for name, readings in self.attempts[moment.attempt].segment.metrics.items():
             index, stop = readings.steps.searchsorted([moment.step, moment.step + 1]).tolist()

@@ -126,7 +126,7 @@ def _ema_apart(subject: Subject[Details]) -> bool:
 
 
 def _custom_objects(subject: Subject[Details]) -> dict[str, str]:
-    """From the name in the file, such as "package>Class", to the variable that must hold it."""
+    """Maps each custom name in the file, such as "package>Class", to the variable for it."""
     listed = subject.details.get("custom_objects", [])
     return {name: identifier(name.rpartition(">")[2]) for name in listed}
 

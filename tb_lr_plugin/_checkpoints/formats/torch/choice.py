@@ -7,7 +7,7 @@ from typing import get_args
 from tb_lr_plugin._checkpoints.formats.subject import File, Subject, literal
 from tb_lr_plugin._checkpoints.formats.torch import roles
 from tb_lr_plugin._checkpoints.formats.torch.files import Details, Loading, listed_parts
-from tb_lr_plugin._checkpoints.formats.torch.parts import Part, Source, SourceKind
+from tb_lr_plugin._checkpoints.formats.torch.parts import Part, PartSource, SourceKind
 from tb_lr_plugin._checkpoints.formats.torch.roles import Role
 from tb_lr_plugin._storage.paths import base_name
 
@@ -40,13 +40,15 @@ def of_checkpoint(subject: Subject[Details]) -> list[Part]:
     return chosen
 
 
-def source_of(path: str, details: Loading, member: str = "") -> Source:
+def source_of(path: str, details: Loading, member: str = "") -> PartSource:
     """The torch file at `path`, or at `member` within that folder."""
     name = member or path
     kind: SourceKind = "script" if details.get("script") else "pickle"
     if name.endswith((".safetensors", ".index.json")):
         kind = "index" if name.endswith(".json") else "safetensors"
-    return Source(path, kind, member, details.get("weights_only"), (*details.get("classes", []),))
+    return PartSource(
+        path, kind, member, details.get("weights_only"), (*details.get("classes", []),)
+    )
 
 
 def _models(parts: Sequence[Part]) -> list[Part]:
@@ -88,7 +90,7 @@ def _of_file(file: File[Details], alone: bool) -> list[Part]:
     return parts
 
 
-def _seen(details: Details, source: Source, subject: str) -> list[Part]:
+def _seen(details: Details, source: PartSource, subject: str) -> list[Part]:
     """The parts of a file that was looked into. `subject` is what the file's name calls it."""
     listed = [stored for stored in listed_parts(details) if stored["role"] in _ROLES]
     parts = []

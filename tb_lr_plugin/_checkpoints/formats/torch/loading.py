@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from tb_lr_plugin._checkpoints.formats.subject import call, literal
-from tb_lr_plugin._checkpoints.formats.torch.parts import Part, Source
+from tb_lr_plugin._checkpoints.formats.torch.parts import Part, PartSource
 from tb_lr_plugin._checkpoints.formats.torch.roles import names_an_average
 
 TRUST = "# It holds Python objects, whose code runs on loading. Load only a checkpoint you trust."
@@ -99,11 +99,11 @@ def assign(part: Part, state: str) -> list[str]:
     return call(f"{part.name}.load_state_dict", [state])
 
 
-def _is_safetensors(source: Source) -> bool:
+def _is_safetensors(source: PartSource) -> bool:
     return source.kind == "safetensors" or source.path.endswith(".safetensors.index.json")
 
 
-def _unpickle(source: Source, place: str) -> list[str]:
+def _unpickle(source: PartSource, place: str) -> list[str]:
     caution = {
         True: [],
         False: [TRUST],

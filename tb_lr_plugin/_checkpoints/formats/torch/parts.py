@@ -18,7 +18,7 @@ _OUR_VARIABLES = (
 
 
 @dataclass(frozen=True)
-class Source:
+class PartSource:
     """A file or a folder that a snippet reads in one go, into the variable `checkpoint`."""
 
     #: The checkpoint's path.
@@ -40,7 +40,7 @@ class Source:
 class Part:
     """One object in a checkpoint, such as a model or an optimizer."""
 
-    source: Source
+    source: PartSource
     role: Role
     #: The keys and indices that lead to it in `checkpoint`. None if a snippet must search for it.
     keys: tuple[str | int, ...] | None = ()
@@ -102,9 +102,9 @@ def with_variables(parts: Sequence[Part]) -> list[Part]:
     return named
 
 
-def by_source(parts: Sequence[Part]) -> dict[Source, list[Part]]:
+def by_source(parts: Sequence[Part]) -> dict[PartSource, list[Part]]:
     """The parts that lie in each source."""
-    grouped: dict[Source, list[Part]] = {}
+    grouped: dict[PartSource, list[Part]] = {}
     for part in parts:
         grouped.setdefault(part.source, []).append(part)
     return grouped

@@ -103,7 +103,7 @@ class _TooLargeError(Exception):
     """The pickle is past one of the limits."""
 
 
-class _Reader(pickle.Unpickler):
+class _OutlineReader(pickle.Unpickler):
     def __init__(self, data: bytes) -> None:
         super().__init__(io.BufferedReader(io.BytesIO(data)), encoding="latin1")
         self.origins: dict[str, type] = {}
@@ -157,7 +157,7 @@ def _read(file: IO[bytes], zipped: bool) -> Outline:
             data = _abridged(file)
         except _TooLargeError:
             return Outline(too_large=True)
-    reader = _Reader(data)
+    reader = _OutlineReader(data)
     content = reader.load()
     harmless = usual_protocol and all(map(_is_harmless, reader.origins))
     own = [name.split(".")[1] for name in reader.origins if name.startswith("__main__.")]

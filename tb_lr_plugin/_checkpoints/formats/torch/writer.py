@@ -125,7 +125,7 @@ def mean_of(reading: Sequence[str], state: str) -> list[str]:
 def change_of_rate(
     subject: Subject[Any], optimizers: Sequence[str] = ("optimizer",), scheduler: str = "scheduler"
 ) -> list[str]:
-    """`Subject.change_of_rate` for the torch optimizers in these variables."""
+    """The comment that shows how to give new rates to the optimizers in these variables."""
     groups = " + ".join(f"{name}.param_groups" for name in optimizers)
     return subject.change_of_rate(
         [

@@ -9,7 +9,7 @@ from tb_lr_plugin._checkpoints.formats.base import Description
 from tb_lr_plugin._checkpoints.formats.subject import Subject
 from tb_lr_plugin._checkpoints.formats.torch import roles, writer
 from tb_lr_plugin._checkpoints.formats.torch.files import MAX_PARTS
-from tb_lr_plugin._checkpoints.formats.torch.parts import Part, Source
+from tb_lr_plugin._checkpoints.formats.torch.parts import Part, PartSource
 from tb_lr_plugin._checkpoints.formats.torch_folders import dcp_index, weights
 from tb_lr_plugin._checkpoints.formats.torch_folders.dcp_index import Keys
 
@@ -77,7 +77,7 @@ def _parts(subject: Subject[Details], on_ranks: bool) -> list[Part]:
     """The folder's parts, to be loaded on every rank or else into one process."""
     listed = _listed(subject.details)
     others = tuple(entry["key"] for entry in listed if entry["role"] == "other")
-    source = Source(subject.path, "dcp-on-ranks" if on_ranks else "dcp", entries=others)
+    source = PartSource(subject.path, "dcp-on-ranks" if on_ranks else "dcp", entries=others)
     remark = "as in training, on every rank" if on_ranks else weights.UNWRAPPED
     parts = []
     for entry in listed:

@@ -29,7 +29,7 @@ class Index:
     entries: dict[Keys, bool] = field(default_factory=dict)
 
 
-class _Reader(pickle.Unpickler):
+class _IndexReader(pickle.Unpickler):
     def find_class(self, module: str, name: str) -> type:
         return type("StandIn", (StandIn,), {"origin": name})
 
@@ -45,7 +45,7 @@ def read(folder: str) -> Index | None:
         return None
     if len(data) <= MAX_BYTES:
         with contextlib.suppress(Exception):  # Another version may lay it out in another way.
-            return _parsed(_Reader(io.BytesIO(data)).load().state, dict(shards))
+            return _parsed(_IndexReader(io.BytesIO(data)).load().state, dict(shards))
     return Index(shards)
 
 

@@ -6,7 +6,7 @@ from typing import Literal, TypedDict
 
 from tb_lr_plugin._checkpoints.formats.torch import files, roles
 from tb_lr_plugin._checkpoints.formats.torch.choice import source_of
-from tb_lr_plugin._checkpoints.formats.torch.parts import Part, Source
+from tb_lr_plugin._checkpoints.formats.torch.parts import Part, PartSource
 from tb_lr_plugin._checkpoints.formats.torch_folders import dcp_index
 
 UNWRAPPED = "in one process, not sharded or wrapped"
@@ -64,11 +64,11 @@ def _part(path: str, weights: Weights) -> Part:
     member, prefix, adapter = weights["name"] or "", weights["prefix"], "adapter" in weights
     if weights["kind"] == "dcp":
         keys = (prefix.removesuffix("."),) if prefix else ()
-        return Part(Source(path, "dcp", member), "model", keys, adapter=adapter)
+        return Part(PartSource(path, "dcp", member), "model", keys, adapter=adapter)
     if weights["kind"] == "zero3":
-        return Part(Source(path, "zero3", member), "model")
+        return Part(PartSource(path, "zero3", member), "model")
     if weights["kind"] == "deepspeed":
         file = f"{member}/{_WHOLE_MODEL}".removeprefix("/")
-        return Part(Source(path, "pickle", file, weights_only=False), "model", ("module",))
+        return Part(PartSource(path, "pickle", file, weights_only=False), "model", ("module",))
     source = source_of(path, {"weights_only": True}, member)
     return Part(source, "model", prefix=prefix, adapter=adapter)
