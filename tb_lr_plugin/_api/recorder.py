@@ -57,6 +57,15 @@ class Recorder:
     ) -> None:
         self._options = Options(log_dir, monitor, mode, keep_best, hparams, verbose)
         self._begin_training()
+        self._loop.take_over_folder()
+
+    def __getstate__(self) -> Options:
+        """A pickled or copied Recorder has the same arguments, and has not begun to record."""
+        return self._options
+
+    def __setstate__(self, options: Options) -> None:
+        self._options = options
+        self._begin_training()
 
     @property
     def log_dir(self) -> str:

@@ -89,7 +89,10 @@ class Loop(Adapter):
         self._stepped = False
         self._folders: FolderSaves | None = None
         self._sharded: bool | None = None
-        if options.is_given:
+
+    def take_over_folder(self) -> None:
+        """Ends any other loop that records into the folder that this one was given."""
+        if self._options.is_given:
             self._end_earlier(lambda other: other.settings.log_dir == self.settings.log_dir)
 
     def identify_by(self, watched: object) -> None:

@@ -247,6 +247,16 @@ def test_a_wrapped_object_is_copied_with_nothing_of_ours(clone):
     assert (model.save(), twin.save(), twin.save.__self__) == ("wrapped", "saved", twin)
 
 
+def test_what_holds_a_recorder_can_be_copied_in_mid_run():
+    with Recorder("run") as recorder:
+        validate(recorder, 1, 0.5)
+        twins = copy.deepcopy(recorder), pickle.loads(pickle.dumps(recorder))
+        assert {twin.log_dir for twin in twins} == {recorder.log_dir}
+        del twins
+        validate(recorder, 2, 0.4)
+    assert len(only_run("run")._data.segments) == 1
+
+
 def test_a_fault_shows_its_traceback_on_request(monkeypatch):
     monkeypatch.setenv("TB_LR_DEBUG", "1")
     with Recorder("run") as recorder, pytest.warns(LRCurveWarning, match="Traceback"):
