@@ -22,7 +22,7 @@ class LogDirectory:
     """
 
     def __init__(self, roots: Mapping[str, str], checkpoint_dir: str | None = None) -> None:
-        """`roots` maps the prefix of run names, which may be empty, to a path or a URL."""
+        """Takes `roots`, which maps a prefix for run names (it may be empty) to a path or a URL."""
         paths = {prefix: normalized(root) for prefix, root in roots.items()}
         self._checkpoint_dir = normalized(checkpoint_dir) if checkpoint_dir else None
         self._file_index = FileIndex(list(paths.values()))
@@ -49,15 +49,16 @@ class LogDirectory:
 
     @property
     def progress(self) -> tuple[int, int]:
-        """Bytes read and bytes to read, of the refresh under way or the last."""
+        """The bytes read and the bytes to read, in the refresh under way or else the last one."""
         return self._progress
 
     @property
     def rate_tags(self) -> list[str]:
+        """The tags of third-party runs that the user can choose as the learning rate."""
         return list(dict.fromkeys(tag for run in self._third_party_runs() for tag in run.rate_tags))
 
     def runs(self, rate_tag: str | None = None) -> dict[str, RunData]:
-        """The runs, sorted by name. A run is the same object until its files change.
+        """Returns the runs, sorted by name. A run is the same object until its files change.
 
         `rate_tag` names the rate in third-party runs. Raises NotFoundError if none has that tag.
         """
@@ -72,12 +73,15 @@ class LogDirectory:
         }
 
     def range_tests(self) -> dict[str, RangeTest]:
-        """The range tests, by the name of their folder. A range test alone is none of the runs."""
+        """Returns the range tests by their folders' names.
+
+        A range test alone is not among the runs.
+        """
         recorded = (run for run in self._snapshot().values() if isinstance(run, RunData))
         return {run.name: run.range_test for run in recorded if run.range_test}
 
     def refresh(self) -> None:
-        """Finds the files and reads their new bytes. One caller at a time."""
+        """Finds the files and reads their new bytes. Only one thread may call it at a time."""
         file_index = self._file_index
         if not file_index.begin() and self._settled:
             self._progress = (0, 0)
@@ -101,14 +105,17 @@ class LogDirectory:
         self._settled = all(tree.settled for tree in self._trees)
 
     def _advance(self, count: int) -> None:
+        """Adds this many bytes to the progress."""
         done, total = self._progress
         self._progress = (min(done + count, total), total)
 
     def _show(self, run: Run) -> None:
+        """Makes a run visible to other threads before the refresh has ended."""
         with self._lock:
             self._runs[run.name] = run
 
     def _snapshot(self) -> dict[str, Run]:
+        """Returns a copy of the runs, sorted by name, that a refresh will not change."""
         with self._lock:
             return dict(sorted(self._runs.items()))
 

@@ -16,9 +16,9 @@ from tb_lr_plugin._storage.paths import base_name, child, parent, resolved
 #: In a folder with more possible tables than this, only those named like a log are opened.
 MAX_UNNAMED = 1000
 
-#: The second holds kept checkpoints.
+#: The folders that are never entered. The second holds our copies of checkpoints.
 _NO_LOGS = (".git", f"_{FOLDER}")
-#: Their tables are a tool's copies or a package's samples.
+#: The tables in these folders are a tool's copies or a package's samples.
 _NO_TABLES = re.compile(r"/(\.[^/]+|__MACOSX|site-packages|node_modules)(/|$)")
 
 _TABLES = (".csv", ".tsv", ".jsonl", ".ndjson", ".log", ".out")
@@ -60,7 +60,7 @@ _ENDINGS_UNREAD = (
 class Discovered:
     """The files below a root that may be logs."""
 
-    #: By folder.
+    #: The event files, by their folder.
     event_files: dict[str, Files] = field(default_factory=dict)
     #: The text files. Only their first bytes can tell which of them are logs.
     tables: Files = field(default_factory=dict)
@@ -92,7 +92,10 @@ def discover(root: str, file_index: FileIndex) -> Discovered:
 
 
 def _walk(root: str, file_index: FileIndex) -> Iterator[tuple[str, tuple[str, ...]]]:
-    """Each folder with its files. One that links lead to is taken once, by its real name first."""
+    """Yields each folder with its files' names.
+
+    A linked folder comes once, by its real name first.
+    """
     real_root = resolved(root)
     queue, links, seen = deque([(root, real_root)]), deque[tuple[str, str]](), set()
     while queue or links:
@@ -115,7 +118,10 @@ def _walk(root: str, file_index: FileIndex) -> Iterator[tuple[str, tuple[str, ..
 
 
 def _possible_tables(folder: str, names: list[str]) -> list[str]:
-    """The names that may be a table's. `folder` is the part of their path from the root's name."""
+    """Returns those of a folder's file names that may be a table's.
+
+    `folder` is the path from the root's own name on.
+    """
     any_name = _LOGS_FOLDER.search(f"/{folder}") and not _NOT_OF_LOGS.search(folder)
 
     def may_be_table(name: str) -> bool:
@@ -129,6 +135,7 @@ def _possible_tables(folder: str, names: list[str]) -> list[str]:
 
 
 def _unread(folder: str, names: list[str]) -> Iterator[tuple[str, Reason]]:
+    """Yields each file that is named like a log of a kind that we do not read, with the reason."""
     for name in names:
         for pattern, reason in _UNREAD if name.lower().endswith(_ENDINGS_UNREAD) else ():
             if pattern.search(name):

@@ -14,7 +14,7 @@ from tb_lr_plugin._analysis import names
 from tb_lr_plugin._read.logs import (
     LOG_KINDS,
     LOGGERS_FOLDER,
-    Log,
+    ParsedLog,
     folders_above,
     overlap,
     project_of,
@@ -27,30 +27,33 @@ _PEAK_SLACK = 1.25
 
 
 @dataclass(eq=False)
-class Training:
+class LogGroup:
     """The logs of one training."""
 
     #: The log that is shown.
-    log: Log
+    log: ParsedLog
     #: A second log, with the rate or the validation that the first lacks.
-    complement: Log | None = None
+    complement: ParsedLog | None = None
     #: The other logs, which add only their settings and, to a recorded run, their other metrics.
-    twins: list[Log] = field(default_factory=list)
+    twins: list[ParsedLog] = field(default_factory=list)
     #: Event files of another training, which lie in the very folder of a recorded run.
-    earlier: Log | None = None
+    earlier: ParsedLog | None = None
     #: The training that it turned out to be a duplicate of.
-    merged_into: Training | None = None
+    merged_into: LogGroup | None = None
 
     @property
     def scores(self) -> Scores:
+        """The scores of the shown log, together with those of its complement."""
         own = self.log.scores
         return own.joined(self.complement.scores) if self.complement else own
 
     @property
-    def shown(self) -> Training:
+    def shown(self) -> LogGroup:
+        """The training that stands for this one after merging, which may be itself."""
         return self.merged_into.shown if self.merged_into else self
 
-    def absorb(self, other: Training) -> None:
+    def absorb(self, other: LogGroup) -> None:
+        """Takes in the logs of another training, which has turned out to be the same one."""
         other.merged_into = self
         open_to_one = not (self.log.recorded or self.complement or other.complement)
         if open_to_one and self.scores.completes(other.scores):
@@ -58,10 +61,10 @@ class Training:
         self.twins += filter(None, [other.log, other.complement, *other.twins])
 
 
-def merge(logs: Iterable[Log]) -> list[Training]:
-    """One training for each set of logs that belong together."""
-    trainings = [Training(log) for log in logs]
-    tables: dict[str, list[Training]] = defaultdict(list)
+def merge(logs: Iterable[ParsedLog]) -> list[LogGroup]:
+    """Groups the logs by the training that they are of, and returns the groups."""
+    trainings = [LogGroup(log) for log in logs]
+    tables: dict[str, list[LogGroup]] = defaultdict(list)
     for training in trainings:
         if training.log.kind == "table":
             tables[training.log.folder].append(training)
@@ -71,8 +74,11 @@ def merge(logs: Iterable[Log]) -> list[Training]:
     return [training for training in trainings if not training.merged_into]
 
 
-def same_training(guest: Training, host: Training, unrivalled: bool) -> bool:
-    """Whether two logs are of one training: by their clocks, else their scores, else their place.
+def same_training(guest: LogGroup, host: LogGroup, unrivalled: bool) -> bool:
+    """Decides whether two logs are of one training, by their clocks, scores or place.
+
+    The `guest` is the log that would be merged into the `host`. `unrivalled` says that no other log
+    in the guest's folder has as good a claim to the host.
 
     `unrivalled` says that no other log in the guest's folder has as good a claim to the host.
     """
@@ -99,7 +105,7 @@ def same_training(guest: Training, host: Training, unrivalled: bool) -> bool:
     return not guest.scores.peak_rate > _PEAK_SLACK * host.scores.peak_rate
 
 
-def _merge_tables(tables: list[Training]) -> None:
+def _merge_tables(tables: list[LogGroup]) -> None:
     """Merges the tables of one folder into the fullest of each training."""
     if len(tables) < 2:
         return
@@ -119,8 +125,11 @@ def _merge_tables(tables: list[Training]) -> None:
             left[0].absorb(left[1])
 
 
-def _merge_kinds(trainings: list[Training]) -> None:
-    """Merges each log into one of a kind that says more, unless it has all of that one and more."""
+def _merge_kinds(trainings: list[LogGroup]) -> None:
+    """Merges logs of different kinds, such as a table into the event files of its training.
+
+    The kind that says more is shown, unless the other log has all of its scores and more.
+    """
     rank = {training: LOG_KINDS.index(training.log.kind) for training in trainings}
     last = max(rank.values(), default=0)
     hosts = _Hosts([training for training in trainings if rank[training] < last])
@@ -142,22 +151,22 @@ def _merge_kinds(trainings: list[Training]) -> None:
 
 
 class _Hosts:
-    """The logs that another may be a duplicate of, by their folders and by their scores."""
+    """An index, by folder and by scores, of the logs that others may be duplicates of."""
 
-    def __init__(self, hosts: Sequence[Training]) -> None:
+    def __init__(self, hosts: Sequence[LogGroup]) -> None:
         self._hosts = hosts
         self._index: ScoreIndex | None = None
-        self._by_folder: dict[str, list[Training]] = defaultdict(list)
-        self._by_project: dict[str, list[Training]] = defaultdict(list)
+        self._by_folder: dict[str, list[LogGroup]] = defaultdict(list)
+        self._by_project: dict[str, list[LogGroup]] = defaultdict(list)
         for host in hosts:
             self._by_folder[host.log.folder].append(host)
             self._by_project[project_of(host.log.folder)].append(host)
 
-    def of(self, guest: Training) -> list[Training]:
-        """The few hosts that are worth comparing with the guest, the nearest first."""
+    def of(self, guest: LogGroup) -> list[LogGroup]:
+        """Returns the few hosts that are worth comparing with the guest, the nearest first."""
         return list(dict.fromkeys(self._candidates(guest))) if self._hosts else []
 
-    def _candidates(self, guest: Training) -> Iterator[Training]:
+    def _candidates(self, guest: LogGroup) -> Iterator[LogGroup]:
         log = guest.log
         if log.recorded:
             return
@@ -170,11 +179,14 @@ class _Hosts:
 
 
 def _nested(first: str, second: str) -> bool:
-    """Whether the folders are the same, or one holds the other."""
+    """Returns whether the folders are the same, or one holds the other."""
     outer, inner = sorted((child(first, ""), child(second, "")), key=len)
     return inner.startswith(outer)
 
 
-def _name_without_split(log: Log) -> tuple[str, ...]:
-    """The words that "small_train.csv" has in common with "small_val.csv" and "small.jsonl"."""
+def _name_without_split(log: ParsedLog) -> tuple[str, ...]:
+    """Returns the words of a log's name, without those such as "train" and "val".
+
+    They are equal for "small_train.csv", "small_val.csv" and "small.jsonl".
+    """
     return tuple(word for word in names.words(log.stem) if not names.parse(word).split)

@@ -12,17 +12,20 @@ Files = dict[str, FileState]
 
 
 def is_own(name: str) -> bool:
-    """Whether the name is that of an event file of our recorder."""
+    """Returns whether the name is that of an event file of our recorder."""
     return name.endswith(FILE_SUFFIX) and _is_event_file(name)
 
 
 def is_third_party(name: str) -> bool:
-    """Whether the name is that of any other writer's event file."""
+    """Returns whether the name is that of any other writer's event file."""
     return _is_event_file(name) and not name.endswith((FILE_SUFFIX, ".profile-empty"))
 
 
 def _is_event_file(name: str) -> bool:
-    """A hidden file does not count: it is a sync tool's unfinished copy."""
+    """Returns whether the name is an event file's.
+
+    A hidden one is a sync tool's unfinished copy.
+    """
     return "tfevents" in name and not name.startswith(".")
 
 
@@ -38,17 +41,17 @@ class FileIndex:
         self.problems: list[str] = []
 
     def store(self, path: str) -> Scan:
-        """The view of the disk or the bucket that the path is in."""
+        """Returns the view of the disk or the bucket that the path is in."""
         if (key := scheme(path)) not in self._stores:
             self._stores[key] = storage_for(path).scan(self._roots)
         return self._stores[key]
 
     def state(self, path: str) -> FileState:
-        """The file's state now, without the cache, so that any thread may ask. Raises OSError."""
+        """Returns a file's state now, without the cache, so any thread may ask. Raises OSError."""
         return self.store(path).state(path)
 
     def begin(self) -> bool:
-        """Starts a new look. Returns whether anything differs from what the last one saw."""
+        """Starts a refresh, and returns whether any folder or file has changed since the last."""
         for store in self._stores.values():
             store.begin()
         listings, states = self._listings, self._states
@@ -60,17 +63,20 @@ class FileIndex:
         )
 
     def listing(self, folder: str) -> Listing:
-        """The names in a folder, and none if it cannot be read."""
+        """Returns the names in a folder, and none if it cannot be read."""
         listing = self._listing(folder)
         return Listing() if isinstance(listing, str) else listing
 
     def check(self, folder: str, must_exist: bool = True) -> None:
-        """Makes it a problem if the folder cannot be read."""
+        """Adds a sentence to `problems` if the folder cannot be read."""
         if isinstance(failure := self._listing(folder), str) and (failure or must_exist):
             self.problems.append(f"{folder} cannot be read: {failure or 'it does not exist'}.")
 
     def files(self, folder: str, names: Iterable[str], report: bool = False) -> Files:
-        """The states of these files. With `report`, one that cannot be read is a problem."""
+        """Returns the states of these files by path.
+
+        With `report`, an unreadable one is a problem.
+        """
         files = {}
         for name in names:
             state = self._state(path := child(folder, name))
@@ -81,6 +87,7 @@ class FileIndex:
         return files
 
     def _listing(self, folder: str) -> Listing | str:
+        """Returns a folder's cached listing, or the cause of the failure to list it."""
         if folder not in self._listings:
             try:
                 self._listings[folder] = self.store(folder).listing(folder)
@@ -89,6 +96,7 @@ class FileIndex:
         return self._listings[folder]
 
     def _state(self, path: str) -> FileState | str:
+        """Returns a file's cached state, or the cause of the failure to get it."""
         if path not in self._states:
             try:
                 self._states[path] = self.state(path)
@@ -98,4 +106,5 @@ class FileIndex:
 
 
 def _failure(error: OSError) -> str:
+    """Returns the cause of an error in words, or an empty text if the file is merely missing."""
     return "" if isinstance(error, FileNotFoundError) else cause(error)

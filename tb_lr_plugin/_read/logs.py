@@ -10,7 +10,7 @@ from typing import Literal
 
 from tb_lr_plugin._analysis.model import RunData
 from tb_lr_plugin._format.records import Setting
-from tb_lr_plugin._read.existing.folders import Source
+from tb_lr_plugin._read.existing.folders import ScalarSource
 from tb_lr_plugin._read.existing.tags import SortedTags, classify
 from tb_lr_plugin._read.scores import Scores
 from tb_lr_plugin._storage.paths import parent
@@ -29,8 +29,11 @@ LOGGERS_FOLDER = re.compile(
 
 
 @dataclass(frozen=True, eq=False)
-class Log:
-    """What one writer wrote of one training. It stays the same object until its files change."""
+class ParsedLog:
+    """The parsed content of what one writer logged of one training.
+
+    It stays the same object until its files change.
+    """
 
     kind: LogKind
     #: The folder of its run.
@@ -38,12 +41,12 @@ class Log:
     paths: tuple[str, ...]
     #: The run of a recorded log, and the scalars of any other.
     recorded: RunData | None = None
-    sources: tuple[Source, ...] = ()
-    #: Only for event files: when each was being written.
+    sources: tuple[ScalarSource, ...] = ()
+    #: When each event file was being written. Other kinds of log have no spans.
     spans: tuple[Span, ...] = ()
     hparams: Mapping[str, Setting] = field(default_factory=dict)
     notes: tuple[str, ...] = ()
-    #: What tells it from the other logs of its folder, such as its file's name.
+    #: The text that tells the log from the other logs of its folder, such as its file's name.
     title: str = ""
     #: The word by which its checkpoints' names may tell it from those others.
     stem: str = ""
@@ -54,10 +57,12 @@ class Log:
 
     @cached_property
     def tags(self) -> SortedTags:
+        """The log's series, sorted into rates, metrics and counters."""
         return classify(self.folder, self.sources, None)
 
     @cached_property
     def scores(self) -> Scores:
+        """The values by which the log is compared with others, to find duplicates."""
         return Scores.of_run(self.recorded) if self.recorded else Scores.of_tags(self.tags)
 
     @cached_property
@@ -68,25 +73,26 @@ class Log:
 
     @property
     def is_empty(self) -> bool:
+        """Whether the log is a third party's and has neither a rate nor a metric."""
         return not (self.recorded or self.tags.rates or self.tags.metrics)
 
-    def classified(self) -> Log:
-        """The log itself, once its tags are sorted, so that a fault in sorting shows now."""
+    def classified(self) -> ParsedLog:
+        """Sorts the log's tags now, so that a fault in that shows at once, and returns the log."""
         _ = self.tags
         return self
 
 
 def project_of(folder: str) -> str:
-    """The folder that a logger was given, where it made one of its own below that."""
+    """Returns the folder that a logger was given, such as "out" for "out/version_0"."""
     return LOGGERS_FOLDER.sub("", folder)
 
 
 def folders_above(folder: str) -> Iterator[str]:
-    """The folders that hold this one, the nearest first."""
+    """Yields the folders that hold this one, the nearest first."""
     while (above := parent(folder)) != folder:
         yield (folder := above)
 
 
 def overlap(first: tuple[Span, ...], second: tuple[Span, ...]) -> bool:
-    """Whether a file of each was being written at the same time."""
+    """Returns whether any span of time of the first overlaps any of the second."""
     return any(a[0] <= b[1] and b[0] <= a[1] for a in first for b in second)

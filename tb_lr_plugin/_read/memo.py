@@ -16,15 +16,17 @@ class Memo:
         self.failures: dict[str, str] = {}
 
     def begin(self) -> None:
+        """Starts a refresh. What the last one made stays available until `end`."""
         self._previous, self._current, self.failures = self._current, {}, {}
 
     def end(self) -> None:
+        """Ends a refresh, and forgets whatever it did not ask for."""
         self._previous = {}
 
     def get(
         self, key: Hashable, folder: str, inputs: Hashable, make: Callable[[], _T]
     ) -> _T | None:
-        """What `make` returns, which is called only if `inputs` differ from the last for this key.
+        """Returns the result of `make`, which is called only if the key's `inputs` have changed.
 
         If it raises, the result is None and `failures` names the folder, so that one run that
         cannot be made hides no other.

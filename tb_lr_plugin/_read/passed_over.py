@@ -14,16 +14,16 @@ PICKLE = "pickles and NumPy files are not read. Save the history as CSV or JSON"
 class Likelihood(IntEnum):
     """How likely it is that a file is a log which the user expects to see."""
 
-    #: It is always reported.
+    #: Such a file is always reported.
     HIGH = 0
-    #: It is reported unless its folder gave a run, of which it is probably another record.
+    #: Such a file is reported unless its folder gave a run, of which it may be another record.
     MEDIUM = 1
-    #: It is reported only where there is no run at all.
+    #: Such a file is reported only where there is no run at all.
     LOW = 2
 
 
 class Reason(NamedTuple):
-    """Why a file gave no run."""
+    """The reason why a file gave no run, and how likely the file is to be a log."""
 
     #: A clause about "it", the file.
     why: str
@@ -43,7 +43,7 @@ class NoLogError(Exception):
 
 
 def sentences(reasons: Mapping[str, Reason], run_folders: Collection[str]) -> list[str]:
-    """A sentence for each file that is worth a word, the likeliest logs first."""
+    """Returns a sentence for each file that is worth a word, the likeliest logs first."""
     projects = set(map(project_of, run_folders))
 
     def is_reported(path: str, likelihood: Likelihood) -> bool:

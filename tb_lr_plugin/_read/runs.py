@@ -10,11 +10,11 @@ from typing import NamedTuple
 
 from tb_lr_plugin._analysis.model import RunData
 from tb_lr_plugin._format.records import Setting
-from tb_lr_plugin._read.duplicates import Training
+from tb_lr_plugin._read.duplicates import LogGroup
 from tb_lr_plugin._read.existing import assembly, merging, tags
-from tb_lr_plugin._read.existing.places import CheckpointFinder, Found
+from tb_lr_plugin._read.existing.places import CheckpointFiles, CheckpointFinder
 from tb_lr_plugin._read.file_index import FileIndex
-from tb_lr_plugin._read.logs import Log
+from tb_lr_plugin._read.logs import ParsedLog
 from tb_lr_plugin._read.memo import Memo
 from tb_lr_plugin._storage.paths import base_name, child
 
@@ -27,8 +27,10 @@ class ThirdPartyRun:
     It keeps no file, so any thread can assemble it under another rate tag.
     """
 
-    def __init__(self, name: str, home: str, log: Log, found: Found, file_index: FileIndex) -> None:
-        """`home` is the folder by which the run's checkpoints were `found`."""
+    def __init__(
+        self, name: str, home: str, log: ParsedLog, found: CheckpointFiles, file_index: FileIndex
+    ) -> None:
+        """Assembles the run. `home` is the folder from which its checkpoints were `found`."""
         self.name, self._home, self._log = name, home, log
         self._found, self._file_index = found, file_index
         self._assembled: dict[str | None, RunData] = {None: self._assemble(log.tags)}
@@ -40,12 +42,12 @@ class ThirdPartyRun:
 
     @cached_property
     def accepted(self) -> set[str]:
-        """The `rate_tags`, and every tag as it was logged."""
+        """Every name that may be given as the rate: the `rate_tags`, and each tag as logged."""
         logged = (tag for source in self._log.sources for file in source.files for tag in file)
         return {*self.rate_tags, *logged}
 
     def data(self, rate_tag: str | None = None) -> RunData:
-        """The run, with this tag as its rate if it has the tag."""
+        """Returns the run, with this tag as its rate if it has the tag."""
         tag = rate_tag if rate_tag is not None and rate_tag in self.accepted else None
         if tag not in self._assembled:
             run = self._assemble(tags.classify(self._log.folder, self._log.sources, tag))
@@ -61,8 +63,8 @@ class ThirdPartyRun:
 Run = RunData | ThirdPartyRun
 
 
-class Place(NamedTuple):
-    """The paths that stand for a training. Neither has to exist."""
+class RunPaths(NamedTuple):
+    """The two paths that give a training its name and its checkpoints. Neither has to exist."""
 
     #: The run is named after this one.
     named: str
@@ -70,8 +72,8 @@ class Place(NamedTuple):
     home: str
 
 
-def places_of(trainings: Sequence[Training]) -> dict[Training, Place]:
-    """A training that has its folder to itself is named after it, and others after their files."""
+def places_of(trainings: Sequence[LogGroup]) -> dict[LogGroup, RunPaths]:
+    """Returns each training's paths: its folder if it is alone there, and else its file."""
     logs = [training.log for training in trainings]
     in_folder = Counter(log.folder for log in logs)
     saving = Counter(log.folder for log in logs if not log.outrun)
@@ -85,7 +87,7 @@ def places_of(trainings: Sequence[Training]) -> dict[Training, Place]:
         elif log.title and in_folder[log.folder] > 1:
             named = child(log.folder, log.title)
             home = child(log.folder, log.stem) if saving[log.folder] > 1 else home
-        places[training] = Place(named, home)
+        places[training] = RunPaths(named, home)
     return places
 
 
@@ -97,16 +99,19 @@ class Assembler:
     ) -> None:
         self._root, self._file_index, self._memo = root, file_index, memo
         self._finder = self._table_finder = finder
-        self._found: dict[tuple[str, int, bool], Found] = {}
+        self._found: dict[tuple[str, int, bool], CheckpointFiles] = {}
 
-    def learn_of_tables(self, places: Mapping[Training, Place]) -> None:
-        """Tells the search for checkpoints of the runs that no folder's listing gives away."""
+    def learn_of_tables(self, places: Mapping[LogGroup, RunPaths]) -> None:
+        """Tells the search for checkpoints where the runs from tables are.
+
+        Unlike event files, those cannot be told from a folder's listing.
+        """
         logs = ((training.log, place.home) for training, place in places.items())
         tables = {home: log.paths for log, home in logs if not log.spans and not log.outrun}
         self._table_finder = self._finder.among(tables)
 
-    def assemble(self, training: Training, name: str, home: str) -> Run | None:
-        """The training's run, or None if a fault of ours kept it from being made."""
+    def assemble(self, training: LogGroup, name: str, home: str) -> Run | None:
+        """Returns the training's run, or None if a fault of ours kept it from being made."""
         log, others = training.log, (*training.twins, *filter(None, [training.earlier]))
         if log.recorded:
             return self._with_third_party(log.recorded, training) if others else log.recorded
@@ -116,12 +121,16 @@ class Assembler:
             log = self._memo.get(("joined", name), log.folder, inputs, joined) or log
         return self._third_party(name, name, home, log)
 
-    def _third_party(self, key: object, name: str, home: str, log: Log) -> ThirdPartyRun | None:
-        found = Found() if log.outrun else self._checkpoints(home, log)
+    def _third_party(
+        self, key: object, name: str, home: str, log: ParsedLog
+    ) -> ThirdPartyRun | None:
+        """Returns the run of a third-party log with its checkpoints, cached under `key`."""
+        found = CheckpointFiles() if log.outrun else self._checkpoints(home, log)
         make = partial(ThirdPartyRun, name, home, log, found, self._file_index)
         return self._memo.get(("run", key), log.folder, (log, home, found), make)
 
-    def _checkpoints(self, home: str, log: Log) -> Found:
+    def _checkpoints(self, home: str, log: ParsedLog) -> CheckpointFiles:
+        """Returns the files near the folder `home` that could be this log's checkpoints."""
         reach = log.tags.convention.reach + (home != log.folder)
         if (key := (home, reach, bool(log.spans))) not in self._found:
             finder = self._finder if log.spans else self._table_finder
@@ -129,8 +138,10 @@ class Assembler:
             self._found[key] = finder.find(relative, home, reach)
         return self._found[key]
 
-    def _with_third_party(self, ours: RunData, training: Training) -> RunData:
-        def data(log: Log | None) -> RunData | None:
+    def _with_third_party(self, ours: RunData, training: LogGroup) -> RunData:
+        """Returns our recorded run, with what the training's third-party logs add to it."""
+
+        def data(log: ParsedLog | None) -> RunData | None:
             if log is None or log.kind != "events" or log.is_empty:
                 return None
             run = self._third_party(log.paths, ours.name, log.folder, log)
@@ -143,11 +154,12 @@ class Assembler:
         return self._memo.get("merged", training.log.folder, inputs, make) or ours
 
 
-def _joined(log: Log, complement: Log | None, others: Sequence[Log]) -> Log:
-    """The log with the series of its complement, and the settings of all its training's logs."""
+def _joined(log: ParsedLog, complement: ParsedLog | None, others: Sequence[ParsedLog]) -> ParsedLog:
+    """Returns the log with its complement's series, and the settings of the other logs."""
     sources = (*log.sources, *(complement.sources if complement else ()))
     return replace(log, sources=sources, hparams=_settings([*others, log])).classified()
 
 
-def _settings(logs: Sequence[Log]) -> dict[str, Setting]:
+def _settings(logs: Sequence[ParsedLog]) -> dict[str, Setting]:
+    """Returns the hyperparameters of all these logs. A later log's value wins."""
     return {name: value for log in logs for name, value in log.hparams.items()}

@@ -16,7 +16,7 @@ from tb_lr_plugin._analysis.series import Floats
 from tb_lr_plugin._read.existing.conventions import matches
 from tb_lr_plugin._read.existing.tags import SortedTags, TagSeries
 
-#: The share of equal scores that is enough. The rest may be of an attempt that one log forgot.
+#: Logs with this share of equal scores agree. The rest may be of an attempt that one log forgot.
 _ENOUGH = 0.8
 #: Relative errors: of YOLO's five significant digits, and of an event file's float32.
 _ROUNDING, _FLOAT32 = 6e-5, 2e-7
@@ -40,6 +40,7 @@ class Scores:
 
     @staticmethod
     def of_run(run: RunData) -> Scores:
+        """Returns the scores of a run that we recorded."""
         metrics = {
             name: _telling(s.metrics[name].values for s in run.segments if name in s.metrics)
             for name in run.metric_names
@@ -51,7 +52,10 @@ class Scores:
 
     @staticmethod
     def of_tags(tags: SortedTags) -> Scores:
+        """Returns the scores of a third-party log."""
+
         def of_training(series: TagSeries) -> Floats:
+            """Returns a series' values, without any last one that only repeats the best."""
             repeated = not series.unit and matches(tags.convention.repeated_for_best, series.tag)
             return series.points.values[: -1 if repeated and len(series.points) > 1 else None]
 
@@ -70,26 +74,27 @@ class Scores:
 
     @cached_property
     def values(self) -> Floats:
-        """The values of the signature."""
+        """The values of the `signature` metric."""
         return self.metrics.get(self.signature or "", np.empty(0))
 
     @cached_property
     def tolerance(self) -> float:
-        """Half of the last digit that was written, where that is the third to the sixth decimal."""
+        """The error that rounding may have caused, if the values have three to six decimals."""
         errors = ((d, np.abs(self.values - self.values.round(d))) for d in range(3, 7))
         return 0.51 * 10.0 ** -next((d for d, error in errors if (error <= 1e-12).all()), 12)
 
     @property
     def fullness(self) -> tuple[int, int, int]:
+        """A sort key that is higher for a log with more validations, rates and metrics."""
         return self.validations, self.rates, len(self.metrics)
 
     def completes(self, other: Scores) -> bool:
-        """Whether one of the two has only the training, and the other only the validation."""
+        """Returns whether one of two logs has only the training, and the other the validation."""
         training, validation = (other, self) if self.monitor else (self, other)
         return bool(validation.monitor) and not training.monitor and not validation.rates
 
     def joined(self, other: Scores) -> Scores:
-        """The scores of two logs that complete each other."""
+        """Returns the scores of two logs that complete each other."""
         training, validation = (other, self) if self.monitor else (self, other)
         metrics = {**training.metrics, **validation.metrics}
         return replace(
@@ -98,7 +103,10 @@ class Scores:
 
 
 def agree(guest: Scores, host: Scores, one_is_enough: bool) -> bool | None:
-    """Whether the guest's signature has the values of some metric of the host, rounding aside.
+    """Returns whether the guest's main metric has the values of one of the host's, rounding aside.
+
+    The result is None if the two logs have nothing that could differ. With `one_is_enough`, a
+    single equal value of the same metric counts as agreement.
 
     None if the two have nothing that could differ.
     """
@@ -120,14 +128,14 @@ def agree(guest: Scores, host: Scores, one_is_enough: bool) -> bool | None:
 
 
 def agree_exactly(guest: Scores, host: Scores) -> bool:
-    """Whether the two have equal scores with so many digits that chance is ruled out."""
+    """Returns whether two logs have equal scores, with so many digits that chance is ruled out."""
     own = guest.values[np.abs(guest.values - guest.values.round(3)) > 1e-6]
     pairs = (sorted((own, values), key=len) for values in host.metrics.values())
     return any(len(a) > 1 and _share(a, b, _FLOAT32, 0) >= _ENOUGH for a, b in pairs)
 
 
 def supersedes(guest: Scores, host: Scores) -> bool:
-    """Whether the guest has all the rates and scores that the host has, and clearly more."""
+    """Returns whether the guest has all of the host's rates and scores, and clearly more."""
     if guest.signature and host.monitor:
         logged = host.metrics[names.spelled_in(host.metrics, guest.signature) or host.monitor]
         if len(logged) and _share(logged, guest.values, _ROUNDING, guest.tolerance) < 1:
@@ -154,7 +162,7 @@ class ScoreIndex:
         self._values, self._owners = values[order], owners[order]
 
     def likeliest(self, guest: Scores) -> list[int]:
-        """The positions of the few logs that share the most values with the guest."""
+        """Returns the positions of the few logs that share the most values with the guest."""
         values = guest.values[:_MOST_INDEXED]
         probes = values[:: len(values) // _PROBES + 1]
         slack = np.maximum(np.abs(probes) * _ROUNDING, guest.tolerance)
@@ -168,16 +176,18 @@ class ScoreIndex:
 
 
 def _telling(parts: Iterable[Floats]) -> Floats:
+    """Joins a metric's first values, without the zeros and non-finite ones of any log."""
     values = np.concatenate([part[:_MOST_COMPARED] for part in parts])[:_MOST_COMPARED]
     return np.asarray(values[(np.abs(values) < 1e30) & (values != 0)])
 
 
 def _peak(parts: Iterable[Floats]) -> float:
+    """Returns the highest value in these arrays, or NaN if there are no arrays."""
     return max((float(np.fmax.reduce(part, initial=0)) for part in parts), default=math.nan)
 
 
 def _share(values: Floats, among: Floats, relative: float, absolute: float) -> float:
-    """The share of the values that are among the others, within the larger of two errors."""
+    """Returns the share of `values` that are also in `among`, within the larger of two errors."""
     ordered, slack = np.sort(among), np.maximum(np.abs(values) * relative, absolute)
     found = ordered.searchsorted(values + slack, "right") > ordered.searchsorted(values - slack)
     return float(found.mean())

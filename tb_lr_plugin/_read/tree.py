@@ -1,7 +1,7 @@
 """Takes the files below one root through the reader's four stages.
 
 1. `discovery` finds the files that may be logs, by their names.
-2. `events.logs` and `tables.logs` parse them into `Log`s.
+2. `events.logs` and `tables.logs` parse them into `ParsedLog`s.
 3. `duplicates` merges the logs that are of one training.
 4. `runs` assembles a run from each training.
 """
@@ -13,11 +13,11 @@ from collections.abc import Callable, Collection, Iterable, Iterator
 from tb_lr_plugin._format.records import FOLDER
 from tb_lr_plugin._read import duplicates, passed_over, runs
 from tb_lr_plugin._read.discovery import discover
-from tb_lr_plugin._read.duplicates import Training
+from tb_lr_plugin._read.duplicates import LogGroup
 from tb_lr_plugin._read.events.logs import EventLogs
 from tb_lr_plugin._read.existing.places import CheckpointFinder
 from tb_lr_plugin._read.file_index import FileIndex
-from tb_lr_plugin._read.logs import Log, folders_above
+from tb_lr_plugin._read.logs import ParsedLog, folders_above
 from tb_lr_plugin._read.memo import Memo
 from tb_lr_plugin._read.passed_over import Likelihood, Reason
 from tb_lr_plugin._read.runs import Assembler, Run
@@ -46,11 +46,12 @@ class RunTree:
 
     @property
     def problems(self) -> list[str]:
+        """Sentences on what could not be read."""
         return [*self._events.problems, *self._tables.problems, *self._memo.failures.values()]
 
     @property
     def settled(self) -> bool:
-        """False if a file has to be tried again."""
+        """Whether every file was read, so that none has to be tried again."""
         return self._events.settled and self._tables.settled
 
     @property
@@ -83,7 +84,7 @@ class RunTree:
             logs.append(log)
             name = self._name(log.folder)
             is_new = name not in shown and self._stands_alone(log)
-            if is_new and (run := assembler.assemble(Training(log), name, log.folder)):
+            if is_new and (run := assembler.assemble(LogGroup(log), name, log.folder)):
                 show(run)
         logs += self._tables.read(advance)
 
@@ -99,15 +100,16 @@ class RunTree:
         self.passed_over = passed_over.sentences(self._tables.reasons | self._reasons, folders)
         return [run for run in made if run]
 
-    def _stands_alone(self, log: Log) -> bool:
-        """Whether a log of event files is a run, and not a duplicate of one that we recorded."""
+    def _stands_alone(self, log: ParsedLog) -> bool:
+        """Returns whether a log of event files is a run, and no duplicate of one of ours."""
         holders = (log.folder, *folders_above(log.folder))
         return bool(log.recorded) or not (log.is_empty or any(map(self._events.is_ours, holders)))
 
-    def _worth_showing(self, trainings: Iterable[Training]) -> Iterator[Training]:
-        """Leaves out what has no values, and a table of training losses beside a fuller log."""
+    def _worth_showing(self, trainings: Iterable[LogGroup]) -> Iterator[LogGroup]:
+        """Yields all trainings but empty ones, and bare training losses beside a fuller log."""
 
-        def is_bare(training: Training) -> bool:
+        def is_bare(training: LogGroup) -> bool:
+            """Returns whether the training is a table with no rate and no validation."""
             is_table = training.log.kind == "table"
             return is_table and not (training.scores.rates or training.scores.monitor)
 
@@ -123,6 +125,7 @@ class RunTree:
                 yield training
 
     def _name(self, path: str) -> str:
+        """Returns the name under which the run at this path is shown."""
         relative = path[len(self._root) :].lstrip("/")
         if path == self._root != parent(path) and self._events.is_ours(parent(path)):
             relative = FOLDER  # The root is the folder of one run of ours, and itself a run.

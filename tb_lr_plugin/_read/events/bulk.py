@@ -1,4 +1,4 @@
-"""The fast path: records of one length are rows of a byte matrix, decoded a column at a time.
+"""Decodes many scalars at once, by taking records of one length as rows of a byte matrix.
 
 One row is parsed by protobuf. Rows that differ from it only in their time, step, tag and value are
 decoded here; every other row, and all rows if a checksum fails, is left to the plain path.
@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 
 from tb_lr_plugin._read.events import scalars, wire
 from tb_lr_plugin._read.events.scalars import Points
-from tb_lr_plugin._read.events.scanner import RESIDUE, Offsets
+from tb_lr_plugin._read.events.scanner import RESIDUE, Offsets, unmasked, windows
 from tb_lr_plugin._read.events.wire import Field
 
 Rows = NDArray[np.uint8]
@@ -29,6 +29,9 @@ _Mask = list[tuple[int, np.uint64]]
 #: Below this many rows, the plain path is as fast.
 MIN_ROWS = 32
 
+#: No event with a time, a tag and a float is shorter than this.
+_SHORTEST = 16
+#: Records of one length are tried in this many layouts, and the rest go to the plain path.
 _MAX_LAYOUTS = 16
 #: Type, field and size of the tensors that hold one float.
 _FLOAT_TENSORS = {
@@ -49,10 +52,13 @@ class _Layout(NamedTuple):
 
 
 def decode(buffer: bytes, starts: Offsets, length: int) -> tuple[list[Decoded], Offsets]:
-    """Takes records of one length. Returns their scalars, and the records that it left."""
+    """Decodes the records of one length that begin at `starts`, as far as they are regular.
+
+    Returns their scalars, and the starts of the records that it left to the plain path.
+    """
     width = length + 4
-    windows = np.ndarray(len(buffer) - width + 1, f"V{width}", buffer, 0, (1,))
-    if length < 16 or not _all_intact(_matrix(windows[starts])):
+    records = windows(buffer, f"V{width}")
+    if length < _SHORTEST or not _all_intact(_matrix(records[starts])):
         return [], starts
     decoded: list[Decoded] = []
     left = []
@@ -64,11 +70,11 @@ def decode(buffer: bytes, starts: Offsets, length: int) -> tuple[list[Decoded], 
             left.append(starts[:1])
             starts = starts[1:]
             continue
-        rows = _matrix(windows[starts])
+        rows = _matrix(records[starts])
         fixed, of_tag = _masks(layout, width)
         alike = _alike(rows, fixed)
         here, starts = starts[alike], starts[~alike]
-        rows = _matrix(windows[here]) if len(starts) else rows
+        rows = _matrix(records[here]) if len(starts) else rows
         points = _points(rows, layout)
         for which in _by_tag(rows, of_tag):
             first = here[which][0]
@@ -82,30 +88,35 @@ def decode(buffer: bytes, starts: Offsets, length: int) -> tuple[list[Decoded], 
 
 
 def _matrix(records: NDArray[np.void]) -> Rows:
+    """Returns records of one length as a matrix of bytes, with a row for each record."""
     return records.view(np.uint8).reshape(len(records), -1)
 
 
 def _column(rows: Rows, at: int, dtype: str) -> NDArray[Any]:
+    """Returns a view of the value of this type that begins at byte `at` of each row."""
     return np.ndarray(len(rows), dtype, rows, at, (rows.shape[1],))
 
 
 def _all_intact(rows: Rows) -> bool:
-    """Checks every row with one checksum, and spoils the rows.
+    """Returns whether every row's checksum is right, and overwrites parts of the rows.
 
     With its checksum unmasked, a sound row takes the CRC from its initial state to the residue.
     Folding the residue into the next row's first bytes makes that row start afresh.
     """
     footers = _column(rows, rows.shape[1] - 4, "<u4")
-    rotated = footers - np.uint32(0xA282EAD8)
-    footers[:] = (rotated >> np.uint32(17)) | (rotated << np.uint32(15))
+    footers[:] = unmasked(footers)
     _column(rows, 0, "<u4")[1:] ^= np.uint32(RESIDUE)
     return bool(google_crc32c.value(rows) == RESIDUE)
 
 
 def _layout(data: bytes) -> _Layout | None:
-    """Where the event's fields lie; None unless it is one float, with no field unknown or twice."""
+    """Returns where a serialized Event's fields lie, or None unless it holds just one float."""
 
     def inside(field: Field, *allowed: int) -> dict[int, Field]:
+        """Returns a message's fields by key.
+
+        Raises ValueError if one is repeated or not allowed.
+        """
         found = list(wire.fields(lambda at, n: data[at : at + n], field.start, field.end))
         by_key = {inner.key: inner for inner in found if inner.key in allowed}
         if len(by_key) != len(found):
@@ -134,7 +145,7 @@ def _layout(data: bytes) -> _Layout | None:
 
 @lru_cache(maxsize=1024)
 def _masks(layout: _Layout, width: int) -> tuple[_Mask, _Mask]:
-    """The masks of the bits that all rows with this layout share, and of those of their tag."""
+    """Returns two masks: the bits that all rows of this layout share, and the bits of the tag."""
     fixed, tag = np.full(width, 0xFF, np.uint8), np.zeros(width, np.uint8)
     fixed[-4:] = 0
     for field in layout:
@@ -145,6 +156,7 @@ def _masks(layout: _Layout, width: int) -> tuple[_Mask, _Mask]:
 
 
 def _in_words(mask: Rows) -> Iterator[tuple[int, np.uint64]]:
+    """Splits a mask of bytes into words of eight, and yields each one's position and bits."""
     at = 0
     while len(rest := np.flatnonzero(mask[at:])):
         at = min(at + int(rest[0]), len(mask) - 8)
@@ -153,11 +165,12 @@ def _in_words(mask: Rows) -> Iterator[tuple[int, np.uint64]]:
 
 
 def _words(rows: Rows, mask: _Mask) -> Iterator[NDArray[np.uint64]]:
-    """The bits of each row that the mask selects, eight bytes at a time."""
+    """Returns the bits of each row that the mask selects, eight bytes at a time."""
     return (_column(rows, at, "<u8") & bits for at, bits in mask)
 
 
 def _alike(rows: Rows, mask: _Mask) -> NDArray[np.bool_]:
+    """Returns for each row whether its bits under the mask equal those of the first row."""
     alike = np.ones(len(rows), np.bool_)
     for word in _words(rows, mask):
         alike &= word == word[0]
@@ -165,6 +178,7 @@ def _alike(rows: Rows, mask: _Mask) -> NDArray[np.bool_]:
 
 
 def _points(rows: Rows, layout: _Layout) -> Points:
+    """Decodes the step, the value and the wall time of each row."""
     steps = np.zeros(len(rows), np.int64)
     for index in range(layout.step.size):
         steps |= (rows[:, layout.step.start + index] & 0x7F).astype(np.int64) << 7 * index
@@ -174,7 +188,7 @@ def _points(rows: Rows, layout: _Layout) -> Points:
 
 
 def _by_tag(rows: Rows, mask: _Mask) -> list[slice] | list[Offsets]:
-    """Groups of rows with one tag. A tag whose hash collides merely comes in several groups."""
+    """Groups the rows by their tag. A tag whose hash collides merely comes in several groups."""
     words = [word for word in _words(rows, mask) if (word != word[0]).any()]
     if not words:
         return [slice(None)]

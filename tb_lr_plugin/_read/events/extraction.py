@@ -9,9 +9,15 @@ from tb_lr_plugin._read.events import bulk, scalars
 from tb_lr_plugin._read.events.scalars import Points, Scalar
 from tb_lr_plugin._read.events.scanner import BAD_CHECKSUM, Block, Offsets, is_intact
 
+#: A record of this many bytes or more is seldom one scalar, so it goes to the plain path.
+_TOO_LONG = 256
+
 
 def extract(block: Block, report: Callable[[int, str], None]) -> dict[str, Points]:
-    """By tag, in the order in which the tags first appear."""
+    """Returns a block's scalars by tag, in the order in which the tags first appear.
+
+    `report` is given the position in the file of each damaged record, and the cause.
+    """
     decoded, left = _in_bulk(block)
     plain: dict[str, list[tuple[int, Scalar]]] = defaultdict(list)
     for start, length in zip(
@@ -34,13 +40,13 @@ def extract(block: Block, report: Callable[[int, str], None]) -> dict[str, Point
 
 
 def _in_bulk(block: Block) -> tuple[list[bulk.Decoded], Offsets]:
-    """Also returns the indices of the records that are left."""
+    """Decodes a block's regular records at once. Returns those, and the indices of the others."""
     decoded: list[bulk.Decoded] = []
     if len(block.starts) < bulk.MIN_ROWS:
         return decoded, np.arange(len(block.starts))
-    lengths = np.minimum(block.lengths, 256)
-    common = np.bincount(lengths, minlength=257) >= bulk.MIN_ROWS
-    common[256] = False
+    lengths = np.minimum(block.lengths, _TOO_LONG)
+    common = np.bincount(lengths, minlength=_TOO_LONG + 1) >= bulk.MIN_ROWS
+    common[_TOO_LONG] = False
     left = [np.flatnonzero(~common[lengths])]
     for length in np.flatnonzero(common).tolist():
         found, rest = bulk.decode(block.buffer, block.starts[lengths == length], length)
@@ -50,6 +56,7 @@ def _in_bulk(block: Block) -> tuple[list[bulk.Decoded], Offsets]:
 
 
 def _one(block: Block, start: int, length: int) -> list[Scalar]:
+    """Returns the scalars of one record. Raises ValueError if it is damaged."""
     if length <= scalars.MAX_VALUE:
         if (data := block.data(start, length)) is None:
             raise ValueError(BAD_CHECKSUM)
@@ -61,6 +68,7 @@ def _one(block: Block, start: int, length: int) -> list[Scalar]:
 
 
 def _in_order(pieces: list[tuple[Offsets, Points]]) -> Points:
+    """Joins the pieces of one tag's points, in the order of their records in the file."""
     points = Points.join([points for _, points in pieces])
     if len(pieces) == 1:
         return points

@@ -1,4 +1,4 @@
-"""The settings that TensorBoard's HParams plugin logs, in Keras, PyTorch and Lightning alike."""
+"""Reads the settings that Keras, PyTorch and Lightning log for TensorBoard's HParams plugin."""
 
 import math
 from collections.abc import Iterator
@@ -19,7 +19,7 @@ _HEAD = 128
 
 
 def in_block(block: Block) -> dict[str, Setting]:
-    """A damaged record gives nothing. Reading the block's scalars reports it."""
+    """Returns the hyperparameters in a block's records. A damaged record gives none."""
     found: dict[str, Setting] = {}
     for index in _candidates(block):
         start, length = int(block.starts[index]), int(block.lengths[index])
@@ -30,7 +30,7 @@ def in_block(block: Block) -> dict[str, Setting]:
 
 
 def _candidates(block: Block) -> Iterator[int]:
-    """The records in which the tag stands, and the last, which may reach beyond the buffer."""
+    """Yields the index of each record that has our tag in it, and of the last, which may be cut."""
     last, at = len(block.starts) - 1, -1
     while (at := block.buffer.find(_TAG_BYTES, at + 1)) >= 0:
         if 0 <= (index := int(block.starts.searchsorted(at)) - 1) < last:
@@ -40,6 +40,7 @@ def _candidates(block: Block) -> Iterator[int]:
 
 
 def _parse(data: bytes) -> dict[str, Setting]:
+    """Returns the hyperparameters in a serialized Event, and none if it is malformed."""
     # Most logs have no settings, and need not wait for this import.
     from tensorboard.plugins.hparams.plugin_data_pb2 import HParamsPluginData
 
@@ -56,6 +57,7 @@ def _parse(data: bytes) -> dict[str, Setting]:
 
 
 def _plain(value: Any) -> Setting:
+    """Converts a protobuf `Value` to a number, a text, a bool or None."""
     kind = value.WhichOneof("kind")
     if kind == "number_value":
         number: float = value.number_value

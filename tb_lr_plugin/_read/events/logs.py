@@ -1,4 +1,4 @@
-"""Reads the event files below one root, and gathers those of each run into a `Log`."""
+"""Reads the event files below one root, and gathers those of each run into a `ParsedLog`."""
 
 from __future__ import annotations
 
@@ -10,9 +10,9 @@ from functools import partial
 from tb_lr_plugin._format.records import FOLDER
 from tb_lr_plugin._read.events.tailing import EventFile, OwnFile, ThirdPartyFile
 from tb_lr_plugin._read.existing import folders
-from tb_lr_plugin._read.existing.folders import HPARAMS, Source
+from tb_lr_plugin._read.existing.folders import HPARAMS, ScalarSource
 from tb_lr_plugin._read.file_index import FileIndex, Files, is_own
-from tb_lr_plugin._read.logs import Log, folders_above, overlap
+from tb_lr_plugin._read.logs import ParsedLog, folders_above, overlap
 from tb_lr_plugin._read.memo import Memo
 from tb_lr_plugin._read.recorded import assembly
 from tb_lr_plugin._storage.paths import base_name, parent
@@ -20,7 +20,7 @@ from tb_lr_plugin._storage.paths import base_name, parent
 
 @dataclass(frozen=True)
 class _Subfolder:
-    """A folder of third-party event files, and what it is to its run; see `Source`."""
+    """A folder of third-party event files. `part` and `keyed` are as in `ScalarSource`."""
 
     files: tuple[ThirdPartyFile, ...]
     part: str
@@ -38,12 +38,12 @@ class EventLogs:
         name_of: Callable[[str], str],
         checkpoint_dir: str | None,
     ) -> None:
-        """`name_of` gives the name of the run in a folder."""
+        """Begins with no files. `name_of` gives the name of the run in a folder."""
         self._root, self._file_index, self._memo = root, file_index, memo
         self._name_of, self._checkpoint_dir = name_of, checkpoint_dir
         self._states: Files = {}
         self._files: dict[str, EventFile] = {}
-        #: By their run's folder, and by their own.
+        #: Our files by their run's folder, and third-party ones by the folder that they are in.
         self._own: dict[str, list[OwnFile]] = {}
         self._third_party: dict[str, list[ThirdPartyFile]] = {}
 
@@ -53,7 +53,7 @@ class EventLogs:
 
     @property
     def settled(self) -> bool:
-        """False if a file has to be tried again."""
+        """Whether every file was read, so that none has to be tried again."""
         return all(file.state for file in self._files.values())
 
     @property
@@ -65,7 +65,7 @@ class EventLogs:
         return found
 
     def is_ours(self, folder: str) -> bool:
-        """Whether we recorded a run in the folder."""
+        """Returns whether we recorded a run in the folder."""
         return folder in self._own
 
     def look(self, by_folder: Mapping[str, Files]) -> int:
@@ -84,9 +84,9 @@ class EventLogs:
                     self._third_party.setdefault(folder, []).append(file)
         return sum(file.unread(self._states[path]) for path, file in self._files.items())
 
-    def read(self, advance: Callable[[int], None]) -> Iterator[Log]:
+    def read(self, advance: Callable[[int], None]) -> Iterator[ParsedLog]:
         """Yields each log as soon as its files are read: ours first, and small before large."""
-        recorded: dict[str, Log] = {}
+        recorded: dict[str, ParsedLog] = {}
         for home, files in sorted(self._own.items(), key=lambda pair: self._size(pair[1])):
             self._update(files, advance)
             make = partial(self._recorded, home)
@@ -108,28 +108,33 @@ class EventLogs:
                 if parts and (log := self._memo.get(("events", key), folder, inputs, make_other)):
                     yield log
 
-    def _recorded(self, home: str) -> Log | None:
+    def _recorded(self, home: str) -> ParsedLog | None:
+        """Returns the log that we recorded in this folder, or None if it has no record yet."""
         files = self._own[home]
         if not (contents := [file.content for file in files if file.content]):
             return None
         run = assembly.assemble(self._name_of(home), home, contents, self._checkpoint_dir)
         paths, spans = zip(*((file.path, file.span) for file in files), strict=True)
-        return Log("recorded", home, paths, recorded=run, spans=spans)
+        return ParsedLog("recorded", home, paths, recorded=run, spans=spans)
 
     def _home(self, folder: str) -> tuple[str, str, bool]:
+        """Returns the run's folder for a folder of event files, as `folders.home_of` does."""
         files = self._third_party[folder]
         tags = {tag for file in files for tag in file.tags}
         has_hparams = any(file.hparams for file in files)
         return folders.home_of(folder, tags, self._root, self._third_party, has_hparams)
 
     def _run_folder(self, folder: str) -> str:
+        """Returns the folder of the run that this folder belongs to, by names alone."""
         if training := folders.training_twin(folder, self._third_party):
             return training
         inner = folder != self._root and folders.may_be_part(base_name(folder))
         return parent(folder) if inner else folder
 
     def _parts_before_wholes(self) -> list[str]:
-        """The folders that may be third-party runs or parts of one, by their bytes and those below.
+        """Returns the folders that may be third-party runs or parts of one, the smallest first.
+
+        A folder's size includes that of its parts, such as "validation", so those come before it.
 
         A folder holds at least as many bytes as any part of it, so its parts come before it.
         """
@@ -147,17 +152,22 @@ class EventLogs:
         return sum(self._states[file.path].size for file in files)
 
     def _update(self, files: Sequence[EventFile], advance: Callable[[int], None]) -> None:
+        """Reads the new bytes of those of the files that have changed."""
         for file in files:
             if file.state != self._states[file.path]:
                 file.update(self._states[file.path], advance)
 
 
 def _versions(files: Sequence[EventFile]) -> Hashable:
+    """Returns a value that changes whenever one of these files does."""
     return tuple((file.path, file.state) for file in files)
 
 
-def _by_time(parts: list[_Subfolder], ours: Log | None) -> Iterator[list[_Subfolder]]:
-    """In a recorded run's folder, what was written meanwhile is one log, and the rest another."""
+def _by_time(parts: list[_Subfolder], ours: ParsedLog | None) -> Iterator[list[_Subfolder]]:
+    """Yields a run's subfolders, split into the files written during our own log and the rest.
+
+    Where we recorded nothing in the folder, all files come at once.
+    """
     if ours is None:
         yield parts
         return
@@ -169,14 +179,15 @@ def _by_time(parts: list[_Subfolder], ours: Log | None) -> Iterator[list[_Subfol
         yield [replace(part, files=files) for part, files in chosen if files]
 
 
-def _third_party_log(folder: str, parts: Sequence[_Subfolder]) -> Log:
+def _third_party_log(folder: str, parts: Sequence[_Subfolder]) -> ParsedLog:
+    """Makes one log of the event files in a run's folder and its subfolders."""
     files = [file for part in parts for file in part.files]
-    return Log(
+    return ParsedLog(
         "events",
         folder,
         tuple(file.path for file in files),
         sources=tuple(
-            Source(part.part, tuple(file.scalars() for file in part.files), part.keyed)
+            ScalarSource(part.part, tuple(file.scalars() for file in part.files), part.keyed)
             for part in parts
             if part.part != HPARAMS
         ),

@@ -1,4 +1,4 @@
-"""The scalars of one third-party event, by plain protobuf parsing. `bulk` is held equal to this."""
+"""Parses the scalars of one third-party event with protobuf. Tests hold `bulk` equal to this."""
 
 from __future__ import annotations
 
@@ -39,7 +39,7 @@ class Scalar(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Points:
-    """One tag's scalars as they were logged, in the order in which they were."""
+    """The scalars of one tag, in the order in which they were logged."""
 
     steps: Steps
     values: Floats
@@ -63,7 +63,7 @@ class Points:
 
 
 def parse(data: bytes) -> list[Scalar]:
-    """Raises ValueError if it is not an Event."""
+    """Returns the scalars in a serialized Event. Raises ValueError if the bytes are no Event."""
     event = _message(event_pb2.Event, data)
     return [
         Scalar(value.tag, event.step, number, event.wall_time)
@@ -73,7 +73,10 @@ def parse(data: bytes) -> list[Scalar]:
 
 
 def parse_large(read: ReadAt, start: int, length: int) -> list[Scalar]:
-    """Skips images, graphs and histograms. TensorFlow 1 puts them in one event with scalars."""
+    """Returns the scalars of a large record, without reading its images or histograms.
+
+    TensorFlow 1 puts those in one event with scalars.
+    """
     clock: dict[int, bytes] = {}
     found = []
     for field in wire.fields(read, start, start + length):
@@ -92,6 +95,7 @@ def parse_large(read: ReadAt, start: int, length: int) -> list[Scalar]:
 
 
 def _message(kind: Any, data: bytes) -> Any:
+    """Parses bytes as a protobuf message of this class. Raises ValueError."""
     try:
         return kind.FromString(data)
     except (DecodeError, UnicodeDecodeError) as error:
@@ -99,6 +103,7 @@ def _message(kind: Any, data: bytes) -> Any:
 
 
 def _number(value: Any) -> float | None:
+    """Returns the number in a `Summary.Value`, or None if it is no scalar."""
     kind = value.WhichOneof("value")
     if kind == "simple_value":
         return float(value.simple_value)

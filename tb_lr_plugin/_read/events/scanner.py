@@ -26,9 +26,12 @@ RESIDUE = 0x48674BC7
 
 Offsets = NDArray[np.intp]
 
+_MASK_OFFSET = 0xA282EAD8
+#: The least that is read at once, which is enough for the head of a large record.
 _PEEK = 16 << 10
 #: How many records are stepped through between two looks at whether there is a quicker way.
 _STREAK = 8
+#: In a buffer of fewer bytes, stepping through the records is quicker than searching for them.
 _WORTH_A_SEARCH = 4 << 10
 _LENGTH = struct.Struct("<Q")
 #: In place of a header, these bytes take the CRC's register from the residue to zero.
@@ -40,6 +43,7 @@ _END_OF_LENGTH = re.compile(rb"[^\0]\0\0\0\0")
 
 @lru_cache(maxsize=4096)
 def _checksum_of(length: int) -> int:
+    """Returns the checksum that follows this length in a record's header."""
     return masked_crc(length.to_bytes(8, "little"))
 
 
@@ -48,7 +52,11 @@ _SHORT_HEADER_CHECKSUMS = np.array([_checksum_of(length) for length in range(102
 
 @dataclass(frozen=True)
 class Block:
-    """Whole records whose lengths are sound. The last may reach beyond the buffer."""
+    """A stretch of an event file, with the positions of the records in it.
+
+    The records' lengths are sound, but their data is unchecked. The last may reach beyond the
+    buffer.
+    """
 
     offset: int
     buffer: bytes
@@ -58,12 +66,13 @@ class Block:
     read_file: ReadAt
 
     def read(self, start: int, count: int) -> bytes:
+        """Returns bytes from a position in the block, reading the file if it is past the buffer."""
         if start + count <= len(self.buffer):
             return self.buffer[start : start + count]
         return self.read_file(self.offset + start, count)
 
     def data(self, start: int, length: int) -> bytes | None:
-        """A record's data, or None if its checksum is wrong."""
+        """Returns a record's data, or None if its checksum is wrong."""
         buffer, end = self.buffer, start + length
         if end + FOOTER.size <= len(buffer):
             data, footer = buffer[start:end], buffer[end : end + FOOTER.size]
@@ -72,14 +81,14 @@ class Block:
         return data if footer == FOOTER.pack(masked_crc(data)) else None
 
     def sound(self) -> NDArray[np.bool_]:
-        """For each record, whether its checksum is right. All must lie within the buffer."""
+        """Returns for each record whether its checksum is right. All must lie within the buffer."""
         if all_intact(self.buffer, self.starts, self.lengths):
             return np.ones(len(self.starts), np.bool_)
         records = zip(self.starts.tolist(), self.lengths.tolist(), strict=True)
         return np.array([self.data(start, length) is not None for start, length in records])
 
     def position(self, start: int) -> int:
-        """Where the record begins in the file."""
+        """Returns the offset in the file of the record whose data is at `start` in the block."""
         return self.offset + start - HEADER.size
 
 
@@ -89,8 +98,10 @@ class Scanner:
     def __init__(
         self, report: Callable[[int, str], None], instant: bool = True, dense: bool = True
     ) -> None:
-        """`dense` is for a third-party file: short records may fill whole blocks, which repays a
-        search of each, and long ones are not wanted.
+        """Starts at the beginning of a file. `report` is given each damage's offset and cause.
+
+        `instant` is False for a bucket. `dense` is for a third-party file: short records may fill
+        whole blocks, which repays a search of each, and long ones are not wanted.
         """
         self.offset = 0
         self._report, self._dense = report, dense
@@ -100,6 +111,7 @@ class Scanner:
         self._last: tuple[int, int] | None = None
 
     def blocks(self, read: ReadAt, size: int) -> Iterator[Block]:
+        """Yields the blocks of records from where the last call stopped, up to `size` bytes."""
         count = BLOCK
         while size - self.offset >= HEADER.size:
             offset = self.offset
@@ -123,6 +135,7 @@ class Scanner:
             count = min(max(self._least, 0 if among_large else 4 * count), BLOCK)
 
     def _lose(self, read: ReadAt, fault: str) -> None:
+        """Reports a damaged record, and makes the scanner search for the next sound one."""
         if self._last and not is_intact(read, *self._last):
             # That record may have been cut short, so the next can begin inside it.
             self._report(self._last[0] - HEADER.size, BAD_CHECKSUM)
@@ -133,6 +146,7 @@ class Scanner:
         self._lost, self._last = True, None
 
     def _search(self, buffer: bytes) -> None:
+        """Moves the offset to the first sound header in the buffer, or else to the buffer's end."""
         last = len(buffer) - HEADER.size
         for match in _END_OF_LENGTH.finditer(buffer):
             for at in range(max(match.start() - 3, 0), min(match.start(), last) + 1):
@@ -144,22 +158,28 @@ class Scanner:
 
 
 def is_intact(read: ReadAt, start: int, length: int) -> bool:
-    """Checks a record's data without holding all of it."""
+    """Returns whether a record's checksum is right, without holding all of its data in memory."""
     crc = 0
     for at in range(start, start + length, BLOCK):
         crc = google_crc32c.extend(crc, read(at, min(BLOCK, start + length - at)))
-    masked = (((crc >> 15) | (crc << 17)) + 0xA282EAD8) & 0xFFFFFFFF
+    masked = (((crc >> 15) | (crc << 17)) + _MASK_OFFSET) & 0xFFFFFFFF
     return read(start + length, FOOTER.size) == FOOTER.pack(masked)
 
 
 def windows(buffer: bytes | NDArray[np.uint8], dtype: DTypeLike) -> NDArray[Any]:
-    """A view of the buffer in which item `i` is the value that begins at byte `i`."""
+    """Returns a view of the buffer in which item `i` is the value that begins at byte `i`."""
     count = max(len(buffer) - np.dtype(dtype).itemsize + 1, 0)
     return np.ndarray(count, dtype, buffer, 0, (1,))
 
 
+def unmasked(checksums: NDArray[np.uint32]) -> NDArray[np.uint32]:
+    """Returns the plain CRC-32C of each checksum, which an event file stores rotated and offset."""
+    rotated = checksums - np.uint32(_MASK_OFFSET)
+    return np.asarray((rotated >> np.uint32(17)) | (rotated << np.uint32(15)))
+
+
 def all_intact(buffer: bytes, starts: Offsets, lengths: Offsets) -> bool:
-    """Checks the data of records that follow each other in the buffer, with one checksum.
+    """Returns whether the checksums of consecutive records are all right, in one pass.
 
     Data that is followed by its own unmasked checksum takes the CRC from its initial state to a
     fixed residue. In a copy, each header gives way to bytes that take it back from there.
@@ -169,15 +189,17 @@ def all_intact(buffer: bytes, starts: Offsets, lengths: Offsets) -> bool:
     first, ends = int(starts[0]), starts + lengths
     copy = np.frombuffer(buffer, np.uint8)[first : ends[-1] + FOOTER.size].copy()
     words = windows(copy, "<u4")
-    rotated = words[ends - first] - np.uint32(0xA282EAD8)
-    words[ends - first] = (rotated >> np.uint32(17)) | (rotated << np.uint32(15))
+    words[ends - first] = unmasked(words[ends - first])
     windows(copy, _CLEARING.dtype)[starts[1:] - first - HEADER.size] = _CLEARING
     words[starts[1:] - first] ^= np.uint32(0xFFFFFFFF)
     return bool(google_crc32c.value(copy) == RESIDUE)
 
 
 def _walk(buffer: bytes, left: int, dense: bool) -> tuple[Offsets, Offsets, int, str | None]:
-    """Follows the lengths. Returns starts, lengths, where it stopped, and the damage there.
+    """Finds the records in a buffer that begins with a header, by following their lengths.
+
+    Returns their starts and lengths, the position at which it stopped, and any damage there. `left`
+    is the number of bytes from the buffer's start to the file's end.
 
     `left` is the number of bytes from the buffer's start to the file's end.
     """
@@ -202,6 +224,7 @@ def _walk(buffer: bytes, left: int, dense: bool) -> tuple[Offsets, Offsets, int,
 
 
 def _checksums_of(lengths: Offsets) -> NDArray[np.uint32]:
+    """Returns the header's checksum for each of these lengths."""
     checksums = _SHORT_HEADER_CHECKSUMS[np.minimum(lengths, len(_SHORT_HEADER_CHECKSUMS) - 1)]
     if len(long := np.flatnonzero(lengths >= len(_SHORT_HEADER_CHECKSUMS))):
         checksums[long] = list(map(_checksum_of, lengths[long].tolist()))
@@ -209,7 +232,7 @@ def _checksums_of(lengths: Offsets) -> NDArray[np.uint32]:
 
 
 def _heads(buffer: bytes, search: bool) -> Offsets:
-    """Where each record begins if all lengths are believed, to the end of the buffer.
+    """Returns where each record in the buffer begins, if all of their lengths are believed.
 
     A row of records of one length is skipped at once, and with `search` any row of short ones.
     """
@@ -240,12 +263,15 @@ def _heads(buffer: bytes, search: bool) -> Offsets:
 
 @lru_cache(maxsize=256)
 def _row_of(length: int) -> re.Pattern[bytes]:
-    """A pattern for any number of records of this length."""
+    """Returns a pattern for any number of records of this length."""
     return re.compile(b"(?s)(?:%s.{%d})+" % (re.escape(_LENGTH.pack(length)), length + 8))
 
 
 def _short_lengths(octets: NDArray[np.uint8]) -> Offsets:
-    """Where a byte is followed by seven zeros, and by room for a checksum."""
+    """Returns the positions that could be headers of records under 256 bytes.
+
+    There a byte is followed by seven zeros, and by room for a checksum.
+    """
     zero = octets == 0
     two = zero[:-1] & zero[1:]
     four = two[:-2] & two[2:]
@@ -253,7 +279,7 @@ def _short_lengths(octets: NDArray[np.uint8]) -> Offsets:
 
 
 class _Chains:
-    """All sound headers of records under 256 bytes, and which of them lead to one another."""
+    """An index of a buffer's sound headers of short records, and of which follow one another."""
 
     def __init__(self, buffer: bytes) -> None:
         octets = np.frombuffer(buffer, np.uint8)
@@ -272,6 +298,7 @@ class _Chains:
         self._breaks = np.flatnonzero(ends[sound] != np.append(self._heads[1:], -1))
 
     def following(self, at: int) -> Offsets:
+        """Returns the headers of the unbroken row of short records that begins at this position."""
         first = self._heads.searchsorted(at)
         if first == len(self._heads) or self._heads[first] != at:
             return self._heads[:0]

@@ -38,6 +38,7 @@ class EventFile:
 
     @property
     def problems(self) -> list[str]:
+        """Sentences on the records that were skipped, and on any failure to read the file."""
         listed = [
             f"{self.path}: the record at byte {offset} was skipped: {why}."
             for offset, why in sorted(self._damage.items())
@@ -47,6 +48,7 @@ class EventFile:
         return [*listed, self._failure] if self._failure else listed
 
     def unread(self, state: FileState) -> int:
+        """Returns how many bytes an update to this state of the file would read."""
         if state == self.state:
             return 0
         return state.size if self._surely_replaced(state) else state.size - self._scanner.offset
@@ -76,6 +78,7 @@ class EventFile:
             self._failure = f"{self.path} cannot be read: {cause(error)}."
 
     def _reset(self) -> None:
+        """Forgets all that was read, so that the file is read from its beginning."""
         self._scanner = Scanner(self._report, self.store.instant, self._dense)
         self._seen = b""
         self._damage: dict[int, str] = {}
@@ -84,26 +87,30 @@ class EventFile:
         self.span = (math.inf, -math.inf)
 
     def _widen_span(self, block: Block) -> None:
+        """Extends `span` to the wall times of the block's first and last records."""
         for start in (*block.starts[:1].tolist(), *block.starts[-3:].tolist()):
             key, time = struct.unpack("<Bd", block.read(start, 9).ljust(9, b"\0"))
             if key == wire.WALL_TIME and 0 < time < math.inf:
                 self.span = min(self.span[0], time), max(self.span[1], time)
 
     def _take(self, block: Block) -> None:
+        """Takes in the records of one block."""
         raise NotImplementedError
 
     def _report(self, offset: int, why: str) -> None:
+        """Notes that the record at this offset was skipped, and why."""
         if len(self._damage) < MAX_REPORTS:
             self._damage.setdefault(offset, why.rstrip("."))
         elif offset not in self._damage:
             self._unlisted = True
 
     def _surely_replaced(self, state: FileState) -> bool:
+        """Returns whether the new state cannot have come about by appending to the old one."""
         old = self.state
         return old is None or state.identity != old.identity or state.size <= old.size
 
     def _edge_bytes(self, read: ReadAt) -> bytes:
-        """The first and the last bytes that were read: appending changes neither."""
+        """Returns the first and the last bytes that were read, which appending does not change."""
         count = min(self._scanner.offset, _EDGE_BYTES)
         return read(0, count) + read(self._scanner.offset - count, count) if count else b""
 
@@ -139,6 +146,7 @@ class OwnFile(EventFile):
             self._refuse(block.position(start), error)
 
     def _refuse(self, position: int, error: ValueError) -> None:
+        """Reports a record that cannot be used. Those of a newer format are reported only once."""
         if not isinstance(error, events.NewerVersionError):
             self._report(position, str(error))
         elif not self._too_new:
@@ -157,7 +165,7 @@ class ThirdPartyFile(EventFile):
         return self._parts.keys()
 
     def scalars(self) -> dict[str, Points]:
-        """The points of each tag so far. Reading on leaves what this returns as it is."""
+        """Returns the points of each tag so far. Later reading does not change the result."""
         for parts in self._parts.values():
             parts[:] = [Points.join(parts)]
         return {tag: parts[0] for tag, parts in self._parts.items()}
@@ -165,7 +173,7 @@ class ThirdPartyFile(EventFile):
     def _reset(self) -> None:
         super()._reset()
         self._parts: dict[str, list[Points]] = defaultdict(list)
-        #: Those of TensorBoard's HParams plugin.
+        #: The settings that were logged for TensorBoard's HParams plugin.
         self.hparams: dict[str, Setting] = {}
 
     def _take(self, block: Block) -> None:

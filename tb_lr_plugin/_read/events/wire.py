@@ -20,7 +20,7 @@ class Field(NamedTuple):
     """The key and the position of one field of a protobuf message."""
 
     key: int
-    #: Of its content, after the key and any length.
+    #: Where its content begins and ends. The key and any length come before that.
     start: int
     end: int
 
@@ -30,7 +30,10 @@ class Field(NamedTuple):
 
 
 def fields(read: ReadAt, start: int, end: int) -> Iterator[Field]:
-    """Raises ValueError where the bytes are no message."""
+    """Yields the fields of the message between two offsets.
+
+    Raises ValueError if it is malformed.
+    """
     for _ in range(MAX_FIELDS + 1):
         if start == end:
             return
@@ -53,6 +56,7 @@ def fields(read: ReadAt, start: int, end: int) -> Iterator[Field]:
 
 
 def _varint(data: bytes, at: int) -> tuple[int, int]:
+    """Decodes the variable-length integer at a position. Returns it, and the position after it."""
     value = 0
     for index, byte in enumerate(data[at : at + 10]):
         value |= (byte & 0x7F) << 7 * index

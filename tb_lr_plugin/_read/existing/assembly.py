@@ -1,4 +1,4 @@
-"""From a run's scalars to a run: tags, attempts, units, one axis, then checkpoints."""
+"""Assembles a third-party run: it finds the attempts, the units, one axis and the checkpoints."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -6,18 +6,22 @@ from dataclasses import replace
 from tb_lr_plugin._analysis.attempts import lineage
 from tb_lr_plugin._analysis.model import RunData, Segment
 from tb_lr_plugin._read.existing import axes, checkpoints, restarts, segments, units
-from tb_lr_plugin._read.existing.places import Found
+from tb_lr_plugin._read.existing.places import CheckpointFiles
 from tb_lr_plugin._read.existing.tags import SortedTags, TagSeries
 from tb_lr_plugin._read.existing.timeline import Timeline
 from tb_lr_plugin._read.file_index import FileIndex
+from tb_lr_plugin._words import listed
 
 _LABELS = {"step": "step", "epoch": "epoch", "other": "logged step"}
 
 
 def assemble(
-    name: str, home: str, tags: SortedTags, found: Found, file_index: FileIndex
+    name: str, home: str, tags: SortedTags, found: CheckpointFiles, file_index: FileIndex
 ) -> RunData:
-    """The run of these series, with the checkpoints `found`. `tags` has a rate or a metric."""
+    """Returns the run of these series, with the checkpoints `found`.
+
+    `tags` has a rate or a metric.
+    """
     attempts, leader = restarts.split(tags)
     counted = units.infer(tags, attempts, leader)
     alignment = axes.align(tags, counted, attempts)
@@ -53,7 +57,10 @@ def assemble(
 def _with_out_of_order(
     line: Sequence[Segment], built: Sequence[segments.BuiltAttempt]
 ) -> Iterator[Segment]:
-    """The segments, each attempt followed by a side branch of the scores that it logged late.
+    """Yields the segments, with a side branch after each attempt that logged scores out of order.
+
+    The branch comes after its attempt, so that a score measured again does not count as the earlier
+    one.
 
     They come after it, so that a score measured again does not count as the earlier one.
     """
@@ -81,6 +88,7 @@ def _notes(
     alignment: axes.Alignment,
     separate: tuple[str, str] | None,
 ) -> Iterator[str]:
+    """Yields the sentences that tell the user what was missing from the log, or was inferred."""
     if not tags.rates:
         yield "No learning rate was found in the log. If a tag holds it, name it as the rate tag."
     if tags.monitor is None:
@@ -92,7 +100,7 @@ def _notes(
             "the reward of its training episodes."
         )
     elif tags.rivals:
-        yield f"Its default metric is {tags.monitor.name}. It could also be {_listed(tags.rivals)}."
+        yield f"Its default metric is {tags.monitor.name}. It could also be {_names(tags.rivals)}."
     if tags.had_placeholders:
         yield "Zeros or values of -1 that were logged in place of a validation are left out."
     if tags.convention.note:
@@ -105,15 +113,15 @@ def _notes(
             "the log aligns the two, so they have separate axes."
         )
     elif alignment.apart:
-        yield f"Nothing in the log aligns {_listed(alignment.apart)} with the run's steps."
+        yield f"Nothing in the log aligns {_names(alignment.apart)} with the run's steps."
     if placed := [t for t in (tags.monitor, *tags.rates) if t and t in alignment.by_clock]:
         order = "the order of the rows" if counted.reference.unit else "wall time"
         yield (
             f"Placed by {order}, at the latest step of {counted.reference.name} that was logged "
-            f"before: {_listed(placed)}."
+            f"before: {_names(placed)}."
         )
 
 
-def _listed(listed: Sequence[TagSeries]) -> str:
-    more = f" and {len(listed) - 3} more" if len(listed) > 3 else ""
-    return ", ".join(series.name for series in listed[:3]) + more
+def _names(series: Sequence[TagSeries]) -> str:
+    """Returns the names of the first few series, as a list in a sentence."""
+    return listed((each.name for each in series), most=3)

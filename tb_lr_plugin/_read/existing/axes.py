@@ -11,16 +11,16 @@ from tb_lr_plugin._analysis.model import Scale
 from tb_lr_plugin._analysis.series import Floats, Steps
 from tb_lr_plugin._format.fields import MAX_STEP
 from tb_lr_plugin._read.events.scalars import Points
-from tb_lr_plugin._read.existing.restarts import Attempt
+from tb_lr_plugin._read.existing.restarts import AttemptPoints
 from tb_lr_plugin._read.existing.tags import SortedTags, TagSeries, gap
-from tb_lr_plugin._read.existing.units import Units, fullest, steps_at
+from tb_lr_plugin._read.existing.units import SAME_COUNT, Units, fullest, steps_at
 
 
 @dataclass(frozen=True)
 class AlignedAttempt:
-    """One attempt on the run's axis."""
+    """The points of one attempt, with their steps moved onto the run's axis."""
 
-    points: Attempt
+    points: AttemptPoints
     #: For the series that were logged by epoch: each point's, from 1.
     epochs: dict[TagSeries, Floats]
     #: The step at which each epoch ended.
@@ -37,7 +37,8 @@ class Alignment:
     apart: list[TagSeries]
 
 
-def align(tags: SortedTags, units: Units, attempts: Sequence[Attempt]) -> Alignment:
+def align(tags: SortedTags, units: Units, attempts: Sequence[AttemptPoints]) -> Alignment:
+    """Puts each attempt's series on the run's axis, by a count of epochs or by wall time."""
     shifted = [
         {series: _shifted(points, units.shift[series]) for series, points in attempt.items()}
         for attempt in attempts
@@ -80,18 +81,19 @@ def _shifted(points: Points, by: int) -> Points:
 
 
 def _interleaved(points: Points, reference: Points | None, unit: str) -> bool:
-    """Whether the two were logged as training went, so that their times tell their order."""
+    """Returns whether two series were logged as training went, so that times tell their order."""
     if reference is None or reference.times[0] == reference.times[-1]:
         return False
     steps = steps_at(points.times, reference, 0)
     if len(points) == 1:
         return bool(steps[0])
-    if unit == "epoch" and steps[-1] < 1.5 * (points.steps[-1] - 1):
+    if unit == "epoch" and steps[-1] < SAME_COUNT * (points.steps[-1] - 1):
         return False
     return len(np.unique(steps)) > max(min(len(points), len(reference)) / 2, 1)
 
 
-def _epoch_ends(tags: SortedTags, units: Units, attempt: Attempt) -> Scale | None:
+def _epoch_ends(tags: SortedTags, units: Units, attempt: AttemptPoints) -> Scale | None:
+    """Returns the step at which each epoch of an attempt ended, if a series tells that."""
     if tags.iterations in attempt:
         twins = [t for t in attempt if t.part == tags.iterations.part and units.of[t] == "epoch"]
         return _paired(attempt[twins[0]], attempt[tags.iterations]) if twins else None
@@ -104,13 +106,17 @@ def _epoch_ends(tags: SortedTags, units: Units, attempt: Attempt) -> Scale | Non
 
 
 def _paired(epochs: Points, iterations: Points) -> Scale | None:
-    """The step of each of Keras's epochs. It logs one before each, and for a lone `evaluate`."""
+    """Returns the step of each of Keras's epochs, from a metric that it logs by epoch and by step.
+
+    It logs the copy by step just before each epoch's, and also for a lone `evaluate`.
+    """
     same = len(epochs) == len(iterations)
     steps = iterations.steps if same else steps_at(epochs.times, iterations, 0)
     return _rising(steps, epochs.steps.astype(np.float64))
 
 
 def _from_counter(counter: Points, first: int) -> Scale | None:
+    """Returns the step at which each epoch ended, from a series of epochs that begin at `first`."""
     onward = counter.steps >= np.maximum.accumulate(counter.steps)
     counter = counter[onward & (counter.values >= 0) & (counter.values < MAX_STEP)]
     if not len(counter):
@@ -130,7 +136,7 @@ def _from_counter(counter: Points, first: int) -> Scale | None:
 
 
 def _rising(steps: Steps | Floats, epochs: Floats) -> Scale | None:
-    """A scale of the anchors at which both the step and the epoch rise; None if there is none."""
+    """Returns a scale of the points at which both step and epoch rise, or None if none do."""
     keep = (steps > 0) & (epochs > 0)
     for column in (steps, epochs):
         keep[1:] &= column[1:] > np.maximum.accumulate(column)[:-1]
@@ -138,6 +144,7 @@ def _rising(steps: Steps | Floats, epochs: Floats) -> Scale | None:
 
 
 def _steps_of(epochs: Floats, ends: Scale) -> Steps:
+    """Returns the step at which each of these epochs ended, extending `ends` at its own pace."""
     if len(ends.x) > 1:
         pace = (ends.steps[-1] - ends.steps[0]) / (ends.x[-1] - ends.x[0])
     else:

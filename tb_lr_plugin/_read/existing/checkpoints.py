@@ -17,7 +17,7 @@ from tb_lr_plugin._checkpoints.snippets.position import FIRST_EPOCH
 from tb_lr_plugin._read.existing import numbers
 from tb_lr_plugin._read.existing.conventions import Convention, matches
 from tb_lr_plugin._read.existing.matching import Doubt, Match, Matcher
-from tb_lr_plugin._read.existing.places import Found
+from tb_lr_plugin._read.existing.places import CheckpointFiles
 from tb_lr_plugin._read.existing.timeline import SavePoint, Timeline
 from tb_lr_plugin._read.file_index import FileIndex
 from tb_lr_plugin._storage import storage_for
@@ -41,9 +41,12 @@ _REASONS: Mapping[Doubt, str] = {
 
 
 def attach(
-    line: Timeline, home: str, found: Found, file_index: FileIndex
+    line: Timeline, home: str, found: CheckpointFiles, file_index: FileIndex
 ) -> tuple[list[Segment], tuple[CheckpointInfo, ...], list[str]]:
-    """Returns the attempts with their checkpoints, the files that match no step, and notes."""
+    """Matches the files `found` to the log.
+
+    Returns the attempts' segments with their checkpoints, the files that match no step, and notes.
+    """
     convention = line.convention
     paths = sorted((p for p in found.paths if _may_hold_model(p, home, convention)), key=_natural)
     matcher = Matcher(line, home, found, file_index)
@@ -96,7 +99,7 @@ def attach(
 
 
 def _may_hold_model(path: str, home: str, convention: Convention) -> bool:
-    """Whether a file counts as a checkpoint. If its name says no, its content decides.
+    """Returns whether a file counts as a checkpoint. If its name says no, its content decides.
 
     Only such files are opened here, since a refresh must not open every checkpoint of every run.
     """
@@ -112,18 +115,19 @@ def _may_hold_model(path: str, home: str, convention: Convention) -> bool:
 
 
 def _natural(path: str) -> list[str | int]:
-    """A key that sorts "epoch_2" before "epoch_10"."""
+    """Returns a key that sorts "epoch_2" before "epoch_10"."""
     pieces = re.split(r"([0-9]{1,15})", path)
     return [int(piece) if index % 2 else piece for index, piece in enumerate(pieces)]
 
 
 def _model_first(match: Match) -> tuple[int, bool, bool]:
-    """A key that sorts by step, and puts a step's numbered, plain model before its other files."""
+    """Returns a key that sorts by step, with a step's numbered, plain model first."""
     name = match.name
     return match.moment.step, not name.numbered, roles.names_an_average(base_name(name.path))
 
 
 def _reason(doubt: Doubt, path: str, convention: Convention) -> str:
+    """Returns the sentence that tells the user why a file was not matched."""
     chosen = f"{convention.name} chose it by {convention.best_by}"
     if doubt == "fitness":
         return f"{chosen}, and the log does not tell at which epoch that was highest."
@@ -133,12 +137,14 @@ def _reason(doubt: Doubt, path: str, convention: Convention) -> str:
 
 
 def _note(paths: Sequence[str], why: str) -> str:
+    """Returns the run's note on the files that were not matched for one reason."""
     names = [base_name(path).removesuffix(".index") for path in paths]
     more = f" and {len(names) - 3:,} more" if len(names) > 3 else ""
     return f"Not matched to an epoch: {', '.join(names[:3])}{more}. {why}"
 
 
 def _note_on_strays(paths: Sequence[str]) -> str:
+    """Returns the run's note on files outside its folder that nothing ties to it."""
     count = counted(len(paths), "file")
     return (
         f"{count} in {parent(paths[0])} could not be tied to this run, by name, number or time. "
@@ -147,7 +153,7 @@ def _note_on_strays(paths: Sequence[str]) -> str:
 
 
 def _format(path: str, convention: Convention) -> str:
-    """The format that a file's name implies, in the logs of this writer."""
+    """Returns the format that a file's name implies, in the logs of this writer."""
     name = base_name(path)
     fits = (kind for pattern, kind in convention.formats.items() if matches(pattern, name))
     return next(fits, None) or formats.guess(path)
@@ -156,6 +162,10 @@ def _format(path: str, convention: Convention) -> str:
 def _locate(
     path: str, listed: str, kind: str, why: str, file_index: FileIndex
 ) -> CheckpointLocation:
+    """Returns where a checkpoint is now, with its size and whether it holds a model.
+
+    `listed` is the file that stands for it, `kind` its format, and `why` how it was matched.
+    """
     if not (storage := storage_for(path)).instant:
         try:
             size = file_index.state(listed).size if path == listed else None

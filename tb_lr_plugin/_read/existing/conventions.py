@@ -62,6 +62,7 @@ class Convention:
 
 
 def _both(first: str, second: str) -> str:
+    """Returns a pattern that matches a text in which both of these patterns are found."""
     return rf"\A(?=(?s:.*){first})(?=(?s:.*){second})"
 
 
@@ -245,11 +246,14 @@ HAND_WRITTEN = Convention("a hand-written loop", "", formats={r"^(?!epoch=).*\.c
 
 
 def recognize(signs: Collection[str], any_case: bool = False) -> Convention:
-    """The writer whose marker is among the signs. People retype a table's header in `any_case`."""
+    """Returns the convention of the writer whose marker is among a log's tags and other signs.
+
+    `any_case` is for a table, whose header people retype.
+    """
     text, flags = "\n".join(signs), re.M | (re.I if any_case else 0)
     return next((c for c in CONVENTIONS if re.search(c.marker, text, flags)), HAND_WRITTEN)
 
 
 def matches(pattern: str | None, text: str) -> bool:
-    """Whether a convention's pattern is found in a tag or a file's name, whatever their case."""
+    """Returns whether a convention's pattern is found in a tag or a file's name, in any case."""
     return pattern is not None and re.search(pattern, text, re.I) is not None

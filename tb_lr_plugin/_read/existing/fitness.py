@@ -15,7 +15,7 @@ _FLOAT32 = 2e-7
 
 
 def best_moments(line: Timeline) -> list[SavePoint]:
-    """The points at which "best.pt" may have been written last: one, if the log decides it."""
+    """Returns the points at which "best.pt" may have been written last: one if the log decides."""
     if not (rules := line.convention.fitness):
         return []
     final = line.attempts[-1].final
@@ -35,7 +35,10 @@ def best_moments(line: Timeline) -> list[SavePoint]:
 
 
 def _validations(line: Timeline) -> Iterator[SavePoint]:
-    """The validations that lead to the latest weights. A new training overwrites the file."""
+    """Yields the validations that lead to the latest weights.
+
+    A new training overwrites the file.
+    """
     for attempt in range(len(line.attempts)):
         until = min((built.segment.start for built in line.attempts[attempt + 1 :]), default=np.inf)
         if readings := line.readings(attempt):
@@ -44,7 +47,7 @@ def _validations(line: Timeline) -> Iterator[SavePoint]:
 
 
 def _leaders(rule: Fitness, scores: list[dict[str, float]]) -> list[int]:
-    """The indices of the rows that may lead by this rule. Empty if a score is not logged."""
+    """Returns the indices of the rows that may lead by this rule; none if a score is missing."""
     logged = {name for row in scores for name in row}
     total = np.zeros(len(scores))
     for pattern, weight in rule.weights:
@@ -56,7 +59,10 @@ def _leaders(rule: Fitness, scores: list[dict[str, float]]) -> list[int]:
 
 
 def _last_of_best(total: Floats, blended: bool) -> list[int]:
-    """The last index of the highest fitness, since a tie overwrites, and any that are as good."""
+    """Returns the last index of the highest fitness, and any within rounding of it.
+
+    The last is the one, since a tie overwrites the file.
+    """
     behind = total.max() - total
     last = int(np.flatnonzero(behind <= _FLOAT32)[-1])
     close = np.flatnonzero((behind > _FLOAT32) & (behind < _ROUNDING - _FLOAT32) & blended)

@@ -19,14 +19,14 @@ HPARAMS = "add_hparams"
 
 
 @dataclass(frozen=True, eq=False)
-class Source:
+class ScalarSource:
     """The scalars of one folder of event files, or of one table."""
 
-    #: What its name says about them, such as "validation"; empty for the run's own folder.
+    #: What the folder's name says of the scalars, such as "validation"; empty for the run's own.
     part: str
-    #: One mapping a file, oldest first.
+    #: The points of each tag in each file, the oldest file first.
     files: tuple[Mapping[str, Points], ...]
-    #: `add_scalars` wrote it, and `part` is the key.
+    #: Whether `add_scalars` wrote the folder, in which case `part` is the key.
     keyed: bool = False
     #: Only for a table: what its steps count, and what besides its tags tells its writer.
     unit: Literal["step", "epoch"] | None = None
@@ -34,12 +34,12 @@ class Source:
 
 
 def may_be_part(name: str) -> bool:
-    """Whether a folder of this name may hold a part of its parent's run, as "validation" does."""
+    """Returns whether a folder of this name, such as "val", may be part of its parent's run."""
     return bool(_SPLIT.fullmatch(name) or _DEPENDENT.fullmatch(name))
 
 
 def training_twin(folder: str, logged: Container[str]) -> str | None:
-    """The folder "train/<date>" that belongs to "val/<date>", if it is among the `logged`."""
+    """Returns the folder "train/<date>" for "val/<date>", if it is among the `logged` folders."""
     split = base_name(parent(folder))
     if not (_SPLIT.fullmatch(split) and names.is_validation(split)):
         return None
@@ -50,7 +50,14 @@ def training_twin(folder: str, logged: Container[str]) -> str | None:
 def home_of(
     folder: str, tags: Collection[str], root: str, logged: Container[str], has_hparams: bool
 ) -> tuple[str, str, bool]:
-    """Returns its run's folder, then `Source.part` and `.keyed`. `logged` have event files."""
+    """Works out which run a folder of event files belongs to, and what part of that run it is.
+
+    Returns the run's folder, then `part` and `keyed` as in `ScalarSource`. `logged` are the folders
+    that have event files.
+
+    Returns the run's folder, then `ScalarSource.part` and `ScalarSource.keyed`. `logged` are the
+    folders that have event files.
+    """
     name, above = base_name(folder), parent(folder)
     if folder == root:
         return folder, name if _SPLIT.fullmatch(name) and not _whole(tags) else "", False
@@ -73,7 +80,7 @@ def home_of(
 
 
 def _whole(tags: Collection[str]) -> bool:
-    """Whether the tags are those of a whole run, whose folder Ultralytics calls "train"."""
+    """Returns whether the tags are a whole run's, though Ultralytics calls its folder "train"."""
     if any(tag.startswith("epoch_") for tag in tags):
         return False
     trained = any(names.is_rate(tag) or names.parse(tag).split == "training" for tag in tags)

@@ -22,7 +22,7 @@ ROUND_PERIOD = 5
 
 
 def fitting(line: Timeline, numbers: Collection[int], first: int) -> set[Habit]:
-    """The habits that would leave files with these numbers, if the numbers count from `first`."""
+    """Returns the habits that would leave files with these numbers, counted from `first`."""
     epochs, last = {number + 1 - first for number in numbers}, line.last_epoch
     if min(epochs) < 1 or max(epochs) > last:
         return set()
@@ -37,7 +37,7 @@ def fitting(line: Timeline, numbers: Collection[int], first: int) -> set[Habit]:
 
 
 def _is_periodic(counts: set[int], last: int) -> bool:
-    """Whether these are the multiples of one number up to `last`, or the latest few of them."""
+    """Returns whether these are the multiples of one number up to `last`, or the latest few."""
     ordered = sorted(counts)
     if not ordered:
         return False
@@ -61,7 +61,7 @@ def _picked_by_scores(line: Timeline, count: int) -> Iterator[set[int]]:
 
 
 def _scores(line: Timeline) -> Iterator[tuple[Readings, Mode]]:
-    """The validation metrics of the latest attempt whose names say which way is better."""
+    """Yields the validation metrics of the latest attempt whose names say which way is better."""
     for name, readings in line.attempts[-1].segment.metrics.items():
         mode = names.parse(name).direction
         if mode and (name == line.monitor or names.is_held_out(name)):

@@ -13,7 +13,7 @@ import numpy as np
 from tb_lr_plugin._read.existing import fitness, habits, ties, trainer_state
 from tb_lr_plugin._read.existing.conventions import matches
 from tb_lr_plugin._read.existing.numbers import CheckpointName
-from tb_lr_plugin._read.existing.places import Found
+from tb_lr_plugin._read.existing.places import CheckpointFiles
 from tb_lr_plugin._read.existing.timeline import SavePoint, Timeline
 from tb_lr_plugin._read.file_index import FileIndex
 from tb_lr_plugin._storage import storage_for
@@ -24,7 +24,7 @@ Doubt = Literal["unnumbered", "fitness", "numbering", "outside", "repeated", "sh
 Numbering = list[list[SavePoint]]
 
 _SAVE_COUNTER = re.compile(r"(?<!model\.)ckpt-\d+\.index$")
-#: Coarse file times, and an event file's last flush.
+#: This allows for coarse file times, and for an event file's last flush.
 _SLACK_SECONDS = 2
 _BY_NUMBER = "Matched by the number in its name; the log does not record saves."
 
@@ -40,7 +40,9 @@ class Match(NamedTuple):
 class Matcher:
     """A matcher of one run's files to its log. The results gather in `matched` and `doubts`."""
 
-    def __init__(self, line: Timeline, home: str, found: Found, file_index: FileIndex) -> None:
+    def __init__(
+        self, line: Timeline, home: str, found: CheckpointFiles, file_index: FileIndex
+    ) -> None:
         self._line, self._home, self._found, self._file_index = line, home, found, file_index
         self.matched: list[Match] = []
         self.doubts: dict[Doubt, list[str]] = defaultdict(list)
@@ -65,6 +67,7 @@ class Matcher:
                 self._match_unnumbered(family[0])
 
     def _match_family(self, family: Sequence[CheckpointName]) -> None:
+        """Matches the numbered files of one name template, which all count in the same way."""
         if self._found.shared and not self._may_be_ours(family):
             for name in family:
                 self._doubt(name, "shared")
@@ -77,6 +80,7 @@ class Matcher:
                 self._settle(name, numbering[index], _BY_NUMBER)
 
     def _match_unnumbered(self, name: CheckpointName) -> None:
+        """Matches a file such as "best.pt", by a link to it or by its writer's known rule."""
         convention, file = self._line.convention, base_name(name.path)
         if twin := self._linked_to(name.path):
             evidence = f"It is the same file as {base_name(twin.name.path)}. {twin.evidence}"
@@ -106,14 +110,14 @@ class Matcher:
             self.possible[name.path] = list(possible)
 
     def _either_epoch(self, name: CheckpointName) -> list[SavePoint]:
-        """The moments of a file whose number may be an epoch, counted from 1 or from 0."""
+        """Returns the points at which a file was saved if its number is an epoch, from 1 or 0."""
         number = name.bare if name.epoch is None else name.epoch
         if number is None or _SAVE_COUNTER.search(name.path):
             return []
         return [*self._line.at_epoch(number), *self._line.at_epoch(number + 1)]
 
     def _linked_to(self, path: str) -> Match | None:
-        """The match of a numbered file that this one is a link to, as timm's best is."""
+        """Returns the match of a numbered file that this one is a link to, as timm's best is."""
         try:
             if not storage_for(path).instant:
                 return None
@@ -125,7 +129,7 @@ class Matcher:
             return None
 
     def _may_be_ours(self, family: Sequence[CheckpointName]) -> bool:
-        """Whether any file of a shared folder's family could turn out to be this run's.
+        """Returns whether any file of a shared folder's family could turn out to be this run's.
 
         This saves matching a thousand files to each of a thousand runs, only to refuse them all.
         """
@@ -136,14 +140,14 @@ class Matcher:
         )
 
     def _last(self) -> list[SavePoint]:
-        """The end of the last attempt that went far enough to have written it."""
+        """Returns the point at which the file of the latest weights may have been written."""
         line = self._line
         ends = [line.at_step(built.segment.end) for built in line.attempts]
         moments = [m for index, found in enumerate(ends) for m in found if m.attempt == index]
         return moments[-1:] if line.by_epoch else moments
 
     def _numbering(self, family: Sequence[CheckpointName]) -> Numbering | None:
-        """Where each file of a family belongs, or None if it is not clear what its numbers mean."""
+        """Returns where each file of a family belongs, or None if its numbers are unclear."""
         line = self._line
         epochs, steps, bare = (
             [number for name in family if (number := getattr(name, kind)) is not None]
@@ -163,6 +167,7 @@ class Matcher:
     def _by_bare_number(
         self, family: Sequence[CheckpointName], numbers: Sequence[int]
     ) -> Numbering | None:
+        """Places files whose numbers do not say if they are epochs or steps. None if unclear."""
         line, highest = self._line, max(numbers)
         counter = _SAVE_COUNTER.search(family[0].path)
         if counter and highest < 2 * len(numbers) + line.last_epoch:
@@ -184,6 +189,7 @@ class Matcher:
         return self._by_epoch(family, numbers) if fits_epochs else None
 
     def _by_step(self, numbers: Sequence[int]) -> Numbering:
+        """Returns the points of the log for files whose numbers are steps."""
         line = self._line
         if (shift := line.convention.file_step_shift) is not None:
             return [line.at_step(number + shift) for number in numbers]
@@ -197,6 +203,7 @@ class Matcher:
     def _by_epoch(
         self, family: Sequence[CheckpointName], numbers: Sequence[int]
     ) -> Numbering | None:
+        """Places files whose numbers are epochs. None if they may count from 0 or from 1."""
         line = self._line
         if not line.last_epoch:
             return None
@@ -248,7 +255,7 @@ class Matcher:
             self._doubt(name, "shared" if self._found.shared else "repeated", possible)
 
     def _scored(self, name: CheckpointName, moments: list[SavePoint]) -> list[SavePoint]:
-        """The one moment whose score the checkpoint states, in its name or in a Trainer's state."""
+        """Returns the one point whose score the checkpoint states, in its name or its state."""
         if stated := trainer_state.score(name.path, self._file_index):
             found = [moment for moment in moments if stated.is_in(self._line.metrics(moment))]
         elif not self._found.shared or any(len(score) > len("0.12") for score in name.scores):
@@ -258,10 +265,11 @@ class Matcher:
         return found if len(found) == 1 else []
 
     def _shows(self, name: CheckpointName, moment: SavePoint) -> bool:
+        """Returns whether a file's name has one of the scores that were logged at this point."""
         return bool(name.scores) and any(map(name.shows, self._line.metrics(moment).values()))
 
     def _written_then(self, name: CheckpointName, moment: SavePoint) -> bool:
-        """Whether the file's time is within a quarter of an epoch of that validation's."""
+        """Returns whether the file's time is within a quarter of an epoch of that validation's."""
         times = self._line.attempts[moment.attempt].validated
         if moment.index_ is None or len(times) < 2:
             return False
@@ -271,7 +279,7 @@ class Matcher:
         )
 
     def _written_during(self, name: CheckpointName, moment: SavePoint) -> bool:
-        """Whether a file's time lies in the moment's attempt, and in no other run of its folder."""
+        """Returns whether a file was written during this attempt, and during no other run."""
         time, attempts = self._found.written(name.path), self._line.attempts
         first, last = attempts[moment.attempt].span
         following = attempts[moment.attempt + 1 :]
@@ -289,6 +297,7 @@ class Matcher:
 
 
 def _hits(numbering: Numbering) -> int:
+    """Returns how many of the files fall on a validation under this numbering."""
     return sum(any(moment.index_ is not None for moment in moments) for moments in numbering)
 
 
@@ -297,6 +306,7 @@ def _borne_out(
     numbering: Numbering,
     evidence: Callable[[CheckpointName, SavePoint], bool],
 ) -> bool:
+    """Returns whether the evidence supports a place of every file that the numbering places."""
     return any(numbering) and all(
         not moments or any(evidence(name, moment) for moment in moments)
         for name, moments in zip(family, numbering, strict=True)
@@ -304,6 +314,7 @@ def _borne_out(
 
 
 def _agrees(numbering: Numbering, epochs: Sequence[int]) -> bool:
+    """Returns whether the numbering puts each file that it places in the epoch given for it."""
     return any(numbering) and all(
         not moments or any(moment.epoch == epoch for moment in moments)
         for moments, epoch in zip(numbering, epochs, strict=True)
@@ -311,5 +322,6 @@ def _agrees(numbering: Numbering, epochs: Sequence[int]) -> bool:
 
 
 def _began(event_file: str) -> float:
+    """Returns the time in an event file's name, or 0 if there is none."""
     stamp = re.search(r"tfevents\.(\d{9,10})\b", event_file)
     return float(stamp[1]) if stamp else 0.0

@@ -10,12 +10,14 @@ from tb_lr_plugin._analysis.best import spelling
 from tb_lr_plugin._analysis.model import Readings, RunData, Segment
 from tb_lr_plugin._analysis.series import Steps
 from tb_lr_plugin._format.records import Setting
+from tb_lr_plugin._read.existing.units import SAME_COUNT
+from tb_lr_plugin._words import listed
 
 
 def merged(
     ours: RunData, twins: Sequence[RunData], earlier: RunData | None, hparams: Mapping[str, Setting]
 ) -> RunData:
-    """Our run, with what only third-party logs have.
+    """Returns our run, with what only third-party logs have.
 
     `twins` are of the same training, and `earlier` is another training in the same folder.
     """
@@ -26,7 +28,7 @@ def merged(
 
 
 def _with_extra_metrics(ours: RunData, twin: RunData) -> RunData:
-    """Our run with the metrics that only its twin has, where they can be put on our steps."""
+    """Returns our run with the metrics that only a third-party log of the same training has."""
     extra = [name for name in twin.metric_names if not _recorded(ours, name)]
     placed = {}
     for name in extra:
@@ -36,12 +38,12 @@ def _with_extra_metrics(ours: RunData, twin: RunData) -> RunData:
             placed[name] = Readings(steps, twin.metric(name).values, epochs)
     notes = ours.notes
     if left := [name for name in extra if name not in placed]:
-        notes += (f"Only in TensorBoard's Scalars tab, on other steps: {', '.join(left[:5])}.",)
+        notes += (f"Only in TensorBoard's Scalars tab, on other steps: {listed(left, most=5)}.",)
     return replace(ours, segments=tuple(_filled(ours, placed)), notes=notes)
 
 
 def _with_earlier(ours: RunData, other: RunData) -> RunData:
-    """Our run with another training of the same folder as a side branch."""
+    """Returns our run with another training of the same folder as a side branch."""
     spelled = {name: spelling(ours, name) or name for name in other.metric_names}
     branches = [
         replace(
@@ -63,10 +65,12 @@ def _with_earlier(ours: RunData, other: RunData) -> RunData:
 
 
 def _recorded(ours: RunData, name: str) -> bool:
+    """Returns whether our run has this metric under some spelling, or has no use for it."""
     return spelling(ours, name) is not None or names.is_bookkeeping(name)
 
 
 def _on_our_steps(ours: RunData, twin: RunData, parts: list[Readings]) -> Steps | None:
+    """Returns our run's step for each of a third-party metric's readings, or None if unknown."""
     steps = np.concatenate([part.steps for part in parts])
     epochs = np.concatenate([part.epochs for part in parts])
     if (steps == epochs).all():  # The third-party log counts only epochs.
@@ -79,12 +83,13 @@ def _on_our_steps(ours: RunData, twin: RunData, parts: list[Readings]) -> Steps 
         if not ends.keys() >= set(epochs.tolist()):
             return None
         steps = np.array([ends[epoch] for epoch in epochs.tolist()], np.int64)
-    elif twin.separate_axes or not ours.steps / 1.5 <= twin.steps <= ours.steps * 1.5:
+    elif twin.separate_axes or not ours.steps / SAME_COUNT <= twin.steps <= ours.steps * SAME_COUNT:
         return None
     return steps if (np.diff(steps) >= 0).all() else None
 
 
 def _filled(ours: RunData, extra: dict[str, Readings]) -> Iterator[Segment]:
+    """Yields our run's segments, with the extra metrics added to them and to their checkpoints."""
     for part in ours.segments:
         if part.abandoned:
             yield part
@@ -103,6 +108,7 @@ def _filled(ours: RunData, extra: dict[str, Readings]) -> Iterator[Segment]:
 
 
 def _at(metrics: dict[str, Readings], step: int) -> dict[str, float]:
+    """Returns the value of each metric that has one at exactly this step."""
     found = {}
     for name, readings in metrics.items():
         index = readings.steps.searchsorted(step)

@@ -40,7 +40,7 @@ class CheckpointName:
         return (self.epoch, self.step, self.bare) != (None, None, None)
 
     def shows(self, value: float) -> bool:
-        """Whether the name has this value in it, rounded."""
+        """Returns whether the name has this value in it, rounded."""
         for score in self.scores:
             decimals, scientific, _ = score.partition(".")[2].partition("e")
             if f"{value:.{len(decimals)}{scientific or 'f'}}" == score:
@@ -50,7 +50,7 @@ class CheckpointName:
 
 @lru_cache(maxsize=1 << 14)
 def parse(path: str) -> CheckpointName:
-    """The numbers in the name at the end of this path."""
+    """Returns the numbers in the name at the end of this path."""
     full = base_name(path).lower()
     stem = EXTENSION.sub("", full)
     scores = tuple(_SCORE.findall(stem))
@@ -69,5 +69,6 @@ def parse(path: str) -> CheckpointName:
 
 
 def _last(pattern: re.Pattern[str], text: str) -> int | None:
+    """Returns the last number that the pattern finds in the text, if any."""
     found = pattern.findall(text)
     return int(found[-1]) if found else None

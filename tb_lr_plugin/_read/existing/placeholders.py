@@ -8,6 +8,7 @@ from tb_lr_plugin._analysis import names
 from tb_lr_plugin._analysis.series import Steps
 from tb_lr_plugin._read.events.scalars import Points
 
+#: The values that may stand for "not measured".
 PLACEHOLDERS = (0, -1)
 
 #: A loss that has truly reached zero does not come back to more than this.

@@ -21,6 +21,7 @@ _HOLDER = re.compile(
     r"(\w+[-_])?(checkpoints?|ch?kpts?|weights|models?|snapshots?|saved?|saves|best)([-_]?dir)?",
     re.I,
 )
+#: The search for neighbouring runs looks into at most this many folders of one depth.
 _MOST_FOLDERS = 5000
 
 #: The log files of each third-party run, by its folder.
@@ -28,7 +29,7 @@ Runs = Mapping[str, Sequence[str]]
 
 
 @dataclass(frozen=True)
-class Found:
+class CheckpointFiles:
     """The paths that could be one run's checkpoints, and what helps to match them."""
 
     #: Files and folders. A TensorFlow checkpoint is here as its ".index" file.
@@ -38,7 +39,7 @@ class Found:
     neighbours: Runs = field(default_factory=dict, compare=False)
     #: When a file was last written; NaN, which lies in no span of time, if that is unknown.
     written: Callable[[str], float] = field(default=lambda path: math.nan, compare=False)
-    #: They lie above the run's folder, and neither their names nor the user gave them to the run.
+    #: Whether they lie above the run's folder, and neither a name nor the user gave them to it.
     outside: bool = False
     #: When the run's log was last written, or NaN.
     log_written: float = field(default=math.nan, compare=False)
@@ -69,11 +70,15 @@ class CheckpointFinder:
         self._runs_below = cache(self._find_runs)
 
     def among(self, tables: Runs) -> CheckpointFinder:
-        """A finder that also knows of these runs, which no folder's listing gives away."""
+        """Returns a finder that also knows of these runs from tables, which no listing shows."""
         return CheckpointFinder(self._file_index, self._checkpoint_dir, self._runs, tables)
 
-    def find(self, name: str, home: str, reach: int) -> Found:
-        """A run's possible checkpoints: in `checkpoint_dir`, else its folder, else above that."""
+    def find(self, name: str, home: str, reach: int) -> CheckpointFiles:
+        """Returns the possible checkpoints of the run `name` in the folder `home`.
+
+        They are sought in `checkpoint_dir`, else in that folder, else up to `reach` folders above
+        it.
+        """
         found = self._nearest(name, home, reach)
         logs = self._runs.get(home, ()) if found.outside else ()
         return replace(
@@ -84,40 +89,43 @@ class CheckpointFinder:
         )
 
     def _trainer_folders(self, paths: Sequence[str]) -> tuple[tuple[str, tuple[str, ...]], ...]:
+        """Returns each of the paths that is a Hugging Face checkpoint, with its files' names."""
         folders = [path for path in paths if formats.guess(path) == "huggingface"]
         return tuple((folder, self._file_index.listing(folder).files) for folder in folders)
 
-    def _nearest(self, name: str, home: str, reach: int) -> Found:
+    def _nearest(self, name: str, home: str, reach: int) -> CheckpointFiles:
+        """Returns the checkpoints of the nearest place that has any; see `find`."""
         if given := self._checkpoint_dir:
             for own in dict.fromkeys((name, base_name(home))):
                 if own != "." and (paths := self._within(self._descend(given, own))):
-                    return Found(paths)
+                    return CheckpointFiles(paths)
             if paths := self._around(given):
                 return self._claim(paths, home, self._runs)
         if paths := self._within(home):
-            return Found(paths)
+            return CheckpointFiles(paths)
         above = home
         for level in range(1, reach + 1):
             above = parent(above)
             for holder in self._scan(above)[1]:
                 named = self._descend(holder, base_name(home))
                 if named != home and (paths := self._within(named)):
-                    return Found(paths)
+                    return CheckpointFiles(paths)
             if paths := self._around(above):
                 found = self._claim(paths, home, self._runs_below(above, level))
                 return replace(found, outside=_named_for(home, found.paths) != found.paths)
-        return Found()
+        return CheckpointFiles()
 
-    def _claim(self, paths: tuple[str, ...], home: str, runs: Runs) -> Found:
-        """The files of a folder that `runs` look into: those named for this run, or else all."""
+    def _claim(self, paths: tuple[str, ...], home: str, runs: Runs) -> CheckpointFiles:
+        """Returns the paths that are named for this run, or else all, as shared with `runs`."""
         if len(runs) == (home in runs):
-            return Found(paths)
+            return CheckpointFiles(paths)
         named = _named_for(home, paths)
         if named and not _named_for(home, [run for run in runs if run != home]):
-            return Found(named)
-        return Found(paths, True, runs)
+            return CheckpointFiles(named)
+        return CheckpointFiles(paths, True, runs)
 
     def _descend(self, folder: str, relative: str) -> str | None:
+        """Returns the folder at a relative path below this one, or None if there is none."""
         for name in relative.split("/"):
             if name not in self._file_index.listing(folder).folders:
                 return None
@@ -125,12 +133,12 @@ class CheckpointFinder:
         return folder
 
     def _around(self, folder: str) -> tuple[str, ...]:
-        """The checkpoints in a folder, and in its subfolders that are named for holding some."""
+        """Returns the checkpoints in a folder, and in its subfolders such as "checkpoints"."""
         paths, holders = self._scan(folder)
         return paths + tuple(path for holder in holders for path in self._scan(holder)[0])
 
     def _within(self, folder: str | None) -> tuple[str, ...]:
-        """The checkpoints in a folder of the run's own, which is searched one level deeper."""
+        """Returns the checkpoints in a run's own folder, which is searched one level deeper."""
         if folder is None:
             return ()
         paths = list(self._around(folder))
@@ -142,7 +150,7 @@ class CheckpointFinder:
         return tuple(paths)
 
     def _scan_folder(self, folder: str) -> tuple[tuple[str, ...], tuple[str, ...]]:
-        """A folder's checkpoints, and its subfolders that are named for holding some."""
+        """Returns a folder's checkpoints, and its subfolders that are named for holding some."""
         listing = self._file_index.listing(folder)
         # macOS writes a hidden "._" file beside each file on a foreign disk.
         files = (name for name in listing.files if not name.startswith("."))
@@ -158,7 +166,7 @@ class CheckpointFinder:
         return tuple(paths), tuple(holders)
 
     def _find_runs(self, top: str, depth: int) -> Runs:
-        """The runs down to that depth below `top`, whether or not they lie in the log directory."""
+        """Returns the runs down to `depth` below `top`, even outside the log directory."""
         runs, level = {}, [top]
         for _ in range(depth):
             level = [
@@ -177,12 +185,13 @@ class CheckpointFinder:
         }
 
     def _is_part(self, folder: str) -> bool:
-        """Whether a folder such as "train" is part of a run, and not a folder of whole runs."""
+        """Returns whether a folder such as "train" is part of a run, and no folder of runs."""
         return may_be_part(base_name(folder)) and any(
             map(is_third_party, self._file_index.listing(folder).files)
         )
 
     def _event_files(self, home: str) -> Iterator[str]:
+        """Yields the third-party event files in a folder, and in its parts such as "train"."""
         parts = filter(may_be_part, self._file_index.listing(home).folders)
         for folder in (home, *(child(home, name) for name in parts)):
             for name in filter(is_third_party, self._file_index.listing(folder).files):
@@ -190,13 +199,14 @@ class CheckpointFinder:
 
 
 def _named_for(home: str, paths: Sequence[str]) -> tuple[str, ...]:
-    """The paths whose last part mentions the name of the run in the folder `home`."""
+    """Returns the paths whose last part mentions the name of the run in the folder `home`."""
     name = base_name(home)
     mention = re.compile(rf"(?<![^\W_]){re.escape(name)}(?![^\W_])")
     return () if name.isdigit() else tuple(p for p in paths if mention.search(base_name(p)))
 
 
 def _written(file_index: FileIndex, path: str) -> float:
+    """Returns when a file was last written, or NaN if that is unknown."""
     try:
         return file_index.state(path).modified
     except OSError:

@@ -10,15 +10,19 @@ from tb_lr_plugin._analysis.series import Floats
 from tb_lr_plugin._read.events.scalars import Points
 from tb_lr_plugin._read.existing.tags import SortedTags, TagSeries, gap
 
+#: In a run with more attempts than this, the oldest are merged into one.
 MAX_ATTEMPTS = 500
 
-#: The points of each series that has any in it.
-Attempt = dict[TagSeries, Points]
+#: The points that each series logged in one attempt.
+AttemptPoints = dict[TagSeries, Points]
 Indices = NDArray[np.intp]
 
 
-def split(tags: SortedTags) -> tuple[list[Attempt], TagSeries]:
-    """Returns the attempts, oldest first, and the series by which they were told apart.
+def split(tags: SortedTags) -> tuple[list[AttemptPoints], TagSeries]:
+    """Cuts a run's series into attempts: a new one begins where training's steps go back.
+
+    Returns the attempts, oldest first, and the series by which they were told apart. Any other
+    series can still go back within an attempt.
 
     Any other series can still go back within an attempt.
     """
@@ -36,7 +40,7 @@ def split(tags: SortedTags) -> tuple[list[Attempt], TagSeries]:
     if not len(cuts):
         return [points], first
     began = _beginnings(first.points, cuts, [t.points.times[f] for t, f in folds.items()])
-    attempts: list[Attempt] = [{} for _ in range(len(cuts) + 1)]
+    attempts: list[AttemptPoints] = [{} for _ in range(len(cuts) + 1)]
     for series, logged in points.items():
         if series is first:
             own = cuts
@@ -51,7 +55,10 @@ def split(tags: SortedTags) -> tuple[list[Attempt], TagSeries]:
 
 
 def _leader(tags: SortedTags, folds: dict[TagSeries, Indices]) -> TagSeries:
-    """The densest training series: a validation alone can be run at any time and step."""
+    """Returns the series whose restarts divide the run: the densest one of training.
+
+    A validation would not do, since one can be run at any time and step.
+    """
     key = tags.key
     fewest = min((len(folds[series]) for series in key if len(series.points) > 2), default=0)
 
@@ -65,7 +72,10 @@ def _leader(tags: SortedTags, folds: dict[TagSeries, Indices]) -> TagSeries:
 
 
 def _folds(series: TagSeries) -> Indices:
-    """Where the steps go back, or a new file takes the last step again and goes on from there."""
+    """Returns the indices at which a series restarts.
+
+    There its steps go back, or a new file takes the last step again and goes on from it.
+    """
     steps = series.points.steps
     back = np.flatnonzero(steps[1:] < steps[:-1]) + 1
     again = [
@@ -77,7 +87,7 @@ def _folds(series: TagSeries) -> Indices:
 
 
 def _counts_within_epochs(series: TagSeries, folds: Indices, tags: SortedTags) -> bool:
-    """Whether its step is the batch's index: it starts anew in one file while validation rises."""
+    """Returns whether a series' step is the batch's index, which starts anew in each epoch."""
     steps, monitor = series.points.steps, tags.monitor
     if monitor is None or not len(folds) or (steps[folds] != steps[0]).any():
         return False
@@ -87,20 +97,25 @@ def _counts_within_epochs(series: TagSeries, folds: Indices, tags: SortedTags) -
 
 
 def _unfolded(points: Points, folds: Indices) -> Points:
+    """Returns the points with steps that count on, where they started anew at each of `folds`."""
     gains = np.zeros(len(points), np.int64)
     gains[folds] = points.steps[folds - 1] - points.steps[folds] + gap(points.steps)
     return replace(points, steps=points.steps + gains.cumsum())
 
 
 def _beginnings(leading: Points, cuts: Indices, fold_times: Sequence[Floats]) -> Floats:
-    """An attempt begins when the first series goes back after the leader's last old point."""
+    """Returns the wall time at which each later attempt began.
+
+    That is when any series first goes back, after the leading one's last point of the attempt
+    before.
+    """
     times = np.append(np.sort(np.concatenate(fold_times)), np.inf)
     earliest = times[times.searchsorted(leading.times[cuts - 1], "right")]
     return np.maximum.accumulate(np.minimum(earliest, leading.times[cuts]))
 
 
 def _in_step(times: Floats, folds: Indices, began: Floats) -> bool:
-    """Whether no fold is known to lie wholly before or after the beginning of its attempt."""
+    """Returns whether a series' restarts fit the attempts that `began` at these times."""
     later = np.append(began[1:], np.inf)
     by_clock = (times[folds] >= began) & (times[folds] <= later)
     # A log that was converted from another has times that order nothing across tags.

@@ -13,8 +13,10 @@ from tb_lr_plugin._read.existing.axes import AlignedAttempt
 from tb_lr_plugin._read.existing.conventions import matches
 from tb_lr_plugin._read.existing.tags import SortedTags, TagSeries, gap
 
+#: A run's time axis is interpolated between at most this many points.
 _TIME_ANCHORS = 2000
 
+#: A choice among the points of a series.
 Which = slice | NDArray[np.intp]
 
 
@@ -43,7 +45,7 @@ class BuiltAttempt:
 def build(
     tags: SortedTags, lead: TagSeries, attempts: Sequence[AlignedAttempt], aligned: bool
 ) -> list[BuiltAttempt]:
-    """Builds each attempt. Unless `aligned`, steps differ in meaning, so each begins at 0."""
+    """Makes a segment of each attempt. Unless the series are `aligned`, each begins at step 0."""
     built: list[BuiltAttempt] = []
     for index, attempt in enumerate(attempts):
         start = min(0, *(int(points.steps.min()) for points in attempt.points.values()))
@@ -58,7 +60,7 @@ def build(
 def _resumed_at(
     tags: SortedTags, attempt: AlignedAttempt, first: int, apart: int, before: Segment
 ) -> int:
-    """The step that an attempt resumed from: the last validation or logging step before it."""
+    """Returns the step that an attempt resumed from: the last one logged before its own."""
     first = min(
         [first, *(int(attempt.points[t].steps[0]) for t in tags.rates if t in attempt.points)]
     )
@@ -76,6 +78,7 @@ def _one(
     start: int,
     aligned: bool,
 ) -> BuiltAttempt:
+    """Makes the segment of the attempt with this index, which resumed from the step `start`."""
     leading = attempt.points[lead]
     last = int(leading.steps.max())
     rates, metrics, out_of_order = {}, {}, {}
@@ -124,6 +127,10 @@ def _one(
 
 
 def _tidied(tags: SortedTags, series: TagSeries, points: Points, last: int) -> Points:
+    """Returns a metric's points, with what its writer logged after training dropped or moved.
+
+    A repeat of the best is dropped, and a final score one step late is moved to the `last` step.
+    """
     convention, steps = tags.convention, points.steps
     if matches(convention.repeated_for_best, series.tag) and len(steps) > 1 and not series.unit:
         return points[:-1] if steps[-1] == steps[-2] or steps[-1] > last else points
@@ -133,7 +140,7 @@ def _tidied(tags: SortedTags, series: TagSeries, points: Points, last: int) -> P
 
 
 def _forward(points: Points, start: int) -> tuple[Which, NDArray[np.intp]]:
-    """The points that never go back, and the others in the order of their steps."""
+    """Returns which points go forward from `start`, and which go back, sorted by step."""
     steps = points.steps
     if steps[0] >= start and (steps[1:] >= steps[:-1]).all():
         return slice(len(steps)), np.empty(0, np.intp)
@@ -145,6 +152,7 @@ def _forward(points: Points, start: int) -> tuple[Which, NDArray[np.intp]]:
 def _readings(
     attempt: AlignedAttempt, series: TagSeries, points: Points, which: Which, aligned: bool
 ) -> Readings:
+    """Returns the chosen points of a metric, each with its epoch where that is known."""
     steps = points.steps[which]
     if series in attempt.epochs:
         epochs = attempt.epochs[series][which]
@@ -156,12 +164,13 @@ def _readings(
 
 
 def epochs_at(ends: Scale, steps: Floats) -> Floats:
-    """The epoch that each step's update belongs to."""
+    """Returns the epoch that each step's update belongs to."""
     ends = Scale(np.append(0, ends.steps), np.append(0, ends.x))
     return np.asarray(np.ceil(ends.to_x(steps) - 1e-9) + 0.0)
 
 
 def _clock(points: Points) -> Scale | None:
+    """Returns a map from a series' steps to its wall times, or None if no time passed."""
     picks = np.linspace(0, len(points) - 1, min(len(points), _TIME_ANCHORS)).astype(np.intp)
     steps, times = (np.maximum.accumulate(c[picks]) for c in (points.steps, points.times))
     return Scale(steps.astype(np.float64), times) if times[0] < times[-1] else None

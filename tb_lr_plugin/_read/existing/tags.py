@@ -16,7 +16,12 @@ from tb_lr_plugin._format.fields import MAX_STEP
 from tb_lr_plugin._read.events.scalars import Points
 from tb_lr_plugin._read.existing import placeholders
 from tb_lr_plugin._read.existing.conventions import Convention, matches, recognize
-from tb_lr_plugin._read.existing.folders import Source
+from tb_lr_plugin._read.existing.folders import ScalarSource
+
+#: A series' first steps, up to this many, show how it is spaced.
+SAMPLED_STEPS = 1000
+#: Equally long epochs end within this share of an epoch of where they should. Chosen by eye.
+_EPOCH_SLACK = 0.25
 
 _ITERATIONS = re.compile(r"evaluation_.*_vs_iterations")
 _NO_METRICS = frozenset(["hp_metric", "iter", "train/global_step"])
@@ -41,7 +46,7 @@ class TagSeries:
     points: Points
     #: The indices at which a later file begins.
     joints: tuple[int, ...] = ()
-    #: Only in a table: what its steps count. Its times then tell nothing but the order of rows.
+    #: What the steps count, if the series is a table's. Its times then only give the rows' order.
     unit: Literal["step", "epoch"] | None = None
 
 
@@ -54,11 +59,11 @@ class SortedTags:
     metrics: list[TagSeries]
     #: The metric by which the run is judged.
     monitor: TagSeries | None
-    #: Its values are the epochs of its steps.
+    #: The series whose value at each step is the epoch.
     epochs: TagSeries | None
     #: Keras's second copy of a validation metric, whose steps are the optimizer's.
     iterations: TagSeries | None
-    #: False where the monitor is only a reward of training, and where there is none.
+    #: Whether there is a monitor, and it is more than a reward of training.
     validated: bool
     #: Whether values that stand for a skipped validation were left out.
     had_placeholders: bool
@@ -83,13 +88,13 @@ class SortedTags:
 
 
 def gap(steps: Steps) -> int:
-    """The usual distance between logged steps."""
-    rises = np.diff(steps[:1000])
+    """Returns the usual distance between logged steps."""
+    rises = np.diff(steps[:SAMPLED_STEPS])
     rises = np.sort(rises[rises > 0])
     return int(rises[len(rises) // 2]) if len(rises) else max(int(steps[0]), 1)
 
 
-def classify(home: str, sources: Sequence[Source], rate_tag: str | None) -> SortedTags:
+def classify(home: str, sources: Sequence[ScalarSource], rate_tag: str | None) -> SortedTags:
     """Sorts the series of the run in the folder `home`. `rate_tag` overrides which is the rate."""
     signs = {
         f"{source.part}/{tag}" if source.part and not source.keyed else tag
@@ -130,7 +135,8 @@ def classify(home: str, sources: Sequence[Source], rate_tag: str | None) -> Sort
     )
 
 
-def _named(sources: Sequence[Source], convention: Convention) -> Iterator[TagSeries]:
+def _named(sources: Sequence[ScalarSource], convention: Convention) -> Iterator[TagSeries]:
+    """Yields a series for each tag of each source, under a name that is unique in the run."""
     validating = [source for source in sources if names.is_validation(source.part)]
     used: set[str] = set()
     ordered = sorted(sources, key=lambda source: (source.unit is not None, source.part))
@@ -158,6 +164,7 @@ def _named(sources: Sequence[Source], convention: Convention) -> Iterator[TagSer
 
 
 def _name(tag: str, part: str, convention: Convention) -> str:
+    """Returns the name for a tag that was logged in the subfolder `part`, such as "val_loss"."""
     if names.is_rate(tag) and not names.is_held_out(part):
         return tag
     if convention.name == "Keras" and tag.startswith("epoch_"):
@@ -166,7 +173,7 @@ def _name(tag: str, part: str, convention: Convention) -> str:
 
 
 def _sound(points: Points | None) -> Points | None:
-    """The points without those whose step no browser could show, and with finite times."""
+    """Returns the points whose steps a browser can show, with their times made finite."""
     if points is None:
         return None
     if not -MAX_STEP < points.steps.min() <= points.steps.max() < MAX_STEP:
@@ -177,11 +184,13 @@ def _sound(points: Points | None) -> Points | None:
 
 
 def _counts_epochs(name: str) -> bool:
+    """Returns whether a series of this name has epochs as its values."""
     words = set(names.words(name)) - {"train", "training", "trainer", "current", "misc", "info"}
     return words in ({"epoch"}, {"epochs"})
 
 
 def _rates(found: Sequence[TagSeries], rate_tag: str | None) -> list[TagSeries]:
+    """Returns the series that are learning rates: the one named `rate_tag`, or else all by name."""
     chosen = [series for series in found if series.name == rate_tag]
     chosen = chosen or [series for series in found if series.tag == rate_tag][:1]
     if chosen:
@@ -200,6 +209,7 @@ def _rates(found: Sequence[TagSeries], rate_tag: str | None) -> list[TagSeries]:
 
 
 def _without_placeholders(metrics: list[TagSeries], convention: Convention) -> list[TagSeries]:
+    """Returns the metrics without the values that only stand for a skipped validation."""
     held_out = [
         series
         for series in metrics
@@ -221,7 +231,10 @@ def _without_placeholders(metrics: list[TagSeries], convention: Convention) -> l
 
 
 def _reward(metrics: Sequence[TagSeries]) -> TagSeries | None:
-    """What an agent earned in its training episodes, which is all that many such runs measure."""
+    """Returns the series of an agent's reward in its training episodes, if there is one.
+
+    That is all that many runs of reinforcement learning measure.
+    """
     rewards = [
         series
         for series in metrics
@@ -237,7 +250,7 @@ def _reward(metrics: Sequence[TagSeries]) -> TagSeries | None:
 
 
 def _main_metrics(metrics: Sequence[TagSeries], convention: Convention) -> list[TagSeries]:
-    """The validation metric that the run is judged by, and then those that have as good a claim."""
+    """Returns the validation metric that the run is judged by, then any with as good a claim."""
     judged = [series for series in metrics if not names.is_bookkeeping(series.name)]
     held_out = [
         series
@@ -249,6 +262,7 @@ def _main_metrics(metrics: Sequence[TagSeries], convention: Convention) -> list[
     losses = [series for series in held_out if names.parse(series.name).measure == "loss"]
 
     def claim(series: TagSeries) -> tuple[int, ...]:
+        """Returns a sort key that is lowest for the likeliest main metric."""
         return (
             not (names.is_overall_loss(series.name) or losses == [series]),
             not matches(convention.main, series.tag),
@@ -260,9 +274,9 @@ def _main_metrics(metrics: Sequence[TagSeries], convention: Convention) -> list[
         return _VARIANT.sub(r"\1", series.name).rstrip("0123456789")
 
     def rivals(series: TagSeries, main: TagSeries) -> bool:
-        is_variant = _VARIANT.search(series.name) and without_variant(series) == without_variant(
-            main
-        )
+        """Returns whether a series has as good a claim as the main one, and is no variant of it."""
+        same_score = without_variant(series) == without_variant(main)
+        is_variant = same_score and _VARIANT.search(series.name)
         is_respelled = names.identity(series.name) == names.identity(main.name)
         # The last two parts of a claim only prefer the shorter name.
         tied = claim(series)[:-2] == claim(main)[:-2] and not is_variant and not is_respelled
@@ -274,11 +288,14 @@ def _main_metrics(metrics: Sequence[TagSeries], convention: Convention) -> list[
 
 
 def _counted_epochs(metrics: Sequence[TagSeries], convention: Convention) -> TagSeries | None:
-    """A count of epochs from a folder with one point in each, if all are as long as the first."""
+    """Returns a series of epoch numbers, for a writer whose subfolder has one point an epoch.
+
+    The result is None unless all epochs are equally long.
+    """
     series = next((series for series in metrics if series.part == convention.epoch_folder), None)
     if series is None or len(series.points) < 2:
         return None
     counted = series.points.steps / gap(series.points.steps)
-    if np.abs(counted - counted.round()).max() > 0.25:
+    if np.abs(counted - counted.round()).max() > _EPOCH_SLACK:
         return None
     return replace(series, name="epoch", points=replace(series.points, values=counted.round()))

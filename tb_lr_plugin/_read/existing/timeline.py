@@ -11,6 +11,9 @@ from tb_lr_plugin._analysis.model import Readings
 from tb_lr_plugin._read.existing.conventions import Convention
 from tb_lr_plugin._read.existing.segments import BuiltAttempt, epochs_at
 
+#: The last steps before a save are seldom logged, so it may be this far past the end. By eye.
+_UNLOGGED_END = 1.1
+
 
 class SavePoint(NamedTuple):
     """A point of a third-party log at which a checkpoint may have been saved."""
@@ -18,7 +21,7 @@ class SavePoint(NamedTuple):
     attempt: int
     step: int
     epoch: int | None
-    #: Among the main metric's readings, if it was measured then.
+    #: The index among the main metric's readings, if that was measured at this point.
     index_: int | None
 
 
@@ -36,10 +39,12 @@ class Timeline:
     has_steps: bool
 
     def readings(self, attempt: int) -> Readings | None:
+        """Returns the main metric's readings in one attempt, if it has any."""
         return self.attempts[attempt].segment.metrics.get(self.monitor or "")
 
     @cached_property
     def last_epoch(self) -> int:
+        """The highest epoch that the log reached, or 0 if it counts none."""
         found = [
             *(r.epochs for i in range(len(self.attempts)) if (r := self.readings(i))),
             *(s.x for built in self.attempts if (s := built.segment.scales.get("epoch"))),
@@ -47,12 +52,12 @@ class Timeline:
         return int(max((np.ceil(np.nan_to_num(epochs[-1])) for epochs in found), default=0))
 
     def at_step(self, step: int) -> list[SavePoint]:
+        """Returns the point with this step in each attempt that reached it."""
         found: list[SavePoint] = []
         for attempt, built in enumerate(self.attempts):
             segment, readings = built.segment, self.readings(attempt)
-            # The last steps before a save are seldom logged.
             latest = attempt == len(self.attempts) - 1 and not found
-            if segment.start < step <= segment.end * (1.1 if latest else 1):
+            if segment.start < step <= segment.end * (_UNLOGGED_END if latest else 1):
                 index = int(readings.steps.searchsorted(step)) if readings else 0
                 if readings and index < len(readings) and readings.steps[index] == step:
                     found.append(SavePoint(attempt, step, readings.epoch(index), index))
@@ -63,7 +68,7 @@ class Timeline:
         return found
 
     def at_epoch(self, epoch: int) -> list[SavePoint]:
-        """The points of an epoch in each attempt: several where it validated more than once."""
+        """Returns the points of this epoch: one for each validation in it, in each attempt."""
         found = []
         for attempt, built in enumerate(self.attempts):
             readings, ends = self.readings(attempt), built.segment.scales.get("epoch")
@@ -78,6 +83,7 @@ class Timeline:
         return found
 
     def metrics(self, moment: SavePoint) -> dict[str, float]:
+        """Returns the value of each metric that was logged at this point."""
         found = {}
         for name, readings in self.attempts[moment.attempt].segment.metrics.items():
             index, stop = readings.steps.searchsorted([moment.step, moment.step + 1]).tolist()

@@ -1,4 +1,4 @@
-"""What a checkpoint folder of Hugging Face's Trainer says of itself, without its weights."""
+"""Reads the loss that a checkpoint folder of Hugging Face's Trainer states for itself."""
 
 import json
 from collections.abc import Mapping
@@ -20,12 +20,13 @@ class Score(NamedTuple):
     value: float
 
     def is_in(self, metrics: Mapping[str, float]) -> bool:
+        """Returns whether the metrics have this loss, as a table or an event file holds it."""
         rounded = float(np.float32(self.value))
         return metrics.get(self.key) == self.value or metrics.get(self.tag) == rounded
 
 
 def score(folder: str, file_index: FileIndex) -> Score | None:
-    """The loss at the folder's own step."""
+    """Returns the loss that a Trainer's checkpoint folder states for its own step, if any."""
     if formats.guess(folder) != "huggingface":
         return None
     path = f"{folder}/trainer_state.json"

@@ -10,14 +10,17 @@ from tb_lr_plugin._analysis import names
 from tb_lr_plugin._analysis.series import Floats, Steps
 from tb_lr_plugin._read.events.scalars import Points
 from tb_lr_plugin._read.existing.conventions import matches
-from tb_lr_plugin._read.existing.restarts import Attempt
-from tb_lr_plugin._read.existing.tags import SortedTags, TagSeries, gap
+from tb_lr_plugin._read.existing.restarts import AttemptPoints
+from tb_lr_plugin._read.existing.tags import SAMPLED_STEPS, SortedTags, TagSeries, gap
 
-#: "other" is a counter of its own, such as samples seen.
+#: What a logged step counts. "other" is a counter of its own, such as samples seen.
 Unit = Literal["step", "epoch", "other"]
 
 #: Nobody validates less often than this many epochs, and few more often than this many steps.
 _MOST_EPOCHS_APART = 25
+#: Two counts that end within this factor of each other are taken to have one unit. An evaluator in
+#: another process may lag behind by the second factor. Both were chosen by eye.
+SAME_COUNT, _EVALUATOR_LAG = 1.5, 4
 
 
 @dataclass(frozen=True)
@@ -31,10 +34,11 @@ class Units:
     shift: dict[TagSeries, int]
 
 
-def infer(tags: SortedTags, attempts: Sequence[Attempt], leader: TagSeries) -> Units:
+def infer(tags: SortedTags, attempts: Sequence[AttemptPoints], leader: TagSeries) -> Units:
     """Works out each series' unit from its writer, or else by comparing it with the others."""
 
     def known(series: TagSeries) -> Unit | None:
+        """Returns the unit of a series, where its writer or its table states it."""
         if series is tags.iterations:
             return "step"
         convention = tags.convention
@@ -48,6 +52,7 @@ def infer(tags: SortedTags, attempts: Sequence[Attempt], leader: TagSeries) -> U
         return series is tags.monitor and tags.validated
 
     def reach(series: TagSeries) -> tuple[int, int]:
+        """Returns a series' highest step, and then its number of points."""
         points = [attempt[series] for attempt in attempts if series in attempt]
         return max(int(p.steps.max()) for p in points), len(series.points)
 
@@ -55,7 +60,9 @@ def infer(tags: SortedTags, attempts: Sequence[Attempt], leader: TagSeries) -> U
     farthest = max(key, key=reach)
     # Among series on one axis, the densest tells the step at a given time best.
     alike = [
-        t for t in key if known(t) == known(farthest) and reach(t)[0] * 1.5 >= reach(farthest)[0]
+        series
+        for series in key
+        if known(series) == known(farthest) and reach(series)[0] * SAME_COUNT >= reach(farthest)[0]
     ]
     reference = tags.iterations or max(
         alike or [farthest], key=lambda t: (t is leader, len(t.points))
@@ -80,9 +87,9 @@ def infer(tags: SortedTags, attempts: Sequence[Attempt], leader: TagSeries) -> U
 
 
 def fullest(
-    attempts: Sequence[Attempt], series: TagSeries, reference: TagSeries
+    attempts: Sequence[AttemptPoints], series: TagSeries, reference: TagSeries
 ) -> tuple[Points, Points | None]:
-    """The points of both series in the attempt that has most of the first."""
+    """Returns the points of both series in the attempt that has most of the first."""
     attempt = max(
         (a for a in attempts if series in a), key=lambda a: (reference in a, len(a[series]))
     )
@@ -90,28 +97,32 @@ def fullest(
 
 
 def steps_at(times: Floats, reference: Points, before: int) -> Steps:
-    """The reference's latest step at each time."""
+    """Returns the reference's latest step at each time, or `before` if it had none yet."""
     counts = np.maximum.accumulate(reference.times).searchsorted(times, "right")
     return np.where(counts > 0, reference.steps[counts - 1], before)
 
 
-def _compare(points: Points, reference: Points | None, validates: bool) -> str:
-    """Compares the two counts as they stood when the series was last logged."""
+def _compare(
+    points: Points, reference: Points | None, validates: bool
+) -> Literal["coarser", "same", "finer"]:
+    """Returns whether a series counts in coarser units than the reference, finer ones or the same.
+
+    The two counts are compared as they stood when the series was last logged.
+    """
     if reference is None or points is reference:
         return "same"
     own, apart, end = int(points.steps.max()), gap(points.steps), int(reference.steps.max())
     then = int(steps_at(points.times[-1:], reference, end if len(points) > 1 else own)[0])
     if validates and apart == 1 and len(points) > 1:
         then = end  # No loop validates at every step for only the first part of a run.
-    # An evaluator in another process lags behind.
-    if then > (own + 1) * (1.5 if apart <= _MOST_EPOCHS_APART else 4):
+    if then > (own + 1) * (SAME_COUNT if apart <= _MOST_EPOCHS_APART else _EVALUATOR_LAG):
         return "coarser"
-    return (
-        "finer" if own > 1.5 * (end + gap(reference.steps) + 1) and len(reference) > 1 else "same"
-    )
+    goes_farther = own > SAME_COUNT * (end + gap(reference.steps) + 1)
+    return "finer" if goes_farther and len(reference) > 1 else "same"
 
 
 def _unit_of_reference(tags: SortedTags, same_axis: Sequence[TagSeries]) -> Unit:
+    """Returns whether the run's axis counts steps or epochs, by the series that share that axis."""
     if tags.convention.step_shift is not None:
         return "step"
     for series in same_axis:
@@ -129,6 +140,7 @@ def _unit_of_reference(tags: SortedTags, same_axis: Sequence[TagSeries]) -> Unit
 def _shifts(
     tags: SortedTags, units: dict[TagSeries, Unit], reference: TagSeries
 ) -> dict[TagSeries, int]:
+    """Returns what to add to each series' steps to get completed updates, or epochs from 1."""
     convention = tags.convention
     by_epoch = [series for series in tags.key if units[series] == "epoch"]
     # A validation at 0 may be a baseline before training, so a training series is asked first.
@@ -151,12 +163,17 @@ def _shifts(
 
 
 def _counts_from_0(steps: Steps) -> bool:
-    """Whether the steps count from 0, as 0, 1, 2 and 49, 99, 149 do. 0, 100, 200 do not say."""
+    """Returns whether steps count from 0, as 0, 1, 2 and 49, 99, 149 do. 0, 100, 200 do not say."""
     apart = gap(steps)
-    return bool(steps[0] == 0 if apart == 1 else ((steps[:1000] + 1) % apart == 0).all())
+    return bool(steps[0] == 0 if apart == 1 else ((steps[:SAMPLED_STEPS] + 1) % apart == 0).all())
 
 
 def _epoch_shift(points: Points, model: Points, reference: Points) -> int:
+    """Returns what to add to a series' epochs so that they count from 1.
+
+    `model` is the series that shows how this log numbers its epochs, and `reference` sets the run's
+    axis.
+    """
     first = int(model.steps[0])
     baseline = model.times[0] < reference.times[0] < model.times[-1] and model is points
     from_0 = _counts_from_0(model.steps) or first == 0

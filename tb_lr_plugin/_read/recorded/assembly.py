@@ -27,8 +27,11 @@ from tb_lr_plugin._storage import paths
 _R = TypeVar("_R")
 
 
-class _Attempt:
-    """The records of one attempt. On an object store they span many files."""
+class _AttemptRecords:
+    """The records of one attempt, which is one process's training into a run's folder.
+
+    On an object store they span many files.
+    """
 
     def __init__(self, files: Sequence[RecordedFile]) -> None:
         self.files = sorted(files, key=lambda file: file.path)
@@ -44,9 +47,11 @@ class _Attempt:
         self.began = self.files[0].began
 
     def each(self, kind: type[_R]) -> list[tuple[int, _R]]:
+        """Returns the records of one class, each with its step."""
         return self._by_kind[kind]
 
     def curves(self, kind: Kind) -> dict[str, Curve]:
+        """Returns the curve of each parameter group, for the applied rates or for the plan."""
         pieces: dict[str, list[Piece]] = defaultdict(list)
         for file in self.files:
             for (of, name), builder in file.curves.items():
@@ -57,6 +62,7 @@ class _Attempt:
         return {name: Curve(tuple(p)).shifted(self.shift) for name, p in pieces.items() if p}
 
     def metrics(self) -> dict[str, Readings]:
+        """Returns the readings of each metric, joined across the attempt's files."""
         parts: dict[str, list[Readings]] = defaultdict(list)
         for file in self.files:
             for name, columns in file.metrics.items():
@@ -65,6 +71,7 @@ class _Attempt:
         return {name: own[0] if len(own) == 1 else in_order(own) for name, own in parts.items()}
 
     def scales(self) -> dict[Axis, Scale]:
+        """Returns the maps from steps to wall time and to epochs, where the records give them."""
         steps = np.concatenate([file.steps.view() for file in self.files]) + self.shift
         times = np.concatenate([file.times.view() for file in self.files])
         if len(self.files) > 1:  # Each file starts with the attempt's first records again.
@@ -79,9 +86,9 @@ class _Attempt:
             scales["epoch"] = epochs
         return scales
 
-    def moments(self) -> dict[int, "_Moment"]:
-        """The states of the weights that have a checkpoint, by their numbers."""
-        moments = {saved.moment: _Moment() for _, saved in self.each(records.Checkpoint)}
+    def moments(self) -> dict[int, "_MomentValues"]:
+        """Returns what was logged of each saved state of the weights, by that moment's number."""
+        moments = {saved.moment: _MomentValues() for _, saved in self.each(records.Checkpoint)}
         for _, logged in self.each(records.Metrics) if moments else ():
             if moment := moments.get(logged.moment):
                 values = {name: float(value) for name, value in logged.values.items()}
@@ -92,8 +99,8 @@ class _Attempt:
 
 
 @dataclass
-class _Moment:
-    """What was logged of one state of the weights."""
+class _MomentValues:
+    """The epoch, metrics and callback state that were logged of one state of the weights."""
 
     epoch: int | None = None
     metrics: dict[str, float] = field(default_factory=dict)
@@ -103,12 +110,12 @@ class _Moment:
 def assemble(
     name: str, folder: str, files: Sequence[RecordedFile], checkpoint_dir: str | None
 ) -> RunData:
-    """The run in these files. Its checkpoints' paths are relative to `folder`, the run's own."""
+    """Returns the run in these files. Its checkpoints' paths are relative to the run's `folder`."""
     by_id: dict[str, list[RecordedFile]] = defaultdict(list)
     for file in files:
         ids = (e.record.id for e in file.entries if isinstance(e.record, records.Attempt))
         by_id[next(ids, file.path)].append(file)
-    attempts = sorted(map(_Attempt, by_id.values()), key=lambda attempt: attempt.began)
+    attempts = sorted(map(_AttemptRecords, by_id.values()), key=lambda attempt: attempt.began)
     if all(attempt.header for attempt in attempts):
         # The clocks of a cluster's machines can disagree.
         attempts.sort(key=lambda attempt: attempt.header.number if attempt.header else 0)
@@ -139,8 +146,9 @@ def assemble(
 
 
 def _segment(
-    index: int, attempt: _Attempt, locator: Locator, known: Mapping[str, CheckpointHistory]
+    index: int, attempt: _AttemptRecords, locator: Locator, known: Mapping[str, CheckpointHistory]
 ) -> Segment:
+    """Turns an attempt's records into a `Segment`. `known` has each checkpoint's history, by id."""
     rates, moments = attempt.curves("rates"), attempt.moments()
     lowest, highest = min(f.lowest for f in attempt.files), max(f.highest for f in attempt.files)
     firsts = [curve.pieces[0].first - 1 for curve in rates.values()]
@@ -150,7 +158,7 @@ def _segment(
 
     checkpoints = {}
     for step, saved in sorted(attempt.each(records.Checkpoint), key=_model_first):
-        moment = _Moment() if known[saved.id].stale else moments[saved.moment]
+        moment = _MomentValues() if known[saved.id].stale else moments[saved.moment]
         details = {**saved.details, **moment.state}
         locate = partial(locator.locate, known[saved.id])
         path = saved.place.absolute or saved.place.relative or ""
@@ -180,7 +188,7 @@ def _segment(
 
 
 def _model_first(pair: tuple[int, records.Checkpoint]) -> tuple[int, int, bool, bool]:
-    """Of the files that were saved together, the model's stands for the checkpoint."""
+    """Returns a sort key that puts the model's file first among those that were saved together."""
     step, saved = pair
     name = paths.base_name(saved.place.relative or saved.place.absolute or "")
     weights = formats.holds_weights(saved.format, saved.details, name)
@@ -188,6 +196,7 @@ def _model_first(pair: tuple[int, records.Checkpoint]) -> tuple[int, int, bool, 
 
 
 def _notes(run: RunData) -> tuple[str, ...]:
+    """Returns the sentences that explain a run's missing or doubtful rates, and a missing plan."""
     notes = [
         f"{group.name}: {group.note}" if len(run.groups) > 1 else group.note
         for group in run.groups.values()

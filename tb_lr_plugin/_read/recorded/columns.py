@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike, DTypeLike, NDArray
 from tb_lr_plugin._analysis.model import Readings
 
 
-class Column:
+class GrowingArray:
     """A growing array. A view that it has handed out never changes."""
 
     def __init__(self, dtype: DTypeLike) -> None:
@@ -30,10 +30,12 @@ class Column:
         self._size = end
 
     def view(self) -> NDArray[Any]:
+        """Returns the items so far, without copying them."""
         self._take_singles()
         return self._array[: self._size]
 
     def _take_singles(self) -> None:
+        """Moves the items that were appended one by one into the array."""
         if singles := self.singles:
             self.singles = []
             self.extend(singles, len(singles))
@@ -43,9 +45,9 @@ class MetricColumns:
     """One metric's points in one file, in the order in which they were logged."""
 
     def __init__(self) -> None:
-        self._steps, self._values = Column(np.int64), Column(np.float64)
+        self._steps, self._values = GrowingArray(np.int64), GrowingArray(np.float64)
         #: None until a point has an epoch, which a per-step loss often never does.
-        self._epochs: Column | None = None
+        self._epochs: GrowingArray | None = None
         self._count, self._last, self._in_order = 0, 0, True
 
     def append(self, step: int, value: float, epoch: int | None) -> None:
@@ -62,18 +64,21 @@ class MetricColumns:
         self._values.extend(values, count)
 
     def shift(self, by: int) -> None:
-        moved, self._steps = self._steps.view() + by, Column(np.int64)
+        """Adds a number to the step of every point so far."""
+        moved, self._steps = self._steps.view() + by, GrowingArray(np.int64)
         self._steps.extend(moved, len(moved))
         self._last += by
 
     def readings(self) -> Readings:
+        """Returns the points so far, in the order of their steps."""
         epochs = self._epochs.view() if self._epochs else np.broadcast_to(np.nan, self._count)
         readings = Readings(self._steps.view(), self._values.view(), epochs)
         return readings if self._in_order else in_order([readings])
 
-    def _note(self, first: int, last: int, count: int, epoch: int | None) -> Column | None:
+    def _note(self, first: int, last: int, count: int, epoch: int | None) -> GrowingArray | None:
+        """Counts new points from step `first` to `last`. Returns the array of epochs, if any."""
         if epoch is not None and self._epochs is None:
-            self._epochs = Column(np.float64)
+            self._epochs = GrowingArray(np.float64)
             self._epochs.extend(np.nan, self._count)
         self._in_order &= first >= self._last
         self._count, self._last = self._count + count, last
@@ -81,6 +86,7 @@ class MetricColumns:
 
 
 def in_order(parts: list[Readings]) -> Readings:
+    """Joins readings of one metric, and sorts them by step."""
     columns = [
         np.concatenate(c) for c in zip(*((p.steps, p.values, p.epochs) for p in parts), strict=True)
     ]

@@ -6,24 +6,26 @@ from functools import partial
 
 from tb_lr_plugin._analysis.series import Curve, Piece, PointLoader, Series, covering, join
 
+#: A piece is sealed once it has this many points.
 _PIECE_POINTS = 32_768
+#: A piece in more parts than this stays in memory: so many tiny reads would slow a zoom.
 _MAX_REREADS = 256
 
 
 @dataclass
 class CurveBuilder:
-    """One group's points, gathered into the pieces of a curve as they are read."""
+    """A builder of one parameter group's curve, which seals its points into pieces as they come."""
 
     sealed: list[Piece] = field(default_factory=list)
     pending: list[tuple[Series, PointLoader | None]] = field(default_factory=list)
     count: int = 0
 
     def add(self, points: Series, reread: PointLoader | None) -> None:
+        """Appends points. `reread` loads them from disk again, so that they need not be kept."""
         self.pending.append((points, reread))
         self.count += len(points)
         if self.count >= _PIECE_POINTS:
             rereads = [reread for _, reread in self.pending if reread]
-            # Thousands of tiny reads would take longer than a zoom may.
             on_disk = len(rereads) == len(self.pending) <= _MAX_REREADS
             parts = [points for points, _ in self.pending]
             firsts, lasts = ([int(part.steps[end]) for part in parts] for end in (0, -1))
@@ -43,4 +45,5 @@ def _reload(
     low: float,
     high: float,
 ) -> Series:
+    """Reads the points between two steps again, from those parts of a piece that cover them."""
     return join(reread(low, high) for reread in rereads[covering(firsts, lasts, low, high)])

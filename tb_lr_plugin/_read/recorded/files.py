@@ -13,7 +13,7 @@ from tb_lr_plugin._format import chunks_v1, events, records
 from tb_lr_plugin._format.chunks import Key, Layout
 from tb_lr_plugin._format.events import Entry
 from tb_lr_plugin._read.events.scanner import Offsets, windows
-from tb_lr_plugin._read.recorded.columns import Column, MetricColumns
+from tb_lr_plugin._read.recorded.columns import GrowingArray, MetricColumns
 from tb_lr_plugin._read.recorded.curves import CurveBuilder
 from tb_lr_plugin._read.recorded.sorting import (
     COUNT,
@@ -34,21 +34,21 @@ from tb_lr_plugin._read.recorded.stored import ReadAgain, StoredRows, changed
 
 
 class RecordedFile:
-    """What one event file holds. It is false until it has taken in a record of ours."""
+    """The content of one of our event files. It is false until it has taken in a record."""
 
     def __init__(self, path: str, read_again: ReadAgain | None) -> None:
-        """With `read_again`, the rates need not stay in memory."""
+        """Begins empty. Given `read_again`, the raw rates need not stay in memory."""
         self.path, self._read_again = path, read_again
-        #: All but the chunks, with their steps as they are stored.
+        #: Every record but the chunks, with their steps as they are stored.
         self.entries: list[Entry] = []
         self.curves: dict[Key, CurveBuilder] = defaultdict(CurveBuilder)
-        #: Their steps include `shift`.
+        #: Each metric's points, whose steps include `shift`.
         self.metrics: dict[str, MetricColumns] = defaultdict(MetricColumns)
         self.shift = 0
         #: A step, its epoch and the offset of the record that told it, in no order.
         self.epochs: list[tuple[int, int, int]] = []
         #: Rising steps, and the time at which each was reached.
-        self.steps, self.times = Column(np.float64), Column(np.float64)
+        self.steps, self.times = GrowingArray(np.float64), GrowingArray(np.float64)
         self.lowest, self.highest = math.inf, -1
         self._time = -math.inf
         self._moment: tuple[int, int | None] = 0, None
@@ -59,6 +59,7 @@ class RecordedFile:
 
     @property
     def began(self) -> float:
+        """The wall time of the file's first record, or infinity if it has none."""
         return float(self.times.view()[:1].min(initial=math.inf))
 
     def add(
@@ -84,6 +85,7 @@ class RecordedFile:
     def _add_batch(
         self, batch: Batch, buffer: bytes, offset: int, faults: list[tuple[int, ValueError]]
     ) -> None:
+        """Adds the rows of a batch of chunks. A chunk whose steps go back is added to `faults`."""
         _, layout, table = batch
         reached = max((self._last.get(key, -1) for key in layout.columns), default=-1)
         if table[FIRST, 0] <= reached:
@@ -116,6 +118,7 @@ class RecordedFile:
             self.lowest = min(self.lowest, first)
 
     def _add_entry(self, placed: PlacedEntry, buffer: bytes, offset: int) -> None:
+        """Adds one record that is no chunk. Raises ValueError if it cannot be used."""
         start, length, entry = placed
         record = entry.record
         if isinstance(record, records.Rates):
@@ -173,6 +176,7 @@ class RecordedFile:
     def _reread_v1(
         self, offset: int, length: int, checksum: int, low: float, high: float
     ) -> Series:
+        """Reads a record of rates in format version 1 again. Raises OSError if it has changed."""
         data = self._read_again(offset, length) if self._read_again else b""
         if google_crc32c.value(data) != checksum:
             raise changed(self.path)
@@ -180,7 +184,7 @@ class RecordedFile:
 
 
 def _steps_of(layout: Layout, table: ChunkTable, rows: bytes) -> Steps:
-    """The steps of chunks with one layout, whose `rows` have been joined."""
+    """Returns the steps of chunks with one layout, whose `rows` have been joined."""
     if layout.header.uneven:
         return np.frombuffer(rows, layout.row)["step"].astype(np.int64)
     counts = table[COUNT]
@@ -189,10 +193,12 @@ def _steps_of(layout: Layout, table: ChunkTable, rows: bytes) -> Steps:
 
 
 def _going_back(reached: int, first: int) -> ValueError:
+    """Returns the error for rates that begin at a step which was already reached."""
     return ValueError(f"its rates go back from step {reached} to {first}")
 
 
 def _points_v1(entry: Entry | None) -> Series:
+    """Decodes the steps and rates of a record in format version 1. Raises ValueError."""
     if entry is None or not isinstance(entry.record, records.Rates) or len(entry.blobs) < 2:
         raise ValueError("a chunk of rates lacks its steps or its values")
     return Series(*chunks_v1.decode(entry.blobs[0], entry.blobs[1], entry.record.runs))

@@ -49,7 +49,7 @@ class Batch(NamedTuple):
 
 
 class SortedBlock:
-    """The records of ours in one block of a file."""
+    """The records of ours in one block of a file, sorted into chunks, other entries and faults."""
 
     def __init__(self, buffer: bytes, starts: Offsets, lengths: Offsets) -> None:
         self._buffer = buffer
@@ -62,7 +62,7 @@ class SortedBlock:
         self.layouts = list(self._places)
 
     def batches(self) -> Iterator[Batch]:
-        """The chunks in as few batches as keep every column's values in the order of the file."""
+        """Yields the chunks in as few batches as keep each column's values in the file's order."""
         if not self.layouts:
             return
         order = np.argsort(self.chunks[LAYOUT], kind="stable")
@@ -78,7 +78,10 @@ class SortedBlock:
             yield Batch(int(table[START, low]), layout, table[:, low:high])
 
     def _interrupted(self, table: ChunkTable) -> list[int]:
-        """The starts of the records before which another kind wrote to one of their columns.
+        """Returns the starts of the records at which a batch has to end.
+
+        Before each of them, a record of another kind wrote to one of its columns. `table` has the
+        chunks in the order of their layouts.
 
         `table` has the chunks in the order of their layouts.
         """
@@ -106,6 +109,7 @@ class SortedBlock:
         return found
 
     def _sort(self, starts: Offsets, lengths: Offsets) -> ChunkTable:
+        """Returns a table of the chunks, and adds other records to `entries` or `faults`."""
         buffer, parser = self._buffer, chunks.Parser()
         table = np.empty((8, len(starts)), np.int64)
         row_ends = starts + lengths - chunks.TRAILER.itemsize
@@ -151,7 +155,7 @@ class SortedBlock:
 
 
 def _first_alike(buffer: bytes, starts: Offsets, sizes: Offsets, kinds: Offsets) -> Offsets:
-    """For each part of the buffer: the position of the first in a row of parts with its bytes.
+    """Returns for each part of the buffer the first of the unbroken row of parts that equal it.
 
     Only parts of one kind and size are compared, so those of other kinds do not break a row.
     """
@@ -169,7 +173,7 @@ def _first_alike(buffer: bytes, starts: Offsets, sizes: Offsets, kinds: Offsets)
 
 
 def joined(buffer: bytes, starts: Offsets, ends: Offsets) -> bytes:
-    """These parts of the buffer, one after another."""
+    """Returns the parts of the buffer from each start to its end, one after another."""
     sizes = ends - starts
     edges = np.flatnonzero(sizes[1:] != sizes[:-1]) + 1
     if (len(edges) + 1) * _MANY > len(sizes) or not sizes.all():

@@ -26,7 +26,7 @@ _SECTION_ROWS = 1000
 
 
 class StoredRows:
-    """Where the rows of a batch of chunks lie in their file, and the checksums that they had."""
+    """The place on disk of a batch of chunks, from which its rows can be read again and checked."""
 
     def __init__(
         self,
@@ -38,7 +38,10 @@ class StoredRows:
         rows: bytes,
         steps: Steps | None,
     ) -> None:
-        """The table's places count from `offset`. `steps` is None if each step has a row."""
+        """Notes where the chunks of `table` lie, whose positions count from `offset` in the file.
+
+        `rows` are their joined bytes. `steps` is None if every step has a row.
+        """
         self._path, self._read_again, self._layout, self._steps = path, read_again, layout, steps
         self._spans = table[[ROWS_START, ROWS_END]] + offset
         before = table[COUNT].cumsum() - table[COUNT]
@@ -55,7 +58,7 @@ class StoredRows:
         self._firsts, self._lasts = table[FIRST, begins], table[LAST, self._chunks[1:] - 1]
 
     def read(self, key: Key, low: float, high: float) -> Series:
-        """A column's points between two steps, as for a `PointLoader`. Raises OSError."""
+        """Reads a column's points from step `low` to `high`, and a few more. Raises OSError."""
         which = covering(self._firsts.tolist(), self._lasts.tolist(), low, high)
         first, end = which.start, min(which.stop, len(self._firsts))
         rows = b""
@@ -75,5 +78,5 @@ class StoredRows:
 
 
 def changed(path: str) -> OSError:
-    """The error for a file that no longer holds what was read from it."""
+    """Returns the error for a file that no longer holds what was read from it."""
     return OSError(f"{path} has changed since it was read. Reload.")

@@ -1,1 +1,1 @@
-"""Logs that are tables: CSV, JSON Lines and the state of Hugging Face's Trainer."""
+"""Reads the logs that are tables: CSV, JSON Lines and the state of Hugging Face's Trainer."""

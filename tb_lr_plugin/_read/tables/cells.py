@@ -32,14 +32,14 @@ class TableError(ValueError):
 
 
 def is_blank(cell: str) -> bool:
-    """Whether the cell is empty, or says that there is no value."""
+    """Returns whether the cell is empty, or says that there is no value."""
     return cell.strip().lower() in _BLANK
 
 
 def decimal_marks(
     header: Sequence[str], rows: Iterable[Sequence[str]], usual: str | None
 ) -> dict[str, str | None]:
-    """The decimal mark of each column, and under "" the table's; None where it is not known.
+    """Returns the decimal mark of each column, and under "" the table's. None means unknown.
 
     Only a cell that can be read in one way tells, as "0,5" can and "1,500" cannot.
     """
@@ -53,7 +53,7 @@ def decimal_marks(
 
 
 def number(cell: str, mark: str | None, counts: bool = False) -> float | None:
-    """The number in a cell, or None if it is blank. Raises ValueError.
+    """Returns the number in a cell, or None if it is blank. Raises ValueError for other text.
 
     `mark` is the decimal mark, if known. In a column that `counts`, "3/10" is 3.
     """
@@ -79,7 +79,11 @@ class Cells:
     """The numbers and labels of a table so far. Its rows are numbered from 0 as they are added."""
 
     def __init__(self, marks: Mapping[str, str | None] | None = None, split: str = "") -> None:
-        """`marks` are `decimal_marks`. `split` is every row's, where the file's name gives one."""
+        """Begins an empty table.
+
+        `marks` come from `decimal_marks`. `split`, such as "val", holds for every row that names
+        none.
+        """
         self._marks, self._split = marks or {"": "."}, split
         self.size = 0
         #: For each column, the rows that have a number in it and those numbers.
@@ -97,7 +101,7 @@ class Cells:
 
     @property
     def problems(self) -> list[str]:
-        """Clauses, one for each kind of fault. A column of text alone is no fault."""
+        """A clause on each kind of fault in the table. A column of text alone is no fault."""
         unread = self._unread
         wanted = {*self.columns, *headings.telling(unread), *filter(headings.is_counter, unread)}
         cells = (clause for column, clause in unread.items() if column in wanted)
@@ -108,10 +112,11 @@ class Cells:
         self._faults.setdefault(kind or clause, clause)
 
     def skip(self, line: int, why: str) -> None:
+        """Reports that a line was left out, unless another was for the same reason."""
         self.report(f"line {line} was skipped: {why}", kind=why)
 
     def add(self, line: int, row: Mapping[str, object], split: str | None = None) -> None:
-        """Takes a row. `split` is the text by which it says it is of training or of validation."""
+        """Adds a row. `split` is the text, such as "val", that says what the row measures."""
         split, index = self._split if split is None else split.strip(), self.size
         self.size += 1
         if held_out := bool(split) and names.is_held_out(split):
@@ -129,12 +134,14 @@ class Cells:
                 self._label(column, unicodedata.normalize("NFKC", cell.strip()), index)
 
     def _label(self, column: str, text: str, index: int) -> None:
+        """Notes that the row at this index has this text in a column."""
         if (rows := self.labels.setdefault(column, {})) is not None:
             rows.setdefault(text, array("q")).append(index)
             if len(rows) > MAX_LABELS:
                 self.labels[column] = None
 
     def _number(self, line: int, column: str, cell: object, mark: str | None) -> float | None:
+        """Returns a cell's number, or None. Raises TableError if an important one is ambiguous."""
         if isinstance(cell, bool) or not isinstance(cell, str | int | float):
             return None
         if mark == ".":
@@ -158,7 +165,10 @@ class Cells:
 
 @lru_cache(maxsize=4096)
 def _of_split(column: str, split: str) -> str | None:
-    """A column's name in a row of validation. The rate there is only training's, repeated."""
+    """Returns a column's name in a row of validation, as "val_loss" for "loss".
+
+    The result is None for a rate, which in such a row only repeats that of training.
+    """
     if names.is_rate(column):
         return None
     keeps_name = names.parse(column).split or headings.is_counter(column)

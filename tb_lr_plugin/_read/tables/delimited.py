@@ -38,7 +38,10 @@ class Delimited:
     def __init__(
         self, delimiter: str, cells: Cells, title_lines: int = 0, header: Sequence[str] = ()
     ) -> None:
-        """`header` names the first columns of a file that has no header. Others are ignored."""
+        """Makes a parser that skips `title_lines` and adds the rows after them to `cells`.
+
+        For a file that has no header, `header` names its first columns, and others are ignored.
+        """
         self.cells, self._delimiter, self._title_lines = cells, delimiter, title_lines
         self._line = 0
         self._header: list[str] = []
@@ -54,7 +57,10 @@ class Delimited:
 
     @classmethod
     def find(cls, name: str, head: str, any_metric: bool = False) -> Delimited | None:
-        """The parser of a file that begins so; None if it has no header. Raises NoLogError.
+        """Returns a parser for the file that begins with `head`, or None if it has no header.
+
+        Raises NoLogError if the header is not a log's. With `any_metric`, a column of steps is
+        enough, since the file's path says that it is a log.
 
         With `any_metric`, a column of steps is enough: the file's path says that it is a log.
         """
@@ -114,11 +120,12 @@ class Delimited:
             )
 
     def _last_is_extreme(self) -> bool:
+        """Returns whether the last column's latest value is its lowest or highest so far."""
         *earlier, last = self.cells.columns.get(self._header[-1], ((), [0.0]))[1]
         return not earlier or not min(earlier) < last < max(earlier)
 
     def _swallowed_rows(self, cell: str) -> bool:
-        """Whether a cell of several lines ends with its line, or has what looks like rows in it."""
+        """Returns whether a cell seems to have taken in later rows, as its quote is unclosed."""
         _, *later = cell.replace("\r", "\n").split("\n")
         least = max(len(self._header) - 1, 1)
         return bool(later) and (
@@ -126,7 +133,7 @@ class Delimited:
         )
 
     def _is_row(self, row: list[str]) -> bool:
-        """Whether the line has a step or an epoch, or numbers in a table that counts neither."""
+        """Returns whether a line is a row of the log, with a step or epoch if it counts any."""
         if (len(row) != len(self._header) or not self._counters) and _numbers_columns(row):
             return False
         if self._counters:
@@ -134,6 +141,7 @@ class Delimited:
         return bool(self._header) and any(_NUMBER.fullmatch(cell.strip()) for cell in row)
 
     def _take(self, line: int, row: list[str]) -> None:
+        """Adds a line's cells to the table, or reports why they are left out."""
         if self._other_table and len(row) == len(self._header) != self._other_table[1]:
             self._other_table = None  # What seemed to be a header was a printed message.
         if self._other_table or not self._is_row(row):
@@ -167,6 +175,7 @@ class Delimited:
             self.cells.skip(line, "it has no step or epoch")
 
     def _begin(self, line: int, header: list[str]) -> None:
+        """Takes a header, which names the columns of the rows that follow it."""
         twice = [name for name, count in Counter(header).items() if name and count > 1]
         if doubled := [*headings.telling(twice), *filter(headings.is_counter, twice)]:
             raise TableError(f"line {line} names two columns {doubled[0]!r}. Rename one of them")
@@ -178,10 +187,12 @@ class Delimited:
 
 
 def _text(data: bytes) -> io.TextIOWrapper:
+    """Returns the bytes as a stream of text that keeps its line endings."""
     return io.TextIOWrapper(io.BytesIO(data), encoding="utf-8-sig", errors="replace", newline="")
 
 
 def _cells(line: str, delimiter: str) -> list[str]:
+    """Splits one line into its cells, and returns none if it is not CSV."""
     try:
         return next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])
     except csv.Error:
@@ -189,12 +200,12 @@ def _cells(line: str, delimiter: str) -> list[str]:
 
 
 def _is_filled(line: str) -> bool:
-    """Whether the line has more than the empty cells with which a spreadsheet pads a title."""
+    """Returns whether the line is full, unlike a title that a spreadsheet pads with empty cells."""
     return line.rstrip("\r\n")[-1:] not in _DELIMITERS
 
 
 def _header_in(line: str, delimiter: str) -> list[str]:
-    """As `_header`, for a line. Those of a data set's rows begin with a digit, and cost little."""
+    """Returns the columns' names if the line is a log's header, and else none."""
     return [] if line[0].isdigit() else _header_of_line(line, delimiter)
 
 
@@ -204,7 +215,7 @@ def _header_of_line(line: str, delimiter: str) -> list[str]:
 
 
 def _header(row: Sequence[str]) -> list[str]:
-    """The names of the columns, or nothing if the row is not the header of a log."""
+    """Returns the names of the columns, or nothing if the row is not the header of a log."""
     header = [cell.strip().strip("\ufeff#").strip() for cell in row]
     if any(map(_DIGITS.fullmatch, header)) or sum(map(bool, header)) < 2:
         return []
@@ -218,13 +229,17 @@ def _header(row: Sequence[str]) -> list[str]:
 
 
 def _numbers_columns(row: Sequence[str]) -> bool:
-    """Whether the row is 0, 1, 2 and so on, as the header of a matrix that pandas saved is."""
+    """Returns whether the row is 0, 1, 2 and so on, like the header of a matrix from pandas."""
     filled = list(filter(None, map(str.strip, row)))
     return len(filled) > 1 and filled == list(map(str, range(len(filled))))
 
 
 def _is_cut(cell: str, above: Sequence[str]) -> bool:
-    """Whether a last cell ends in the midst of a number, or lacks a part that all above it have."""
+    """Returns whether a file's last cell seems to be cut off, given the cells above it.
+
+    It then ends in the midst of a number, or lacks the decimals or the exponent that all others
+    have.
+    """
     if _BROKEN_OFF.fullmatch(cell):
         return True
     if not (len(above) > 1 and _NUMBER.fullmatch(cell)) or re.search("[en]", cell, re.I):

@@ -19,6 +19,7 @@ HEAD_BYTES = 32 << 10
 MAX_HEAD_BYTES = 1 << 20
 
 _EDGE_BYTES = 256
+#: A file that is no log is searched this far for a word that makes it worth naming.
 _OPENING_BYTES = 1 << 10
 
 
@@ -26,7 +27,10 @@ class TableFile:
     """A text file that may be a log, and what it held when it was last read."""
 
     def __init__(self, store: Scan, path: str, place: MetricPlace | None) -> None:
-        """`place` is for a file whose path says that it holds one metric."""
+        """Reads nothing yet.
+
+        `place` is given where the path says that the file holds one metric.
+        """
         self._store, self.path, self._name, self._place = store, path, base_name(path), place
         self._offset, self._ends_lines = 0, False
         #: A checksum of the first and the last bytes that were parsed: appending changes neither.
@@ -36,21 +40,22 @@ class TableFile:
 
     def forget(self) -> None:
         """Frees what was read."""
-        #: None while it has to be tried again.
+        #: The state in which the file was read, or None while it has to be tried again.
         self.state: FileState | None = None
-        #: It holds trainings, or one metric of a training, or there is a reason why it does not.
+        #: The file holds trainings, or one metric of a training, or else there is a reason.
         self.tables: list[Table] = []
         self.metric: tuple[MetricPlace, Points] | None = None
         self.reason: Reason | None = None
         self.problems: list[str] = []
-        self._parser: shapes.Parser | None = None
+        self._parser: shapes.TableParser | None = None
 
     @property
     def is_trainer_state(self) -> bool:
+        """Whether the file is the "trainer_state.json" of Hugging Face's Trainer."""
         return self._name == headings.TRAINER_STATE
 
     def training(self, state: FileState) -> str:
-        """For a Trainer's state: a text that is equal for the states of one training."""
+        """Returns a key that is equal for the "trainer_state.json" files of one training."""
         if self._training is None or self._training[0] != state:
             try:
                 with self._store.open(self.path) as read:
@@ -87,6 +92,7 @@ class TableFile:
         advance(state.size)
 
     def _take(self, cells: Cells) -> None:
+        """Turns the parsed cells into `tables`, or into `metric` if the file holds only one."""
         if self._place or headings.is_download(cells.columns):
             place = self._place or metric_files.of_download(self.path)
             self.tables, self.metric = [], (place, metric_files.points_of(cells))
@@ -94,6 +100,7 @@ class TableFile:
             self.tables, self.metric = tables_of(self._name, cells), None
 
     def _parse(self, read: ReadAt, head: bytes, state: FileState) -> Cells:
+        """Parses what is new in the file that begins with `head`, and returns all its cells."""
         if not head:
             raise NoLogError("it is empty", Likelihood.LOW)
         old, parser = self.state, self._parser
@@ -125,7 +132,8 @@ class TableFile:
             parser.feed_unfinished(data[end:])
         return parser.cells
 
-    def _new_parser(self, read: ReadAt, head: bytes, size: int) -> shapes.Parser:
+    def _new_parser(self, read: ReadAt, head: bytes, size: int) -> shapes.TableParser:
+        """Returns a parser for the file, reading more than `head` if its first line is long."""
         if self._place:
             return metric_files.parser_for(self._place, head)
         if size > len(head) and shapes.needs_longer_head(self._name, head):
@@ -140,6 +148,7 @@ class TableFile:
             raise
 
     def _edges(self, read: ReadAt, head: bytes) -> int:
+        """Returns a checksum of the first and last parsed bytes, which appending keeps."""
         start = max(self._offset - _EDGE_BYTES, 0)
         last = read(start, self._offset - start) if self._offset > len(head) else b""
         return zlib.crc32(head[: self._offset] + last)

@@ -19,7 +19,7 @@ _NAMED_AS_LOG = re.compile(
 _NAMED_FOR_TRAINING = re.compile(r"history|loss|train.*log", re.I)
 
 _OWNER = r"(?:(?:train|training|trainer|current|cur|time|num|n) )*"
-#: The likeliest first. "total_steps" is missing because it is usually the planned length.
+#: The names of a column of steps, the likeliest first. "total_steps" is usually the planned length.
 _STEPS = tuple(
     re.compile(f"{_OWNER}(?:{pattern})")
     for pattern in (
@@ -44,11 +44,12 @@ _OF_ANY_EPOCH = frozenset("time times sec secs seconds duration elapsed norm mem
 
 
 def is_named_as_log(name: str) -> bool:
+    """Returns whether a file's name has a word such as "log", "metric" or "history" in it."""
     return _NAMED_AS_LOG.search(name) is not None
 
 
 def seems_to_be_log(name: str, head: bytes) -> bool:
-    """Whether a user would take the file for a log of training, by its name and its first bytes."""
+    """Returns whether a user would take the file for a training log, by its name and opening."""
     if _NAMED_FOR_TRAINING.search(name):
         return True
     is_summary = "result" in name.lower() and b"[" not in head
@@ -56,27 +57,30 @@ def seems_to_be_log(name: str, head: bytes) -> bool:
 
 
 def step_column(columns: Collection[str]) -> str | None:
+    """Returns the column that counts steps, if there is one."""
     return _first(_STEPS, columns)
 
 
 def epoch_column(columns: Collection[str]) -> str | None:
+    """Returns the column that counts epochs, if there is one."""
     return _first(_EPOCHS, columns)
 
 
 def _first(patterns: Collection[re.Pattern[str]], columns: Collection[str]) -> str | None:
+    """Returns the counting column that matches the earliest of these patterns, if any does."""
     counters = [(" ".join(names.words(column)), column) for column in filter(is_counter, columns)]
     return next((column for p in patterns for text, column in counters if p.fullmatch(text)), None)
 
 
 @lru_cache(maxsize=1 << 16)
 def is_counter(column: str) -> bool:
-    """Whether the column counts steps or epochs."""
+    """Returns whether the column counts steps or epochs."""
     text = " ".join(names.words(column))
     return any(pattern.fullmatch(text) for pattern in (*_STEPS, *_EPOCHS))
 
 
 def may_be_setting(counter: str) -> bool:
-    """Whether a counter could also be the length of each trial in a table of trials."""
+    """Returns whether a column such as "epochs" could be each trial's length, and not a count."""
     spelled = set(names.words(counter)) - {"num", "n", "train", "training"}
     return spelled <= {"epochs", "steps", "iters", "iterations", "updates"}
 
@@ -89,12 +93,12 @@ def split_column(columns: Collection[str]) -> str | None:
 
 @lru_cache(maxsize=1 << 16)
 def names_run(column: str) -> bool:
-    """Whether the column's cells may say which of several runs a row is of."""
+    """Returns whether the column's cells may say which of several runs a row is of."""
     return _RUN.fullmatch(" ".join(names.words(column))) is not None
 
 
 def is_download(columns: Collection[str]) -> bool:
-    """Whether the columns are those of a file that was downloaded from TensorBoard."""
+    """Returns whether the columns are those of a file that was downloaded from TensorBoard."""
     spelled = {" ".join(names.words(column)) for column in columns}
     return spelled >= _DOWNLOAD and not telling(columns)
 
@@ -104,7 +108,7 @@ def is_loss(column: str) -> bool:
 
 
 def split_of_file(name: str, columns: Collection[str]) -> str:
-    """The split of every row, as "val" is in "val_log.csv"; empty unless only the name says it."""
+    """Returns the split that only the file's name gives its rows, as "val" for "val_log.csv"."""
     if is_download(columns) or any(names.is_held_out(c) or names.is_rate(c) for c in columns):
         return ""
     split = None if "train" in name.lower() else names.parse(name).split
@@ -112,7 +116,10 @@ def split_of_file(name: str, columns: Collection[str]) -> str:
 
 
 def telling(columns: Collection[str]) -> list[str]:
-    """The rates and the validation metrics. A data set's "valid_from" or "test_id" is neither."""
+    """Returns the columns that mark a table as a log: its rates and its validation metrics.
+
+    A data set's "valid_from" or "test_id" is neither.
+    """
     trained = any(map(is_loss, columns))
 
     def validates(column: str) -> bool:
@@ -125,22 +132,22 @@ def telling(columns: Collection[str]) -> list[str]:
 
 
 def is_history(columns: Collection[str]) -> bool:
-    """Whether there are metrics of both training and validation, as in Keras's `history`."""
+    """Returns whether the columns measure both training and validation, as Keras's history does."""
     measured = [column for column in columns if names.parse(column).measure]
     return {names.is_held_out(column) for column in measured} == {True, False}
 
 
 def has_training_metric(columns: Collection[str]) -> bool:
-    """Whether there is a loss, or any metric that a trial has reported to Ray Tune."""
+    """Returns whether there is a loss, or any metric that a trial has reported to Ray Tune."""
     is_trial = "training_iteration" in columns
     return any(is_loss(column) or (is_trial and names.direction(column)) for column in columns)
 
 
 def may_be_log(name: str, columns: Collection[str], sparse: bool = False) -> bool:
-    """Whether a file with this name and these columns in its first lines is worth reading.
+    """Returns whether a file with this name and these columns in its first lines is worth reading.
 
-    Validation may come much later than the first loss, so a loss is enough for a file that is
-    named like a log, or that is `sparse`: its later rows may have other columns.
+    Validation may come much later than the first loss, so a loss is enough for a file that is named
+    like a log, or that is `sparse`: its later rows may have other columns.
     """
     if not any(map(is_counter, columns)):
         return is_history(columns)
@@ -152,7 +159,7 @@ def may_be_log(name: str, columns: Collection[str], sparse: bool = False) -> boo
 
 
 def no_log(columns: Collection[str]) -> NoLogError:
-    """The error for a table whose columns are not those of a log."""
+    """Returns the error for a table whose columns are not those of a log."""
     measured = telling(columns) or any(map(is_loss, columns))
     likelihood = Likelihood.MEDIUM if measured else Likelihood.LOW
     if any(map(is_counter, columns)):
@@ -161,7 +168,7 @@ def no_log(columns: Collection[str]) -> NoLogError:
 
 
 def first_setting(columns: Collection[str]) -> str | None:
-    """The first column that a history would not have, and that may be a setting of each trial."""
+    """Returns the first column that no history has, and that may be a setting of each trial."""
     validated = {names.parse(column).quantity for column in columns if names.is_held_out(column)}
 
     def is_measured(column: str) -> bool:

@@ -49,7 +49,10 @@ class JsonLines:
 
     @classmethod
     def find(cls, name: str, head: str) -> JsonLines | None:
-        """The parser of a file that begins so; None if it has no such line. Raises NoLogError."""
+        """Returns a parser for the file that begins with `head`, or None if no line is an object.
+
+        Raises NoLogError if the objects are not a log's.
+        """
         keys: Row = {}
         rows = alike = 0
         sight = len(head) if headings.is_named_as_log(name) else _NEAR
@@ -87,12 +90,15 @@ class JsonDocument:
     by_line = False
 
     def __init__(self, name: str, only: str | None = None) -> None:
-        """With `only`, the rows are those under that key."""
+        """Makes a parser for the file of this name. With `only`, just that key's rows are read."""
         self.cells, self._name, self._only = Cells(), name, only
 
     @classmethod
     def find(cls, name: str, head: str) -> JsonDocument | None:
-        """The parser of a file that begins so; None if it is no such file. Raises NoLogError."""
+        """Returns a parser for the file that begins with `head`, or None if it is no JSON document.
+
+        Raises NoLogError if the document is not a log.
+        """
         text = head.lstrip()
         if not (text.startswith("{") or _ROWS.match(text)) or text.startswith("{'"):
             return None
@@ -134,7 +140,7 @@ class JsonDocument:
     def _tables(
         self, content: object, path: tuple[str, ...]
     ) -> Iterator[tuple[tuple[str, ...], list[Row]]]:
-        """The rows of each table in the content, with the keys that lead to it."""
+        """Yields the rows of each table in the content, with the keys that lead to it."""
         if isinstance(content, list):
             rows = [row for row in content if isinstance(row, dict)]
             if rows and _is_of_lists(rows[0]):
@@ -153,7 +159,10 @@ class JsonDocument:
                     yield from self._tables(inner, (*path, key))
 
     def _rows_of_lists(self, lists: Mapping[str, list[Any]]) -> list[Row]:
-        """A row for each position in the lists; none unless they are those of a training."""
+        """Turns a list for each metric into rows.
+
+        Returns none unless the lists are a training's.
+        """
         counted = any(map(headings.is_counter, lists))
         is_named = "loss" in lists or "hist" in self._name.lower()
         measured = headings.telling(lists) or list(filter(headings.is_loss, lists))
@@ -175,24 +184,24 @@ class JsonDocument:
 
 
 def first_entry(head: bytes) -> str:
-    """The first entry of a Trainer's history, which all checkpoints of one training share."""
+    """Returns the first entry of a Trainer's history, which a training's checkpoints share."""
     text = head.decode("utf-8-sig", errors="replace")
     start = _HISTORY.search(text)
     return json.dumps(_object_at(text, start.end()) if start else {}, sort_keys=True)
 
 
 def _may_measure(text: str) -> bool:
-    """Whether the JSON text has a usual key of a loss, a rate or a validation, without parsing."""
+    """Returns whether unparsed JSON has a usual key of a loss, a rate or a validation."""
     return any(map(text.lower().__contains__, _USUAL_KEYS))
 
 
 def _is_of_lists(content: Row) -> bool:
-    """Whether an object in a list is a whole history, and not one row of a training."""
+    """Returns whether an object in a list is a whole history, and not one row of a training."""
     return not any(map(headings.is_counter, content)) and headings.is_history(dict(_lists(content)))
 
 
 def _lists(content: Row, prefix: str = "") -> Iterator[tuple[str, list[Any]]]:
-    """The lists of values in an object, and in those within it that a split or a metric names."""
+    """Yields the name and the values of each list in an object, and in groups such as "val"."""
     for key, value in content.items():
         if isinstance(value, dict) and value and all(map(str.isdigit, value)):
             value = [value[index] for index in sorted(value, key=lambda text: (len(text), text))]
@@ -206,7 +215,7 @@ def _lists(content: Row, prefix: str = "") -> Iterator[tuple[str, list[Any]]]:
 
 
 def _object_at(text: str, start: int) -> Row:
-    """The JSON object that begins at this position; empty unless a whole one does."""
+    """Returns the JSON object that begins at this position; empty unless a whole one does."""
     if not text.startswith("{", start):
         return {}
     try:
@@ -220,7 +229,7 @@ _decode = json.JSONDecoder().raw_decode
 
 
 def _flat(row: Mapping[str, Any], depth: int = 0) -> Row:
-    """The row with one value for each key: {"val": {"loss": 1}} comes to {"val/loss": 1}."""
+    """Returns the row with one value for each key: {"val": {"loss": 1}} becomes {"val/loss": 1}."""
     flat: Row = {}
     for key, value in row.items():
         if isinstance(value, list):
@@ -233,7 +242,7 @@ def _flat(row: Mapping[str, Any], depth: int = 0) -> Row:
 
 
 def _items(key: str, values: list[Any]) -> Iterable[tuple[str, Any]]:
-    """A name for each item of a list of rates or of COCO's scores. Any other list stays whole."""
+    """Names each item of a list of rates or of COCO's scores. Any other list stays whole."""
     if "coco_eval" in key.lower() or ("coco" in key.lower() and len(values) in _COCO):
         scores = _COCO.get(len(values), "AP").split()  # Any variant of the list begins with the AP.
         return zip((f"{key}/{name}" for name in scores), values, strict=False)
@@ -245,6 +254,7 @@ def _items(key: str, values: list[Any]) -> Iterable[tuple[str, Any]]:
 
 
 def _add(cells: Cells, line: int, row: Mapping[str, Any], split: str | None = None) -> None:
+    """Flattens a JSON object and adds it to the cells as a row."""
     flat = _flat(row)
     if not cells.notes:
         lists = (key for key, value in flat.items() if isinstance(value, list))

@@ -1,4 +1,4 @@
-"""Reads the text files below one root, and makes a `Log` of each training in them."""
+"""Reads the text files below one root, and makes a `ParsedLog` of each training in them."""
 
 from __future__ import annotations
 
@@ -10,9 +10,9 @@ from functools import partial
 from tb_lr_plugin._format.records import Setting
 from tb_lr_plugin._read.discovery import Discovered
 from tb_lr_plugin._read.events.scalars import Points
-from tb_lr_plugin._read.existing.folders import Source
+from tb_lr_plugin._read.existing.folders import ScalarSource
 from tb_lr_plugin._read.file_index import FileIndex, Files
-from tb_lr_plugin._read.logs import Log
+from tb_lr_plugin._read.logs import ParsedLog
 from tb_lr_plugin._read.memo import Memo
 from tb_lr_plugin._read.passed_over import Likelihood, Reason
 from tb_lr_plugin._read.tables.following import TableFile
@@ -38,7 +38,7 @@ class TableLogs:
 
     def __init__(self, root: str, file_index: FileIndex, memo: Memo) -> None:
         self._root, self._file_index, self._memo = root, file_index, memo
-        self._side_files = SideFiles(file_index)
+        self._side_files = SideFiles(file_index, memo)
         self._states: Files = {}
         self._known: dict[str, TableFile] = {}
         #: Each checkpoint of a Trainer has the history so far, so of the files in one of these
@@ -54,7 +54,7 @@ class TableLogs:
 
     @property
     def settled(self) -> bool:
-        """False if a file has to be tried again."""
+        """Whether every file was read, so that none has to be tried again."""
         return all(file.state for file in self._read)
 
     def look(self, found: Discovered) -> int:
@@ -77,10 +77,10 @@ class TableLogs:
         firsts = (files[0] for files in self._alike)
         return sum(states[file.path].size for file in firsts if file.state != states[file.path])
 
-    def read(self, advance: Callable[[int], None]) -> Iterator[Log]:
+    def read(self, advance: Callable[[int], None]) -> Iterator[ParsedLog]:
+        """Reads the files that have changed, and yields a log for each training in all files."""
         self._read = [file for files in self._alike for file in self._until_legible(files, advance)]
         self.reasons = {file.path: file.reason for file in self._read if file.reason}
-        self._side_files.begin()
         runs: dict[tuple[str, str], dict[str, tuple[MetricPlace, Points]]] = defaultdict(dict)
         for file in self._read:
             if file.metric:
@@ -97,6 +97,7 @@ class TableLogs:
     def _until_legible(
         self, files: Sequence[TableFile], advance: Callable[[int], None]
     ) -> Iterator[TableFile]:
+        """Reads and yields these files in turn, up to the first that holds a table."""
         legible = False
         for file in files:
             if legible:
@@ -108,12 +109,13 @@ class TableLogs:
             yield file
 
     def _folder(self, file: TableFile) -> str:
-        """The folder of a table's run, which for a Trainer's state is above its checkpoint."""
+        """Returns the folder of a table's run. For a Trainer's state it is above the checkpoint."""
         folder = parent(file.path)
         inner = file.is_trainer_state and _CHECKPOINT.fullmatch(base_name(folder))
         return parent(folder) if inner and folder != self._root else folder
 
-    def _metric_log(self, metrics: _Metrics) -> Log | None:
+    def _metric_log(self, metrics: _Metrics) -> ParsedLog | None:
+        """Returns the log of a run with a file for each metric, or None if MLflow deleted it."""
         place, _ = next(iter(metrics.values()))
         # The root may lie inside the tracker's folder, as "dvclive/plots" does.
         folder = max(place.folder, self._root, key=len)
@@ -130,7 +132,7 @@ class TableLogs:
         return self._memo.get(("metric files", place.run), folder, inputs, make)
 
     def _mlflow_alias(self, folder: str, meta: Mapping[str, Setting]) -> str | None:
-        """The run's folder, with the names of its experiment and of itself for their numbers."""
+        """Returns an MLflow run's path, with the names of experiment and run for their ids."""
         if folder == self._root:
             return None
         tagged = self._side_files.read(child(folder, "tags"), "mlflow.runName", whole=True)
@@ -142,14 +144,15 @@ class TableLogs:
         return child(above, str(name))
 
 
-def _table_logs(file: TableFile, folder: str, hparams: Mapping[str, Setting]) -> list[Log]:
+def _table_logs(file: TableFile, folder: str, hparams: Mapping[str, Setting]) -> list[ParsedLog]:
+    """Makes a log of each training in a table's file."""
     # A Trainer's state goes by the name of its checkpoint.
     name = base_name(file.path if parent(file.path) == folder else parent(file.path))
     stem = name.rpartition(".")[0] or f"{name} run"
     logs = []
     for table in file.tables:
         number = f"#{table.number}" if table.number else ""
-        log = Log(
+        log = ParsedLog(
             "table",
             folder,
             (file.path,),
@@ -166,7 +169,8 @@ def _table_logs(file: TableFile, folder: str, hparams: Mapping[str, Setting]) ->
 
 def _log_of_metrics(
     folder: str, metrics: _Metrics, hparams: Mapping[str, Setting], alias: str | None
-) -> Log:
+) -> ParsedLog:
+    """Makes one log of the files of a run that hold one metric each."""
     parts: dict[str, dict[str, Points]] = defaultdict(dict)
     # Of two downloads of one metric, the longer is the later.
     for place, points in sorted(metrics.values(), key=lambda pair: len(pair[1])):
@@ -174,11 +178,13 @@ def _log_of_metrics(
             parts[place.part][place.tag] = points
     sampled = place.tracker == "TensorBoard" and len(points) == _SAMPLED
     title = place.run or place.tracker
-    return Log(
+    return ParsedLog(
         "metric files",
         folder,
         tuple(metrics),
-        sources=tuple(Source(part, (dict(sorted(tags.items())),)) for part, tags in parts.items()),
+        sources=tuple(
+            ScalarSource(part, (dict(sorted(tags.items())),)) for part, tags in parts.items()
+        ),
         hparams=hparams,
         notes=(_SAMPLED_NOTE,) if sampled else (),
         title=title,

@@ -1,4 +1,4 @@
-"""Logs with a file for each metric, which its path names: MLflow, DVCLive, TensorBoard's CSV."""
+"""Reads logs with a file for each metric: those of MLflow, DVCLive and TensorBoard's downloads."""
 
 import re
 from collections.abc import Collection
@@ -29,19 +29,19 @@ _TIME_IN_SECONDS = {"wall time": 1.0, "timestamp": 1e-3}
 
 
 class MetricPlace(NamedTuple):
-    """What a file's path says of the one metric in it."""
+    """The run and the tag of the one metric in a file, as the file's path gives them."""
 
     tracker: Tracker
     #: The run's folder, and the run's name where several share that folder.
     folder: str
     run: str
-    #: The subfolder that the metric was logged to, such as "validation"; see `Source`.
+    #: The subfolder that the metric was logged to, such as "validation"; see `ScalarSource`.
     part: str
     tag: str
 
 
 def in_folder(folder: str, files: Collection[str], file_index: FileIndex) -> dict[str, MetricPlace]:
-    """By their paths: those of a folder's files that are metrics of MLflow or of DVCLive."""
+    """Returns by path the run and tag of each of a folder's MLflow or DVCLive metric files."""
     if match := _DVCLIVE.fullmatch(folder):
         tracker: Tracker = "DVCLive"
         tags = {name: name[:-4] for name in files if name.lower().endswith(".tsv")}
@@ -57,7 +57,7 @@ def in_folder(folder: str, files: Collection[str], file_index: FileIndex) -> dic
 
 
 def of_download(path: str) -> MetricPlace:
-    """The place of a file that was downloaded from TensorBoard. Raises NoLogError."""
+    """Returns the run and tag that the name of TensorBoard's download gives. Raises NoLogError."""
     stem = base_name(path).rpartition(".")[0]
     if match := _DOWNLOAD.fullmatch(stem):
         run, tag = match[1], match[2]
@@ -72,7 +72,7 @@ def of_download(path: str) -> MetricPlace:
 
 
 def parser_for(place: MetricPlace, head: bytes) -> Delimited:
-    """The parser of a file of MLflow or of DVCLive. Raises NoLogError."""
+    """Returns the parser of a file of MLflow or of DVCLive. Raises NoLogError."""
     if place.tracker == "MLflow":
         return Delimited(" ", Cells(), header=_MLFLOW_COLUMNS)
     if parser := Delimited.find("", head.decode("utf-8-sig", errors="replace"), any_metric=True):
@@ -81,7 +81,10 @@ def parser_for(place: MetricPlace, head: bytes) -> Delimited:
 
 
 def points_of(cells: Cells) -> Points:
-    """The metric in a file's cells, in the order in which it was logged. Raises NoLogError."""
+    """Returns the metric in a file's cells, in the order in which it was logged.
+
+    Raises NoLogError.
+    """
     grid = Grid.of(cells)
     step = headings.step_column(grid.columns)
     spelled = {" ".join(names.words(column)): column for column in grid.columns if column != step}
@@ -100,7 +103,10 @@ def points_of(cells: Cells) -> Points:
 
 
 def _is_mlflow_run(folder: str, file_index: FileIndex) -> bool:
-    """A logged model, "m-<id>", has copies of its run's metrics in a folder of the same shape."""
+    """Returns whether the folder is a run of MLflow.
+
+    A logged model, "m-<id>", is none, though it has copies of its run's metrics in the same shape.
+    """
     if base_name(folder).startswith("m-"):
         return False
     return bool(_MLFLOW_ID.fullmatch(folder)) or "meta.yaml" in file_index.listing(folder).files

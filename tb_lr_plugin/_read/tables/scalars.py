@@ -8,7 +8,7 @@ import numpy as np
 from tb_lr_plugin._analysis import names
 from tb_lr_plugin._analysis.series import Floats
 from tb_lr_plugin._read.events.scalars import Points
-from tb_lr_plugin._read.existing.folders import Source
+from tb_lr_plugin._read.existing.folders import ScalarSource
 from tb_lr_plugin._read.passed_over import Likelihood, NoLogError
 from tb_lr_plugin._read.tables import headings, splitting
 from tb_lr_plugin._read.tables.cells import Cells
@@ -25,7 +25,7 @@ _UNCOUNTED = "The table has no column of steps or epochs, so each row is taken f
 class Table:
     """One training in a file."""
 
-    source: Source
+    source: ScalarSource
     notes: tuple[str, ...]
     #: The last step or epoch that it reached.
     length: float
@@ -37,7 +37,10 @@ class Table:
 
 
 def tables_of(name: str, cells: Cells) -> list[Table]:
-    """The trainings in a file of this name, at least one. Raises NoLogError and TableError."""
+    """Returns the trainings in a file of this name, at least one.
+
+    Raises NoLogError and TableError.
+    """
     if not cells.columns:
         raise NoLogError("it has no row of numbers yet", Likelihood.HIGH)
     tables: list[Table] = []
@@ -57,6 +60,7 @@ def tables_of(name: str, cells: Cells) -> list[Table]:
 
 
 def _numbered(tables: Sequence[Table]) -> Iterator[Table]:
+    """Numbers the trainings that were appended to one file, and marks any that were outrun."""
     for number, table in enumerate(tables, 1):
         note = (
             f"The file holds {len(tables)} trainings, one after another. This is number {number}."
@@ -66,6 +70,7 @@ def _numbered(tables: Sequence[Table]) -> Iterator[Table]:
 
 
 def _table(name: str, grid: Grid) -> Table:
+    """Turns one training's rows, in a file of this name, into series. Raises NoLogError."""
     step, epoch = headings.step_column(grid.columns), headings.epoch_column(grid.columns)
     measured = [
         column
@@ -95,12 +100,12 @@ def _table(name: str, grid: Grid) -> Table:
             points = Points(steps, values[kept], np.asarray(order[rows[kept]] * _TICK))
             series["epoch" if column == epoch else column] = points
     signs = (name, grid.counter or "epoch", *_keras_signs(measured, None if step else counts))
-    source = Source("", (series,), unit="step" if step else "epoch", signs=signs)
+    source = ScalarSource("", (series,), unit="step" if step else "epoch", signs=signs)
     return Table(source, () if grid.counter else (_UNCOUNTED,), np.fmax.reduce(counts, initial=0))
 
 
 def _follows_training(column: str) -> bool:
-    """Whether the column is a rate or a training loss, which has a value from the first epoch."""
+    """Returns whether the column is a rate or a training loss, which every epoch has."""
     return names.is_rate(column) or (headings.is_loss(column) and not names.is_held_out(column))
 
 
@@ -115,7 +120,11 @@ def _check_history(columns: Sequence[str], rows: int) -> None:
 
 
 def _keras_signs(columns: Sequence[str], epochs: Floats | None) -> Iterator[str]:
-    """Keras's CSVLogger and `history` have each epoch, from 0, and the metrics by the alphabet."""
+    """Yields the sign "CSVLogger" if the table looks like Keras's.
+
+    Its CSVLogger and `history` have each epoch, from 0, and the metrics in the order of the
+    alphabet.
+    """
     spelled = ["_".join(names.words(column)) for column in columns]
     trained = [c for c in spelled if not c.startswith("val_") and not names.is_rate(c)]
     if epochs is not None and "loss" in trained and trained == sorted(trained):

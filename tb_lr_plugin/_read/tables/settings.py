@@ -3,17 +3,19 @@
 import json
 import math
 from bisect import bisect_left
-from collections.abc import Hashable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
+from functools import partial
 from itertools import islice
 
 from tb_lr_plugin._format.records import Setting
 from tb_lr_plugin._read.file_index import FileIndex
+from tb_lr_plugin._read.memo import Memo
 from tb_lr_plugin._storage.paths import child
 
 MAX_BYTES = 256 << 10
 MAX_SETTINGS = 1000
 
-#: Lightning's, Ray Tune's and DVCLive's.
+#: The files in which Lightning, Ray Tune and DVCLive keep a run's settings.
 _SETTINGS_FILES = ("hparams.yaml", "params.json", "params.yaml")
 _MAX_DEPTH = 8
 _WORDS: dict[str, Setting] = {"true": True, "false": False, "none": None, "null": None, "": None}
@@ -22,22 +24,16 @@ _WORDS: dict[str, Setting] = {"true": True, "false": False, "none": None, "null"
 class SideFiles:
     """A reader of small files beside the logs, which reads each again only once it has changed."""
 
-    def __init__(self, file_index: FileIndex) -> None:
-        self._file_index = file_index
-        self._current: dict[str, tuple[Hashable, dict[str, Setting]]] = {}
-        self._previous: dict[str, tuple[Hashable, dict[str, Setting]]] = {}
-
-    def begin(self) -> None:
-        """Starts a refresh, and forgets the files that the last one did not ask for."""
-        self._previous, self._current = self._current, {}
+    def __init__(self, file_index: FileIndex, memo: Memo) -> None:
+        self._file_index, self._memo = file_index, memo
 
     def settings(self, folder: str) -> dict[str, Setting]:
-        """The settings in the files of a run's folder."""
+        """Returns the hyperparameters in files such as "hparams.yaml" in a run's folder."""
         found = (self.read(folder, name) for name in _SETTINGS_FILES)
         return {key: value for settings in found for key, value in settings.items()}
 
     def mlflow_params(self, folder: str, depth: int = 0) -> dict[str, Setting]:
-        """The settings in a folder that has a file for each."""
+        """Returns the hyperparameters in a folder that has a file for each, as MLflow's does."""
         listing = self._file_index.listing(folder)
         found = {name: self.read(folder, name, whole=True).get("") for name in listing.files}
         for name in listing.folders if depth < _MAX_DEPTH else ():
@@ -46,18 +42,15 @@ class SideFiles:
         return {name: value for name, value in found.items() if not name.startswith(".")}
 
     def read(self, folder: str, name: str, whole: bool = False) -> Mapping[str, Setting]:
-        """The values in a YAML or JSON file, with nested keys joined by "/".
+        """Returns the values in a YAML or JSON file, with nested keys joined by "/".
 
         With `whole`, the file's text is one value, under "". A file that cannot be read has none.
         """
         files = self._file_index.listing(folder).files
         present = name in files[(place := bisect_left(files, name)) : place + 1]
         for path, state in self._file_index.files(folder, [name] if present else []).items():
-            known = self._current.get(path) or self._previous.get(path)
-            if known is None or known[0] != state:
-                known = state, self._parse(path, state.size, whole)
-            self._current[path] = known
-            return known[1]
+            parse = partial(self._parse, path, state.size, whole)
+            return self._memo.get(("side file", name), folder, state, parse) or {}
         return {}
 
     def _parse(self, path: str, size: int, whole: bool) -> dict[str, Setting]:
@@ -82,6 +75,7 @@ class SideFiles:
 
 
 def _flat(content: Mapping[str, object], prefix: str, depth: int) -> Iterator[tuple[str, object]]:
+    """Yields every key and value of nested mappings, with the keys joined by "/"."""
     for key, value in content.items():
         yield f"{prefix}{key}", value
         if isinstance(value, dict) and depth < _MAX_DEPTH:
@@ -89,7 +83,7 @@ def _flat(content: Mapping[str, object], prefix: str, depth: int) -> Iterator[tu
 
 
 def _setting(value: object) -> Setting:
-    """The number or the truth value that a text spells, or else the text. A list becomes a text."""
+    """Converts a text to the number, bool or None that it spells, if any. A list becomes a text."""
     if isinstance(value, list):
         return f"[{', '.join('...' if isinstance(i, list | dict) else str(i) for i in value)}]"
     text = str(value).strip()

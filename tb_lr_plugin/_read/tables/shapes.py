@@ -17,7 +17,7 @@ _OF_TRAINING = (b"loss", b"epoch", b'lr"', b"lr,")
 _FIRST_KEYS = 1 << 10
 
 
-class Parser(Protocol):
+class TableParser(Protocol):
     """A parser of one file, which is fed the file in order."""
 
     cells: Cells
@@ -31,8 +31,8 @@ class Parser(Protocol):
         """Takes a last line that has no line break, or reports that it was cut off."""
 
 
-def parser_for(name: str, head: bytes) -> Parser:
-    """The parser of the file that begins so. Raises NoLogError and TableError."""
+def parser_for(name: str, head: bytes) -> TableParser:
+    """Returns a parser for the file that begins with `head`. Raises NoLogError and TableError."""
     if name == headings.TRAINER_STATE:
         return JsonDocument(name, only="log_history")
     if head.startswith(b"\x80"):
@@ -51,13 +51,13 @@ def parser_for(name: str, head: bytes) -> Parser:
         if parser := shape.find(name, text):
             return parser
     if b"loss" in opening and any(map(opening.__contains__, (b"epoch", b"step", b"iter", b"val"))):
-        why = "free text is not read. Log a table as CSV or JSON Lines, or use `tb-lr record`"
+        why = "free text is not read. ParsedLog a table as CSV or JSON Lines, or use `tb-lr record`"
         raise NoLogError(why, Likelihood.MEDIUM)
     raise NoLogError("it is no table of steps or epochs", Likelihood.LOW)
 
 
 def needs_longer_head(name: str, head: bytes) -> bool:
-    """Whether the first bytes seem to be a log's, but end before its first rows do."""
+    """Returns whether the first bytes seem to be a log's, but end before its first rows do."""
     has_two_lines = any(head.find(mark) < head.rfind(mark) for mark in (b"\n", b"\r"))
     if has_two_lines:
         return False

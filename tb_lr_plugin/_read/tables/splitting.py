@@ -23,12 +23,14 @@ MAX_TRAININGS = 1000
 
 #: Runs of about one length have each count at least this often on average.
 _REPEATED = 1.5
+#: Lengths of trials fall this often for each rise, or more; counts of a training do not. By eye.
+_FALLS_OF_TRIALS = 0.25
 
 Flags = NDArray[np.bool_]
 
 
-class Column(NamedTuple):
-    """The rows that have a number in one column, and those numbers."""
+class SparseColumn(NamedTuple):
+    """A table's column: the rows that have a number in it, and those numbers."""
 
     rows: Steps
     values: Floats
@@ -36,9 +38,9 @@ class Column(NamedTuple):
 
 @dataclass(frozen=True)
 class Grid:
-    """A table's numbers, or those of some of its rows."""
+    """The numbers of a table, or of some of its rows, as an array for each column."""
 
-    columns: Mapping[str, Column]
+    columns: Mapping[str, SparseColumn]
     #: For each row: whether it is of validation or a test, and whether it follows a header.
     held_out: Flags
     after_header: Flags
@@ -47,7 +49,10 @@ class Grid:
     def of(cells: Cells) -> Grid:
         rows = np.arange(cells.size)
         return Grid(
-            {name: Column(np.array(at), np.array(v)) for name, (at, v) in cells.columns.items()},
+            {
+                name: SparseColumn(np.array(at), np.array(v))
+                for name, (at, v) in cells.columns.items()
+            },
             np.isin(rows, cells.held_out),
             np.isin(rows, cells.after_header),
         )
@@ -68,13 +73,13 @@ class Grid:
         return max(columns, key=len, default=np.arange(len(self)))
 
     def by_row(self, name: str) -> Floats:
-        """A counter's value in each row, and NaN where it has none."""
+        """Returns a counter's value in each row, and NaN where it has none."""
         spread, (rows, values) = np.full(len(self), np.nan), self.columns[name]
         spread[rows] = np.where(np.abs(values) < MAX_STEP, values, np.nan)
         return spread
 
     def counts(self) -> Floats:
-        """Each row's step, or else its epoch, or else its number. NaN where that is not known."""
+        """Returns each row's step, or else its epoch, or else its number. NaN means unknown."""
         step, epoch = headings.step_column(self.columns), headings.epoch_column(self.columns)
         if step and epoch:
             return _through_epochs(self.by_row(step), self.by_row(epoch), self.held_out)
@@ -82,18 +87,18 @@ class Grid:
         return self.by_row(counter) if counter else np.arange(len(self), dtype=np.float64)
 
     def divided(self, groups: Steps) -> list[Grid]:
-        """A grid for each group, given each row's group as a number from 0."""
+        """Splits the rows into a grid for each group, given each row's group as a number from 0."""
         if groups.max(initial=0) >= MAX_TRAININGS:
             raise TableError(f"it seems to hold more than {MAX_TRAININGS:,} trainings")
         members = _members(groups, count := int(groups.max(initial=0)) + 1)
         renumbered = np.empty(len(self), np.int64)
         for rows in members:
             renumbered[rows] = np.arange(len(rows))
-        parts: list[dict[str, Column]] = [{} for _ in members]
+        parts: list[dict[str, SparseColumn]] = [{} for _ in members]
         for name, (rows, values) in self.columns.items():
             for part, which in zip(parts, _members(groups[rows], count), strict=True):
                 if len(which):
-                    part[name] = Column(renumbered[rows[which]], values[which])
+                    part[name] = SparseColumn(renumbered[rows[which]], values[which])
         return [
             Grid(part, self.held_out[rows], self.after_header[rows])
             for part, rows in zip(parts, members, strict=True)
@@ -101,13 +106,13 @@ class Grid:
 
 
 def by_run(cells: Cells) -> dict[str, Grid]:
-    """The table's runs by their names, or the whole table under "". Raises NoLogError."""
+    """Splits a table into its named runs. A single run has the name "". Raises NoLogError."""
     grid = Grid.of(cells)
     return _side_by_side(grid) or _row_by_row(grid, cells) or {"": grid}
 
 
 def one_after_another(grid: Grid) -> list[Grid]:
-    """The trainings that were appended to one table. Raises NoLogError and TableError."""
+    """Splits a table into the trainings that were appended to it. Raises NoLogError, TableError."""
     counts, rows, counter = grid.counts(), grid.main_rows, grid.counter
     rows = rows[np.isfinite(counts[rows])]
     headers = np.flatnonzero(grid.after_header[1:]) + 1
@@ -123,15 +128,16 @@ def one_after_another(grid: Grid) -> list[Grid]:
 
 
 def was_sorted(counts: Floats) -> bool:
-    """Whether evenly spaced counts are out of order, as when someone sorted by another column."""
+    """Returns whether evenly spaced counts are out of order, as after sorting by another column."""
     gaps = np.unique(np.diff(np.sort(counts)))
     return bool((np.diff(counts) < 0).any() and len(gaps) == 1 and gaps[0] > 0)
 
 
 def _check_order(counter: str, counts: Floats) -> None:
+    """Raises NoLogError or TableError if the counts are not in an order that trainings have."""
     moves = np.diff(counts)
     rises, falls = int((moves > 0).sum()), int((moves < 0).sum())
-    if headings.may_be_setting(counter) and falls * 4 >= rises:
+    if headings.may_be_setting(counter) and falls >= _FALLS_OF_TRIALS * rises:
         why = f"its {counter!r} do not rise, so each row seems to be the result of another trial"
         raise NoLogError(why, Likelihood.MEDIUM)
     if counts[0] > 1 and not moves.any() and headings.epoch_column([counter]):
@@ -142,14 +148,20 @@ def _check_order(counter: str, counts: Floats) -> None:
 
 
 def _false_start(grid: Grid, counts: Floats, rows: Steps) -> list[int]:
-    """The second row, if it logs all of the first again and no other row repeats a count."""
+    """Returns [1] if the first row is of a training that was begun again at once, else [].
+
+    The second row then logs all of the first again, and no other row repeats a count.
+    """
     only_repeat = np.flatnonzero(np.diff(counts[rows]) == 0).tolist() == [0] and len(rows) > 2
     both_full = all(column.rows[:2].tolist() == [0, 1] for column in grid.columns.values())
     return [1] if only_repeat and both_full else []
 
 
 def _fresh_starts(counts: Floats, rows: Steps, headers: Steps) -> set[int]:
-    """The rows at which the count goes back to where a training begins. Any other is a resume."""
+    """Returns the rows at which the count goes back to its beginning.
+
+    Any other fall is a resume.
+    """
     logged = counts[rows]
     rises = np.diff(logged)[np.diff(logged) > 0]
     beginning = min(logged[0], np.median(rises)) if len(rises) else logged[0]
@@ -166,9 +178,9 @@ def _fresh_starts(counts: Floats, rows: Steps, headers: Steps) -> set[int]:
 
 
 def _side_by_side(grid: Grid) -> dict[str, Grid]:
-    """The runs of a chart that W&B exported, whose columns are "<run> - <metric>"."""
+    """Returns the runs of a chart that W&B exported, whose columns are "<run> - <metric>"."""
     shared = {name: column for name, column in grid.columns.items() if " - " not in name}
-    runs: dict[str, dict[str, Column]] = defaultdict(dict)
+    runs: dict[str, dict[str, SparseColumn]] = defaultdict(dict)
     for name, column in grid.columns.items():
         run, _, metric = name.rpartition(" - ")
         if run and not (metric.endswith(("__MIN", "__MAX")) or metric == "_step"):
@@ -182,7 +194,7 @@ def _side_by_side(grid: Grid) -> dict[str, Grid]:
 
 
 def _row_by_row(grid: Grid, cells: Cells) -> dict[str, Grid]:
-    """The runs of a table in which a column says of which run each row is."""
+    """Returns the runs of a table in which a column says of which run each row is."""
     named = [name for name in (*cells.labels, *grid.columns) if headings.names_run(name)]
     split = headings.split_column(cells.labels) if cells.held_out else None
     others = [name for name in cells.labels if name not in named and name != split]
@@ -209,7 +221,10 @@ def _row_by_row(grid: Grid, cells: Cells) -> dict[str, Grid]:
 
 
 def _texts(name: str, grid: Grid, cells: Cells) -> NDArray[np.object_]:
-    """The text of each row in a column of labels. A number is given with the column's name."""
+    """Returns the text of each row in a column of labels.
+
+    A number is given with the column's name.
+    """
     texts = np.full(len(grid), "", object)
     if name in grid.columns:
         rows, values = grid.columns[name]
@@ -220,13 +235,13 @@ def _texts(name: str, grid: Grid, cells: Cells) -> NDArray[np.object_]:
 
 
 def _is_steady(counts: Floats) -> bool:
-    """Whether the counts rise as a training's do, so that a column of names may be of its files."""
+    """Returns whether the counts rise evenly, as those of a single training do."""
     gaps = np.unique(np.diff(counts))
     return bool(len(gaps) == 1 and (gaps[0] == 1 or 0 <= counts[0] <= gaps[0] > 0))
 
 
 def _are_runs(counts: Floats, groups: Steps, uncounted: bool, is_named: bool) -> bool:
-    """Whether the groups of rows are runs, and not the phases of one that follow each other."""
+    """Returns whether the groups of rows are separate runs, and not the phases of one run."""
     distinct = len(np.unique(counts))
     pairs = len(set(zip(groups.tolist(), counts.tolist(), strict=True)))
     if is_named:
@@ -237,13 +252,16 @@ def _are_runs(counts: Floats, groups: Steps, uncounted: bool, is_named: bool) ->
 
 
 def _members(groups: Steps, count: int) -> list[Steps]:
-    """For each of the groups, the positions that have it, in order."""
+    """Returns for each group from 0 to `count` - 1 the positions that are in it, in order."""
     ends = np.bincount(groups, minlength=count).cumsum()
     return np.split(np.argsort(groups, kind="stable"), ends[:-1])
 
 
 def _through_epochs(steps: Floats, epochs: Floats, held_out: Flags) -> Floats:
-    """Steps that go on where the table's start anew in each epoch, and in rows that have none."""
+    """Returns each row's step, counted on through the epochs where the table's start anew in each.
+
+    A row with an epoch and no step gets the latest step above it.
+    """
     both = np.isfinite(steps) & np.isfinite(epochs) & ~held_out
     turns = np.diff(epochs[both]) > 0
     if turns.any() and (np.diff(steps[both])[turns] <= 0).all() and not (epochs[both] % 1).any():
