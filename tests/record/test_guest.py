@@ -161,6 +161,7 @@ def test_the_old_best_stays_while_the_log_cannot_tell_of_the_new_one(monkeypatch
         for epoch, loss in enumerate([0.9, 0.5, 0.4, 0.3], 1):
             validate(recorder, epoch, loss)
             recorder.log_checkpoint(put("last.pt", f"epoch {epoch}"))
+            finish_background_work(recorder)
             monkeypatch.setattr(DiskLog, "flush", full)
             monkeypatch.setattr(DiskLog, "append", full)
     assert kept() == ["epoch 1", "epoch 4"]

@@ -269,13 +269,12 @@ class Keeper:
         # Only what is at least as far along can take a copy's place.
         usual = max(len(shelf.of(moment)) for moment in shelf.moments)
         complete = {moment for moment in shelf.moments if self._is_complete(moment, usual)}
-        logged = complete - self._unlogged
-        published = logged - {copy.moment for copy in shelf.unfinished}
+        unpublished = {copy.moment for copy in shelf.unfinished}
         for moment in beaten:
-            winners = self._best_of([moment, *published])
+            rivals = complete if moment in self._unlogged else complete - self._unlogged
+            winners = self._best_of([moment, *(rivals - unpublished)])
             copies = shelf.of(moment)
             if moment in winners:
-                rivals = complete if moment in self._unlogged else logged
                 winners = self._best_of([moment, *rivals])
                 copies = [copy for copy in shelf.unfinished if copy.moment is moment]
             if moment not in winners:

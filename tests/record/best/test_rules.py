@@ -22,6 +22,9 @@ from tests.logs import only_run, record, weights
 from tests.record.inside import finish_background_work
 
 pytestmark = pytest.mark.usefixtures("here")
+needs_their_hash = pytest.mark.skipif(
+    files.OPEN_FILES_ARE_LOCKED, reason="On Windows no file of the user's is hashed later on."
+)
 
 
 @pytest.fixture
@@ -145,6 +148,7 @@ def test_a_file_that_changed_before_its_score_does_not_displace_the_best(any_siz
     assert "No copy was kept: " in CliRunner().invoke(main, ["best", "run"]).output
 
 
+@needs_their_hash
 def test_a_faulty_copy_is_made_again(monkeypatch):
     real, copies = shutil.copyfile, []
 
@@ -162,6 +166,7 @@ def test_a_faulty_copy_is_made_again(monkeypatch):
 
 
 @pytest.mark.parametrize("rewritten", [False, True])
+@needs_their_hash
 def test_old_bytes_get_no_new_score(rewritten, any_size):
     with pytest.warns(UserWarning, match="saved for epoch 1"), Recorder("run") as recorder:
         validate(recorder, 1, 0.9)
@@ -177,6 +182,7 @@ def test_old_bytes_get_no_new_score(rewritten, any_size):
 @pytest.mark.parametrize("companion", ["config.json", "optimizer.pt"])
 @pytest.mark.parametrize("order", [1, -1])
 @pytest.mark.parametrize("mended", [False, True])
+@needs_their_hash
 def test_a_companion_of_old_weights_is_not_the_best(companion, order, mended, any_size):
     with pytest.warns(UserWarning, match="saved for epoch 1"), Recorder("run") as recorder:
         for epoch, loss in enumerate([0.9, 0.5], 1):
@@ -294,6 +300,7 @@ def test_saves_that_outrun_the_hashing_wait_for_a_place_and_stay_correct(monkeyp
     assert {c.status for c in only_run("../moved/run").checkpoints} == {"present"}
 
 
+@needs_their_hash
 def test_a_reader_hashes_nothing_that_is_untouched(any_size, monkeypatch):
     record("run", [0.9, 0.5, 0.7], save=last)
     monkeypatch.setattr(fingerprints, "digest", None)
