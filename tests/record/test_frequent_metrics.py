@@ -18,7 +18,7 @@ from tests.logs import event_files, only_run
 
 def test_a_rate_and_a_loss_come_back_bit_for_bit_at_under_eighteen_bytes_a_step(tmp_path):
     rates, losses = np.random.default_rng(0).random((2, 100_000))
-    with Recorder(tmp_path, monitor=None) as recorder:
+    with Recorder(tmp_path, monitor=None, verbose=False) as recorder:
         for rate, loss in zip(rates.tolist(), losses.tolist(), strict=True):
             recorder.step(rate)
             recorder.log_metrics({"loss": loss})
@@ -40,13 +40,13 @@ MOVES = st.sampled_from("step step step loss loss both val save flush epoch resu
 
 def summary(folder, moves, with_epochs):
     """Plays the moves, and returns all that a reader is told."""
-    recorder, epoch = Recorder(folder / "run", keep_best=0), 1
+    recorder, epoch = Recorder(folder / "run", keep_best=0, verbose=False), 1
     for index, move in enumerate(["step", "val", *moves]):
         told = epoch if with_epochs else None
         if move == "resume":
             recorder.log_metrics({"val_loss": 9.0}, told)
             recorder.close()
-            recorder = Recorder(folder / "run", keep_best=0)
+            recorder = Recorder(folder / "run", keep_best=0, verbose=False)
         if move in ("step", "resume", "epoch"):
             epoch += move != "step"
             recorder.step(1 / (index + 1))
@@ -96,7 +96,7 @@ def test_a_tensor_is_copied_at_once_and_read_by_another_thread(tmp_path):
             return super().__float__()
 
     total = torch.zeros(()).as_subclass(Spy)
-    with Recorder(tmp_path, monitor=None) as recorder:
+    with Recorder(tmp_path, monitor=None, verbose=False) as recorder:
         for _ in range(3):
             recorder.step(0.1)
             total += 1
@@ -115,7 +115,7 @@ def test_a_tensor_is_copied_at_once_and_read_by_another_thread(tmp_path):
 @pytest.mark.parametrize("own", [False, True])
 def test_a_monitor_at_every_step_is_warned_of_and_its_best_is_still_kept(own, tmp_path):
     with pytest.warns(UserWarning, match="one lucky batch") as said:  # noqa: SIM117
-        with Recorder(tmp_path / "run", monitor="loss") as recorder:
+        with Recorder(tmp_path / "run", monitor="loss", verbose=False) as recorder:
             for step in range(1, 61):
                 recorder.step(0.1)
                 recorder.log_metrics({"loss": abs(step - 40)})
@@ -131,7 +131,7 @@ def test_a_monitor_at_every_step_is_warned_of_and_its_best_is_still_kept(own, tm
 
 def test_a_live_run_is_followed_and_an_earlier_look_stays_as_it_was(tmp_path):
     directory, looks = LogDirectory({"": str(tmp_path)}), []
-    with Recorder(tmp_path, monitor=None) as recorder:
+    with Recorder(tmp_path, monitor=None, verbose=False) as recorder:
         for step in range(1, 40_001):
             recorder.step({"head": 1 / step, "body": 1e-5})
             if step % 3 == 0:

@@ -101,7 +101,9 @@ class Keeping(RuleBasedStateMachine):
     def open(self):
         for run in self.runs:
             if run not in self.recorders:
-                recorder = Recorder(self.root / run, MONITORS[run][0], keep_best=self.keep)
+                recorder = Recorder(
+                    self.root / run, MONITORS[run][0], keep_best=self.keep, verbose=False
+                )
                 recorder._loop.counter = lambda: self.now.step
                 recorder._loop.begin()
                 self.recorders[run] = recorder
