@@ -73,7 +73,7 @@ def test_ultralytics(tmp_path):
         validated.append(trainer.ema.ema.model[-1].linear.bias.half().tolist())
 
     model.add_callback("on_model_save", note_weights)
-    model.train(epochs=3, save_period=1, amp=False, name="a", **options)
+    model.train(epochs=3, save_period=1, nbs=8, warmup_epochs=0, amp=False, name="a", **options)
 
     run = load(tmp_path / "runs/a").runs["."]
     files = {os.path.basename(saved.path): saved for saved in run.checkpoints}
