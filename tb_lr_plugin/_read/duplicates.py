@@ -167,6 +167,7 @@ class _Hosts:
         return list(dict.fromkeys(self._candidates(guest))) if self._hosts else []
 
     def _candidates(self, guest: LogGroup) -> Iterator[LogGroup]:
+        """Yields the hosts in and above the guest's folder, then those with similar scores."""
         log = guest.log
         if log.recorded:
             return

@@ -149,6 +149,7 @@ class EventLogs:
         return sorted(homes, key=lambda folder: (sizes[folder], -len(folder), folder))
 
     def _size(self, files: Sequence[EventFile]) -> int:
+        """Returns the total bytes of these files."""
         return sum(self._states[file.path].size for file in files)
 
     def _update(self, files: Sequence[EventFile], advance: Callable[[int], None]) -> None:

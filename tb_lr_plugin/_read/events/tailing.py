@@ -153,6 +153,7 @@ class OwnFile(EventFile):
             self._damage[position], self._too_new = str(error).rstrip("."), True
 
     def _read_again(self, offset: int, count: int) -> bytes:
+        """Returns bytes of the file that were read before, for a zoom into a long curve."""
         with self.store.open(self.path) as read:
             return read(offset, count)
 

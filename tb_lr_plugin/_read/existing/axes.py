@@ -77,6 +77,7 @@ def align(tags: SortedTags, units: Units, attempts: Sequence[AttemptPoints]) -> 
 
 
 def _shifted(points: Points, by: int) -> Points:
+    """Returns the points with a number added to each step."""
     return replace(points, steps=points.steps + by) if by else points
 
 

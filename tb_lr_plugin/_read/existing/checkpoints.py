@@ -54,6 +54,7 @@ def attach(
     folders = dict(found.contents)
 
     def info(listed: str, why: str, moment: SavePoint | None = None) -> CheckpointInfo:
+        """Describes one file as a checkpoint. `why` says how it was matched, or why it was not."""
         path, kind = listed.removesuffix(".index"), _format(listed, convention)
         details: dict[str, Any] = dict(huggingface.of_names(folders.get(path, ())))
         if line.attempts[-1].final and base_name(path) in ("best.pt", convention.last_file):

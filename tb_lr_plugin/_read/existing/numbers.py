@@ -37,6 +37,7 @@ class CheckpointName:
 
     @property
     def numbered(self) -> bool:
+        """Whether the name has an epoch, a step or a bare number in it."""
         return (self.epoch, self.step, self.bare) != (None, None, None)
 
     def shows(self, value: float) -> bool:

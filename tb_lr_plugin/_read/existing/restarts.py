@@ -63,6 +63,7 @@ def _leader(tags: SortedTags, folds: dict[TagSeries, Indices]) -> TagSeries:
     fewest = min((len(folds[series]) for series in key if len(series.points) > 2), default=0)
 
     def rank(series: TagSeries) -> tuple[bool, bool, bool, int]:
+        """Returns a sort key that is highest for the series that shows restarts best."""
         # A tag that is logged both by step and by epoch goes back far more often than the rest.
         within_files = len(np.setdiff1d(folds[series], series.joints)) if len(folds[series]) else 0
         steady = within_files <= 2 * fewest + 2

@@ -72,6 +72,7 @@ class SortedTags:
 
     @cached_property
     def every(self) -> list[TagSeries]:
+        """All the series: rates, metrics and counters."""
         return [*self.rates, *self.metrics, *filter(None, (self.epochs, self.iterations))]
 
     @cached_property
@@ -243,6 +244,7 @@ def _reward(metrics: Sequence[TagSeries]) -> TagSeries | None:
     ]
 
     def rank(series: TagSeries) -> tuple[bool, int]:
+        """Returns a sort key that puts an episode's total reward first, then the shortest name."""
         spelled = names.words(series.name)
         return _OF_EPISODES.isdisjoint(spelled), len(spelled)
 
@@ -271,6 +273,7 @@ def _main_metrics(metrics: Sequence[TagSeries], convention: Convention) -> list[
         )
 
     def without_variant(series: TagSeries) -> str:
+        """Returns a metric's name without a number such as the 5 of "top5"."""
         return _VARIANT.sub(r"\1", series.name).rstrip("0123456789")
 
     def rivals(series: TagSeries, main: TagSeries) -> bool:

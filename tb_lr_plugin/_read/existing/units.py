@@ -49,6 +49,7 @@ def infer(tags: SortedTags, attempts: Sequence[AttemptPoints], leader: TagSeries
         return "step" if matches(convention.by_step, series.tag) else None
 
     def validates(series: TagSeries) -> bool:
+        """Returns whether the series is the run's main validation metric."""
         return series is tags.monitor and tags.validated
 
     def reach(series: TagSeries) -> tuple[int, int]:

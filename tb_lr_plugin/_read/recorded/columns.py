@@ -51,12 +51,14 @@ class MetricColumns:
         self._count, self._last, self._in_order = 0, 0, True
 
     def append(self, step: int, value: float, epoch: int | None) -> None:
+        """Adds one point."""
         if epochs := self._note(step, step, 1, epoch):
             epochs.singles.append(np.nan if epoch is None else epoch)
         self._steps.singles.append(step)
         self._values.singles.append(value)
 
     def extend(self, steps: NDArray[np.int64], values: ArrayLike, epoch: int | None) -> None:
+        """Adds points at rising steps, all of one epoch."""
         count = len(steps)
         if epochs := self._note(int(steps[0]), int(steps[-1]), count, epoch):
             epochs.extend(np.nan if epoch is None else epoch, count)

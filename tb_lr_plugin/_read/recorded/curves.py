@@ -34,6 +34,7 @@ class CurveBuilder:
             self.pending, self.count = [], 0
 
     def curve(self) -> Curve:
+        """Returns the curve of all points so far."""
         tail = Curve.of(join(points for points, _ in self.pending))
         return Curve((*self.sealed, *tail.pieces))
 

@@ -143,6 +143,7 @@ class RecordedFile:
         self.lowest = min(self.lowest, entry.step)
 
     def _add_metrics(self, record: records.Metrics, step: int, offset: int) -> None:
+        """Adds a point to each metric in the record, which is at `offset` in the file."""
         epoch = record.epoch
         if epoch is not None:
             self.epochs.append((step, epoch, offset))

@@ -132,6 +132,7 @@ class SortedBlock:
         copied &= models != np.arange(len(starts))
 
         def parse(indices: Offsets) -> None:
+            """Parses these records one by one, into the table, the entries or the faults."""
             columns = (indices, starts[indices], lengths[indices], fits[indices])
             for index, start, length, may_be_chunk in zip(
                 *(c.tolist() for c in columns), strict=True

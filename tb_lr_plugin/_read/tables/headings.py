@@ -16,7 +16,7 @@ _NAMED_AS_LOG = re.compile(
 )
 
 #: Names that say outright that a file is about training, as "train_log.csv" does.
-_NAMED_FOR_TRAINING = re.compile(r"history|loss|train.*log", re.I)
+_NAMED_FOR_TRAINING = re.compile(r"history|loss(es)?(?![a-z])|train.*log|^log\.[ct]sv$", re.I)
 
 _OWNER = r"(?:(?:train|training|trainer|current|cur|time|num|n) )*"
 #: The names of a column of steps, the likeliest first. "total_steps" is usually the planned length.
@@ -123,6 +123,7 @@ def telling(columns: Collection[str]) -> list[str]:
     trained = any(map(is_loss, columns))
 
     def validates(column: str) -> bool:
+        """Returns whether the column is a validation metric."""
         measured = names.direction(column) or not _MEASURES.isdisjoint(names.words(column))
         if column.lower().startswith("metrics/"):  # YOLO
             return bool(measured)
@@ -172,6 +173,7 @@ def first_setting(columns: Collection[str]) -> str | None:
     validated = {names.parse(column).quantity for column in columns if names.is_held_out(column)}
 
     def is_measured(column: str) -> bool:
+        """Returns whether the column is a metric, a rate or a time, as a history may have."""
         parsed = names.parse(column)
         known = parsed.measure or parsed.split or parsed.quantity in validated
         return bool(known or names.is_rate(column) or _OF_ANY_EPOCH & set(names.words(column)))

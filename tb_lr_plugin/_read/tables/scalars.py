@@ -12,13 +12,14 @@ from tb_lr_plugin._read.existing.folders import ScalarSource
 from tb_lr_plugin._read.passed_over import Likelihood, NoLogError
 from tb_lr_plugin._read.tables import headings, splitting
 from tb_lr_plugin._read.tables.cells import Cells
-from tb_lr_plugin._read.tables.splitting import Grid
+from tb_lr_plugin._read.tables.splitting import Grid, SparseColumn
 
 #: A table has no wall times. Its rows get times below one second, which only tell their order.
 _TICK = 2.0**-30
 #: Ray repeats a run's settings, among them its first rate, in every row.
 _SETTING = "config/"
 _UNCOUNTED = "The table has no column of steps or epochs, so each row is taken for one epoch."
+_AVERAGED = "Validation was logged for each batch, so the plain mean of its batches is shown."
 
 
 @dataclass(frozen=True)
@@ -85,7 +86,10 @@ def _table(name: str, grid: Grid) -> Table:
     if not grid.counter:
         _check_history(measured, len(grid))
 
+    notes: tuple[str, ...] = () if grid.counter else (_UNCOUNTED,)
     counts, order = grid.counts(), np.arange(len(grid))
+    if step and (averaged := _with_batches_averaged(grid, step, counts)):
+        grid, notes = averaged, (_AVERAGED,)
     if splitting.was_sorted(counts[grid.main_rows]):
         order = np.argsort(np.argsort(counts, kind="stable"))
     # Where only a metric with blank cells could tell the first epoch, the column of epochs does.
@@ -101,7 +105,25 @@ def _table(name: str, grid: Grid) -> Table:
             series["epoch" if column == epoch else column] = points
     signs = (name, grid.counter or "epoch", *_keras_signs(measured, None if step else counts))
     source = ScalarSource("", (series,), unit="step" if step else "epoch", signs=signs)
-    return Table(source, () if grid.counter else (_UNCOUNTED,), np.fmax.reduce(counts, initial=0))
+    return Table(source, notes, np.fmax.reduce(counts, initial=0))
+
+
+def _with_batches_averaged(grid: Grid, step: str, counts: Floats) -> Grid | None:
+    """Returns the grid with one mean for each validation that has a row for each of its batches.
+
+    The result is None if there is no such validation. `counts` are the steps of training.
+    """
+    goes_on = grid.held_out[1:] & grid.held_out[:-1] & (counts[1:] == counts[:-1])
+    goes_on &= np.diff(grid.by_row(step)) > 0
+    if not goes_on.any():
+        return None
+    validations = np.cumsum(np.append(True, ~goes_on))
+    columns = dict(grid.columns)
+    for name in filter(names.is_held_out, grid.columns):
+        rows, values = grid.columns[name]
+        _, firsts, sizes = np.unique(validations[rows], return_index=True, return_counts=True)
+        columns[name] = SparseColumn(rows[firsts], np.add.reduceat(values, firsts) / sizes)
+    return replace(grid, columns=columns)
 
 
 def _follows_training(column: str) -> bool:

@@ -54,6 +54,7 @@ class SideFiles:
         return {}
 
     def _parse(self, path: str, size: int, whole: bool) -> dict[str, Setting]:
+        """Reads and parses a file as `read` describes, without the cache."""
         import yaml  # Most logs have no such file, and need not wait for this import.
 
         if size > MAX_BYTES:

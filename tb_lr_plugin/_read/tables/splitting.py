@@ -47,6 +47,7 @@ class Grid:
 
     @staticmethod
     def of(cells: Cells) -> Grid:
+        """Returns the grid of all rows of these cells."""
         rows = np.arange(cells.size)
         return Grid(
             {

@@ -51,6 +51,7 @@ SHAPES = {
         [{"epoch": e, "val_loss": v if e % 2 else ""} for e, v in enumerate(LOSSES, 1)]
     ),
     "minus_one.csv": as_csv([{**r, "val_loss": -1} if r["epoch"] == 2 else r for r in COUNTED]),
+    "unfilled_history.json": json.dumps({"loss": [*TRAINED, 0, 0], "val_loss": [*LOSSES, 0, 0]}),
     "typed_rows.jsonl": as_json_lines(
         {"dataset": "digits", "type": split, "epoch": row["epoch"], "loss": row[column]}
         for row in COUNTED
@@ -219,6 +220,33 @@ def test_a_log_of_an_unknown_shape_is_named_even_beside_runs(tmp_path, name, tex
     path = write(tmp_path / "b" / name, text)
     (sentence,) = opened(tmp_path).passed_over
     assert sentence.startswith(f"{path} was passed over: ")
+
+
+def test_a_validation_with_a_row_for_each_batch_is_their_mean(tmp_path):
+    batches = {1: [0.125, 1.375], 2: [0.75, 0.25], 3: [0.5, 1.0]}
+    rows = [
+        {"epoch": epoch, "batch": batch, "phase": phase, "loss": loss if phase == "val" else 2}
+        for epoch, losses in batches.items()
+        for phase in ("train", "val")
+        for batch, loss in enumerate(losses)
+    ]
+    write(tmp_path / "log.csv", as_csv(rows))
+    best = load(tmp_path).best()
+    assert (best.epoch, best.value) == (2, 0.5)
+    assert any("mean of its batches" in note for note in only_run(tmp_path).notes)
+
+
+@pytest.mark.parametrize(
+    ("column", "values", "epoch"),
+    [
+        ("val_error", [0, 0.5, 0, 0.25], 4),
+        ("val_error", [0.5, 0, 0.25, 0], 2),
+        ("val_loss", [0.5, 0.01, 0, 0], 3),
+    ],
+)
+def test_a_zero_is_the_best_only_where_it_can_be_true(tmp_path, column, values, epoch):
+    write(tmp_path / "log.csv", as_csv([{"epoch": e, column: v} for e, v in enumerate(values, 1)]))
+    assert load(tmp_path).best().epoch == epoch
 
 
 def test_a_loss_that_is_truly_negative_may_be_minus_one(tmp_path):
