@@ -51,6 +51,7 @@ def format_rate(rate: float) -> str:
 
 
 def _non_finite(segment: Segment) -> Iterator[Mark]:
+    """A mark at the segment's first value that is NaN or infinite, if it has one."""
     firsts = [
         (int(readings.steps[bad[0]]), name, readings.values[bad[0]])
         for name, readings in segment.metrics.items()
@@ -63,7 +64,7 @@ def _non_finite(segment: Segment) -> Iterator[Mark]:
 
 
 def _drops(run: RunData) -> list[Mark]:
-    """A drop is a fall of a tenth or more, in one step, from a level rate to a level rate."""
+    """Marks where the rate falls by a tenth or more in one step, from level to level."""
     curve = run.rate
     if not curve:
         return []

@@ -7,7 +7,7 @@ BLOCK = 128
 
 
 def outline_indices(values: NDArray[np.float64]) -> NDArray[np.intp]:
-    """The first and the last point, and the lowest and the highest of every block."""
+    """The indices of the first and the last value, and of every block's lowest and highest."""
     whole = len(values) // BLOCK * BLOCK
     blocks, offsets = values[:whole].reshape(-1, BLOCK), np.arange(0, whole, BLOCK)
     picks = [np.array([0, len(values) - 1]), offsets + blocks.argmin(1), offsets + blocks.argmax(1)]
@@ -23,7 +23,10 @@ def outline_indices(values: NDArray[np.float64]) -> NDArray[np.intp]:
 def thin(
     x: NDArray[np.float64], y: NDArray[np.float64], low: float, high: float, width: int
 ) -> NDArray[np.intp]:
-    """Each pixel's first, lowest, highest and last point, and one point beyond either edge."""
+    """The indices of each pixel's first, lowest, highest and last point between `low` and `high`.
+
+    One point beyond either edge is kept too, so that the line reaches the edge.
+    """
     start = max(int(x.searchsorted(low, "left")) - 1, 0)
     stop = min(int(x.searchsorted(high, "right")) + 1, len(x))
     if stop - start <= 2 * width:
@@ -36,7 +39,7 @@ def thin(
 def including(
     picked: NDArray[np.intp], steps: NDArray[np.int64], wanted: NDArray[np.int64]
 ) -> NDArray[np.intp]:
-    """Adds the points at the wanted steps, of those that lie among the picked ones."""
+    """The `picked` indices into `steps`, and those of the `wanted` steps that lie between them."""
     wanted = wanted[(wanted >= steps[picked[0]]) & (wanted <= steps[picked[-1]])]
     at = steps.searchsorted(wanted).clip(picked[0])
     return _union([picked, at[steps[at] == wanted]]) if len(wanted) else picked

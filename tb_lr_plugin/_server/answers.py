@@ -49,6 +49,7 @@ def saves(run: RunData) -> dict[str, tuple[Segment, CheckpointInfo]]:
 def checkpoint(
     run: RunData, saved: CheckpointInfo, where: CheckpointLocation | None = None
 ) -> schema.Checkpoint:
+    """The answer's form of a checkpoint. Its files are looked at unless `where` is given."""
     where, unmatched = where or saved.locate(), saved.id in _unmatched(run)
     *_, folder, name = ["", *re.split(r"[/\\]", where.path)]
     return schema.Checkpoint(
@@ -73,6 +74,8 @@ def checkpoint(
 def checkpoint_detail(
     run: RunData, segment: Segment, saved: CheckpointInfo, metric: str | None
 ) -> schema.CheckpointDetail:
+    """A checkpoint with each group's rate and its snippets, which name the score by `metric`."""
+
     def snippet(kind: str) -> schema.Snippet | schema.Failure:
         try:
             return schema.Snippet(snippets.snippet(run, segment, saved, kind, metric))
@@ -110,10 +113,12 @@ def _overall_rates(run: RunData) -> dict[str, float]:
 
 @per_run
 def _unmatched(run: RunData) -> frozenset[str]:
+    """The ids of the run's files that match no step."""
     return frozenset(saved.id for saved in run.unmatched)
 
 
 def _rates_at(run: RunData, curve: Curve | None, saves: Sequence[CheckpointInfo]) -> list[float]:
+    """The curve's rate at each of these checkpoints; NaN where that is not known."""
     if not curve or run.separate_axes or not saves or saves[0].id in _unmatched(run):
         return [math.nan] * len(saves)
     rates: list[float] = curve.at(np.array([saved.step for saved in saves], np.int64)).tolist()

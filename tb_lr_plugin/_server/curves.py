@@ -46,9 +46,11 @@ class View:
     extra: str | None = None
 
     def shows(self, segment: Segment) -> bool:
+        """Whether the segment has a place on this view's axis."""
         return self.axis == "step" or self.axis in segment.scales
 
     def x(self, segment: Segment, steps: Steps, epochs: Floats | None = None) -> Floats:
+        """Where these steps of the segment lie on the axis. `epochs` are theirs, if known."""
         scale = segment.scales.get(self.axis)
         if scale is None:
             return steps.astype(np.float64)
@@ -73,7 +75,7 @@ class View:
         return float(low), float(high)
 
     def around(self, segment: Segment, steps: Steps) -> slice:
-        """Which of `steps` lie in the window or next to it."""
+        """The part of `steps` that lies in the window or next to it."""
         scale = segment.scales.get(self.axis)
         if len(steps) <= 2 * self.width or (scale and scale.steps[0] == scale.steps[-1]):
             return slice(0, len(steps))
@@ -85,6 +87,7 @@ class View:
 
 
 def of_run(run: RunData, view: View) -> schema.RunCurves:
+    """All that the charts draw of one run in this view."""
     shown = [segment for segment in run.segments if view.shows(segment)]
     rates = _distinct(run, shown, lambda segment: segment.rates)
     wanted = {run.overall, *(phase.group.name for phase in run.phases), *view.groups}
@@ -131,6 +134,7 @@ def of_run(run: RunData, view: View) -> schema.RunCurves:
 
 
 def of_metric(run: RunData, view: View) -> schema.MetricCurves:
+    """The run's lines of the view's metric and of its training curve, and its best point."""
     metric, twin = spelling(run, view.metric or ""), answers.twin(run, view.metric)
     best = best_of_run(run, metric, view.mode) if metric and view.mode else None
     return schema.MetricCurves(
@@ -145,10 +149,12 @@ def of_metric(run: RunData, view: View) -> schema.MetricCurves:
 
 
 def smoothed(run: RunData, metric: str | None, view: View) -> list[schema.MetricLine]:
+    """The metric's lines under the view's smoothing; none if the view has no smoothing."""
     return _metric_lines(run, metric, view, view.smoothing) if view.smoothing else []
 
 
 def _named(run: RunData, metric: str, view: View) -> schema.NamedLines:
+    """The run's lines of a metric, under the name by which it was asked for."""
     return schema.NamedLines(metric, _metric_lines(run, spelling(run, metric), view))
 
 
@@ -165,6 +171,7 @@ def _group(group: Group) -> schema.Group:
 
 
 def _findings(run: RunData, shown: Sequence[Segment], view: View) -> list[schema.PlacedFinding]:
+    """The run's findings, each placed on the axis of the shown segment that holds its step."""
     placed = []
     for finding in answers.findings(run, files=view.checkpoints) if shown else ():
         homes = [part for part in shown if part.start <= finding.step <= part.end] or shown[-1:]
@@ -175,6 +182,7 @@ def _findings(run: RunData, shown: Sequence[Segment], view: View) -> list[schema
 
 
 def _is_about_metric(code: str) -> bool:
+    """Whether a finding with this code points at the metric's chart, and not the rate's."""
     topic = RULES[code].topic if code in RULES else None
     return topic in ("loss", "checkpoints") or code in ("still-improving", "weights-not-restored")
 
@@ -182,6 +190,7 @@ def _is_about_metric(code: str) -> bool:
 def _metric_lines(
     run: RunData, metric: str | None, view: View, weight: float = 0.0
 ) -> list[schema.MetricLine]:
+    """A metric's thinned lines, the trunk first. A `weight` other than 0 smooths them."""
     lines: list[tuple[Segment, Columns]] = []
     thinned = False
     for segment in filter(view.shows, run.segments):
@@ -202,7 +211,7 @@ def _metric_lines(
 
 
 def _smooth(run: RunData, segment: Segment, metric: str, part: slice, weight: float) -> Floats:
-    """A part of a segment's values. The average runs up to it, from before a resume too."""
+    """The moving average over a part of a segment, fed by earlier values across a resume too."""
     reach, values = memory(weight), segment.metrics[metric].values
     earlier = [
         s.metrics[metric]
@@ -251,6 +260,7 @@ def _distinct(run: RunData, segments: Sequence[Segment], curves: Curves) -> list
 def _curve(
     run: RunData, groups: list[str], segments: Sequence[Segment], curves: Curves, view: View
 ) -> schema.RateCurve:
+    """The thinned lines of the one curve, of rates or of a plan, that these groups share."""
     lines, thinned = [], False
     for segment in segments:
         if curve := curves(segment).get(groups[0]):
@@ -266,6 +276,7 @@ def _curve(
 
 
 def _thinned(segment: Segment, curve: Curve, view: View) -> tuple[Floats, Floats, Steps]:
+    """The x, the value and the step of those points of a curve that the view needs."""
     points = curve.window(*view.steps(segment), view.width)
     x = view.x(segment, points.steps)
     picked = thin(x, points.values, view.low, view.high, view.width)
@@ -277,6 +288,7 @@ def _thinned(segment: Segment, curve: Curve, view: View) -> tuple[Floats, Floats
 
 
 def _band(rest: Sequence[list[str]], segments: Sequence[Segment], view: View) -> schema.Band | None:
+    """The lowest and highest rate in each pixel, over the groups that are not drawn."""
     lines = [
         _thinned(segment, curve, view)
         for groups in rest

@@ -88,7 +88,7 @@ class Overviews:
     def _hand_out_colours(
         self, runs: Collection[RunData], choice: tuple[str | None, Mode | None], found: Comparison
     ) -> None:
-        """Colours follow the sweeps by the default metric. `found` has those by `choice`."""
+        """Colours the runs by their sweeps under the default metric. `found` is under `choice`."""
         metric = choose_metric(runs, None)
         default = metric, choose_mode(runs, metric or "", None)
         if choice != default:
@@ -148,6 +148,7 @@ def _smoothing(runs: Collection[RunData], metric: str | None) -> float:
 
 
 def _account(told: Account) -> schema.Account:
+    """The answer's form of what became of a run's best, worded for the tab."""
     offers = [
         schema.Offer(
             offer.kind,
@@ -190,12 +191,14 @@ def _best(
 
 @per_run
 def _last(run: RunData, metric: str) -> schema.Value | None:
+    """The metric's latest value along the active segments, if it has one."""
     latest = next((found for part in run.active[::-1] if (found := part.metrics.get(metric))), None)
     return to_number(float(latest.values[-1])) if latest else None
 
 
 @per_run
 def _epochs(run: RunData) -> int | None:
+    """How many epochs the run has completed; None if its log counts none."""
     scale = run.active[-1].scales.get("epoch") if run.active else None
     if scale is None:
         return None

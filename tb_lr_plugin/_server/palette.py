@@ -15,6 +15,7 @@ class Palette:
         self._swatches: dict[str, int] = {}
 
     def add(self, runs: Iterable[str]) -> None:
+        """Notes these runs in `order`, unless they are there already."""
         for name in runs:
             self.order.setdefault(name, len(self.order))
 

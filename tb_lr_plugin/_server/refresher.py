@@ -32,12 +32,12 @@ class Refresher:
         return done
 
     def ensure_loaded(self) -> None:
-        """For a request that comes before any for the list of runs."""
+        """Reads the logs to their end, unless an earlier request has begun a read."""
         if self._latest is None and not self.refresh() and self._latest:
             self._latest.result()
 
     def wait(self) -> None:
-        """For an answer that cannot say that it is partial: returns once no read is under way."""
+        """Returns once no read is under way, for an answer that cannot say that it is partial."""
         self.ensure_loaded()
         if self._latest:
             self._latest.result()

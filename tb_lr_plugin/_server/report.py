@@ -65,7 +65,7 @@ def page(
     log_dir: str | None = None,
     range_tests: Mapping[str, RangeTest] | None = None,
 ) -> str:
-    """The report, opening on `metric`. All text from the logs is inside base64, so none is HTML."""
+    """The report's HTML, which opens on `metric`. The logs' text is all in base64, never HTML."""
     static = resources.files(__package__) / "static"
     if not (static / "index.js").is_file():
         raise NotFoundError("The frontend is not built. Install tb_lr_plugin again with pip.")
@@ -87,6 +87,7 @@ def _answers(
     log_dir: str | None,
     range_tests: Mapping[str, RangeTest],
 ) -> Iterator[Entry]:
+    """Every question that the report's tab can ask, with its answer."""
     metrics = list(dict.fromkeys(filter(None, [metric, *all_metrics(runs)])))[:MAX_METRICS]
     overviews = Overviews(log_dir)
     width = max(MIN_WIDTH, min(MAX_WIDTH, TOTAL_WIDTH // max(len(runs), 1)))
@@ -126,6 +127,7 @@ def _answers(
 
 
 def _curves(run: RunData, view: curves.View) -> schema.StoredCurves:
+    """A run's curves, with those of the groups that the user can pick out of a band."""
     answer, pickable = curves.of_run(run, view), []
     if answer.band:
         every = dataclasses.replace(view, groups=list(run.groups), width=min(view.width, 400))
@@ -135,6 +137,7 @@ def _curves(run: RunData, view: curves.View) -> schema.StoredCurves:
 
 
 def _smoothed(run: RunData, metrics: Sequence[str], view: curves.View) -> Iterator[Entry]:
+    """The run's training curves at each of the slider's positions."""
     # There is a line for each of the slider's positions, so each gets fewer columns.
     width = max(view.width // len(WEIGHTS), MIN_WIDTH)
     for twin in dict.fromkeys(filter(None, (answers.twin(run, name) for name in metrics))):
@@ -167,7 +170,7 @@ def _checkpoints(
 
 
 def _pack(found: Iterator[Entry]) -> bytes:
-    """JSON in which each distinct field value stands once."""
+    """Packs the questions and answers as JSON in which each distinct field value stands once."""
     values: dict[bytes, int] = {}
 
     def index(value: object) -> int:

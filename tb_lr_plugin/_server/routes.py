@@ -42,6 +42,7 @@ class Routes:
         }
 
     def serve(self, route: str, environ: Any, start_response: Any) -> Iterable[bytes]:
+        """Answers a WSGI request for a route. A failure becomes JSON with its cause."""
         request = Request(environ)
         try:
             if request.method not in ("GET", "HEAD"):
@@ -139,6 +140,7 @@ class Routes:
         return Response(export_table(wanted, form), mimetype=mimetype, headers=headers)
 
     def _runs(self, request: Request) -> dict[str, RunData]:
+        """The runs by name, read with the request's rate tag."""
         self._refresher.ensure_loaded()
         return self._directory.runs(request.args.get("rate") or None)
 
@@ -168,6 +170,7 @@ def _required(request: Request, name: str) -> str:
 
 
 def _choice(request: Request, name: str, choices: tuple[str, ...]) -> str | None:
+    """A parameter that must be one of `choices`; None if it is absent."""
     value = request.args.get(name) or None
     if value is not None and value not in choices:
         raise BadRequest(f"{name!r} must be one of {', '.join(choices)}, not {value!r}.")
@@ -175,6 +178,7 @@ def _choice(request: Request, name: str, choices: tuple[str, ...]) -> str | None
 
 
 def _number(request: Request, name: str, default: float) -> float:
+    """A parameter that must be a finite number; `default` if it is absent."""
     if not request.args.get(name):
         return default
     value = request.args.get(name, math.nan, float)
