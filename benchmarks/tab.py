@@ -115,7 +115,7 @@ def against_release(browser: Browser, root: Path, rounds: int, kind: str, count:
     commit, sides = released.SECOND_COMMIT, {}
     for side, package in (("now", released.ROOT), (commit, released.tree_with_tab(commit))):
         command = [sys.executable, "-c", WRITE, root / side, kind, str(count)]
-        subprocess.run(command, cwd=package, check=True)
+        subprocess.run(command, cwd=package, check=True, capture_output=True)
         zooms = ZOOMS if kind == "long" else ()
         sides[side] = partial(visit, browser, package, root / side / "logs", zooms)
     targets = {"first chart": 0.3 if kind == "long" else 0.4}
@@ -201,7 +201,9 @@ def handle(page: Page, url: str) -> dict[str, tuple[float, float]]:
 
 def handling(browser: Browser, root: Path, rounds: int, size: float) -> None:
     runs, saves = round(1000 * size), round(10_000 * size)
-    subprocess.run([sys.executable, "-c", WRITE, root, "short", str(runs)], check=True)
+    subprocess.run(
+        [sys.executable, "-c", WRITE, root, "short", str(runs)], check=True, capture_output=True
+    )
     for title, log_dir in (
         (f"{runs:,} runs of 10 epochs", root / "logs"),
         (f"a run with {saves:,} checkpoints", saving_run(root / "saving", saves)),
