@@ -1,6 +1,7 @@
 """Whether lower or higher is better, from a metric's name and what its curves say of that."""
 
-from collections.abc import Iterable
+import math
+from collections.abc import Callable, Iterable
 from typing import TypeVar
 
 import numpy as np
@@ -17,12 +18,28 @@ _FEWEST = 5
 #: lost this many times what it ever gained. A noisy metric of a poor run does neither.
 _STEADY, _LOST_OVER_GAINED = 0.7, 20
 
+_T = TypeVar("_T")
 _Values = TypeVar("_Values", float, Floats)
 
 
 def as_cost(values: _Values, mode: Mode) -> _Values:
     """The values, negated where higher is better, so that lower is better in both modes."""
     return values if mode == "min" else -values
+
+
+def cost(value: float | None, mode: Mode) -> float:
+    """Returns one value as a cost, of which less is better. A missing value is the worst."""
+    return math.inf if value is None else as_cost(value, mode)
+
+
+def best_first(
+    items: Iterable[_T], value_of: Callable[[_T], float | None], mode: Mode | None
+) -> list[_T]:
+    """Sorts items by a finite value, with the best first and those without one last.
+
+    Equals keep their order. Without a mode, lower is taken to be better.
+    """
+    return sorted(items, key=lambda item: cost(value_of(item), mode or "min"))
 
 
 def infer(runs: Iterable[RunData], metric: str) -> Mode | None:

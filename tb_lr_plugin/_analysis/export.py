@@ -37,7 +37,8 @@ _BATCH = 8192
 # A spreadsheet takes a cell that begins with one of these for a formula.
 _FORMULA = ("=", "+", "-", "@")
 
-Point = tuple[int, int | None, float | None]
+#: A row's step, epoch and value.
+_Place = tuple[int, int | None, float | None]
 #: Where each of a run's checkpoints is now.
 Locations = Mapping[CheckpointInfo, CheckpointLocation]
 
@@ -47,7 +48,7 @@ class _Rows:
     """Rows that differ only in their step, epoch and value. There is at least one."""
 
     before: tuple[str, int, bool, str, str | None]
-    points: list[Point]
+    points: list[_Place]
     after: tuple[str | None, str | None] = (None, None)
 
 
@@ -78,7 +79,7 @@ def _rows(run: RunData, segment: Segment, locations: Locations) -> Iterator[_Row
         yield _Rows(before, [(saved.step, saved.epoch, score)], (where.path, where.status))
 
 
-def _points(series: Series) -> Iterator[list[Point]]:
+def _points(series: Series) -> Iterator[list[_Place]]:
     for start in range(0, len(series), _BATCH):
         part = slice(start, start + _BATCH)
         steps = series.steps[part].tolist()

@@ -10,13 +10,49 @@ from tb_lr_plugin._analysis.series import Curve, Floats, Series, take
 
 #: A curve of more points is judged by its outline.
 MAX_RAW = 32_768
+#: A fall of fewer moves than this fits any shape.
+MIN_MOVES = 4
 
 
 def shape(curve: Curve) -> Series:
     """The curve's finite points: all of a short curve, and the outline of a long one."""
-    points = curve.series() if len(curve) <= MAX_RAW else curve.outline
+    if len(curve) > MAX_RAW:
+        points = curve.outline
+    else:  # A lone piece's points need no copy.
+        points = curve.pieces[0].load() if len(curve.pieces) == 1 else curve.series()
     finite = np.isfinite(points.values)
     return points if finite.all() else take(points, finite)
+
+
+def levels(points: Series) -> Series:
+    """Returns the first point, and each point at which the rate changes."""
+    return take(points, np.diff(points.values, prepend=np.nan) != 0)
+
+
+def shape_of_fall(fall: Series, tolerance: float) -> str | None:
+    """Returns "cosine", "linear" or "exponential" for a falling rate; None if it is none of them.
+
+    `fall` has the rate's top, and then the first step of each lower level. No level may stray from
+    the shape by more than `tolerance`, as a share of the whole fall.
+    """
+    if len(fall) <= MIN_MOVES:
+        return None
+    top, steps, rates = fall.values[0], fall.steps[1:], fall.values[1:]
+    stair = steps[1] - steps[0]
+    elapsed = steps - steps[0] + stair
+    with np.errstate(all="ignore"):
+        done = elapsed / elapsed[-1]
+        shapes = [
+            ("linear", done),
+            ("exponential", 1 - (rates[-1] / top) ** done),
+            ("cosine", 1 - np.cos(np.pi * done)),
+            # A run often ends one stair before the trough.
+            ("cosine", 1 - np.cos(np.pi * elapsed / (elapsed[-1] + stair))),
+        ]
+        fallen = (top - rates) / (top - rates[-1])
+        strays = [(np.abs(fallen - fit / fit[-1]).max(), name) for name, fit in shapes]
+    fitting = [(stray, name) for stray, name in strays if stray <= tolerance]
+    return min(fitting)[1] if fitting else None
 
 
 def first_step(

@@ -141,6 +141,10 @@ class Segment:
     #: In a third-party log: the first step of each later file, where a resume may have carried on.
     joints: tuple[int, ...] = ()
 
+    def group(self, name: str) -> Group:
+        """Returns what the log declares of a parameter group, which may be only its name."""
+        return self.groups.get(name) or Group(name)
+
 
 @dataclass(frozen=True, eq=False)
 class RunData:

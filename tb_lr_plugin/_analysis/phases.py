@@ -28,11 +28,11 @@ class Phase:
 
     @property
     def first(self) -> int:
-        return self.curve.pieces[0].first
+        return self.curve.first
 
     @property
     def last(self) -> int:
-        return self.curve.pieces[-1].last
+        return self.curve.last
 
 
 def phases(segments: Sequence[Segment]) -> tuple[Phase, ...]:
@@ -76,14 +76,13 @@ def frozen_groups(segment: Segment) -> set[str]:
 
 def is_still_training(curve: Curve, end: int) -> bool:
     """Whether a group is still updated at step `end`, if only in turns with others."""
-    return end - curve.pieces[-1].last <= _patience(curve)
+    return end - curve.last <= _patience(curve)
 
 
 def _of_segment(segment: Segment) -> Iterator[Phase]:
     """Yields the phases within one segment, in order."""
     candidates = [
-        Phase(segment.groups.get(name) or Group(name), segment.rates[name])
-        for name in trained_groups(segment)
+        Phase(segment.group(name), segment.rates[name]) for name in trained_groups(segment)
     ]
     return _leaders(sorted(candidates, key=lambda phase: -(phase.group.weights or 0)))
 
@@ -113,5 +112,5 @@ def _leaders(candidates: Sequence[Phase]) -> Iterator[Phase]:
 
 def _patience(curve: Curve) -> float:
     """Returns how many steps a group may rest while it only takes turns with others."""
-    span = curve.pieces[-1].last - curve.pieces[0].first
+    span = curve.last - curve.first
     return TURNS * max(span / max(len(curve) - 1, 1), 1)

@@ -104,6 +104,21 @@ class Curve:
     def __len__(self) -> int:
         return sum(piece.count for piece in self.pieces)
 
+    @property
+    def first(self) -> int:
+        """The step of the first point. The curve must not be empty."""
+        return self.pieces[0].first
+
+    @property
+    def last(self) -> int:
+        """The step of the last point. The curve must not be empty."""
+        return self.pieces[-1].last
+
+    @property
+    def is_constant(self) -> bool:
+        """Whether every point has the same rate. The curve must not be empty."""
+        return not np.ptp(self.outline.values)
+
     @cached_property
     def signature(self) -> tuple[tuple[int, ...], ...]:
         """Equal for curves of one run that are identical."""
@@ -126,7 +141,7 @@ class Curve:
         """Enough of the points around these steps to draw every extreme on `width` pixels."""
         if not self.pieces:
             return self.outline
-        first, last = self.pieces[0].first, self.pieces[-1].last
+        first, last = self.first, self.last
         share = (min(high, last) - max(low, first) + 1) / (last - first + 1)
         if share * len(self) > width * BLOCK:
             return self.outline

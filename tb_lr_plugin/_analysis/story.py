@@ -6,11 +6,12 @@ from functools import partial
 import numpy as np
 from numpy.typing import NDArray
 
-from tb_lr_plugin._analysis.landmarks import MAX_RAW, first_step, shape, unit
+from tb_lr_plugin._analysis.landmarks import MAX_RAW, first_step, shape, shape_of_fall, unit
 from tb_lr_plugin._analysis.marks import MAX_DROPS, format_rate
 from tb_lr_plugin._analysis.model import RunData
 from tb_lr_plugin._analysis.per_run import per_run
 from tb_lr_plugin._analysis.phases import Phase
+from tb_lr_plugin._analysis.rounding import zeros_are_rounded
 from tb_lr_plugin._analysis.series import Curve, Floats, Series, join, take
 
 #: A rate that turns more often is summed up as a whole.
@@ -25,9 +26,9 @@ NOISE = 2e-7
 MAX_PHASES = 3
 #: A fall is a series of drops if each leaves at most this share. Gentler ones make a decay.
 DROP = 0.8
-#: A fall is a cosine if it has this many moves, and stays within this share of its depth from one.
-#: A straight line strays ten times as far.
-MIN_COSINE_MOVES, COSINE_FIT = 4, 0.01
+#: A fall is a cosine if it stays within this share of its depth from one. A straight line strays
+#: ten times as far.
+COSINE_FIT = 0.01
 
 
 @per_run
@@ -35,6 +36,14 @@ def story(run: RunData) -> str | None:
     """Returns sentences on what the run's rate did in each phase or, untrained, in its plan."""
     if not run.rate:
         return _of_plan(run)
+    told = _of_phases(run)
+    if told and zeros_are_rounded(run, run.rate):
+        return f"{told} The loss went on falling, so a 0 is probably a small rate that was rounded."
+    return told
+
+
+def _of_phases(run: RunData) -> str | None:
+    """Returns a sentence on each phase of the applied rate, or one on all if they are many."""
     noun = unit(run)
     if len(run.phases) > MAX_PHASES:
         told = _told(run.rate, noun, 0)
@@ -67,7 +76,7 @@ def _subject(run: RunData, phase: Phase) -> str:
     """Returns "rate", with the phase's group if another had a different rate at the same time."""
     own = run.rates[phase.group.name].signature
     rivals = (
-        curve.pieces[0].first <= phase.last and phase.first <= curve.pieces[-1].last
+        curve.first <= phase.last and phase.first <= curve.last
         for curve in run.rates.values()
         if curve.signature != own
     )
@@ -162,7 +171,7 @@ def _clauses(curve: Curve, points: Series, noun: str, began: int) -> Iterator[st
             yield f"warmed up to {target} over {length:,} {noun}s"
         elif after > before:
             yield f"rose{origin} to {target}"
-        elif _is_cosine(points, leg):
+        elif shape_of_fall(take(points, np.append(start, leg + 1)), COSINE_FIT) == "cosine":
             yield f"fell{origin} to {target} along a cosine"
         elif _are_drops(rates, leg):
             yield f"dropped {'twice' if len(leg) == 2 else f'{len(leg)} times'}{origin} to {target}"
@@ -171,23 +180,6 @@ def _clauses(curve: Curve, points: Series, noun: str, began: int) -> Iterator[st
         level_from = stop
     if not sudden and steps[-1] - steps[level_from] >= max(long_enough, 2 * stair):
         yield f"stayed there from {noun} {change(stop - 1):,}"
-
-
-def _is_cosine(points: Series, leg: NDArray[np.intp]) -> bool:
-    """Whether the levels that these moves lead to lie on a cosine, from its crest to its trough."""
-    if len(leg) < MIN_COSINE_MOVES:
-        return False
-    steps, rates = points.steps[leg + 1], points.values[leg + 1]
-    top, stair = points.values[leg[0]], steps[1] - steps[0]
-    elapsed = steps - steps[0] + stair
-    # A run often ends one stair before the trough.
-    for length in (elapsed[-1], elapsed[-1] + stair):
-        fallen = 1 - np.cos(np.pi * elapsed / length)
-        with np.errstate(all="ignore"):
-            strays = np.abs((top - rates) / (top - rates[-1]) - fallen / fallen[-1])
-        if strays.max() <= COSINE_FIT:
-            return True
-    return False
 
 
 def _are_drops(rates: Floats, leg: NDArray[np.intp]) -> bool:

@@ -10,9 +10,10 @@ from collections.abc import Sequence
 
 import click
 
-from tb_lr_plugin._analysis.findings import RULES, Finding, Review, Unchecked
+from tb_lr_plugin._analysis.findings import RULES, Finding, Review, Unchecked, in_sweep
 from tb_lr_plugin._analysis.model import RunData
 from tb_lr_plugin._analysis.story import story
+from tb_lr_plugin._analysis.sweeps import outcomes_in_sweeps
 from tb_lr_plugin._checkpoints.restorable import review_of
 from tb_lr_plugin._cli import common
 from tb_lr_plugin._cli.explain import known_code
@@ -55,7 +56,7 @@ def check(
       tb-lr check runs --ignore decay-unfinished
       tb-lr check runs --json | jq -r '.[].findings[].code'
     """
-    whole = {data: review_of(data) for data in common.select(runs, run)}
+    whole = _reviews(common.select(runs, run), runs)
     reviews = {data: _without(review, ignored) for data, review in whole.items()}
     problems = _count_problems(reviews)
     if as_json:
@@ -69,6 +70,16 @@ def check(
         click.echo(f"{found} in {counted(len(reviews), 'run')}{besides}.")
     if problems:
         sys.exit(1)
+
+
+def _reviews(selected: Sequence[RunData], runs: common.Runs) -> Reviews:
+    """Reviews the selected runs, each beside those of all `runs` that are in its sweep."""
+    outcomes, reviews = outcomes_in_sweeps(runs.values()), {}
+    for run in selected:
+        alone = review_of(run)
+        findings = in_sweep(run, alone.findings, outcomes.get(run.name))
+        reviews[run] = dataclasses.replace(alone, findings=findings)
+    return reviews
 
 
 def _without(review: Review, ignored: Sequence[str]) -> Review:

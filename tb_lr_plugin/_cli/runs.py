@@ -1,13 +1,11 @@
 """`tb-lr runs`."""
 
-import math
-
 import click
 
 from tb_lr_plugin._analysis import directions
 from tb_lr_plugin._analysis.account import Account, caveat, format_value
 from tb_lr_plugin._analysis.advice import worded_for
-from tb_lr_plugin._analysis.best import choose_metric, choose_mode, ranking
+from tb_lr_plugin._analysis.best import choose_metric, choose_mode
 from tb_lr_plugin._analysis.findings import how_it_ended
 from tb_lr_plugin._analysis.marks import format_rate
 from tb_lr_plugin._analysis.sweeps import peak_rate
@@ -34,9 +32,7 @@ def runs(found: common.Runs, metric: str | None, mode: str | None, as_json: bool
     metric = choose_metric(listed, metric)
     direction = choose_mode(listed, metric or "", mode)
     accounts = [account_of(run, metric, direction) for run in listed]
-    values = [told.best.value if told.best else math.nan for told in accounts]
-    ranked = [accounts[index] for index in ranking(values, direction or "min")]
-    ranked += [told for told in accounts if not told.best]
+    ranked = directions.best_first(accounts, lambda a: a.best.value if a.best else None, direction)
     if as_json:
         common.print_json(list(map(_fields, ranked)))
         return

@@ -5,6 +5,7 @@ import pytest
 from tb_lr_plugin._analysis.story import story
 from tests.analysis.findings.plain import by_hand
 from tests.logs import data_of
+from tests.read.logs import Log
 
 
 def warm_then_linear(warmup, total):
@@ -87,6 +88,15 @@ def warm_then_linear(warmup, total):
 def test_the_story_tells_what_the_rate_did(tmp_path, rate, steps, told):
     by_hand(tmp_path, rate, steps)
     assert story(data_of(tmp_path)) == f"The rate {told}."
+
+
+@pytest.mark.parametrize(("floor", "rounded"), [(0, True), (0.2, False)])
+def test_a_logged_zero_is_doubted_if_the_loss_goes_on_falling(tmp_path, floor, rounded):
+    log = Log(tmp_path)
+    for step in range(1, 201):
+        rate = 1e-4 if step <= 50 else 1e-5 if step <= 100 else 0.0
+        log.add(step, {"lr": rate, "loss": max(2 / math.sqrt(step), floor)})
+    assert ("rounded" in story(data_of(tmp_path))) == rounded
 
 
 @pytest.mark.parametrize("rate", [None, math.nan])

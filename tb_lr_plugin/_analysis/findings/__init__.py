@@ -37,6 +37,7 @@ from tb_lr_plugin._analysis.findings.ending import how_it_ended
 from tb_lr_plugin._analysis.findings.finding import Finding
 from tb_lr_plugin._analysis.findings.rule import Occasion, Rule, Topic
 from tb_lr_plugin._analysis.model import RunData, Segment
+from tb_lr_plugin._analysis.outcome import DEAD, Kind, outcome_of
 from tb_lr_plugin._analysis.per_run import per_run
 
 __all__ = [
@@ -48,6 +49,7 @@ __all__ = [
     "findings",
     "foreseen",
     "how_it_ended",
+    "in_sweep",
     "review",
 ]
 
@@ -94,6 +96,18 @@ def review(run: RunData, files: Files | None = None) -> Review:
 def findings(run: RunData, files: Files | None = None) -> list[Finding]:
     """Returns the findings of `review`, in a list of the caller's own."""
     return list(review(run, files).findings)
+
+
+def in_sweep(run: RunData, own: list[Finding], outcome: Kind | None) -> list[Finding]:
+    """Returns a run's `own` findings, corrected by the outcome that its sweep gives it.
+
+    A run that only its siblings show to be dead gets a problem, and loses the notes that this
+    contradicts. `outcome` is None for a run that is in no sweep.
+    """
+    if outcome not in DEAD or outcome_of(run).dead:
+        return own
+    death = divergence.dead_beside_siblings(run)
+    return in_order([death, *(finding for finding in own if finding.code != death.code)])
 
 
 def in_order(found: Iterable[Finding]) -> list[Finding]:

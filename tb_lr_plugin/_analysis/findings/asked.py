@@ -220,7 +220,7 @@ def _ignores(checked: CheckedRun, seen: SeenOptimizer, built: float, applied: fl
     if isinstance(base, float):
         has_own_rates = group.schedule in ("OneCycleLR", "CyclicLR")
         return not has_own_rates and not is_within(APART, base, built)
-    level = not np.ptp(checked.last.rates[group.name].outline.values)
+    level = checked.last.rates[group.name].is_constant
     return bool(level and not group.note and applied > APART * built)
 
 

@@ -14,7 +14,7 @@ from tb_lr_plugin._analysis.findings.restarted import MAX_JOINTS
 from tb_lr_plugin._analysis.findings.rule import Detection, Need, rule
 from tb_lr_plugin._analysis.model import RunData, Segment
 from tb_lr_plugin._analysis.outcome import outcome_of
-from tb_lr_plugin._analysis.outcome.losses import losses, noise
+from tb_lr_plugin._analysis.outcome.losses import losses, main_loss, noise
 from tb_lr_plugin._analysis.series import Floats, take
 
 #: The loss must have fallen by this share of its first value, and by this many times its noise,
@@ -190,7 +190,7 @@ def _resumes(run: RunData) -> Iterator[Resume]:
 
 def _loss_is_back(resume: Resume) -> str | None:
     """Returns a clause on the loss if it went back to its first value right at the resume."""
-    loss = next(iter(losses(resume.run)), None)
+    loss = main_loss(resume.run)
     if loss is None or resume.run.separate_axes:
         return None
     is_before = loss.raw.steps <= resume.step

@@ -9,13 +9,13 @@ import numpy as np
 from tb_lr_plugin._analysis import landmarks
 from tb_lr_plugin._analysis.account import Files
 from tb_lr_plugin._analysis.findings.clocks import Clocks, is_same
-from tb_lr_plugin._analysis.findings.declared import DeclaredSchedule, Setting, declared
+from tb_lr_plugin._analysis.findings.declared import Argument, DeclaredSchedule, declared
 from tb_lr_plugin._analysis.findings.departures import Departure, departure
 from tb_lr_plugin._analysis.findings.observed import SeenOptimizer, SeenScheduler, observed
 from tb_lr_plugin._analysis.findings.ranking import ranked_best
 from tb_lr_plugin._analysis.model import RunData, Segment
 from tb_lr_plugin._analysis.phases import frozen_groups, is_same_setup, is_still_training
-from tb_lr_plugin._analysis.series import Curve, Series, take
+from tb_lr_plugin._analysis.series import Curve, Series
 from tb_lr_plugin._format.evidence import Evidence
 from tb_lr_plugin._format.records import Group
 
@@ -60,7 +60,7 @@ class RateCourse:
     @cached_property
     def levels(self) -> Series:
         """The first point, and each point at which the rate changes."""
-        return levels(self.points)
+        return landmarks.levels(self.points)
 
     @property
     def rises_to_the_end(self) -> bool:
@@ -118,6 +118,10 @@ class CheckedRun:
         found = (seen for seen in self.optimizers if group in seen.groups)
         return next(found, SeenOptimizer(Evidence()))
 
+    def batches_per_update(self, group: Group) -> int:
+        """Returns how many batches' gradients the trainer accumulates for the group's update."""
+        return self.optimizer_of(group.name).latest.accumulation or 1
+
     def scheduler_of(self, group: Group) -> SeenScheduler | None:
         """The scheduler whose name and settings the group has, if the evidence shows just one."""
         own = self.optimizer_of(group.name).own_schedulers
@@ -148,9 +152,8 @@ class CheckedRun:
     def clocks_of(self, course: RateCourse) -> Clocks:
         """How long the course is, or is planned to be, in each unit that a schedule may count."""
         updates = course.last_step - course.start
-        per_update = self.optimizer_of(course.group.name).latest.accumulation or 1
         epochs = round(self.epochs_between(course.start, course.last_step))
-        return Clocks(epochs, updates, per_update * updates)
+        return Clocks(epochs, updates, self.batches_per_update(course.group) * updates)
 
     def is_stepped_by_epoch(self, seen: SeenScheduler) -> bool:
         """Whether the scheduler was seen to move once an epoch, and not at every update."""
@@ -191,11 +194,11 @@ class CheckedRun:
     def _courses(self, ahead: bool) -> Iterator[RateCourse]:
         """Yields a course for each distinct curve. With `ahead`, the plan continues each."""
         last, seen = self.last, set()
-        planned = (curve.pieces[-1].last for curve in last.plan.values())
+        planned = (curve.last for curve in last.plan.values())
         end = last.setup.last_step or max(planned, default=0)
         ahead = ahead and not any(segment is last for _, segment, _ in self.departures)
         frozen = frozen_groups(last)
-        latest = max((curve.pieces[-1].last for curve in last.rates.values() if curve), default=0)
+        latest = max((curve.last for curve in last.rates.values() if curve), default=0)
         for name, group in self.run.groups.items():
             if name in frozen or (name not in last.rates and name not in last.plan):
                 continue
@@ -204,7 +207,7 @@ class CheckedRun:
             applied = Curve(tuple(pieces))
             is_current = not applied or is_still_training(applied, latest)
             # A scheduler that was never stepped is not what moves the rate.
-            is_unused = group.idle and applied and np.ptp(applied.outline.values)
+            is_unused = group.idle and applied and not applied.is_constant
             if ahead and is_current and name in last.plan:
                 pieces += last.plan[name].split(last.end)[1].split(end)[0].pieces
             curve = Curve(tuple(pieces))
@@ -237,7 +240,7 @@ class CheckedRun:
         moves = clocks.epochs if by_epoch else (seen.pace or 0) * clocks.updates
         if not moves or is_same(seen.decay_ends, moves) or not clocks.fitting(seen.decay_ends):
             return course
-        decay = Setting(None, seen.decay_ends)
+        decay = Argument(None, seen.decay_ends)
         return replace(course, declared=replace(course.declared, decay=decay, length=decay.value))
 
 
@@ -249,14 +252,9 @@ def _ends(logged: Segment) -> bool:
     return timed or bool(left and left.values[-1] == 0)
 
 
-def levels(points: Series) -> Series:
-    """Returns the first point, and each point at which the rate changes."""
-    return take(points, np.diff(points.values, prepend=np.nan) != 0)
-
-
 def same_setup(segments: Sequence[Segment], name: str) -> Sequence[Segment]:
     """Returns the last segments, as far back as the group has the same weights and schedule."""
-    groups = [segment.groups.get(name, Group(name)) for segment in segments]
+    groups = [segment.group(name) for segment in segments]
     first = len(segments) - 1
     while first > 0 and is_same_setup(groups[first - 1], groups[-1]):
         first -= 1

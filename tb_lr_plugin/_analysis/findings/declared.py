@@ -10,7 +10,7 @@ from tb_lr_plugin._format.records import Group
 
 
 @dataclass(frozen=True)
-class Setting:
+class Argument:
     """One numeric argument of a schedule, as a finding quotes it."""
 
     #: None for a decay's length that was found by asking a function, which has no such argument.
@@ -29,9 +29,9 @@ class DeclaredSchedule:
     Lengths count the schedule's own steps, which may be updates, batches or epochs.
     """
 
-    warmup: Setting | None = None
+    warmup: Argument | None = None
     #: Of a finite decay; with `stairs`, the place of the first stair.
-    decay: Setting | None = None
+    decay: Argument | None = None
     stairs: bool = False
     #: Where the decay ends, as a rate or as a share of the peak.
     end_rate: float = 0.0
@@ -91,8 +91,8 @@ def _read(name: str, settings: Mapping[str, Any]) -> DeclaredSchedule:
         found = (v[0] if isinstance(v, list) and v else v for v in values)
         return next((v for v in found if isinstance(v, int | float) and 0 < v < 1e18), 0.0)
 
-    def setting(*keys: str) -> Setting | None:
-        return next((Setting(key, number(key)) for key in keys if number(key)), None)
+    def setting(*keys: str) -> Argument | None:
+        return next((Argument(key, number(key)) for key in keys if number(key)), None)
 
     length = setting(_LENGTHS.get(name, ""), _STAIRS.get(name, ""))
     if any(first in settings and number(first) < number(last) for first, last in _RAMPS):

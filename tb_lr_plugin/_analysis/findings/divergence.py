@@ -3,8 +3,10 @@
 import numpy as np
 
 from tb_lr_plugin._analysis.findings.course import CheckedRun
+from tb_lr_plugin._analysis.findings.finding import Finding
 from tb_lr_plugin._analysis.findings.rule import Detection, Need, rule
 from tb_lr_plugin._analysis.marks import format_rate
+from tb_lr_plugin._analysis.model import RunData
 from tb_lr_plugin._analysis.outcome import MOSTLY_LOST, is_good, outcome_of, rises, signs
 from tb_lr_plugin._analysis.outcome.losses import has_rewards, loss_names, losses
 from tb_lr_plugin._analysis.outcome.rises import Rise
@@ -47,6 +49,9 @@ _NO_REWARDS = Need(
 
     It is no problem if a score or a validation loss held, or if a part of the loss or a logged
     setting such as `kl_weight` set in at that time.
+
+    A run that died before its first logged loss shows no rise. It is a problem all the same if
+    `tb-lr compare` marks it as diverged beside the other runs of its sweep.
     """,
 )
 def diverged(checked: CheckedRun) -> Detection | None:
@@ -72,6 +77,18 @@ def diverged(checked: CheckedRun) -> Detection | None:
     if outcome.dead:
         sentences.append(last_good_checkpoint(checked, rise.step))
     return Detection(step, " ".join(filter(None, sentences)), outcome.dead)
+
+
+def dead_beside_siblings(run: RunData) -> Finding:
+    """Returns the finding for a run that only the other runs of its sweep show to be dead."""
+    loss = losses(run)[0]
+    first, last = loss.raw.values[[0, -1]]
+    return Finding(
+        diverged.code,
+        int(loss.raw.steps[0]),
+        f"{loss.name} went from {first:.3g} to {last:.3g}. Beside the other runs of its sweep, "
+        "that looks like a model that too high a rate has killed. `tb-lr compare` shows them.",
+    )
 
 
 def _dead_from_the_start(checked: CheckedRun, step: int) -> Detection:

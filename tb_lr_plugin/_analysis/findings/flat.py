@@ -5,8 +5,12 @@ import numpy as np
 from tb_lr_plugin._analysis.findings.course import CheckedRun
 from tb_lr_plugin._analysis.findings.divergence import LOSS
 from tb_lr_plugin._analysis.findings.rule import Detection, rule
+from tb_lr_plugin._analysis.model import RunData
 from tb_lr_plugin._analysis.outcome import CONSTANT, FLAT, MIN_FLAT_POINTS, outcome_of
 from tb_lr_plugin._analysis.outcome.losses import losses
+
+#: A rate that is under this share of its peak half way through the run has decayed too fast.
+SPENT = 0.01
 
 
 @rule(
@@ -37,6 +41,11 @@ def flat_loss(checked: CheckedRun) -> Detection | None:
             "The optimizer's weights had no gradients: they are frozen, or not the model's, or the "
             "gradients are cleared before the update."
         )
+    elif _decayed_early(checked.run):
+        cause = (
+            f"Half way through the run, the rate was under {SPENT:.0%} of its peak. Check that the "
+            "schedule is not stepped more often than meant."
+        )
     elif not constant and any((np.diff(each.values) < 0).all() for each in judged):
         cause = "The weights do learn, but slowly. If that is not meant, try a higher rate."
     elif constant:
@@ -46,8 +55,20 @@ def flat_loss(checked: CheckedRun) -> Detection | None:
     else:
         cause = "The rate may be too low, or so high that the model died before the first value."
     within = "at" if constant else f"within {loss.spread:.2%} of"
+    noise = ", apart from the noise of single batches" if loss.in_blocks and not constant else ""
     return Detection(
         int(loss.lasts[-1]),
-        f"{loss.name} stayed {within} {loss.start:.4g} over its {len(loss.raw):,} values. {cause}",
+        f"{loss.name} stayed {within} {loss.start:.4g} over its {len(loss.raw):,} values{noise}. "
+        f"{cause}",
         problem=constant or no_gradients,
+    )
+
+
+def _decayed_early(run: RunData) -> bool:
+    """Whether the rate had all but vanished by the middle of its steps."""
+    if not run.rate:
+        return False
+    points, middle = run.rate.outline, (run.rate.first + run.rate.last) // 2
+    return bool(
+        run.rate.at(np.array([middle]))[0] < SPENT * points.values[points.steps <= middle].max()
     )

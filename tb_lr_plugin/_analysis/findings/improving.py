@@ -9,13 +9,15 @@ from tb_lr_plugin._analysis.findings.rule import Detection, Topic, rule
 from tb_lr_plugin._analysis.outcome import outcome_of
 from tb_lr_plugin._analysis.outcome.losses import finite, losses, noise
 from tb_lr_plugin._analysis.outcome.rises import has_fallen
+from tb_lr_plugin._words import epoch_or_step
 
 #: The gain is that of this last share of the validations.
 LATE = 0.1
 #: It must be this many times the noise of the later half, and this share of the value.
 NOISES, SHARE = 2.0, 0.02
-#: A rate that ends under a fifth of its peak brings a late gain of its own, so more is asked.
-ANNEALED_SHARE = 0.05
+#: A rate that ends under the first share of its peak brings a late gain of its own, so there the
+#: gain must be the second share of the value.
+ANNEALED, ANNEALED_SHARE = 0.2, 0.05
 
 
 @rule(
@@ -49,7 +51,7 @@ def still_improving(checked: CheckedRun) -> Detection | None:
     if gain <= max(NOISES * noise(values[len(values) // 2 :]), share * size):
         return None
     top = best.peak
-    where = f"step {top.step:,}" if top.epoch is None else f"epoch {top.epoch}"
+    where = epoch_or_step(top.epoch, top.step)
     ended = "The run ended" if checked.finished else "The log ends"
     return Detection(
         top.step,
@@ -60,5 +62,6 @@ def still_improving(checked: CheckedRun) -> Detection | None:
 
 
 def _is_annealed(checked: CheckedRun) -> bool:
+    """Whether the rate ends far under its peak."""
     rates = finite(checked.run.rate.outline).values
-    return bool(len(rates) and rates[-1] < rates.max() / 5)
+    return bool(len(rates) and rates[-1] < ANNEALED * rates.max())

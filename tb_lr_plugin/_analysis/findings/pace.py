@@ -2,7 +2,7 @@
 
 from tb_lr_plugin._analysis.findings.clocks import SAME, is_same
 from tb_lr_plugin._analysis.findings.course import CheckedRun, RateCourse
-from tb_lr_plugin._analysis.findings.declared import Setting
+from tb_lr_plugin._analysis.findings.declared import Argument
 from tb_lr_plugin._analysis.findings.needs import END, SCHEDULER
 from tb_lr_plugin._analysis.findings.rule import Detection, Need, rule
 
@@ -22,7 +22,7 @@ _LENGTH = Need(
 )
 
 
-def explain(checked: CheckedRun, course: RateCourse, setting: Setting | None) -> str:
+def explain(checked: CheckedRun, course: RateCourse, setting: Argument | None) -> str:
     """Returns sentences on how often the course's scheduler was stepped, and on the fix."""
     seen = checked.scheduler_of(course.group)
     pace = seen.pace if seen else None
@@ -30,7 +30,7 @@ def explain(checked: CheckedRun, course: RateCourse, setting: Setting | None) ->
         has = f"The schedule has {setting}. " if setting else ""
         return f"{has}Compare the schedule's length, and what it counts, with the run's length."
     its = f"Its {seen.latest.name}{f' ({setting})' if setting else ''} was stepped"
-    batches = checked.optimizer_of(course.group.name).latest.accumulation or 1
+    batches = checked.batches_per_update(course.group)
     if pace >= SEVERAL:
         processes = checked.last.setup.replicas
         why = ""
@@ -89,10 +89,7 @@ def too_fast(checked: CheckedRun) -> Detection | None:
         fix = explain(checked, course, meant.decay or meant.warmup)
         if not meant.length:
             # Keras's own counter is of batches, and its schedules are sized for that.
-            if (
-                pace >= SEVERAL
-                and pace != checked.optimizer_of(course.group.name).latest.accumulation
-            ):
+            if pace >= SEVERAL and pace != checked.batches_per_update(course.group):
                 message = f"{rate} may run ahead of its schedule. {fix}"
                 return Detection(checked.last.start + 1, message, problem=False)
             continue
@@ -146,7 +143,7 @@ def cut_short(checked: CheckedRun) -> Detection | None:
         multiple = whole <= MAX_MULTIPLE and abs(times / whole - 1) < MULTIPLE_TOLERANCE
         if checked.may_have_stopped_early and not multiple:
             continue
-        batches = checked.optimizer_of(course.group.name).latest.accumulation or 1
+        batches = checked.batches_per_update(course.group)
         return Detection(
             steps,
             f"{checked.rate_of(course.group.name)} gets only {1 / times:.0%} of the way through "

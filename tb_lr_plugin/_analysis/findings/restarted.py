@@ -15,7 +15,6 @@ from tb_lr_plugin._analysis.landmarks import shape
 from tb_lr_plugin._analysis.marks import format_rate
 from tb_lr_plugin._analysis.model import Segment
 from tb_lr_plugin._analysis.series import Curve, Floats
-from tb_lr_plugin._format.records import Group
 
 #: How many rates of the two beginnings are compared, and how closely.
 COMPARED, TOLERANCE = 50, 1e-4
@@ -107,10 +106,10 @@ def _near(rate: float, other: float) -> bool:
 def is_deliberate(earlier: Sequence[Segment], name: str, before: float) -> bool:
     """Whether a jump from `before`, after these parts of the run, looks meant."""
     curves = [part.rates[name] for part in earlier]
-    if not any(np.ptp(curve.outline.values) for curve in curves):
+    if all(curve.is_constant for curve in curves):
         return True  # Constant rates, which the user changes between attempts.
     rates: Floats = shape(Curve(tuple(p for curve in curves for p in curve.pieces))).values
-    meant = declared(earlier[-1].groups.get(name, Group(name)))
+    meant = declared(earlier[-1].group(name))
     if meant.cyclic or not len(rates) or _function_was_over(earlier[-1], name):
         return True
     after_peak = rates[rates.argmax() :]
@@ -122,7 +121,7 @@ def is_deliberate(earlier: Sequence[Segment], name: str, before: float) -> bool:
 def may_have_been_over(earlier: Sequence[Segment], name: str, before: float) -> bool:
     """Whether a function, which does not say where it is meant to stop, may have got there."""
     last = earlier[-1]
-    group = last.groups.get(name, Group(name))
+    group = last.group(name)
     is_function = group.schedule in (None, "LambdaLR") and not declared(group).length
     if not is_function:
         return False

@@ -4,18 +4,17 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from tb_lr_plugin._analysis.findings.course import CheckedRun, is_within, levels, same_setup
+from tb_lr_plugin._analysis.findings.course import CheckedRun, is_within, same_setup
 from tb_lr_plugin._analysis.findings.declared import declared
 from tb_lr_plugin._analysis.findings.needs import RATE, SCHEDULER, STATE
 from tb_lr_plugin._analysis.findings.observed import schedulers_of
 from tb_lr_plugin._analysis.findings.restarted import by_file, is_deliberate, may_have_been_over
 from tb_lr_plugin._analysis.findings.rule import Detection, rule
 from tb_lr_plugin._analysis.findings.unfinished import OF_THE_SHAPE
-from tb_lr_plugin._analysis.landmarks import shape
+from tb_lr_plugin._analysis.landmarks import levels, shape
 from tb_lr_plugin._analysis.marks import format_rate
 from tb_lr_plugin._analysis.model import Segment
 from tb_lr_plugin._analysis.series import Series, take
-from tb_lr_plugin._format.records import Group
 
 #: The rate must change by this factor, and by this many times the changes on either side.
 JUMP, BEYOND_PACE = 1.25, 4.0
@@ -39,7 +38,7 @@ DUE = 0.05
 def jump(checked: CheckedRun) -> Detection | None:
     for name, parts in _resumes(checked):
         earlier, resumed = parts[-2:]
-        group = resumed.groups.get(name, Group(name))
+        group = resumed.group(name)
         old, new = (levels(shape(part.rates[name])) for part in (earlier, resumed))
         if not (len(old) and len(new)) or group.note:
             continue
@@ -84,7 +83,7 @@ def scheduler_not_restored(checked: CheckedRun) -> Detection | None:
     for name, parts in _resumes(checked):
         earlier, resumed = parts[-2:]
         was, now = _positions(earlier, name), _positions(resumed, name)
-        group = resumed.groups.get(name, Group(name))
+        group = resumed.group(name)
         meant = declared(group)
         if not (was and now and meant.length) or meant.cyclic:
             continue
@@ -120,12 +119,12 @@ def _was_due(checked: CheckedRun, earlier: Segment, name: str, new: Series) -> b
     """Whether the earlier attempt went on to the rate `new` at the same step, or planned to."""
     step = new.steps[:1]
     rest = [s.rates.get(name) for s in checked.run.segments if s.attempt == earlier.attempt]
-    known = [c for c in (*rest, earlier.plan.get(name)) if c and c.pieces[-1].last >= step[0]]
+    known = [c for c in (*rest, earlier.plan.get(name)) if c and c.last >= step[0]]
     if not checked.run.as_logged and any(
         np.isclose(c.at(step)[0], new.values[0], DUE, 0) for c in known
     ):
         return True
-    handovers = earlier.groups.get(name, Group(name)).settings.get("milestones")
+    handovers = earlier.group(name).settings.get("milestones")
     position = _positions(earlier, name)[-1:]
     return isinstance(handovers, list) and any(
         p + late in handovers for p in position for late in (0, 1)

@@ -36,15 +36,15 @@ MIN_MOVES, NOT_FALLEN = 4, 0.75
 def detached(checked: CheckedRun) -> Detection | None:
     for optimizer in checked.optimizers:
         curve = checked.last.rates.get(optimizer.first_group)
-        if not curve or np.ptp(curve.outline.values):
+        if not curve or not curve.is_constant:
             continue
         for seen in optimizer.schedulers:
             # A loop may copy the rate by hand, which takes until the next update to show.
-            early = [s.state for s in seen.sightings if s.step < curve.pieces[-1].last - 1]
+            early = [s.state for s in seen.sightings if s.step < curve.last - 1]
             rates = [state.rate for state in early if state.detached and state.rate is not None]
             if len(set(rates)) > 1:
                 return Detection(
-                    curve.pieces[0].first,
+                    curve.first,
                     f"{checked.rate_of(optimizer.first_group)} stays at "
                     f"{format_rate(curve.outline.values[0])}, because the {seen.latest.name} "
                     "belongs to another optimizer than the one that trains. Build the scheduler "
@@ -90,7 +90,7 @@ def _cuts_undone(
     curve = checked.last.rates.get(optimizer.first_group)
     if not curve or checked.run.groups[optimizer.first_group].note:
         return None
-    first, last = curve.pieces[0].first, curve.pieces[-1].last
+    first, last = curve.first, curve.last
     moves = [
         (s.step, s.state.rate)
         for s in seen.sightings

@@ -49,7 +49,7 @@ def _never_stepped(checked: CheckedRun) -> Detection | None:
     retired = {course.group.name for course in checked.applied if not course.is_current}
     idle = [g for g in last.groups.values() if g.idle and g.name in last.rates.keys() - retired]
     # With a rate that moves, something else is in charge of it.
-    if not idle or any(np.ptp(last.rates[group.name].outline.values) for group in idle):
+    if not idle or not all(last.rates[group.name].is_constant for group in idle):
         return None
     group, updates = idle[0], len(last.rates[idle[0].name])
     if updates < MIN_STEPS or not _was_due(checked, group):
@@ -117,7 +117,7 @@ def _same_epoch_again(checked: CheckedRun) -> Detection | None:
 def unseen(checked: CheckedRun) -> Detection | None:
     for seen in checked.optimizers:
         curve, name = checked.last.rates.get(seen.first_group), seen.first_group
-        if not (seen.latest.scheduler_unseen and curve) or np.ptp(curve.outline.values):
+        if not (seen.latest.scheduler_unseen and curve) or not curve.is_constant:
             continue
         if len(curve) >= MIN_STEPS and _was_due(checked, checked.run.groups[name]):
             return Detection(

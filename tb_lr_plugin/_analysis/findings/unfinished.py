@@ -4,8 +4,9 @@ import numpy as np
 
 from tb_lr_plugin._analysis.findings.clocks import is_same
 from tb_lr_plugin._analysis.findings.course import CheckedRun, RateCourse
+from tb_lr_plugin._analysis.findings.declared import Argument
 from tb_lr_plugin._analysis.findings.needs import END
-from tb_lr_plugin._analysis.findings.pace import explain
+from tb_lr_plugin._analysis.findings.pace import TOO_OFTEN, explain
 from tb_lr_plugin._analysis.findings.rule import Detection, rule
 from tb_lr_plugin._analysis.marks import format_rate
 
@@ -68,7 +69,9 @@ def warmup(checked: CheckedRun) -> Detection | None:
 
     A function has no settings. If it is pure, it is asked where its decay ends, and that counts as
     its length if it is the number of updates while the function is stepped once an epoch. If it
-    cannot be asked, a fall by epoch whose pace would suit the run's updates is a note.
+    cannot be asked, a fall by epoch whose pace would suit the run's updates is a note. So is a
+    StepLR that is stepped by epoch, if its first stair lies {TOO_OFTEN} times as far as the run has
+    epochs, but within its updates.
     """,
 )
 def decay(checked: CheckedRun) -> Detection | None:
@@ -84,7 +87,27 @@ def decay(checked: CheckedRun) -> Detection | None:
                 f"{checked.span(course)}. The decay is too long. "
                 f"{explain(checked, course, setting)}",
             )
-    return next(filter(None, (_paced_for_updates(checked, c) for c in _judged(checked))), None)
+    notes = (
+        _paced_for_updates(checked, c) or _stairs_in_updates(checked, c) for c in _judged(checked)
+    )
+    return next(filter(None, notes), None)
+
+
+def _stairs_in_updates(checked: CheckedRun, course: RateCourse) -> Detection | None:
+    """Finds a StepLR that is stepped by epoch, with a stair whose length suits updates."""
+    seen, size = checked.scheduler_of(course.group), course.group.settings.get("step_size")
+    if not (seen and checked.is_stepped_by_epoch(seen) and isinstance(size, int | float)):
+        return None
+    clocks = checked.clocks_of(course)
+    if not (course.curve.is_constant and TOO_OFTEN * clocks.epochs <= size < clocks.updates):
+        return None
+    fix = explain(checked, course, Argument("step_size", size))
+    return Detection(
+        course.end,
+        f"{checked.rate_of(course.group.name)} never falls in {checked.span(course)}, so the "
+        f"schedule may be sized in updates. {fix}",
+        problem=False,
+    )
 
 
 def _paced_for_updates(checked: CheckedRun, course: RateCourse) -> Detection | None:

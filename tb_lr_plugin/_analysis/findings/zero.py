@@ -7,8 +7,8 @@ from tb_lr_plugin._analysis.findings.needs import RATE
 from tb_lr_plugin._analysis.findings.pace import explain
 from tb_lr_plugin._analysis.findings.rule import Detection, rule
 from tb_lr_plugin._analysis.landmarks import first_step
-from tb_lr_plugin._analysis.outcome.losses import losses, noise
 from tb_lr_plugin._analysis.plans import follows_metric
+from tb_lr_plugin._analysis.rounding import zeros_are_rounded
 
 #: The share of the run that must be left.
 MUCH = 0.25
@@ -16,8 +16,6 @@ MUCH = 0.25
 ZERO, ZERO_UNDECLARED = 1e-6, 1e-9
 #: A resume that is at 0 throughout counts from this many updates.
 MIN_RESUME = 5
-#: Writers of text logs round to this many decimal places; mmcv to 5.
-MIN_PLACES, MAX_PLACES = 3, 8
 
 
 @rule(
@@ -40,9 +38,7 @@ MIN_PLACES, MAX_PLACES = 3, 8
 def zero(checked: CheckedRun) -> Detection | None:
     if follows_metric(checked.last):
         return None
-    courses = checked.relevant
-    if checked.run.as_logged:
-        courses = [course for course in courses if not _hides_a_rate(checked, course)]
+    courses = [c for c in checked.relevant if not zeros_are_rounded(checked.run, c.curve)]
     dead = [(c, step) for c in courses if (step := _dies_at(checked, c)) is not None]
     # One group at 0 is frozen on purpose, unless its own decay took it there.
     known = {*checked.last.rates, *checked.last.plan} >= set(checked.last.groups)
@@ -53,25 +49,6 @@ def zero(checked: CheckedRun) -> Detection | None:
         if course.declared.decay and not course.declared.stairs and course.points.values.any():
             return _stays(checked, course, step)
     return next(filter(None, (_bounces(checked, course) for course in courses)), None)
-
-
-def _hides_a_rate(checked: CheckedRun, course: RateCourse) -> bool:
-    """Whether the log's zeros are small rates, rounded: few digits, and a loss that goes on."""
-    steps, rates = course.points.steps, course.points.values
-    alive = np.flatnonzero(rates > 0)
-    if len(alive):
-        # The coarsest decimal place of which every rate is a whole multiple.
-        units = (10.0**-places for places in range(MIN_PLACES, MAX_PLACES + 1))
-        unit = next((u for u in units if np.allclose(rates, np.round(rates / u) * u, 1e-6, 0)), 0)
-        if not unit or round(rates[alive[-1]] / unit) >= 10:
-            return False
-    zero_from = steps[alive[-1] + 1 :] if len(alive) else steps
-    for loss in losses(checked.run)[:1] if len(zero_from) else ():
-        later = loss.values[loss.firsts >= zero_from[0]]
-        half = len(later) // 2
-        if half and np.median(later[:half]) - np.median(later[half:]) > noise(later):
-            return True
-    return False
 
 
 def _limit(course: RateCourse) -> float:

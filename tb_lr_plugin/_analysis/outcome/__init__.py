@@ -17,6 +17,7 @@ from tb_lr_plugin._analysis.outcome.losses import (
     has_rewards,
     loss_names,
     losses,
+    main_loss,
     non_finite_since,
 )
 from tb_lr_plugin._analysis.outcome.rises import Rise
@@ -186,7 +187,7 @@ def _only_guesses(loss: Loss) -> RunOutcome:
 
 def _ended_non_finite(run: RunData, step: int) -> RunOutcome:
     """The outcome of a run whose loss is NaN or infinite, with the rise that led up to that."""
-    main = next(iter(losses(run)), None)
+    main = main_loss(run)
     if main is None or main.raw.steps[0] >= step:
         return RunOutcome("blew-up", step, non_finite=True)
     rise = rises.departure(main) if rises.has_fallen(main) else rises.spike_without_gain(main)

@@ -83,6 +83,11 @@ def losses(run: RunData) -> list[Loss]:
     return sorted(filter(None, found), key=lambda loss: (loss.held_out, -len(loss.raw)))
 
 
+def main_loss(run: RunData) -> Loss | None:
+    """Returns the first of `losses`, by which a run is mainly judged; None if it has no loss."""
+    return next(iter(losses(run)), None)
+
+
 def has_rewards(run: RunData) -> bool:
     """Whether the run trains an agent, whose loss may grow with what it earns."""
     return any(map(names.is_reward, run.metric_names))

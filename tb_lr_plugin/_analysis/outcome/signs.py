@@ -12,7 +12,7 @@ import numpy as np
 from tb_lr_plugin._analysis import names, vocabulary
 from tb_lr_plugin._analysis.directions import as_cost
 from tb_lr_plugin._analysis.model import RunData
-from tb_lr_plugin._analysis.outcome.losses import Loss, finite, losses, noise
+from tb_lr_plugin._analysis.outcome.losses import Loss, finite, losses, main_loss, noise
 from tb_lr_plugin._analysis.outcome.rises import MIN_POINTS, NEAR, Rise, is_well_under
 from tb_lr_plugin._analysis.series import Floats, Series
 
@@ -137,7 +137,7 @@ def score_gained(run: RunData) -> bool:
 
 def is_guessing(run: RunData) -> bool:
     """Whether the run's accuracy never left chance, and its loss ends as that of guessing."""
-    main = next(iter(losses(run)), None)
+    main = main_loss(run)
     found = (s.values for name, s in scores(run).items() if names.parse(name).measure == "accuracy")
     accuracy = next(found, None)
     if main is None or accuracy is None or min(len(accuracy), len(main.values)) < MIN_POINTS:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 
 from tb_lr_plugin._analysis import markup
 from tb_lr_plugin._analysis.best import choose_metric, choose_mode
+from tb_lr_plugin._analysis.directions import cost
 from tb_lr_plugin._analysis.marks import format_rate
 from tb_lr_plugin._analysis.model import RunData
 from tb_lr_plugin._analysis.outcome import DEAD, Kind, siblings
@@ -14,14 +15,13 @@ from tb_lr_plugin._analysis.sweeps.verdict import (
     Judgement,
     Point,
     Verdict,
-    cost,
     judge,
     point,
     tied_with,
 )
 from tb_lr_plugin._format.records import Mode
 
-__all__ = ["Point", "Sweep", "Verdict", "compare", "peak_rate", "remarks"]
+__all__ = ["Point", "Sweep", "Verdict", "compare", "outcomes_in_sweeps", "peak_rate", "remarks"]
 
 
 @dataclass(frozen=True)
@@ -91,6 +91,13 @@ def compare(
     return _concluded(sorted(shown, key=lambda sweep: (bool(sweep.varying), _best_cost(sweep))))
 
 
+def outcomes_in_sweeps(runs: Collection[RunData]) -> dict[str, Kind]:
+    """Returns the outcome that `compare` gives each run of a sweep, by the run's name."""
+    by_name = {run.name: run for run in runs}
+    judged = (_outcomes(family, by_name) for family in grouping.families(runs))
+    return {name: kind for outcomes in judged for name, kind in outcomes.items()}
+
+
 def remarks(sweeps: Sequence[Sweep]) -> dict[str, str]:
     """By run: a sentence for the best single run of a sweep, if another setting is the best."""
     judged = [(*_best_run(sweep), sweep) for sweep in sweeps if sweep.best_rate is not None]
@@ -99,8 +106,7 @@ def remarks(sweeps: Sequence[Sweep]) -> dict[str, str]:
     # A run is named as the best only where no better one is in view, so those sweeps are left out.
     for _, name, own, sweep in sorted(judged, key=lambda each: -each[0]):
         leading = min(sweep, leading or sweep, key=_best_cost)
-        best = next(point for point in leading.points if point.rate == leading.best_rate)
-        if own is not best:
+        if (best := _best_point(leading)) and own is not best:
             label = "" if leading is sweep else leading.label
             tied = leading is sweep and own.rate in sweep.tied
             found[name] = wording.remark(name, own, best, label, tied, sweep.metric)

@@ -5,17 +5,19 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from tb_lr_plugin._analysis.series import Floats
+from tb_lr_plugin._analysis.landmarks import levels, shape_of_fall
+from tb_lr_plugin._analysis.series import take
 from tb_lr_plugin._analysis.sweeps import settings
 from tb_lr_plugin._analysis.sweeps.grouping import Family
-from tb_lr_plugin._analysis.sweeps.trials import SAME_RATE, Trial
+from tb_lr_plugin._analysis.sweeps.trials import Trial
 
 #: This many differing settings are always named. Further ones are named only where needed.
 MAX_SETTINGS = 3
 #: A rate that falls at most this often is said to drop.
 MAX_DROPS = 5
-#: A fall has a named shape if it keeps this close to it, as a share of its height, on average.
-FIT = 0.03
+#: A fall has a named shape if it keeps this close to it, as a share of its depth. That is half of
+#: the way from a cosine to a straight line.
+FIT = 0.05
 #: These classes can have any shape, so their name says nothing.
 _GENERIC = ("LambdaLR", "SequentialLR", "ChainedScheduler", "join_schedules", "function")
 
@@ -130,21 +132,7 @@ def _shape(trial: Trial) -> str:
     steps, rates = trial.course.steps, trial.course.values
     first = int(steps.searchsorted(trial.cuts[0])) - 1
     last = first + int(rates[first:].argmin())
-    steps, rates = steps[first : last + 1], rates[first : last + 1]
-    changes = np.diff(rates, prepend=np.nan) != 0
-    steps, rates = steps[changes], rates[changes]
-    if len(rates) < 4 or (np.diff(rates) > SAME_RATE * trial.peak).any():
-        return "decay"
-    done = np.linspace(0, 1, 50)
-    seen = np.interp(steps[0] + done * (steps[-1] - steps[0]), steps, rates)
-    high, low = rates[0], max(rates[-1], 0)
-    fits: dict[str, Floats] = {
-        "linear": high + (low - high) * done,
-        "cosine": low + (high - low) * (1 + np.cos(np.pi * done)) / 2,
-        "exponential": high * (low / high) ** done,
-    }
-    misfit, name = min((np.abs(seen - fit).mean(), name) for name, fit in fits.items())
-    return name if misfit <= FIT * (high - low) else "decay"
+    return shape_of_fall(levels(take(trial.course, slice(first, last + 1))), FIT) or "decay"
 
 
 def _where_furthest_apart(trials: Sequence[Trial]) -> _Aspect:

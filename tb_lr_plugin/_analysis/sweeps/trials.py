@@ -7,10 +7,9 @@ from functools import cached_property
 import numpy as np
 
 from tb_lr_plugin._analysis.best import best_index, choose_mode, spelling
-from tb_lr_plugin._analysis.landmarks import MAX_RAW, unit
+from tb_lr_plugin._analysis.landmarks import shape, unit
 from tb_lr_plugin._analysis.model import RunData
 from tb_lr_plugin._analysis.outcome import RunOutcome, outcome_of
-from tb_lr_plugin._analysis.outcome.losses import finite
 from tb_lr_plugin._analysis.per_run import per_run
 from tb_lr_plugin._analysis.plans import follows_metric
 from tb_lr_plugin._analysis.series import Curve, Series, Steps, join, take
@@ -163,19 +162,12 @@ def _course(run: RunData, applied: Curve, group: str | None) -> Series:
     """The applied rate, and then what is left of the group's plan."""
     if not run.rates and (rate := settings.configured_rate(run.hparams)):
         return Series(np.array([0, max(run.steps, 1)]), np.array([rate, rate]))
-    course, last = _points(applied), run.active[-1]
+    course, last = shape(applied), run.active[-1]
     plan = last.plan.get(group or "")
     if not plan or not len(course) or last.outcome == "finished":
         return course
-    ahead = _points(plan)
+    ahead = shape(plan)
     return join([course, take(ahead, ahead.steps > course.steps[-1])])
-
-
-def _points(curve: Curve) -> Series:
-    """A curve's finite points: all of a short curve, and the outline of a long one."""
-    if len(curve) > MAX_RAW:
-        return finite(curve.outline)
-    return finite(curve.pieces[0].load() if len(curve.pieces) == 1 else curve.series())
 
 
 def _traits(run: RunData, swept: SweptRate, top: int) -> dict[str, Setting]:
@@ -189,7 +181,7 @@ def _traits(run: RunData, swept: SweptRate, top: int) -> dict[str, Setting]:
         if swept.groups and name not in swept.groups:
             traits[f"rate of {name}"] = float(f"{highest(curve):.4g}")
         elif not swept.groups and curve.signature != _rate(run).signature:
-            step = np.array([min(max(top, curve.pieces[0].first), curve.pieces[-1].last)])
+            step = np.array([min(max(top, curve.first), curve.last)])
             theirs, ours = (float(each.at(step)[0]) for each in (curve, _rate(run)))
             if ours > 0 and theirs >= 0 and abs(theirs / ours - 1) > SAME_RATE:
                 traits[f"relative rate of {name}"] = float(f"{tidy(theirs / ours):.3g}")

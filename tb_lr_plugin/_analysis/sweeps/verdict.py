@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from tb_lr_plugin._analysis.directions import as_cost
+from tb_lr_plugin._analysis.directions import cost
 from tb_lr_plugin._analysis.outcome import DEAD, Kind
 from tb_lr_plugin._format.records import Mode
 
@@ -70,14 +70,9 @@ def point(rate: float, values: dict[str, float | None], outcomes: dict[str, Kind
     return Point(rate, list(values), diverged, unfinished, values, mean, spread, outcomes)
 
 
-def counted(point: Point) -> int:
+def runs_in_mean(point: Point) -> int:
     """How many runs count in the point's mean."""
     return len(_scores(point.values, {*point.diverged, *point.unfinished}))
-
-
-def cost(value: float | None, mode: Mode) -> float:
-    """The value as a cost, of which less is better. A missing value is the worst."""
-    return math.inf if value is None else as_cost(value, mode)
 
 
 def judge(points: Sequence[Point], mode: Mode) -> Judgement:
@@ -129,7 +124,9 @@ def tied_with(best: Point, rivals: Sequence[Point], near: Sequence[Point]) -> li
 
     A point with one run is taken to be as noisy as the repeated ones of `near` are on average.
     """
-    repeated = [(point.spread, counted(point) - 1) for point in near if point.spread is not None]
+    repeated = [
+        (point.spread, runs_in_mean(point) - 1) for point in near if point.spread is not None
+    ]
     freedom = sum(degrees for _, degrees in repeated)
     pooled = math.hypot(*(spread * math.sqrt(n / freedom) for spread, n in repeated))
     # Repeats that differ only by rounding had the same seed.
@@ -137,13 +134,13 @@ def tied_with(best: Point, rivals: Sequence[Point], near: Sequence[Point]) -> li
         return None
 
     def error(point: Point) -> float:
-        return (pooled if point.spread is None else point.spread) / math.sqrt(counted(point))
+        return (pooled if point.spread is None else point.spread) / math.sqrt(runs_in_mean(point))
 
     return [
         point
         for point in rivals
         if point is not best
-        if abs(cost(point.mean, "min") - cost(best.mean, "min"))
+        if abs((point.mean or 0) - (best.mean or 0))
         <= TIED_ERRORS * math.hypot(error(point), error(best))
     ]
 

@@ -2,12 +2,14 @@
 
 from collections.abc import Iterator, Sequence
 
+from tb_lr_plugin._analysis.directions import cost
 from tb_lr_plugin._analysis.marks import format_rate
-from tb_lr_plugin._analysis.sweeps.verdict import Judgement, Point, cost, counted
+from tb_lr_plugin._analysis.sweeps.verdict import Judgement, Point, runs_in_mean
 from tb_lr_plugin._format.records import Mode
+from tb_lr_plugin._words import listed
 
+#: A list in a sentence has at most this many entries, of which the last may be "N more".
 _MAX_LISTED = 4
-
 
 FROM_SETTINGS = "These runs logged no rate, so the rates are those of their settings."
 
@@ -36,8 +38,8 @@ def conclusion(
 
     winner, *others = ranked
     if level := [each for each in others if any(each[1] is point for point in tied or [])]:
-        listed = _listed([result(*each) for each in (winner, *level)])
-        return f"At their own best rates, {listed} are tied within seed noise."
+        named = _listed([result(*each) for each in (winner, *level)])
+        return f"At their own best rates, {named} are tied within seed noise."
     told = f"At their own best rates, {result(*winner)} is best, ahead of {result(*others[0])}"
     told += f" and {len(others) - 1:,} more" if len(others) > 1 else ""
     return f"{told}. The seed noise is unknown." if tied is None else f"{told}."
@@ -72,7 +74,7 @@ def _quoted(label: str) -> str:
 def _mean_of(point: Point, metric: str) -> str:
     if point.spread is None:
         return f"{metric} {point.mean:.5g}"
-    return f"mean {metric} {point.mean:.5g} ± {point.spread:.2g} over {counted(point)} runs"
+    return f"mean {metric} {point.mean:.5g} ± {point.spread:.2g} over {runs_in_mean(point)} runs"
 
 
 def _verdict(
@@ -145,6 +147,5 @@ def _rates(points: Sequence[Point]) -> str:
 
 
 def _listed(items: Sequence[str]) -> str:
-    if len(items) > _MAX_LISTED:
-        items = [*items[: _MAX_LISTED - 1], f"{len(items) - _MAX_LISTED + 1:,} more"]
-    return " and ".join(filter(None, [", ".join(items[:-1]), items[-1]]))
+    """Returns the items as a list in words, which names only the first few of many."""
+    return listed(items, _MAX_LISTED if len(items) <= _MAX_LISTED else _MAX_LISTED - 1)

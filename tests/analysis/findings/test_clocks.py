@@ -25,6 +25,13 @@ def test_a_function_sized_in_updates_and_stepped_by_epoch(tmp_path):
     assert f"(a decay of {STEPS} steps) was stepped once an epoch" in finding.message
 
 
+def test_stairs_sized_in_updates_and_stepped_by_epoch(tmp_path):
+    train(tmp_path, lambda optimizer: lr.StepLR(optimizer, STEPS // 3), "epoch")
+    finding = only(tmp_path, "decay-unfinished")
+    assert not finding.problem
+    assert f"StepLR (step_size={STEPS // 3}) was stepped once an epoch" in finding.message
+
+
 def test_a_function_sized_in_epochs_and_stepped_by_update(tmp_path):
     train(tmp_path, polynomial(EPOCHS), "batch")
     finding = only(tmp_path, "schedule-too-fast")

@@ -119,3 +119,13 @@ def test_a_deleted_best_shows_with_no_change_to_the_log(tmp_path):
     assert [finding.code for finding in run.findings] == ["best-not-restorable"]
     (tmp_path / "aside").rename(tmp_path / "2.bin")
     assert run.findings == []
+
+
+def test_a_flat_loss_under_a_vanished_rate_is_not_told_to_raise_it(tmp_path):
+    with Recorder(tmp_path, monitor=None) as recorder:
+        for step in range(100):
+            recorder.step(lr=0.01 * 0.9**step)
+            recorder.log_metrics({"loss": 2.3 + 0.001 * 0.9**step})
+    message = only(tmp_path, "loss-flat").message
+    assert "under 1% of its peak" in message
+    assert "higher rate" not in message

@@ -1,8 +1,12 @@
 """The dead runs of a sweep, some of which only their siblings reveal."""
 
+import json
+
 import pytest
+from click.testing import CliRunner
 
 from tb_lr_plugin import load
+from tb_lr_plugin._cli import main
 from tests.analysis.sweeps.logs import falling, third_party
 
 SLOW = [2.28, 2.2, 2.1, 2.0, 1.9, 1.8, 1.7, 1.6, 1.5, 1.4]
@@ -33,6 +37,18 @@ def test_a_run_above_the_best_rate(tmp_path, losses, outcome):
     assert (last.diverged, last.mean) == (
         ([], pytest.approx(min(losses))) if outcome == "learned" else (["1.0"], None)
     )
+
+
+def test_check_reports_a_death_that_only_the_sweep_reveals(tmp_path):
+    def findings(*arguments):
+        (run,) = json.loads(CliRunner().invoke(main, ["check", *arguments, "--json"]).stdout)
+        return [(finding["code"], finding["problem"]) for finding in run["findings"]]
+
+    sinking = [831, 40, 9, 5, 4.5, 4, 3.5, 3.1, 2.7, 2.3]
+    judged(tmp_path, {1e-4: SLOW, 1e-2: falling(0.2), 1.0: sinking})
+    assert findings(str(tmp_path / "1.0")) == [("still-improving", False)]
+    assert findings(str(tmp_path), "--run", "1.0") == [("loss-diverged", True)]
+    assert findings(str(tmp_path), "--run", "0.0001") == [("still-improving", False)]
 
 
 def test_a_rate_that_is_too_low_has_killed_nothing(tmp_path):

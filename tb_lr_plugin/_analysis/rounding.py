@@ -1,0 +1,34 @@
+"""Tells a rate of 0 from a small rate that the writer of a third-party log rounded to 0."""
+
+import numpy as np
+
+from tb_lr_plugin._analysis.landmarks import shape
+from tb_lr_plugin._analysis.model import RunData
+from tb_lr_plugin._analysis.outcome.losses import main_loss, noise
+from tb_lr_plugin._analysis.series import Curve
+
+#: Writers of text logs round to this many decimal places; mmcv to 5.
+MIN_PLACES, MAX_PLACES = 3, 8
+
+
+def zeros_are_rounded(run: RunData, curve: Curve) -> bool:
+    """Whether the zeros that end a logged curve are small rates, rounded.
+
+    They are if the last rate above 0 had only one digit left, and the loss went on falling.
+    """
+    if not (run.as_logged and curve) or curve.pieces[-1].outline.values[-1] != 0:
+        return False
+    points = shape(curve)
+    steps, rates = points.steps, points.values
+    alive = np.flatnonzero(rates > 0)
+    if len(alive):
+        # The coarsest decimal place of which every rate is a whole multiple.
+        units = (10.0**-places for places in range(MIN_PLACES, MAX_PLACES + 1))
+        unit = next((u for u in units if np.allclose(rates, np.round(rates / u) * u, 1e-6, 0)), 0)
+        if not unit or round(rates[alive[-1]] / unit) >= 10:
+            return False
+    if (loss := main_loss(run)) is None:
+        return False
+    later = loss.values[loss.firsts >= steps[alive.max(initial=-1) + 1]]
+    half = len(later) // 2
+    return bool(half and np.median(later[:half]) - np.median(later[half:]) > noise(later))
