@@ -75,6 +75,16 @@ def test_a_link_restores_the_view_and_the_tab_follows_dark_mode(tab: Tab) -> Non
     expect(other.frame.get_by_label("Log LR")).to_be_checked()
     assert other.picture(other.rate_chart) == tab.picture(tab.rate_chart)
 
+    other.page.close()
+    body = tab.frame.locator("body")
+    expect(body).to_have_css("background-color", "rgb(255, 255, 255)")
+    light = tab.picture(tab.metric_chart)
+
+    tab.page.locator("app-header-dark-mode-toggle button").click()
+    tab.page.get_by_role("menuitem", name="Dark").click()
+    expect(body).to_have_css("background-color", "rgb(48, 48, 48)")
+    assert tab.picture(tab.metric_chart) != light
+
 
 def test_a_stale_or_damaged_link_falls_back(page: Page, project: Served) -> None:
     stale = link(project.url, metric="gone", mode="max", on='["gone"]', zoom='{"x":[1', axis="z")
@@ -86,15 +96,6 @@ def test_a_stale_or_damaged_link_falls_back(page: Page, project: Served) -> None
     open_alone(page, link(project.url, run="constant", checkpoint="gone"))
     expect(tab.selected).to_have_text("constant · epoch 3 · step 60")
     expect(tab.frame.get_by_role("alert")).to_have_count(0)
-
-    body = tab.frame.locator("body")
-    expect(body).to_have_css("background-color", "rgb(255, 255, 255)")
-    light = tab.picture(tab.metric_chart)
-
-    tab.page.locator("app-header-dark-mode-toggle button").click()
-    tab.page.get_by_role("menuitem", name="Dark").click()
-    expect(body).to_have_css("background-color", "rgb(48, 48, 48)")
-    assert tab.picture(tab.metric_chart) != light
 
 
 def test_a_narrow_window_needs_no_sideways_scrolling(page: Page, project: Served) -> None:
