@@ -45,12 +45,12 @@ def test_the_tutorial_restores_a_best_that_is_not_the_last_epoch(tmp_path):
     assert (best.run, best.epoch < 20) == ("peak_0.03", True)
     assert printed["python train.py"].count("tb_lr_plugin: Best: epoch") == 3
     assert "0.03" in printed["tb-lr compare runs"]
-    assert any(finding.problem for finding in logs.runs["peak_1.0"].findings)
+    assert any(finding.problem for finding in logs.runs["peak_10.0"].findings)
 
 
 def take_pictures(folder):
     with tensorboard("--logdir", "runs", cwd=folder) as url, sync_playwright() as playwright:
-        page = launch_chromium(playwright).new_page(viewport={"width": 1280, "height": 860})
+        page = launch_chromium(playwright).new_page(viewport={"width": 1280, "height": 1200})
         frame = open_tab(page, url)
         expect(Tab(frame).answer).to_contain_text("present", timeout=60_000)
         page.wait_for_timeout(2000)
