@@ -1,11 +1,11 @@
-"""Writes the table of checks in docs/findings.md from the rules' declarations. Run it with -m."""
+"""Writes the table in docs/details/checks.md from the rules' declarations. Run it with -m."""
 
 import re
 
 from tb_lr_plugin._analysis.findings import RULES
 from tests.support import ROOT
 
-PAGE = ROOT / "docs/findings.md"
+PAGE = ROOT / "docs/details/checks.md"
 _TABLE = re.compile(r"(?<=manual`\. -->\n).*?(?=<!-- The table ends\. -->)", re.DOTALL)
 
 

@@ -195,7 +195,7 @@ def test_any_other_setting_does(name, values, tmp_path):
 
 
 def test_the_manual_lists_exactly_the_settings_that_split_no_sweep():
-    page = (Path(__file__).parents[3] / "docs" / "choosing-a-rate.md").read_text(encoding="utf-8")
+    page = (Path(__file__).parents[3] / "docs/details/sweeps.md").read_text(encoding="utf-8")
     lists = "PEAK_RATES", "END_RATES", "SEEDS", "LABELS", "TOP_LEVEL_LABELS"
     ignored = [name for each in lists for name in getattr(settings, each).split()]
     assert re.findall(r"`(\w+)`", page.partition("| Kind | Names |")[2]) == ignored
