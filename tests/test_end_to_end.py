@@ -14,6 +14,7 @@ import pytest
 
 from tests.main_job import copy_from_tab
 from tests.support import ROOT
+from tests.test_main_job import follow_the_readme
 
 
 def run(*command, **options):
@@ -68,17 +69,29 @@ def built_wheel(source, folder, env):
     return wheel
 
 
-@pytest.mark.parametrize("origin", ["wheel", "git"])
-def test_the_snippet_from_the_tab_reproduces_the_best_loss(origin, source, without_node, tmp_path):
-    here = {"env": without_node, "cwd": tmp_path}
-    package = f"git+file://{source}"
-    if origin == "wheel":
-        package = built_wheel(source, tmp_path / "dist", without_node)
-    tools = environment(tmp_path / "venv")
+def installed(package, folder, env):
+    """Installs the package into a new environment, and returns that one's folder of commands."""
+    here = {"env": env, "cwd": folder}
+    tools = environment(folder / "venv")
     python = tools / "python"
     run(python, "-m", "pip", "install", "--no-deps", "--ignore-installed", package, **here)
-    assert str(tmp_path) in run(python, "-c", "import tb_lr_plugin as p; print(p.__file__)", **here)
+    assert str(folder) in run(python, "-c", "import tb_lr_plugin as p; print(p.__file__)", **here)
+    return tools
 
+
+def test_the_readmes_job_from_a_wheel(source, without_node, tmp_path):
+    tools = installed(built_wheel(source, tmp_path / "dist", without_node), tmp_path, without_node)
+    follow_the_readme(tools / "python", tmp_path)
+
+    hooked = "import sys; print('tb_lr_plugin._launch.process' in sys.modules)"
+    record = tools / "tb-lr", "record", tools / "python", "-c", hooked
+    assert run(*record, env=without_node, cwd=tmp_path) == "True\n"
+
+
+def test_the_demo_from_a_git_url(source, without_node, tmp_path):
+    here = {"env": without_node, "cwd": tmp_path}
+    tools = installed(f"git+file://{source}", tmp_path, without_node)
+    python = tools / "python"
     demo = shutil.copytree(source / "demo", tmp_path / "demo")
     run(python, demo / "train.py", "--log-dir", "runs", "--no-sweep", **here)
     rows = [line.split() for line in run(tools / "tb-lr", "runs", "runs", **here).splitlines()[1:]]

@@ -27,18 +27,49 @@ model.compile(keras.optimizers.Adam(schedule), "mse")
 """
 
 
-def test_one_callback_the_tab_and_a_snippet_that_restores(tmp_path):
-    example = re.search(r"```python\n(.*?)```", (ROOT / "README.md").read_text(), re.DOTALL)[1]
-    report = "\nprint(model.history.history['val_loss'])"
-    here = {"cwd": tmp_path, "env": {"PYTHONPATH": ""}}
-    losses = json.loads(run_python(DATA + MODEL + example + report, **here).splitlines()[-1])
+CALLBACK, LOOP = re.findall(r"```python\n(.*?)```", (ROOT / "README.md").read_text(), re.DOTALL)
 
-    (run,) = load(tmp_path / "runs").runs.values()
+
+def follow_the_readme(python, folder):
+    """Trains with one callback, copies the snippet from the tab, and restores the best with it."""
+    report = "\nprint(model.history.history['val_loss'])"
+    here = {"cwd": folder, "env": {"PYTHONPATH": ""}, "executable": python}
+    losses = json.loads(run_python(DATA + MODEL + CALLBACK + report, **here).splitlines()[-1])
+
+    (run,) = load(folder / "runs").runs.values()
     expected = [0.05 / (1 + count / 10) for count in range(2 * len(losses))]
     assert run.learning_rates["default"].values == pytest.approx(expected, rel=1e-6)
 
-    snippet, shown = copy_from_tab(Path(sys.executable).with_name("tensorboard"), tmp_path)
+    snippet, shown = copy_from_tab(Path(python).with_name("tensorboard"), folder)
     check = "print(model.evaluate(*val, verbose=0))"
     restored = float(run_python(WITHOUT_US + DATA + snippet + check, **here).splitlines()[-1])
     assert min(losses) < losses[-1]
     assert [restored, shown] == pytest.approx([min(losses)] * 2, rel=1e-4)
+
+
+@pytest.mark.skipif(
+    (ROOT / ".venv").resolve() == Path(sys.prefix).resolve(),
+    reason="with these versions, test_end_to_end.py follows the README from an installed wheel",
+)
+def test_one_callback_the_tab_and_a_snippet_that_restores(tmp_path):
+    follow_the_readme(sys.executable, tmp_path)
+
+
+def test_the_torch_loop(tmp_path):
+    given = """
+import torch
+model = torch.nn.Linear(1, 1, bias=False)
+model.weight.data.zero_()
+optimizer = torch.optim.SGD(model.parameters(), 1.0)
+
+def train_one_epoch():
+    model.weight.grad = -torch.ones(1, 1)
+    optimizer.step()
+
+def evaluate():
+    return abs(model.weight.item() - 7)
+"""
+    run_python(given + LOOP, cwd=tmp_path)
+    snippet = load(tmp_path / "runs").best().checkpoint.snippet()
+    restored = run_python(WITHOUT_US + given + snippet + "print(model.weight.item())")
+    assert float(restored) == 7
