@@ -41,6 +41,7 @@ _OFFERS: dict[OfferKind, str] = {
     "unmatched": "{} can be restored.",
     "latest": "The latest that can be restored is {}.",
 }
+#: A sentence stays readable with this many offers of one kind, and this many names of metrics.
 _MOST_OFFERS = 3
 _MOST_NAMES = 8
 
@@ -91,7 +92,7 @@ class Account:
 
     @property
     def summary(self) -> str:
-        """A word or two, for a table's cell."""
+        """A word or two on the best's checkpoint, for a table's cell."""
         if self.location:
             return "no model" if self.location.no_model else self.location.status
         return self.state.replace("-", " ")
@@ -109,12 +110,12 @@ class Account:
 
     @property
     def text(self) -> str:
-        """All that there is to say where the best cannot be restored, and else empty."""
+        """The reason and what there is instead; empty if the best can be restored."""
         return f"{self.reason} {self.instead}".strip()
 
 
 def account(run: RunData, metric: str | None, mode: Mode | None, files: Files) -> Account:
-    """What became of the run's best by `metric` and `mode`.
+    """Returns the account of what became of the run's best by `metric` and `mode`.
 
     `best.choose_metric` and `best.choose_mode` give the two.
     """
@@ -139,7 +140,7 @@ def account(run: RunData, metric: str | None, mode: Mode | None, files: Files) -
 
 
 def best_of(run: RunData, metric: str, mode: Mode, files: Files) -> Winner | None:
-    """The run's best. Where it was saved more than once, with a save that can be restored."""
+    """Returns the run's best. Of several saves of it, one that can be restored is chosen."""
     winner = best.best_of_run(run, metric, mode)
     top = best.peak(run, winner.metric, mode) if winner else None
     if winner is None or top is None or len(top.saves) < 2:
@@ -148,13 +149,13 @@ def best_of(run: RunData, metric: str, mode: Mode, files: Files) -> Winner | Non
 
 
 def best_restorable(run: RunData, metric: str, mode: Mode, files: Files) -> Winner | None:
-    """The best of the run's checkpoints that have a score and can be restored."""
+    """Returns the best of the run's checkpoints that have a score and can be restored."""
     candidates = best.saved_candidates(run, metric, mode)
     return next((w for w in candidates if w.checkpoint and files.can_restore(w.checkpoint)), None)
 
 
 def latest(run: RunData, files: Files) -> Offer | None:
-    """The newest checkpoint that can be restored. One of an abandoned attempt comes last."""
+    """Returns the newest checkpoint that can be restored. Abandoned attempts come last."""
     branches = [part for part in reversed(run.segments) if part.abandoned]
     for segment in (*reversed(run.active), *branches):
         # Of the files that were saved together, the first stands for the checkpoint.
@@ -171,7 +172,7 @@ def latest(run: RunData, files: Files) -> Offer | None:
 def spoiled(
     run: RunData, segment: Segment, saved: CheckpointInfo, metric: str | None
 ) -> str | None:
-    """A sentence on why a checkpoint's weights are of no use, or None if the log shows nothing.
+    """Returns a sentence on why a checkpoint's weights are of no use, if the log shows that.
 
     A checkpoint may have no score of its own, so the values that were logged around it count too.
     """
@@ -183,7 +184,7 @@ def spoiled(
 
 
 def offered(offers: Iterable[Offer]) -> str:
-    """The sentences that make these offers, with their doubts. Alike offers share a sentence."""
+    """Words these offers, with their doubts. Alike offers share a sentence."""
     sentences = []
     for (kind, doubt), alike in groupby(offers, lambda offer: (offer.kind, offer.doubt)):
         subject = listed(offer.name for offer in alike)
@@ -192,7 +193,7 @@ def offered(offers: Iterable[Offer]) -> str:
 
 
 def format_value(value: float) -> str:
-    """A metric's value as text, with six significant digits and every digit before the point."""
+    """Formats a metric's value with six significant digits, and all digits before the point."""
     return f"{value:.0f}" if 1e5 <= abs(value) < 1e15 else f"{value:.6g}"
 
 
@@ -203,12 +204,12 @@ def label(point: CheckpointInfo | Winner, beside: Winner | None = None) -> str:
 
 
 def describe(winner: Winner, beside: Winner | None = None) -> str:
-    """A best's `label` with its score, such as "epoch 3 (val_loss 0.25)"."""
+    """Returns a best's `label` with its score, such as "epoch 3 (val_loss 0.25)"."""
     return f"{label(winner, beside)} ({winner.metric} {format_value(winner.value)})"
 
 
 def caveat(winner: Winner) -> str | None:
-    """A sentence for a best that is not what a reader would take it for."""
+    """Returns a sentence for a best that is not what a reader would take it for."""
     validated = any(map(names.is_held_out, winner.run.metric_names))
     if winner.run.as_logged and names.is_reward(winner.metric) and not validated:
         return "Nothing was validated, so this is the reward of training episodes."
@@ -216,16 +217,17 @@ def caveat(winner: Winner) -> str | None:
 
 
 def match_doubt(saved: CheckpointInfo, location: CheckpointLocation) -> str | None:
-    """The sentences that go with a matched file which may yet be of another step, or None."""
+    """Returns the caveat on a matched file that may yet be of another step; None for any other."""
     return location.note if saved.possible_steps else None
 
 
 def unmatched_doubt(location: CheckpointLocation) -> str:
-    """The sentences that go with every offer of a file that matches no step."""
+    """Returns the sentences that go with every offer of a file that matches no step."""
     return " ".join(filter(None, ("The epoch and the score are not known.", location.note)))
 
 
 def _why_no_best(run: RunData, metric: str | None, mode: Mode | None) -> tuple[State, str]:
+    """Returns the state of a run that has no best, and sentences on why it has none."""
     if metric and (own := best.spelling(run, metric)):
         if mode is None:
             return "no-direction", directions.question([run], own)
@@ -235,14 +237,17 @@ def _why_no_best(run: RunData, metric: str | None, mode: Mode | None) -> tuple[S
     known = best.all_metrics([run])
     if not known:
         return "no-metric", "This run has logged no metric."
-    more = f" and {len(known) - _MOST_NAMES} more" if len(known) > _MOST_NAMES else ""
     lacks = f"has no {metric}" if metric else "has no validation metric"
-    return "no-metric", f"This run {lacks}. It has {', '.join(known[:_MOST_NAMES])}{more}."
+    return "no-metric", f"This run {lacks}. It has {listed(known, _MOST_NAMES)}."
 
 
 def _why_lost(
     winner: Winner, location: CheckpointLocation | None, unmatched: bool
 ) -> tuple[State, str]:
+    """Returns the state of a best that cannot be restored, and the cause in words.
+
+    `unmatched` says that a file which matches no step is on offer.
+    """
     if location:
         no_copy = winner.not_kept and f"No copy was kept, because {winner.not_kept}."
         note = None if location.no_model else location.note
@@ -264,7 +269,7 @@ def may_yet_be_saved(winner: Winner) -> bool:
 
 
 def _around(segment: Segment, name: str, saved: CheckpointInfo) -> list[float]:
-    """A metric's value at a checkpoint's step, or else its values before and after that step."""
+    """Returns a metric's value at a checkpoint's step, or else those before and after it."""
     readings = segment.metrics.get(name)
     index = int(np.searchsorted(readings.steps, saved.step, "right")) - 1 if readings else -1
     if readings is None or index < 0:
@@ -274,7 +279,7 @@ def _around(segment: Segment, name: str, saved: CheckpointInfo) -> list[float]:
 
 
 def _stand_ins(winner: Winner, files: Files) -> tuple[Offer, ...]:
-    """What can be restored in place of a best that cannot, the likeliest to be as good first."""
+    """Returns the offers in place of a best that cannot be restored, the likeliest first."""
     offers = []
     reach = math.inf
     other = best_restorable(winner.run, winner.metric, winner.mode, files)
@@ -295,7 +300,7 @@ def _stand_ins(winner: Winner, files: Files) -> tuple[Offer, ...]:
 
 
 def _new_files(offers: Iterable[Offer], earlier: Iterable[Offer]) -> Iterator[Offer]:
-    """The offers whose file is not offered yet. A log can have one file at several steps."""
+    """Yields the offers whose file is not offered yet. A log can have one file at several steps."""
     seen = {offer.location.path for offer in earlier}
     for offer in offers:
         if offer.location.path not in seen:
@@ -304,7 +309,7 @@ def _new_files(offers: Iterable[Offer], earlier: Iterable[Offer]) -> Iterator[Of
 
 
 def _unscored(winner: Winner, reach: float, files: Files) -> Iterator[Offer]:
-    """The sound checkpoints with no score within `reach` steps of the best, the nearest first."""
+    """Yields the sound, unscored checkpoints within `reach` steps of the best, nearest first."""
     run, metric = winner.run, winner.metric
     candidates = [
         (segment, saved)
@@ -321,7 +326,7 @@ def _unscored(winner: Winner, reach: float, files: Files) -> Iterator[Offer]:
 
 
 def _unmatched(run: RunData, best_step: int | None, files: Files) -> Iterator[Offer]:
-    """Files that match no step, those first that may be the best or lie nearest to it.
+    """Yields offers of files that match no step, the likeliest to be the best first.
 
     With no best, the nearest to the end of the run come first.
     """
@@ -348,6 +353,6 @@ def _may_be_best(saved: CheckpointInfo, best_step: int) -> bool:
 
 
 def _name(place: CheckpointLocation | str) -> str:
-    """The last part of a path, with its folder where it is a bare number."""
+    """Returns the last part of a path, with its folder where it is a bare number."""
     *_, folder, name = ["", *re.split(r"[/\\]", place if isinstance(place, str) else place.path)]
     return f"{folder}/{name}" if name.isdigit() else name
