@@ -5,7 +5,7 @@ The tab, the findings and the CLI all take their sentences from here.
 
 import math
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import groupby, islice
 from typing import Literal
@@ -13,6 +13,7 @@ from typing import Literal
 import numpy as np
 
 from tb_lr_plugin._analysis import best, directions, names, outcome
+from tb_lr_plugin._analysis.advice import Interface
 from tb_lr_plugin._analysis.best import Winner
 from tb_lr_plugin._analysis.model import CheckpointInfo, CheckpointLocation, RunData, Segment
 from tb_lr_plugin._analysis.outcome.losses import loss_names
@@ -51,6 +52,13 @@ class Files:
     """The caller's view of the disk. It is asked about no more checkpoints than is needed."""
 
     find: Callable[[CheckpointInfo], CheckpointLocation]
+    #: Where the user would name another folder to look in.
+    interface: Interface = Interface.PYTHON
+
+    @property
+    def folder_option(self) -> str:
+        """What the user types to name one more folder of checkpoints."""
+        return self.interface.spell("checkpoint_dir")
 
     def can_restore(self, saved: CheckpointInfo) -> bool:
         return self.find(saved).restorable
@@ -87,6 +95,8 @@ class Account:
     location: CheckpointLocation | None = None
     #: The best alone if it can be restored, else what there is instead, the likeliest first.
     offers: tuple[Offer, ...] = ()
+    #: The sentences on what can be restored, where the best cannot.
+    instead: str = ""
     #: What follows "cannot be restored:" in `reason`.
     cause: str = ""
 
@@ -96,17 +106,6 @@ class Account:
         if self.location:
             return "no model" if self.location.no_model else self.location.status
         return self.state.replace("-", " ")
-
-    @property
-    def instead(self) -> str:
-        """The sentences on what can be restored, where the best cannot."""
-        if self.state == "restorable":
-            return ""
-        if self.offers:
-            return offered(self.offers)
-        if self.run.as_logged and not self.run.checkpoints():
-            return "If this run has checkpoints, give their folder as checkpoint_dir."
-        return "This run has no checkpoint that can be restored."
 
     @property
     def text(self) -> str:
@@ -123,7 +122,7 @@ def account(run: RunData, metric: str | None, mode: Mode | None, files: Files) -
     if winner is None:
         state, reason = _why_no_best(run, metric, mode)
         offers = (*filter(None, [latest(run, files)]), *_unmatched(run, None, files))
-        return Account(run, state, reason, offers=offers)
+        return Account(run, state, reason, offers=offers, instead=_instead(run, offers, files))
 
     location = files.find(winner.checkpoint) if winner.checkpoint else None
     if winner.checkpoint and location and location.restorable:
@@ -136,7 +135,9 @@ def account(run: RunData, metric: str | None, mode: Mode | None, files: Files) -
     reason = f"The best cannot be restored: {cause}"
     if state == "unmatched":
         reason = "No checkpoint could be matched to the best."
-    return Account(run, state, reason, winner, location, offers, cause)
+    return Account(
+        run, state, reason, winner, location, offers, _instead(run, offers, files), cause
+    )
 
 
 def best_of(run: RunData, metric: str, mode: Mode, files: Files) -> Winner | None:
@@ -224,6 +225,15 @@ def match_doubt(saved: CheckpointInfo, location: CheckpointLocation) -> str | No
 def unmatched_doubt(location: CheckpointLocation) -> str:
     """Returns the sentences that go with every offer of a file that matches no step."""
     return " ".join(filter(None, ("The epoch and the score are not known.", location.note)))
+
+
+def _instead(run: RunData, offers: Sequence[Offer], files: Files) -> str:
+    """Returns the sentences on what can be restored in place of the best, or on where to look."""
+    if offers:
+        return offered(offers)
+    if run.as_logged and not run.checkpoints():
+        return f"If this run has checkpoints, give their folder as {files.folder_option}."
+    return "This run has no checkpoint that can be restored."
 
 
 def _why_no_best(run: RunData, metric: str | None, mode: Mode | None) -> tuple[State, str]:

@@ -1,14 +1,28 @@
-"""Spells an option, in a sentence of advice, as the place that shows the sentence does."""
+"""How each way of using us spells an option, for the sentences that say what to type."""
 
 import re
+from enum import Enum
 from typing import Literal
 
-Place = Literal["cli", "tab"]
+#: The options that advice names, as the Python API calls them.
+Option = Literal["checkpoint_dir", "mode"]
 
-_FLAGS: dict[Place, str] = {"cli": "--checkpoint-dir", "tab": "--lr_curve_checkpoint_dir"}
+
+class Interface(Enum):
+    """Where the user reads a sentence: in Python, from `tb-lr`, or in TensorBoard's tab."""
+
+    PYTHON = "python"
+    CLI = "cli"
+    TAB = "tab"
+
+    def spell(self, option: Option) -> str:
+        """Returns what the user types here for an option, such as "--checkpoint-dir"."""
+        if self is Interface.CLI:
+            return f"--{option.replace('_', '-')}"
+        return f"--lr_curve_{option}" if self is Interface.TAB else option
 
 
-def worded_for(place: Place, text: str) -> str:
-    """Notes, findings and accounts are written with the API's name, `checkpoint_dir`."""
-    # With the words around it, so that a path of the same name stays as it is.
-    return re.sub(r"(?<=folder as )checkpoint_dir\b", _FLAGS[place], text)
+def worded_for(place: Literal["cli", "tab"], text: str) -> str:
+    """Returns the text with the API's `checkpoint_dir` spelled as this place's option."""
+    flag = Interface(place).spell("checkpoint_dir")
+    return re.sub(r"(?<=folder as )checkpoint_dir\b", flag, text)

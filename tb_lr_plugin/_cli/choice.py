@@ -13,11 +13,13 @@ from tb_lr_plugin._analysis.account import (
     match_doubt,
     spoiled,
 )
+from tb_lr_plugin._analysis.advice import Interface
 from tb_lr_plugin._analysis.best import NotFoundError, Winner, choose_metric, choose_mode
 from tb_lr_plugin._analysis.findings import how_it_ended
 from tb_lr_plugin._analysis.model import CheckpointInfo, RunData
 from tb_lr_plugin._checkpoints.restorable import account_of, best_of_runs, latest_of
 from tb_lr_plugin._cli import common
+from tb_lr_plugin._format.records import Mode
 
 latest_option = click.option(
     "--latest", is_flag=True, help="The newest checkpoint that can be restored, not the best."
@@ -40,7 +42,7 @@ def latest(runs: Sequence[RunData]) -> tuple[RunData, Offer]:
     """The newest checkpoint that can be restored, of the run that logged last."""
     found = [(run, offer) for run in runs if (offer := latest_of(run))]
     if not found:
-        raise NotFoundError(_each(runs, [account_of(run, None, None) for run in runs], False))
+        raise NotFoundError(_why_none(runs, None, None, with_reason=False))
     run, offer = max(found, key=lambda pair: pair[1].segment.ended_at)
     if offer.doubt:
         common.remark(f"{offer.sentence} {offer.doubt}")
@@ -56,7 +58,7 @@ def best(
         raise NotFoundError(why_not(runs, winner))
     metric = choose_metric(runs, metric)
     direction = choose_mode(runs, metric or "", mode)
-    raise NotFoundError(_each(runs, [account_of(run, metric, direction) for run in runs], True))
+    raise NotFoundError(_why_none(runs, metric, direction, with_reason=True))
 
 
 def describe(run: RunData, epoch: int | None, step: int) -> str:
@@ -84,7 +86,7 @@ def caveats(run: RunData, winner: Winner | None = None) -> list[str]:
 
 def why_not(runs: Sequence[RunData], winner: Winner) -> str:
     """Says why the best cannot be restored, and what can."""
-    told = account_of(winner.run, winner.metric, winner.mode)
+    told = account_of(winner.run, winner.metric, winner.mode, Interface.CLI)
     sentences = [told.reason, told.instead, _how_to_get(runs, told)]
     other = best_of_runs(runs, winner.metric, winner.mode, restorable=True)
     if other and other.run is not winner.run:
@@ -92,17 +94,21 @@ def why_not(runs: Sequence[RunData], winner: Winner) -> str:
     return " ".join(filter(None, sentences))
 
 
-def _each(runs: Sequence[RunData], accounts: Sequence[Account], with_reason: bool) -> str:
+def _why_none(
+    runs: Sequence[RunData], metric: str | None, mode: Mode | None, with_reason: bool
+) -> str:
+    """Says what the first few runs can restore and, `with_reason`, why they have no best."""
     sentences = []
-    for told in accounts[:_MOST_RUNS]:
+    for run in runs[:_MOST_RUNS]:
+        told = account_of(run, metric, mode, Interface.CLI)
         instead = told.instead if told.offers or not with_reason else ""
         reason = told.reason if with_reason else ""
         if reason and told.state == "no-metric" and told.run.metric_names:
             reason += " Choose one with --metric."
         parts = (reason, instead, _how_to_get(runs, told))
         sentences.append(_of_run(runs, told.run) + " ".join(filter(None, parts)))
-    if len(accounts) > _MOST_RUNS:
-        sentences.append(f"Pass --run to hear of one of the {len(accounts) - _MOST_RUNS} others.")
+    if len(runs) > _MOST_RUNS:
+        sentences.append(f"Pass --run to hear of one of the {len(runs) - _MOST_RUNS} others.")
     return " ".join(sentences)
 
 

@@ -15,7 +15,7 @@ from rich.progress import DownloadColumn, Progress
 from rich.table import Table
 from rich.text import Text
 
-from tb_lr_plugin._analysis.advice import worded_for
+from tb_lr_plugin._analysis.advice import Interface, worded_for
 from tb_lr_plugin._analysis.best import NotFoundError, Winner
 from tb_lr_plugin._analysis.model import RunData
 from tb_lr_plugin._api.logs import open_directory
@@ -72,7 +72,7 @@ def reads_logs(command: Callable[..., None]) -> Callable[..., None]:
                 raise NotFoundError(f"There is no run in {logdir}.")
             command(runs, **options)
         except (NotFoundError, SnippetError) as error:
-            raise click.ClickException(advice(str(error))) from error
+            raise click.ClickException(printable(str(error))) from error
 
     return read
 
@@ -102,9 +102,9 @@ def find_best(
     runs: Sequence[RunData], metric: str | None, mode: str | None, restorable: bool = False
 ) -> Winner | None:
     try:
-        winner = best_of_runs(runs, metric, mode, restorable)
+        winner = best_of_runs(runs, metric, mode, restorable, Interface.CLI)
     except ValueError as error:
-        raise click.UsageError(advice(str(error).replace("Set mode", "Set --mode"))) from error
+        raise click.UsageError(printable(str(error))) from error
     if winner and metric is None and (rivals := winner.run.rival_metrics):
         others = ", ".join(rivals[:_MOST_NAMED]) + (", ..." if len(rivals) > _MOST_NAMED else "")
         remark(f"This goes by {winner.metric}. To go by another, give --metric: {others}.")
@@ -122,12 +122,12 @@ def advice(text: str) -> str:
 
 
 def say(text: str) -> None:
-    click.echo(advice(text))
+    click.echo(printable(text))
 
 
 def remark(text: str) -> None:
     """On the standard error, so that it stays out of what is redirected."""
-    click.echo(advice(text), err=True)
+    click.echo(printable(text), err=True)
 
 
 def print_path(path: str) -> None:

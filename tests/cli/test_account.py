@@ -12,8 +12,8 @@ from click.testing import CliRunner
 from tensorboard.summary import Writer
 
 from tb_lr_plugin import Recorder, load
-from tb_lr_plugin._analysis.advice import worded_for
-from tb_lr_plugin._checkpoints.restorable import account_of
+from tb_lr_plugin._analysis.advice import Interface
+from tb_lr_plugin._checkpoints.restorable import account_of, all_findings
 from tb_lr_plugin._cli import main
 from tests.cli.test_commands import tb_lr
 from tests.logs import only_run, record
@@ -102,8 +102,10 @@ def test_a_best_that_moved_advises_the_flag_of_each_place(tmp_path):
     (tmp_path / "1.keras").unlink()
     (finding,) = only_run(tmp_path).findings
     assert "give its folder as checkpoint_dir." in finding.message
-    assert "as --lr_curve_checkpoint_dir." in worded_for("tab", finding.message)
-    assert worded_for("cli", "/data/checkpoint_dir/x") == "/data/checkpoint_dir/x"
+    (in_tab,) = all_findings(only_run(tmp_path)._data, Interface.TAB)
+    assert "give its folder as --lr_curve_checkpoint_dir." in in_tab.message
+    printed = CliRunner().invoke(main, ["check", str(tmp_path)]).output
+    assert "give its folder as --checkpoint-dir." in printed
 
 
 def test_only_what_training_itself_gave_up_is_routine(tmp_path):

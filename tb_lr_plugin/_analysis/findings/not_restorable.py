@@ -40,7 +40,7 @@ def check(checked: CheckedRun) -> Detection | None:
         elif told.location and told.location.routine:
             advice = " With keep_best=1 a copy of the best is kept."
         elif told.location and told.location.status == "missing":
-            advice = " If it was moved, give its folder as checkpoint_dir."
+            advice = f" If it was moved, give its folder as {files.folder_option}."
     what = f"cannot be restored: {told.cause}"
     if told.state == "unmatched":
         what = "could not be matched to a checkpoint."
