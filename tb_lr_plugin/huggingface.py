@@ -4,10 +4,13 @@ from __future__ import annotations
 
 import os
 from collections.abc import Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from tb_lr_plugin._frameworks.extras import require
 from tb_lr_plugin._frameworks.options import Options
+
+if TYPE_CHECKING:
+    from transformers import TrainerControl, TrainerState, TrainingArguments
 
 __all__ = ["LRCurveCallback"]
 
@@ -58,35 +61,37 @@ class LRCurveCallback(_Callback):
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "_fit": None}
 
-    def on_train_begin(self, args: Any, state: Any, control: Any, **objects: Any) -> None:
+    def on_train_begin(
+        self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **objects: Any
+    ) -> None:
         if self._fit:
             self._fit.close("interrupted")
         self._fit = TrainerFit(self._options, args, state, objects)
 
-    def on_step_begin(self, *_: Any, **objects: Any) -> None:
+    def on_step_begin(self, *_: object, **objects: object) -> None:
         if self._fit:
             self._fit.save_if_best()
 
     # Before the epoch's data loader draws a random number.
     on_epoch_begin = on_step_begin
 
-    def on_step_end(self, *_: Any, **objects: Any) -> None:
+    def on_step_end(self, *_: object, **objects: object) -> None:
         if self._fit:
             self._fit.loss.end_update()
 
-    def on_log(self, *_: Any, logs: dict[str, Any], **objects: Any) -> None:
+    def on_log(self, *_: object, logs: dict[str, Any], **objects: object) -> None:
         if self._fit:
             self._fit.log_training(logs)
 
-    def on_evaluate(self, *_: Any, metrics: dict[str, Any], **objects: Any) -> None:
+    def on_evaluate(self, *_: object, metrics: dict[str, Any], **objects: object) -> None:
         if self._fit:
             self._fit.log_evaluation(metrics)
 
-    def on_save(self, *_: Any, **objects: Any) -> None:
+    def on_save(self, *_: object, **objects: object) -> None:
         if self._fit:
             self._fit.log_folder()
 
-    def on_train_end(self, *_: Any, **objects: Any) -> None:
+    def on_train_end(self, *_: object, **objects: object) -> None:
         if self._fit:
             self._fit.end()
         self._fit = None

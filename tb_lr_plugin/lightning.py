@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 # First, so that a missing framework is reported with the extra that installs it.
 from tb_lr_plugin._frameworks.lightning.packages import Callback
@@ -13,6 +13,9 @@ from tb_lr_plugin._frameworks.lightning.packages import Callback
 from tb_lr_plugin._frameworks.lightning.after_checkpoints import AfterCheckpoints
 from tb_lr_plugin._frameworks.lightning.hooks import LightningFit
 from tb_lr_plugin._frameworks.options import Options
+
+if TYPE_CHECKING:
+    from lightning.pytorch import LightningModule, Trainer
 
 __all__ = ["LRCurveCallback"]
 
@@ -48,6 +51,7 @@ class LRCurveCallback(Callback):
     ) -> None:
         self._options = Options(log_dir, monitor, mode, keep_best, hparams, verbose)
         self._fit: LightningFit | None = None
+        #: Whether no checkpoint callback runs after this one. If one does, `AfterCheckpoints` acts.
         self._runs_last = True
 
     @property
@@ -58,7 +62,7 @@ class LRCurveCallback(Callback):
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "_fit": None}
 
-    def on_train_start(self, trainer: Any, module: Any) -> None:
+    def on_train_start(self, trainer: Trainer, module: LightningModule) -> None:
         if trainer.fast_dev_run:
             return
         self._fit = LightningFit(self._options, trainer)
@@ -66,37 +70,41 @@ class LRCurveCallback(Callback):
         if not self._runs_last:
             AfterCheckpoints(self._fit, trainer)
 
-    def on_train_epoch_start(self, trainer: Any, module: Any) -> None:
+    def on_train_epoch_start(self, trainer: Trainer, module: LightningModule) -> None:
         if self._fit:
             self._fit.measure(within_epoch=False)
 
     on_train_end = on_train_epoch_start
 
-    def on_train_batch_start(self, trainer: Any, module: Any, *_: Any) -> None:
+    def on_train_batch_start(self, trainer: Trainer, module: LightningModule, *_: object) -> None:
         if self._fit:
             self._fit.begin_batch()
 
-    def on_train_batch_end(self, trainer: Any, module: Any, outputs: Any, *_: Any) -> None:
+    def on_train_batch_end(
+        self, trainer: Trainer, module: LightningModule, outputs: object, *_: object
+    ) -> None:
         if self._fit:
             self._fit.end_batch(outputs)
 
-    def on_validation_end(self, trainer: Any, module: Any) -> None:
+    def on_validation_end(self, trainer: Trainer, module: LightningModule) -> None:
         if self._fit and self._runs_last:
             self._fit.measure(within_epoch=True)
 
     on_train_epoch_end = on_validation_end
 
-    def on_fit_end(self, trainer: Any, module: Any) -> None:
+    def on_fit_end(self, trainer: Trainer, module: LightningModule) -> None:
         if self._fit:
             self._fit.finish(cut_short=trainer.should_stop)
         self._fit = None
 
-    def teardown(self, trainer: Any, module: Any, stage: str) -> None:
+    def teardown(self, trainer: Trainer, module: LightningModule, stage: str) -> None:
         # Lightning lends each callback these methods, by which we would keep the module alive.
         for name in ("log", "log_dict"):
             self.__dict__.pop(name, None)
 
-    def on_exception(self, trainer: Any, module: Any, exception: BaseException) -> None:
+    def on_exception(
+        self, trainer: Trainer, module: LightningModule, exception: BaseException
+    ) -> None:
         if self._fit and self._runs_last:
             self._fit.close("interrupted", exception)
         self._fit = None

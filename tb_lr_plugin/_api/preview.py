@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import operator
 import os
 from dataclasses import dataclass, field
 from html import escape
@@ -19,13 +18,14 @@ from tb_lr_plugin._record.attempt_log import StartingPoint
 from tb_lr_plugin._record.faults import Faults
 from tb_lr_plugin._record.recording import Recording
 from tb_lr_plugin._record.settings import Settings
+from tb_lr_plugin._record.values import checked_count
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Plan(Series):
-    """The planned rates of the largest parameter group."""
+class PreviewResult(Series):
+    """The result of `preview`. As a series, it has the largest parameter group's planned rates."""
 
-    #: Those of every group, the largest first.
+    #: The planned rates of every group, the largest first.
     groups: dict[str, Series]
     _run: RunData = field(kw_only=True)
 
@@ -39,10 +39,13 @@ class Plan(Series):
         return self._repr_svg_() + "".join(f"<p>{escape(text)}</p>" for text in self._sentences())
 
     def _sentences(self) -> list[str]:
+        """Returns the sentence that tells the plan's shape, and one for each finding."""
         return [story(self._run) or "The plan has no finite rate.", *map(str, findings(self._run))]
 
 
-def preview(schedule: Any, steps: int, log_dir: str | os.PathLike[str] | None = None) -> Plan:
+def preview(
+    schedule: Any, steps: int, log_dir: str | os.PathLike[str] | None = None
+) -> PreviewResult:
     """Returns the rate of each of `steps` updates, and leaves the schedule as it was.
 
     The result has `.steps` and `.values`, and `.groups` for an optimizer with several. It prints
@@ -60,13 +63,9 @@ def preview(schedule: Any, steps: int, log_dir: str | os.PathLike[str] | None = 
     Example:
         preview(keras.optimizers.schedules.CosineDecay(1e-3, 10_000), steps=10_000)
     """
-    if isinstance(steps, bool) or not hasattr(steps, "__index__"):
-        raise TypeError(f"steps must be a whole number, not {steps!r}.")
-    if steps < 1:
-        raise ValueError(f"steps must be 1 or more, not {steps}.")
+    steps = checked_count("steps", steps, 1)
     settings = None if log_dir is None else Settings.checked(log_dir, "val_loss", "min", 0)
 
-    steps = operator.index(steps)
     planned = sorted(schedules.planned(schedule, steps), key=lambda pair: -(pair[0].weights or 0))
     groups = {group.name: group for group, _ in planned}
     rates = {group.name: series for group, series in planned}
@@ -83,4 +82,4 @@ def preview(schedule: Any, steps: int, log_dir: str | os.PathLike[str] | None = 
 
     curves = {name: Curve.of(series) for name, series in rates.items()}
     run = RunData("", (Segment(0, 0, 0, plan=curves, groups=groups, setup=setup),))
-    return Plan(largest.steps, largest.values, rates, _run=run)
+    return PreviewResult(largest.steps, largest.values, rates, _run=run)

@@ -23,15 +23,18 @@ from tb_lr_plugin._record.attempt_log import StartingPoint
 from tb_lr_plugin._record.faults import Faults
 from tb_lr_plugin._record.recording import Recording
 from tb_lr_plugin._record.settings import Settings
+from tb_lr_plugin._record.values import checked_count
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Found:
+class RangeTestResult:
     """The result of a range test. Its rates are those of the largest parameter group."""
 
+    #: The rate to train with, or None where the losses tell nothing.
     suggestion: float | None
     #: Why there is no suggestion.
     reason: str | None
+    #: The rate of each update.
     rates: Floats
     #: The loss of each update's batches, as far as it was finite.
     losses: Floats
@@ -61,7 +64,7 @@ def find_learning_rate(
     accumulation: int | None = None,
     scaler: Any = None,
     trainer: Any = None,
-) -> Found:
+) -> RangeTestResult:
     """Trains briefly at a rising rate, suggests a rate, and puts everything back as it was.
 
     The result has `.suggestion`, `.rates` and `.losses`. Where the losses tell nothing, the
@@ -89,10 +92,10 @@ def find_learning_rate(
     Example:
         model.optimizer.learning_rate = find_learning_rate(model, (x, y)).suggestion
     """
-    _check_count("steps", steps, FEWEST_STEPS)
+    checked_count("steps", steps, FEWEST_STEPS)
     for name, count in (("batch_size", batch_size), ("accumulation", accumulation)):
         if count is not None:
-            _check_count(name, count, 1)
+            checked_count(name, count, 1)
     if not all(isinstance(rate, numbers.Real) for rate in (start, end)):
         raise TypeError(f"start and end must be numbers, not {start!r} and {end!r}.")
     if not 0 < start < end < math.inf:
@@ -122,11 +125,4 @@ def find_learning_rate(
             session.add(test)
             recording.close(None)
     rates, losses = np.array(test.rates), np.array(test.losses)
-    return Found(test.suggestion, test.reason, rates, losses, _test=test)
-
-
-def _check_count(name: str, count: Any, least: int) -> None:
-    if isinstance(count, bool) or not hasattr(count, "__index__"):
-        raise TypeError(f"{name} must be a whole number, not {count!r}.")
-    if count < least:
-        raise ValueError(f"{name} must be {least} or more, not {count}.")
+    return RangeTestResult(test.suggestion, test.reason, rates, losses, _test=test)

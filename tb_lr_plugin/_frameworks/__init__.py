@@ -1,4 +1,7 @@
-"""Per framework: read the rates and notice the saves. An adapter is imported only when needed."""
+"""The adapters, which read each framework's rates and notice its saves.
+
+This module finds the adapter for an object, and imports it only then.
+"""
 
 from __future__ import annotations
 
@@ -8,6 +11,8 @@ import sys
 from collections.abc import Mapping
 from types import ModuleType
 from typing import TYPE_CHECKING
+
+from tb_lr_plugin._frameworks.classes import class_names, packages_and_classes
 
 if TYPE_CHECKING:
     from tb_lr_plugin._frameworks.loop import Loop, Watcher
@@ -57,7 +62,7 @@ def resolve_learning_rates(optimizer: object, state: object = None) -> dict[str,
 
 
 def is_optax_state(value: object) -> bool:
-    """Every optax state is a tuple, or a dict of them."""
+    """Whether a value may be an optax optimizer's state: a tuple, or a dict that holds one."""
     if "optax" not in sys.modules:
         return False
     if isinstance(value, Mapping):
@@ -66,18 +71,21 @@ def is_optax_state(value: object) -> bool:
 
 
 def step_optax(state: object, loop: Loop) -> None:
+    """Hands the state after an optax update to the loop's watcher, which reads the rate from it."""
     _optax().step(state, loop)
 
 
 @functools.cache
 def _optax() -> ModuleType:
+    """Returns the adapter for optax, and imports it the first time."""
     return importlib.import_module(f"{__name__}.jax.watcher")
 
 
 def _adapter(watched: object) -> ModuleType | None:
+    """Returns the adapter module that can watch an object, or None if there is none."""
     if isinstance(watched, Mapping) and watched and "optax" in sys.modules:
         return _optax() if all(_adapter(part) is _optax() for part in watched.values()) else None
-    bases = {(base.__module__.partition(".")[0], base.__name__) for base in type(watched).__mro__}
+    bases = packages_and_classes(watched)
     for package, name, adapter in _ADAPTERS:
         if (package, name) in bases:
             return importlib.import_module(f"{__name__}.{adapter}")
@@ -97,11 +105,11 @@ def _drives_a_torch_optimizer(watched: object) -> bool:
 
 
 def _is_model(watched: object) -> bool:
-    return any(base.__name__ in ("Module", "Layer") for base in type(watched).__mro__)
+    return bool({"Module", "Layer"} & class_names(watched))
 
 
 def _remedy(watched: object) -> str:
-    """The least that the user must change, for an object that cannot be watched."""
+    """Returns a sentence on what the user should do about an object that cannot be watched."""
     if _is_model(watched):
         return "Pass the model's optimizer in its place."
     if "sched" in type(watched).__name__.lower() or callable(watched):

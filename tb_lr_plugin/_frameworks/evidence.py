@@ -13,26 +13,31 @@ from tb_lr_plugin._analysis.series import Curve, Series
 from tb_lr_plugin._format.evidence import Evidence, Request
 from tb_lr_plugin._format.records import Group
 from tb_lr_plugin._frameworks import ranks
+from tb_lr_plugin._record.faults import raise_if_from_handler
 from tb_lr_plugin._record.session import Session
 
 HALF_PRECISION = ("bfloat16", "float16")
-#: How many of a tensor's weights are followed.
+#: So many of a half-precision tensor's weights are followed, to see if they move. Chosen by eye.
 SAMPLED = 256
 
-#: A look is due when the attempt has grown by this share, so a million steps take about 200.
+#: Evidence is due when the attempt has grown by this share, so a million steps log about 200.
 _GROWTH = 0.05
-#: Only the first looks are checked for a warning.
+#: Only so many first looks are checked for a warning, and none before `_MIN_STEPS` steps. Both
+#: were chosen by eye.
 _EARLY_LOOKS = 64
 _MIN_STEPS = 8
 #: The positions at which a pure schedule is asked whether it falls: each 5% after the last.
 _PROBED = sorted({round(1.05**power) for power in range(330)})
 #: A decay has fallen to at most the first of these shares of its peak when it ends. Under the
-#: second well before that, it is an endless one that ran out of digits.
+#: second well before that, it is an endless one that ran out of digits. Chosen by eye.
 _DECAYED, _VANISHED = 0.5, 1e-6
 
 
 class EvidenceLog:
-    """Logs the evidence of one attempt, ever more seldom, and checks its first updates."""
+    """The writer of one attempt's evidence, which also warns of a mistake in its first updates.
+
+    Each gathering of evidence is a "look", and looks come ever more seldom.
+    """
 
     def __init__(self, session: Session) -> None:
         self.session = session
@@ -44,7 +49,10 @@ class EvidenceLog:
         self._described: dict[str, Group] = {}
 
     def is_due(self) -> bool:
-        """Whether to look again. A second look at one step is due: a scheduler may have moved."""
+        """Whether it is time to gather evidence again.
+
+        A second time at one step is always due, since a scheduler may have moved.
+        """
         grown = self.session.step - self._last
         return not grown or grown >= _GROWTH * (self._last - self._start)
 
@@ -91,16 +99,18 @@ def record_request(session: Session, request: Request) -> None:
 
 
 def decay_end(factor: Callable[[int], object]) -> int | None:
-    """The position at which a pure schedule's smooth decay reaches 0, a floor or its trough.
+    """Returns the position where a pure schedule's smooth decay reaches 0, a floor or a trough.
 
-    None if it has no such decay, as with stairs, an exponential or restarts.
+    `factor` gives the schedule's value at a position. The result is None if there is no such decay,
+    as with stairs, an exponential or restarts.
     """
 
     def value(position: int) -> float:
         try:
             with np.errstate(all="ignore"):
                 found = float(factor(position))  # type: ignore[arg-type]
-        except (ArithmeticError, LookupError, TypeError, ValueError):
+        except (ArithmeticError, LookupError, TypeError, ValueError) as error:
+            raise_if_from_handler(error)
             return 0.0  # Past its end, a power may be complex, and a table has no entry.
         return max(found, 0.0) if math.isfinite(found) else 0.0
 

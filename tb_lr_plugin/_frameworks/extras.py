@@ -5,6 +5,7 @@ from typing import Any
 
 
 def require(module: str, extra: str) -> Any:
+    """Imports and returns a module. If it is missing, the error names the `extra` that has it."""
     try:
         return importlib.import_module(module)
     except ModuleNotFoundError as error:

@@ -17,6 +17,7 @@ from typing import Any
 from tb_lr_plugin._analysis import rate_finder as rule
 from tb_lr_plugin._analysis.marks import format_rate
 from tb_lr_plugin._format.rate_finder import RangeTest
+from tb_lr_plugin._frameworks.classes import packages_and_classes
 
 # (package of a base class, its name, the framework). Those that extend a torch Module come first.
 _FRAMEWORKS = (
@@ -28,8 +29,10 @@ _FRAMEWORKS = (
 )
 #: Loss scaling halves its scale at each skip, so this many in a row mean that no scale will do.
 MOST_SKIPS = 64
+#: The line of progress is redrawn at most this often. Chosen by eye.
 _REDRAW_SECONDS = 0.5
 
+_NO_BATCH = "The range test got no batch from its data."
 SEVERAL_PROCESSES = (
     "A range test runs in one process, on one device. Run it there first, with the batch size "
     "of the whole job or with accumulation up to it."
@@ -41,7 +44,8 @@ SEVERAL_OPTIMIZERS = (
 
 
 def framework_of(model: object) -> ModuleType:
-    bases = {(base.__module__.partition(".")[0], base.__name__) for base in type(model).__mro__}
+    """Returns the module that runs the range test of a model, or raises TypeError."""
+    bases = packages_and_classes(model)
     for package, name, framework in _FRAMEWORKS:
         if (package, name) in bases:
             return importlib.import_module(f"tb_lr_plugin._frameworks.{framework}.rate_finder")
@@ -57,7 +61,7 @@ class Ramp:
     def __init__(self, rates: Sequence[float]) -> None:
         self.rates = rates
         self.done = False
-        #: Whether the optimizer averages its gradients over time. The framework tells.
+        #: Whether the optimizer averages its gradients over time. A framework's `run` sets it.
         self.momentum = False
         self._losses: list[float] = []
         self._skips = 0
@@ -65,12 +69,12 @@ class Ramp:
 
     @property
     def rate(self) -> float:
-        """That of the coming update."""
+        """The rate that the coming update is to apply."""
         return self.rates[min(len(self._losses), len(self.rates) - 1)]
 
     @property
     def most_updates(self) -> int:
-        """A bound for a trainer, which counts skipped updates too."""
+        """The most updates that a trainer may need for the test, skipped ones included."""
         return 2 * len(self.rates) + MOST_SKIPS
 
     def add(self, loss: float, skipped: bool = False) -> None:
@@ -91,26 +95,32 @@ class Ramp:
             )
 
     def close(self) -> None:
+        """Ends the line of progress on stderr."""
         if self._shown:
             print(file=sys.stderr)
 
     def result(self) -> RangeTest:
+        """Returns the test's losses with the rate that they suggest. Raises if there are none."""
         if self._skips >= MOST_SKIPS and not self._losses:
             raise RuntimeError(
                 f"The optimizer made no update in {MOST_SKIPS} batches: the gradients overflow at "
                 "every loss scale, or the training step does not use this optimizer."
             )
         if not self._losses:
-            raise ValueError("The range test got no batch from its data.")
+            raise ValueError(_NO_BATCH)
         return rule.read(self.rates, self._losses, self.momentum)
 
     def _show(self, text: str) -> None:
+        """Writes `text` over the line of progress."""
         print(f"\r{text:{len(self._shown)}}", end="", file=sys.stderr, flush=True)
         self._shown, self._shown_at = text, time.monotonic()
 
 
 def repeatable(data: Any) -> Any:
-    """A one-shot iterator cannot start again, so the batches that it gives are held in memory."""
+    """Returns the data in a form that can be gone through more than once.
+
+    A one-shot iterator cannot start again, so its batches are held in memory, with a warning.
+    """
     if not isinstance(data, Iterator):
         return data
     warnings.warn(
@@ -122,18 +132,18 @@ def repeatable(data: Any) -> Any:
 
 
 def endless(one_pass: Callable[[], Iterable[Any]]) -> Iterator[Any]:
-    """The batches of one pass after another."""
+    """Yields the batches of one pass after another. Raises ValueError if a pass has none."""
     while True:
         empty = True
         for batch in one_pass():
             empty = False
             yield batch
         if empty:
-            raise ValueError("The range test got no batch from its data.")
+            raise ValueError(_NO_BATCH)
 
 
 def ratios(rates: Sequence[float], sizes: Sequence[int]) -> list[float]:
-    """Each group's rate over that of the largest group that has one."""
+    """Returns each group's rate divided by that of the largest group whose rate is above 0."""
     rated = [(size, rate) for size, rate in zip(sizes, rates, strict=True) if rate > 0]
     if not rated:
         return [1.0] * len(rates)

@@ -11,6 +11,7 @@ import numpy as np
 
 from tb_lr_plugin._frameworks.patches import unwrapped
 
+#: A function that tells a snapshot what to keep of an object of one type.
 Keeper = Callable[["Snapshot", Any], None]
 
 #: The attributes through which a data loader reaches whatever may shuffle or augment.
@@ -44,7 +45,7 @@ class Snapshot:
         return self
 
     def __exit__(self, *_: object) -> None:
-        """Neither a second Ctrl-C nor one failure leaves the rest undone."""
+        """Puts everything back. Neither a second Ctrl-C nor one failure leaves the rest undone."""
         failure: BaseException | None = None
         while self._undo:
             try:
@@ -60,15 +61,19 @@ class Snapshot:
             raise failure
 
     def on_exit(self, undo: Callable[[], object]) -> None:
-        """The last one given runs first. It must be safe to run twice."""
+        """Has `undo` called as the context ends, before those that were given earlier.
+
+        `undo` must be safe to run twice.
+        """
         self._undo.append(undo)
 
     def keep_state(self, get: Callable[[], Any], put: Callable[[Any], object]) -> None:
+        """Calls `get` now, and has `put` called with its result as the context ends."""
         state = get()
         self.on_exit(lambda: put(state))
 
     def keep(self, value: Any) -> None:
-        """Keeps it and all that it holds."""
+        """Remembers the state of `value` and of all that it holds, to put that back at the end."""
         kind = type(value)  # Not `isinstance`: TensorFlow has proxies that pass for a dict.
         keeper = next((self.keepers[base] for base in kind.__mro__ if base in self.keepers), None)
         if keeper is None and not issubclass(kind, dict | list | set | deque | tuple):
@@ -81,7 +86,7 @@ class Snapshot:
                     self.keep(item)
 
     def keep_attributes(self, owner: object) -> None:
-        """The keeper for an ordinary object. It also lifts a recording's wrappers off it."""
+        """Keeps all attributes of an ordinary object, and lifts a recording's wrappers off it."""
         attributes = vars(owner)
         self.keep(attributes)
         for name, value in list(attributes.items()):
@@ -89,14 +94,17 @@ class Snapshot:
                 attributes[name] = unwrapped(value)
 
     def keep_data(self, data: object) -> None:
-        """Keeps what decides the order of its batches, without a copy of the batches."""
+        """Keeps what decides the order of the batches of `data`, without a copy of the batches."""
         if isinstance(data, tuple(self.keepers)):
             self.keep(data)
         else:
             self.keep_surface(data)
 
     def keep_surface(self, owner: object) -> None:
-        """For an object that holds a data set: keeps its attributes, but not what is in them."""
+        """Keeps which attributes an object has, and its random generators, but nothing deeper.
+
+        That suits an object that holds a data set, which is too large to copy.
+        """
         attributes = getattr(owner, "__dict__", None)
         if type(attributes) is not dict or not self._is_new(attributes):
             return
@@ -106,16 +114,19 @@ class Snapshot:
             self.keep_surface(attributes.get(name))
 
     def _is_new(self, value: object) -> bool:
+        """Whether the snapshot meets this object for the first time. From now on it is known."""
         known = id(value) in self._seen
         self._seen[id(value)] = value  # Held, so that no other object gets its id.
         return not known
 
     def _keep_generator(self, value: object) -> None:
+        """Keeps the state of `value` if it is a random generator of a known type."""
         if type(value) in self.generators:
             get, put = self.generators[type(value)]
             self.keep_state(lambda: get(value), lambda state: put(value, state))
 
     def _keep_contents(self, container: Any) -> list[Any]:
+        """Keeps which items a dict, list or set holds, and returns them: of a dict, its values."""
         before = _contents(container)
 
         def put_back() -> None:
@@ -134,7 +145,7 @@ class Snapshot:
 
 
 def _contents(container: Any) -> list[Any]:
-    """Those of a dict are its keys and values in turn."""
+    """Returns a container's items as a list. Those of a dict are its keys and values in turn."""
     if isinstance(container, dict):
         return [part for pair in container.items() for part in pair]
     return list(container)

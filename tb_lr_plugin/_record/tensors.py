@@ -18,11 +18,20 @@ from tb_lr_plugin._record.faults import Faults
 WAIT_SECONDS = 3.0
 #: How many entries may wait. A GPU gives even a scalar 512 bytes, so this is a few megabytes.
 _MAX_WAITING = 4096
+#: The private module that `torch.compile` imports. No public name tells whether anything may be
+#: compiled without importing it, which takes a second. This layer cannot use an adapter's
+#: `private.py`, but tests/frameworks/torch/test_private.py shows that the name still holds.
+COMPILER_MODULE = "torch._dynamo"
 
 
 def is_tensor(value: object) -> bool:
     """Whether a value is a torch tensor."""
     return isinstance(value, getattr(sys.modules.get("torch"), "Tensor", ()))
+
+
+def is_dtensor(tensor: object) -> bool:
+    """Whether a torch tensor is spread over the ranks, so that to read it may wait for them."""
+    return hasattr(tensor, "to_local")
 
 
 def is_capturing() -> bool:
@@ -32,7 +41,7 @@ def is_capturing() -> bool:
 
 
 def read_together(values: Iterable[Any]) -> list[Any]:
-    """The values, with a float in place of each torch tensor, which must have one element.
+    """Returns the values, with a float in place of each torch tensor, which must have one element.
 
     It makes one read for each device and type, since only tensors that are alike can be stacked.
     """
@@ -52,14 +61,15 @@ def read_together(values: Iterable[Any]) -> list[Any]:
     return found
 
 
-def _uncompiled(function: Any) -> Any:
-    """The function, kept from being compiled when a compiled `step` of the user's calls it."""
-    may_be_compiling = "torch._dynamo" in sys.modules  # To import that would take a second.
-    return sys.modules["torch"].compiler.disable(function) if may_be_compiling else function
+def _uncompiled(function: Callable[..., list[Any]]) -> Callable[..., list[Any]]:
+    """Returns the function, kept from being compiled when the user's compiled `step` calls it."""
+    if COMPILER_MODULE in sys.modules:
+        function = sys.modules["torch"].compiler.disable(function)
+    return function
 
 
 @dataclass(slots=True)
-class _Entry:
+class _QueuedWork:
     """Some values, and the function that is to get them once their tensors are read."""
 
     values: list[Any]
@@ -68,7 +78,7 @@ class _Entry:
 
 
 class TensorQueue:
-    """Work that waits for the numbers in torch tensors, and is done in the order that it came.
+    """A queue of work that waits for the numbers in torch tensors, and is done in order.
 
     Any thread may call it, but only the one that last gave it a tensor reads. A fault becomes a
     warning.
@@ -76,8 +86,8 @@ class TensorQueue:
 
     def __init__(self, faults: Faults) -> None:
         self._faults = faults
-        #: Empty when nothing waits. Only this class changes it.
-        self.waiting: deque[_Entry] = deque()
+        #: The entries whose work is not yet done, oldest first. Only this class changes it.
+        self.waiting: deque[_QueuedWork] = deque()
         self._trainer: threading.Thread | None = None
         self._due = 0.0
         self._lock = threading.RLock()
@@ -98,7 +108,7 @@ class TensorQueue:
             return
         if not self.waiting:
             self._due = time.monotonic() + WAIT_SECONDS
-        self.waiting.append(_Entry(values, use))
+        self.waiting.append(_QueuedWork(values, use))
         self.read_if_due()
 
     def read_if_due(self) -> None:
@@ -132,6 +142,7 @@ class TensorQueue:
         return all(value.is_cpu for value in values if is_tensor(value))
 
     def _read_entries(self) -> None:
+        """Turns the tensors of all waiting entries into floats, or drops all if that fails."""
         entries = list(self.waiting)
         try:
             numbers = iter(_uncompiled(read_together)(v for entry in entries for v in entry.values))

@@ -2,6 +2,7 @@
 
 import functools
 import math
+import operator
 import sys
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -9,15 +10,20 @@ from typing import Any
 import numpy as np
 
 from tb_lr_plugin._record import faults
-from tb_lr_plugin._record.tensors import is_tensor, read_together
+from tb_lr_plugin._record.tensors import is_dtensor, is_tensor, read_together
 
+#: `plain` keeps so many items of a list or a dict, and so many levels of them. Chosen by eye.
 _MAX_ITEMS = 100
 _MAX_DEPTH = 8
-_JAX_ARRAY = "ArrayImpl"
+#: The names of the classes of an array on a device, in JAX and in TensorFlow.
+_JAX_ARRAY, _TENSORFLOW_TENSOR = "ArrayImpl", "EagerTensor"
 
 
 def number(value: Any) -> float:
-    """The float in a number, or in any framework's tensor of one element. Else it raises."""
+    """Returns a number, or any framework's tensor of one element, as a float.
+
+    Raises TypeError, ValueError or RuntimeError for anything else. A tensor waits for its device.
+    """
     if isinstance(value, str | bytes):
         raise TypeError(f"{value!r} is not a number")
     if isinstance(value, np.ndarray) and np.any(getattr(value, "mask", False)):
@@ -30,17 +36,28 @@ def number(value: Any) -> float:
     return float(np.asarray(value).item() if hasattr(value, "shape") else value)
 
 
-def token(value: Any) -> Any:
-    """A float or, if reading the value would wait for a device, a tensor that will not change.
+def checked_count(name: str, count: Any, least: int) -> int:
+    """Returns the argument `name` as an int. Raises unless it is a whole number from `least` on."""
+    if isinstance(count, bool) or not hasattr(count, "__index__"):
+        raise TypeError(f"{name} must be a whole number, not {count!r}.")
+    if count < least:
+        raise ValueError(f"{name} must be {least} or more, not {count}.")
+    return operator.index(count)
 
-    A torch tensor then goes through a `TensorQueue`, any other to `number`. It raises as that does.
+
+def token(value: Any) -> Any:
+    """Returns a value's "token": a stand-in, got with no wait, whose float is read later.
+
+    That is the float itself or, if reading the value would wait for a device, a tensor that will
+    not change. A torch tensor is later read by a `TensorQueue`, and any other by `number`. What is
+    no single number raises as it does in `number`.
     """
     kind = type(value).__name__
     # A DTensor is read at once: that may wait for the other ranks, so all must do it at one step.
-    if is_tensor(value) and kind != "DTensor":
+    if is_tensor(value) and not is_dtensor(value):
         is_readable = value.numel() == 1 and not (value.is_meta or value.is_complex())
         return value.detach().clone() if is_readable else number(value)
-    if kind not in (_JAX_ARRAY, "EagerTensor") or math.prod(value.shape) != 1:
+    if kind not in (_JAX_ARRAY, _TENSORFLOW_TENSOR) or math.prod(value.shape) != 1:
         return number(value)
     if kind == _JAX_ARRAY:  # The next step may be donated the array, which deletes it.
         return _copy_on_jax()(value if value.is_fully_addressable else value.addressable_data(0))
@@ -49,14 +66,15 @@ def token(value: Any) -> Any:
 
 @functools.cache
 def _copy_on_jax() -> Callable[[Any], Any]:
+    """Returns a compiled function that copies a JAX array on its own device."""
     jax = sys.modules["jax"]
     copy: Callable[[Any], Any] = jax.jit(jax.numpy.copy)
     return copy
 
 
-def tokens(metrics: Mapping[str, Any]) -> dict[str, Any]:
-    """The `token` of each metric. What is no single number, such as a list, is left out."""
-    found = {}
+def tokens(metrics: Mapping[str, object]) -> dict[str, Any]:
+    """Returns the `token` of each metric. What is no single number, such as a list, is left out."""
+    found: dict[str, Any] = {}
     for name, value in metrics.items():
         if type(value) is not float:
             try:
@@ -68,14 +86,14 @@ def tokens(metrics: Mapping[str, Any]) -> dict[str, Any]:
     return found
 
 
-def scalars(metrics: Mapping[str, Any]) -> dict[str, float]:
-    """Each metric that is a single number, as a float. It waits for the device, once."""
+def scalars(metrics: Mapping[str, object]) -> dict[str, float]:
+    """Returns each metric that is a single number, as a float. It waits for the device, once."""
     found = tokens(metrics)
     return dict(zip(found, map(number, read_together(found.values())), strict=True))
 
 
-def plain(value: Any, depth: int = 0) -> Any:
-    """Settings as bounded, standard JSON. What has no such form is named by its type."""
+def plain(value: object, depth: int = 0) -> Any:
+    """Returns a setting as JSON data of bounded size. What has no such form gives its name."""
     if value is None or isinstance(value, bool | int | str):
         return value
     if depth < _MAX_DEPTH and isinstance(value, Mapping):

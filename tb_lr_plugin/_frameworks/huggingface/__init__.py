@@ -1,1 +1,1 @@
-"""Hugging Face: what its callback needs to know of the Trainer."""
+"""The adapter for Hugging Face's Trainer, on which the Hugging Face callback is built."""

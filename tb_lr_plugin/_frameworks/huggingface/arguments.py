@@ -1,10 +1,10 @@
-"""What the training arguments mean for a recording."""
+"""Reads what a Trainer's arguments mean for its recording."""
 
 import math
 import os
 import re
-from typing import Any
 
+from transformers import TrainerState, TrainingArguments
 from transformers.trainer_utils import get_last_checkpoint
 
 from tb_lr_plugin._format.evidence import Request
@@ -13,8 +13,8 @@ from tb_lr_plugin._frameworks import evidence
 from tb_lr_plugin._record.session import Session
 from tb_lr_plugin._record.settings import Settings
 
-# By the name that we record: the training argument.
-_KNOWN = {
+# The training arguments that are recorded, each under the name that it has in our log.
+_RECORDED = {
     "seed": "seed",
     "data_seed": "data_seed",
     "gradient_accumulation_steps": "gradient_accumulation_steps",
@@ -24,9 +24,9 @@ _KNOWN = {
 }
 
 
-def hparams(args: Any, state: Any) -> dict[str, object]:
-    """The training arguments that are recorded. The batch size is that of one process."""
-    found = {name: getattr(args, argument, None) for name, argument in _KNOWN.items()}
+def hparams(args: TrainingArguments, state: TrainerState) -> dict[str, object]:
+    """Returns the training arguments that are recorded. The batch size is one process's."""
+    found = {name: getattr(args, argument, None) for name, argument in _RECORDED.items()}
     found["batch_size"] = state.train_batch_size or args.train_batch_size
     found["precision"] = "bf16" if args.bf16 else "fp16" if args.fp16 else "fp32"
     # A search's other settings tell its trials apart. The Trainer adds a few entries of its own.
@@ -35,8 +35,8 @@ def hparams(args: Any, state: Any) -> dict[str, object]:
     return {**tried, **found}
 
 
-def warnings(settings: Settings, args: Any) -> list[str]:
-    """Warnings of where the arguments and our settings work against each other."""
+def warnings(settings: Settings, args: TrainingArguments) -> list[str]:
+    """Returns a warning for each way in which the arguments work against our settings."""
     found = []
     if args.metric_for_best_model and settings.monitor:
         metric = _best_metric(args)
@@ -56,7 +56,7 @@ def warnings(settings: Settings, args: Any) -> list[str]:
     return found
 
 
-def record_request(session: Session, args: Any, state: Any) -> None:
+def record_request(session: Session, args: TrainingArguments, state: TrainerState) -> None:
     """Logs what the arguments ask for. Call it when the training begins, and when it ends."""
     default_rate = getattr(type(args), "learning_rate", None)
     best_step, final_step = _best_and_final(args, state)
@@ -72,8 +72,8 @@ def record_request(session: Session, args: Any, state: Any) -> None:
     evidence.record_request(session, request)
 
 
-def _checkpoint_to_resume(args: Any) -> str | None:
-    """The checkpoint that the arguments name, if the Trainer could resume from it."""
+def _checkpoint_to_resume(args: TrainingArguments) -> str | None:
+    """Returns the checkpoint that the arguments name, if the Trainer could resume from it."""
     # Scripts also set the argument before any checkpoint exists, or to load weights alone.
     asked = args.resume_from_checkpoint
     if str(asked).lower() == "true" and os.path.isdir(args.output_dir):
@@ -83,8 +83,11 @@ def _checkpoint_to_resume(args: Any) -> str | None:
     return str(asked) if os.path.isfile(os.path.join(asked, "trainer_state.json")) else None
 
 
-def _best_and_final(args: Any, state: Any) -> tuple[int | None, int | None]:
-    """Under `load_best_model_at_end`: the best evaluation's step, and that of the final weights."""
+def _best_and_final(args: TrainingArguments, state: TrainerState) -> tuple[int | None, int | None]:
+    """Returns the step of the best evaluation, and that of the weights that training left.
+
+    Both are None without `load_best_model_at_end`, and until the training has ended.
+    """
     if not args.load_best_model_at_end:
         return None, None
     name, sign = _best_metric(args), -1 if args.greater_is_better else 1
@@ -97,6 +100,7 @@ def _best_and_final(args: Any, state: Any) -> tuple[int | None, int | None]:
     return min(costs, key=lambda step: (costs[step], step != final)), final
 
 
-def _best_metric(args: Any) -> str:
+def _best_metric(args: TrainingArguments) -> str:
+    """Returns the logged name of the metric by which the Trainer chooses its best checkpoint."""
     metric: str = args.metric_for_best_model or "loss"
     return metric if metric.startswith("eval_") else f"eval_{metric}"

@@ -1,8 +1,10 @@
-"""Where a Trainer's run and its kept checkpoints go."""
+"""Chooses the folders for a Trainer's run and for its kept checkpoints."""
 
 import os
 from dataclasses import replace
-from typing import Any
+
+from torch.nn import Module
+from transformers import Trainer, TrainingArguments
 
 from tb_lr_plugin._format.records import BEST_FOLDER, FOLDER
 from tb_lr_plugin._frameworks.options import Options
@@ -11,7 +13,11 @@ from tb_lr_plugin._storage import paths
 
 
 def settings_for(
-    options: Options, model: Any, args: Any, trial: str | None, logged_to: str | None
+    options: Options,
+    model: Module,
+    args: TrainingArguments,
+    trial: str | None,
+    logged_to: str | None,
 ) -> Settings:
     """Returns the settings of a training that is about to begin. Call it on every rank.
 
@@ -30,7 +36,7 @@ def settings_for(
     return settings
 
 
-def tensorboard_folder(trainer: Any) -> str | None:
+def tensorboard_folder(trainer: Trainer | None) -> str | None:
     """Returns the folder of the Trainer's own TensorBoard log, if it is writing one."""
     callbacks = trainer.callback_handler.callbacks if trainer else ()
     writers = (getattr(callback, "tb_writer", None) for callback in callbacks)
@@ -38,11 +44,11 @@ def tensorboard_folder(trainer: Any) -> str | None:
     return next((folder for folder in found if isinstance(folder, str)), None)
 
 
-def hidden_from_the_hub(settings: Settings, args: Any) -> Settings:
-    """The same settings, with the kept copies where `push_to_hub` will not upload them.
+def hidden_from_the_hub(settings: Settings, args: TrainingArguments) -> Settings:
+    """Returns the settings with the kept copies placed where `push_to_hub` will not upload them.
 
-    That uploads all of `output_dir` but for names that begin with "_" or "checkpoint-", and it may
-    be called after training whatever the arguments say.
+    A push uploads all of `output_dir` but for names that begin with "_" or "checkpoint-", and may
+    come after training whatever the arguments say.
     """
     if paths.is_url(settings.log_dir):
         return settings

@@ -1,9 +1,9 @@
-"""A range test of a Hugging Face Trainer. Its own loop runs it, with none of its callbacks."""
+"""Runs a range test in a Hugging Face Trainer's own loop, with none of its callbacks."""
 
 import copy
-from typing import Any
 
-import transformers
+from torch import Tensor
+from transformers import Trainer, TrainerCallback, TrainerControl, TrainerState, TrainingArguments
 
 from tb_lr_plugin._frameworks import rate_finder
 from tb_lr_plugin._frameworks.rate_finder import Ramp
@@ -11,10 +11,12 @@ from tb_lr_plugin._frameworks.snapshot import Snapshot
 from tb_lr_plugin._frameworks.torch import optimizers
 from tb_lr_plugin._frameworks.torch.rate_finder import RampedOptimizer, keep
 
+#: What this module tests, in the words of an error message.
 TAKES = "a Hugging Face Trainer"
 
 
-def run(trainer: Any, data: Any, ramp: Ramp, snapshot: Snapshot) -> None:
+def run(trainer: Trainer, data: object, ramp: Ramp, snapshot: Snapshot) -> None:
+    """Trains the Trainer's model at the ramp's rates until it is done. `snapshot` undoes that."""
     if data is not None:
         raise TypeError("A Trainer has its own data. Call find_learning_rate(trainer).")
     if trainer.args.world_size > 1 or trainer.is_deepspeed_enabled or trainer.is_fsdp_enabled:
@@ -26,28 +28,29 @@ def run(trainer: Any, data: Any, ramp: Ramp, snapshot: Snapshot) -> None:
     for holder in (trainer, trainer.train_dataset, trainer.data_collator):
         snapshot.keep_surface(holder)
 
-    steps = _Steps(trainer, ramp, snapshot)
+    callback = _RampCallback(trainer, ramp, snapshot)
     # Without the callback that directs the flow, nothing is evaluated, logged or saved.
     trainer.callback_handler = copy.copy(trainer.callback_handler)
-    trainer.callback_handler.callbacks = [steps]
+    trainer.callback_handler.callbacks = [callback]
     trainer.args = copy.copy(trainer.args)
     vars(trainer.args).update(max_steps=ramp.most_updates, eval_on_start=False)
-    trainer.control = transformers.TrainerControl()
-    trainer.training_step = steps.training_step
+    trainer.control = TrainerControl()
+    trainer.training_step = callback.training_step
     # The model is the one that `model_init` has made, and the user's scheduler must not move.
     trainer.model_init = trainer.lr_scheduler = None
     trainer.train()
 
 
-class _Steps(transformers.TrainerCallback):
-    """Reports the loss of each update to the ramp."""
+class _RampCallback(TrainerCallback):
+    """A callback that sets the ramp's rate, and reports the loss of each update to the ramp."""
 
-    def __init__(self, trainer: Any, ramp: Ramp, snapshot: Snapshot) -> None:
+    def __init__(self, trainer: Trainer, ramp: Ramp, snapshot: Snapshot) -> None:
         self._trainer, self._ramp, self._snapshot = trainer, ramp, snapshot
         self._training_step = trainer.training_step
         self._loss = 0.0
 
-    def training_step(self, *arguments: Any, **options: Any) -> Any:
+    def training_step(self, *arguments: object, **options: object) -> Tensor:
+        """Calls the Trainer's own `training_step`, and adds its loss to that of the update."""
         loss = self._training_step(*arguments, **options)
         self._loss += loss.item()  # The Trainer has scaled it by its share of the update.
         return loss
@@ -58,7 +61,9 @@ class _Steps(transformers.TrainerCallback):
             optimizers.unwrap(optimizer), self._ramp, self._snapshot, scaler
         )
 
-    def on_step_end(self, args: Any, state: Any, control: Any, **_: object) -> None:
+    def on_step_end(
+        self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **_: object
+    ) -> None:
         self._updates.note(self._loss)
         self._loss = 0.0
         control.should_training_stop = self._ramp.done or state.global_step >= state.max_steps

@@ -1,4 +1,4 @@
-"""The Trainer's checkpoint folders: describes one and writes one."""
+"""Describes a Trainer's checkpoint folder, and writes one as the Trainer would."""
 
 import os
 import random
@@ -8,19 +8,23 @@ from typing import Any
 import numpy as np
 import safetensors.torch
 import torch
+from torch.nn import Module
+from transformers import TrainerState, TrainingArguments
 
 from tb_lr_plugin._checkpoints.formats import huggingface
 from tb_lr_plugin._frameworks.adapter import save_at
 from tb_lr_plugin._record.saves import SaveEvent
 
 
-def describe(path: str, model: Any) -> SaveEvent:
+def describe(path: str, model: Module) -> SaveEvent:
     """Describes a checkpoint folder, with what the live model tells of how to load it."""
     return save_at(path, huggingface.details_of(path, model))
 
 
-def write(path: str, model: Any, args: Any, state: Any, objects: dict[str, Any]) -> SaveEvent:
-    """Writes what `Trainer.train` resumes from. One rank does it, without the others.
+def write(
+    path: str, model: Module, args: TrainingArguments, state: TrainerState, objects: dict[str, Any]
+) -> SaveEvent:
+    """Writes a folder that `Trainer.train` can resume from, on one rank without the others.
 
     Asking the Trainer to save would rotate the user's checkpoints, could change which of them
     `load_best_model_at_end` loads, and would end the run if the disk were full.
@@ -42,7 +46,8 @@ def write(path: str, model: Any, args: Any, state: Any, objects: dict[str, Any])
     return describe(path, model)
 
 
-def _write_model(path: str, model: Any, args: Any) -> None:
+def _write_model(path: str, model: Module, args: TrainingArguments) -> None:
+    """Writes a model's weights into the folder at `path`, in the form that the Trainer loads."""
     safe = getattr(args, "save_safetensors", True)  # Only transformers 4 has the choice.
     if hasattr(model, "save_pretrained"):
         model.save_pretrained(path, **({} if safe else {"safe_serialization": False}))
@@ -56,10 +61,12 @@ def _write_model(path: str, model: Any, args: Any) -> None:
 
 
 def _random_state_file(rank: int, ranks: int) -> str:
+    """Returns the name of the file from which the Trainer resumes a rank's random state."""
     return f"rng_state_{rank}.pth" if ranks > 1 else "rng_state.pth"
 
 
-def _random_state(args: Any) -> dict[str, Any]:
+def _random_state(args: TrainingArguments) -> dict[str, Any]:
+    """Returns the states of all global random generators, under the Trainer's keys for them."""
     states = {"python": random.getstate(), "numpy": np.random.get_state()}
     states["cpu"] = torch.get_rng_state()
     if args.device.type in ("cuda", "npu", "hpu", "mlu", "musa"):

@@ -1,1 +1,1 @@
-"""Lightning: what its callback needs to know of the Trainer."""
+"""The adapter for Lightning's Trainer, on which the Lightning callback is built."""

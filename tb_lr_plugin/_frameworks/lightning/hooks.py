@@ -1,14 +1,17 @@
-"""One `Trainer.fit` being recorded."""
+"""Records one `Trainer.fit` of Lightning."""
+
+from __future__ import annotations
 
 import math
 import os
 from collections.abc import Mapping
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from tb_lr_plugin._analysis.series import Steps
 from tb_lr_plugin._checkpoints.formats.lightning import Details
 from tb_lr_plugin._format.records import Setup
+from tb_lr_plugin._frameworks.classes import class_names
 from tb_lr_plugin._frameworks.lightning import private
 from tb_lr_plugin._frameworks.lightning.saves import SaveHooks
 from tb_lr_plugin._frameworks.options import Options
@@ -17,21 +20,25 @@ from tb_lr_plugin._frameworks.torch.trainer import TrainerAdapter, scaling
 from tb_lr_plugin._record.settings import RUNS, Settings
 from tb_lr_plugin._record.values import scalars
 
+if TYPE_CHECKING:
+    from lightning.pytorch import Trainer
+    from lightning.pytorch.utilities.types import LRSchedulerConfig
+
 # Callbacks that change the rates, or the pace of the updates, on their own.
 _UNPLANNED = {"BaseFinetuning", "GradientAccumulationScheduler", "StochasticWeightAveraging"}
 # What is taken from the `hparams` of the module and of the data module.
-_KNOWN = ("batch_size", "seed", "dropout", "label_smoothing")
+_RECORDED_HPARAMS = ("batch_size", "seed", "dropout", "label_smoothing")
 
 
 class LightningFit(TrainerAdapter):
     """The recording of one `Trainer.fit`. No method raises. Every rank must call each of them."""
 
-    def __init__(self, options: Options, trainer: Any) -> None:
+    def __init__(self, options: Options, trainer: Trainer) -> None:
         self._trainer = trainer
         settings = _settings_for(options, trainer)
         super().__init__(settings, trainer.lightning_module, trainer.is_global_zero)
         self._saves: SaveHooks | None = None
-        self._seen: dict[str, Any] = dict(trainer.callback_metrics)
+        self._seen: dict[str, object] = dict(trainer.callback_metrics)
         #: What was logged since the last batch, and the epoch that this batch completed.
         self._logged: dict[str, float] = {}
         self._epoch: int | None = None
@@ -39,26 +46,29 @@ class LightningFit(TrainerAdapter):
         with self.faults.guard("watch the checkpoints"):
             self._saves = SaveHooks(trainer, self)
         with self.faults.guard("watch the optimizers"):
-            self._follow()
+            self._follow_optimizers()
             self._describe_run()
         with self.faults.guard("read the trainer's settings"):
             self.session.log_hparams(hparams.plain(_hparams(trainer)))
 
     def counter(self) -> int:
+        """Returns the trainer's own count of updates."""
         return int(self._trainer.global_step)
 
     def is_sharded(self) -> bool:
         return private.is_sharded(self._trainer.strategy)
 
     def begin_batch(self) -> None:
+        """Begins a new step, and after an epoch's end follows any new optimizer or scheduler."""
         # Between epochs a callback may have replaced an optimizer or a scheduler.
         if self._epoch is not None:
             with self.faults.guard("watch the optimizers"):
-                self._follow()
+                self._follow_optimizers()
         self._logged, self._epoch = {}, None
         self.updates.end_step()
 
-    def end_batch(self, outputs: Any) -> None:
+    def end_batch(self, outputs: object) -> None:
+        """Adds the loss in a training step's `outputs` to that of the update."""
         trainer, loss = self._trainer, self.loss
         loss.add(outputs.get("loss") if isinstance(outputs, Mapping) else outputs)
         if (global_step := trainer.global_step) != self._global_step:
@@ -69,9 +79,8 @@ class LightningFit(TrainerAdapter):
     def measure(self, within_epoch: bool, others_may: bool = False) -> None:
         """Logs the metrics that are new, and keeps the weights if they are the best.
 
-        Args:
-            within_epoch: The trainer has not yet moved on to the next epoch.
-            others_may: See `should_save`.
+        `within_epoch` says that the trainer has not yet moved on to the next epoch, and
+        `others_may` that another callback may still save these weights.
         """
         with self.faults.guard("record the metrics"):
             self.updates.count_waiting()
@@ -81,6 +90,7 @@ class LightningFit(TrainerAdapter):
                 self._saves.save_if_best(others_may)
 
     def _log_metrics(self, within_epoch: bool) -> None:
+        """Logs what the module has logged since the last call, with the epoch if it ends here."""
         trainer = self._trainer
         # Lightning keeps a metric until it is logged again, and then has a new tensor for it.
         metrics = dict(trainer.callback_metrics)
@@ -97,7 +107,9 @@ class LightningFit(TrainerAdapter):
             self.log_metrics(values, self._epoch, state)
 
     def _plateaus(self, metrics: Mapping[str, float]) -> Details:
-        """The plateau schedulers that are due a step, which comes after the epoch's saves.
+        """Returns checkpoint details that list the plateau schedulers which are due a step.
+
+        Lightning steps them after the epoch's saves, so a resume must make up for that step.
 
         A resume must make up for that step.
         """
@@ -114,7 +126,8 @@ class LightningFit(TrainerAdapter):
         package = type(trainer.fit_loop).__module__.partition(".")[0]
         return {"plateaus": due, "package": package}
 
-    def _follow(self) -> None:
+    def _follow_optimizers(self) -> None:
+        """Hooks into each of the trainer's optimizers, and tells the hooks of their schedulers."""
         for optimizer in self._trainer.optimizers:
             # Without an optimizer, Lightning makes one up that has no groups.
             if optimizer.param_groups:
@@ -131,6 +144,7 @@ class LightningFit(TrainerAdapter):
                 hooks.schedule(config.scheduler, **(pace if automatic else {}), **scaled)
 
     def _describe_run(self) -> None:
+        """Logs the groups, the run's length and devices, and its plan."""
         trainer = self._trainer
         self.updates.accumulation = trainer.accumulate_grad_batches
         for hooks, _ in self.updates.living():
@@ -146,8 +160,14 @@ class LightningFit(TrainerAdapter):
         device = trainer.strategy.root_device.type
         self.session.set_up(Setup(trainer.world_size, device, per_epoch, last_step))
 
-        kinds = {base.__name__ for other in trainer.callbacks for base in type(other).__mro__}
-        if not left or kinds & _UNPLANNED or len(trainer.lr_scheduler_configs) != 1:
+        if left:
+            self._plan(left, per_epoch)
+
+    def _plan(self, left: int, per_epoch: int | None) -> None:
+        """Records the plan of the `left` updates, if one scheduler alone decides their rates."""
+        trainer = self._trainer
+        is_meddled_with = any(_UNPLANNED & class_names(other) for other in trainer.callbacks)
+        if is_meddled_with or len(trainer.lr_scheduler_configs) != 1:
             return
         config = trainer.lr_scheduler_configs[0]
         every_update = config.interval == "step" and config.frequency == 1
@@ -157,8 +177,8 @@ class LightningFit(TrainerAdapter):
             self.plan_updates(self.updates.follow(config.scheduler.optimizer), left, ticks)
 
 
-def _settings_for(options: Options, trainer: Any) -> Settings:
-    """The settings of a fit. With no folder given, it goes beside its logger's own log."""
+def _settings_for(options: Options, trainer: Trainer) -> Settings:
+    """Returns the settings of a fit. With no folder given, it goes beside its logger's own log."""
     own = None
     if not options.is_given:
         folders = (getattr(logger, "log_dir", None) for logger in trainer.loggers)
@@ -168,14 +188,18 @@ def _settings_for(options: Options, trainer: Any) -> Settings:
     return options.for_training(trainer.lightning_module, own, under)
 
 
-def _hparams(trainer: Any) -> dict[str, object]:
-    """The settings of a Trainer that are recorded. The batch size is that of one process."""
+def _hparams(trainer: Trainer) -> dict[str, object]:
+    """Returns the settings of a Trainer that are recorded. The batch size is one process's."""
     found: dict[str, object] = {}
     if seed := os.environ.get("PL_GLOBAL_SEED"):  # `seed_everything` sets it.
         found["seed"] = int(seed)
     for owner in (trainer.datamodule, trainer.lightning_module):
         given = getattr(owner, "hparams", {})
-        found |= {name: given[name] for name in _KNOWN if isinstance(given, dict) and name in given}
+        found |= {
+            name: given[name]
+            for name in _RECORDED_HPARAMS
+            if isinstance(given, dict) and name in given
+        }
     batches = getattr(trainer.train_dataloader, "batch_sampler", None)
     found["batch_size"] = getattr(batches, "batch_size", found.get("batch_size"))
     found["gradient_accumulation_steps"] = trainer.accumulate_grad_batches
@@ -186,8 +210,8 @@ def _hparams(trainer: Any) -> dict[str, object]:
     return found | (hparams.of_optimizer(first) if first.param_groups else {})
 
 
-def _ticks(config: Any, per_epoch: int, start: int, updates: Steps) -> Steps:
-    """How often Lightning steps a scheduler during so many updates after `start`."""
+def _ticks(config: LRSchedulerConfig, per_epoch: int, start: int, updates: Steps) -> Steps:
+    """Returns how often Lightning steps a scheduler during so many `updates` after `start`."""
 
     def since_the_beginning(done: Any) -> Any:
         epochs, batches = divmod(done, per_epoch)

@@ -1,4 +1,6 @@
-"""A range test of a LightningModule. A Trainer of our own runs it, so all of its hooks apply."""
+"""Runs a range test of a LightningModule in a Trainer of our own, so all its hooks apply."""
+
+from __future__ import annotations
 
 import functools
 import importlib
@@ -7,31 +9,43 @@ import signal
 import statistics
 import threading
 import warnings
-from typing import Any
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any, SupportsFloat
 
 from tb_lr_plugin._frameworks import rate_finder
 from tb_lr_plugin._frameworks.lightning import private
-from tb_lr_plugin._frameworks.lightning.packages import Callback
+from tb_lr_plugin._frameworks.lightning.packages import Callback, package_of
 from tb_lr_plugin._frameworks.rate_finder import Ramp
 from tb_lr_plugin._frameworks.snapshot import Snapshot
 from tb_lr_plugin._frameworks.torch.rate_finder import RampedOptimizer, keep
 
+if TYPE_CHECKING:
+    from lightning.pytorch import LightningModule, Trainer
+
+#: What this module tests, in the words of an error message.
 TAKES = "a LightningModule"
 
 
-def run(model: Any, data: Any, ramp: Ramp, snapshot: Snapshot, *, trainer: Any = None) -> None:
+def run(
+    model: LightningModule,
+    data: object,
+    ramp: Ramp,
+    snapshot: Snapshot,
+    *,
+    trainer: Trainer | None = None,
+) -> None:
+    """Trains a module at the ramp's rates until it is done. `snapshot` undoes all that."""
     if not model.automatic_optimization:
         raise ValueError(rate_finder.SEVERAL_OPTIMIZERS.format("manual optimization"))
-    base = next(base for base in type(model).__mro__ if base.__module__.endswith(".core.module"))
-    package = base.__module__.removesuffix(".core.module")
+    package = package_of(model)
     settings = _settings(trainer or private.attached_trainer(model))
 
     keep(snapshot, model)
     snapshot.keep_data(data)
-    vars(model)["configure_callbacks"] = list
+    vars(model)["configure_callbacks"] = list  # The test runs none of the module's own callbacks.
     _keep_process(snapshot, package)
     own = importlib.import_module(package).Trainer(
-        callbacks=[_Steps(ramp, snapshot)],
+        callbacks=[_RampCallback(ramp, snapshot)],
         logger=importlib.import_module(f"{package}.loggers.logger").DummyLogger(),
         max_steps=ramp.most_updates,
         max_epochs=ramp.most_updates,
@@ -53,20 +67,26 @@ def run(model: Any, data: Any, ramp: Ramp, snapshot: Snapshot, *, trainer: Any =
         raise
 
 
-class _Steps(Callback):
-    """Reports the loss of each update to the ramp."""
+class _RampCallback(Callback):
+    """A callback that sets the ramp's rate, and reports the loss of each update to the ramp."""
 
     def __init__(self, ramp: Ramp, snapshot: Snapshot) -> None:
         self._ramp, self._snapshot = ramp, snapshot
         self._losses: list[float] = []
         self._step = 0
 
-    def on_train_start(self, trainer: Any, model: Any) -> None:
+    def on_train_start(self, trainer: Trainer, model: LightningModule) -> None:
         trainer.strategy.lr_scheduler_configs = []
         scaler = getattr(trainer.precision_plugin, "scaler", None)
         self._updates = RampedOptimizer(trainer.optimizers[0], self._ramp, self._snapshot, scaler)
 
-    def on_train_batch_end(self, trainer: Any, model: Any, outputs: Any, *_: object) -> None:
+    def on_train_batch_end(
+        self,
+        trainer: Trainer,
+        model: LightningModule,
+        outputs: Mapping[str, SupportsFloat] | None,
+        *_: object,
+    ) -> None:
         if outputs:  # Lightning has divided the loss, and a step may give none.
             self._losses.append(float(outputs["loss"]) * trainer.accumulate_grad_batches)
         if trainer.global_step > self._step and self._losses:
@@ -76,8 +96,8 @@ class _Steps(Callback):
         self._step = trainer.global_step
 
 
-def _settings(trainer: Any) -> dict[str, Any]:
-    """The arguments of the user's Trainer that bear on an update."""
+def _settings(trainer: Trainer | None) -> dict[str, Any]:
+    """Returns the arguments of the user's Trainer that bear on an update."""
     if trainer is None:
         return {"devices": 1}
     if trainer.world_size > 1:
@@ -94,7 +114,10 @@ def _settings(trainer: Any) -> dict[str, Any]:
 
 
 def _keep_process(snapshot: Snapshot, package: str) -> None:
-    """Quiets Lightning's log, and keeps the handler of Ctrl-C, which Lightning would disable."""
+    """Quiets Lightning's log until the snapshot ends, and has it restore the handler of Ctrl-C.
+
+    Lightning would leave Ctrl-C disabled after one.
+    """
     for name in (package, f"{package}.utilities.rank_zero"):
         log = logging.getLogger(name)
         snapshot.on_exit(functools.partial(log.setLevel, log.level))

@@ -1,8 +1,11 @@
 """Notices what a Lightning Trainer saves and deletes, and saves the best where nobody else does."""
 
+from __future__ import annotations
+
 import inspect
 import os
-from typing import Any
+from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING
 
 import torch
 
@@ -16,11 +19,19 @@ from tb_lr_plugin._record.best import own_saves
 from tb_lr_plugin._record.recording import Recording
 from tb_lr_plugin._record.saves import SaveEvent
 
+if TYPE_CHECKING:
+    from lightning.pytorch import Trainer
+
+_Path = str | os.PathLike[str]
+
 
 class SaveHooks:
-    """Wrappers around what saves, because no hook is told a checkpoint's path."""
+    """Wrappers around the methods by which a Trainer saves and deletes its checkpoints.
 
-    def __init__(self, trainer: Any, recording: Recording) -> None:
+    They are needed because no callback's hook is told a checkpoint's path.
+    """
+
+    def __init__(self, trainer: Trainer, recording: Recording) -> None:
         self._trainer, self._recording = trainer, recording
         self._io = trainer.strategy.checkpoint_io
         patches = Patches()
@@ -29,6 +40,7 @@ class SaveHooks:
         patches.wrap(self._io, "remove_checkpoint", self._removing)
         if private.is_sharded(trainer.strategy):
             patches.wrap(trainer.strategy, "save_checkpoint", self._saving_shards)
+        #: Whether the save that is under way is ours, of a best that nobody else has saved.
         self._keeping = False
         asks_trust = "weights_only" in inspect.signature(trainer.fit).parameters
         self._details = Details(asks_trust=asks_trust)
@@ -56,7 +68,15 @@ class SaveHooks:
         finally:
             self._keeping = False
 
-    def _saving(self, save: Any, checkpoint: Any, path: Any, *args: Any, **kwargs: Any) -> None:
+    def _saving(
+        self,
+        save: Callable[..., None],
+        checkpoint: Mapping[str, object],
+        path: _Path,
+        *args: object,
+        **kwargs: object,
+    ) -> None:
+        """Wraps the IO's `save_checkpoint`: logs the Trainer's save, or writes our own best."""
         if self._keeping:
             # This never raises, so the writing rank reaches the barrier where the others wait.
             self._recording.save(lambda stem: self._write(checkpoint, stem))
@@ -66,8 +86,14 @@ class SaveHooks:
         self._recording.log_save(lambda: self._describe(os.fspath(path)))
 
     def _saving_shards(
-        self, save: Any, checkpoint: Any, filepath: Any, *args: Any, **kwargs: Any
+        self,
+        save: Callable[..., None],
+        checkpoint: Mapping[str, object],
+        filepath: _Path,
+        *args: object,
+        **kwargs: object,
     ) -> None:
+        """Wraps a sharding strategy's `save_checkpoint`, as `_saving` wraps the IO's."""
         recording = self._recording
         if self._keeping:
             sharding.save_together(
@@ -83,17 +109,20 @@ class SaveHooks:
         if recording.writes() and os.path.isdir(filepath):
             recording.log_save(lambda: sharding.with_shards(self._saved(os.fspath(filepath))))
 
-    def _removing(self, remove: Any, path: Any) -> None:
+    def _removing(self, remove: Callable[..., None], path: _Path) -> None:
+        """Wraps the IO's `remove_checkpoint`: secures the best first, and logs the deletion."""
         self._recording.before_save()
         remove(path)
         reason = deletions.rotated("ModelCheckpoint", "save_top_k")
         self._recording.session.log_removal(os.fspath(path), reason)
 
-    def _write(self, checkpoint: Any, stem: str) -> SaveEvent:
+    def _write(self, checkpoint: Mapping[str, object], stem: str) -> SaveEvent:
+        """Writes a checkpoint at `stem` plus ".ckpt", and returns the event of that save."""
         torch.save(checkpoint, stem + ".ckpt")
         return self._saved(stem + ".ckpt")
 
     def _saved(self, path: str) -> SaveEvent:
+        """Returns the event of the complete save at `path`, be it a file or a folder of shards."""
         kind = "lightning-sharded" if os.path.isdir(path) else "lightning"
         return SaveEvent(path, kind, save_at(path, self._details).details)
 

@@ -1,1 +1,1 @@
-"""PyTorch: its optimizers, schedulers and files. Lightning and Hugging Face build on it."""
+"""The adapter for PyTorch's optimizers, schedulers and saves, which the trainers' also use."""

@@ -1,31 +1,31 @@
-"""The training loss of each update, for a trainer's callback. Nothing here waits for a device."""
+"""Records each update's training loss for a trainer's callback, with no wait for a device."""
 
 from functools import partial
-from typing import Any
 
 import torch
 
 from tb_lr_plugin._frameworks.torch.updates import Updates
 from tb_lr_plugin._record.rates import BATCH_LOSS
+from tb_lr_plugin._record.tensors import is_dtensor
 
 
 class BatchLoss:
-    """The losses of the batches that make up one update. No method raises."""
+    """The sum of the losses of the batches that make up one update. No method raises."""
 
     def __init__(self, updates: Updates, writes: bool) -> None:
         self._updates, self._session, self._writes = updates, updates.session(), writes
         self._pending = self._session.track_metric(BATCH_LOSS).pending
         self._step = self._session.step
-        self._total: Any = None
+        self._total: torch.Tensor | None = None
         self.batches = 0
 
-    def add(self, loss: Any) -> None:
-        """Adds a batch's loss to those of the update. What is no tensor is ignored."""
+    def add(self, loss: torch.Tensor | None) -> None:
+        """Adds a batch's loss to the update's sum. A loss that is no tensor is ignored."""
         if not (self._writes and isinstance(loss, torch.Tensor)):
             return
         try:
             loss = loss.detach()
-            if hasattr(loss, "to_local"):  # To read a DTensor would wait for the other ranks.
+            if is_dtensor(loss):  # To read a DTensor would wait for the other ranks.
                 if not all(placement.is_replicate() for placement in loss.placements):
                     return
                 loss = loss.to_local()
@@ -37,13 +37,14 @@ class BatchLoss:
             self._updates.faults.report("record the loss", error)
 
     def end_update(self, factor: float = 1.0) -> None:
-        """Notes the sum of the update's losses times `factor`, unless the update was skipped."""
+        """Logs the sum of the update's losses times `factor`, unless the update was skipped."""
         note = partial(self._note, self._total, factor)
         self._total, self.batches = None, 0
         if not self._updates.defer(note):
             note()
 
-    def _note(self, total: Any, factor: float) -> None:
+    def _note(self, total: torch.Tensor | None, factor: float) -> None:
+        """Queues `total` times `factor` as the current step's loss, if the step is a new one."""
         before, step = self._step, self._session.step
         self._step = step
         if total is not None and step != before:

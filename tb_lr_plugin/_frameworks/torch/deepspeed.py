@@ -1,4 +1,4 @@
-"""What we use of DeepSpeed, which has no public way to follow its updates.
+"""Follows the updates of DeepSpeed, which has no public way to do so.
 
 Its class names and attributes are read here and nowhere else. `make test-sharded` tests them.
 """
@@ -7,40 +7,59 @@ import gc
 import sys
 import weakref
 from collections.abc import Callable
-from typing import Any
+from typing import Protocol, cast
 
+from tb_lr_plugin._frameworks.classes import class_names
 from tb_lr_plugin._frameworks.patches import Patches
+from tb_lr_plugin._frameworks.torch.protocols import StepHook, TorchOptimizer
 
-#: A step hook of torch. It gets the optimizer, and the arguments and keywords of `step`.
-Hook = Callable[[Any, Any, Any], None]
+_ZERO_CLASSES = {"DeepSpeedZeroOptimizer", "DeepSpeedZeroOptimizer_Stage3"}
 
-ZERO_CLASSES = {"DeepSpeedZeroOptimizer", "DeepSpeedZeroOptimizer_Stage3"}
+
+class _Engine(Protocol):
+    """The DeepSpeedEngine that wraps a model."""
+
+    def fp16_enabled(self) -> bool: ...
+
+
+class ZeroOptimizer(Protocol):
+    """DeepSpeed's wrapper that shards an optimizer's state among the ranks."""
+
+    #: Whether the latest `step` skipped its update, because the scaled gradients overflowed.
+    overflow: bool
 
 
 def is_imported() -> bool:
+    """Whether the user's process has imported DeepSpeed."""
     return "deepspeed" in sys.modules
 
 
 def scales_loss(model: object) -> bool:
     """Whether the model is a DeepSpeed engine that trains in fp16, and so skips some updates."""
-    is_engine = any(base.__name__ == "DeepSpeedEngine" for base in type(model).__mro__)
-    return is_engine and bool(model.fp16_enabled())  # type: ignore[attr-defined]
+    return "DeepSpeedEngine" in class_names(model) and bool(cast(_Engine, model).fp16_enabled())
 
 
-def zero_around(optimizer: Any) -> Any:
-    """The ZeRO optimizer that steps this one, or None. An optimizer does not know its wrapper."""
+def zero_around(optimizer: TorchOptimizer) -> ZeroOptimizer | None:
+    """Returns the ZeRO optimizer that wraps and steps `optimizer`, or None.
+
+    An optimizer does not know its wrapper, so this asks the garbage collector.
+    """
     if not is_imported():
         return None
     holders = gc.get_referrers(optimizer)
     # An object refers to it itself or through its __dict__, by the version of Python.
     if dicts := [holder for holder in holders if type(holder) is dict and "optimizer" in holder]:
         holders += gc.get_referrers(*dicts)
-    zeros = (h for h in holders if ZERO_CLASSES & {base.__name__ for base in type(h).__mro__})
-    return next(zeros, None)
+    return next((holder for holder in holders if _ZERO_CLASSES & class_names(holder)), None)
 
 
-def register_update_hooks(optimizer: Any, before: Hook, after: Hook) -> Callable[[], None]:
-    """Has the hooks called around each update. Returns a function that takes them off again."""
+def register_update_hooks(
+    optimizer: TorchOptimizer, before: StepHook, after: StepHook
+) -> Callable[[], None]:
+    """Has `before` and `after` called around each update, also where ZeRO steps the optimizer.
+
+    Returns a function that takes the hooks off again.
+    """
     reference = weakref.ref(_ZeroHooks(optimizer, before, after))
 
     def remove() -> None:
@@ -51,13 +70,14 @@ def register_update_hooks(optimizer: Any, before: Hook, after: Hook) -> Callable
 
 
 class _ZeroHooks:
-    """The hooks of an optimizer that ZeRO may have wrapped, or may yet wrap. It alone holds them.
+    """The step hooks on an optimizer that ZeRO may have wrapped, or may yet wrap.
 
-    ZeRO steps it once for each group or part of one, and hides the other groups meanwhile. So
-    there an update is a call of ZeRO's own `step`.
+    ZeRO steps the optimizer once for each group or part of one, and hides the other groups
+    meanwhile. So there an update is a call of ZeRO's own `step`. Only the optimizer and ZeRO hold
+    this object, so it keeps neither alive.
     """
 
-    def __init__(self, optimizer: Any, before: Hook, after: Hook) -> None:
+    def __init__(self, optimizer: TorchOptimizer, before: StepHook, after: StepHook) -> None:
         self._before, self._after = before, after
         self._all_groups = optimizer.param_groups
         self._patches = Patches()
@@ -73,29 +93,32 @@ class _ZeroHooks:
         for handle in self._handles:
             handle.remove()
 
-    def _follow_zero(self, optimizer: Any) -> bool:
+    def _follow_zero(self, optimizer: TorchOptimizer) -> bool:
         """Wraps the `step` of the ZeRO around the optimizer. Returns whether there is one."""
+        zero = zero_around(optimizer)
+        if zero is None:
+            return False
 
-        def update(step: Any, *args: Any, **kwargs: Any) -> Any:
+        def update(step: Callable[..., object], *args: object, **kwargs: object) -> object:
             self._before(optimizer, args, kwargs)
             result = step(*args, **kwargs)
             if not zero.overflow:
                 self._after(optimizer, args, kwargs)
             return result
 
-        if zero := zero_around(optimizer):
-            self._patches.wrap(zero, "step", update)
-            self._wrapped = True
-        return self._wrapped
+        self._patches.wrap(zero, "step", update)
+        self._wrapped = True
+        return True
 
-    def _before_step(self, optimizer: Any, args: Any, kwargs: Any) -> None:
+    def _before_step(self, optimizer: TorchOptimizer, args: object, kwargs: object) -> None:
+        """Calls the `before` hook as the optimizer steps, unless ZeRO's `step` calls it."""
         if self._wrapped:
             return
         is_first, self._has_stepped = not self._has_stepped, True
         if not (is_first and self._follow_zero(optimizer)):
             self._before(optimizer, args, kwargs)
             return
-        # It was watched before `deepspeed.initialize`, and this update is already under way.
+        # The optimizer was watched before `deepspeed.initialize`, and this update is under way.
         shown, optimizer.param_groups = optimizer.param_groups, self._all_groups
         try:
             self._before(optimizer, args, kwargs)
@@ -103,6 +126,7 @@ class _ZeroHooks:
         finally:
             optimizer.param_groups = shown
 
-    def _after_step(self, optimizer: Any, args: Any, kwargs: Any) -> None:
+    def _after_step(self, optimizer: TorchOptimizer, args: object, kwargs: object) -> None:
+        """Calls the `after` hook once the optimizer has stepped, unless ZeRO's `step` does."""
         if not self._wrapped:
             self._after(optimizer, args, kwargs)

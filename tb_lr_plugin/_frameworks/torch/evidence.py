@@ -1,27 +1,30 @@
 """Gathers what the findings need to know of a torch optimizer and its schedulers.
 
-An update only compares a few counters. A full look comes ever more seldom, and it reads nothing
-from a device, except for a few weights when metrics are logged, each time that the attempt has
-doubled in length. Nothing here keeps an optimizer, a scheduler or a weight alive.
+An update only compares a few counters. A "look" gathers a whole `Evidence` record, and comes ever
+more seldom. A look reads nothing from a device, except for a few weights when metrics are logged,
+each time that the attempt has doubled in length. Nothing here keeps an optimizer, a scheduler or a
+weight alive.
 """
 
 import math
 import weakref
 from collections.abc import Sequence
-from typing import Any
+from typing import cast
 
 import torch
+from torch.optim.lr_scheduler import LambdaLR, ReduceLROnPlateau
 
 from tb_lr_plugin._format.evidence import Evidence, GroupState, Plateau, Scheduler, WeightSample
 from tb_lr_plugin._frameworks import hidden_state
 from tb_lr_plugin._frameworks.evidence import HALF_PRECISION, SAMPLED, decay_end
 from tb_lr_plugin._frameworks.torch import schedulers
-from tb_lr_plugin._frameworks.torch.optimizers import ParamGroup, on_host
-from tb_lr_plugin._frameworks.torch.weights import is_at_hand, spread
+from tb_lr_plugin._frameworks.torch.optimizers import on_host
+from tb_lr_plugin._frameworks.torch.protocols import ParamGroup, TorchOptimizer, TorchScheduler
+from tb_lr_plugin._frameworks.torch.weights import few_of, is_at_hand, spread
 from tb_lr_plugin._record.tensors import is_capturing, read_together
 
-_SAMPLED_TENSORS = 4
-#: So many weights of each of those tensors are logged, to compare them across a resume.
+# These four counts were chosen by eye, to keep the records short and the looks few.
+#: So many weights of each of a few tensors are logged, to compare them across a resume.
 _LOGGED_WEIGHTS = 16
 #: Weights are compared after this many updates, and again whenever that number has doubled.
 _FIRST_COMPARISON = 16
@@ -31,17 +34,17 @@ _DENSE_MOVES, _SPARSE_MOVES = 30, 1000
 _NOT_OPTIONS = {"params", "param_names", "name", "lr", "initial_lr", "max_lr", "min_lr"}
 
 
-class _Followed:
-    """A scheduler whose moves are counted. It is held weakly: it may be none of this run's."""
+class _FollowedScheduler:
+    """A scheduler whose moves are counted. It is held weakly, since it may be another run's."""
 
-    def __init__(self, scheduler: Any) -> None:
+    def __init__(self, scheduler: TorchScheduler) -> None:
         self.reference = weakref.ref(scheduler)
         self.position = schedulers.position(scheduler)
         self.occasions, self.moved_at, self.is_new = 0, -1, True
-        self.is_plateau = schedulers.is_plateau(scheduler)
+        self.is_plateau = isinstance(scheduler, ReduceLROnPlateau)
 
     def needs_a_look(self, update: int) -> bool:
-        """Notes a move of the scheduler since the last update. Returns whether to log it."""
+        """Notes any move of the scheduler since the last update, and returns whether to log it."""
         position = schedulers.position(self.reference())
         if position == self.position:
             return False
@@ -50,15 +53,18 @@ class _Followed:
         self.occasions += 1
         return self.occasions <= most
 
-    def state(self, optimizer: Any, update: int | None) -> Scheduler | None:
-        """The scheduler's state now. `update` counts the update under way, if there is one."""
-        scheduler: Any = self.reference()
+    def state(self, optimizer: TorchOptimizer, update: int | None) -> Scheduler | None:
+        """Returns the record of the scheduler as it is now, or None if it keeps no position.
+
+        `update` is the number of the update under way, or None between updates.
+        """
+        scheduler = self.reference()
         position = schedulers.position(scheduler)
-        if position is None:
+        if scheduler is None or position is None:
             return None
         detached = schedulers.is_detached(scheduler, optimizer)
         plateau = None
-        if self.is_plateau:
+        if isinstance(scheduler, ReduceLROnPlateau):
             occasions = self.occasions + (position != self.position)
             plateau = Plateau(scheduler.mode, on_host(scheduler.best), occasions)
         settings = schedulers.settings(scheduler, 0) if self.is_new else {}
@@ -70,30 +76,30 @@ class _Followed:
 
 
 class OptimizerEvidence:
-    """Gathers the evidence of one optimizer. Call its methods only while the optimizer lives."""
+    """The gatherer of one optimizer's evidence. Call its methods only while the optimizer lives."""
 
-    def __init__(self, optimizer: Any) -> None:
+    def __init__(self, optimizer: TorchOptimizer) -> None:
         self._optimizer = weakref.ref(optimizer)
         self._configured = [_configured(optimizer, group) for group in optimizer.param_groups]
-        self._told: list[weakref.ref[Any]] = []
+        self._told: list[weakref.ref[TorchScheduler]] = []
         self.begin()
 
     @property
-    def optimizer(self) -> Any:
-        return self._optimizer()
+    def optimizer(self) -> TorchOptimizer:
+        return cast(TorchOptimizer, self._optimizer())
 
-    def add(self, scheduler: Any) -> None:
-        """Follows a scheduler that the user or the trainer has named."""
+    def add(self, scheduler: TorchScheduler | None) -> None:
+        """Follows a scheduler that the user or the trainer has named, in later attempts too."""
         if scheduler is not None and all(scheduler is not told() for told in self._told):
             self._told.append(weakref.ref(scheduler))
             self.follow([scheduler])
 
     def begin(self) -> None:
-        """Starts afresh, for a new attempt."""
+        """Forgets all that was gathered, since a new attempt begins."""
         self.updates, self._due, self._comparison = 0, 1, _FIRST_COMPARISON
         self._restored = _has_state(self.optimizer)
-        self._followed: dict[int, _Followed] = {}
-        self._each_update: list[_Followed] = []
+        self._followed: dict[int, _FollowedScheduler] = {}
+        self._each_update: list[_FollowedScheduler] = []
         self._has_searched = False
         self._first_rate = on_host(self.optimizer.param_groups[0].get("lr"))
         self._with_gradients: set[int] = set()
@@ -101,23 +107,23 @@ class OptimizerEvidence:
         self._trace: _WeightTrace | None = None
         self.follow([scheduler for told in self._told if (scheduler := told()) is not None])
 
-    def follow(self, found: Sequence[Any]) -> None:
-        """Follows these schedulers for the rest of the attempt."""
+    def follow(self, found: Sequence[TorchScheduler]) -> None:
+        """Follows the schedulers in `found` for the rest of the attempt."""
         for scheduler in found:
             known = self._followed.get(id(scheduler))
             if known is None or known.reference() is not scheduler:  # An id may be used again.
-                self._followed[id(scheduler)] = _Followed(scheduler)
+                self._followed[id(scheduler)] = _FollowedScheduler(scheduler)
         # A lone schedule shows its pace in a few looks. Others must be seen just as they move.
         several = len(self._followed) > 1
         self._each_update = [one for one in self._followed.values() if several or one.is_plateau]
 
-    def forget(self, scheduler: Any) -> None:
+    def forget(self, scheduler: TorchScheduler) -> None:
         """Stops following a scheduler, unless the user or the trainer has named it."""
         if all(scheduler is not told() for told in self._told):
             self._followed.pop(id(scheduler), None)
 
     def updated(self) -> bool:
-        """Counts an update. Returns whether a look is due."""
+        """Counts an update, and returns whether its evidence is due to be logged."""
         self.updates += 1
         due = self.updates >= self._due
         for followed in self._each_update:
@@ -125,7 +131,12 @@ class OptimizerEvidence:
         return due
 
     def look(self, key: str, names: Sequence[str], in_update: bool) -> Evidence:
-        """The record of the optimizer now. Its groups' gradients are seen only `in_update`."""
+        """Returns the evidence record of the optimizer, its groups and its schedulers now.
+
+        `key` tells the optimizer from the run's others, and `names` are its groups' names.
+        `in_update` says that its `step` is under way, which is the only time that gradients are
+        looked at.
+        """
         optimizer, groups = self.optimizer, self.optimizer.param_groups
         read: tuple[WeightSample, ...] = ()
         if in_update:
@@ -154,7 +165,10 @@ class OptimizerEvidence:
         )
 
     def _search_if_unexplained(self) -> None:
-        """Searches for schedulers once something unknown sets the rate, since that takes long."""
+        """Searches for schedulers if something unknown has set the rate.
+
+        The search is slow, so an attempt gets only one.
+        """
         if self._has_searched:
             return
         set_rates = [schedulers.last_rate(one.reference()) for one in self._followed.values()]
@@ -177,6 +191,7 @@ class OptimizerEvidence:
                 self._samples[index] = _RoundingSample.of(trained) if may_sample else None
 
     def _group(self, index: int) -> GroupState:
+        """Returns the record of the parameter group at `index`."""
         sample, tensors = self._samples.get(index), self.optimizer.param_groups[index]["params"]
         return GroupState(
             configured=self._configured[index] if index < len(self._configured) else None,
@@ -189,9 +204,12 @@ class OptimizerEvidence:
 
 
 class _RoundingSample:
-    """A few of a group's half-precision weights, as they were early on. It stays on the device."""
+    """An early copy of a few half-precision weights, which shows whether updates are rounded away.
 
-    def __init__(self, tensors: Sequence[Any]) -> None:
+    The copy stays on the weights' device.
+    """
+
+    def __init__(self, tensors: Sequence[torch.Tensor]) -> None:
         self._tensors = [weakref.ref(tensor) for tensor in tensors]
         self._then = [spread(tensor, SAMPLED).clone() for tensor in tensors]
         # Most rows of an embedding get no gradient, so they rest whatever their type.
@@ -201,8 +219,8 @@ class _RoundingSample:
         self.compared_after: int | None = None
 
     @staticmethod
-    def of(trained: Sequence[Any]) -> "_RoundingSample | None":
-        """Samples these tensors, if any of them is in half precision."""
+    def of(trained: Sequence[torch.Tensor]) -> "_RoundingSample | None":
+        """Returns a sample of the `trained` tensors, or None if none is in half precision."""
         # Norms hold weights near 1, which half precision seldom moves even in a healthy run.
         matrices = [tensor for tensor in trained if tensor.dim() > 1] or trained
         halves = [
@@ -211,10 +229,10 @@ class _RoundingSample:
             if _dtype(tensor) in HALF_PRECISION
             if is_at_hand(tensor) and is_at_hand(tensor.grad)
         ]
-        return _RoundingSample(halves[:: len(halves) // _SAMPLED_TENSORS + 1]) if halves else None
+        return _RoundingSample(few_of(halves)) if halves else None
 
     def compare(self, updates: int) -> None:
-        """Measures which share of the sample is as it was, with one read from the device."""
+        """Measures which share of the sampled weights is unchanged, with one device read."""
         counts: list[torch.Tensor] = []
         for reference, then, mask in zip(self._tensors, self._then, self._pushed, strict=True):
             tensor = reference()
@@ -228,9 +246,9 @@ class _RoundingSample:
 
 
 class _WeightTrace:
-    """A few of an optimizer's weights through an attempt. A resume must carry on from them."""
+    """Samples of a few of an optimizer's weights, to show whether a resume carried on."""
 
-    def __init__(self, optimizer: Any, updates: int) -> None:
+    def __init__(self, optimizer: TorchOptimizer, updates: int) -> None:
         # Vectors are left out: norms begin alike under any seed, and FSDP's shards are flat.
         matrices = [
             weight
@@ -239,13 +257,12 @@ class _WeightTrace:
             if weight.requires_grad and is_at_hand(weight)
             if weight.dim() > 1 and weight.is_floating_point()
         ]
-        chosen = matrices[:: -(len(matrices) // _SAMPLED_TENSORS + 1)]
-        self._tensors = [weakref.ref(tensor) for tensor in chosen]
-        #: By the count of updates. The first sample waits on its device for the first read.
+        self._tensors = [weakref.ref(tensor) for tensor in few_of(matrices[::-1])]
+        #: The samples that still wait on their device, by the count of updates when each was taken.
         self._unread = {updates: self._take()}
 
     def read(self, updates: int) -> tuple[WeightSample, ...]:
-        """The samples that have not been read yet, the last of them taken now."""
+        """Takes a sample now, after so many `updates`, and returns it with any unread one."""
         taken, self._unread = {**self._unread, updates: self._take()}, {}
         numbers = iter(read_together(weight for sample in taken.values() for weight in sample))
         # Four digits tell two models apart, and keep the record short.
@@ -261,7 +278,7 @@ class _WeightTrace:
         return [weight for tensor in alive for weight in spread(tensor, _LOGGED_WEIGHTS).clone()]
 
 
-def _has_state(optimizer: Any) -> bool:
+def _has_state(optimizer: TorchOptimizer) -> bool:
     """Whether updates have left a state in the optimizer. Adagrad's is there before any."""
     first: object = next(iter(optimizer.state.values()), {})
     # SGD with no momentum may keep a buffer that is None.
@@ -269,11 +286,11 @@ def _has_state(optimizer: Any) -> bool:
     return filled and "lr_decay" not in optimizer.param_groups[0]
 
 
-def _decay_end(scheduler: Any) -> int | None:
-    """Where a LambdaLR's function ends its decay. Only a pure function is ever called."""
-    if type(scheduler) is not torch.optim.lr_scheduler.LambdaLR:
+def _decay_end(scheduler: TorchScheduler) -> int | None:
+    """Returns the position where a LambdaLR's decay ends, if its function is pure and has one."""
+    if type(scheduler) is not LambdaLR:
         return None
-    function = scheduler.lr_lambdas[0]
+    function = cast(LambdaLR, scheduler).lr_lambdas[0]
     return decay_end(function) if hidden_state.purity(function).kind == "pure" else None
 
 
@@ -281,8 +298,11 @@ def _dtype(tensor: torch.Tensor) -> str:
     return str(tensor.dtype).removeprefix("torch.")
 
 
-def _configured(optimizer: Any, group: ParamGroup) -> float | None:
-    """The rate that a group was given, with the keys of other toolkits that torch ignores."""
+def _configured(optimizer: TorchOptimizer, group: ParamGroup) -> float | None:
+    """Returns the rate that the user meant a group to have.
+
+    That takes in keys of other toolkits, such as `lr_scale`, which torch's own optimizers ignore.
+    """
     rate = on_host(group.get("initial_lr", group.get("lr")))
     if rate is None or not type(optimizer).__module__.startswith("torch."):
         return rate

@@ -1,17 +1,21 @@
-"""The settings of a torch training that are recorded, from a list of known keys."""
+"""Picks the settings of a torch training that are recorded, by a list of known keys."""
 
 import math
 from collections.abc import Mapping
-from typing import Any
 
 from tb_lr_plugin._format.records import Setting
 from tb_lr_plugin._frameworks.torch import optimizers
+from tb_lr_plugin._frameworks.torch.protocols import TorchOptimizer
 
-_LONGEST = 200
+#: A longer text is no setting that runs are compared by. Chosen by eye.
+_LONGEST_TEXT = 200
 
 
-def of_optimizer(optimizer: Any) -> dict[str, object]:
-    """An optimizer's settings. Its momentum is as it was given, since a scheduler may move that."""
+def of_optimizer(optimizer: TorchOptimizer) -> dict[str, object]:
+    """Returns the settings of an optimizer that are recorded.
+
+    The momentum is the one that the optimizer was built with, since a scheduler may move it.
+    """
     optimizer = optimizers.unwrap(optimizer)
     given = getattr(optimizer, "defaults", {})
     # Biases and norms are often in a group with no decay.
@@ -26,10 +30,10 @@ def of_optimizer(optimizer: Any) -> dict[str, object]:
 
 
 def plain(found: Mapping[str, object]) -> dict[str, Setting]:
-    """Those of the settings that are a finite number or a short text."""
+    """Returns those of the settings in `found` that are a finite number or a short text."""
     return {
         name: value
         for name, value in found.items()
         if isinstance(value, int | float | str)
-        if (len(value) <= _LONGEST if isinstance(value, str) else math.isfinite(value))
+        if (len(value) <= _LONGEST_TEXT if isinstance(value, str) else math.isfinite(value))
     }

@@ -3,55 +3,70 @@
 import math
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
-from typing import Any
+from typing import TypeAlias
 
 import torch
 
+from tb_lr_plugin._frameworks.torch.protocols import ParamGroup, TorchOptimizer
 from tb_lr_plugin._record.rates import DEFAULT_GROUP
 from tb_lr_plugin._record.tensors import read_together
 from tb_lr_plugin._record.values import number
 
-ParamGroup = dict[str, Any]
-Reading = Callable[[Any, ParamGroup], Any]
+#: A rate as an optimizer holds it.
+Rate: TypeAlias = float | torch.Tensor
+#: A function that reads a group's rate.
+Reading = Callable[[TorchOptimizer, ParamGroup], Rate]
 
 
 @dataclass(frozen=True)
 class RateRule:
-    """A way to find the rate of a group. With neither reading it cannot be known."""
+    """A way to find the rate of the groups that it `applies` to. With no reading, none is known."""
 
     applies: Callable[[ParamGroup], bool]
     #: Gives the rate of the coming update.
     before: Reading | None = None
     #: Gives the rate of the update just made. It is preferred: a closure may set the rate.
     after: Reading | None = None
+    #: What the log says of a rate that is unknown, or is not simply `lr`.
     note: str | None = None
 
 
-def _lr(optimizer: Any, group: ParamGroup) -> Any:
+def _lr(optimizer: TorchOptimizer, group: ParamGroup) -> Rate:
     return group["lr"]
 
 
-def _warmed_up(optimizer: Any, group: ParamGroup) -> Any:
+def _warmed_up(optimizer: TorchOptimizer, group: ParamGroup) -> Rate:
+    """Returns a schedule-free optimizer's coming rate, with the warm-up that it applies itself."""
     return group["lr"] * min((group["k"] + 1) / max(group["warmup_steps"], 1), 1)
 
 
-def _scheduled(optimizer: Any, group: ParamGroup) -> Any:
+def _scheduled(optimizer: TorchOptimizer, group: ParamGroup) -> Rate:
+    """Returns the rate that a schedule-free optimizer has just applied."""
     return group["scheduled_lr"]
 
 
-def _state(optimizer: Any, group: ParamGroup, key: str, default: Any) -> Any:
-    """An entry of the optimizer's state, from the first weight that the group trains."""
+def _state(optimizer: TorchOptimizer, group: ParamGroup, key: str, default: Rate) -> Rate:
+    """Returns the entry `key` of the optimizer's state, from the first weight that has it."""
     states = (optimizer.state.get(p, {}) for p in group["params"] if p.requires_grad)
     return next((state[key] for state in states if key in state), default)
 
 
-def _decayed(optimizer: Any, group: ParamGroup) -> Any:
-    """Adagrad's rate. Its count of updates may be on a device, and MPS has no float64."""
+def _decayed(optimizer: TorchOptimizer, group: ParamGroup) -> Rate:
+    """Returns Adagrad's coming rate, which decays with its count of updates.
+
+    A count on a device stays a tensor of its own type, since MPS has no float64.
+    """
     updates = _state(optimizer, group, "step", 0)
     updates = float(updates) if getattr(updates, "is_cpu", False) else updates
     return group["lr"] / (1 + updates * group["lr_decay"])
 
 
+def estimates_step_size(group: ParamGroup) -> bool:
+    """Whether a group is Prodigy's or D-Adaptation's, whose rate is `lr` times an estimate `d`."""
+    return "d" in group and "k" in group
+
+
+#: The rule for most optimizers: the rate is the group's `lr`.
 PLAIN = RateRule(lambda group: True, _lr, _lr)
 
 # Groups are told by their keys, so that a copy or a subclass of an optimizer is known too.
@@ -70,7 +85,7 @@ _RULES = (
     ),
     # Prodigy and D-Adaptation replace `d` during the update.
     RateRule(
-        lambda group: "d" in group and "k" in group,
+        estimates_step_size,
         before=lambda optimizer, group: group["lr"] * group["d"],
         note="The rate is lr times d, the optimizer's own estimate of the step size.",
     ),
@@ -96,18 +111,19 @@ _RULES = (
 
 
 def rule_for(group: ParamGroup) -> RateRule:
+    """Returns the rule by which a parameter group's rate is read."""
     return next(rule for rule in _RULES if rule.applies(group))
 
 
-def unwrap(optimizer: Any) -> Any:
-    """The optimizer in a wrapper with no groups of its own, as of Accelerate and Lightning."""
+def unwrap(optimizer: TorchOptimizer) -> TorchOptimizer:
+    """Returns the optimizer inside any wrappers with no groups of their own, as Accelerate's is."""
     while "param_groups" not in vars(optimizer) and hasattr(optimizer, "optimizer"):
         optimizer = optimizer.optimizer
     return optimizer
 
 
-def layers(optimizer: Any) -> list[Any]:
-    """An optimizer and those that it wraps, as Lookahead and SAM do, from the outside in.
+def layers(optimizer: TorchOptimizer) -> list[TorchOptimizer]:
+    """Returns an optimizer and those that it wraps, as Lookahead and SAM do, from the outside in.
 
     A wrapper is known by holding an optimizer with the very groups that it has itself.
     """
@@ -118,23 +134,21 @@ def layers(optimizer: Any) -> list[Any]:
     return found
 
 
-def share_groups(one: Any, other: Any) -> bool:
+def share_groups(one: TorchOptimizer, other: TorchOptimizer) -> bool:
     """Whether a rate that is set in one optimizer is set in the other too."""
     mine, theirs = one.param_groups, other.param_groups
     return mine is theirs or bool(mine and theirs and mine[0] is theirs[0])
 
 
-def tensors(optimizer: Any) -> list[Any]:
-    """The weights of all its groups."""
+def tensors(optimizer: TorchOptimizer) -> list[torch.Tensor]:
+    """Returns the weights of all of an optimizer's groups."""
     return [weight for group in optimizer.param_groups for weight in group["params"]]
 
 
-def names(optimizer: Any, label: str = "", taken: Collection[str] = ()) -> list[str]:
-    """A name for each of an optimizer's groups, which stays the same when more are added.
+def names(optimizer: TorchOptimizer, label: str = "", taken: Collection[str] = ()) -> list[str]:
+    """Returns a name for each of an optimizer's groups, which stays the same when more are added.
 
-    Args:
-        label: Tells this optimizer from the run's others.
-        taken: The names of their groups.
+    `label` tells this optimizer from the run's others, whose groups have the names in `taken`.
     """
     found: list[str] = []
     for index, group in enumerate(optimizer.param_groups):
@@ -148,23 +162,23 @@ def names(optimizer: Any, label: str = "", taken: Collection[str] = ()) -> list[
 
 
 def unique(name: str, taken: Collection[str]) -> str:
-    """The name itself or, if that is taken, the first free one of `name_2`, `name_3` and so on."""
+    """Returns `name` or, if that is taken, the first free one of `name_2`, `name_3` and so on."""
     candidates = (name, *(f"{name}_{n}" for n in range(2, len(taken) + 2)))
     return next(candidate for candidate in candidates if candidate not in taken)
 
 
-def weights(group: ParamGroup) -> int:
-    """How many numbers a group holds."""
+def weight_count(group: ParamGroup) -> int:
+    """Returns how many numbers a group's tensors hold."""
     return sum(p.numel() for p in group["params"] if not torch.nn.parameter.is_lazy(p))
 
 
-def on_host(value: Any) -> float | None:
-    """The value if it is a finite plain number. A tensor gives None: reading it may wait."""
+def on_host(value: object) -> float | None:
+    """Returns a finite plain number as a float, and else None. To read a tensor would wait."""
     return float(value) if isinstance(value, int | float) and math.isfinite(value) else None
 
 
-def are_twins(one: Any, other: Any) -> bool:
-    """Whether two optimizers share a weight, or one has a copy of the other's weights."""
+def are_twins(one: TorchOptimizer, other: TorchOptimizer) -> bool:
+    """Whether two optimizers seem to be of one model: they share a weight, or all their shapes."""
     mine, theirs = tensors(one), tensors(other)
     if not set(map(id, mine)).isdisjoint(map(id, theirs)):
         return True
@@ -172,15 +186,15 @@ def are_twins(one: Any, other: Any) -> bool:
     return not lazy and [p.shape for p in mine] == [p.shape for p in theirs]
 
 
-def own_count(optimizer: Any) -> int:
-    """How many updates an optimizer's state tells of. SGD does not count them, so there it is 0."""
+def own_count(optimizer: TorchOptimizer) -> int:
+    """Returns how many updates an optimizer's state tells of. SGD does not count, so it gives 0."""
     counts = [s["step"] for s in optimizer.state.values() if isinstance(s, dict) and "step" in s]
     counts += [group["k"] for group in optimizer.param_groups if "scheduled_lr" in group]
     return int(max(map(number, read_together(counts)), default=0))
 
 
-def resolve(optimizer: Any) -> dict[str, float]:
-    """The rate of the optimizer's next update, by group. Raises ValueError if it is not known."""
+def resolve(optimizer: TorchOptimizer) -> dict[str, float]:
+    """Returns each group's rate at the next update. Raises ValueError if one is not known."""
     optimizer, rates = layers(optimizer)[-1], {}
     for name, group in zip(names(optimizer), optimizer.param_groups, strict=True):
         rule = rule_for(group)

@@ -1,8 +1,7 @@
-"""The rates that a torch scheduler is going to set. The user's objects are left as they are."""
+"""Works out the rates that a torch scheduler is going to set, on a copy of it."""
 
 from bisect import bisect_right
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 from torch.optim import lr_scheduler as stock
@@ -11,13 +10,14 @@ from tb_lr_plugin._analysis.series import Series, Steps
 from tb_lr_plugin._format.records import Group
 from tb_lr_plugin._frameworks import planning
 from tb_lr_plugin._frameworks.torch import optimizers, private, schedulers
+from tb_lr_plugin._frameworks.torch.protocols import TorchScheduler
 from tb_lr_plugin._frameworks.torch.scheduler_copy import random_state_restored, scheduler_copy
 from tb_lr_plugin._record.faults import raise_if_from_handler
 
-#: How far a scheduler with no formula is stepped.
+#: How far a scheduler with no formula is stepped for a training's plan. Chosen by eye.
 MAX_TICKS = 100_000
 
-# These work from `last_epoch` alone.
+# These schedulers work from `last_epoch` alone.
 _POSITIONAL = (stock.LambdaLR, stock.OneCycleLR, stock.CyclicLR)
 # These build on the last rate, but use a formula when `step` is given the position.
 _CLOSED_FORM = (
@@ -33,11 +33,13 @@ _CLOSED_FORM = (
 
 
 class NoPlanError(ValueError):
-    """A scheduler whose rates cannot be told in advance. The message says why."""
+    """The error for a scheduler whose rates cannot be told in advance. The message says why."""
 
 
-def next_rates(scheduler: Any, steps: int) -> dict[str, Series]:
-    """Each group's rate at the next `steps` updates, from 1, if it is stepped after every one.
+def next_rates(scheduler: TorchScheduler, steps: int) -> dict[str, Series]:
+    """Returns each group's rates at the next `steps` updates, numbered from 1.
+
+    The scheduler is taken to be stepped after every update.
 
     The series end early where the scheduler refuses to go on, as OneCycleLR does.
     """
@@ -48,26 +50,31 @@ def next_rates(scheduler: Any, steps: int) -> dict[str, Series]:
         return _plan(scheduler, np.arange(1, steps + 1), np.arange(steps), bounded=False)
 
 
-def previewed(scheduler: Any, steps: int) -> list[tuple[Group, Series]]:
-    """Each group and its `next_rates`, numbered on from where the scheduler stands."""
+def previewed(scheduler: TorchScheduler, steps: int) -> list[tuple[Group, Series]]:
+    """Returns each group with its coming rates, numbered on from where the scheduler stands."""
     scheduler = schedulers.unwrap(scheduler)
     optimizer, done = optimizers.unwrap(scheduler.optimizer), schedulers.position(scheduler) or 0
     kinds, found = (type(optimizer).__name__, type(scheduler).__name__), []
     for index, (name, rates) in enumerate(next_rates(scheduler, steps).items()):
-        weights = optimizers.weights(optimizer.param_groups[index])
+        weights = optimizers.weight_count(optimizer.param_groups[index])
         group = Group(name, *kinds, schedulers.settings(scheduler, index), weights)
         found.append((group, Series(rates.steps + done, rates.values)))
     return found
 
 
-def of_training(scheduler: Any, steps: int, ticks: Callable[[Steps], Steps]) -> dict[str, Series]:
-    """The rates of `next_rates` at a bounded cost: a very long run's are thinned, or end early.
+def of_training(
+    scheduler: TorchScheduler | None, steps: int, ticks: Callable[[Steps], Steps]
+) -> dict[str, Series]:
+    """Returns each group's planned rates for a training's next `steps` updates, at a bounded cost.
 
-    `ticks` maps numbers of updates to how often the scheduler has been stepped after that many.
-    The result is empty where there is no plan. Raises `planning.NotPureError`.
+    A very long run's rates are thinned, or end early. `ticks` maps numbers of updates to how often
+    the scheduler has been stepped after that many. The result is empty where there is no plan.
+    Raises `planning.NotPureError` if the scheduler is not safe to step ahead.
     """
+    if scheduler is None or steps < 1:
+        return {}
     scheduler = schedulers.unwrap(scheduler)
-    if scheduler is None or steps < 1 or _why_unforeseeable(scheduler):
+    if _why_unforeseeable(scheduler):
         return {}
     planning.require_pure(scheduler)
     done = planning.spread(steps)
@@ -77,7 +84,8 @@ def of_training(scheduler: Any, steps: int, ticks: Callable[[Steps], Steps]) -> 
     return {} if flat and hasattr(scheduler, "lr_lambdas") else planned
 
 
-def _why_unforeseeable(scheduler: Any) -> str | None:
+def _why_unforeseeable(scheduler: TorchScheduler) -> str | None:
+    """Returns a sentence on why a scheduler can have no plan, or None if it can have one."""
     if schedulers.needs_argument(scheduler):
         return f"{type(scheduler).__name__} depends on a metric, so it has no plan."
     optimizer = optimizers.unwrap(scheduler.optimizer)
@@ -87,7 +95,13 @@ def _why_unforeseeable(scheduler: Any) -> str | None:
     return None
 
 
-def _plan(scheduler: Any, steps: Steps, ticks: Steps, bounded: bool) -> dict[str, Series]:
+def _plan(
+    scheduler: TorchScheduler, steps: Steps, ticks: Steps, bounded: bool
+) -> dict[str, Series]:
+    """Returns each group's rates at `steps`, by when the scheduler was stepped `ticks` times.
+
+    If `bounded`, a long plan jumps ahead by the scheduler's formula, or else ends at `MAX_TICKS`.
+    """
     rows = []
     with scheduler_copy(scheduler) as copied:
         jumps = bounded and ticks[-1] > planning.MAX_POINTS and _has_formula(copied)
@@ -113,13 +127,15 @@ def _plan(scheduler: Any, steps: Steps, ticks: Steps, bounded: bool) -> dict[str
     return {name: Series(at, rates.copy()) for name, rates in zip(names, columns, strict=True)}
 
 
-def _has_formula(scheduler: Any) -> bool:
+def _has_formula(scheduler: TorchScheduler) -> bool:
+    """Whether a scheduler can go straight to any position, without the steps in between."""
     if type(scheduler) is stock.SequentialLR:
         return all(map(_has_formula, private.children(scheduler)))
     return type(scheduler) in (*_POSITIONAL, *_CLOSED_FORM)
 
 
-def _jump(scheduler: Any, position: int) -> None:
+def _jump(scheduler: TorchScheduler, position: int) -> None:
+    """Moves a scheduler that has a formula straight to `position`."""
     if (milestones := private.milestones(scheduler)) is not None:
         index = bisect_right(milestones, position)
         scheduler.last_epoch = position

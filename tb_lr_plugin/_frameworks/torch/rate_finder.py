@@ -1,6 +1,6 @@
-"""A range test of a torch model, and the parts of it that the trainers share."""
+"""Runs a range test of a torch model. The trainers' range tests use parts of it too."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import torch
@@ -8,25 +8,29 @@ import torch
 from tb_lr_plugin._frameworks import rate_finder
 from tb_lr_plugin._frameworks.rate_finder import Ramp
 from tb_lr_plugin._frameworks.snapshot import Snapshot
-from tb_lr_plugin._frameworks.torch import optimizers, private
+from tb_lr_plugin._frameworks.torch import optimizers, private, sharding
+from tb_lr_plugin._frameworks.torch.protocols import ParamGroup, TorchOptimizer
 
+#: What this module tests, in the words of an error message.
 TAKES = "a torch Module"
 
 
 def run(
-    model: Any,
-    data: Any,
+    model: torch.nn.Module,
+    data: Iterable[Any] | None,
     ramp: Ramp,
     snapshot: Snapshot,
     *,
-    optimizer: Any = None,
-    loss: Callable[[Any], Any] | None = None,
+    optimizer: TorchOptimizer | None = None,
+    loss: Callable[[Any], torch.Tensor] | None = None,
     accumulation: int = 1,
-    scaler: Any = None,
+    scaler: torch.amp.GradScaler | None = None,
 ) -> None:
+    """Trains a torch model at the ramp's rates until it is done. `snapshot` undoes all that."""
     if isinstance(optimizer, list | tuple | dict):
         raise ValueError(rate_finder.SEVERAL_OPTIMIZERS.format(f"{len(optimizer)} optimizers"))
-    if data is None or not hasattr(optimizer, "param_groups") or not callable(loss):
+    is_optimizer = hasattr(optimizer, "param_groups")
+    if data is None or optimizer is None or not is_optimizer or not callable(loss):
         raise TypeError(
             "A torch model needs batches, its optimizer and a function from a batch to its loss: "
             "find_learning_rate(model, loader, optimizer=optimizer, loss=lambda batch: ...)."
@@ -59,9 +63,15 @@ def run(
 
 
 class RampedOptimizer:
-    """Makes an optimizer update at the ramp's rate, unseen by any recording that watches it."""
+    """A hook that makes an optimizer update at the ramp's rate, unseen by any recording of it."""
 
-    def __init__(self, optimizer: Any, ramp: Ramp, snapshot: Snapshot, scaler: Any) -> None:
+    def __init__(
+        self,
+        optimizer: TorchOptimizer,
+        ramp: Ramp,
+        snapshot: Snapshot,
+        scaler: torch.amp.GradScaler | None,
+    ) -> None:
         groups = optimizer.param_groups
         if any(_finds_its_own_rate(group) for group in groups):
             raise ValueError(
@@ -71,8 +81,10 @@ class RampedOptimizer:
         self._ramp, self._scaler = ramp, scaler
         self._scale = scaler.get_scale() if scaler else 1.0
         # A scheduler may have set `lr` to 0 for its warm-up.
-        rates = [float(group.get("initial_lr", group["lr"])) for group in groups]
-        self._ratios = rate_finder.ratios(rates, [optimizers.weights(group) for group in groups])
+        rates = [float(group["initial_lr" if "initial_lr" in group else "lr"]) for group in groups]
+        self._ratios = rate_finder.ratios(
+            rates, [optimizers.weight_count(group) for group in groups]
+        )
         ramp.momentum = any(map(_has_momentum, groups))
         layers = optimizers.layers(optimizer)
         for layer in layers:
@@ -83,23 +95,25 @@ class RampedOptimizer:
         layers[-1].register_step_pre_hook(self._set_rates)
 
     def note(self, loss: float) -> None:
-        """Call it after each update. A scaler lowers its scale exactly when it has skipped one."""
+        """Tells the ramp the loss of the update just made, and whether loss scaling skipped it.
+
+        A scaler lowers its scale exactly when it has skipped an update.
+        """
         before, self._scale = self._scale, self._scaler.get_scale() if self._scaler else 1.0
         self._ramp.add(loss, skipped=self._scale < before)
 
-    def _set_rates(self, optimizer: Any, *_: object) -> None:
+    def _set_rates(self, optimizer: TorchOptimizer, *_: object) -> None:
+        """Sets each group's rate to its share of the ramp's, just before an update."""
         for group, ratio in zip(optimizer.param_groups, self._ratios, strict=False):
             group["lr"] = self._ramp.rate * ratio
 
 
 def keep(snapshot: Snapshot, *objects: object) -> None:
-    """Keeps torch's generators and the objects. Tensors are copied to the host's memory."""
-    distributed = torch.distributed
-    if (
-        distributed.is_available()
-        and distributed.is_initialized()
-        and distributed.get_world_size() > 1
-    ):
+    """Has the snapshot keep `objects` and torch's generators, with tensors in the host's memory.
+
+    Raises ValueError in a job of several processes.
+    """
+    if sharding.world_size() > 1:
         raise ValueError(rate_finder.SEVERAL_PROCESSES)
     teach(snapshot)
     for each in objects:
@@ -107,7 +121,7 @@ def keep(snapshot: Snapshot, *objects: object) -> None:
 
 
 def teach(snapshot: Snapshot) -> None:
-    """Tells the snapshot of torch's types and its global generators."""
+    """Tells the snapshot how to keep torch's types, and has it keep torch's global generators."""
     opened = torch.nn.Module, torch.optim.Optimizer, torch.amp.GradScaler
     snapshot.keepers.update(dict.fromkeys(opened, Snapshot.keep_attributes))
     snapshot.keepers[torch.Tensor] = _keep_tensor
@@ -120,13 +134,15 @@ def teach(snapshot: Snapshot) -> None:
         snapshot.keep_state(torch.mps.get_rng_state, torch.mps.set_rng_state)
 
 
-def _keep_loader(snapshot: Snapshot, loader: Any) -> None:
+def _keep_loader(snapshot: Snapshot, loader: torch.utils.data.DataLoader) -> None:
+    """Has the snapshot keep what decides the order of a DataLoader's batches."""
     snapshot.keep_surface(loader)
     # Persistent workers have generators of their own, so the test starts others.
     private.detach_workers(loader)
 
 
-def _keep_tensor(snapshot: Snapshot, tensor: Any) -> None:
+def _keep_tensor(snapshot: Snapshot, tensor: torch.Tensor) -> None:
+    """Has the snapshot put back a tensor's values, device, type and gradient."""
     if torch.nn.parameter.is_lazy(tensor):
         raise ValueError(
             "The model has lazy layers with no weights yet. Run one batch through it first."
@@ -151,20 +167,23 @@ def _keep_tensor(snapshot: Snapshot, tensor: Any) -> None:
     snapshot.keep(grad)
 
 
-def _is_ours(hook: Any) -> bool:
+def _is_ours(hook: object) -> bool:
+    """Whether a step hook is one that this package has registered."""
     return str(getattr(hook, "__module__", "")).startswith("tb_lr_plugin.")
 
 
-def _finds_its_own_rate(group: dict[str, Any]) -> bool:
+def _finds_its_own_rate(group: ParamGroup) -> bool:
+    """Whether a group's optimizer chooses its step size itself, and so has no rate to test."""
     rule = optimizers.rule_for(group)
-    return not (rule.before or rule.after) or ("d" in group and "k" in group)
+    return not (rule.before or rule.after) or optimizers.estimates_step_size(group)
 
 
-def _has_momentum(group: dict[str, Any]) -> bool:
+def _has_momentum(group: ParamGroup) -> bool:
     return bool(group.get("momentum") or group.get("beta1") or group.get("betas", [0])[0])
 
 
-def _scalar(loss: Any) -> Any:
+def _scalar(loss: torch.Tensor) -> torch.Tensor:
+    """Returns the loss, or raises TypeError unless it is a scalar tensor that has a gradient."""
     if not (torch.is_tensor(loss) and loss.numel() == 1 and loss.requires_grad):
         got = f"a tensor of shape {tuple(loss.shape)}" if torch.is_tensor(loss) else repr(loss)
         raise TypeError(f"loss(batch) must give a scalar tensor that has a gradient, not {got}.")

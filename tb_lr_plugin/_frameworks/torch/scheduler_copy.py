@@ -1,4 +1,4 @@
-"""A stand-in for a scheduler, which can be stepped without touching the user's objects."""
+"""Copies a scheduler, so that it can be stepped without touching the user's objects."""
 
 import copy
 import random
@@ -12,13 +12,19 @@ from typing import Any
 import numpy as np
 import torch
 
+from tb_lr_plugin._frameworks.torch.protocols import TorchScheduler
+
+#: What lies deeper than this, or in a longer list or dict, is shared and not copied. Chosen by eye.
 _MAX_DEPTH = 12
 _MAX_ITEMS = 10_000
 
 
 @contextmanager
-def scheduler_copy(scheduler: Any) -> Iterator[Any]:
-    """No weight and no optimizer state is copied."""
+def scheduler_copy(scheduler: TorchScheduler) -> Iterator[TorchScheduler]:
+    """Yields a copy of a scheduler that sets the rates of a stand-in optimizer.
+
+    No weight and no optimizer state is copied. Warnings are silenced while the copy is in use.
+    """
     real = scheduler.optimizer
     optimizer = object.__new__(torch.optim.Optimizer)
     copies: dict[int, Any] = {id(real): optimizer}
@@ -38,7 +44,10 @@ def scheduler_copy(scheduler: Any) -> Iterator[Any]:
 
 @contextmanager
 def random_state_restored() -> Iterator[None]:
-    """Not for use in training, where it would also undo the draws of a thread that loads data."""
+    """Puts back the global random states of Python, NumPy and torch as the context ends.
+
+    It is not for use in training, where it would also undo the draws of a thread that loads data.
+    """
     python_state, numpy_state = random.getstate(), np.random.get_state()
     try:
         with torch.random.fork_rng(devices=[]):
@@ -49,7 +58,9 @@ def random_state_restored() -> Iterator[None]:
 
 
 def _copy(value: Any, copies: dict[int, Any], depth: int) -> Any:
-    """Copies what a schedule could keep state in.
+    """Returns a copy of whatever a schedule could keep state in, and any other value itself.
+
+    `copies` holds the copies so far, by the id of their originals.
 
     `deepcopy` will not do: it shares a function's closure, and follows a method to a whole model.
     """
@@ -83,6 +94,7 @@ def _copy(value: Any, copies: dict[int, Any], depth: int) -> Any:
 
 
 def _copy_object(value: Any, copies: dict[int, Any], depth: int) -> Any:
+    """Returns a copy of an ordinary object, which is shallow unless it may be a schedule."""
     copied = copies[id(value)] = object.__new__(type(value))
     # A schedule may refer to a model or a trainer, which is too large to follow any further.
     schedule = not depth or callable(value) or hasattr(value, "last_epoch")

@@ -5,66 +5,68 @@ import inspect
 import json
 from collections import Counter
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 from torch.optim import Optimizer
 from torch.optim.lr_scheduler import LRScheduler, ReduceLROnPlateau
 
 from tb_lr_plugin._frameworks.torch import optimizers, private
 from tb_lr_plugin._frameworks.torch.private import children, milestones
+from tb_lr_plugin._frameworks.torch.protocols import TorchOptimizer, TorchScheduler
+from tb_lr_plugin._record import faults
 from tb_lr_plugin._record.values import plain
 
-# What changes as it runs, or is no setting.
+# A scheduler's attributes that change as it runs, or are no setting.
 _NOT_SETTINGS = frozenset(
     "optimizer last_epoch verbose base_lrs lr_lambdas best num_bad_epochs num_good_epochs "
     "cooldown_counter warmup_counter mode_worse T_cur T_i use_beta1 metric "
     "param_group_field".split()
 )
-_MAX_STATE = 4000
+#: A state that is longer than this as JSON is not logged. Chosen by eye.
+_MAX_STATE_LENGTH = 4000
 
 
-def unwrap(scheduler: Any) -> Any:
-    """The scheduler inside Accelerate's wrapper, or else the scheduler itself."""
+def unwrap(scheduler: TorchScheduler) -> TorchScheduler:
+    """Returns the scheduler inside Accelerate's wrapper, or else the scheduler itself."""
     return (
         scheduler if hasattr(scheduler, "optimizer") else getattr(scheduler, "scheduler", scheduler)
     )
 
 
-def optimizer_of(scheduler: Any) -> Any:
-    """The optimizer whose rate a scheduler sets. One of the user's may hold it under any name."""
+def optimizer_of(scheduler: object) -> TorchOptimizer | None:
+    """Returns the optimizer whose rate a scheduler sets, under whichever name it holds that."""
     if hasattr(scheduler, "optimizer"):
-        return scheduler.optimizer
+        return cast(TorchOptimizer, scheduler.optimizer)
     held = getattr(scheduler, "__dict__", {}).values()
     return next((one for one in held if isinstance(one, Optimizer)), None)
 
 
-def position(scheduler: Any) -> int | None:
-    """How often a scheduler has been stepped, if it keeps count."""
+def position(scheduler: object) -> int | None:
+    """Returns how often a scheduler has been stepped, or None if it keeps no count."""
     count = getattr(scheduler, "last_epoch", None)
     if isinstance(count, int):
         return count if count > 0 else 0
     return next((n for n in map(position, children(scheduler)) if n is not None), None)
 
 
-def last_rate(scheduler: Any) -> float | None:
-    """What a scheduler last set the first group's rate to, if it says."""
+def last_rate(scheduler: object) -> float | None:
+    """Returns the rate that a scheduler last gave the first group, or None if it does not say."""
     return optimizers.on_host(next(iter(private.last_rates(scheduler)), None))
 
 
-def is_detached(scheduler: Any, optimizer: Any) -> bool:
-    """Whether a scheduler sets the rate of another optimizer than this one."""
+def is_detached(scheduler: object, optimizer: TorchOptimizer) -> bool:
+    """Whether a scheduler sets the rates of some other optimizer, and not those of `optimizer`."""
     own = optimizer_of(scheduler)
-    return hasattr(own, "param_groups") and not optimizers.share_groups(own, optimizer)
+    if own is None or not hasattr(own, "param_groups"):
+        return False
+    return not optimizers.share_groups(own, optimizer)
 
 
-def is_plateau(scheduler: Any) -> bool:
-    return isinstance(scheduler, ReduceLROnPlateau)
+def find(optimizer: TorchOptimizer) -> list[TorchScheduler]:
+    """Returns an optimizer's outermost schedulers or, if it has none, those of its twins.
 
-
-def find(optimizer: Any) -> list[Any]:
-    """An optimizer's outermost schedulers or, if it has none, those of its twins.
-
-    An optimizer has no way to them, so this searches all objects but those of `gc.freeze`.
+    A twin is another optimizer of the same model. An optimizer does not know its schedulers, so
+    this searches all objects but those of `gc.freeze`, which is slow.
     """
     kinds: list[type] = [LRScheduler, ReduceLROnPlateau]
     for kind in kinds:
@@ -84,24 +86,25 @@ def find(optimizer: Any) -> list[Any]:
     return [scheduler for scheduler, other in driven if optimizers.are_twins(optimizer, other)]
 
 
-def needs_argument(scheduler: Any) -> bool:
-    """Whether `step` must be told something, as ReduceLROnPlateau's is told the metric."""
+def needs_argument(scheduler: TorchScheduler) -> bool:
+    """Whether a scheduler's `step` needs an argument, as ReduceLROnPlateau's needs the metric."""
     try:
         inspect.signature(scheduler.step).bind()
-    except TypeError:
+    except TypeError as error:
+        faults.raise_if_from_handler(error)
         return True
     return False
 
 
-def settings(scheduler: Any, index: int) -> dict[str, Any]:
-    """A scheduler's arguments for the group at `index`, under their own names."""
+def settings(scheduler: TorchScheduler, index: int) -> dict[str, Any]:
+    """Returns a scheduler's arguments for the group at `index`, as plain data under their names."""
     found = {
         name: sorted(value.elements()) if isinstance(value, Counter) else value
         for name, value in vars(scheduler).items()
         if not name.startswith("_") and name not in _NOT_SETTINGS
     }
     base_rates = getattr(scheduler, "base_lrs", [])
-    if "base_values" in found:  # It is timm's, whose `warmup_steps` are increments of the rate.
+    if "base_values" in found:  # In timm's schedulers, `warmup_steps` are steps in the rate.
         base_rates = found.pop("base_values")
         found.pop("warmup_steps", None)
     for rate in base_rates[index : index + 1]:
@@ -123,16 +126,17 @@ def settings(scheduler: Any, index: int) -> dict[str, Any]:
     return dict(plain(found))
 
 
-def small_state(scheduler: Any) -> dict[str, Any]:
-    """A scheduler's state dict if JSON holds that exactly and briefly, else nothing."""
+def small_state(scheduler: LRScheduler) -> dict[str, Any]:
+    """Returns a scheduler's state dict if JSON holds it exactly and briefly, and else {}."""
     # Only torch's own method is known to change nothing.
     if not getattr(getattr(scheduler, "state_dict", None), "__module__", "").startswith("torch."):
         return {}
-    # That setting of a plateau is infinite, which JSON lacks. A new scheduler has it already.
+    # A plateau's `mode_worse` is infinite, which JSON lacks. A new scheduler has it already.
     state = {key: value for key, value in scheduler.state_dict().items() if key != "mode_worse"}
     try:
         text = json.dumps(state, allow_nan=False)
-    except (TypeError, ValueError):
+    except (TypeError, ValueError) as error:
+        faults.raise_if_from_handler(error)
         return {}
     copied: dict[str, Any] = json.loads(text)
-    return copied if len(text) <= _MAX_STATE and copied == state else {}
+    return copied if len(text) <= _MAX_STATE_LENGTH and copied == state else {}

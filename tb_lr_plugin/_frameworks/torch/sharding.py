@@ -1,4 +1,4 @@
-"""Saves that several torch processes write: when one is complete, and how to make one together."""
+"""Tells when a save of several torch processes is complete, and makes one on all of them."""
 
 import os
 import threading
@@ -7,43 +7,54 @@ import weakref
 import zipfile
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any
+from typing import TypeVar
 
 import torch.distributed as dist
 
 from tb_lr_plugin._checkpoints.formats.torch_folders import shards
 from tb_lr_plugin._frameworks.torch import deepspeed, optimizers, private
+from tb_lr_plugin._frameworks.torch.protocols import TorchOptimizer
 from tb_lr_plugin._record import faults
 from tb_lr_plugin._record.best import own_saves
 from tb_lr_plugin._record.recording import Recording
 from tb_lr_plugin._record.saves import SaveEvent
+from tb_lr_plugin._record.tensors import is_dtensor
 
+#: A function that describes the complete save at a path.
 Describe = Callable[[str], SaveEvent]
+_Value = TypeVar("_Value")
 
 # The last file that each rank writes, under the Trainer and under Accelerate.
 _RANDOM_STATES = ("rng_state_{}.pth", "random_states_{}.pkl")
+#: How long to wait for the other ranks' last files. Chosen by eye.
 _RANK_SECONDS = 10.0
+#: How long the next save waits for an `async_save` that is still being written. Chosen by eye.
 _LANDING_SECONDS = 5.0
 
 
 def world_size() -> int:
+    """Returns how many processes have joined `torch.distributed`, or 1 without it."""
     return int(dist.get_world_size()) if dist.is_available() and dist.is_initialized() else 1
 
 
-def is_sharded(optimizer: Any) -> bool:
-    """Whether each rank has only a part of an optimizer's weights or state. All say the same."""
+def is_sharded(optimizer: TorchOptimizer) -> bool:
+    """Whether each rank has only a part of an optimizer's weights or state. All ranks agree."""
     weights = optimizers.tensors(optimizer)
-    parted = any(hasattr(w, "to_local") or private.is_flattened_by_fsdp(w) for w in weights)
+    parted = any(is_dtensor(w) or private.is_flattened_by_fsdp(w) for w in weights)
     return parted or deepspeed.zero_around(optimizer) is not None
 
 
 class FolderSaves:
-    """The folders that are saved during one recording. It goes by their files, and asks no rank."""
+    """A describer of the checkpoint folders that are saved during one recording.
+
+    It tells from the files whether a save is complete, and asks no other rank.
+    """
 
     def __init__(self, recording: Recording) -> None:
         self._recording = weakref.proxy(recording)  # It must be freed as soon as it is dropped.
         self._shares_a_disk = True
-        #: By another rank's file: when this rank's own was last written, and when that one was.
+        #: For each last file of another rank: the write times of this rank's own and of that file,
+        #: as they were when both were last found complete.
         self._written_at: dict[str, tuple[int, int]] = {}
         #: The step of the latest `async_save`, and the thread that logs it once it has landed.
         self._landing: tuple[int, threading.Thread] | None = None
@@ -58,7 +69,7 @@ class FolderSaves:
         return with_shards(describe(path))
 
     def catch_up(self) -> None:
-        """Gives an earlier step's save a moment to land, as the next one may replace it."""
+        """Waits briefly for an earlier step's `async_save`, which the next save may replace."""
         if self._landing and self._landing[0] != self._recording.session.step:
             (_, thread), self._landing = self._landing, None
             thread.join(_LANDING_SECONDS)
@@ -66,6 +77,7 @@ class FolderSaves:
     def _when_landed(
         self, so_far: SaveEvent, describe: Describe, savers: list[threading.Thread]
     ) -> SaveEvent:
+        """Returns the event of a save that `savers` still write, to be logged once they end."""
         session = self._recording.session
 
         def wait() -> None:
@@ -113,7 +125,7 @@ class FolderSaves:
 
 
 def with_shards(save: SaveEvent, may_have_failed: bool = False) -> SaveEvent:
-    """The same save, with what the engine must know if it is sharded."""
+    """Returns a save's event with what a sharded save adds: its ranks, and any missing shards."""
     lacking = shards.lacking(save.path, world_size(), may_have_failed)
     if save.format == "accelerate":
         save = replace(save, details={**save.details, "ranks": world_size()})
@@ -127,10 +139,10 @@ def save_together(
     describe: Describe,
     name: str | None = None,
 ) -> None:
-    """Keeps the current weights if rank 0 has `wanted` that. Every rank must call it.
+    """Saves the current weights as a best checkpoint, on all ranks, if rank 0 has `wanted` that.
 
-    Each rank then calls `write` with the same path. Whatever fails outside of `write`, all ranks
-    go through the same collectives.
+    Every rank must call this, and each then calls `write` with the same path. Whatever fails
+    outside of `write`, all ranks go through the same collectives.
     """
     announced = False
 
@@ -167,7 +179,8 @@ def _take_part(path: str | None, write: Callable[[str], object]) -> str | None:
     return next(filter(None, _of_each_rank(failure)), None)
 
 
-def _of_each_rank(value: Any) -> list[Any]:
+def _of_each_rank(value: _Value) -> list[_Value]:
+    """Returns the `value` that each rank has passed, in their order. Every rank must call it."""
     values = [value] * world_size()
     if len(values) > 1:
         dist.all_gather_object(values, value)

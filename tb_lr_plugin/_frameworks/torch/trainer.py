@@ -1,7 +1,8 @@
-"""What the adapters of Lightning and Hugging Face share."""
+"""The base of the adapters for Lightning's Trainer and for Hugging Face's."""
 
 from collections.abc import Callable
-from typing import Any
+
+import torch
 
 from tb_lr_plugin._analysis.series import Series, Steps
 from tb_lr_plugin._frameworks.adapter import Adapter
@@ -13,10 +14,11 @@ from tb_lr_plugin._record.faults import Faults
 from tb_lr_plugin._record.settings import Settings
 
 
-def scaling(scaler: Any, model: object = None) -> dict[str, bool]:
-    """The setting that marks a run whose loss is scaled, by a GradScaler or by DeepSpeed.
+def scaling(scaler: torch.amp.GradScaler | None, model: object = None) -> dict[str, bool]:
+    """Returns the setting that marks a run whose loss a GradScaler or DeepSpeed scales, or none.
 
-    It explains a lead on the plan, since a trainer may step the scheduler on a skipped update.
+    The setting explains a rate that runs ahead of its plan, since a trainer may step the scheduler
+    on a skipped update.
     """
     is_scaled = (scaler is not None and scaler.is_enabled()) or deepspeed.scales_loss(model)
     return {"loss_scaling": True} if is_scaled else {}
@@ -25,7 +27,7 @@ def scaling(scaler: Any, model: object = None) -> dict[str, bool]:
 class TrainerAdapter(Adapter):
     """The recording of one call of a torch trainer's loop."""
 
-    def __init__(self, settings: Settings, model: Any, writes: bool) -> None:
+    def __init__(self, settings: Settings, model: torch.nn.Module, writes: bool) -> None:
         super().__init__(settings, Faults(), lambda: writes, model)
         self.updates = Updates(lambda: self.session, self.faults)
         self.on_close(self.updates.close)
@@ -37,24 +39,33 @@ class TrainerAdapter(Adapter):
         raise NotImplementedError
 
     def catch_up(self) -> None:
+        """Counts the updates that still wait for their device, and logs evidence if it is due."""
         self.updates.catch_up()
 
     def after_updates(self, action: Callable[[], None]) -> None:
+        """Runs `action` once all updates so far are counted, which may be at once."""
         if not self.updates.defer(action):
             super().after_updates(action)
 
     def sample(self) -> object:
+        """Returns checksums of the model's weights, or None if they are sharded."""
         return None if self.is_sharded() else weights.sample(weights.tensors_of(self.model))
 
     def plan_updates(
         self, hooks: OptimizerHooks, steps: int, ticks: Callable[[Steps], Steps]
     ) -> None:
-        """Records the plan for the next `steps` updates, if the scheduler has one."""
+        """Records the plan for the next `steps` updates, if the optimizer's scheduler has one.
+
+        `ticks` maps numbers of updates to how often the scheduler has been stepped after that many.
+        """
 
         def planned() -> dict[str, Series]:
             series = plan.of_training(hooks.scheduler, steps, ticks).values()
             moved = [Series(s.steps + self.session.step, s.values) for s in series]
             return dict(zip(self.updates.names_for(hooks), moved, strict=True)) if moved else {}
 
-        if steps > 0 and not schedulers.is_detached(hooks.scheduler, hooks.optimizer):
+        optimizer = hooks.optimizer
+        if steps < 1 or optimizer is None:
+            return
+        if not schedulers.is_detached(hooks.scheduler, optimizer):
             self.plan(planned)

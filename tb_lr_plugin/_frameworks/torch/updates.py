@@ -2,20 +2,20 @@
 
 import threading
 from collections.abc import Callable
-from typing import Any
 
 from msgspec.structs import replace
 
 from tb_lr_plugin._frameworks.evidence import EvidenceLog
 from tb_lr_plugin._frameworks.torch import optimizers
 from tb_lr_plugin._frameworks.torch.hooks import OptimizerHooks
+from tb_lr_plugin._frameworks.torch.protocols import TorchOptimizer
 from tb_lr_plugin._record.faults import Faults
 from tb_lr_plugin._record.session import Session
 from tb_lr_plugin._record.tensors import TensorQueue
 
 
 class Updates:
-    """The updates of a run's optimizers.
+    """The counter that turns the updates of a run's torch optimizers into the run's steps.
 
     Several optimizers share a step, which ends when one of them updates for the second time.
     A validation, a checkpoint or `end_step` ends it too.
@@ -27,7 +27,7 @@ class Updates:
     def __init__(self, session: Callable[[], Session], faults: Faults) -> None:
         self.session, self.faults = session, faults
         self.queue = TensorQueue(faults)
-        #: Those of optimizers that have been freed stay, so that their groups' names stay taken.
+        #: Each optimizer's hooks. A freed optimizer's stay, so that its groups' names stay taken.
         self.hooks: list[OptimizerHooks] = []
         #: The step that an optimizer may still join. A run that finds its place moves past it.
         self.open_step: int | None = None
@@ -36,10 +36,11 @@ class Updates:
         self._evidence: EvidenceLog | None = None
         self._training_thread: int | None = None
 
-    def follow(self, optimizer: Any, implied: bool = False) -> OptimizerHooks:
-        """The hooks on an optimizer, or on the one that it wraps. They are put on if need be.
+    def follow(self, optimizer: TorchOptimizer, implied: bool = False) -> OptimizerHooks:
+        """Returns the hooks on an optimizer or the one that it wraps, and adds them if need be.
 
-        `implied` says that only its scheduler was named. Raises TypeError if it takes no hooks.
+        `implied` says that the user has named only the optimizer's scheduler. Raises TypeError if
+        the optimizer takes no hooks.
         """
         layers = optimizers.layers(optimizer)
         for hooks in self.hooks:
@@ -49,12 +50,15 @@ class Updates:
         self.hooks.append(OptimizerHooks(layers, self, implied))
         return self.hooks[-1]
 
-    def living(self) -> list[tuple[OptimizerHooks, Any]]:
-        """The hooks whose optimizers have not been freed, each with its optimizer."""
+    def living(self) -> list[tuple[OptimizerHooks, TorchOptimizer]]:
+        """Returns the hooks whose optimizers have not been freed, each with its optimizer."""
         return [(hooks, held) for hooks in self.hooks if (held := hooks.optimizer) is not None]
 
     def defer(self, action: Callable[[], object]) -> bool:
-        """Queues an action behind the updates that are not yet counted. False if there are none."""
+        """Queues an action behind the updates that are not yet counted.
+
+        If there are none, it returns False and leaves the action to the caller.
+        """
         if not self.queue.waiting:
             return False
         self.queue.add((), lambda _: action())
@@ -80,7 +84,7 @@ class Updates:
             self._close_step()
 
     def names_for(self, hooks: OptimizerHooks) -> list[str]:
-        """An optimizer's group names: the same in every attempt, whichever one updates first."""
+        """Returns an optimizer's group names, the same whichever optimizer updates first."""
         taken: list[str] = []
         labels: list[str] = []
         # A scheduler that was left on an old optimizer must not rename the one that trains.
@@ -107,10 +111,12 @@ class Updates:
         self._look(self._evidence, updated)
 
     def close(self) -> None:
+        """Takes the hooks off all optimizers."""
         while self.hooks:
             self.hooks.pop().close()
 
     def _close_step(self) -> None:
+        """Ends the current step now, so that no other optimizer joins it."""
         self.open_step = None
 
     def _look(self, log: EvidenceLog, updated: OptimizerHooks | None) -> None:
@@ -125,8 +131,11 @@ class Updates:
                     rates = hooks.rates() if updated else []
                     log.add([replace(seen, accumulation=self.accumulation)], rates)
 
-    def _looks_stale(self, hooks: OptimizerHooks, optimizer: Any) -> bool:
-        """Whether only a scheduler holds this optimizer, and the user has named its twin."""
+    def _looks_stale(self, hooks: OptimizerHooks, optimizer: TorchOptimizer) -> bool:
+        """Whether an optimizer seems to have been replaced by another of the same model.
+
+        The sign is that the user has named the other one, and of this one only its scheduler.
+        """
         return hooks.implied and any(
             not other.implied
             and type(held) is type(optimizer)
@@ -134,8 +143,11 @@ class Updates:
             for other, held in self.living()
         )
 
-    def _follow_detached(self, hooks: OptimizerHooks, optimizer: Any) -> None:
-        """An optimizer with no scheduler gets those of its twins that have stopped updating."""
+    def _follow_detached(self, hooks: OptimizerHooks, optimizer: TorchOptimizer) -> None:
+        """Has an optimizer with no scheduler follow those left on the model's idle optimizers.
+
+        That is the evidence of a scheduler that stayed behind when its optimizer was replaced.
+        """
         for other, held in self.living() if hooks.scheduler is None else ():
             if (scheduler := other.scheduler) is None:
                 continue

@@ -1,11 +1,10 @@
-"""`Recorder.watch` for a torch optimizer."""
+"""Does `Recorder.watch` for a torch optimizer."""
 
 from __future__ import annotations
 
 import weakref
 from collections import deque
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Sequence
 
 import torch
 
@@ -21,29 +20,33 @@ from tb_lr_plugin._frameworks.torch import (
     weights,
 )
 from tb_lr_plugin._frameworks.torch.optimizers import resolve
+from tb_lr_plugin._frameworks.torch.protocols import TorchOptimizer
 from tb_lr_plugin._frameworks.torch.updates import Updates
 from tb_lr_plugin._record.session import Session
 
 __all__ = ["resolve", "watch"]
 
-_SAMPLED_TENSORS = 4
+#: So many weights of each of a few tensors are copied at a `state_dict`, and the copies of so many
+#: calls are remembered. Both were chosen by eye.
 _SAMPLED_WEIGHTS = 64
 _REMEMBERED_SAVES = 1000
 
 
-def watch(optimizer: Any, loop: Loop) -> OptimizerWatcher:
+def watch(optimizer: TorchOptimizer, loop: Loop) -> OptimizerWatcher:
+    """Returns a watcher that records each of the optimizer's updates in `loop`."""
     return OptimizerWatcher(optimizer, loop)
 
 
 class OptimizerWatcher(Watcher):
-    """The watcher of a torch optimizer, which it does not keep alive. The hooks count the steps.
+    """The watcher of a torch optimizer, which it does not keep alive.
 
-    This finds the run's place after `load_state_dict`. SGD's state does not say how old it is, so
-    a few weights are noted with every `state_dict`.
+    Its `hooks` count the steps. The watcher itself finds the step that the run is at after
+    `load_state_dict`. SGD's state does not say how old it is, so a few weights are noted with every
+    `state_dict`.
     """
 
-    def __init__(self, optimizer: Any, loop: Loop, implied: bool = False) -> None:
-        """`implied` says that the user has named only its scheduler."""
+    def __init__(self, optimizer: TorchOptimizer, loop: Loop, implied: bool = False) -> None:
+        """Hooks into the optimizer. `implied` says that the user has named only its scheduler."""
         super().__init__(None if implied else optimizer, loop)
         first = next((w for w in loop.watchers if isinstance(w, OptimizerWatcher)), None)
         self.updates: Updates = first.updates if first else Updates(self._session, loop.faults)
@@ -61,35 +64,41 @@ class OptimizerWatcher(Watcher):
             self._handles.append(layer.register_load_state_dict_post_hook(self._loaded))
 
     @property
-    def watched(self) -> Any:
-        return self._watched and self._watched()
+    def watched(self) -> TorchOptimizer | None:
+        """The optimizer that the user has named, or None if there is none or it has been freed."""
+        return self._watched() if self._watched else None
 
     @watched.setter
-    def watched(self, optimizer: Any) -> None:
+    def watched(self, optimizer: TorchOptimizer | None) -> None:
         self._watched = None if optimizer is None else weakref.ref(optimizer)
 
     def counter(self) -> int:
+        """Returns how many updates the optimizer has made, as far as they are counted."""
         return self.hooks.counter()
 
     def catch_up(self) -> None:
+        """Finds the run's step after any `load_state_dict`, and counts the updates that wait."""
         while self.restored:
             self.restored.pop()._find_place()
         self.updates.catch_up()
 
     def defer(self, action: Callable[[], None]) -> bool:
+        """Queues `action` behind the updates that wait for a device, and returns whether it did."""
         return not self.restored and self.updates.defer(action)
 
     def poll(self, session: Session) -> int:
+        """Ends the current step at a `Recorder.step`. It returns 0, as the hooks count updates."""
         self.updates.end_step()
         return 0
 
     def sample(self) -> object:
+        """Returns checksums of a few weights, which tell whether the weights have changed."""
         # That the optimizer has been freed is no change of the weights.
         if (optimizer := self.hooks.optimizer) is not None:
             self._checksums = weights.sample(_few_weights(optimizer))
         return self._checksums
 
-    def weights(self) -> list[Any]:
+    def weights(self) -> list[torch.Tensor]:
         optimizer = self.hooks.optimizer
         return [] if optimizer is None else optimizers.tensors(optimizer)
 
@@ -98,6 +107,7 @@ class OptimizerWatcher(Watcher):
         return optimizer is not None and sharding.is_sharded(optimizer)
 
     def details(self) -> Details:
+        """Returns the scheduler's state, for the record of a checkpoint that the user has saved."""
         scheduler = self.hooks.scheduler
         if scheduler is None:
             return {}
@@ -110,7 +120,7 @@ class OptimizerWatcher(Watcher):
         self.updates.close()
 
     def _session(self) -> Session:
-        """The attempt that an update belongs to. A new one is told of the run's set-up."""
+        """Returns the attempt that an update belongs to, and logs the run's set-up in a new one."""
         if self.restored:
             self.catch_up()
         session = self.loop.session
@@ -125,14 +135,16 @@ class OptimizerWatcher(Watcher):
                 session.log_hparams(hparams.plain(found))
         return session
 
-    def _saving(self, optimizer: Any, state: Any) -> None:
+    def _saving(self, optimizer: TorchOptimizer, state: object) -> None:
+        """Remembers a few weights with the count of updates, after each `state_dict`."""
         with self.loop.faults.guard("follow the optimizer's state"):
             self.updates.count_waiting()
             count = self.hooks.counter()
             if not self.restored and (not self._saved or self._saved[-1][1] != count):
                 self._saved.append((_copies(optimizer), count))
 
-    def _loaded(self, optimizer: Any) -> None:
+    def _loaded(self, optimizer: TorchOptimizer) -> None:
+        """Notes, after each `load_state_dict`, that the run must find its step again."""
         # The model may be loaded after its optimizer, so the weights are looked at later.
         self.restored.add(self)
 
@@ -146,21 +158,21 @@ class OptimizerWatcher(Watcher):
             self.loop.begin_again()
         self.hooks.count = count
 
-    def _count_when_saved(self, optimizer: Any) -> int:
-        """The count at the latest `state_dict` that saw the current weights, or else 0."""
+    def _count_when_saved(self, optimizer: TorchOptimizer) -> int:
+        """Returns the update count at the latest `state_dict` with the current weights, or 0."""
         now = weights.sample(_copies(optimizer)) if self._saved else []
         alike = (count for then, count in reversed(self._saved) if weights.sample(then) == now)
         return next(alike, 0) if now else 0
 
 
-def _few_weights(optimizer: Any) -> list[torch.Tensor]:
-    """A few of the tensors that an optimizer trains, from its last to its first."""
+def _few_weights(optimizer: TorchOptimizer) -> Sequence[torch.Tensor]:
+    """Returns a few of the tensors that an optimizer trains, from its last to its first."""
     trained = [
         w for w in optimizers.tensors(optimizer) if w.requires_grad and weights.is_at_hand(w)
     ]
-    return trained[:: -(len(trained) // _SAMPLED_TENSORS + 1)]
+    return weights.few_of(trained[::-1])
 
 
-def _copies(optimizer: Any) -> list[torch.Tensor]:
-    """Copies of a few weights. They stay on their device, so nothing waits."""
+def _copies(optimizer: TorchOptimizer) -> list[torch.Tensor]:
+    """Returns copies of a few weights. They stay on their device, so nothing waits."""
     return [weights.spread(w, _SAMPLED_WEIGHTS).clone() for w in _few_weights(optimizer)]

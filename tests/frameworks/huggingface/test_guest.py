@@ -6,6 +6,7 @@ import sys
 import threading
 from types import SimpleNamespace
 
+import pytest
 import torch
 import transformers
 
@@ -53,3 +54,21 @@ def test_on_a_tpu_a_kept_checkpoint_has_the_random_state_that_a_resume_asks_for(
 
     path = run_of(tmp_path).best().checkpoint.path
     assert torch.load(f"{path}/rng_state.pth", weights_only=False)["xla"] == 7
+
+
+@pytest.mark.parametrize("length", [{}, {"max_steps": 3}, {"num_train_epochs": 1.5}])
+def test_the_data_is_asked_for_its_length_no_more_often_than_without_us(tmp_path, length):
+    class Counted(list):
+        calls = 0
+
+        def __len__(self):
+            self.calls += 1
+            return super().__len__()
+
+    def calls(*callbacks):
+        trainer = hf.oracle(tmp_path / "out", callbacks, warmup_steps=0, **length)
+        trainer.train_dataset = Counted(trainer.train_dataset)
+        trainer.train()
+        return trainer.train_dataset.calls
+
+    assert calls(LRCurveCallback(tmp_path)) == calls() > 0

@@ -2,6 +2,8 @@
 
 from types import SimpleNamespace
 
+import pytest
+import torch
 import transformers
 from transformers.trainer_utils import HPSearchBackend
 
@@ -32,3 +34,22 @@ def test_a_trial_is_named_as_its_folder(tmp_path):
     assert "_trial" in vars(trainer)
     trainer._trial, trainer.hp_search_backend = SimpleNamespace(number=3), HPSearchBackend.OPTUNA
     assert private.trial_name(trainer, SimpleNamespace(is_hyper_param_search=True)) == "run-3"
+
+
+class Stream(torch.utils.data.IterableDataset):
+    def __iter__(self):
+        return iter([{"labels": 0}] * 8)
+
+
+@pytest.mark.parametrize(("data", "expected"), [([{"labels": 0}] * 10, 5), (Stream(), None)])
+def test_a_hook_learns_how_many_batches_an_epoch_has(tmp_path, data, expected):
+    heard = []
+
+    class Listener(transformers.TrainerCallback):
+        def on_train_begin(self, args, state, control, **_):
+            heard.append(private.batches_per_epoch(state))
+
+    trainer = hf.oracle(tmp_path, [Listener()], max_steps=1, gradient_accumulation_steps=2)
+    trainer.train_dataset = data
+    trainer.train()
+    assert heard == [expected]

@@ -1,13 +1,16 @@
 """Each private name of torch that we use still exists, and means what we take it to."""
 
+import sys
 import threading
 
+import pytest
 import torch
 import torch.distributed.checkpoint as dcp
 from torch.distributed.checkpoint.state_dict import get_state_dict
 from torch.optim import SGD, lr_scheduler
 
 from tb_lr_plugin._frameworks.torch import private
+from tb_lr_plugin._record import tensors
 from tests.frameworks.torch.oracle import update, weight
 
 
@@ -92,3 +95,13 @@ def test_the_thread_of_an_async_save_is_found(tmp_path):
     go_on.set()
     future.result()
     assert found == [writer.thread]
+
+
+def test_compiling_imports_the_module_that_we_look_for():
+    torch.compile(torch.sin, backend="eager")
+    assert tensors.COMPILER_MODULE in sys.modules
+
+
+def test_the_store_of_the_process_group_can_be_asked_for():
+    with pytest.raises(ValueError, match="process group has not been initialized"):
+        private.default_store()
