@@ -50,7 +50,7 @@ def test_the_tutorial_restores_a_best_that_is_not_the_last_epoch(tmp_path):
 
 def take_pictures(folder):
     with tensorboard("--logdir", "runs", cwd=folder) as url, sync_playwright() as playwright:
-        page = launch_chromium(playwright).new_page(viewport={"width": 1280, "height": 1200})
+        page = launch_chromium(playwright).new_page(viewport={"width": 1280, "height": 1340})
         frame = open_tab(page, url)
         expect(Tab(frame).answer).to_contain_text("present", timeout=60_000)
         page.wait_for_timeout(2000)

@@ -18,11 +18,19 @@ _BOTTOM = _TOP + _HEIGHT
 _COLORS = ("#12b5cb", "#e52592", "#f9ab00", "#9334e6", "#7cb342", "#e8710a")
 #: A chart draws no more lines than it has colours.
 MOST_LINES = len(_COLORS)
+#: On a linear axis, a rate this many times lower than the highest would be a few pixels high.
+_MOST_ON_A_LINEAR_AXIS = 30
 
 
 def sketch(groups: Mapping[str, Series], title: str = "The planned rate") -> str:
-    """Draws the first six series of rates against the step, on an axis that includes 0."""
+    """Draws the first six series of rates against the step, on a log axis if they are far apart."""
     lines = _drawable(groups)
+    peaks = [peak for series in lines.values() if (peak := series.values.max(initial=0)) > 0]
+    if peaks and max(peaks) > _MOST_ON_A_LINEAR_AXIS * min(peaks):
+        positive = {name: take(series, series.values > 0) for name, series in lines.items()}
+        powers = {name: Series(s.steps, np.log10(s.values)) for name, s in positive.items()}
+        lowest, highest = np.log10(min(peaks)) - 2, np.log10(max(peaks))
+        return _by_step(title, powers, lowest, highest, lambda p: format_rate(10**p), legend=True)
     low = min((series.values.min(initial=0) for series in lines.values()), default=0.0)
     high = max((series.values.max(initial=0) for series in lines.values()), default=0.0) or 1.0
     return _by_step(title, lines, low, high, format_rate, legend=len(groups) > 1)
@@ -31,7 +39,7 @@ def sketch(groups: Mapping[str, Series], title: str = "The planned rate") -> str
 def sketch_scores(runs: Mapping[str, Series], title: str) -> str:
     """Draws the first six runs' scores against the step, framed so that the first is whole.
 
-    The frame also holds a point of each other run. What lies beyond it is drawn at its edge.
+    The frame also holds a point of each other run. What lies beyond it is cut off.
     """
     lines = _drawable(runs)
     first, *others = [series.values for series in lines.values() if len(series)] or [np.zeros(1)]
@@ -62,7 +70,8 @@ def _by_step(
         return _LEFT + _WIDTH * (steps - first) / (last - first)
 
     def down(values: Floats) -> Floats:
-        return np.asarray(_TOP + _HEIGHT * (high - np.clip(values, low, high)) / (high - low))
+        near = np.clip(values, 2 * low - high, 2 * high - low)  # Browsers misdraw huge numbers.
+        return np.asarray(_TOP + _HEIGHT * (high - near) / (high - low))
 
     levels, steps = _ticks(low, high), _ticks(first, last, least=1)
     parts = _axes(
@@ -71,7 +80,8 @@ def _by_step(
         zip(down(levels), map(label, levels), strict=True),
     )
     for row, ((name, series), color) in enumerate(zip(lines.items(), _COLORS, strict=False)):
-        parts.append(_line(across(series.steps.astype(np.float64)), down(series.values), color))
+        line = _line(across(series.steps.astype(np.float64)), down(series.values), color)
+        parts.append(f'<svg height="{_BOTTOM + 2}" overflow="hidden">{line}</svg>')
         if legend:
             y = _BOTTOM + 46 + 16 * row
             parts.append(f'<path d="M{_LEFT} {y}h16" stroke="{color}" stroke-width="2"/>')
