@@ -10,7 +10,10 @@ from tb_lr_plugin._analysis.series import Floats
 
 
 def lineage(attempts: Sequence[Segment]) -> tuple[Segment, ...]:
-    """Takes whole attempts, oldest first. What does not lead to the last one is abandoned."""
+    """Returns a run's segments, given its whole attempts with the oldest first.
+
+    An attempt is one start of the training. What does not lead to the last one is abandoned.
+    """
     parents = [_parent(attempts, index) for index in range(len(attempts))]
     placed: list[Segment] = []
     for attempt, parent in zip(attempts, parents, strict=True):
@@ -36,7 +39,10 @@ def lineage(attempts: Sequence[Segment]) -> tuple[Segment, ...]:
 
 
 def epoch_scale(steps: Floats, epochs: Floats) -> Scale | None:
-    """Anchors each epoch at its last step. Where the count starts anew, the scale carries on."""
+    """Returns the scale that anchors each epoch at its last step; None if no epoch is known.
+
+    Where the count of epochs starts anew, the scale carries on.
+    """
     known = ~np.isnan(epochs)
     if not known.any():
         return None
@@ -48,14 +54,17 @@ def epoch_scale(steps: Floats, epochs: Floats) -> Scale | None:
 
 
 def _parent(attempts: Sequence[Segment], index: int) -> int | None:
-    """The latest attempt that reached this one's start, else the latest that began before it."""
+    """Returns the index of the attempt that this one resumed from; None if it began afresh.
+
+    That is the latest attempt that reached this one's start, else the latest that began before it.
+    """
     start = attempts[index].start
     earlier = [i for i in reversed(range(index)) if attempts[i].start < start]
     return next((i for i in earlier if attempts[i].end >= start), earlier[0] if earlier else None)
 
 
 def _on_axes(attempt: Segment, parent: Segment | None) -> Segment:
-    """Rebases the scales, so that they go on from where the parent stood at the attempt's start."""
+    """Returns the attempt with scales that go on from where its parent stood at its start."""
     start = np.array([attempt.start], np.float64)
     inherited = parent.scales if parent else {}
     scales: dict[Axis, Scale] = {}
@@ -77,6 +86,10 @@ def _on_axes(attempt: Segment, parent: Segment | None) -> Segment:
 
 
 def _rebase_epochs(epochs: Scale, start: int, origin: float | None, pace: float | None) -> Scale:
+    """Returns an attempt's epoch scale, counted on from the epoch `origin` at its step `start`.
+
+    `pace` is the number of steps in an epoch. It and `origin` are None where they are unknown.
+    """
     first_step, first = epochs.steps[0], epochs.x[0]
     if first_step <= start:
         return Scale(epochs.steps, epochs.x + max((origin or 0.0) - first, 0.0))
@@ -91,6 +104,7 @@ def _rebase_epochs(epochs: Scale, start: int, origin: float | None, pace: float 
 
 
 def _split(attempt: Segment, step: int) -> tuple[Segment, Segment]:
+    """Cuts an attempt after `step`, into the part that was resumed from and the abandoned rest."""
     halves = {name: curve.split(step) for name, curve in attempt.rates.items()}
 
     def part(later: bool) -> Segment:

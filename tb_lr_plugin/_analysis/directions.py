@@ -23,7 +23,7 @@ _Values = TypeVar("_Values", float, Floats)
 
 
 def as_cost(values: _Values, mode: Mode) -> _Values:
-    """The values, negated where higher is better, so that lower is better in both modes."""
+    """Returns the values, negated where higher is better, so that lower is always better."""
     return values if mode == "min" else -values
 
 
@@ -43,9 +43,9 @@ def best_first(
 
 
 def infer(runs: Iterable[RunData], metric: str) -> Mode | None:
-    """The direction that the metric's name implies, unless the runs' curves contradict it.
+    """Returns the direction that the metric's name implies, unless the curves contradict it.
 
-    None where the user has to be asked. `question` then says why.
+    The result is None where the user has to be asked. `question` then says why.
     """
     mode = names.direction(metric)
     if mode is None:
@@ -55,7 +55,7 @@ def infer(runs: Iterable[RunData], metric: str) -> Mode | None:
 
 
 def question(runs: Iterable[RunData], metric: str) -> str:
-    """A sentence on why `infer` gave no direction. The caller adds how to give one."""
+    """Returns a sentence on why `infer` gave no direction. The caller adds how to give one."""
     mode = names.direction(metric)
     for run in runs:
         if mode and _vote(run, metric, mode) == -1:
@@ -69,7 +69,7 @@ def question(runs: Iterable[RunData], metric: str) -> str:
 
 @per_run
 def _vote(run: RunData, metric: str, mode: Mode) -> int | None:
-    """1 if the run's curve bears the direction out, -1 if it speaks against it, else None."""
+    """Returns 1 if the run's curve bears the direction out, -1 if it contradicts it, else None."""
     values = _values(run, metric)
     if len(values) < 2:
         return None
@@ -88,7 +88,7 @@ def _vote(run: RunData, metric: str, mode: Mode) -> int | None:
 
 
 def _values(run: RunData, metric: str) -> Floats:
-    """The metric's finite values, under the run's own spelling of the name."""
+    """Returns the metric's finite values, under the run's own spelling of the name."""
     values = run.metric(names.spelled_in(run.metric_names, metric) or metric).values
     return values[np.isfinite(values)]
 

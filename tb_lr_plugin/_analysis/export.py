@@ -53,6 +53,7 @@ class _Rows:
 
 
 def export(runs: Iterable[tuple[RunData, Locations]], form: Format) -> Iterator[bytes]:
+    """Yields the table of these runs as CSV or JSON, in pieces of UTF-8."""
     batches = (
         rows
         for run, locations in runs
@@ -64,6 +65,7 @@ def export(runs: Iterable[tuple[RunData, Locations]], form: Format) -> Iterator[
 
 
 def _rows(run: RunData, segment: Segment, locations: Locations) -> Iterator[_Rows]:
+    """Yields a segment's rows: its rates, its plan, its metrics and its checkpoints."""
     origin = run.name, segment.attempt + 1, segment.abandoned
     # As in the tab, the latest plan replaces the earlier ones.
     plan = segment.plan if segment is run.segments[-1] else {}
@@ -80,6 +82,7 @@ def _rows(run: RunData, segment: Segment, locations: Locations) -> Iterator[_Row
 
 
 def _points(series: Series) -> Iterator[list[_Place]]:
+    """Yields a series' steps, epochs and values, a batch at a time."""
     for start in range(0, len(series), _BATCH):
         part = slice(start, start + _BATCH)
         steps = series.steps[part].tolist()
@@ -101,6 +104,7 @@ def _as_csv(batches: Iterable[_Rows]) -> Iterator[str]:
 
 
 def _cells(values: Iterable[object]) -> str:
+    """Returns the values as CSV cells, of which a spreadsheet takes none for a formula."""
     line = io.StringIO()
     csv.writer(line).writerow(
         f"'{value}" if isinstance(value, str) and value.lstrip().startswith(_FORMULA) else value
@@ -124,10 +128,12 @@ def _as_json(batches: Iterable[_Rows]) -> Iterator[str]:
 
 
 def _members(names: Iterable[str], values: Iterable[object]) -> str:
+    """Returns the names and values as the inside of a JSON object."""
     return json.dumps(dict(zip(names, values, strict=True)), separators=(",", ":"))[1:-1]
 
 
 def _number(value: float | None) -> str:
+    """Returns a value as JSON. NaN and the infinities, which JSON lacks, become strings."""
     if value is None:
         return "null"
     return repr(value) if math.isfinite(value) else f'"{to_number(value)}"'

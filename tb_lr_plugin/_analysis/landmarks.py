@@ -15,7 +15,7 @@ MIN_MOVES = 4
 
 
 def shape(curve: Curve) -> Series:
-    """The curve's finite points: all of a short curve, and the outline of a long one."""
+    """Returns the curve's finite points: all of a short curve, and the outline of a long one."""
     if len(curve) > MAX_RAW:
         points = curve.outline
     else:  # A lone piece's points need no copy.
@@ -58,7 +58,7 @@ def shape_of_fall(fall: Series, tolerance: float) -> str | None:
 def first_step(
     curve: Curve, test: Callable[[Floats], NDArray[np.bool_]], low: int, high: int
 ) -> int:
-    """The first step after `low` whose rate passes `test`, given that the one at `high` does."""
+    """Returns the first step after `low` whose rate passes `test`. That at `high` must pass."""
     for piece in curve.pieces:
         if piece.last > low and piece.first < high:
             points = piece.around(low, high)
@@ -69,7 +69,7 @@ def first_step(
 
 
 def unit(run: RunData) -> str:
-    """What the rates' steps count. Some third-party logs have only epochs."""
+    """Returns what the rates' steps count: "step", or "epoch" in some third-party logs."""
     if run.separate_axes:
         return run.separate_axes[1]
     scale = run.active[-1].scales.get("epoch") if run.active and run.as_logged else None

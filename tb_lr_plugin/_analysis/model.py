@@ -27,6 +27,7 @@ class Readings(Series):
     epochs: Floats
 
     def epoch(self, index: int) -> int | None:
+        """Returns the epoch of the value at this index; None if it has none."""
         return None if np.isnan(self.epochs[index]) else int(self.epochs[index])
 
 
@@ -77,7 +78,7 @@ class CheckpointLocation:
 
     @property
     def restorable(self) -> bool:
-        """The one test of "can be restored": it exists, and is not known to lack a model."""
+        """Whether the checkpoint can be restored: it exists, and is not known to lack a model."""
         return self.exists and self.no_model is None
 
     @property
@@ -233,4 +234,5 @@ class RunData:
         return join(part.metrics[name] for part in self.active if name in part.metrics)
 
     def checkpoints(self) -> list[tuple[Segment, CheckpointInfo]]:
+        """Returns every checkpoint with its segment, those of abandoned segments too."""
         return [(part, saved) for part in self.segments for saved in part.checkpoints]

@@ -52,7 +52,7 @@ class MetricName:
 
 @lru_cache(maxsize=_REMEMBERED)
 def words(name: str) -> tuple[str, ...]:
-    """The words of any name, in lower case: "valLoss" and "Val/loss" give "val" and "loss"."""
+    """Splits a name into lower-case words: "valLoss" and "Val/loss" give "val" and "loss"."""
     spaced = re.sub(r"(?<=[a-z]{2})(?=[A-Z])|(?<=[A-Z]{2})(?=[A-Z][a-z]{2})", " ", name)
     return tuple(re.findall(r"[^\W_]+", _RUN_TOGETHER.sub(r"\1 ", spaced.lower())))
 
@@ -70,20 +70,20 @@ def parse(name: str) -> MetricName:
 
 
 def identity(name: str) -> tuple[Split, tuple[str, ...]]:
-    """A key that is equal for two spellings of one metric, such as "val_loss" and "Loss/valid"."""
+    """Returns a key that is equal for a metric's spellings, such as "val_loss" and "Loss/valid"."""
     parsed = parse(name)
     return parsed.split or "training", parsed.quantity or (name,)
 
 
 def spelled_in(candidates: Collection[str], name: str) -> str | None:
-    """The one of `candidates` that is this name, or else another spelling of it."""
+    """Returns the candidate that is this name or another spelling of it; None if none is."""
     if name in candidates:
         return name
     return next((other for other in candidates if identity(other) == identity(name)), None)
 
 
 def direction(name: str) -> Mode | None:
-    """Whether a lower or a higher value of the metric is better, if its name says."""
+    """Returns "min" or "max", for whether lower or higher is better, if the name says."""
     return parse(name).direction
 
 
@@ -139,7 +139,7 @@ def is_rate(name: str) -> bool:
 
 @lru_cache(maxsize=_REMEMBERED)
 def preference(name: str) -> tuple[int, int, int]:
-    """A key that sorts the overall validation loss first, then validation scores, then the rest.
+    """Returns a key that sorts the validation loss first, then validation scores, then the rest.
 
     Among equals the shorter name is first, so "loss" comes before "batch_loss".
     """
@@ -157,7 +157,10 @@ def preference(name: str) -> tuple[int, int, int]:
 
 
 def _split(name: str) -> Split | None:
-    """The last part of the name that gives a split decides, so "train/val_loss" is validation."""
+    """Returns the data that a metric was measured on, if its name says.
+
+    The last part of the name that gives a split decides, so "train/val_loss" is validation.
+    """
     for part in reversed(name.split("/")):
         if named := [_SPLITS[word] for word in words(part) if word in _SPLITS]:
             return named[-1]
@@ -167,7 +170,7 @@ def _split(name: str) -> Split | None:
 
 
 def _terms(name: str) -> list[str]:
-    """The name's words without its split and fillers, with each measure in its one spelling."""
+    """Returns a name's words without its split and fillers, each measure in its one spelling."""
     terms: list[str] = []
     for word in words(name):
         if terms and (terms[-1] + word in _MEASURES or _TOP_K.fullmatch(terms[-1] + word)):
@@ -184,7 +187,7 @@ def _terms(name: str) -> list[str]:
 
 
 def _measure(name: str, terms: Sequence[str]) -> str | None:
-    """The term that says what is measured, where several could: "dice_loss" is a loss."""
+    """Returns the term that says what is measured, where several could: "dice_loss" is a loss."""
     if not terms or terms[-1] in known.COEFFICIENTS:
         return None
     if terms[-1] == "accuracy" and words(name)[0] != "loss":
@@ -203,7 +206,7 @@ def _measure(name: str, terms: Sequence[str]) -> str | None:
 
 
 def _direction(name: str, terms: Sequence[str], measure: str | None) -> tuple[Mode | None, bool]:
-    """The direction that the name implies, and whether that is doubtful."""
+    """Returns the direction that the name implies, and whether that is doubtful."""
     ends_in_loss = bool(terms) and terms[-1] == "loss" and "loss" in words(name)[-1]
     if negated := _NEGATED.search(" ".join(terms)):
         qualified, what = negated.groups()

@@ -14,7 +14,10 @@ _T = TypeVar("_T")
 def per_run(
     function: Callable[Concatenate[RunData, _P], _T],
 ) -> Callable[Concatenate[RunData, _P], _T]:
-    """The result must not refer to the run, or neither would ever be freed."""
+    """Decorates a function of a run, so that its results are remembered while the run lives.
+
+    A result must not refer to the run, or neither would ever be freed.
+    """
     results: weakref.WeakKeyDictionary[RunData, dict[Hashable, _T]] = weakref.WeakKeyDictionary()
 
     @functools.wraps(function)

@@ -56,7 +56,7 @@ def is_same_setup(one: Group, other: Group) -> bool:
 
 
 def trained_groups(segment: Segment) -> list[str]:
-    """The groups that have a rate above 0 and weights with gradients, or else all with a rate."""
+    """Returns the groups with gradients and a rate above 0, or else all that have a rate."""
     names = [name for name, curve in segment.rates.items() if curve]
     if len(names) < 2:
         return names
@@ -66,7 +66,7 @@ def trained_groups(segment: Segment) -> list[str]:
 
 
 def frozen_groups(segment: Segment) -> set[str]:
-    """The groups that were seen to have no weights with gradients, while another group had."""
+    """Returns the groups that were seen to have no gradients, while another group had some."""
     states: dict[str, GroupState] = {}
     for _, record in segment.evidence:
         states.update(record.groups)

@@ -18,7 +18,7 @@ def follows_metric(segment: Segment) -> bool:
 
 
 def with_preview(attempts: Sequence[Segment], preview: Segment) -> list[Segment]:
-    """The attempts, with the preview as the plan of the training that it precedes.
+    """Returns the attempts, with the preview as the plan of the training that it precedes.
 
     A preview says what the user meant, so it replaces a recorded plan. The training goes on through
     resumes, and ends with a restart. A preview that nothing follows applies to the latest training.
@@ -38,7 +38,7 @@ def with_preview(attempts: Sequence[Segment], preview: Segment) -> list[Segment]
 
 
 def _named_as(attempt: Segment, plan: Mapping[str, Curve]) -> Mapping[str, Curve]:
-    """The plan under the attempt's names. A lone schedule goes to the group nearest to it."""
+    """Returns the plan under the attempt's group names. A lone curve goes to the nearest group."""
     if len(plan) != 1 or not attempt.rates:
         return plan
     (planned,) = plan.values()

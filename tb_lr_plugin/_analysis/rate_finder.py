@@ -21,16 +21,18 @@ _DIVISOR, _DIVISOR_WITH_MOMENTUM = 3.0, 12.0
 
 #: The first losses give the level that the others are held against, and the noise.
 _BASELINE = 15
+#: A shorter test leaves too few losses after those.
 FEWEST_STEPS = 20
 #: How many standard errors a fall must be, to be told from noise.
 _SIGNIFICANT = 4.0
+#: A fall is looked for in the means of this many losses in a row.
 _WINDOW = 12
 #: One or two losses at the end may be chance.
 _LAST = 3
 
 
 def sentence(test: RangeTest) -> str:
-    """What the test found, for the terminal, a notebook and the tab."""
+    """Returns a sentence on what the test found, for the terminal, a notebook and the tab."""
     if test.suggestion is None:
         return f"The range test suggests no rate. {test.reason or ''}".strip()
     return f"The range test suggests a rate of {format_rate(test.suggestion)}."
@@ -48,7 +50,10 @@ def has_diverged(rates: Sequence[float], losses: Sequence[float]) -> bool:
 
 
 def read(rates: Sequence[float], losses: Sequence[float], momentum: bool) -> RangeTest:
-    """`rates` are all that were planned. Of the `losses`, only the last may be NaN or infinite."""
+    """Returns the result of a range test: its smoothed losses, and a rate or why there is none.
+
+    `rates` are all that were planned. Of the `losses`, only the last may be NaN or infinite.
+    """
     finite = [loss for loss in losses if math.isfinite(loss)]
     curve = _smoothed(rates, finite)
     suggestion, reason = None, _reason(rates, losses, curve)
@@ -59,7 +64,7 @@ def read(rates: Sequence[float], losses: Sequence[float], momentum: bool) -> Ran
 
 
 def _reason(rates: Sequence[float], losses: Sequence[float], curve: Floats) -> str | None:
-    """Why the curve tells nothing, if it does not."""
+    """Returns sentences on why the smoothed `curve` suggests no rate; None if it suggests one."""
     first, last = format_rate(rates[0]), format_rate(rates[len(losses) - 1])
     if not len(curve):
         return f"The loss was {losses[0]} before any update, so no rate is the cause."
@@ -87,7 +92,7 @@ def _has_fallen(losses: Floats) -> bool:
 
 
 def _smoothed(rates: Sequence[float], losses: Sequence[float]) -> Floats:
-    """An exponential moving average, with no bias towards zero at its start."""
+    """Returns the losses' exponential moving average, with no bias towards zero at its start."""
     # It forgets by decades of the rate, so that its lag does not depend on the number of steps.
     keep = math.exp(-math.log10(rates[1] / rates[0]) / _MEMORY_DECADES)
     curve, mean, weight = np.empty(len(losses)), 0.0, 0.0

@@ -31,10 +31,12 @@ class Series:
 
 
 def take(series: Series, which: slice | NDArray[np.intp] | NDArray[np.bool_]) -> Series:
+    """Returns the points that a slice, an array of indices or a mask selects."""
     return Series(series.steps[which], series.values[which])
 
 
 def join(parts: Iterable[Series]) -> Series:
+    """Returns the series one after the other, as one series."""
     listed = [Series(np.empty(0, np.int64), np.empty(0)), *parts]
     return Series(
         np.concatenate([part.steps for part in listed]),
@@ -50,18 +52,21 @@ class PointLoader(Protocol):
     """
 
     def __call__(self, low: float, high: float, /) -> Series:
-        """At least the points between two steps, and the nearest on either side."""
+        """Returns at least the points between two steps, and the nearest on either side."""
 
 
 def covering(firsts: Sequence[int], lasts: Sequence[int], low: float, high: float) -> slice:
-    """Which of consecutive parts, given by their first and last steps, a `PointLoader` needs."""
+    """Returns the slice of consecutive parts that a `PointLoader` needs for `low` to `high`.
+
+    The parts are given by their first and last steps.
+    """
     start = max(bisect_left(firsts, low) - 1, 0)
     return slice(start, max(bisect_left(lasts, high + 1), start) + 1)
 
 
 @dataclass(frozen=True, eq=False)
 class Piece:
-    """Consecutive points of a curve, at least one."""
+    """A stretch of consecutive points of a curve, at least one, which may stay on disk."""
 
     count: int
     checksum: int
@@ -72,7 +77,7 @@ class Piece:
 
     @staticmethod
     def of(series: Series, reload: PointLoader | None = None) -> Piece:
-        """With `reload`, the piece does not hold on to `series`."""
+        """Returns a piece of these points. With `reload`, it does not keep them in memory."""
         outline = take(series, outline_indices(series.values))
         # The sum tells of every value, the outline of their order, and both take little time.
         total = int(np.ascontiguousarray(series.values).view(np.uint64).sum())
@@ -80,6 +85,7 @@ class Piece:
         return Piece(len(series), checksum, outline, reload or (lambda low, high: series))
 
     def load(self) -> Series:
+        """Returns every raw point of the piece, which may read a file."""
         return self.around(-math.inf, math.inf)
 
     @cached_property
@@ -93,12 +99,13 @@ class Piece:
 
 @dataclass(frozen=True, eq=False)
 class Curve:
-    """One group's rates. With no pieces it is empty, and false."""
+    """One group's rates by step, held in pieces. With no pieces it is empty, and false."""
 
     pieces: tuple[Piece, ...] = ()
 
     @staticmethod
     def of(series: Series) -> Curve:
+        """Returns a curve that keeps these points in memory."""
         return Curve((Piece.of(series),) if len(series) else ())
 
     def __len__(self) -> int:
@@ -121,15 +128,16 @@ class Curve:
 
     @cached_property
     def signature(self) -> tuple[tuple[int, ...], ...]:
-        """Equal for curves of one run that are identical."""
+        """A key that is equal for two curves of one run if they are identical."""
         return tuple((p.first, p.last, p.count, p.checksum) for p in self.pieces)
 
     @cached_property
     def outline(self) -> Series:
+        """A subset of the points that has every extreme, and needs no file to be read."""
         return join(piece.outline for piece in self.pieces)
 
     def series(self) -> Series:
-        """Every raw point."""
+        """Returns every raw point, which may read files."""
         # Filled in place: joining would hold a long curve twice.
         whole, at = Series(np.empty(len(self), np.int64), np.empty(len(self))), 0
         for piece in self.pieces:
@@ -138,7 +146,7 @@ class Curve:
         return whole
 
     def window(self, low: float, high: float, width: int) -> Series:
-        """Enough of the points around these steps to draw every extreme on `width` pixels."""
+        """Returns enough points around these steps to draw every extreme on `width` pixels."""
         if not self.pieces:
             return self.outline
         first, last = self.first, self.last
@@ -150,10 +158,11 @@ class Curve:
 
     @cached_property
     def _ends(self) -> tuple[list[int], list[int]]:
+        """The first step of each piece, and the last step of each."""
         return [piece.first for piece in self.pieces], [piece.last for piece in self.pieces]
 
     def at(self, steps: Steps) -> Floats:
-        """The rate of the latest update up to each step; NaN before the first."""
+        """Returns the rate of the latest update up to each step; NaN before the first."""
         found = np.full(len(steps), np.nan)
         homes = np.searchsorted(self._ends[0], steps, "right") - 1
         for home in np.unique(homes[homes >= 0]):
@@ -163,6 +172,8 @@ class Curve:
         return found
 
     def shifted(self, by: int) -> Curve:
+        """Returns the same curve, so many steps later."""
+
         def move(points: Series) -> Series:
             return Series(points.steps + by, points.values)
 
@@ -175,7 +186,7 @@ class Curve:
         return Curve(tuple(map(moved, self.pieces))) if by else self
 
     def split(self, step: int) -> tuple[Curve, Curve]:
-        """The points up to `step`, and those after it."""
+        """Returns the points up to `step`, and those after it."""
         before = [piece for piece in self.pieces if piece.last <= step]
         after = [piece for piece in self.pieces if piece.first > step]
         for piece in self.pieces:

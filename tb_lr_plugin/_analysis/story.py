@@ -13,11 +13,14 @@ from tb_lr_plugin._analysis.per_run import per_run
 from tb_lr_plugin._analysis.phases import Phase
 from tb_lr_plugin._analysis.rounding import zeros_are_rounded
 from tb_lr_plugin._analysis.series import Curve, Floats, Series, join, take
+from tb_lr_plugin._words import listed
 
 #: A rate that turns more often is summed up as a whole.
 MAX_LEGS = 4
 #: More single steps than this that stand out are no spikes, but a rate that goes up and down.
 MAX_SPIKES = 3
+#: A spike moves the rate this many times as far as the steps around it do.
+SPIKE = 10
 #: A level stretch is told if it takes this share of the run.
 LEVEL_SHARE = 0.1
 #: Rounding to float32 changes a rate by less than this share.
@@ -91,8 +94,8 @@ def _told(curve: Curve, noun: str, start: int) -> str | None:
     *clauses, last = _clauses(curve, points, noun, start)
     told = f"{', '.join(clauses)}, then {last}" if clauses else last
     if spikes:
-        listed = (f"{format_rate(rate)} at {noun} {step:,}" for step, rate in spikes)
-        told += f". For a single {noun} it was {' and '.join(listed)}"
+        places = (f"{format_rate(rate)} at {noun} {step:,}" for step, rate in spikes)
+        told += f". For a single {noun} it was {listed(places)}"
     return told
 
 
@@ -104,7 +107,7 @@ def _moves(rates: Floats) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
 
 
 def _raw_at_turns(curve: Curve, points: Series) -> Series:
-    """An outline with every raw point around its turns, since the story names their steps."""
+    """Adds to an outline the raw points around its turns, since the story names their steps."""
     moves, turns = _moves(points.values)
     if len(curve) <= MAX_RAW or not 0 < len(turns) < MAX_LEGS + 2 * MAX_SPIKES:
         return points
@@ -126,7 +129,7 @@ def _without_spikes(points: Series) -> tuple[Series, list[tuple[int, float]]]:
     alone = (steps[tips + 1] - steps[tips - 1] == 2) & (tips > 1) & (tips < len(rates) - 2)
     # The peak of a triangle has equal neighbours too, but it is no steeper than its flanks.
     flanks = np.abs(before - rates[tips - 2]) + np.abs(after - rates.take(tips + 2, mode="clip"))
-    tips = tips[alone & (np.abs(tip - before) > 10 * (flanks + np.abs(after - before)))]
+    tips = tips[alone & (np.abs(tip - before) > SPIKE * (flanks + np.abs(after - before)))]
     if not 0 < len(tips) <= MAX_SPIKES:
         return points, []
     spikes = list(zip(steps[tips].tolist(), rates[tips].tolist(), strict=True))
@@ -189,7 +192,7 @@ def _are_drops(rates: Floats, leg: NDArray[np.intp]) -> bool:
 
 
 def _change(curve: Curve, points: Series, index: int) -> int:
-    """The step at which the rate leaves the value of this point."""
+    """Returns the step at which the rate leaves the value of the point with this index."""
     low, high = map(int, points.steps[index : index + 2])
     if high == low + 1:
         return high
@@ -197,7 +200,10 @@ def _change(curve: Curve, points: Series, index: int) -> int:
 
 
 def _warmup_length(points: Series, peak: int) -> int:
-    """The n of a warm-up, which peaks at step n + 1 unless it counts its first step as 1 / n."""
+    """Returns how many steps a warm-up takes, given the index of its peak.
+
+    A warm-up of n steps peaks at step n + 1, unless it counts its first step as 1 / n.
+    """
     step = int(points.steps[peak])
     from_one = np.isclose(points.values[0] * step, points.values[peak], rtol=1e-4, atol=0)
     return step if from_one and points.steps[0] == 1 else step - int(points.steps[0] == 1)

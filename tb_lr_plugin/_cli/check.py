@@ -123,7 +123,7 @@ def _urgency(review: Review) -> tuple[bool, bool]:
 
 
 def _common_notes(reviews: Reviews) -> dict[str, list[RunData]]:
-    """The runs that have each note, for the notes that many runs have."""
+    """Returns the runs that have each note, for the notes that many runs have."""
     runs_by_code = defaultdict(list)
     for run, review in reviews.items():
         for note in (finding for finding in review.findings if not finding.problem):
@@ -132,6 +132,7 @@ def _common_notes(reviews: Reviews) -> dict[str, list[RunData]]:
 
 
 def _print_run(run: RunData, findings: Sequence[Finding]) -> None:
+    """Prints a run's name and story, and these findings under it."""
     name = click.style(common.printable(common.run_name(run)), bold=True)
     click.echo(f"{name}: {common.printable(story(run) or 'It has no learning rate.')}")
     for finding in findings:

@@ -44,6 +44,7 @@ def compare(runs: common.Runs, metric: str | None, mode: str | None, as_json: bo
 
 
 def _why_none(runs: common.Runs, metric: str | None) -> str:
+    """Returns a clause on why these runs hold no sweep."""
     name = choose_metric(runs.values(), metric) or "a validation metric"
     unknown = sum(not run.rates for run in runs.values())
     if unknown == len(runs):
@@ -53,6 +54,7 @@ def _why_none(runs: common.Runs, metric: str | None) -> str:
 
 
 def _print(sweep: sweeps.Sweep) -> None:
+    """Prints a sweep's label, its table and its verdict."""
     if sweep.label:
         click.secho(common.printable(f"{sweep.label}:"), bold=True)
     if sweep.varying:
@@ -69,6 +71,7 @@ def _print(sweep: sweeps.Sweep) -> None:
 
 
 def _row(sweep: sweeps.Sweep, point: sweeps.Point) -> list[object]:
+    """Returns the table's cells for one rate of a sweep."""
     notes = {
         "best": point.rate == sweep.best_rate,
         "tied": point.rate in sweep.tied,
@@ -81,8 +84,10 @@ def _row(sweep: sweeps.Sweep, point: sweeps.Point) -> list[object]:
 
 
 def _state(point: sweeps.Point, name: str) -> str:
+    """Returns "diverged" or "unfinished" for one of a point's runs, or else nothing."""
     return "diverged" if name in point.diverged else "unfinished" * (name in point.unfinished)
 
 
 def _number(value: float | None, digits: int = 6) -> str | None:
+    """Formats a value with so many significant digits, and passes None through."""
     return None if value is None else f"{value:.{digits}g}"

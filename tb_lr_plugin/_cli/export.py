@@ -51,7 +51,7 @@ def export(runs: common.Runs, run: str | None, form: Format | None, output: Path
 
 
 def _write(path: Path, chunks: Iterable[bytes]) -> None:
-    """A failure leaves the file as it was."""
+    """Writes the chunks to a file, which a failure leaves as it was."""
     if path.exists() and not path.is_file():  # A device or a pipe cannot be replaced.
         with path.open("wb") as file:
             file.writelines(chunks)

@@ -114,7 +114,7 @@ class CheckedRun:
         return observed(self.last)
 
     def optimizer_of(self, group: str) -> SeenOptimizer:
-        """The group's optimizer or, if the log has no evidence, one of which nothing is known."""
+        """Returns the group's optimizer or, without evidence, one of which nothing is known."""
         found = (seen for seen in self.optimizers if group in seen.groups)
         return next(found, SeenOptimizer(Evidence()))
 
@@ -123,7 +123,7 @@ class CheckedRun:
         return self.optimizer_of(group.name).latest.accumulation or 1
 
     def scheduler_of(self, group: Group) -> SeenScheduler | None:
-        """The scheduler whose name and settings the group has, if the evidence shows just one."""
+        """Returns the scheduler that the group names, if the evidence shows just one such."""
         own = self.optimizer_of(group.name).own_schedulers
         named = [seen for seen in own if seen.latest.name == group.schedule]
         return named[0] if len(named) == 1 else None
@@ -140,7 +140,7 @@ class CheckedRun:
         return int(self.epochs_between(self.last.start, self.last.end) + 1e-9)
 
     def epochs_between(self, first: int, last: int) -> float:
-        """How many epochs lie between two steps, which may be yet to come; 0 if that is unknown."""
+        """Counts the epochs between two steps, which may be yet to come; 0 if that is unknown."""
         scale, per_epoch = self.last.scales.get("epoch"), self.last.setup.steps_per_epoch
         if scale is None or (per_epoch and (first < self.last.start or last > self.last.end)):
             return (last - first) / per_epoch if per_epoch else 0.0
@@ -150,7 +150,7 @@ class CheckedRun:
         return float(np.nan_to_num(ended - began, posinf=0, neginf=0)[0])
 
     def clocks_of(self, course: RateCourse) -> Clocks:
-        """How long the course is, or is planned to be, in each unit that a schedule may count."""
+        """Returns the course's whole length in each unit that a schedule may count."""
         updates = course.last_step - course.start
         epochs = round(self.epochs_between(course.start, course.last_step))
         return Clocks(epochs, updates, self.batches_per_update(course.group) * updates)
@@ -162,7 +162,7 @@ class CheckedRun:
 
     @cached_property
     def departures(self) -> list[tuple[str, Segment, Departure]]:
-        """Where each group first leaves the plan in each attempt."""
+        """The place where each group first leaves the plan in each attempt."""
         pairs = {
             (segment.rates[name].signature, plan.signature): (name, segment)
             for segment in self.run.active

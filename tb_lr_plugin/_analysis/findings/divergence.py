@@ -92,7 +92,7 @@ def dead_beside_siblings(run: RunData) -> Finding:
 
 
 def _dead_from_the_start(checked: CheckedRun, step: int) -> Detection:
-    """The finding for a run that guesses, and was already dead when its loss was first logged."""
+    """Words the finding for a run that was already dead when its loss was first logged."""
     loss, rate = losses(checked.run)[0], rate_at(checked, step)
     high, last = loss.raw.values[loss.raw.steps.searchsorted(step)], loss.raw.values[-1]
     then = f", where the rate was {rate}" if rate else ""
@@ -105,26 +105,26 @@ def _dead_from_the_start(checked: CheckedRun, step: int) -> Detection:
 
 
 def told(checked: CheckedRun, rise: Rise) -> str:
-    """A clause on a rise, such as "loss was 0.3 at step 9, went up at step 10"."""
+    """Returns a clause on a rise, such as "loss was 0.3 at step 9, went up at step 10"."""
     before = f"{rise.value_before:.3g} at {place(checked, rise.before)}"
     return f"{rise.loss.name} was {before}, went up at {place(checked, rise.step)}"
 
 
 def place(checked: CheckedRun, step: int) -> str:
-    """A metric's step in words, such as "step 1,200" or "epoch 3"."""
+    """Returns a metric's step in words, such as "step 1,200" or "epoch 3"."""
     axes = checked.run.separate_axes
     return f"{axes[0]} {step:,}" if axes else checked.at(step)
 
 
 def rate_at(checked: CheckedRun, step: int) -> str | None:
-    """The run's rate at a metric's step, as text; None if the log does not tell."""
+    """Returns the run's rate at a metric's step, as text; None if the log does not tell."""
     run = checked.run
     rate = np.nan if run.separate_axes or not run.rate else run.rate.at(np.array([step]))[0]
     return None if np.isnan(rate) else format_rate(rate)
 
 
 def rate_at_rise(checked: CheckedRun, rise: Rise) -> tuple[int, str]:
-    """The step that a finding points at, and a sentence on the rate there, which may be empty."""
+    """Returns the step to point at for a rise, and a sentence on the rate there, if known."""
     if jump := signs.rate_jump(checked.run, rise):
         old, new = format_rate(jump.old), format_rate(jump.new)
         return jump.step, f"At {checked.at(jump.step)} the rate jumped from {old} to {new}."
@@ -133,7 +133,10 @@ def rate_at_rise(checked: CheckedRun, rise: Rise) -> tuple[int, str]:
 
 
 def last_good_checkpoint(checked: CheckedRun, step: int) -> str:
-    """A sentence on the latest good checkpoint before `step`; empty without a view of the files."""
+    """Returns a sentence on the latest good checkpoint before `step`.
+
+    The sentence is empty if the check has no view of the files.
+    """
     run, files = checked.run, checked.files
     if files is None:
         return ""

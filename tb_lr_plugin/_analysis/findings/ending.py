@@ -23,9 +23,10 @@ _AN_END = Need(
 
 
 def how_it_ended(run: RunData) -> str | None:
-    """How the run ended, such as "finished", "stopped by Ctrl-C" or "failed with MemoryError".
+    """Returns words such as "finished", "stopped by Ctrl-C" or "failed with MemoryError".
 
-    None if the log does not say: the run is still going or was killed, or the log is not ours.
+    The result is None if the log does not say how the run ended: the run is still going or was
+    killed, or the log is not ours.
     """
     last = run.active[-1] if run.active else None
     if last is None or last.outcome is None:
@@ -70,10 +71,12 @@ def interrupted(checked: CheckedRun) -> Detection | None:
 
 
 def _how_and_where(checked: CheckedRun) -> str:
+    """Returns words for the run's end, such as "pruned at step 40 of 100"."""
     last = checked.last
     planned = f" of {last.setup.last_step:,}" if last.setup.last_step else ""
     return f"{how_it_ended(checked.run)} at {checked.at(last.end)}{planned}"
 
 
 def _failed(segment: Segment) -> bool:
+    """Whether an exception ended the segment that is no deliberate stop."""
     return segment.error is not None and segment.error not in _STOPS

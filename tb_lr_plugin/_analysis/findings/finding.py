@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True)
 class Finding:
-    """Something that looks wrong in a run, or is worth a note."""
+    """A problem that a check found in a run, or a note on it."""
 
     #: Stable, such as "rate-zero".
     code: str

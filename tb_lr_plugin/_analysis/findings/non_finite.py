@@ -50,7 +50,10 @@ def non_finite(checked: CheckedRun) -> Detection | None:
 
 @per_run
 def _first_non_finite(run: RunData) -> tuple[bool, int, str, float] | None:
-    """Whether it recovered, the step, the loss's name and the value. One that did not is first."""
+    """Finds the first loss that went NaN or infinite, preferring one that never recovered.
+
+    The result has whether the loss recovered, the step, the loss's name and the value.
+    """
     found = []
     for name in run.metric_names:
         monitored_error = name == run.monitor and names.direction(name) == "min"

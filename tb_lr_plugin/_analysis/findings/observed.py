@@ -64,6 +64,7 @@ class SeenScheduler:
 
     @property
     def declared(self) -> DeclaredSchedule:
+        """The shape that the scheduler's name and settings promise."""
         return declared(Group("", None, self.latest.name, self.sightings[0].state.settings))
 
 
@@ -114,12 +115,12 @@ def observed(segment: Segment, whole: bool = False) -> list[SeenOptimizer]:
 
 
 def schedulers_of(segment: Segment, group: str) -> list[SeenScheduler]:
-    """The schedulers that set the rate of the group's optimizer in this segment."""
+    """Returns the schedulers that set the rate of the group's optimizer in this segment."""
     return [s for seen in observed(segment) if group in seen.groups for s in seen.own_schedulers]
 
 
 def repeats_epochs(segments: Sequence[Segment]) -> Sequence[Segment]:
-    """The last attempts in a row that asked Keras's schedule by epoch for the same first epoch."""
+    """Returns the last attempts in a row that asked Keras's schedule for the same first epoch."""
 
     def first_epoch(segment: Segment) -> float | None:
         states = (state for _, record in segment.evidence[:1] for state in record.schedulers)

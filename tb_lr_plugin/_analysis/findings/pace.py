@@ -155,7 +155,7 @@ def cut_short(checked: CheckedRun) -> Detection | None:
 
 
 def _position_at(checked: CheckedRun, course: RateCourse, step: int) -> float | None:
-    """How often the course's schedule has been stepped by `step`, if it keeps its pace."""
+    """Returns how often the course's schedule is stepped by `step`, if it keeps its pace."""
     seen = checked.scheduler_of(course.group)
     if seen is None:
         # optax steps its schedules itself, once per update.

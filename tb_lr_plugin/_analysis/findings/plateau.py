@@ -138,12 +138,9 @@ def overfed(checked: CheckedRun) -> Detection | None:
             times = f"{seen.moves:,} times for {results:,} validations"
         else:
             continue
+        began = seen.sightings[0].state.position
         return Detection(
-            next(
-                s.step
-                for s in seen.sightings
-                if s.state.position != seen.sightings[0].state.position
-            ),
+            next(s.step for s in seen.sightings if s.state.position != began),
             f"{seen.latest.name} was stepped {times}. Each repeat counts as a result that did not "
             "improve, so its patience runs out early. Step it once for each validation, and do "
             "not pass it to accelerator.prepare.",
@@ -175,13 +172,13 @@ def _given(checked: CheckedRun, best: float | None) -> Iterator[tuple[str, int, 
 
 
 def _validations_given(checked: CheckedRun, best: float | None) -> int:
-    """How many values the attempt has of the validation metric that the plateau is given."""
+    """Counts the last attempt's values of the metric that a plateau with this best is given."""
     given = (name for name, _, _ in _given(checked, best) if names.is_held_out(name))
     return max((len(checked.last.metrics.get(name, ())) for name in given), default=0)
 
 
 def _cuts(checked: CheckedRun, group: str) -> list[tuple[int, float]]:
-    """The steps at which the rate fell from one level to the next, and its new value."""
+    """Returns the steps at which the rate fell from one level to the next, and its new value."""
     course = next((c for c in checked.applied if c.group.name == group), None)
     if course is None:
         return []

@@ -22,7 +22,7 @@ class RankedBest:
 
 @per_run
 def ranked_best(run: RunData) -> RankedBest | None:
-    """The run's best by its monitored metric; None without a monitor or a finite value."""
+    """Returns the run's best by its monitored metric; None without a monitor or a finite value."""
     mode = choose_mode([run], run.monitor, None) if run.monitor else None
     metric = spelling(run, run.monitor or "")
     if not metric or not mode or not (top := peak(run, metric, mode)):

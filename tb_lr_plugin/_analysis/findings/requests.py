@@ -48,6 +48,7 @@ def argument_ignored(checked: CheckedRun) -> Detection | None:
 
 
 def _requests(segment: Segment) -> list[Request]:
+    """Returns the records of what the trainer's arguments asked for in this segment."""
     return [record.request for _, record in segment.evidence if record.request]
 
 

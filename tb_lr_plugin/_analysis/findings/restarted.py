@@ -84,7 +84,10 @@ def by_file(segment: Segment, name: str) -> Iterator[Segment]:
 
 
 def _replay(original: Curve, resumed: Curve, before: float) -> tuple[int, float] | None:
-    """The step and the rate at which `resumed` jumps to repeat the beginning of `original`."""
+    """Returns the step and the rate at which `resumed` jumps to repeat the start of `original`.
+
+    `before` is the last rate before the resume. The result is None if there is no such jump.
+    """
     new = resumed.pieces[0].load()
     skip = 0
     if _near(new.values[0], before):

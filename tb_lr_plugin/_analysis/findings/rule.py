@@ -72,7 +72,7 @@ class Rule:
         return self.topic in ("rate", "loss")
 
     def lacking(self, checked: CheckedRun) -> Need | None:
-        """The first of the rule's needs that the run does not meet."""
+        """Returns the first of the rule's needs that the run does not meet."""
         return next(filter(None, (need.lacking(checked) for need in self.needs)), None)
 
     def apply(self, checked: CheckedRun) -> Finding | None:

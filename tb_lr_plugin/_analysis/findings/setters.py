@@ -69,17 +69,12 @@ def detached(checked: CheckedRun) -> Detection | None:
 def undone(checked: CheckedRun) -> Detection | None:
     for optimizer in checked.optimizers:
         for seen in optimizer.own_schedulers:
-            if found := _cuts_undone(checked, optimizer, seen) or _decay_lost(
-                checked, optimizer, seen
-            ):
+            found = _cuts_undone(checked, optimizer, seen) or _decay_lost(checked, optimizer, seen)
+            if found:
                 step, what = found
-                others = [
-                    s.latest.name for s in optimizer.own_schedulers if s is not seen and s.moves
-                ]
-                who = (
-                    f"{others[0]} sets the rate too." if others else "Other code sets the rate too."
-                )
-                return Detection(step, f"{what} {who} Leave it to one of them.")
+                others = (s for s in optimizer.own_schedulers if s is not seen and s.moves)
+                who = next((other.latest.name for other in others), "Other code")
+                return Detection(step, f"{what} {who} sets the rate too. Leave it to one of them.")
     return None
 
 

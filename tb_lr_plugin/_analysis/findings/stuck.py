@@ -12,8 +12,9 @@ from tb_lr_plugin._analysis.plans import follows_metric
 from tb_lr_plugin._format.evidence import BY_EPOCH
 from tb_lr_plugin._format.records import Group
 
-#: How many chances to be stepped it must have missed, in a run that is over and in any other.
+#: A stuck scheduler has missed this many epochs: in a run that is over, and in any other.
 MISSED_WHEN_FINISHED, MISSED_WHILE_RUNNING = 2, 3
+#: A rate that stands still for fewer steps is not judged.
 MIN_STEPS = 10
 #: A scheduler was due to take over if the rate was level for this last share of the run.
 LEVEL_SHARE = 0.5

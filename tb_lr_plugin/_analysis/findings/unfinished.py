@@ -14,6 +14,7 @@ from tb_lr_plugin._analysis.marks import format_rate
 BARELY = 0.25
 #: With no settings to go by, a curve is judged by its shape, which takes this many steps.
 MIN_UNDECLARED = 30
+#: Such a curve has barely begun if it has fallen by less than this share of its peak.
 BARELY_UNDECLARED = 0.1
 #: A slow fall by epoch looks meant for updates if, over this many epochs or more, its pace would
 #: take it to 0 within this factor of the run's updates. That covers powers from 0.5 to 2.
@@ -130,7 +131,7 @@ def _paced_for_updates(checked: CheckedRun, course: RateCourse) -> Detection | N
 
 
 def _judged(checked: CheckedRun) -> list[RateCourse]:
-    """The courses that reach the run's end, unless early stopping may have cut them short."""
+    """Returns the courses that reach the run's end, unless early stopping may have cut them."""
     # With a note, the optimizer has a say in the rate, so its shape is not the schedule's.
     courses = [c for c in checked.courses if c.complete and not c.group.note]
     if not checked.may_have_stopped_early:

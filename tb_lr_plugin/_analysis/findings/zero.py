@@ -58,7 +58,7 @@ def _limit(course: RateCourse) -> float:
 
 
 def _dies_at(checked: CheckedRun, course: RateCourse) -> int | None:
-    """The step from which the rate is 0 for good, if much of the run follows it."""
+    """Returns the step from which the rate is 0 for good, if much of the run follows it."""
     steps, limit = course.points.steps, _limit(course)
     alive = np.flatnonzero(np.abs(course.points.values) > limit)
     if not len(alive):

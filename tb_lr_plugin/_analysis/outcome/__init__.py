@@ -1,7 +1,8 @@
 """The one judgement of how a run came out, for the findings, the sweeps, the offers and the tab.
 
 `rises` finds where a loss went up, `signs` tells whether that was fatal, `siblings` sees the deaths
-that only a sweep reveals, and `alarm` warns during training.
+that only a sweep reveals, and `alarm` warns during training. A threshold whose comment gives no
+origin was chosen by eye, on the curves in the tests.
 """
 
 from dataclasses import dataclass
@@ -29,7 +30,8 @@ DEAD: tuple[Kind, ...] = ("blew-up", "fell-to-chance")
 
 #: A loss that has given back this share of its fall has lost most of what it learned.
 MOSTLY_LOST = 0.5
-#: A loss has never moved if it stays within this share of its size, and is constant within this.
+#: A loss of `MIN_FLAT_POINTS` or more has never moved if it stays within the first share of its
+#: size, and is constant within the second.
 FLAT, CONSTANT = 5e-3, 1e-6
 MIN_FLAT_POINTS = 5
 #: A run that is still going is given this many updates to start learning after an early spike.
@@ -57,7 +59,7 @@ class RunOutcome:
 
 @per_run
 def outcome_of(run: RunData) -> RunOutcome:
-    """The run's outcome. In a sweep, `siblings` may find more runs dead."""
+    """Judges a run by its own log. In a sweep, `siblings` may find more runs dead."""
     if not run.active:
         return RunOutcome("unclear")
     if (step := _first_lasting_nan(run)) is not None:
@@ -79,7 +81,7 @@ def outcome_of(run: RunData) -> RunOutcome:
 
 
 def death_at(level: float, untrained: float) -> Kind:
-    """Which death a run died whose loss ends at this level, given the untrained model's loss."""
+    """Returns "blew-up" if a dead run's loss ends far above untrained, else "fell-to-chance"."""
     return "blew-up" if level > untrained + rises.NEAR * abs(untrained) else "fell-to-chance"
 
 
@@ -99,7 +101,7 @@ def is_good(run: RunData, saved: CheckpointInfo) -> bool:
 
 
 def _first_lasting_nan(run: RunData) -> int | None:
-    """The step from which an overall loss is NaN or infinite for good, if one is."""
+    """Returns the step from which an overall loss is NaN or infinite for good, if one is."""
     steps = []
     for name in loss_names(run):
         points = run.metric(name)
@@ -112,7 +114,7 @@ def _first_lasting_nan(run: RunData) -> int | None:
 
 
 def _never_moved(run: RunData) -> bool:
-    """Whether no loss moved and no score gained. In a run that goes on, not even slightly."""
+    """Whether no loss moved and no score gained. An unfinished run's loss must be constant."""
     judged = [loss for loss in losses(run) if len(loss.values) >= MIN_FLAT_POINTS]
     limit = CONSTANT if _is_unfinished(run) else FLAT
     flat = bool(judged and run.steps) and all(loss.spread <= limit for loss in judged)
@@ -120,7 +122,10 @@ def _never_moved(run: RunData) -> bool:
 
 
 def _rises(run: RunData) -> list[Rise]:
-    """The rises of the training loss if there is one, since a validation loss also overfits."""
+    """Returns the rises of the training loss or, without one, of the validation losses.
+
+    The training loss is preferred because a validation loss also rises when the model overfits.
+    """
     if has_rewards(run):
         return []
     trained = [x for x in losses(run) if not x.held_out and len(x.values) >= rises.MIN_POINTS]
@@ -171,6 +176,7 @@ def _may_yet_recover(run: RunData, rise: Rise) -> bool:
 
 
 def _killed_by(rise: Rise) -> RunOutcome:
+    """Returns the outcome of a run that this rise killed."""
     # A loss that is stuck well under its first value has not fallen as far as chance.
     partly = rises.is_well_under(rise.loss.end, rise.loss.start, rises.NEAR)
     kind = "blew-up" if partly else death_at(rise.loss.end, rise.loss.start)
@@ -178,7 +184,10 @@ def _killed_by(rise: Rise) -> RunOutcome:
 
 
 def _only_guesses(loss: Loss) -> RunOutcome:
-    """The outcome of a run at chance with no rise. A spike may hide in its first epoch's mean."""
+    """Returns the outcome of a run that is at chance, and whose loss shows no rise.
+
+    A first value far above the last is taken for a spike that hides in the first epoch's mean.
+    """
     high = np.flatnonzero(loss.values > (1 + rises.SHOT_UP) * loss.end)
     if len(high):
         return RunOutcome("fell-to-chance", int(loss.firsts[high[0]]))
@@ -186,7 +195,10 @@ def _only_guesses(loss: Loss) -> RunOutcome:
 
 
 def _ended_non_finite(run: RunData, step: int) -> RunOutcome:
-    """The outcome of a run whose loss is NaN or infinite, with the rise that led up to that."""
+    """Returns the outcome of a run whose loss is NaN or infinite from `step` on.
+
+    The outcome has the rise that led up to that, if the log shows one.
+    """
     main = main_loss(run)
     if main is None or main.raw.steps[0] >= step:
         return RunOutcome("blew-up", step, non_finite=True)
@@ -206,6 +218,7 @@ def _is_at_the_end(rise: Rise) -> bool:
 
 
 def _last_good(rise: Rise) -> int | None:
+    """Returns the last step with good weights before a fatal rise; None if none were good."""
     # A batch's loss is measured before its update, so that update may be the one that did it.
     return rise.before - rise.loss.in_blocks if rise.had_fallen else None
 
@@ -217,4 +230,5 @@ def _is_sound(value: float, loss: Loss, step: int, untrained: float) -> bool:
 
 
 def _is_unfinished(run: RunData) -> bool:
+    """Whether our own log shows that the run is still going, was killed or was interrupted."""
     return not run.as_logged and run.active[-1].outcome in (None, "interrupted")

@@ -35,11 +35,12 @@ class Loss:
 
     @property
     def held_out(self) -> bool:
+        """Whether the loss was measured on validation or test data."""
         return names.is_held_out(self.name)
 
     @property
     def in_blocks(self) -> bool:
-        """Whether it is logged so often that it may be the loss of single batches."""
+        """Whether the loss is logged so often that it was averaged. It may be of single batches."""
         return len(self.raw) > len(self.values)
 
     @property
@@ -49,19 +50,19 @@ class Loss:
 
     @cached_property
     def end(self) -> float:
-        """The level at which it ends: the median of the last eighth of its blocks."""
+        """The level at which the loss ends: the median of the last eighth of its blocks."""
         return float(np.median(self.values[-max(len(self.values) // 8, 1) :]))
 
     @property
     def spread(self) -> float:
-        """Its range, as a share of its size. A loss of 0 has nothing left to learn."""
+        """The loss's range as a share of its size; infinite for 0, which has no more to learn."""
         low, high = min(self.values.min(), self.start), max(self.values.max(), self.start)
         size = max(abs(low), abs(high))
         return float((high - low) / size) if size else np.inf
 
 
 def loss_names(run: RunData) -> list[str]:
-    """The names of the run's overall losses, and of a validation error that it monitors.
+    """Returns the names of the run's overall losses, and of a validation error that it monitors.
 
     A part of a loss, or one of a GAN's two, may well rise, so those are left out.
     """
@@ -78,7 +79,7 @@ def loss_names(run: RunData) -> list[str]:
 
 @per_run
 def losses(run: RunData) -> list[Loss]:
-    """The run's overall losses: those of training first, and the most often logged first."""
+    """Returns the run's overall losses: those of training first, then the most often logged."""
     found = (_reduced(name, run.metric(name)) for name in loss_names(run))
     return sorted(filter(None, found), key=lambda loss: (loss.held_out, -len(loss.raw)))
 
@@ -94,26 +95,27 @@ def has_rewards(run: RunData) -> bool:
 
 
 def non_finite_since(series: Series) -> int | None:
-    """The index from which every value is NaN or infinite; None if the last one is finite."""
+    """Returns the index from which every value is NaN or infinite; None if the last is finite."""
     if np.isfinite(series.values[-1:]).all():
         return None
     return int(np.flatnonzero(np.isfinite(series.values)).max(initial=-1)) + 1
 
 
 def finite(series: Series) -> Series:
-    """The points that are neither NaN, infinite nor nearly so."""
+    """Returns the points that are neither NaN, infinite nor nearly so."""
     kept = np.abs(series.values) < HUGE
     return series if kept.all() else take(series, kept)
 
 
 def noise(values: Floats) -> float:
-    """The standard deviation of points around their trend. A few jumps do not change it."""
+    """Estimates the standard deviation of points around their trend, ignoring a few jumps."""
     bends = np.diff(values, 2)
     # For normal noise, the median size of a second difference is 1.65 standard deviations.
     return float(np.median(np.abs(bends)) / 1.65) if len(bends) else 0.0
 
 
 def _reduced(name: str, logged: Series) -> Loss | None:
+    """Reduces a logged loss to the medians of its blocks; None if it has no finite value."""
     raw = finite(logged)
     steps, values = raw.steps, raw.values
     if not len(values):

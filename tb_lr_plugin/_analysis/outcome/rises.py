@@ -16,6 +16,12 @@ UP = 0.2
 MIN_POINTS, MIN_SHARE = 4, 0.05
 #: At its highest it must be up by this share of its size, and by this many times its noise.
 HIGH, NOISES = 0.4, 6.0
+#: A validation loss that has been up for this many points must stand this many times their noise
+#: over its lowest, since that of a small set is noisy once it overfits.
+MANY_UP, NOISES_UP = 10, 4.0
+#: The noise before a rise is taken from at most the first of these many points. With fewer than
+#: the second, a steep fall bends too much to tell it.
+MAX_BEFORE, MIN_BEFORE = 30, 8
 #: A loss that ends at this many times its first value has exploded, however gradually. A
 #: validation loss needs the square of it, since overfitting can take one far.
 EXPLODED = 10.0
@@ -41,11 +47,12 @@ class Rise:
 
     @property
     def value_before(self) -> float:
+        """The logged value at the last step at which the loss was down."""
         return float(self.loss.raw.values[self.loss.raw.steps.searchsorted(self.before)])
 
     @property
     def peak(self) -> tuple[int, float]:
-        """The step and the value of the highest point since."""
+        """The step and the value of the loss's highest point since it went up."""
         raw = self.loss.raw
         first = int(raw.steps.searchsorted(self.step))
         index = first + int(raw.values[first:].argmax())
@@ -64,7 +71,7 @@ class Rise:
 
 
 def lasting_rise(loss: Loss) -> Rise | None:
-    """Where the loss left its lowest level, if it went far above its noise and stayed up."""
+    """Finds where the loss left its lowest level, if it went far above its noise and stayed up."""
     values, down = loss.values, _last_down(loss)
     up = values[down + 1 :]
     if not len(up):
@@ -73,15 +80,15 @@ def lasting_rise(loss: Loss) -> Rise | None:
         height = up.max() - values.min()
         lasts = len(up) >= max(MIN_POINTS, MIN_SHARE * len(values))
         high = height > max(HIGH * _size(loss), NOISES * _noise_before(values, down))
-        # The validation loss of a small set is noisy once it overfits.
-        clear = not loss.held_out or len(up) < 10 or np.median(up) - values.min() > 4 * noise(up)
+        may_be_noise = loss.held_out and len(up) >= MANY_UP
+        clear = not may_be_noise or np.median(up) - values.min() > NOISES_UP * noise(up)
         if not (lasts and high and clear):
             return None
     return departure(loss)
 
 
 def departure(loss: Loss) -> Rise | None:
-    """Where the loss last left its lowest level, however briefly; None if it ends there."""
+    """Finds where the loss last left its lowest level, however briefly; None if it ends there."""
     down = _last_down(loss)
     if down == len(loss.values) - 1:
         return None
@@ -94,7 +101,7 @@ def departure(loss: Loss) -> Rise | None:
 
 
 def spike_without_gain(loss: Loss) -> Rise | None:
-    """Where the loss shot above its first value, if it ends no better than it began."""
+    """Finds where the loss shot above its first value, if it ends no better than it began."""
     raw, start = loss.raw.values, loss.start
     if not start or len(raw) < MIN_POINTS or is_well_under(loss.end, start, NEAR):
         return None
@@ -134,19 +141,21 @@ def _is_never_that_low_again(loss: Loss) -> bool:
 
 
 def _size(loss: Loss) -> float:
-    """The scale by which a rise is measured. A loss near 0 doubles with no harm done."""
+    """Returns the scale by which a rise is measured. A loss near 0 doubles with no harm done."""
     lowest = float(loss.values.min())
     return max(abs(lowest), (min(loss.start, float(loss.values[0])) - lowest) / 2)
 
 
 def _ceiling(loss: Loss) -> float:
+    """Returns the value up to which the loss counts as down, at its lowest level."""
     return float(loss.values.min()) + UP * _size(loss)
 
 
 def _last_down(loss: Loss) -> int:
+    """Returns the index of the last block in which the loss was at its lowest level."""
     return int(np.flatnonzero(loss.values <= _ceiling(loss))[-1])
 
 
 def _noise_before(values: Floats, index: int) -> float:
-    """The noise of the stretch before a point. A few points of a steep fall bend too much."""
-    return noise(values[max(index - 30, 0) : index + 1]) if index >= 8 else 0.0
+    """Returns the noise of the stretch before a point; 0 if that is too short to tell."""
+    return noise(values[max(index - MAX_BEFORE, 0) : index + 1]) if index >= MIN_BEFORE else 0.0

@@ -28,12 +28,13 @@ SAME_LEVEL, WORSE = 0.02, 1.25
 STALLED = 0.04
 #: A loss has spiked if it reached this many times the untrained loss.
 SPIKE = 3.0
+#: A loss of fewer points is not judged.
 MIN_POINTS = 3
 
 
 @dataclass(frozen=True)
 class _Member:
-    """A finished run of a sweep."""
+    """A finished run of a sweep, with the few facts by which it is held against the others."""
 
     name: str
     rate: float
@@ -47,11 +48,12 @@ class _Member:
 
     @property
     def level(self) -> float:
-        """What its loss came to. A validation loss may overfit afterwards, so its lowest counts."""
+        """The level that the run's loss came to. For a validation loss, that is its lowest."""
         return float(self.loss.values.min()) if self.loss.held_out else self.loss.end
 
     @cached_property
     def stalled(self) -> bool:
+        """Whether the run's loss gained next to nothing in its second half."""
         late = self.loss.values[(len(self.loss.values) - 1) // 2 :]
         earlier, later = np.array_split(late, 2)
         gain = np.median(earlier) - np.median(later)
@@ -59,7 +61,7 @@ class _Member:
 
 
 def killed(sweep: Sequence[tuple[RunData, float]]) -> dict[str, Kind]:
-    """By name, the runs that only their siblings show to be dead.
+    """Returns the kind of death of each run that only its siblings show to be dead, by name.
 
     `sweep` has the finished runs of one sweep, each with its peak rate.
     """
@@ -85,7 +87,7 @@ def _is_like_the_dead(member: _Member, dead: Sequence[_Member]) -> bool:
 
 
 def _left_behind(members: Sequence[_Member]) -> dict[str, Kind]:
-    """The runs above the best one's rate that came nowhere near it."""
+    """Returns the kind of death of the runs above the best one's rate that came nowhere near it."""
     # Runs of one sweep nearly always log the same losses. Any that does not is left out.
     usual = Counter(names.identity(member.loss.name) for member in members).most_common(1)
     members = [member for member in members if names.identity(member.loss.name) == usual[0][0]]
@@ -105,6 +107,7 @@ def _left_behind(members: Sequence[_Member]) -> dict[str, Kind]:
 
 
 def _member(run: RunData, rate: float) -> _Member | None:
+    """Returns a run as a member of its sweep; None if it has no loss that can be judged."""
     judged = [loss for loss in losses(run) if len(loss.values) >= MIN_POINTS]
     if not judged or has_rewards(run):
         return None
@@ -113,6 +116,7 @@ def _member(run: RunData, rate: float) -> _Member | None:
 
 
 def _scores_well(member: _Member, best: _Member) -> bool:
+    """Whether a run's score is nearly as good as the best run's, whatever its loss."""
     return member.score is not None and 0 < signs.HELD * (best.score or 0) <= member.score
 
 

@@ -28,8 +28,13 @@ GAINED, GOOD_SCORE = 0.1, 0.75
 #: A validation loss leaps if it gains this share within two validations. A cross-entropy that
 #: gains `FAR` has nearly trebled its perplexity.
 ABRUPT, FAR = 0.8, 1.0
+#: A validation loss was calm before a leap if it stood within this share of its lowest. It has
+#: settled if the later half of this many values or more keeps within that share too.
+CALM, MIN_SETTLED = 0.1, 48
 #: A sudden rise makes this share of its way in one point, or this share in a twelfth of the run.
 AT_ONCE, SOON = 0.5, 0.8
+#: A gain is real from this many times the noise of single values.
+REAL_GAIN = 3.0
 #: A loss is at rest if it keeps within this share of its size.
 AT_REST = 0.05
 #: Guessing among k classes has an accuracy of 1 / k and a cross-entropy of ln k. The two must agree
@@ -53,7 +58,7 @@ class RateJump:
 
 
 def rate_jump(run: RunData, rise: Rise) -> RateJump | None:
-    """The first jump of the rate between the last low loss and the highest."""
+    """Returns the first jump of the rate between the last low loss and the highest."""
     curve = run.rate
     if run.separate_axes or not curve:
         return None
@@ -74,14 +79,17 @@ def rate_jump(run: RunData, rise: Rise) -> RateJump | None:
 
 
 def _jumps(points: Series, least: float, after: float, until: float) -> list[int]:
-    """The indices of the points from which the rate jumps to over `least`, between two steps."""
+    """Returns the indices from which the rate jumps to over `least`, between two steps."""
     old, new, steps = points.values[:-1], points.values[1:], points.steps[1:]
     jumps = (new > RATE_JUMP * old) & (old > 0) & (new > least)
     return [int(index) for index in np.flatnonzero(jumps & (steps > after) & (steps <= until))]
 
 
 def scores(run: RunData) -> dict[str, Series]:
-    """The finite values of each score that is no reward: the held-out ones, if there are any."""
+    """Returns the finite values of each score, the main one first. Rewards are left out.
+
+    If the run has held-out scores, only those are returned.
+    """
     listed = [
         name
         for name in run.metric_names
@@ -152,7 +160,7 @@ def is_guessing(run: RunData) -> bool:
 def gained_beyond_noise(loss: Loss) -> bool:
     """Whether a loss ends under its first value by more than a lucky or unlucky batch explains."""
     late = loss.raw.values[len(loss.raw) // 2 :]
-    return loss.start - loss.end > 3 * noise(late) + AT_REST * abs(loss.start)
+    return loss.start - loss.end > REAL_GAIN * noise(late) + AT_REST * abs(loss.start)
 
 
 def recipe_changed(run: RunData, rise: Rise) -> bool:
@@ -199,7 +207,7 @@ def is_beyond_overfitting(rise: Rise) -> bool:
     values = rise.loss.values
     down = int(rise.loss.firsts.searchsorted(rise.before, "right")) - 1
     before, lowest = values[down], values.min()
-    calm = down >= 2 and before - lowest <= 0.1 * abs(lowest) and lowest < values[0]
+    calm = down >= 2 and before - lowest <= CALM * abs(lowest) and lowest < values[0]
     leaps = values[down + 1 : down + 3].max(initial=before) - before >= ABRUPT * abs(before)
     far_up = rise.loss.end > values[0] + FAR
     if calm and leaps and (far_up or is_stuck_at_the_start(rise)):
@@ -207,23 +215,24 @@ def is_beyond_overfitting(rise: Rise) -> bool:
     if rise.is_violent and rise.peak[1] > values[0] + FAR and is_sudden(rise):
         return bool(rise.loss.end > max(values[0], 2 * lowest))
     level = values[len(values) // 2 :]
-    long_level = len(values) >= 48 and np.ptp(level) < 0.1 * level.min()
+    long_level = len(values) >= MIN_SETTLED and np.ptp(level) < CALM * level.min()
     return bool(far_up and long_level and is_sudden(rise))
 
 
 def _before(run: RunData, points: Series, rise: Rise) -> Floats:
-    """A series' values before the rise. On axes of their own, its first half has to do."""
+    """Returns a metric's values before the rise, or their first half on an axis of its own."""
     if run.separate_axes:
         return points.values[: len(points) // 2]
     return points.values[points.steps < rise.step]
 
 
 def _as_shares(score: Floats) -> Floats:
-    """A score between 0 and 1. One that goes above 1 is taken to be in per cent."""
+    """Returns a score as shares of 1. A score that goes above 1 is taken to be in per cent."""
     return score / 100 if score.max() > 1 else score
 
 
 def _gain(score: Floats) -> float:
+    """Returns how much a score gained from its first value to its last, as a share of 1."""
     shares = _as_shares(score)
     return float(shares[-1] - shares[0])
 

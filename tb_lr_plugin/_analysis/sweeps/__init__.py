@@ -1,4 +1,9 @@
-"""Compares runs by their peak rate, for the API, the CLI and the tab alike."""
+"""Compares runs by their peak rate, for the API, the CLI and the tab alike.
+
+`trials` reduces each run to what is compared. `grouping` sorts those into sweeps by their
+`settings`, `shapes` and `lengths`, `verdict` judges a sweep, and `labels` and `wording` word it.
+A threshold whose comment gives no origin was chosen by eye, on the sweeps in the tests.
+"""
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -70,7 +75,7 @@ class Sweep:
 def compare(
     runs: Collection[RunData], metric: str | None = None, mode: str | None = None
 ) -> list[Sweep]:
-    """The sweeps among the runs: the one with the best mean first, and last the runs in none.
+    """Returns the sweeps among the runs: that with the best mean first, and last the runs in none.
 
     Raises NotFoundError for an unknown metric, and ValueError if its direction is unknown.
     """
@@ -99,7 +104,7 @@ def outcomes_in_sweeps(runs: Collection[RunData]) -> dict[str, Kind]:
 
 
 def remarks(sweeps: Sequence[Sweep]) -> dict[str, str]:
-    """By run: a sentence for the best single run of a sweep, if another setting is the best."""
+    """Returns, by run, a caveat on each best single run that is not of the best setting."""
     judged = [(*_best_run(sweep), sweep) for sweep in sweeps if sweep.best_rate is not None]
     found: dict[str, str] = {}
     leading: Sweep | None = None
@@ -116,6 +121,7 @@ def remarks(sweeps: Sequence[Sweep]) -> dict[str, str]:
 def _sweep(
     family: grouping.Family, label: str, runs: Mapping[str, RunData], metric: str, mode: Mode
 ) -> Sweep:
+    """Scores and judges one family of runs. `runs` has every run by its name."""
     outcomes = _outcomes(family, runs)
     scores = {name: score(runs[name], metric, mode) for name in outcomes}
     shown = [
@@ -151,7 +157,7 @@ def _sweep(
 
 
 def _outcomes(family: grouping.Family, runs: Mapping[str, RunData]) -> dict[str, Kind]:
-    """Each run's outcome, corrected by what its siblings show of its death and of its length."""
+    """Returns each run's outcome, corrected by what its siblings show of its death and length."""
     outcomes: dict[str, Kind] = {}
     for trial in family.trials:
         kind = trial.outcome.kind
@@ -167,7 +173,7 @@ def _outcomes(family: grouping.Family, runs: Mapping[str, RunData]) -> dict[str,
 
 
 def _concluded(sweeps: list[Sweep]) -> list[Sweep]:
-    """The sweeps, the first with a conclusion if several have a best rate."""
+    """Gives the first of the sorted sweeps a conclusion, if several have a best rate."""
     ranked = [(sweep, best) for sweep in sweeps if (best := _best_point(sweep))]
     if len(ranked) < 2:
         return sweeps
@@ -185,12 +191,16 @@ def _best_point(sweep: Sweep) -> Point | None:
 
 
 def _best_cost(sweep: Sweep) -> float:
+    """Returns the mean at a sweep's best rate as a cost; infinite without a best rate."""
     best = _best_point(sweep)
     return cost(best.mean if best else None, sweep.mode)
 
 
 def _best_run(sweep: Sweep) -> tuple[float, str, Point]:
-    """The cost, the name and the point of the best single run; of equals, one at the best rate."""
+    """Returns the cost, the name and the point of a sweep's best single run.
+
+    Of equally good runs, one at the best rate is chosen.
+    """
     scored = [
         (cost(value, sweep.mode), name, point)
         for point in sweep.points

@@ -17,13 +17,17 @@ from tb_lr_plugin._format.records import Setting
 ENOUGH_RATES, ENOUGH_SHARE = 8, 0.25
 #: A rate that changes by this factor in one step may begin a new phase.
 NEW_PHASE = 1.5
+#: Such a change must lie between these shares of the run, clear of a warm-up and a last decay.
+EARLIEST, LATEST = 0.05, 0.9
 #: At most this many groups and steps are tried as what a sweep varies.
 MAX_TRIED = 6
+#: Float32 leaves a typed rate within this share of its round value.
+ROUNDING = 1e-5
 
 
 @dataclass(frozen=True)
 class Family:
-    """Runs that are plotted together."""
+    """A set of runs that are plotted together: one sweep, or all the runs that are in none."""
 
     trials: list[Trial]
     #: The names of those that have not come to their end.
@@ -36,7 +40,7 @@ class Family:
 
 
 def families(runs: Collection[RunData]) -> list[Family]:
-    """The sweeps, and then one family of all other runs if those have several rates."""
+    """Sorts runs into sweeps, and last one family of all others, if those have several rates."""
     found: list[Family] = []
     left = [run for run in runs if trial_of(run, WHOLE_RUN)]
     while True:
@@ -52,12 +56,12 @@ def families(runs: Collection[RunData]) -> list[Family]:
 
 
 def _explanatory_power(sweeps: Sequence[Family]) -> tuple[int, int]:
-    """A key that is highest for the most runs in sweeps, and then for the fewest sweeps."""
+    """Returns a key that is highest for the most runs in sweeps, and then for the fewest sweeps."""
     return sum(len(sweep.trials) for sweep in sweeps), -len(sweeps)
 
 
 def _sorted_out(runs: Sequence[RunData], swept: SweptRate) -> tuple[list[Family], list[Family]]:
-    """The families that are sweeps of this rate, and the others."""
+    """Sorts runs into families, and returns those that are sweeps of this rate, and the others."""
     alike = _alike([trial for run in runs if (trial := trial_of(run, swept))])
     searches: Counter[frozenset[str]] = Counter()
     drawn = [any(_looks_drawn(trial.peak) for trial in family.trials) for family in alike]
@@ -76,11 +80,12 @@ def _sorted_out(runs: Sequence[RunData], swept: SweptRate) -> tuple[list[Family]
 def _looks_drawn(rate: float) -> bool:
     """Whether a rate is neither round, as a typed one is, nor on a grid of quarter decades."""
     quarters = 4 * np.log10(rate)
-    return bool(abs(float(f"{rate:.2g}") / rate - 1) > 1e-5 < abs(quarters - round(quarters)))
+    is_round = abs(float(f"{rate:.2g}") / rate - 1) <= ROUNDING
+    return not (is_round or abs(quarters - round(quarters)) <= ROUNDING)
 
 
 def _alike(trials: Sequence[Trial]) -> list[Family]:
-    """The trials, sorted into families of equal settings, shape and length."""
+    """Sorts trials into families of equal settings, shape and length."""
     buckets: dict[Hashable, tuple[dict[str, Setting], list[Trial]]] = {}
     given = settings.differences([(trial.hparams, trial.peak) for trial in trials])
     for trial, hparams in zip(trials, given, strict=True):
@@ -96,7 +101,7 @@ def _alike(trials: Sequence[Trial]) -> list[Family]:
 
 
 def _parts(runs: Sequence[RunData]) -> list[SweptRate]:
-    """The groups and the later phases whose rate alone may be what these runs vary."""
+    """Returns the rates of single groups and of later phases that these runs may be sweeps of."""
     shared = Counter(start for run in runs for start in _phase_starts(run))
     starts = dict.fromkeys(step for (step, _), count in shared.most_common() if count > 1)
     later = [SweptRate(after=step) for step in starts]
@@ -104,7 +109,7 @@ def _parts(runs: Sequence[RunData]) -> list[SweptRate]:
 
 
 def _groups_that_vary(runs: Sequence[RunData]) -> Iterator[SweptRate]:
-    """Each set of groups whose peaks differ between runs, and are always equal within one."""
+    """Yields each set of groups whose peaks differ between runs, and are equal within each run."""
     models: dict[tuple[str, ...], list[RunData]] = defaultdict(list)
     for run in runs:
         models[run.trained_groups].append(run)
@@ -118,7 +123,7 @@ def _groups_that_vary(runs: Sequence[RunData]) -> Iterator[SweptRate]:
 
 @per_run
 def _phase_starts(run: RunData) -> list[tuple[int, float]]:
-    """The steps after which the run may begin a new phase, each with the rate up to then."""
+    """Returns the steps after which a new phase may begin, each with the rate up to then."""
     trial = trial_of(run, WHOLE_RUN)
     if trial is None or trial.follows_metric:
         return []
@@ -126,14 +131,14 @@ def _phase_starts(run: RunData) -> list[tuple[int, float]]:
     leaps = (rates[1:] > NEW_PHASE * rates[:-1]) | (NEW_PHASE * rates[1:] < rates[:-1])
     # A warm-up's first steps and a decay's last all leap, and are no phases of their own.
     leaps[1:] &= ~leaps[:-1].copy()
-    inside = (steps[:-1] > 0.05 * trial.reach) & (steps[:-1] < 0.9 * trial.reach)
+    inside = (steps[:-1] > EARLIEST * trial.reach) & (steps[:-1] < LATEST * trial.reach)
     begun = np.isin(steps[1:], [phase.first for phase in run.phases[1:]])
     found = np.flatnonzero(begun | (leaps & inside))[:MAX_TRIED]
     return [(int(steps[index]), float(rates[index])) for index in found]
 
 
 def _mixed(others: Sequence[Family]) -> list[Family]:
-    """One family of the runs that are in no sweep, if they have several rates."""
+    """Merges the families that are no sweeps into one, if they have several rates."""
     trials = [trial for family in others for trial in family.trials]
     if len(others) < 2 or shapes.count_rates(trials) < 2:
         return []

@@ -26,7 +26,7 @@ _Aspect = list[str]
 
 
 def labels(sweeps: Sequence[Family]) -> list[str]:
-    """A different label for each sweep. A lone sweep's is empty."""
+    """Returns a different label for each sweep. A lone sweep's is empty."""
     if len(sweeps) < 2:
         return [""] * len(sweeps)
     # The longest course shows the most, and at the highest peak a fixed floor matters the least.
@@ -48,7 +48,7 @@ def labels(sweeps: Sequence[Family]) -> list[str]:
 def _aspects(
     sweeps: Sequence[Family], leaders: Sequence[Trial]
 ) -> tuple[list[_Aspect], list[_Aspect]]:
-    """The aspects that are named wherever they differ, and those that are named where needed."""
+    """Returns the aspects that are named wherever they differ, and those named only if needed."""
     shared: list[_Aspect] = []
     others: list[_Aspect] = []
     for name in settings.varying([each.settings for each in sweeps]):
@@ -79,7 +79,7 @@ def _add(parts: list[list[str]], indices: Sequence[int], words: Sequence[str]) -
 
 
 def _still_alike(parts: Sequence[list[str]]) -> Iterator[list[int]]:
-    """The indices of the sweeps that share a label so far."""
+    """Yields each set of sweeps that share a label so far, as their indices."""
     indices = defaultdict(list)
     for index, own in enumerate(parts):
         indices[tuple(own)].append(index)
@@ -87,10 +87,12 @@ def _still_alike(parts: Sequence[list[str]]) -> Iterator[list[int]]:
 
 
 def _subject(trial: Trial) -> str:
+    """Returns words for the rate that the trial's sweep varies."""
     return "rate from the settings" if trial.from_settings else trial.subject
 
 
 def _schedule(trial: Trial) -> str:
+    """Returns the name of the trial's schedule or, if that says nothing, words for its shape."""
     if trial.schedule and trial.schedule not in _GENERIC:
         return trial.schedule
     if trial.follows_metric:
@@ -101,6 +103,7 @@ def _schedule(trial: Trial) -> str:
 
 
 def _warmup(trial: Trial) -> str:
+    """Returns words for the trial's warm-up, such as "warm-up 15"."""
     steps, rates = trial.course.steps, trial.course.values
     # One that starts from 0 comes to its peak a step after its end.
     length = trial.top - trial.after - int(rates[0] == 0)
@@ -108,7 +111,7 @@ def _warmup(trial: Trial) -> str:
 
 
 def _fall(trial: Trial) -> str:
-    """When the rate falls."""
+    """Returns words for when the trial's rate falls, such as "drops at 30 and 60"."""
     if not len(trial.cuts):
         return "no decay"
     if _drops(trial) and len(trial.cuts) > 2:
@@ -119,6 +122,7 @@ def _fall(trial: Trial) -> str:
 
 
 def _floor(trial: Trial) -> str:
+    """Returns words for where the trial's rate ends, such as "down to 10%"."""
     return f"down to {trial.course.values[-1] / trial.peak:.0%}"
 
 
@@ -128,7 +132,7 @@ def _drops(trial: Trial) -> bool:
 
 
 def _shape(trial: Trial) -> str:
-    """The name of the curve that fits the rate from its first fall to its lowest."""
+    """Returns the name of the curve that fits the rate from its first fall to its lowest."""
     steps, rates = trial.course.steps, trial.course.values
     first = int(steps.searchsorted(trial.cuts[0])) - 1
     last = first + int(rates[first:].argmin())
@@ -136,7 +140,7 @@ def _shape(trial: Trial) -> str:
 
 
 def _where_furthest_apart(trials: Sequence[Trial]) -> _Aspect:
-    """Each trial's rate, as a share of its peak, at the step where those shares differ most."""
+    """Words each trial's rate as a share of its peak, at the step where the shares differ most."""
     steps = min(trials, key=lambda trial: trial.reach).course.steps
     shares = np.array([np.interp(steps, t.course.steps, t.course.values / t.peak) for t in trials])
     index = np.ptp(shares, axis=0).argmax()

@@ -14,7 +14,7 @@ NEARLY = 0.98
 
 
 def by_length(trials: Sequence[Trial]) -> dict[int, list[Trial]]:
-    """The trials by the length that each was meant to have. All have one plan, or none has."""
+    """Groups trials by the length that each was meant to have. All have one plan, or none has."""
     if trials[0].planned:
         return {trials[0].planned: list(trials)}
     longest = max(trial.steps for trial in trials)
@@ -35,7 +35,7 @@ def by_length(trials: Sequence[Trial]) -> dict[int, list[Trial]]:
 
 
 def unfinished(trials: Sequence[Trial], length: int) -> set[str]:
-    """The names of the trials that still run, or were stopped for no reason of their own."""
+    """Returns the names of the trials that still run, or were stopped from outside."""
     if trials[0].planned:
         return {t.name for t in trials if t.steps < length and not _may_have_finished(t)}
     done = max((trial.steps for trial in trials if _may_have_finished(trial)), default=None)
@@ -50,14 +50,16 @@ def unfinished(trials: Sequence[Trial], length: int) -> set[str]:
 
 
 def _may_have_finished(trial: Trial) -> bool:
+    """Whether the trial's log says that it came to its end, or cannot say."""
     return trial.as_logged or trial.ending in ("finished", "early-stop")
 
 
 def _stopped_early(trial: Trial, patience: int) -> bool:
+    """Whether early stopping ended a short trial. A third-party log must show `patience` stalls."""
     return trial.stalls.final >= patience if trial.as_logged else _may_have_finished(trial)
 
 
 def _was_planned(ended: Sequence[Trial], rates: int) -> bool:
-    """Whether these runs, of a sweep over so many rates, did not end together by chance."""
+    """Whether runs that ended at one step were meant to, in a sweep over so many `rates`."""
     stalls = {trial.stalls.final for trial in ended}
     return count_rates(ended) > max(rates / 2, 1) and (len(stalls) > 1 or stalls == {0})

@@ -25,6 +25,8 @@ LABELS = (
 )
 #: These label a run only at the top level. "model/name" is a real setting.
 TOP_LEVEL_LABELS = "name id output comment"
+#: A setting between these multiples of a run's peak rate is taken to be that rate.
+NEAR_PEAK = 0.99, 1.1
 
 _PEAK_RATES, _IGNORED, _IGNORED_AT_TOP = (
     listed.replace("_", "").split()
@@ -33,7 +35,10 @@ _PEAK_RATES, _IGNORED, _IGNORED_AT_TOP = (
 
 
 def differences(runs: Sequence[tuple[Mapping[str, Setting], float]]) -> list[dict[str, Setting]]:
-    """For each run, given as its settings and its peak rate: those that tell experiments apart."""
+    """Returns the settings of each run that tell experiments apart.
+
+    Each run is given as all of its settings and its peak rate.
+    """
     # The rate under a name such as "eta" has each of its values only at that peak. A weight decay
     # that equals one run's rate by chance comes with other rates too.
     real = {item for own, peak in runs for item in own.items() if not _is_near(item[1], peak)}
@@ -43,7 +48,7 @@ def differences(runs: Sequence[tuple[Mapping[str, Setting], float]]) -> list[dic
 
 
 def varying(settings: Sequence[Mapping[str, Setting]]) -> list[str]:
-    """The names whose value is not the same in all of these settings."""
+    """Returns the names whose value is not the same in all of these settings."""
     listed = dict.fromkeys(name for each in settings for name in each)
     return [name for name in listed if len({each.get(name) for each in settings}) > 1]
 
@@ -56,7 +61,7 @@ def is_ignored(name: str) -> bool:
 
 
 def configured_rate(hparams: Mapping[str, Setting]) -> float | None:
-    """The peak rate that a run's settings give; None if they give none, or several."""
+    """Returns the peak rate that a run's settings give; None if they give none, or several."""
     for wanted in _PEAK_RATES:
         given = {_number(v) for name, v in hparams.items() if _letters(_last_part(name)) == wanted}
         if rates := [rate for rate in given if 0 < rate < math.inf]:
@@ -65,15 +70,17 @@ def configured_rate(hparams: Mapping[str, Setting]) -> float | None:
 
 
 def _letters(name: str) -> str:
+    """Returns a setting's name in lower case and without separators: "maxLR" gives "maxlr"."""
     return "".join(names.words(name))
 
 
 def _last_part(name: str) -> str:
+    """Returns the last part of a nested name: "optimizer.lr" gives "lr"."""
     return name.replace(".", "/").rpartition("/")[2]
 
 
 def _number(value: Setting) -> float:
-    """A setting as a number, or NaN. YAML reads 1e-3 as text."""
+    """Returns a setting as a number, or NaN. YAML reads 1e-3 as text."""
     try:
         return math.nan if value is None or isinstance(value, bool) else float(value)
     except (ValueError, OverflowError):
@@ -82,4 +89,4 @@ def _number(value: Setting) -> float:
 
 def _is_near(value: Setting, peak: float) -> bool:
     """Whether a setting is this peak rate, which a log of only some steps can miss by a little."""
-    return 0.99 * peak <= _number(value) <= 1.1 * peak
+    return NEAR_PEAK[0] * peak <= _number(value) <= NEAR_PEAK[1] * peak

@@ -13,11 +13,14 @@ from tb_lr_plugin._analysis.sweeps.trials import Trial
 TOLERANCE = 0.005
 #: A rate that falls more often than this is not cut by a plateau schedule.
 MAX_CUTS = 50
+#: Courses of one shape come to their peaks at steps that differ by at most this share.
+SAME_TOP = 0.1
+#: Courses are compared at this many evenly spaced steps.
 _PROBES = 96
 
 
 def by_shape(trials: Sequence[Trial]) -> list[list[Trial]]:
-    """The trials in groups of one shape. Plateau cuts, declared or inferred, are no part of it."""
+    """Groups trials by the shape of their rate. Cuts on a plateau are no part of a shape."""
     groups = list(_alike([_uncut(trial) if trial.follows_metric else trial for trial in trials]))
     if len(groups) == 1:
         return groups
@@ -42,11 +45,12 @@ def one_shape(trials: Sequence[Trial]) -> bool:
 
 
 def count_rates(trials: Sequence[Trial]) -> int:
+    """Returns how many different peak rates the trials have."""
     return len(by_rate(trials))
 
 
 def by_rate(trials: Sequence[Trial]) -> list[list[Trial]]:
-    """The trials in groups of one peak rate, the lowest first."""
+    """Groups trials by their peak rate, the lowest first."""
     groups: list[list[Trial]] = []
     for trial in sorted(trials, key=lambda trial: trial.peak):
         if not groups or trial.peak > groups[-1][0].peak * (1 + TOLERANCE):
@@ -56,19 +60,23 @@ def by_rate(trials: Sequence[Trial]) -> list[list[Trial]]:
 
 
 def _may_follow_metric(trial: Trial) -> bool:
+    """Whether the trial names no schedule, and any cuts of its rate follow stalls of its metric."""
     if trial.schedule or len(trial.cuts) > MAX_CUTS:
         return False
     return not len(trial.cuts) or trial.stalls.precede(trial.cuts)
 
 
 def _uncut(trial: Trial) -> Trial:
-    """The trial as it would be if its rate had never been cut."""
+    """Returns the trial as it would be if its rate had never been cut."""
     held = np.maximum.accumulate(trial.course.values)
     return replace(trial, course=Series(trial.course.steps, held))
 
 
 def _alike(trials: Sequence[Trial]) -> Iterator[list[Trial]]:
-    """The longest course leads a group, which takes every course that is a beginning of it."""
+    """Yields the trials in groups of one shape.
+
+    The longest course leads a group, which takes every course that is a beginning of it.
+    """
     if len(trials) == 1:
         yield list(trials)
         return
@@ -85,7 +93,7 @@ def _alike(trials: Sequence[Trial]) -> Iterator[list[Trial]]:
         if len(rising):
             come = np.interp(reaches[rising], leader.course.steps, leader.course.values)
             peaks[rising] *= leader.peak / np.where(come > 0, come, leader.peak)
-        fits = np.abs(tops[left] - leader.top) <= 0.1 * leader.top
+        fits = np.abs(tops[left] - leader.top) <= SAME_TOP * leader.top
         rows = np.union1d(left[fits], rising)
         # A few probes rule out most, which matters where every run has a shape of its own.
         for some in (bounds[..., ::16], bounds):
@@ -99,7 +107,7 @@ def _alike(trials: Sequence[Trial]) -> Iterator[list[Trial]]:
 
 
 def _probes(longest_first: Sequence[Trial]) -> Steps:
-    """Steps that the runs have logged, dense early on and enough for short runs beside long."""
+    """Returns the steps at which to compare courses: dense early, and enough for short runs."""
     chosen, reach = [], np.inf
     for trial in longest_first:
         if trial.reach < reach / 2:
@@ -110,7 +118,7 @@ def _probes(longest_first: Sequence[Trial]) -> Steps:
 
 
 def _bounds(trials: Sequence[Trial], probes: Steps) -> Floats:
-    """The lower and the upper bound of each course at each probe; NaN where it has not been."""
+    """Returns each course's lower and upper bound at each probe; NaN outside of its steps."""
     before, after = np.empty((2, len(trials), len(probes)))
     for row, trial in enumerate(trials):
         steps, rates = trial.course.steps, trial.course.values
@@ -124,9 +132,11 @@ def _bounds(trials: Sequence[Trial], probes: Steps) -> Floats:
 def _agree(
     leader: Trial, ours: Floats, theirs: Floats, peaks: Floats, ends: Floats
 ) -> NDArray[np.bool_]:
-    """A sweep scales the whole course, or leaves its first rate or its floor as it is.
+    """Returns, for each of several trials, whether its course is the leader's at another peak.
 
-    `ours` and `theirs` are bounds, and `ends` has each trial's first and last rate.
+    A sweep scales the whole course, or leaves its first rate or its floor as it is. `ours` and
+    `theirs` are the `_bounds` of the leader and of the trials, and `ends` has each trial's first
+    and last rate.
     """
     slack = TOLERANCE * peaks
     bases = [np.zeros_like(peaks)]

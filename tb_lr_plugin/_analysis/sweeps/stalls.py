@@ -17,7 +17,7 @@ MIN_GAIN = 1e-4
 
 @dataclass(frozen=True, eq=False)
 class Stalls:
-    """The validations of one run that brought no gain."""
+    """The record of one run's stalls, which are the validations that brought no gain."""
 
     parts: tuple[Readings, ...]
     mode: Mode
@@ -44,7 +44,7 @@ class Stalls:
         return int(self._validations[1][:-1].max(initial=0))
 
     def precede(self, cuts: Steps) -> bool:
-        """Whether each of these steps follows a stall. Some logs have a cut an epoch early."""
+        """Whether a stall precedes each of these cuts of the rate, or falls on its very step."""
         steps, stalled = self._validations
         stalled = np.append(0, stalled)
         before, at = (stalled[steps.searchsorted(cuts, side)] for side in ("left", "right"))

@@ -36,7 +36,10 @@ WHOLE_RUN = SweptRate()
 
 @dataclass(frozen=True, eq=False)
 class Trial:
-    """One run as a member of a sweep. It does not refer to the run, so it can be cached."""
+    """One run as a member of a sweep. Its "course" is the swept rate by step.
+
+    A trial does not refer to its run, so it can be cached.
+    """
 
     name: str
     #: What the swept rate is called, such as "rate" or "rate of head".
@@ -79,25 +82,25 @@ class Trial:
 
 
 def peak_rate(run: RunData) -> float | None:
-    """The highest value of the run's rate; None if it has none above 0."""
+    """Returns the highest value of the run's rate; None if it has none above 0."""
     return tidy(highest(_rate(run))) or None
 
 
 def tidy(rate: float) -> float:
-    """The rate without the noise of float32 arithmetic: 0.001 for 0.0010000000475."""
+    """Returns the rate without the noise of float32 arithmetic: 0.001 for 0.0010000000475."""
     short = float(f"{rate:.4g}")
     return short if abs(short - rate) <= 1e-6 * rate else rate
 
 
 def highest(curve: Curve) -> float:
-    """A curve's highest finite rate, or 0."""
+    """Returns a curve's highest finite rate, or 0."""
     outlines = (piece.outline.values for piece in curve.pieces)
     return max((float(v.max(initial=0, where=np.isfinite(v))) for v in outlines), default=0.0)
 
 
 @per_run
 def trial_of(run: RunData, swept: SweptRate) -> Trial | None:
-    """The run as a member of a sweep of this rate; None if that rate is never above 0."""
+    """Returns the run as a member of a sweep of this rate; None if that rate is never above 0."""
     if not run.active or not set(swept.groups).issubset(run.rates):
         return None
     last, group = run.active[-1], next(iter(swept.groups), run.overall)
@@ -141,13 +144,14 @@ def trial_of(run: RunData, swept: SweptRate) -> Trial | None:
 
 @per_run
 def score(run: RunData, metric: str, mode: Mode) -> float | None:
-    """The metric's best finite value along the attempts that led to the latest weights."""
+    """Returns the metric's best finite value along the attempts that led to the latest weights."""
     values = run.metric(spelling(run, metric) or "").values
     index = best_index(values, mode)
     return None if index is None else float(values[index])
 
 
 def _rate(run: RunData) -> Curve:
+    """Returns the curve whose peak is the run's place in a sweep. It is usually the run's rate."""
     if not run.as_logged or len(run.trained_groups) < 2 or len(run.phases) > 1:
         return run.rate
     # A third-party log gives no sizes, and YOLO's first group, the biases, comes down to the
@@ -159,7 +163,7 @@ def _rate(run: RunData) -> Curve:
 
 
 def _course(run: RunData, applied: Curve, group: str | None) -> Series:
-    """The applied rate, and then what is left of the group's plan."""
+    """Returns the points of the applied rate, and then what is left of the group's plan."""
     if not run.rates and (rate := settings.configured_rate(run.hparams)):
         return Series(np.array([0, max(run.steps, 1)]), np.array([rate, rate]))
     course, last = shape(applied), run.active[-1]
@@ -171,6 +175,10 @@ def _course(run: RunData, applied: Curve, group: str | None) -> Series:
 
 
 def _traits(run: RunData, swept: SweptRate, top: int) -> dict[str, Setting]:
+    """Returns the settings that the log shows by itself: optimizer, replicas, other groups' rates.
+
+    `top` is the step of the swept rate's peak, at which the groups are compared.
+    """
     traits: dict[str, Setting] = {}
     if optimizers := dict.fromkeys(filter(None, (p.group.optimizer for p in run.phases))):
         traits["optimizer"] = " then ".join(optimizers)

@@ -21,6 +21,11 @@ WIDE_GAP = 2.4
 ALIKE = 0.05
 #: Where every run died, the next rates are this many times lower. The grid is no guide to that.
 FAR_LOWER = 10, 100
+#: Beyond the grid, the next rates keep its spacing, but are between these factors apart.
+MIN_SPACING, MAX_SPACING = 2, 10
+#: A next rate is rounded to one digit if that changes it by less than the first share, and is left
+#: out if it is within the second share of one that was tried.
+ONE_DIGIT, TRIED = 0.08, 0.1
 
 
 @dataclass(frozen=True)
@@ -45,7 +50,7 @@ class Point:
 
 @dataclass(frozen=True)
 class Judgement:
-    """What follows from a sweep's points."""
+    """The conclusions from a sweep's points: its best rate, the ties, and what to try next."""
 
     verdict: Verdict | None = None
     best: Point | None = None
@@ -58,7 +63,7 @@ class Judgement:
 
 
 def point(rate: float, values: dict[str, float | None], outcomes: dict[str, Kind]) -> Point:
-    """The point of these runs, from each one's best value and outcome."""
+    """Returns the point of the runs at one rate, from each one's best value and outcome."""
     diverged = [name for name, kind in outcomes.items() if kind in DEAD]
     unfinished = [name for name, kind in outcomes.items() if kind == "unfinished"]
     scores = _scores(values, {*diverged, *unfinished})
@@ -71,12 +76,12 @@ def point(rate: float, values: dict[str, float | None], outcomes: dict[str, Kind
 
 
 def runs_in_mean(point: Point) -> int:
-    """How many runs count in the point's mean."""
+    """Returns how many runs count in the point's mean."""
     return len(_scores(point.values, {*point.diverged, *point.unfinished}))
 
 
 def judge(points: Sequence[Point], mode: Mode) -> Judgement:
-    """The verdict on a sweep's points, which are sorted by rate.
+    """Returns the verdict on a sweep's points, which are sorted by rate.
 
     A rate at which any run died is the best only for lack of another.
     """
@@ -116,11 +121,12 @@ def _none_learned(scored: Sequence[Point]) -> bool:
 
 
 def _scores(values: Mapping[str, float | None], left_out: set[str]) -> list[float]:
+    """Returns the runs' values that count in a mean: those that exist and are not `left_out`."""
     return [value for name, value in values.items() if value is not None and name not in left_out]
 
 
 def tied_with(best: Point, rivals: Sequence[Point], near: Sequence[Point]) -> list[Point] | None:
-    """The rivals whose means are within seed noise of the best's; None if the noise is unknown.
+    """Returns the rivals whose means are within seed noise of the best's; None if that is unknown.
 
     A point with one run is taken to be as noisy as the repeated ones of `near` are on average.
     """
@@ -146,6 +152,7 @@ def tied_with(best: Point, rivals: Sequence[Point], near: Sequence[Point]) -> li
 
 
 def _is_cliff(below: Point | None, best: Point, above: Point, mode: Mode) -> bool:
+    """Whether the rate just above the best killed a run, or did far worse than that just below."""
     if above.diverged:
         return True
     if below is None:
@@ -156,9 +163,9 @@ def _is_cliff(below: Point | None, best: Point, above: Point, mode: Mode) -> boo
 
 
 def _beyond(edge: Point, inner: Point) -> list[float]:
-    """Two more rates at about the grid's own spacing."""
+    """Returns two more rates beyond the `edge` of the grid, at about the grid's own spacing."""
     ratio = edge.rate / inner.rate
-    factor = min(max(ratio, 1 / ratio, 2), 10)
+    factor = min(max(ratio, 1 / ratio, MIN_SPACING), MAX_SPACING)
     start, halves = edge.rate, 2 * math.log10(edge.rate)
     if 2.9 < factor < 3.4 and abs(halves - round(halves)) < 0.1:  # 1 and 3 go on with 10 and 30.
         start, factor = 10 ** (round(halves) / 2), math.sqrt(10)
@@ -166,11 +173,11 @@ def _beyond(edge: Point, inner: Point) -> list[float]:
 
 
 def _untried(rates: Sequence[float], points: Sequence[Point]) -> tuple[float, ...]:
-    """The rates, rounded, and without those that the sweep already has."""
+    """Returns the rates, rounded, and without those that the sweep already has."""
     short = [float(f"{rate:.0e}") for rate in rates]
     rounded = (
-        one if abs(one / rate - 1) < 0.08 else float(f"{rate:.1e}")
+        one if abs(one / rate - 1) < ONE_DIGIT else float(f"{rate:.1e}")
         for one, rate in zip(short, rates, strict=True)
         if 0 < rate < math.inf
     )
-    return tuple(r for r in sorted(rounded) if all(abs(r / p.rate - 1) > 0.1 for p in points))
+    return tuple(r for r in sorted(rounded) if all(abs(r / p.rate - 1) > TRIED for p in points))

@@ -15,7 +15,7 @@ FROM_SETTINGS = "These runs logged no rate, so the rates are those of their sett
 
 
 def no_verdict(varying: Sequence[str], points: Sequence[Point]) -> str:
-    """Why runs that differ in these other ways get no verdict."""
+    """Returns sentences on why runs that differ in these other ways get no verdict."""
     runs = sum(len(point.runs) for point in points)
     told = f"These {runs:,} runs differ in {_listed(varying)} as well as in the rate"
     return " ".join([f"{told}, so there is no verdict on it.", *_unfinished(points)])
@@ -24,14 +24,14 @@ def no_verdict(varying: Sequence[str], points: Sequence[Point]) -> str:
 def message(
     judged: Judgement, points: Sequence[Point], subject: str, metric: str, mode: Mode
 ) -> str:
-    """A true sweep's verdict. `subject` names the swept rate, such as "rate of head"."""
+    """Returns a sweep's verdict in sentences. `subject` names the rate, such as "rate of head"."""
     return " ".join([*_verdict(judged, points, subject, metric, mode), *_unfinished(points)])
 
 
 def conclusion(
     ranked: Sequence[tuple[str, Point]], tied: Sequence[Point] | None, metric: str
 ) -> str:
-    """Which sweep won, from each one's label and best point, the winner first."""
+    """Returns sentences on which sweep won, from each one's label and best point, winner first."""
 
     def result(label: str, best: Point) -> str:
         return f"{_quoted(label)} ({_mean_of(best, metric)}, at {format_rate(best.rate)})"
@@ -46,12 +46,12 @@ def conclusion(
 
 
 def still_open(labels: Sequence[str]) -> str:
-    """A caveat on the sweeps that lost, but whose best rate is at an edge of those tried."""
+    """Returns a caveat on the sweeps that lost, but whose best rate is at an edge of their grid."""
     return f"A rate beyond those tried may yet do better for {_listed(list(map(_quoted, labels)))}."
 
 
 def remark(run: str, own: Point, best: Point, label: str, tied: bool, metric: str) -> str:
-    """Two sentences on the best single run, which is at `own`, and on the best setting.
+    """Returns two sentences on the best single run, which is at `own`, and on the best setting.
 
     `label` names the sweep that has `best`, if that is another one.
     """
@@ -67,11 +67,12 @@ def remark(run: str, own: Point, best: Point, label: str, tied: bool, metric: st
 
 
 def _quoted(label: str) -> str:
-    """A label as part of a sentence, where its own commas would mislead."""
+    """Returns a label for use in a sentence, in quotes if its own commas would mislead."""
     return f'"{label}"' if "," in label else label
 
 
 def _mean_of(point: Point, metric: str) -> str:
+    """Returns words for a point's result, such as "mean loss 0.3 ± 0.01 over 4 runs"."""
     if point.spread is None:
         return f"{metric} {point.mean:.5g}"
     return f"mean {metric} {point.mean:.5g} ± {point.spread:.2g} over {runs_in_mean(point)} runs"
@@ -80,6 +81,7 @@ def _mean_of(point: Point, metric: str) -> str:
 def _verdict(
     judged: Judgement, points: Sequence[Point], subject: str, metric: str, mode: Mode
 ) -> Iterator[str]:
+    """Yields the sentences on the best rate, its noise, the dead runs and what to try next."""
     best = judged.best
     if judged.none_learned:
         died = [point for point in points if point.diverged]
@@ -105,6 +107,7 @@ def _verdict(
 
 
 def _noise(judged: Judgement, points: Sequence[Point]) -> Iterator[str]:
+    """Yields the sentence on the seed noise, and on the rates that are tied with the best."""
     if judged.tied is None and any(point.spread is not None for point in points):
         yield "The repeats gave the same result, as one seed does, so the noise is unknown."
     elif judged.tied is None:
@@ -118,6 +121,7 @@ def _noise(judged: Judgement, points: Sequence[Point]) -> Iterator[str]:
 def _failures(
     cliff: Point | None, best: Point, points: Sequence[Point], metric: str, mode: Mode
 ) -> Iterator[str]:
+    """Yields the sentences on a cliff above the best rate, and on the runs that died."""
     if cliff:
         what = f"{_share(cliff)} diverged" if cliff.diverged else f"{metric} is {cliff.mean:.5g}"
         yield f"There is a cliff just above it: at {format_rate(cliff.rate)}, {what}."
@@ -133,16 +137,19 @@ def _failures(
 
 
 def _share(point: Point) -> str:
+    """Returns words for how many of a point's runs died, such as "2 of 4 runs"."""
     runs = len(point.runs)
     return "the run" if runs == 1 else f"{len(point.diverged)} of {runs} runs"
 
 
 def _unfinished(points: Sequence[Point]) -> Iterator[str]:
+    """Yields a sentence that names the unfinished runs, if there are any."""
     if names := [name for point in points for name in point.unfinished]:
         yield f"{_listed(names)} {'is' if len(names) == 1 else 'are'} unfinished, and not ranked."
 
 
 def _rates(points: Sequence[Point]) -> str:
+    """Returns the points' rates as a list in words."""
     return _listed([format_rate(point.rate) for point in points])
 
 
