@@ -13,6 +13,10 @@ from tb_lr_plugin._analysis.model import CheckpointInfo, RunData, Segment
 from tb_lr_plugin._analysis.per_run import per_run
 from tb_lr_plugin._analysis.series import Floats
 from tb_lr_plugin._format.records import Mode
+from tb_lr_plugin._words import listed
+
+#: An error lists at most this many of the names that there are.
+_MOST_NAMED = 20
 
 
 class NotFoundError(LookupError):
@@ -20,11 +24,11 @@ class NotFoundError(LookupError):
 
     @classmethod
     def among(cls, kind: str, name: str, known: Collection[str]) -> "NotFoundError":
+        """Returns the error for an unknown name, with the nearest of the `known` as a hint."""
         if near := difflib.get_close_matches(name, known, n=5, cutoff=0.5):
             hint = f"Did you mean {' or '.join(map(repr, near))}?"
         else:
-            more = f" and {len(known) - 20} more" if len(known) > 20 else ""
-            hint = f"There are: {', '.join(list(known)[:20])}{more}." if known else "There is none."
+            hint = f"There are: {listed(known, _MOST_NAMED)}." if known else "There is none."
         return cls(f"There is no {kind} {name!r}. {hint}")
 
 
@@ -42,7 +46,7 @@ class Peak:
 
 @dataclass(frozen=True)
 class Winner:
-    """The best value of a metric in a run, and the checkpoint of those weights, if any."""
+    """A run's best value of a metric, with the checkpoint of those weights, if there is one."""
 
     run: RunData
     segment: Segment
@@ -61,14 +65,14 @@ class Winner:
 
 
 def ranking(values: Sequence[float] | Floats, mode: Mode) -> NDArray[np.intp]:
-    """The indices of the finite values, best first, and among equals the earliest first."""
+    """Returns the indices of the finite values, best first, and among equals the earliest first."""
     keys = directions.as_cost(np.asarray(values, np.float64), mode)
     finite = np.flatnonzero(np.isfinite(keys))
     return finite[np.argsort(keys[finite], kind="stable")]
 
 
 def best_index(values: Sequence[float] | Floats, mode: Mode) -> int | None:
-    """The index of the best finite value, the earliest among equals; None if there is none."""
+    """Returns the index of the best finite value, the earliest among equals, if there is one."""
     array = np.asarray(values, np.float64)
     finite = array[np.isfinite(array)]
     if not len(finite):
@@ -78,24 +82,24 @@ def best_index(values: Sequence[float] | Floats, mode: Mode) -> int | None:
 
 
 def spelling(run: RunData, metric: str) -> str | None:
-    """The run's own name for a metric."""
+    """Returns the run's own name for a metric."""
     return names.spelled_in(run.metric_names, metric)
 
 
 def all_metrics(runs: Iterable[RunData]) -> list[str]:
-    """The runs' metrics, each once however it is spelled, with the validation loss first."""
-    listed: dict[str, None] = {}
+    """Lists the runs' metrics, each once however it is spelled, the validation loss first."""
+    found: dict[str, None] = {}
     seen: set[object] = set()
     for run in runs:
         # Two names of one run are two metrics, however alike they look.
         new = [name for name in run.metric_names if names.identity(name) not in seen]
-        listed.update(dict.fromkeys(new))
+        found.update(dict.fromkeys(new))
         seen.update(map(names.identity, new))
-    return sorted(listed, key=names.preference)
+    return sorted(found, key=names.preference)
 
 
 def choose_metric(runs: Collection[RunData], metric: str | None) -> str | None:
-    """The metric to rank by: the given one, else what most runs monitor, else the likeliest."""
+    """Returns the given metric, else the one that most runs monitor, else the likeliest."""
     if metric is not None:
         if not any(spelling(run, metric) for run in runs):
             raise NotFoundError.among("metric", metric, all_metrics(runs))
@@ -109,9 +113,9 @@ def choose_metric(runs: Collection[RunData], metric: str | None) -> str | None:
 
 
 def choose_mode(runs: Collection[RunData], metric: str, mode: str | None) -> Mode | None:
-    """The given mode, else the one that it was monitored with, else what its name implies.
+    """Returns the mode to rank by: that given, else the monitor's, else what the name implies.
 
-    None where the user has to be asked.
+    The result is None where the user has to be asked.
     """
     if mode == "min":
         return "min"
@@ -124,7 +128,7 @@ def choose_mode(runs: Collection[RunData], metric: str, mode: str | None) -> Mod
 
 
 def best_of_run(run: RunData, metric: str, mode: Mode) -> Winner | None:
-    """The best of every raw value, side branches included, with its first checkpoint."""
+    """Returns the run's best raw value, abandoned attempts included, with its first checkpoint."""
     name = spelling(run, metric)
     if name is None or (top := peak(run, name, mode)) is None:
         return None
@@ -133,7 +137,7 @@ def best_of_run(run: RunData, metric: str, mode: Mode) -> Winner | None:
 
 
 def saved_candidates(run: RunData, metric: str, mode: Mode) -> Iterator[Winner]:
-    """Each checkpoint that has a finite score, the best first."""
+    """Yields each checkpoint that has a finite score, the best first."""
     name = spelling(run, metric)
     if name is None:
         return
@@ -144,7 +148,7 @@ def saved_candidates(run: RunData, metric: str, mode: Mode) -> Iterator[Winner]:
 
 
 def best_among(winners: Iterable[Winner | None], mode: Mode) -> Winner | None:
-    """The best of several runs' winners, the first among equals."""
+    """Returns the best of several runs' winners, the first among equals."""
     found = [winner for winner in winners if winner]
     index = best_index([winner.value for winner in found], mode)
     return None if index is None else found[index]
@@ -152,7 +156,7 @@ def best_among(winners: Iterable[Winner | None], mode: Mode) -> Winner | None:
 
 @per_run
 def peak(run: RunData, metric: str, mode: Mode) -> Peak | None:
-    """The run's best value of `metric`, which must be the run's own name for it."""
+    """Returns the run's best value of `metric`, which must be the run's own name for it."""
     heads = [
         (part, readings, index)
         for part in run.segments

@@ -4,14 +4,15 @@ from __future__ import annotations
 
 import os
 import warnings
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 
 from tb_lr_plugin._analysis import sweeps
 from tb_lr_plugin._analysis.best import Winner
-from tb_lr_plugin._analysis.findings import Finding
+from tb_lr_plugin._analysis.findings import Finding, in_sweep
 from tb_lr_plugin._analysis.model import CheckpointInfo, RunData, Segment, Status
+from tb_lr_plugin._analysis.outcome import Kind
 from tb_lr_plugin._analysis.series import Series
 from tb_lr_plugin._api import notebook
 from tb_lr_plugin._checkpoints import snippets
@@ -84,8 +85,10 @@ class Run:
     the abandoned attempts as well.
     """
 
-    def __init__(self, data: RunData) -> None:
+    def __init__(self, data: RunData, outcomes: Callable[[], Mapping[str, Kind]] = dict) -> None:
         self._data = data
+        #: Gives the outcomes of the folder's runs in their sweeps, which takes a while at first.
+        self._outcomes = outcomes
         self.name: str = data.name
         #: The training's settings: those that were given, and those that a callback found.
         self.hparams: dict[str, Setting] = dict(data.hparams)
@@ -107,7 +110,7 @@ class Run:
     @property
     def findings(self) -> list[Finding]:
         """What looks wrong, problems first and then notes. Checkpoints are looked up each time."""
-        return all_findings(self._data)
+        return in_sweep(self._data, all_findings(self._data), self._outcomes().get(self.name))
 
     def best(
         self, metric: str | None = None, mode: str | None = None, restorable: bool = False
@@ -119,14 +122,16 @@ class Run:
         return f"<Run {self.name!r}, {self._data.steps} steps>"
 
     def _repr_html_(self) -> str:
-        return notebook.of_run(self._data)
+        return notebook.of_run(self._data, self.findings)
 
 
 class Logs:
     """The runs of a log directory, as they stood when it was loaded."""
 
     def __init__(self, runs: Iterable[RunData]) -> None:
-        self.runs: dict[str, Run] = {data.name: Run(data) for data in runs}
+        every = list(runs)
+        outcomes = cache(lambda: sweeps.outcomes_in_sweeps(every))
+        self.runs: dict[str, Run] = {data.name: Run(data, outcomes) for data in every}
 
     def best(
         self, metric: str | None = None, mode: str | None = None, restorable: bool = False

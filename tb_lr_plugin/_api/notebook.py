@@ -2,19 +2,21 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING
 
 from tb_lr_plugin._analysis import markup
 from tb_lr_plugin._analysis.account import Account, caveat, format_value
-from tb_lr_plugin._analysis.best import choose_metric, choose_mode, ranking, spelling
+from tb_lr_plugin._analysis.best import choose_metric, choose_mode, spelling
+from tb_lr_plugin._analysis.directions import best_first
+from tb_lr_plugin._analysis.findings import Finding, in_sweep
 from tb_lr_plugin._analysis.marks import format_rate
 from tb_lr_plugin._analysis.model import RunData
+from tb_lr_plugin._analysis.outcome import Kind
 from tb_lr_plugin._analysis.series import join
 from tb_lr_plugin._analysis.sketch import MOST_LINES, sketch, sketch_scores
 from tb_lr_plugin._analysis.story import story
-from tb_lr_plugin._analysis.sweeps import peak_rate
+from tb_lr_plugin._analysis.sweeps import outcomes_in_sweeps, peak_rate
 from tb_lr_plugin._checkpoints.restorable import account_of, all_findings
 from tb_lr_plugin._words import epoch_or_step
 
@@ -31,7 +33,9 @@ def of_runs(runs: Sequence[RunData]) -> str:
         return markup.paragraph("There is no run here.")
     metric, accounts = _ranked(runs)
     titles = "run", f"best {metric or ''}", "epoch", "step", "peak rate", "checkpoint", "problems"
-    parts = [markup.table(titles, map(_row, accounts[:_MOST_ROWS]))]
+    outcomes = outcomes_in_sweeps(runs)
+    rows = (_row(account, outcomes.get(account.run.name)) for account in accounts[:_MOST_ROWS])
+    parts = [markup.table(titles, rows)]
     if len(accounts) > _MOST_ROWS:
         parts.append(markup.paragraph(f"These are the first {_MOST_ROWS} of {len(accounts)} runs."))
     if accounts[0].state == "no-direction":
@@ -41,7 +45,7 @@ def of_runs(runs: Sequence[RunData]) -> str:
     return "".join([*parts, _charts(leaders, metric, sketch(rates, "The rate of each run"))])
 
 
-def of_run(run: RunData) -> str:
+def of_run(run: RunData, findings: Iterable[Finding]) -> str:
     """Returns a run's best, story and findings, and charts of its score and its groups' rates."""
     metric, (account,) = _ranked([run])
     sentences: list[str | None] = []
@@ -52,7 +56,7 @@ def of_run(run: RunData) -> str:
         sentences.append(caveat(best))
     sentences += [account.text, story(run)]
     parts = [markup.heading(run.name), markup.paragraph(" ".join(filter(None, sentences)))]
-    for finding in all_findings(run):
+    for finding in findings:
         kind = "Problem" if finding.problem else "Note"
         parts.append(markup.paragraph(f"{kind} ({finding.code}): {finding.message}"))
     rates = {group: curve.outline for group, curve in run.rates.items()}
@@ -78,15 +82,15 @@ def _ranked(runs: Sequence[RunData]) -> tuple[str | None, list[Account]]:
     metric = choose_metric(runs, None)
     mode = choose_mode(runs, metric or "", None)
     accounts = [account_of(run, metric, mode) for run in runs]
-    values = [account.best.value if account.best else math.nan for account in accounts]
-    ranked = [accounts[index] for index in ranking(values, mode or "min")]
-    return metric, ranked + [account for account in accounts if not account.best]
+    return metric, best_first(accounts, lambda a: a.best.value if a.best else None, mode)
 
 
-def _row(account: Account) -> list[object]:
+def _row(account: Account, outcome: Kind | None) -> list[object]:
+    """Returns the table's cells for one run, whose sweep gives it this `outcome`."""
     run, best, peak = account.run, account.best, peak_rate(account.run)
     place = [format_value(best.value), best.epoch, f"{best.step:,}"] if best else [None] * 3
-    problems = ", ".join(finding.code for finding in all_findings(run) if finding.problem)
+    findings = in_sweep(run, all_findings(run), outcome)
+    problems = ", ".join(finding.code for finding in findings if finding.problem)
     return [run.name, *place, peak and format_rate(peak), account.summary, problems]
 
 

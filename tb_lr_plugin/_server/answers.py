@@ -13,7 +13,9 @@ from tb_lr_plugin._analysis.account import match_doubt, unmatched_doubt
 from tb_lr_plugin._analysis.advice import worded_for
 from tb_lr_plugin._analysis.best import spelling
 from tb_lr_plugin._analysis.findings import findings as log_findings
+from tb_lr_plugin._analysis.findings import in_sweep
 from tb_lr_plugin._analysis.model import CheckpointInfo, CheckpointLocation, RunData, Segment
+from tb_lr_plugin._analysis.outcome import Kind
 from tb_lr_plugin._analysis.per_run import per_run
 from tb_lr_plugin._analysis.series import Curve
 from tb_lr_plugin._checkpoints import snippets
@@ -90,13 +92,17 @@ def checkpoint_detail(
     )
 
 
-def findings(run: RunData, files: bool = True) -> list[schema.Finding]:
-    """The run's findings. Without `files`, only those that need no look at its checkpoints."""
+def findings(run: RunData, files: bool = True, outcome: Kind | None = None) -> list[schema.Finding]:
+    """Returns the run's findings. Without `files`, only those that need no look at checkpoints.
+
+    `outcome` is the one that the run's sweep gives it, if it is in one.
+    """
+    own = (all_findings if files else log_findings)(run)
     return [
         schema.Finding(
             code=f.code, step=f.step, message=worded_for("tab", f.message), problem=f.problem
         )
-        for f in (all_findings if files else log_findings)(run)
+        for f in in_sweep(run, own, outcome)
     ]
 
 

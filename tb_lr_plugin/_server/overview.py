@@ -1,6 +1,5 @@
 """Builds the overview: the ranked list of runs, with each one's best and findings."""
 
-import math
 import statistics
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
@@ -16,9 +15,9 @@ from tb_lr_plugin._analysis.best import (
     best_of_run,
     choose_metric,
     choose_mode,
-    ranking,
     spelling,
 )
+from tb_lr_plugin._analysis.directions import best_first
 from tb_lr_plugin._analysis.model import CheckpointLocation, RunData
 from tb_lr_plugin._analysis.outcome import Kind, outcome_of
 from tb_lr_plugin._analysis.per_run import per_run
@@ -119,7 +118,7 @@ class Overviews:
             epochs=_epochs(run),
             notes=[worded_for("tab", note) for note in run.notes],
             story=story(run),
-            findings=answers.findings(run),
+            findings=answers.findings(run, outcome=in_sweep),
         )
 
 
@@ -127,10 +126,9 @@ def _ranked(runs: list[RunData], metric: str | None, mode: Mode | None) -> list[
     """The runs with the best first, and those that have no best last."""
     if metric is None or mode is None:
         return runs
-    bests = [best_of_run(run, metric, mode) for run in runs]
-    order = ranking([best.value if best else math.nan for best in bests], mode)
-    unranked = [run for run, best in zip(runs, bests, strict=True) if best is None]
-    return [*(runs[index] for index in order), *unranked]
+    return best_first(
+        runs, lambda run: best.value if (best := best_of_run(run, metric, mode)) else None, mode
+    )
 
 
 def _smoothing(runs: Collection[RunData], metric: str | None) -> float:

@@ -8,6 +8,7 @@ from click.testing import CliRunner
 from tb_lr_plugin import load
 from tb_lr_plugin._cli import main
 from tests.analysis.sweeps.logs import falling, third_party
+from tests.server.test_routes import server
 
 SLOW = [2.28, 2.2, 2.1, 2.0, 1.9, 1.8, 1.7, 1.6, 1.5, 1.4]
 AT_CHANCE = [2.35, 2.31, 2.3, 2.32, 2.31, 2.3, 2.31, 2.33, 2.3, 2.31]
@@ -39,7 +40,7 @@ def test_a_run_above_the_best_rate(tmp_path, losses, outcome):
     )
 
 
-def test_check_reports_a_death_that_only_the_sweep_reveals(tmp_path):
+def test_a_death_that_only_the_sweep_reveals_is_a_finding_everywhere(tmp_path):
     def findings(*arguments):
         (run,) = json.loads(CliRunner().invoke(main, ["check", *arguments, "--json"]).stdout)
         return [(finding["code"], finding["problem"]) for finding in run["findings"]]
@@ -49,6 +50,10 @@ def test_check_reports_a_death_that_only_the_sweep_reveals(tmp_path):
     assert findings(str(tmp_path / "1.0")) == [("still-improving", False)]
     assert findings(str(tmp_path), "--run", "1.0") == [("loss-diverged", True)]
     assert findings(str(tmp_path), "--run", "0.0001") == [("still-improving", False)]
+    assert [finding.code for finding in load(tmp_path).runs["1.0"].findings] == ["loss-diverged"]
+    assert "loss-diverged" in load(tmp_path)._repr_html_()
+    (in_tab,) = (run for run in server(tmp_path)("runs")["runs"] if run["name"] == "1.0")
+    assert [finding["code"] for finding in in_tab["findings"]] == ["loss-diverged"]
 
 
 def test_a_rate_that_is_too_low_has_killed_nothing(tmp_path):
