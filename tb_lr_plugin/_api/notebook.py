@@ -10,10 +10,10 @@ from tb_lr_plugin._analysis.account import Account, caveat, format_value
 from tb_lr_plugin._analysis.best import choose_metric, choose_mode, spelling
 from tb_lr_plugin._analysis.directions import best_first
 from tb_lr_plugin._analysis.findings import Finding, in_sweep
+from tb_lr_plugin._analysis.landmarks import shape
 from tb_lr_plugin._analysis.marks import format_rate
 from tb_lr_plugin._analysis.model import RunData
 from tb_lr_plugin._analysis.outcome import Kind
-from tb_lr_plugin._analysis.series import join
 from tb_lr_plugin._analysis.sketch import MOST_LINES, sketch, sketch_scores
 from tb_lr_plugin._analysis.story import story
 from tb_lr_plugin._analysis.sweeps import outcomes_in_sweeps, peak_rate
@@ -41,7 +41,7 @@ def of_runs(runs: Sequence[RunData]) -> str:
     if accounts[0].state == "no-direction":
         parts.append(markup.paragraph(accounts[0].reason))
     leaders = [account.run for account in accounts[:MOST_LINES]]
-    rates = {run.name: run.rate.outline if run.rate else join([]) for run in leaders}
+    rates = {run.name: shape(run.rate) for run in leaders}
     return "".join([*parts, _charts(leaders, metric, sketch(rates, "The rate of each run"))])
 
 
@@ -59,7 +59,7 @@ def of_run(run: RunData, findings: Iterable[Finding]) -> str:
     for finding in findings:
         kind = "Problem" if finding.problem else "Note"
         parts.append(markup.paragraph(f"{kind} ({finding.code}): {finding.message}"))
-    rates = {group: curve.outline for group, curve in run.rates.items()}
+    rates = {group: shape(curve) for group, curve in run.rates.items()}
     return "".join([*parts, _charts([run], metric, sketch(rates, "The rate of each group"))])
 
 

@@ -71,8 +71,8 @@ def warmup(checked: CheckedRun) -> Detection | None:
     A function has no settings. If it is pure, it is asked where its decay ends, and that counts as
     its length if it is the number of updates while the function is stepped once an epoch. If it
     cannot be asked, a fall by epoch whose pace would suit the run's updates is a note. So is a
-    StepLR that is stepped by epoch, if its first stair lies {TOO_OFTEN} times as far as the run has
-    epochs, but within its updates.
+    StepLR that is stepped by epoch, if its step_size is {TOO_OFTEN} times the run's epochs or more,
+    and less than its updates.
     """,
 )
 def decay(checked: CheckedRun) -> Detection | None:

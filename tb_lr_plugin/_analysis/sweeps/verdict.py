@@ -15,6 +15,8 @@ Verdict = Literal["bracketed", "try-higher", "try-lower"]
 TIED_ERRORS = 2
 #: A cliff costs this share of the best mean, and this many times what the next lower rate costs.
 CLIFF_SHARE, CLIFF_FACTOR = 0.25, 5
+#: A rate that is over this many times the best is not just above it. A grid of decades still is.
+CLIFF_REACH = 10.5
 #: A gap between two rates is worth another run if they are this many times apart.
 WIDE_GAP = 2.4
 #: Runs that never moved have the same result if it differs by less than this share.
@@ -153,6 +155,8 @@ def tied_with(best: Point, rivals: Sequence[Point], near: Sequence[Point]) -> li
 
 def _is_cliff(below: Point | None, best: Point, above: Point, mode: Mode) -> bool:
     """Whether the rate just above the best killed a run, or did far worse than that just below."""
+    if above.rate > CLIFF_REACH * best.rate:
+        return False
     if above.diverged:
         return True
     if below is None:

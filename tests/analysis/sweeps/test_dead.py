@@ -56,6 +56,13 @@ def test_a_death_that_only_the_sweep_reveals_is_a_finding_everywhere(tmp_path):
     assert [finding["code"] for finding in in_tab["findings"]] == ["loss-diverged"]
 
 
+@pytest.mark.parametrize(("deadly", "is_cliff"), [(0.1, True), (3.0, False)])
+def test_a_death_far_above_the_best_rate_is_no_cliff(tmp_path, deadly, is_cliff):
+    sweep = judged(tmp_path, {1e-4: SLOW, 1e-2: falling(0.2), deadly: AT_CHANCE})
+    assert ("cliff" in sweep.message) == is_cliff
+    assert "diverged" in sweep.message
+
+
 def test_a_rate_that_is_too_low_has_killed_nothing(tmp_path):
     sweep = judged(tmp_path, {1e-8: AT_CHANCE, 1e-2: falling(0.2), 1e-1: falling(0.3)})
     assert (sweep.points[0].diverged, sweep.points[0].mean) == ([], pytest.approx(2.3))
