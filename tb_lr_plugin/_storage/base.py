@@ -87,6 +87,9 @@ class Storage(Protocol):
     def stats(self, paths: Collection[str]) -> dict[str, FileStat]:
         """The stats of the paths that are regular files. A log could name a pipe or a device."""
 
+    def has_lost(self, sizes: Mapping[str, int]) -> bool:
+        """Whether one of these files is seen to be gone or of another size, with no wait."""
+
     def read(self, path: str) -> bytes: ...
 
     def blocks(self, path: str, size: int) -> Iterator[bytes]:

@@ -73,6 +73,9 @@ class LocalStorage:
                     found[path] = _file_stat(result)
         return found
 
+    def has_lost(self, sizes: Mapping[str, int]) -> bool:
+        return {path: found.size for path, found in self.stats(sizes).items()} != sizes
+
     def read(self, path: str) -> bytes:
         with files.open_shared(path, "rb") as file:
             return file.read()

@@ -126,11 +126,6 @@ class CopyQueue:
             discard(copy.staging)  # Or an outage would fill the disk.
         self._attempt.background.submit(job, then, self._is_instant(copy))
 
-    def is_there(self, copy: KeptCopy) -> bool:
-        """Whether nobody has deleted a copy. A bucket is not asked, since training would wait."""
-        checked = copy.published and self._store.storage.instant
-        return not checked or self._store.holds(copy.home, self._manifest(copy))
-
     def patience(self, copies: Iterable[KeptCopy]) -> float:
         """The seconds that these copies may take to reach a bucket."""
         return sum(sum(copy.files.values()) for copy in copies) / _SLOWEST_BYTES_A_SECOND
@@ -156,11 +151,12 @@ class CopyQueue:
         expected, storage = copy.save.fingerprint, self._store.storage
         if copy.source:
             self._transfer(copy, copy.source)
-        if storage.instant and not copy.save.written_once:
+        # The copy is hashed where that takes no download: in the store, or else where it is staged.
+        at_hand = copy.path if storage.instant else copy.staging and copy.source
+        if at_hand == copy.path and not copy.save.written_once:
             self._replace_links(copy)
         stats = fingerprints.whole(copy.path, expected, storage)
         time.sleep(fingerprints.unsettled(stats))  # From then on, a change shows in the stamp.
-        at_hand = copy.path if storage.instant else copy.staging and copy.source
         sha256 = fingerprints.digest(at_hand, expected.members, DISK) if at_hand else ""
         if sha256 and copy.save.fingerprint.sha256 not in ("", sha256):
             raise ChangedError(f"the copy of {copy.save.path} did not match it")

@@ -57,7 +57,8 @@ class Keeper:
         if moment.value is None or not self._attempt.settings.keep_best:
             return False
         for copy in self._shelf.next_to_check(_CHECKS):
-            if not self.queue.is_there(copy):
+            sizes = {f"{copy.home}/{name}": size for name, size in copy.files.items()}
+            if self.store.storage.has_lost(sizes):
                 self._shelf.remove(copy)
         return moment in self._best_of([moment, *self._shelf.moments])
 

@@ -67,10 +67,6 @@ class BestStore:
         files = [f"{top}/{file}" for top in self.folders for file in self.storage.below(top)]
         return {path: found.size for path, found in self.storage.stats(files).items()}
 
-    def holds(self, home: str, manifest: Manifest) -> bool:
-        expected = {f"{home}/{name}": size for name, size in manifest.files.items()}
-        return {path: s.size for path, s in self.storage.stats(expected).items()} == expected
-
     def is_published(self, home: str, checkpoint: str) -> bool:
         with contextlib.suppress(FileNotFoundError, ValueError, msgspec.MsgspecError):
             data = self.storage.bounded(self.storage.read, self.manifest_path(home, checkpoint))
