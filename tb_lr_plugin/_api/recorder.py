@@ -10,7 +10,7 @@ from types import TracebackType
 from typing import Any, SupportsFloat
 
 from tb_lr_plugin import _frameworks
-from tb_lr_plugin._frameworks.folds import TrainedWeights
+from tb_lr_plugin._frameworks.folds import Shaped, TrainedWeights
 from tb_lr_plugin._frameworks.loop import Loop, Watcher
 from tb_lr_plugin._frameworks.options import Options
 from tb_lr_plugin._record.attempt_log import StartingPoint
@@ -60,7 +60,7 @@ class Recorder:
         self._loop.take_over_folder()
 
     def __getstate__(self) -> Options:
-        """A pickled or copied Recorder has the same arguments, and has not begun to record."""
+        """Returns only the arguments, so that a pickle or a copy has not begun to record."""
         return self._options
 
     def __setstate__(self, options: Options) -> None:
@@ -84,7 +84,7 @@ class Recorder:
             self._begin_another_training(steps_done=0)
 
     def step(self, lr: SupportsFloat | Mapping[str, Any] | Any = None) -> None:
-        """Call it after each update; a watched torch optimizer needs no call.
+        """Records one update. Call it after each; a watched torch optimizer needs no call.
 
         Args:
             lr: The rate that the update applied, or a dict of them by group, where no optimizer
@@ -116,9 +116,8 @@ class Recorder:
                 faults.warn(f"epoch must be a whole number from 1, not {epoch!r}.", key="epoch")
                 epoch = None
             epoch = None if epoch is None else operator.index(epoch)
-            if (
-                epoch is not None and epoch != self._epoch
-            ) or self._loop.settings.monitor in values:
+            is_new_epoch = epoch is not None and epoch != self._epoch
+            if is_new_epoch or self._loop.settings.monitor in values:
                 self._notice_epoch(epoch)
             self._loop.log_any_metrics(values, epoch)
         except Exception as error:
@@ -167,6 +166,7 @@ class Recorder:
         self._loop.close("finished")
 
     def _begin_training(self) -> None:
+        """Sets up a new, empty recording with this Recorder's arguments."""
         self._loop = Loop(self._options)
         self._trained = TrainedWeights()
         #: The latest epoch that was logged, and the step of the latest epoch or validation.
@@ -176,6 +176,7 @@ class Recorder:
         self._newcomers: list[tuple[object, Watcher]] = []
 
     def _watch(self, watched: object) -> None:
+        """Starts to follow one object, unless it is followed already."""
         loop = self._loop
         if not any(watched is watcher.watched for watcher in loop.watchers):
             loop.identify_by(watched)
@@ -203,7 +204,10 @@ class Recorder:
         self._measured_at, self._newcomers = self._loop.session.step, []
 
     def _begin_another_training(self, steps_done: int) -> None:
-        """Ends the run, and goes on with the newcomers in a new folder or a new attempt."""
+        """Ends the run, and goes on in a new folder or attempt with the objects watched lately.
+
+        `steps_done` of the steps so far were already the new training's.
+        """
         newcomers = self._newcomers
         self._loop.close("finished")
         self._begin_training()
@@ -213,6 +217,7 @@ class Recorder:
             self._loop.begin_at(StartingPoint(step=0)).advance(steps_done)
 
     def _describe(self, path: str, validated: str | None) -> SaveEvent:
+        """Describes a user's save, with the name of its `validated` entry among the details."""
         save = self._loop.describe(path)
         return (
             replace(save, details={**save.details, "validated": validated}) if validated else save
@@ -231,10 +236,12 @@ class Recorder:
 
 
 def _flattened(objects: Iterable[Any]) -> Iterator[object]:
+    """Yields the objects, and those in any lists and tuples among them."""
     for watched in objects:
         # An optax optimizer is a named tuple, and must stay whole.
         yield from _flattened(watched) if type(watched) in (list, tuple) else [watched]
 
 
-def _weights(watchers: Iterable[Watcher]) -> list[Any]:
+def _weights(watchers: Iterable[Watcher]) -> list[Shaped]:
+    """Returns the weights of all the watchers' optimizers."""
     return [weight for watcher in watchers for weight in watcher.weights()]

@@ -50,6 +50,7 @@ class Layout:
     row: np.dtype[np.void]
 
     def values(self, key: Key, rows: bytes, count: int) -> NDArray[np.float64]:
+        """Returns one column of so many rows, as float64."""
         if not isinstance(stored := self.columns[key], str):
             return np.full(count, stored)
         column: NDArray[Any] = np.frombuffer(rows, self.row)[str(list(self.columns).index(key))]
@@ -93,7 +94,11 @@ class Parser:
         self._known: dict[bytes, tuple[Layout, int]] = {}
 
     def parse(self, data: bytes) -> Parsed | None:
-        """None if the event is no chunk. Raises ValueError, with the cause, for a malformed one."""
+        """Finds the layout, the steps and the rows of a chunk in its serialized event.
+
+        Returns None if the event is no chunk. Raises ValueError, with the cause, for a malformed
+        one.
+        """
         end = len(data) - _AFTER_ROWS
         if end < AFTER_TIME or not data.endswith(events.ENDING):
             return None
@@ -113,6 +118,7 @@ class Parser:
         return layout, first, last, stride, count, start, end
 
     def _learn(self, data: bytes, start: int, size: int) -> tuple[Layout, int] | None:
+        """Decodes an event of a new layout, and remembers and returns the layout and `size`."""
         entry = events.decode(data) if _TAG in data[:64] else None
         if entry is None or not isinstance(entry.record, Chunk):
             return None
@@ -124,13 +130,14 @@ class Parser:
 
 
 def _stride(steps: NDArray[np.int64]) -> int:
-    """0 unless they are evenly spaced."""
+    """Returns the distance between evenly spaced steps, or 0 if they are uneven."""
     gaps = np.diff(steps)
     stride = int(gaps[0]) if len(gaps) else 1
     return stride if stride < 2**32 and (gaps == stride).all() else 0
 
 
 def _storing(values: NDArray[np.float64]) -> Storing:
+    """Returns the smallest exact way to store a column: its one value, float32 or float64."""
     bits = values.view(np.uint64)
     if len(values) > 2 and np.isfinite(values[0]) and (bits == bits[0]).all():
         return float(values[0])
@@ -139,6 +146,7 @@ def _storing(values: NDArray[np.float64]) -> Storing:
 
 
 def _ends(layout: Layout, rows: bytes) -> tuple[int, int]:
+    """Returns the first and last step of unevenly spaced rows. Raises unless the steps rise."""
     steps = np.frombuffer(rows, layout.row)["step"] if layout.header.uneven else np.array([-1])
     # A metric may be logged several times at one step, and a rate only once.
     least = 1 if layout.header.rates or layout.header.plan else 0
@@ -148,13 +156,14 @@ def _ends(layout: Layout, rows: bytes) -> tuple[int, int]:
 
 
 def _layout(header: Chunk) -> Layout:
+    """Returns the shared `Layout` for a chunk's header."""
     columns = tuple((k, name, repr(how)) for k in KINDS for name, how in getattr(header, k).items())
     return _interned(_Unique(header, (columns, header.epoch, header.uneven)))
 
 
 @dataclass(frozen=True)
 class _Unique:
-    """A header as a key. 0.0 and -0.0 must be two."""
+    """A chunk's header as a key for the cache of layouts. It tells 0.0 from -0.0."""
 
     header: Chunk = field(compare=False)
     key: tuple[object, ...]
@@ -162,6 +171,7 @@ class _Unique:
 
 @lru_cache(maxsize=_MAX_LAYOUTS)
 def _interned(unique: _Unique) -> Layout:
+    """Builds a header's `Layout`, once for all equal headers."""
     header = unique.header
     columns = {(kind, name): how for kind in KINDS for name, how in getattr(header, kind).items()}
     fields: list[Any] = [("step", "<i8")] if header.uneven else []

@@ -17,7 +17,10 @@ _TWO_RUNS = struct.Struct("<qIqI")
 def decode(
     step_blob: bytes, value_blob: bytes, runs: bool
 ) -> tuple[NDArray[np.int64], NDArray[np.float64]]:
-    """Raises ValueError unless the blobs hold equally many points, at rising steps."""
+    """Returns the steps and the rates in a chunk's blobs. With `runs`, rates are run-length coded.
+
+    Raises ValueError unless the blobs hold equally many points, at rising steps.
+    """
     steps = _decode_steps(step_blob)
     values = (
         _from_runs(value_blob, _VALUE_RUNS) if runs else np.frombuffer(value_blob, "<u8")
@@ -43,6 +46,7 @@ def _decode_steps(blob: bytes) -> NDArray[np.int64]:
 
 
 def _from_runs(blob: bytes, layout: np.dtype[np.void]) -> NDArray[np.int64]:
+    """Expands a blob of (value, count) pairs into the repeated values."""
     runs = np.frombuffer(blob, layout)
     total = int(runs["count"].sum(dtype=np.uint64))
     if not 0 < total <= MAX_POINTS:

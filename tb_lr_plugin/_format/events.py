@@ -1,4 +1,4 @@
-"""Records as TensorBoard `Event` messages, and back."""
+"""Turns records into TensorBoard's `Event` messages, and back."""
 
 import json
 import math
@@ -28,7 +28,7 @@ class NewerVersionError(ValueError):
 
 
 class Entry(msgspec.Struct, frozen=True, gc=False):
-    """A record, with what its event adds to it."""
+    """A record, with the step, the time and the blobs of its event."""
 
     record: Record
     step: int
@@ -37,6 +37,7 @@ class Entry(msgspec.Struct, frozen=True, gc=False):
 
 
 def file_version(wall_time: float) -> bytes:
+    """Returns the serialized event that every event file begins with."""
     data: bytes = event_pb2.Event(
         wall_time=wall_time, file_version="brain.Event:2"
     ).SerializeToString()
@@ -44,6 +45,7 @@ def file_version(wall_time: float) -> bytes:
 
 
 def encode(entry: Entry) -> bytes:
+    """Returns a record as a serialized `Event` message."""
     event = event_pb2.Event(wall_time=entry.wall_time, step=entry.step)
     value = event.summary.value.add(tag=_TAGS[type(entry.record)])
     # With no data class, TensorBoard's own loaders do not hold these tensors in memory.
@@ -58,7 +60,7 @@ def encode(entry: Entry) -> bytes:
 
 
 def encode_scalars(scalars: Mapping[str, float], step: int, wall_time: float) -> bytes:
-    """Plain scalars, for a TensorBoard without the plugin."""
+    """Returns a serialized event of plain scalars, for a TensorBoard without the plugin."""
     event = event_pb2.Event(wall_time=wall_time, step=step)
     for tag, value in scalars.items():
         too_big = abs(value) > _FLOAT32_MAX
@@ -68,12 +70,12 @@ def encode_scalars(scalars: Mapping[str, float], step: int, wall_time: float) ->
 
 
 def may_be_ours(data: bytes) -> bool:
-    """False for the plain scalars, which are most of a file's events, without parsing them."""
+    """Whether a serialized event may hold a record. It rules out plain scalars without parsing."""
     return _MARK in data
 
 
 def decode(data: bytes) -> Entry | None:
-    """Returns None for an event that is not ours or of a kind that we do not know.
+    """Returns the record in a serialized event, or None if that is not ours or of an unknown kind.
 
     Raises ValueError, with the cause, for one that is malformed or of a newer version.
     """
@@ -103,7 +105,7 @@ def decode(data: bytes) -> Entry | None:
 
 
 def _as_written(text: bytes, kind: type[Record]) -> Record | None:
-    """The record in one pass, if it is as this release writes it. `_parse` says why it is not."""
+    """Decodes a record in one pass, if it is just as this release writes it. Else returns None."""
     if not text.startswith(_OPENING) or text.count(b"[") + text.count(b"{") > MAX_NESTING:
         return None
     try:
@@ -118,6 +120,7 @@ def _decoder(kind: type[Record]) -> "msgspec.json.Decoder[Record]":
 
 
 def _parse(text: bytes) -> dict[str, object]:
+    """Returns a record's JSON fields. Raises ValueError for a wrong version or deep nesting."""
     too_deep = f"it is nested more than {MAX_NESTING} deep"
     try:
         fields = _loads(text)
@@ -137,6 +140,7 @@ def _parse(text: bytes) -> dict[str, object]:
 
 
 def _loads(text: bytes) -> object:
+    """Parses JSON with msgspec, or with the standard library where msgspec refuses it."""
     try:
         return msgspec.json.decode(text)
     except (ValueError, msgspec.DecodeError):
@@ -145,6 +149,7 @@ def _loads(text: bytes) -> object:
 
 
 def _depth(fields: object) -> int:
+    """Returns how deeply lists and dicts are nested in parsed JSON."""
     depth, level = 0, [fields]
     while level := [item for item in level if isinstance(item, dict | list)]:
         depth += 1

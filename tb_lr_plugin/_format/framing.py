@@ -12,11 +12,13 @@ _LARGEST_OWN_RECORD = 64 << 20
 
 
 def masked_crc(data: bytes) -> int:
+    """Returns the CRC-32C of some bytes, in the rotated form that TFRecord stores."""
     crc: int = google_crc32c.value(data)
     return (((crc >> 15) | (crc << 17)) + 0xA282EAD8) & 0xFFFFFFFF
 
 
 def frame(data: bytes) -> bytes:
+    """Returns the bytes as one TFRecord, with their length and both checksums."""
     length = struct.pack("<Q", len(data))
     return b"".join((length, FOOTER.pack(masked_crc(length)), data, FOOTER.pack(masked_crc(data))))
 

@@ -4,7 +4,7 @@ from tb_lr_plugin._format.fields import Fields
 
 
 class RangeTest(Fields, frozen=True):
-    """The attempt trains nothing: it holds the loss at each of a range of rates.
+    """The result of a range test: the loss at each of a range of rates. Its attempt trains nothing.
 
     The three lists have one length, and every number is finite: a test ends before the first loss
     that is not.

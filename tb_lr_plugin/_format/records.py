@@ -22,21 +22,21 @@ Number = float | Literal["NaN", "Infinity", "-Infinity"]
 
 
 def to_number(value: float) -> Number:
-    """JSON has no non-finite numbers, so they are spelled out; `float()` reads them back."""
+    """Returns a float as JSON can hold it. NaN and infinity become words that `float()` reads."""
     if math.isfinite(value):
         return value
     return "NaN" if math.isnan(value) else "Infinity" if value > 0 else "-Infinity"
 
 
 class Place(Fields, frozen=True):
-    """A path, twice: one survives moving the project, the other moving only the log folder."""
+    """A path, stored twice: relative, to survive a moved project, and absolute, for a moved log."""
 
     relative: str | None = None
     absolute: str | None = None
 
 
 class Fingerprint(Fields, frozen=True):
-    """What tells a checkpoint's files from any others."""
+    """The sizes, the hash and the stamp that tell a checkpoint's files from any others."""
 
     #: Size of each file, by what follows the checkpoint's path: "", ".index" or "/sub/file".
     #: "../name" is a file beside it, such as a shard that it is the index of.
@@ -49,7 +49,7 @@ class Fingerprint(Fields, frozen=True):
 
 
 class Attempt(Fields, frozen=True):
-    """The first record of every file. Its step is the one that the attempt starts from.
+    """The header of an attempt, which opens each of its files at the step that it starts from.
 
     It comes again, with the same id, when the monitor is found only later. The latest counts.
     """
@@ -63,7 +63,7 @@ class Attempt(Fields, frozen=True):
 
 
 class Shift(Fields, frozen=True):
-    """The attempt turned out to be a resume: add `by` to all of its steps, earlier and later."""
+    """A note that the attempt is a resume: add `by` to all of its steps, earlier and later."""
 
     by: Count
 
@@ -103,12 +103,12 @@ class Group(Fields, frozen=True):
 
 
 class Chunk(Fields, frozen=True):
-    """The columns of the blob that follows, by their names. `chunks` has the blob's layout."""
+    """The header of a block of rates or metrics: its columns by name. `chunks` has the layout."""
 
     rates: dict[str, Storing] = {}
     metrics: dict[str, Storing] = {}
     plan: dict[str, Storing] = {}
-    #: Of the metrics.
+    #: The epoch that the metrics were logged in.
     epoch: Count | None = None
     #: The steps are not evenly spaced, so each row begins with its own.
     uneven: bool = False
@@ -126,7 +126,7 @@ class Plan(Rates, frozen=True):
 
 
 class Preview(Fields, frozen=True):
-    """The attempt trains nothing: it holds a plan for the training that follows."""
+    """A mark that the attempt trains nothing, and holds a plan for the training that follows."""
 
     #: What the plan reveals, to be said when that training starts.
     warning: str | None = None
@@ -161,7 +161,7 @@ class Checkpoint(Fields, frozen=True):
 
 
 class Digest(Fields, frozen=True):
-    """Completes a checkpoint's fingerprint, once its files have been hashed."""
+    """The hash that completes a checkpoint's fingerprint, once its files have been read."""
 
     checkpoint: str
     sha256: str
@@ -171,7 +171,7 @@ class Digest(Fields, frozen=True):
 
 
 class Copy(Fields, frozen=True):
-    """The keeper secured a checkpoint at a second place. A checkpoint's latest copy counts."""
+    """A copy of a checkpoint that the keeper has secured. A checkpoint's latest copy counts."""
 
     checkpoint: str
     place: Place
@@ -183,7 +183,7 @@ class Copy(Fields, frozen=True):
 
 
 class NotKept(Fields, frozen=True):
-    """The weights of the event's step were among the best, and could not be kept."""
+    """A note that the weights of the event's step were among the best, and could not be kept."""
 
     #: A clause, such as "it had changed since it was logged".
     cause: str

@@ -13,10 +13,11 @@ from tb_lr_plugin._checkpoints import restorable
 from tb_lr_plugin._read.directory import LogDirectory
 from tb_lr_plugin._record.settings import Settings
 from tb_lr_plugin._storage import paths
+from tb_lr_plugin._words import counted
 
 
 def closing_lines(settings: Settings) -> str | None:
-    """The text for a run's folder. None if nothing was recorded there."""
+    """Returns the two lines that sum up a run's folder, or None if nothing was recorded there."""
     directory = LogDirectory({"": settings.log_dir})
     directory.refresh()
     run = directory.runs().get(".")
@@ -26,7 +27,7 @@ def closing_lines(settings: Settings) -> str | None:
     problems = sum(finding.problem for finding in restorable.all_findings(run))
     found = "The checks found no problem."
     if problems:
-        found = f"{_counted(problems, 'problem')}: run `tb-lr check {folder}`."
+        found = f"{counted(problems, 'problem')}: run `tb-lr check {folder}`."
     tab = f"tensorboard --logdir {_quoted(_shown(_with_its_siblings(settings.log_dir)))}"
     return (
         f"tb_lr_plugin: {_best(run, settings)}\n"
@@ -35,12 +36,12 @@ def closing_lines(settings: Settings) -> str | None:
 
 
 def _best(run: RunData, settings: Settings) -> str:
-    """A sentence on the best, which ends with its checkpoint's path so that this can be copied."""
+    """Returns a sentence on the run's best, which ends with its checkpoint's path, to be copied."""
     monitor = settings.monitor
     told = restorable.account_of(run, monitor, settings.mode) if monitor else None
     if told is None or told.best is None:
         why = f"with no finite {monitor}" if monitor else "with no monitored metric"
-        recorded = f"Recorded {_counted(run.steps, 'step')} in {_shown(settings.log_dir)}, {why}."
+        recorded = f"Recorded {counted(run.steps, 'step')} in {_shown(settings.log_dir)}, {why}."
         if latest := restorable.latest_of(run):
             return f"{recorded} Latest checkpoint: {_shown(latest.location.path)}"
         return recorded
@@ -56,21 +57,18 @@ def _best(run: RunData, settings: Settings) -> str:
     return said
 
 
-def _counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}" if count == 1 else f"{count:,} {noun}s"
-
-
 def _with_its_siblings(log_dir: str) -> str:
-    """The folder of all runs, where this one lies in a folder that is meant for them."""
+    """Returns the folder above a run's if it is named like one for runs, or else the run's own."""
     parent = paths.parent(log_dir)
     return parent if paths.base_name(parent) in ("runs", "logs", "lightning_logs") else log_dir
 
 
 def _shown(path: str) -> str:
-    """A path below the working directory, relative to that. Any other stays as it is."""
+    """Returns a path relative to the working directory if it lies below that, else unchanged."""
     relative = paths.relative(path, paths.resolved(os.curdir))
     return path if relative is None or relative.startswith(("..", "-")) else relative
 
 
 def _quoted(argument: str) -> str:
+    """Returns an argument quoted for this system's shell."""
     return subprocess.list2cmdline([argument]) if os.name == "nt" else shlex.quote(argument)

@@ -2,23 +2,30 @@
 
 from collections import Counter
 from collections.abc import Iterable
-from typing import Any
+from typing import Protocol
 
 #: A weight's id and its shape. To hold the weight itself, even weakly, would get in torch's way.
-_Weight = tuple[int, tuple[int, ...]]
+_Identity = tuple[int, tuple[int, ...]]
+
+
+class Shaped(Protocol):
+    """A weight of any framework, of which only the shape is read."""
+
+    @property
+    def shape(self) -> Iterable[int]: ...
 
 
 class TrainedWeights:
     """The weights that a loop has trained up to its latest validation."""
 
     def __init__(self) -> None:
-        self._known: set[_Weight] = set()
+        self._known: set[_Identity] = set()
 
-    def note(self, weights: Iterable[Any]) -> None:
-        """Takes these, at a validation, for weights of the same training."""
+    def note(self, weights: Iterable[Shaped]) -> None:
+        """Adds weights to those that the current training is known to train."""
         self._known |= _described(weights)
 
-    def are_others(self, weights: Iterable[Any]) -> bool | None:
+    def are_others(self, weights: Iterable[Shaped]) -> bool | None:
         """Whether a new optimizer's weights are not those trained so far. None if unknown."""
         new = _described(weights)
         if not (new and self._known):
@@ -26,16 +33,18 @@ class TrainedWeights:
         # Once a model is freed, a few of its ids are given out again.
         return 2 * len(new & self._known) <= min(len(new), len(self._known))
 
-    def are_a_twin(self, weights: Iterable[Any]) -> bool:
+    def are_a_twin(self, weights: Iterable[Shaped]) -> bool:
         """Whether a new optimizer's weights are a second model of the very same build."""
         weights = list(weights)
         is_alike = _shapes(_described(weights)) == _shapes(self._known)
         return is_alike and bool(self.are_others(weights))
 
 
-def _described(weights: Iterable[Any]) -> set[_Weight]:
+def _described(weights: Iterable[Shaped]) -> set[_Identity]:
+    """Returns the id and the shape of each weight."""
     return {(id(weight), tuple(weight.shape)) for weight in weights}
 
 
-def _shapes(weights: set[_Weight]) -> Counter[tuple[int, ...]]:
+def _shapes(weights: set[_Identity]) -> Counter[tuple[int, ...]]:
+    """Counts the weights of each shape."""
     return Counter(shape for _, shape in weights)

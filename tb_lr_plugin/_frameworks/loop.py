@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 from tb_lr_plugin._format.records import Group
 from tb_lr_plugin._frameworks import ranks
 from tb_lr_plugin._frameworks.adapter import Adapter, save_at
+from tb_lr_plugin._frameworks.folds import Shaped
 from tb_lr_plugin._frameworks.options import Options
 from tb_lr_plugin._record.attempt_log import StartingPoint
 from tb_lr_plugin._record.faults import Faults, suppress
@@ -34,14 +35,14 @@ class Watcher:
         self.loop = loop
 
     def counter(self) -> int | None:
-        """The optimizer's own count of updates, as far as they have been recorded."""
+        """Returns the optimizer's own count of updates, as far as they are recorded, or None."""
         return None
 
     def catch_up(self) -> None:
-        """Metrics or a checkpoint are about to be logged, perhaps of weights just restored."""
+        """Records pending updates and notices a restore, before metrics or a save are logged."""
 
     def before_first_step(self) -> None:
-        """The first `Recorder.step` is under way: one update may be done and not yet recorded."""
+        """Prepares for the first `Recorder.step`, by which time one update may be done already."""
 
     def poll(self, session: Session) -> int | None:
         """Notes the rates of the updates since the last call, from `session.step + 1` on.
@@ -51,19 +52,19 @@ class Watcher:
         return None
 
     def defer(self, action: Callable[[], None]) -> bool:
-        """Takes an action to run once its updates are recorded, if those wait for a device."""
+        """Takes an action to run once the device has given the updates. False if none waits."""
         return False
 
     def sample(self) -> object:
-        """See `Recording.sample`."""
+        """Returns a few of the weights, as plain data to compare with `==`. None if it cannot."""
         return None
 
-    def weights(self) -> Sequence[Any]:
-        """The optimizer's own weights, each with a `shape`. Empty if they are not known."""
+    def weights(self) -> Sequence[Shaped]:
+        """Returns the optimizer's own weights. Empty if they are not known."""
         return ()
 
     def details(self) -> Mapping[str, Any]:
-        """What it can add to the details of a checkpoint that the user saved by hand."""
+        """Returns what the watched object adds to the details of a checkpoint saved by hand."""
         return {}
 
     def is_sharded(self) -> bool:
@@ -96,7 +97,10 @@ class Loop(Adapter):
             self._end_earlier(lambda other: other.settings.log_dir == self.settings.log_dir)
 
     def identify_by(self, watched: object) -> None:
-        """Takes the first watched object for the training, if no folder says which one it is."""
+        """Lets the first watched object stand for the training, where no folder was given.
+
+        An earlier loop that watches the same object is ended.
+        """
         if self._has_folder or self._subject() is not None:
             return
         with suppress(TypeError):  # An optax optimizer is a tuple, and has no weak reference.
@@ -109,6 +113,7 @@ class Loop(Adapter):
         return super().begin_at(point)
 
     def add(self, watcher: Watcher) -> None:
+        """Adds a watcher, which is closed with the loop."""
         self.watchers.append(watcher)
         self._sharded = None
         self.on_close(self.watchers.clear)
@@ -138,6 +143,7 @@ class Loop(Adapter):
         self._given = {}
 
     def step(self, rates: Mapping[str, Any] | None) -> None:
+        """Counts the updates since the last call, and notes any rates that the user gave."""
         updates = self._poll() if self.watchers else 1
         self._stepped = True
         session = self._session or self.begin()
@@ -161,6 +167,8 @@ class Loop(Adapter):
         return self._folders.describe(path, partial(self._describe, details=details))
 
     def save_if_best(self, write: Callable[[str], object], name: str) -> None:
+        """Has `write` save the current weights for the keeper, if they are among the best."""
+
         def found(path: str) -> SaveEvent:
             folder = os.path.dirname(path)
             # A saver may add a suffix, as NumPy does, or a number, as TensorFlow does.
@@ -182,7 +190,7 @@ class Loop(Adapter):
             self.save(written, name)
 
     def _poll(self) -> int:
-        """How many updates there have been since the last `step`."""
+        """Has the watchers note their rates. Returns the count of updates since the last `step`."""
         if not self._stepped:
             self._stepped = True
             for watcher in self.watchers:
@@ -191,7 +199,7 @@ class Loop(Adapter):
         return max(counts, default=1)
 
     def _note_rates(self, rates: Mapping[str, Any], ahead: int) -> None:
-        """Notes rates that the user gave, for the step that is so far ahead of the session's."""
+        """Notes rates that the user gave, for the session's step plus `ahead`."""
         session = self._session or self.begin()
         for name in rates:
             buffer, rate = self._given.get(name) or self._buffer(name), rates[name]
@@ -202,6 +210,7 @@ class Loop(Adapter):
                 session.tensors.add([_rate_token(rate)], note)
 
     def _take_folder(self) -> None:
+        """Chooses the run's folder, if none was given and none has been chosen yet."""
         if not self._has_folder:
             self.settings, self._has_folder = self._options.for_training(self._subject()), True
 
@@ -212,6 +221,7 @@ class Loop(Adapter):
                 other.close_unasked()
 
     def _describe(self, path: str, details: Mapping[str, Any] | None = None) -> SaveEvent:
+        """Describes a complete save from its files, and from `details` or else the watchers'."""
         details = self._details() if details is None else details
         # A format passes over a file that it cannot read, and so would over a handler's error.
         return self.uninterrupted(partial(save_at, path, details, whole=False))
@@ -225,14 +235,17 @@ class Loop(Adapter):
         return self._sharded
 
     def _buffer(self, name: str) -> SeriesBuffer:
+        """Logs a new group whose rates the user gives, and returns the buffer for them."""
         self.session.describe(Group(str(name)))
         self._given[name] = self.session.track(str(name))
         return self._given[name]
 
 
 def _rate_token(rate: Any) -> Any:
+    """Returns a rate as a float or, for a torch tensor, as a copy to be read later."""
     return token(rate) if is_tensor(rate) else number(rate)
 
 
 def _note_rate(buffer: SeriesBuffer, step: int, read: list[float]) -> None:
+    """Adds a rate to its buffer, once a `TensorQueue` has read it."""
     buffer.pending.append((step, read[0]))

@@ -31,7 +31,7 @@ class Options:
         hparams: Mapping[str, object] | None,
         verbose: bool,
     ) -> None:
-        """Raises, with the cause, if an argument is wrong."""
+        """Checks the arguments, and raises, with the cause, if one is wrong."""
         #: Whether the user named the folder.
         self.is_given = log_dir is not None
         checked = Settings.checked(log_dir, monitor, mode, keep_best, hparams)
@@ -41,14 +41,14 @@ class Options:
 
     @property
     def log_dir(self) -> str:
-        """The folder of the latest training. Before the first, it fixes the folder of that one."""
+        """The folder of the latest training. Asking before the first fixes that one's folder."""
         self._folder = self._folder or _fresh_folder(self.settings.log_dir)
         return self._folder
 
     def for_training(
         self, model: object, own: str | None = None, under: str | None = None
     ) -> Settings:
-        """The settings of a training that is about to begin. Call it on every rank.
+        """Returns the settings and folder of a training about to begin. Call it on every rank.
 
         Args:
             model: What is trained. With no folder given, the same object carries on in its
@@ -73,11 +73,11 @@ class Options:
 
 
 def _fresh_folder(parent: str) -> str:
-    """A new, dated folder's path. Its random end parts the jobs that start in one second."""
+    """Returns a new, dated folder's path. A random end parts the jobs that start in one second."""
     name = f"{time.strftime('%Y-%m-%d_%H-%M-%S')}_{uuid.uuid4().hex[:6]}"
     return paths.child(parent, ranks.agree_on(name))
 
 
 def _usable(folder: str) -> str | None:
-    """A trainer's folder in its normal form, or None if we cannot write to that kind of place."""
+    """Returns a trainer's folder in its normal form, or None if we cannot write to such a place."""
     return paths.resolved(folder) if paths.is_supported(folder) else None

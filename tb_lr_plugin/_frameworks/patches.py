@@ -16,22 +16,22 @@ class _Wrapped(partial[Any]):
     retired = False
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """A pickle or a deep copy of the owner gets the method itself, with nothing of ours."""
+        """Gives a pickle or a deep copy of the owner the method itself, with nothing of ours."""
         return operator.getitem, ((unwrapped(self),), 0)
 
     def retire(self) -> None:
-        """From now on it only passes calls on, and holds nothing of ours."""
+        """Makes the wrapper only pass calls on, so that it holds nothing of ours any more."""
         self.__setstate__((_pass_on, self.args, None, {**vars(self), "retired": True}))  # type: ignore[attr-defined]
 
 
 class Patches:
-    """The wrappers of one owner. Several owners may undo theirs in any order."""
+    """A set of wrappers around objects' methods. Several sets may be undone in any order."""
 
     def __init__(self) -> None:
         self._applied: list[tuple[dict[str, Any], str, _Wrapped]] = []
 
     def wrap(self, owner: object, name: str, wrapper: Callable[..., Any]) -> None:
-        """`wrapper` gets the original as its first argument."""
+        """Wraps one object's method. `wrapper` gets the original as its first argument."""
         # Going through __dict__ keeps the wrapper out of a framework's attribute tracking.
         attributes = vars(owner)
         wrapped = _Wrapped(wrapper, getattr(owner, name))
@@ -40,7 +40,7 @@ class Patches:
         attributes[name] = wrapped
 
     def intact(self) -> bool:
-        """False if someone has replaced one of the wrapped methods."""
+        """Whether there are wrappers, and nobody has replaced any of the wrapped methods."""
         for attributes, name, wrapped in self._applied:
             layer = attributes.get(name)
             while layer is not wrapped and isinstance(layer, _Wrapped):
@@ -50,7 +50,7 @@ class Patches:
         return bool(self._applied)
 
     def undo(self) -> None:
-        """What someone else has replaced or wrapped since is left as it is."""
+        """Takes the wrappers off. What someone else has replaced or wrapped since is left."""
         while self._applied:
             attributes, name, wrapped = self._applied.pop()
             wrapped.retire()
@@ -61,7 +61,7 @@ class Patches:
 
 
 def unwrapped(method: Any) -> Any:
-    """Without any wrappers of ours."""
+    """Returns a method without any wrappers of ours."""
     while isinstance(method, _Wrapped):
         method = method.args[0]
     return method

@@ -1,7 +1,6 @@
-"""Which process of a distributed job writes, and how all agree on a name.
+"""Tells which process of a distributed job writes the log, and has all of them agree on a name.
 
-Only frameworks that are already loaded are asked. None has a public way to either without side
-effects, so this uses private names. Each framework's test with two processes covers them.
+Only frameworks that are already loaded are asked, and none is imported.
 """
 
 import itertools
@@ -10,6 +9,8 @@ import sys
 from datetime import timedelta
 from typing import Any
 
+from tb_lr_plugin._frameworks.jax import private as jax_private
+from tb_lr_plugin._frameworks.tensorflow import private as tensorflow_private
 from tb_lr_plugin._record import faults
 
 #: A store answers at once, unless the job is already broken.
@@ -22,11 +23,11 @@ def is_writer() -> bool:
     """Whether this process is the one that writes the log."""
     if distributed := _torch_group():
         return bool(distributed.get_rank() == 0)
-    return _jax_process() == 0 and _is_tensorflow_chief()
+    return jax_private.process_index() == 0 and tensorflow_private.is_chief()
 
 
 def agree_on(proposal: str) -> str:
-    """The first proposal that any rank made in its own call of this number.
+    """Returns the same name on every rank: the first that any rank proposed in its nth call.
 
     It goes through the job's key-value store, so no rank waits for another, and a script may call
     it on one rank alone. Where there is no such store, each process has its own proposal.
@@ -34,11 +35,11 @@ def agree_on(proposal: str) -> str:
     with faults.suppress(Exception):
         if store := _torch_store():
             return str(store.compare_set(_next_key(), "", proposal).decode())
-        if client := _jax_client():
+        if client := jax_private.coordination_client():
             with faults.suppress(Exception):  # Another rank was first.
                 client.key_value_set(key := _next_key(), proposal)
             return str(client.blocking_key_value_get(key, _STORE_SECONDS * 1000))
-        if context := _tensorflow_cluster():
+        if context := tensorflow_private.cluster_context():
             with faults.suppress(Exception):
                 context.set_config_key_value(key := _next_key(), proposal)
             return str(context.get_config_key_value(key, _STORE_SECONDS * 1000))
@@ -50,51 +51,21 @@ def _next_key() -> str:
 
 
 def _torch_group() -> Any:
-    """`torch.distributed`, if its processes have joined."""
+    """Returns `torch.distributed` if its processes have joined, and else None."""
     distributed = sys.modules.get("torch.distributed")
     joined = distributed and distributed.is_available() and distributed.is_initialized()
     return distributed if joined else None
 
 
 def _torch_store() -> Any:
-    if distributed := _torch_group():
-        return distributed.distributed_c10d._get_default_store()
+    """Returns the key-value store of a torch job, or None if there is no such job."""
+    if _torch_group():
+        from tb_lr_plugin._frameworks.torch import private  # It imports torch, which is loaded.
+
+        return private.default_store()
     # Before the processes have joined, torchrun's own store is there already.
     distributed = sys.modules.get("torch.distributed")
     if distributed and os.environ.get("TORCHELASTIC_USE_AGENT_STORE") == "True":
         host, port = os.environ["MASTER_ADDR"], int(os.environ["MASTER_PORT"])
         return distributed.TCPStore(host, port, timeout=timedelta(seconds=_STORE_SECONDS))
     return None
-
-
-def _jax_client() -> Any:
-    distributed = sys.modules.get("jax._src.distributed")
-    return distributed and distributed.global_state.client
-
-
-def _jax_process() -> int:
-    # `jax.process_index()` would start a backend, and take its memory, in a process that has only
-    # imported JAX.
-    bridge = sys.modules.get("jax._src.xla_bridge")
-    if bridge and bridge.backends_are_initialized():
-        return int(bridge.process_index())
-    distributed = sys.modules.get("jax._src.distributed")
-    return int(distributed.global_state.process_id or 0) if distributed else 0
-
-
-def _tensorflow_cluster() -> Any:
-    """TensorFlow's context, if it has several workers.
-
-    A strategy knows of them too, but a loop's bookkeeping runs outside of its scope.
-    """
-    module = sys.modules.get("tensorflow.python.eager.context")
-    context = module and module.context_safe()
-    return context if context and context._collective_ops_server_def is not None else None
-
-
-def _is_tensorflow_chief() -> bool:
-    if (context := _tensorflow_cluster()) is None:
-        return True
-    task = context._collective_ops_server_def
-    own_name = f"/job:{task.job_name}/replica:0/task:{task.task_index}"
-    return context._collective_leader in ("", own_name)

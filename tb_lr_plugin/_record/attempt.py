@@ -1,4 +1,7 @@
-"""What the parts of an attempt's log share."""
+"""What the objects that record one attempt have in common.
+
+An attempt is one stretch of a run's training: from its start, or from a resume, to its end.
+"""
 
 from dataclasses import dataclass
 from typing import Protocol
@@ -10,22 +13,25 @@ from tb_lr_plugin._record.settings import Settings
 from tb_lr_plugin._storage import LogFile
 
 
-class Log(Protocol):
-    """Writes a record, by default at the current step, and flushes it. It never raises."""
+class LogRecord(Protocol):
+    """A function that writes a record, by default at the current step, and flushes the log.
+
+    A fault of the storage becomes a warning.
+    """
 
     def __call__(self, record: Record, step: int | None = None) -> None: ...
 
 
 @dataclass
-class Attempt:
-    """The attempt that is being recorded: its settings, its log and its threads."""
+class AttemptContext:
+    """The settings, the log and the threads of the attempt that is being recorded."""
 
     id: str
-    #: In seconds since 1970.
+    #: When the attempt began, in seconds since 1970.
     began: float
-    #: They are replaced when an awaited monitor is found.
+    #: The settings are replaced when an awaited monitor is found.
     settings: Settings
     faults: Faults
     background: Background
-    log: Log
+    log: LogRecord
     file: LogFile

@@ -11,7 +11,7 @@ from tb_lr_plugin._analysis.model import Segment
 from tb_lr_plugin._analysis.series import Curve, Series
 from tb_lr_plugin._format import records
 from tb_lr_plugin._record import processes
-from tb_lr_plugin._record.attempt import Attempt
+from tb_lr_plugin._record.attempt import AttemptContext
 from tb_lr_plugin._record.background import Background
 from tb_lr_plugin._record.best.keeper import Keeper
 from tb_lr_plugin._record.best.reconcile import Reconciler
@@ -33,9 +33,9 @@ KEEP_APART = (
 
 @dataclass(frozen=True)
 class StartingPoint:
-    """What can tell the step that an attempt starts from. The first field that tells counts.
+    """The clues to the step that an attempt starts from. The first clue that tells counts.
 
-    If none does, the attempt starts from 0, and moves if its first epoch shows it to resume.
+    With none, the attempt starts from 0, and is moved if its first epoch shows it to be a resume.
     """
 
     #: The optimizer's own count of updates.
@@ -76,7 +76,7 @@ class AttemptLog:
         self._id, self._number = uuid.uuid4().hex[:8], self._history.count + 1
         self.writer = Writer(settings, self._header(settings), session.step, faults)
         self._background = Background(faults, on_news)
-        self._attempt = Attempt(
+        self._attempt = AttemptContext(
             self._id, began, settings, faults, self._background, self._log, self.writer.file
         )
         self.series = SeriesLog(self.writer, faults)
@@ -89,14 +89,17 @@ class AttemptLog:
     # The run's description
 
     def add(self, record: records.Record, step: int) -> None:
+        """Adds a record to the log, to be stored with the next flush."""
         self.writer.add(record, step)
 
     def describe(self, group: records.Group, step: int) -> None:
+        """Logs a parameter group, unless the log already has it in just this form."""
         if self._groups.get(group.name) != group:
             self._groups[group.name] = group
             self.writer.add(group, step)
 
     def plan(self, groups: Mapping[str, Series], preview: bool) -> None:
+        """Logs the planned rates. A mistake in them is warned of or, for a `preview`, logged."""
         session, start = self._session, self._first_step
         curves = {name: Curve.of(series) for name, series in groups.items() if len(series)}
         attempt = Segment(0, start, start, plan=curves, groups=self._groups, setup=session.setup)
@@ -109,6 +112,7 @@ class AttemptLog:
         self.series.plan(groups, session.reached)
 
     def bind_monitor(self, settings: Settings) -> None:
+        """Takes on settings that name the awaited monitor, and looks for earlier bests by it."""
         self._attempt.settings, self.moments.monitor = settings, settings.monitor
         self.writer.add(self._header(settings), self._session.start)
         self._reconcile()
@@ -116,11 +120,15 @@ class AttemptLog:
     # Metrics
 
     def is_resumed_by(self, epoch: int) -> bool:
-        """Whether the log has an earlier epoch than this one. Any thread may ask."""
+        """Whether an earlier attempt logged an epoch before this one. Any thread may ask."""
         return self._history.step_before(epoch) > 0
 
     def place(self, epoch: int | None) -> int:
-        """Moves the attempt behind the epoch before its first, if the log has one. Says how far."""
+        """Fixes where the attempt starts, given the first epoch that it logs.
+
+        If an earlier attempt logged the epoch before, all steps are shifted to follow that one.
+        Returns by how many.
+        """
         if self.moments.placed:
             return 0
         session = self._session
@@ -144,7 +152,10 @@ class AttemptLog:
         state: Mapping[str, Any] | None,
         sample: object,
     ) -> None:
-        """Adds them to the log, unflushed. If the monitor is among them, call `judge` next."""
+        """Adds metrics of the current weights to the log, without flushing it.
+
+        If the monitor is among them, call `judge` next.
+        """
         scored = self._attempt.settings.monitor in values
         step = self._not_behind(step)
         if scored or epoch is not None:
@@ -172,6 +183,7 @@ class AttemptLog:
         self._secure_scored()
 
     def note_weights(self, step: int, sample: object) -> None:
+        """Remembers a sample of the validated weights. Saves of other weights lose the score."""
         moment = self._moment_at(step)
         if moment and moment.names and moment.sample is None and sample is not None:
             moment.sample = sample
@@ -179,6 +191,7 @@ class AttemptLog:
                 self._report_change(moment)
 
     def is_as_validated(self, step: int, sample: object) -> bool:
+        """Whether a sample may be of the weights that were validated at this step. Else warns."""
         moment = self._moment_at(step)
         if moment is None or moment.may_be(sample):
             return True
@@ -188,6 +201,7 @@ class AttemptLog:
     # Checkpoints
 
     def add_save(self, step: int, seen: SeenSave) -> None:
+        """Logs a save of the user's, with the step's score if it holds the validated weights."""
         step = self._not_behind(step)
         self._background.collect()
         self._secure_scored()
@@ -201,15 +215,18 @@ class AttemptLog:
     def add_own_save(
         self, moment: Moment, save: SaveEvent, staging: str, counter: int | None
     ) -> None:
+        """Logs and keeps a save that was made for the keeper, in the folder `staging`."""
         if moment is self.moments.current:
             self._join_rows(moment.step, log=True)
         self.saves.add_own(save, staging, moment, counter)
 
     def miss(self, step: int, cause: str, warned: bool) -> None:
+        """Reports why the step's weights cannot be kept, if they are among the best."""
         if (moment := self._moment_at(step)) and not self.keeper.holds(moment):
             self.keeper.missed(moment, cause, warned)
 
     def wants_save(self, step: int, name: str | None) -> bool:
+        """Whether the step's weights are among the best and still need a save for the keeper."""
         self._join_rows(step, log=False)
         if (moment := self._moment_at(step)) is None:
             return False
@@ -217,6 +234,7 @@ class AttemptLog:
         return not done and self.keeper.wants(moment)
 
     def before_rotation(self) -> None:
+        """Secures the best checkpoints at once, since their saver may be about to delete them."""
         self._secure_scored()
         self.keeper.before_rotation()
 
@@ -233,7 +251,10 @@ class AttemptLog:
         self.writer.flush()
 
     def stop(self, end: records.End | None) -> None:
-        """The log comes first: a job that is being preempted may not live to see `finish`."""
+        """Logs the last rates, the last saves and how the attempt ended.
+
+        Nothing slow is done here: a job that is being preempted may not live to see `finish`.
+        """
         self._end = end
         self.series.drain(self._session.reached)
         self.series.finish(self._session.reached)
@@ -246,6 +267,7 @@ class AttemptLog:
             self._log(end)
 
     def finish(self) -> None:
+        """Waits, after `stop`, for the copies and the log to be stored, and ends the threads."""
         try:
             with self._faults.guard("keep the best checkpoint"):
                 self.keeper.close()
@@ -258,37 +280,48 @@ class AttemptLog:
             self._warn_of_a_second_training()
 
     def _header(self, settings: Settings) -> records.Attempt:
+        """Returns the record that opens the attempt's log."""
         mode = settings.mode if settings.monitor else None
         return records.Attempt(self._id, self._number, settings.monitor, mode, processes.this_one())
 
     def _reconcile(self) -> None:
+        """Takes over the kept copies of earlier attempts, and secures their best saves."""
         self._reconciler = Reconciler(self._attempt.settings, self._history, self.keeper)
         with self._faults.guard("check the kept checkpoints"):
             self._reconciler.begin(self._session.start if self.moments.placed else None)
 
     def _log(self, record: records.Record, step: int | None = None) -> None:
+        """Writes a record, by default at the session's step, and flushes the log."""
         self.writer.add(record, self._session.step if step is None else step)
         self._flush_quietly()
 
     def _flush_quietly(self) -> None:
+        """Flushes the log. A fault becomes a warning."""
         with self._faults.guard("write the log"):
             self.flush()
 
     def _not_behind(self, step: int) -> int:
-        """A second thread's call may have been overtaken by one of the training thread's."""
+        """Returns the step, or the current weights' step if that is later.
+
+        A second thread's call may have been overtaken by one of the training thread's.
+        """
         return max(step, self.moments.current.step)
 
     def _moment_at(self, step: int) -> Moment | None:
-        """The weights of that step, if they are the current ones and anything is logged of them."""
+        """Returns the current moment if it is of this step, and else None."""
         return self.moments.current if self.moments.current.step == step else None
 
     def _secure_scored(self) -> None:
+        """Hands the weights that have just got their score to the keeper, once."""
         moment, self._scored = self._scored, None
         if moment:
             self.keeper.secure(moment)
 
     def _join_rows(self, step: int, log: bool) -> None:
-        """Gives the current moment the frequent metrics of its step, now that it may be saved."""
+        """Gives the current moment the frequent metrics of its step, now that it may be saved.
+
+        With `log` they are also written as a record, so that the checkpoint has them.
+        """
         rows, monitor = self.series.rows_at(step), self._attempt.settings.monitor
         if not rows or not (log or any(monitor in row[2] for row in rows)):
             return
@@ -302,6 +335,7 @@ class AttemptLog:
             self.add(records.Metrics(moment.number, numbers, moment.epoch, repeats=True), step)
 
     def _report_change(self, moment: Moment) -> None:
+        """Warns that the weights were changed between their validation and their save."""
         self.has_seen_a_change = True
         self._faults.warn(
             f"{_CHANGED}. Such a checkpoint gets no score, and is not kept as the best."

@@ -17,13 +17,13 @@ MAX_WAITING = 64
 
 
 class Background:
-    """Two queues of jobs: local ones, and those that need a bucket and wait out its outages.
+    """Two threads for slow jobs: one for local files, and one that waits out a bucket's outages.
 
     A job touches nothing of the session. What follows from it is done by `collect`, in order.
     """
 
     def __init__(self, faults: Faults, on_news: Callable[[], None]) -> None:
-        """`on_news` is called, on a job's thread, whenever there is something to collect."""
+        """Makes the queues. A job's thread calls `on_news` when there is something to collect."""
         self._faults, self._on_news = faults, on_news
         self._local = RetryWorker(faults.report_outage)
         self._remote = RetryWorker(faults.report_outage)
@@ -32,12 +32,16 @@ class Background:
 
     @property
     def in_outage(self) -> bool:
+        """Whether the latest try of a bucket's job has failed."""
         return self._remote.failing
 
     def submit(
         self, job: Callable[[], _T], then: Callable[[_T | Exception], None], instant: bool = True
     ) -> None:
-        """Queues a job. `collect` later gives `then` its result, or what it raised."""
+        """Queues a job. `collect` later gives `then` its result, or what it raised.
+
+        A job that is not `instant` needs a bucket, and is tried again after an OSError.
+        """
 
         def run() -> None:
             result: _T | Exception
@@ -57,7 +61,7 @@ class Background:
         (self._local if instant else self._remote).submit(run)
 
     def collect(self) -> bool:
-        """Does what follows from the finished jobs, and returns whether there were any."""
+        """Calls the `then` of each finished job, and returns whether there were any."""
         collected = False
         while not self._finished.empty():
             collected = True
@@ -66,6 +70,7 @@ class Background:
         return collected
 
     def wait_for_bucket(self, extra_seconds: float) -> bool:
+        """Waits for the bucket's jobs so far, and returns whether they got done in time."""
         return self._remote.wait(extra_seconds)
 
     def finish(self, extra_seconds: float) -> None:
@@ -78,5 +83,6 @@ class Background:
                 return
 
     def stop(self) -> None:
+        """Ends both threads, and drops the jobs that have not begun."""
         self._local.stop()
         self._remote.stop()

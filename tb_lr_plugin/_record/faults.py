@@ -1,4 +1,4 @@
-"""Once training runs, our faults warn once and never stop it.
+"""Turns our faults into warnings, so that they never stop a training.
 
 What a signal handler raises is no fault of ours, although it surfaces in the middle of our code.
 This module is imported at a process's start by `tb-lr record`, so it imports nothing heavy.
@@ -19,13 +19,13 @@ from tb_lr_plugin._warnings import LRCurveWarning
 
 
 class Faults:
-    """The warnings of one run. Any thread may use it."""
+    """The giver of one run's warnings, each of them once. Any thread may use it."""
 
     def __init__(self) -> None:
         self._said: set[str] = set()
 
     def warn(self, message: str, key: str | None = None) -> None:
-        """Says nothing if it has already spoken on this key, by default the message."""
+        """Gives a warning, unless one was already given with this key, by default the message."""
         if (key or message) in self._said:
             return
         self._said.add(key or message)
@@ -35,7 +35,7 @@ class Faults:
             print(warning, file=sys.stderr)
 
     def resolved(self, key: str) -> None:
-        """The fault is over, so it is news if it comes back."""
+        """Forgets the warning with this key, so that it is given again if the fault comes back."""
         self._said.discard(key)
 
     def report(self, doing: str, error: Exception) -> None:
@@ -53,7 +53,7 @@ class Faults:
         self.warn(message, key)
 
     def report_outage(self, error: Exception) -> None:
-        """For work on a bucket, which is tried again after an OSError."""
+        """Warns that work on a bucket has failed. After an OSError that work is tried again."""
         if isinstance(error, OSError):
             later = "Training goes on, and what it records is sent when that is over."
             self.warn(f"{error}. {later}", key="storage")
@@ -62,7 +62,7 @@ class Faults:
 
     @contextmanager
     def guard(self, doing: str) -> Iterator[None]:
-        """Reports a fault inside it, and goes on."""
+        """Turns an exception in the `with` block into a warning that we "could not" do this."""
         try:
             yield
         except Exception as error:
@@ -71,7 +71,7 @@ class Faults:
 
 @contextmanager
 def suppress(*kinds: type[Exception]) -> Iterator[None]:
-    """As `contextlib.suppress`, but what a signal handler raised goes through."""
+    """Ignores these kinds of exception in a `with` block, unless a signal handler raised them."""
     try:
         yield
     except kinds as error:
@@ -91,12 +91,13 @@ def raise_if_from_handler(error: BaseException) -> None:
 
 
 def _code_of(handler: object) -> object:
+    """Returns the code object that runs when a signal handler is called, or None."""
     function = getattr(handler, "func", handler)  # It may be a partial, or a callable object.
     return getattr(function, "__code__", None) or getattr(type(function).__call__, "__code__", None)
 
 
 def _was_given(frame: FrameType, caller: FrameType) -> bool:
-    """Whether a function has a number and its caller's frame as arguments, as a handler has."""
+    """Whether a frame's function got a number and its caller's frame, as a signal handler does."""
     names, starred, _, values = inspect.getargvalues(frame)
     rest = values.get(starred or "")
     arguments = [*map(values.get, names), *(rest if type(rest) is tuple else ())]
@@ -107,4 +108,5 @@ def _was_given(frame: FrameType, caller: FrameType) -> bool:
 
 
 def described(error: BaseException) -> str:
+    """Returns an exception's type and message, such as "OSError: disk full"."""
     return f"{type(error).__name__}: {error}"

@@ -7,12 +7,15 @@ from typing import Any
 from tb_lr_plugin._analysis.names import is_held_out
 from tb_lr_plugin._record.faults import Faults
 
-#: A score that comes at this many steps in a row, within one epoch, is no validation.
+#: A score that comes at this many steps in a row, in one epoch, is no validation. Chosen by eye.
 STREAK = 20
 
 
 class Frequency:
-    """A judge of how often metrics come. A validation is a record, and is written at once."""
+    """A judge of which metrics come so often that they wait for the next flush.
+
+    The others are validations, and are written at once.
+    """
 
     def __init__(self, monitor: str | None, faults: Faults) -> None:
         self._monitor, self._faults = monitor, faults
@@ -22,6 +25,7 @@ class Frequency:
         self.usual: frozenset[str] = frozenset()
 
     def is_frequent(self, values: Mapping[str, Any], step: int, epoch: int | None) -> bool:
+        """Whether these metrics hold no score, or one that has come at `STREAK` steps in a row."""
         if not has_a_score(values, self._monitor):
             self.usual = frozenset(values)
             return True
@@ -38,6 +42,7 @@ class Frequency:
 
 
 def has_a_score(values: Mapping[str, Any], monitor: str | None) -> bool:
+    """Whether the monitor, or any validation or test metric, is among the metrics."""
     return monitor in values or _any_held_out(tuple(values))
 
 

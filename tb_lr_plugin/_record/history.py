@@ -21,7 +21,7 @@ from tb_lr_plugin._record.settings import Settings
 
 @dataclass(frozen=True)
 class Landmark:
-    """A validation or a save."""
+    """A validation or a save of an earlier attempt, by which a resume can find its step."""
 
     step: int
     epoch: int | None
@@ -29,7 +29,7 @@ class Landmark:
 
 
 class EarlierAttempt:
-    """One attempt in the log, without its rates."""
+    """An attempt that is already in the log, with all of its records but the rates."""
 
     def __init__(self, header: records.Attempt, entries: Sequence[events.Entry]) -> None:
         self.header = header
@@ -57,7 +57,7 @@ class EarlierAttempt:
 
 
 class History:
-    """The run as its log tells it, when an attempt begins."""
+    """The earlier attempts of a run, as its log tells them when a new attempt begins."""
 
     def __init__(self, attempts: Sequence[EarlierAttempt] = (), count: int = 0) -> None:
         #: Oldest first.
@@ -71,7 +71,7 @@ class History:
 
     @staticmethod
     def unknown() -> History:
-        """The history of a log that is out of reach. The clock numbers the next attempt."""
+        """Returns the history of a log that cannot be read. The clock numbers the next attempt."""
         return History(count=int(time.time()))
 
     @staticmethod
@@ -96,12 +96,12 @@ class History:
 
     @property
     def warning(self) -> str | None:
-        """What a preview revealed, if the latest attempt was one."""
+        """The warning that a preview left for this training, if the latest attempt was one."""
         newest = self.attempts[-1].records if self.attempts else ()
         return next((r.warning for _, r in newest if isinstance(r, records.Preview)), None)
 
     def start(self, counter: int | None, epoch: int | None) -> int | None:
-        """The step of a model with this count of updates and of finished epochs, if they tell."""
+        """Returns the run's step for a model with so many updates and finished epochs, or None."""
         same_epoch = [mark for mark in self._latest_first if epoch and mark.epoch == epoch]
         if not counter:
             return same_epoch[0].step if same_epoch else None
@@ -110,12 +110,15 @@ class History:
         return next(matches, counter)
 
     def step_before(self, epoch: int) -> int:
-        """Where the last epoch before this one ended, or 0."""
+        """Returns the step at which the last logged epoch before this one ended, or 0."""
         earlier = [mark for mark in self._latest_first if mark.epoch and mark.epoch < epoch]
         return max(earlier, key=lambda mark: mark.epoch or 0).step if earlier else 0
 
     def mark_line(self, start: int | None) -> None:
-        """Sets `on_line` of each moment, for an attempt that starts there, or else at the end."""
+        """Marks the moments that lead up to an attempt which starts at this step, as `on_line`.
+
+        With None, it marks those that lead up to the end of the latest attempt.
+        """
         trained = [a for a in self.attempts if a.end > a.start or a.landmarks]
         segments = [Segment(index, a.start, a.end) for index, a in enumerate(trained)]
         if start is not None:
@@ -126,6 +129,7 @@ class History:
                 moment.on_line = moment.step <= reach.get(index, -1)
 
     def _saved_moments(self, attempt: EarlierAttempt) -> list[Moment]:
+        """Returns the states of the weights that an attempt saved, with their scores and saves."""
         moments: dict[int, Moment] = {}
         for step, record in attempt.records:
             if not isinstance(record, records.Metrics | records.Checkpoint):
@@ -143,6 +147,7 @@ class History:
 
 
 def _files(settings: Settings) -> Iterable[tuple[str, bytes]]:
+    """Yields the name and the bytes of each of our event files in the run's folder."""
     storage = settings.storage
     for name in storage.bounded(storage.names, settings.folder):
         path = f"{settings.folder}/{name}"
@@ -153,7 +158,10 @@ def _files(settings: Settings) -> Iterable[tuple[str, bytes]]:
 
 
 def _entries(data: bytes) -> Iterator[events.Entry]:
-    """Of several chunks in a row with the same columns it gives only the last, at its last step."""
+    """Yields the legible records of an event file, without their blobs.
+
+    Of several chunks in a row with the same columns it gives only the last, at its last step.
+    """
     parser = chunks.Parser()
     latest: tuple[records.Chunk, int] | None = None
     for record in filter(events.may_be_ours, intact_records(io.BytesIO(data))):

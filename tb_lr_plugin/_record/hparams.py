@@ -17,7 +17,7 @@ _MAX_DEPTH = 32
 
 
 def flattened(given: Mapping[str, object] | None) -> dict[str, Setting]:
-    """The settings by dotted names, such as "model.depth". A list is stored as its JSON text.
+    """Returns the settings by dotted names, such as "model.depth". A list becomes its JSON text.
 
     Raises TypeError or ValueError, naming the entry that must change.
     """
@@ -37,6 +37,7 @@ def flattened(given: Mapping[str, object] | None) -> dict[str, Setting]:
 
 
 def _entries(given: Mapping[str, object], above: tuple[str, ...]) -> Iterator[tuple[str, object]]:
+    """Yields each leaf of a nested mapping with its dotted name. `above` has the outer keys."""
     for key, value in given.items():
         if not (above or isinstance(key, str)):
             raise TypeError(f"The keys of hparams must be strings, and {key!r} is not.")
@@ -49,6 +50,7 @@ def _entries(given: Mapping[str, object], above: tuple[str, ...]) -> Iterator[tu
 
 
 def _setting(name: str, value: object) -> Setting:
+    """Returns one value of `hparams` as the log stores it, or raises if it is too long."""
     plain = _plain(name, value, 0)
     setting = json.dumps(plain, ensure_ascii=False) if isinstance(plain, list | dict) else plain
     if isinstance(setting, str) and len(setting) > MAX_HPARAM_LENGTH:
@@ -57,7 +59,7 @@ def _setting(name: str, value: object) -> Setting:
 
 
 def _plain(name: str, value: object, depth: int) -> Setting | list[object] | dict[str, object]:
-    """The value in the types of JSON."""
+    """Returns the value in the types of JSON, or raises TypeError if it has no such form."""
     _check_depth(name, depth)
     if isinstance(value, enum.Enum):
         return value.name

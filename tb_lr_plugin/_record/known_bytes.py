@@ -17,14 +17,14 @@ class LateSave:
     """A save that may have been logged before it had landed."""
 
     moment: Moment
-    #: Of the files at its path when they were last looked at.
+    #: The stamp of the files at its path, when they were last looked at.
     stamp: str = ""
     #: What was logged in its place, if that may be a file that an unrelated run left there.
     doubted: LoggedSave | None = None
 
 
 class KnownBytes:
-    """By stamp and by SHA-256, the weights that a checkpoint's bytes were first seen with.
+    """An index of the weights that each checkpoint's bytes were first seen with, by stamp and hash.
 
     When a path is logged with old bytes or with none, its save may be under way in the background.
     What lands there while training goes on is that late save, and must not pass for the next one.
@@ -33,7 +33,7 @@ class KnownBytes:
     def __init__(self, moments: Moments) -> None:
         self._moments = moments
         self._known: dict[str, Moment] = {}
-        #: By path. It is one dict for good, so that the training thread can see if it is empty.
+        #: The watched paths. The dict is never replaced, since the training thread looks at it.
         self.late: dict[str, LateSave] = {}
 
     def claim(self, taken: Fingerprint, moment: Moment) -> Moment | None:
@@ -49,7 +49,7 @@ class KnownBytes:
             del self.late[next(iter(self.late))]
 
     def look_for_late_saves(self) -> list[tuple[Moment, LoggedSave]]:
-        """Claims what has landed, and returns the doubted saves that were thereby replaced.
+        """Claims files that have landed at watched paths. Returns the doubted saves they replace.
 
         Call it right after an update, when nothing can have saved the new weights yet.
         """
@@ -66,7 +66,7 @@ class KnownBytes:
 
 
 def _stamp(path: str) -> str:
-    """The stamp of the checkpoint at a path, or "" if there is none."""
+    """Returns the stamp of the checkpoint at a path, or "" if there is none."""
     with contextlib.suppress(OSError):
         return fingerprints.stamp(fingerprints.look(path, DISK), lasting=True)
     return ""

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from tb_lr_plugin._analysis.names import is_held_out, is_validation
 from tb_lr_plugin._format.records import Fingerprint
 from tb_lr_plugin._record.faults import Faults
+from tb_lr_plugin._words import epoch_or_step
 
 
 @dataclass(eq=False)
@@ -30,19 +31,20 @@ class LoggedSave:
 
     @property
     def size(self) -> int:
+        """The bytes of all its files."""
         return sum(self.fingerprint.members.values())
 
 
 @dataclass(eq=False)
 class Moment:
-    """One state of the weights, of this attempt or of an earlier one."""
+    """One state of the weights, in this attempt or an earlier one, with its score and its saves."""
 
     attempt: int
     number: int
     step: int
     epoch: int | None = None
     names: set[str] = field(default_factory=set)
-    #: Of the monitored metric.
+    #: Its score: the value of the monitored metric.
     value: float | None = None
     #: How many saves of it were begun.
     begun: int = 0
@@ -60,6 +62,7 @@ class Moment:
 
     @property
     def label(self) -> str:
+        """The start of the name of its kept copy's folder, such as "epoch_03"."""
         return f"step_{self.step}" if self.epoch is None else f"epoch_{self.epoch:02d}"
 
     def may_be(self, sample: object) -> bool:
@@ -67,19 +70,19 @@ class Moment:
         return self.sample is None or sample is None or self.sample == sample
 
     def __str__(self) -> str:
-        return f"step {self.step}" if self.epoch is None else f"epoch {self.epoch}"
+        return epoch_or_step(self.epoch, self.step)
 
 
 class Moments:
-    """The sequence of an attempt's moments. A moment ends with the next update.
+    """The sequence of an attempt's moments, which are the states of its weights.
 
-    So it does with a new epoch or a second validation. A loop that never reports its steps is
-    followed by its pattern: its moment also ends when any metric comes again, or, if it saves
-    before it measures, with the next save.
+    A moment ends with the next update, a new epoch or a second validation. A loop that never
+    reports its steps is followed by its pattern: its moment also ends when any metric comes again,
+    or, if it saves before it measures, with the next save.
     """
 
     def __init__(self, monitor: str | None, attempt: int, step: int | None, faults: Faults) -> None:
-        """`step` is where the attempt starts, or None if only its first epoch will tell."""
+        """Begins the sequence at `step`, which is None if only the first epoch will tell it."""
         self.monitor, self._attempt, self._faults = monitor, attempt, faults
         self.start, self.placed = step or 0, step is not None
         self._count = 0
@@ -89,6 +92,7 @@ class Moments:
         self.current = self.aside(self.start)
 
     def measured(self, step: int, values: Mapping[str, float], epoch: int | None) -> Moment:
+        """Notes metrics, and returns the moment that they describe: the current or a new one."""
         now = self.current
         new_epoch = None not in (epoch, now.epoch) and epoch != now.epoch
         if step != now.step or new_epoch or any(map(self._ends, now.names.intersection(values))):
@@ -108,9 +112,11 @@ class Moments:
         return now
 
     def at(self, step: int) -> Moment:
+        """Returns the current moment, after beginning a new one if the step has changed."""
         return self.current if self.current.step == step else self._next(step)
 
     def saved(self, step: int) -> Moment:
+        """Notes that a save has begun, and returns the moment whose weights it holds."""
         now = self.current
         stepless = step == self.start
         if step != now.step or (stepless and self._saves_first and now.names):
@@ -119,22 +125,26 @@ class Moments:
         return now
 
     def aside(self, step: int) -> Moment:
-        """A moment that gets no metrics, for a save of other weights than the validated ones."""
+        """Returns a new moment outside the sequence, for a save that must get no score."""
         self._count += 1
         return Moment(self._attempt, self._count, step)
 
     def same_weights(self, one: Moment, other: Moment) -> bool:
-        """False only where it is certain. `one` is of this attempt."""
+        """Whether two moments may have the same weights. The first must be of this attempt."""
         if other.attempt != self._attempt:
             return one.step == other.step or not self.placed
         return one is other or one.step == other.step != self.start
 
     def shift(self, by: int) -> None:
+        """Moves the start and the current moment by so many steps, for a resume."""
         self.start += by
         self.current.step += by
 
     def check_monitor(self, others: Iterable[str] = ()) -> None:
-        """`others` are the names of metrics that were logged at no moment."""
+        """Warns if metrics were logged and the monitor was never among them.
+
+        `others` are the names of further metrics, which were logged at no moment.
+        """
         self._seen.update(dict.fromkeys(others))
         if self._seen and self.monitor and self.monitor not in self._seen:
             self._faults.warn(
@@ -144,11 +154,15 @@ class Moments:
             )
 
     def _next(self, step: int) -> Moment:
+        """Ends the current moment, and returns the one that follows it."""
         self.current.over = True
         self.current = self.aside(step)
         return self.current
 
     def _ends(self, repeated: str) -> bool:
-        """A training loss may come twice for the same weights: of the batch, then of the epoch."""
+        """Whether a second value of this metric shows that the weights are new ones.
+
+        A training loss may come twice for the same weights: of the batch, then of the epoch.
+        """
         stepless = self.current.step == self.start
         return stepless or repeated == self.monitor or is_held_out(repeated)

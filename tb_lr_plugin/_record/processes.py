@@ -7,7 +7,7 @@ import zlib
 
 
 def this_one() -> str:
-    """The machine, the process id and, where the system tells it, when the process started."""
+    """Returns this process's name: its machine, its id and, where that is known, its start time."""
     return f"{_machine()}-{os.getpid()}-{_start_of(os.getpid()) or 0}"
 
 
@@ -28,11 +28,12 @@ def is_running(process: str | None) -> bool | None:
 
 
 def _machine() -> str:
+    """Returns a short hash of the host's name."""
     return f"{zlib.crc32(socket.gethostname().encode()):08x}"
 
 
 def _start_of(number: int) -> str | None:
-    """When a living process started, in Linux's clock ticks since the boot."""
+    """Returns when the process with this id started, in Linux's clock ticks since boot, or None."""
     with contextlib.suppress(OSError), open(f"/proc/{number}/stat", "rb") as file:
         state, *fields = file.read().rpartition(b")")[2].split()
         return None if state == b"Z" else fields[18].decode()

@@ -24,10 +24,12 @@ Row = tuple[int, int | None, Mapping[str, Any]]
 
 DEFAULT_GROUP = "default"
 BATCH_LOSS = "batch_loss"
+#: Mirrored points lie this share of the points so far apart, which makes about 600 of a million.
+_MIRROR_GAP = 1 / 50
 
 
 class SeriesBuffer:
-    """One group's rates, or one metric's values, since the last flush.
+    """A buffer of one group's rates, or of one metric's values, since the last flush.
 
     The training thread only appends `(step, token)` to `pending`. A token is whatever is cheapest
     to note, such as a counter or a tensor that is still on its device; at flush, on any thread,
@@ -41,6 +43,7 @@ class SeriesBuffer:
         self._resolve = resolve or _numbers
 
     def drain(self) -> Series | None:
+        """Empties the buffer, and returns its points as numbers. None if it was empty."""
         if not (batch := _taken(self.pending)):
             return None
         steps, found = _field(batch, 0), self._resolve(_field(batch, 1))
@@ -52,7 +55,7 @@ class SeriesBuffer:
 
 
 @dataclass
-class Mirror:
+class MirrorPicker:
     """A picker of the few points of a series that are also written as plain scalars.
 
     It takes the first hundred and then ever fewer, about 600 of a million, under the thousand that
@@ -66,9 +69,10 @@ class Mirror:
     last: tuple[int, float] | None = None
 
     def pick(self, points: Series) -> Iterator[tuple[int, float]]:
+        """Takes the series' next points, and yields the step and value of those to write."""
         while (index := self.due - self.seen) < len(points):
             point = int(points.steps[index]), float(points.values[index])
-            self.due += max(self.due // 50, 1)
+            self.due += max(int(self.due * _MIRROR_GAP), 1)
             if self.written and point[1] == self.written[1]:
                 self.skipped = point
                 continue
@@ -87,14 +91,17 @@ class _Column(NamedTuple):
 
 
 class SeriesLog:
-    """The series of one attempt. Only appending to `rows` or to a buffer is thread-safe."""
+    """The writer of an attempt's rates and frequent metrics, as chunks and as plain scalars.
+
+    Only appending to `rows` or to a buffer is thread-safe.
+    """
 
     def __init__(self, writer: Writer, faults: Faults) -> None:
         self._writer, self._faults = writer, faults
         self.rows: list[Row] = []
         self._latest_rows: list[Row] = []
         self.buffers: list[tuple[chunks.Kind, SeriesBuffer]] = []
-        self._mirrors: dict[chunks.Key, Mirror] = defaultdict(Mirror)
+        self._mirrors: dict[chunks.Key, MirrorPicker] = defaultdict(MirrorPicker)
         self._alarm = BlowUpAlarm()
 
     @property
@@ -102,10 +109,11 @@ class SeriesLog:
         return [name for kind, name in self._mirrors if kind == "metrics"]
 
     def rows_at(self, step: int) -> list[Row]:
-        """The rows of the current step, whether they have been written or not."""
+        """Returns the frequent metrics that were logged at the latest step, if it is this one."""
         return _at(step, self._latest_rows) + _at(step, self.rows)
 
     def discard(self) -> None:
+        """Drops all that has been noted and not yet written."""
         self.rows.clear()
         for _, buffer in self.buffers:
             buffer.pending.clear()
@@ -137,16 +145,18 @@ class SeriesLog:
                 self._faults.warn(sentence, key="blow-up")
 
     def plan(self, groups: Mapping[str, Series], wall_time: float) -> None:
+        """Writes each group's planned rates."""
         columns = [_Column(("plan", name), None, s) for name, s in groups.items() if len(s)]
         self._write(columns, wall_time)
 
     def finish(self, wall_time: float) -> None:
+        """Writes each series' last point as a plain scalar, unless that is done already."""
         for key, mirror in self._mirrors.items():
             if mirror.last and mirror.last != mirror.written:
                 self._writer.mirror({_tag(key): mirror.last[1]}, mirror.last[0], wall_time)
 
     def _columns(self, rows: list[Row]) -> Iterator[tuple[str, Series]]:
-        """The rows as one series for each name, in a time that goes with the count of values."""
+        """Yields one series for each metric's name in the rows, in linear time."""
         steps: dict[str, list[int]] = defaultdict(list)
         tokens: dict[str, list[Any]] = defaultdict(list)
         # Neighbouring rows mostly have the same names, and are then taken apart together.
@@ -161,6 +171,7 @@ class SeriesLog:
                 yield name, Series(np.array(steps[name], np.int64), np.array(_numbers(own)))
 
     def _fresh(self, key: chunks.Key, epoch: int | None, points: Series) -> Iterator[_Column]:
+        """Yields the points that do not go back in steps, as a column, and mirrors a few."""
         mirror = self._mirrors[key]
         before = np.maximum.accumulate(np.append((mirror.last or [0])[0], points.steps[:-1]))
         # A group has one rate a step; the first that was noted stands.
@@ -171,7 +182,7 @@ class SeriesLog:
                 self._writer.mirror({_tag(key): value}, step, time.time())
 
     def _write(self, columns: list[_Column], wall_time: float) -> None:
-        """Neighbours with the same steps and the same epoch share their chunks."""
+        """Writes columns as chunks. Neighbours with the same steps and epoch share theirs."""
         # A rate has no epoch of its own, so it goes with whichever metrics follow it.
         first = next((column.epoch for column in columns if column.key[0] == "metrics"), None)
 
@@ -188,27 +199,32 @@ class SeriesLog:
 
 
 def _field(rows: Sequence[tuple[Any, ...]], index: int) -> list[Any]:
-    """`zip(*rows)` would hold an iterator for each row, and so set off full garbage collections."""
+    """Returns the item at this index of each row.
+
+    `zip(*rows)` would hold an iterator for each row, and so set off full garbage collections.
+    """
     return list(map(itemgetter(index), rows))
 
 
 def _numbers(tokens: Sequence[Any]) -> Sequence[float]:
+    """Returns the tokens as floats."""
     return tokens if set(map(type, tokens)) == {float} else [number(token) for token in tokens]
 
 
 def _at(step: int, rows: list[Row]) -> list[Row]:
-    """The last of the rows, as far as they are of this step."""
+    """Returns the rows at the list's end that are of this step."""
     return list(itertools.takewhile(lambda row: row[0] == step, reversed(rows)))[::-1]
 
 
 def _taken(pending: list[Any]) -> list[Any]:
-    """Another thread may append meanwhile, so it takes only what is there now."""
+    """Removes and returns the list's items. What another thread appends meanwhile stays in it."""
     batch = pending[: len(pending)]
     del pending[: len(batch)]
     return batch
 
 
 def _tag(key: chunks.Key) -> str:
+    """Returns the tag under which a series is written as plain scalars."""
     kind, name = key
     if kind == "metrics":
         return name

@@ -52,7 +52,10 @@ class Recording:
     def __init__(
         self, settings: Settings, faults: Faults, writes: Callable[[], bool], model: Any = None
     ) -> None:
-        """`writes` tells whether this process is the one that writes the log."""
+        """Opens a recording, and ends an earlier one of the same model and settings.
+
+        `writes` tells whether this process is the one that writes the log.
+        """
         self.settings, self.faults, self.model = settings, faults, model
         self.closed = False
         self.writes = writes
@@ -69,11 +72,11 @@ class Recording:
         _OPEN[id(self)] = self
 
     def counter(self) -> int | None:
-        """The optimizer's own count of updates, as far as they have been recorded."""
+        """Returns the optimizer's own count of updates, as far as they are recorded, or None."""
         return None
 
     def sample(self) -> object:
-        """A few of the weights, as plain data to compare with `==`. None if there is no telling."""
+        """Returns a few of the weights, as plain data to compare with `==`. None if it cannot."""
         return None
 
     def catch_up(self) -> None:
@@ -85,7 +88,7 @@ class Recording:
         action()
 
     def concluded(self) -> None:
-        """Called once in the writing process, when a training is over and its log is stored."""
+        """Does what follows a training whose log is stored. Only the writer calls it, once."""
 
     def on_close(self, release: Callable[[], object]) -> None:
         """Has a function called at the end, on any thread, to leave the user's objects as found."""
@@ -102,11 +105,12 @@ class Recording:
 
     @property
     def begun(self) -> bool:
+        """Whether an attempt is under way."""
         return self._session is not None
 
     @property
     def session(self) -> Session:
-        """The current attempt. It begins late, since a checkpoint may be restored at the last."""
+        """The current attempt's session. The first use begins it, which is after any restore."""
         return self._session or self.begin()
 
     def begin(self, epoch: int | None = None) -> Session:
@@ -121,18 +125,18 @@ class Recording:
         return self.begin_at(StartingPoint(counter, epoch, step))
 
     def begin_at(self, point: StartingPoint) -> Session:
-        """As `begin`, for a caller that knows where the attempt starts."""
+        """Begins an attempt at a known starting point, unless one is under way."""
         writes = self.writes() and not self._worker.is_inherited
         return self._worker.call(partial(self._open_session, point, writes))
 
     def begin_again(self) -> None:
-        """Ends the attempt, since an optimizer's counter went back, as after a restore."""
+        """Ends the attempt, so that a new one begins. Call it when a counter has gone back."""
         if session := self._session:
             session.before_end()
             self._worker.call(self._end_session)
 
     def finish(self, cut_short: bool) -> None:
-        """Closes it for a trainer that has returned, perhaps before the end that it was given."""
+        """Closes the recording when a trainer has returned, at its planned end or `cut_short`."""
         self.close("early-stop" if cut_short else "finished")
 
     def close(self, outcome: Outcome | None, error: BaseException | None = None) -> None:
@@ -160,7 +164,7 @@ class Recording:
             self.close("interrupted", error)
 
     def abandon(self) -> None:
-        """Closes it from a finaliser, which can run on a thread that the closing would wait for."""
+        """Closes the recording from a finaliser, whose thread the closing may have to wait for."""
         if self.closed or sys.is_finalizing():  # In the second case no other thread runs any more.
             return
         if threading.current_thread() is threading.main_thread():
@@ -188,7 +192,10 @@ class Recording:
         session.log_metrics(values, epoch, self.counter(), state, sample)
 
     def log_any_metrics(self, tokens: Mapping[str, Any], epoch: int | None = None) -> None:
-        """Logs `values.tokens` that may come at every step, and then wait for the next flush."""
+        """Logs metrics that may come at every step, as `values.tokens` gives them.
+
+        The frequent ones wait for the next flush, and a validation is logged at once.
+        """
         if tokens and not has_a_score(tokens, self.settings.monitor):
             self.after_updates(partial(self._log_unscored, tokens, epoch))
             return
@@ -234,15 +241,17 @@ class Recording:
         self.session.save_for_keeper(write, name, self.counter())
 
     def note_weights(self) -> None:
-        """Says that the current weights have been validated, so that a save must hold these."""
+        """Notes that the current weights are the validated ones, which a save must then hold."""
         self.session.note_weights(self._sample())
 
     def _log_unscored(self, tokens: Mapping[str, Any], epoch: int | None) -> None:
+        """Logs metrics among which is neither the monitor nor any validation metric."""
         session = self._session or self.begin()
         if not session.note_metrics(tokens, epoch):
             session.log_metrics(scalars(tokens), epoch, self.counter())
 
     def _sample(self) -> object:
+        """Returns `sample()`, or None if that is of no use now or fails."""
         with self.faults.guard("look at the weights"):
             if self.session.compares_weights:
                 return self.sample()
@@ -266,6 +275,7 @@ class Recording:
         self.model = None
 
     def _ended(self) -> dict[str, tuple[int, int | None]]:
+        """Returns, by folder, the step and counter at which this model's last training ended."""
         with suppress(TypeError):  # There is no model, or none that can be a key.
             return _ENDED.setdefault(self.model, {})
         return {}
@@ -273,6 +283,7 @@ class Recording:
     # These run on the worker's thread, so no two of them overlap and none is interrupted.
 
     def _open_session(self, point: StartingPoint, writes: bool) -> Session:
+        """Returns the current session, after making one if there is none."""
         if self.closed:
             raise ValueError("the Recorder is closed")
         if self._session is None and writes:
@@ -284,6 +295,7 @@ class Recording:
         return self._session
 
     def _stop_session(self) -> Session | None:
+        """Logs the end of the current session, if there is one, and returns that session."""
         session, self._session = self._session, None
         if session:
             session.stop(self._end)
@@ -291,6 +303,7 @@ class Recording:
         return session
 
     def _end_session(self) -> None:
+        """Stops the current session, and waits until all of it is stored."""
         if session := self._stop_session():
             session.finish()
 
@@ -309,13 +322,14 @@ class Recording:
         self._worker.post(partial(self._store_for_good, session))
 
     def _store_for_good(self, session: Session | None) -> None:
+        """Waits for a stopped session's copies and log, and then counts the recording as done."""
         if session:
             session.finish()
         _OPEN.pop(id(self), None)
 
 
 def open_recordings() -> list[Recording]:
-    """The recordings of this process that are open, or whose end is not yet stored."""
+    """Returns the recordings of this process that are open, or whose end is not yet stored."""
     return [recording for reference in _OPEN.valuerefs() if (recording := reference())]
 
 
@@ -325,11 +339,12 @@ def any_open() -> bool:
 
 
 def _uncaught_error() -> BaseException | None:
-    """The latest exception that reached the top of the program. The interpreter keeps it."""
+    """Returns the latest exception that reached the top of the program, if any has."""
     return getattr(sys, "last_value", None)
 
 
 def _described(error: BaseException | None) -> tuple[str | None, str | None]:
+    """Returns an exception's type name and the first line of its message, for the `End` record."""
     message = None
     with suppress(Exception):
         message = str(error).partition("\n")[0][:_LONGEST_MESSAGE]
@@ -337,7 +352,10 @@ def _described(error: BaseException | None) -> tuple[str | None, str | None]:
 
 
 def _close_at_exit(storage: Storage) -> None:
-    """Registered only now, it runs before the hooks of the frameworks, which were there first."""
+    """Has the open recordings on this kind of storage closed when the process ends.
+
+    The hook is registered late, so that it runs before those of the frameworks.
+    """
 
     def close_all() -> None:
         for recording in open_recordings():

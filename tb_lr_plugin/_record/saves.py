@@ -9,12 +9,13 @@ from typing import Any
 from tb_lr_plugin._checkpoints import deletions, fingerprints, formats
 from tb_lr_plugin._checkpoints.members import stats_of
 from tb_lr_plugin._format import records
-from tb_lr_plugin._record.attempt import Attempt
+from tb_lr_plugin._record.attempt import AttemptContext
 from tb_lr_plugin._record.best.keeper import Keeper
 from tb_lr_plugin._record.history import History
 from tb_lr_plugin._record.known_bytes import KnownBytes
 from tb_lr_plugin._record.moments import LoggedSave, Moment, Moments
 from tb_lr_plugin._storage import DISK, FileStat, paths, storage_for
+from tb_lr_plugin._words import listed
 
 _TEXT = re.compile(r"\.(json|ya?ml|toml|txt|md|py)$")
 _LOG_LATER = "If you save in the background, log the checkpoint once that is done."
@@ -42,7 +43,7 @@ class SaveEvent:
 
     @property
     def companion(self) -> bool:
-        """Whether it is of a kind that lies beside the weights, such as a configuration."""
+        """Whether the save holds no weights, and only lies beside them, as a configuration does."""
         name = paths.base_name(self.path)
         weights = formats.holds_weights(self.format, self.details, name)
         return not weights or bool(_TEXT.search(name))
@@ -53,13 +54,13 @@ class SeenSave:
     """A save, with what the training thread knew when it was logged."""
 
     event: SaveEvent
-    #: Absolute.
+    #: The save's path, made absolute.
     path: str
     #: The optimizer's own count of updates.
     counter: int | None
     #: A few of the model's weights.
     sample: object
-    #: Of the file, if the save is a single complete file on a disk.
+    #: The file's stat, if the save is a single complete file on a disk.
     stat: FileStat | None
 
 
@@ -72,10 +73,10 @@ class UnfinishedSave:
 
 
 class CheckpointLog:
-    """The checkpoints of one attempt, from the save to its last record. Not thread-safe."""
+    """The logger of one attempt's checkpoints, from a save to its last record. Not thread-safe."""
 
     def __init__(
-        self, attempt: Attempt, moments: Moments, keeper: Keeper, history: History
+        self, attempt: AttemptContext, moments: Moments, keeper: Keeper, history: History
     ) -> None:
         self._attempt, self._moments, self._keeper = attempt, moments, keeper
         self._faults = attempt.faults
@@ -140,7 +141,10 @@ class CheckpointLog:
             self._attempt.log(records.Removal(checkpoint, why.clause, kind=why.kind))
 
     def disown_other_weights(self, moment: Moment) -> bool:
-        """Takes the score from the saves that came before it and hold other weights, if any do."""
+        """Takes a moment's score from its saves that hold other weights than the validated ones.
+
+        Returns whether there were any.
+        """
         waiting = [p for p in self.unfinished if p.moment is moment]
         waiting = [pending for pending in waiting if not moment.may_be(pending.seen.sample)]
         for pending in waiting:
@@ -151,12 +155,16 @@ class CheckpointLog:
         return bool(waiting or logged)
 
     def look_for_late_saves(self) -> None:
-        """Call it right after an update. See `KnownBytes`."""
+        """Takes the score from saves whose real file has only landed since they were logged.
+
+        Call it right after an update. See `KnownBytes`.
+        """
         for moment, save in self.known.look_for_late_saves():
             self._disown(moment, [save])
             self._report_stale(moment, f"{save.path} still held a file from before this training")
 
     def _record(self, seen: SeenSave, moment: Moment) -> None:
+        """Fingerprints and logs a complete save, and hands it to the keeper unless it is stale."""
         event, path = seen.event, seen.path
         self.known.late.pop(path, None)
         unseen = event.unseen() if event.unseen else ()
@@ -193,14 +201,14 @@ class CheckpointLog:
         self._keeper.saved(moment, save)
 
     def _predates_the_attempt(self, save: LoggedSave, moment: Moment) -> bool:
-        """Whether its files look older than any update. That is a hint: a clock may be off."""
+        """Whether a save's files look older than the attempt. It is a hint: a clock may be off."""
         stats = stats_of(save.path, save.fingerprint.members, DISK).values()
         has_stepped = moment.step != self._moments.start
         return has_stepped and bool(stats) and all(s.changed < self._attempt.began for s in stats)
 
     def _report_unseen(self, path: str, unseen: Sequence[str], moment: Moment) -> None:
-        more = f" and {len(unseen) - 1} more" if len(unseen) > 1 else ""
-        cause = f"the process that writes the log cannot see all of {path}: {unseen[0]}{more}"
+        """Warns that a sharded save is not kept, since this process cannot see all of it."""
+        cause = f"the process that writes the log cannot see all of {path}: {listed(unseen, 1)}"
         self._keeper.missed(moment, cause, warned=True)
         self._faults.warn(
             f"{cause}. Such a checkpoint is unchecked, and is not kept as the best. Save to a disk "
@@ -216,6 +224,10 @@ class CheckpointLog:
         judged: bool,
         result: records.Fingerprint | Exception,
     ) -> None:
+        """Logs a save's SHA-256, or takes its score if the hash shows bytes of other weights.
+
+        With `judged`, the hash was known, and checked, when the save was logged.
+        """
         if isinstance(result, Exception):
             return  # It has been rewritten or deleted since, as its stamp shows.
         if not (judged or save.stale) and self._is_stale(event, save.path, moment, result):
@@ -236,7 +248,10 @@ class CheckpointLog:
         self._settle_companions(moment)
 
     def _settle_companions(self, moment: Moment) -> None:
-        """Gives no score to companions of stale weights, or they alone would pass for the best."""
+        """Takes the score from a moment's companions while its weights' saves are all stale.
+
+        They alone would pass for the best. They get the score back when weights are saved.
+        """
         if not moment.had_stale:
             return
         saves = [*moment.orphans, *moment.saves]
@@ -253,7 +268,7 @@ class CheckpointLog:
     def _is_stale(
         self, event: SaveEvent, path: str, moment: Moment, taken: records.Fingerprint
     ) -> bool:
-        """Whether the log knows these bytes from other weights. If so, it warns."""
+        """Whether the log knows a save's bytes from other weights. If so, it warns."""
         other = self.known.claim(taken, moment)
         # Weights that have stopped changing get the score that they had, which is no new one.
         same_score = other and moment.value is not None and moment.value == other.value
@@ -271,7 +286,10 @@ class CheckpointLog:
         self._faults.warn(message, key="stale")
 
     def _fingerprint(self, path: str) -> records.Fingerprint | None:
-        """Takes it at once, since later the name may hold other weights. None if that fails."""
+        """Returns the fingerprint of the files at a path, or None if they cannot be looked at.
+
+        It is taken at once, since later the name may hold other weights.
+        """
         try:
             if paths.is_supported(path):
                 return storage_for(path).bounded(fingerprints.take, path)
@@ -290,6 +308,7 @@ class CheckpointLog:
         taken: records.Fingerprint | None,
         counter: int | None,
     ) -> None:
+        """Writes a save's `Checkpoint` record."""
         details = dict(event.details)
         saved = records.Checkpoint(
             new_id, moment.number, place, event.format, taken, details, counter
@@ -307,7 +326,10 @@ def _was_rewritten(path: str, before: FileStat) -> bool:
 
 
 def _hash(save: LoggedSave) -> records.Fingerprint:
-    """Completes a save's fingerprint. It is queued before its copy is held to the result."""
+    """Hashes a save's files, and stores and returns its complete fingerprint.
+
+    It is queued before the save's copy, which is checked against the result.
+    """
     linked = save.written_once or save.link_first
     save.fingerprint = fingerprints.complete(save.path, save.fingerprint, linked)
     return save.fingerprint

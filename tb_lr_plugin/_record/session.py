@@ -18,7 +18,7 @@ _MAX_PENDING_STEPS = 32_768
 
 
 class Session:
-    """An attempt in a process that does not write, such as another rank: it only counts steps.
+    """The adapters' handle on an attempt. This base class only counts steps, for other ranks.
 
     `WritingSession` overrides the methods, so a caller need not know which of the two it has. Any
     thread may call them. None raises: a fault becomes one warning.
@@ -49,6 +49,7 @@ class Session:
         """Logs a parameter group, unless the log has it just so already."""
 
     def set_up(self, setup: records.Setup) -> None:
+        """Logs what the attempt runs on, and how long it is meant to be."""
         self.setup = setup
         self.add(setup)
 
@@ -59,17 +60,17 @@ class Session:
         """
 
     def bind_monitor(self, settings: Settings) -> None:
-        """Takes the settings anew, now that they have the monitor that was awaited."""
+        """Replaces the settings with ones that name the monitor, which was awaited until now."""
         self.settings = settings
 
     # Steps
 
     def track(self, group: str, resolve: Resolver | None = None) -> SeriesBuffer:
-        """A buffer for a group's rates. A group may get a new one when its source changes."""
+        """Returns a buffer for a group's rates. A group may get a new one if its source changes."""
         return self.track_metric(group, resolve)
 
     def track_metric(self, name: str, resolve: Resolver | None = None) -> SeriesBuffer:
-        """A buffer for a metric that a callback notes within the epoch."""
+        """Returns a buffer for a metric that a callback notes within the epoch."""
         self._buffers.append(buffer := SeriesBuffer(name, resolve))
         return buffer
 
@@ -84,6 +85,7 @@ class Session:
 
     @property
     def has_stepped(self) -> bool:
+        """Whether this attempt has counted an update."""
         return self.step != self.start
 
     @property
@@ -104,7 +106,10 @@ class Session:
         return False
 
     def note_metrics(self, tokens: Mapping[str, Any], epoch: int | None) -> bool:
-        """Takes metrics that come often, with no wait. Returns False if these are not such."""
+        """Buffers metrics that come often, with no wait, and returns True.
+
+        It returns False for any others, which the caller must give to `log_metrics`.
+        """
         return True
 
     def log_metrics(
@@ -118,10 +123,10 @@ class Session:
         """Logs metrics of the current weights. `state` joins the details of their checkpoints."""
 
     def note_weights(self, sample: object) -> None:
-        """Says that these are the weights which the current step's metrics were measured on."""
+        """Notes a sample of the weights that the current step's metrics were measured on."""
 
     def is_as_validated(self, sample: object) -> bool:
-        """Whether these weights may be saved as the validated ones. If not, it warns."""
+        """Whether a sample may be of the weights that were validated. If not, it warns."""
         return True
 
     def log_save(self, save: SaveEvent, counter: int | None, sample: object = None) -> None:
@@ -131,7 +136,7 @@ class Session:
         """Logs that a checkpoint was deleted, and why."""
 
     def log_miss(self, cause: str, warned: bool = False) -> None:
-        """Says why no save will have the current weights, if they are among the best."""
+        """Reports why the current weights cannot be kept, if they are among the best."""
 
     def settle(self) -> None:
         """Waits for asynchronous saves and secures them. Call it before rotation can strike."""
@@ -163,7 +168,7 @@ class Session:
         """Does the part of the ending that must be done on the thread that trains."""
 
     def stop(self, end: records.End | None) -> None:
-        """Logs the rest, and takes no more. `end` is None if nobody has said how the run went."""
+        """Logs the rest and ignores later calls. `end` is None if the outcome is not known."""
 
     def finish(self) -> None:
         """Waits, after `stop`, until the copies and the log are stored for good."""

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import operator
 import os
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
@@ -10,6 +9,7 @@ from dataclasses import dataclass, field, replace
 from tb_lr_plugin._analysis import names
 from tb_lr_plugin._format.records import FOLDER, Mode, Place, Setting
 from tb_lr_plugin._record.hparams import flattened
+from tb_lr_plugin._record.values import checked_count
 from tb_lr_plugin._storage import Storage, paths, storage_for
 
 RUNS = "runs"
@@ -45,11 +45,11 @@ class Settings:
         return paths.child(self.log_dir, FOLDER)
 
     def place(self, path: str, movable: bool = False) -> Place:
-        """How the log names a path. A `movable` one lies in our folder, and moves with that."""
+        """Returns a path as the log stores it. A `movable` one moves with our own folder."""
         return Place(paths.relative(path, self.log_dir), paths.portable(path) if movable else path)
 
     def with_monitor_among(self, metrics: Iterable[str]) -> Settings | None:
-        """These settings with the awaited monitor filled in, if one of the metrics will do."""
+        """Returns these settings with one of the metrics as the awaited monitor, or None."""
         if (mode := self.awaited_mode) is None:
             return None
         scores = [
@@ -71,7 +71,7 @@ class Settings:
         keep_best: int,
         hparams: Mapping[str, object] | None = None,
     ) -> Settings:
-        """The settings for a user's arguments. Raises, with the cause, if one is wrong.
+        """Returns the settings for a user's arguments. Raises, with the cause, if one is wrong.
 
         With no `log_dir` they name the folder `runs`, in which a training is yet to get its own.
         """
@@ -79,11 +79,8 @@ class Settings:
             raise TypeError(
                 f"monitor must be a metric's name, such as 'val_loss', or None, not {monitor!r}."
             )
-        if isinstance(keep_best, bool) or not hasattr(keep_best, "__index__"):
-            raise TypeError(f"keep_best must be a whole number, not {keep_best!r}.")
-        if keep_best < 0:
-            raise ValueError(f"keep_best must be 0 or more, not {keep_best}.")
-        count = operator.index(keep_best) if monitor else 0
+        keep_best = checked_count("keep_best", keep_best, 0)
+        count = keep_best if monitor else 0
         monitor, awaited = (None, mode) if monitor == FIRST_SCORE else (monitor, None)
         chosen, given = _mode(monitor or "loss", mode), flattened(hparams)
         # A trainer may have a folder of its own, so `runs` need not be usable.
@@ -92,6 +89,7 @@ class Settings:
 
 
 def _mode(monitor: str, mode: str) -> Mode:
+    """Returns "min" or "max" for the `mode` argument. With "auto" the monitor's name decides."""
     if mode not in ("auto", "min", "max"):
         raise ValueError(f"mode must be 'auto', 'min' or 'max', not {mode!r}.")
     chosen = names.direction(monitor) if mode == "auto" else mode
@@ -101,6 +99,7 @@ def _mode(monitor: str, mode: str) -> Mode:
 
 
 def _folder(log_dir: str | os.PathLike[str]) -> str:
+    """Returns the `log_dir` argument in its normal form, or raises if no log can go there."""
     path = os.fspath(log_dir) if isinstance(log_dir, os.PathLike) else log_dir
     if not isinstance(path, str):
         raise TypeError(f"log_dir must be a path, not {log_dir!r}.")

@@ -86,9 +86,11 @@ class Worker:
             self._thread.join(1.0)
 
     def end_routine(self) -> None:
+        """Stops what `repeat` began, so that the thread ends when it has no more jobs."""
         self._routine = lambda: None
 
     def _start(self) -> None:
+        """Starts the thread unless it is running. Where none can start, it runs the jobs here."""
         if not self._serving.locked():
             self._process = os.getpid()
             try:
@@ -102,6 +104,7 @@ class Worker:
         threading.Thread(target=self._serve, name="tb_lr_plugin", daemon=True).start()
 
     def _serve(self, lasting: bool = True) -> None:
+        """Runs jobs until none is left and, if `lasting`, until the routine has ended too."""
         # A job that came just as the lock was released saw no need to start a thread.
         while not self._jobs.empty() and self._serving.acquire(blocking=False):
             try:
@@ -145,6 +148,7 @@ class _Job(Generic[_T]):
         self.done.release()
 
     def outcome(self) -> _T:
+        """Returns what the function returned, or raises what it raised."""
         if self._errors:
             raise self._errors.pop()
         return self._results.pop()

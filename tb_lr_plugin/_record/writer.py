@@ -11,14 +11,16 @@ from tb_lr_plugin._record.settings import Settings
 
 #: While the log cannot be stored, so many bytes wait in memory before the curves get a gap.
 _MAX_BACKLOG = 64 << 20
-_LONGEST_INTERVAL = 60.0
+#: Rates alone are uploaded once in this share of the attempt's age, or in so many seconds at most.
+_UPLOAD_SHARE, _LONGEST_INTERVAL = 0.01, 60.0
 #: What each part of the file must start with, to make sense by itself.
 _PREAMBLE = (records.Attempt, records.Shift, records.Setup, records.Group)
+#: The records that, like a validation, are uploaded at the next flush whatever the interval.
 _URGENT = (records.Checkpoint, records.Copy, records.NotKept, records.Removal, records.End)
 
 
 class Writer:
-    """An attempt's event file. It buffers records until `flush`. Only `append` is thread-safe."""
+    """The encoder of an attempt's records, which wait for `flush`. Only `append` is thread-safe."""
 
     def __init__(
         self, settings: Settings, attempt: records.Attempt, step: int, faults: Faults
@@ -39,6 +41,7 @@ class Writer:
         self._urgent = True
 
     def add(self, record: records.Record, step: int) -> None:
+        """Encodes a record at a step of the run, to be stored with the next flush."""
         framed = frame(events.encode(Entry(record, step - self.shift, time.time())))
         validation = isinstance(record, records.Metrics) and self._monitor in record.values
         self._urgent |= validation or isinstance(record, _URGENT)
@@ -61,7 +64,7 @@ class Writer:
             self.file.add(frame(events.encode_scalars(scalars, step, wall_time)))
 
     def append(self) -> None:
-        """See `LogFile.append`."""
+        """Stores the waiting records now, if that is a mere write to the end of a file."""
         self.file.append()
 
     def flush(self) -> None:
@@ -70,7 +73,7 @@ class Writer:
         Where each flush is an upload that is paid for, rates alone go less often as the run ages.
         """
         now = time.monotonic()
-        interval = min((now - self._began) / 100, _LONGEST_INTERVAL)
+        interval = min((now - self._began) * _UPLOAD_SHARE, _LONGEST_INTERVAL)
         if self.file.appends or self._urgent or now - self._sent >= interval:
             self.file.flush()
             self._urgent, self._sent = False, now

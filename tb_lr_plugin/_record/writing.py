@@ -36,7 +36,7 @@ class WritingSession(Session):
     def __init__(
         self, settings: Settings, faults: Faults, worker: Worker, point: StartingPoint
     ) -> None:
-        """Call it on the worker's thread."""
+        """Opens the attempt's log, and starts to flush it. Call it on the worker's thread."""
         super().__init__(settings, faults, 0)
         self._worker = worker
         self._stopped = False
@@ -172,10 +172,8 @@ class WritingSession(Session):
 
     def wants_save(self, name: str | None = None) -> bool:
         step = self.step
-        if not self.settings.keep_best or step not in (
-            self._moments.current.step,
-            self._scored_row,
-        ):
+        may_have_a_score = step in (self._moments.current.step, self._scored_row)
+        if not (self.settings.keep_best and may_have_a_score):
             return False
         self.tensors.read()
         job = partial(self._log.wants_save, step, name)
@@ -229,6 +227,7 @@ class WritingSession(Session):
             self._worker.call(partial(self._guarded, "finish the log", self._log.finish))
 
     def _routine(self) -> bool:
+        """Looks after the saves and flushes the log. Returns True, to be called again."""
         self._flushed_step = self.step
         self._guarded("record a checkpoint", self._log.look_after_saves)
         self._guarded("write the log", self._log.flush)
@@ -245,18 +244,20 @@ class WritingSession(Session):
             self._call("record a checkpoint", partial(self._log.saves.end, pending, succeeded))
 
     def _call(self, doing: str, job: Callable[[], _T]) -> _T | None:
-        """Has the worker do a job. The result is None after a fault, the end or a fork."""
+        """Has the worker do a job. Returns its result, or None after a fault, end or fork."""
         if self._stopped or self._worker.is_inherited:
             return None
         return self._worker.call(partial(self._unless_stopped, doing, job))
 
     def _post(self, doing: str, job: Callable[[], object]) -> None:
+        """Has the worker do a job, and does not wait for it."""
         self._worker.post(partial(self._unless_stopped, doing, job))
 
     def _unless_stopped(self, doing: str, job: Callable[[], _T]) -> _T | None:
         return None if self._stopped else self._guarded(doing, job)
 
     def _guarded(self, doing: str, job: Callable[[], _T]) -> _T | None:
+        """Returns a job's result, or None after warning that we "could not" do this."""
         with self.faults.guard(doing):
             return job()
         return None

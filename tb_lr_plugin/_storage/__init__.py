@@ -12,7 +12,7 @@ DISK = LocalStorage()
 
 
 def storage_for(path: str, fresh_seconds: float = 0.0) -> Storage:
-    """`fresh_seconds` is how long a bucket's listing may be used again."""
+    """Returns the storage that holds a path. A bucket's listings are reused for `fresh_seconds`."""
     return BucketStorage(fresh_seconds) if is_url(path) else LocalStorage()
 
 

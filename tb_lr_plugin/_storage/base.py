@@ -38,7 +38,8 @@ class LogFile(Protocol):
     def is_behind(self) -> bool:
         """Whether some bytes are not stored, and may never be."""
 
-    def add(self, data: bytes) -> None: ...
+    def add(self, data: bytes) -> None:
+        """Adds bytes to the log's end. They wait in memory until they are appended or flushed."""
 
     def append(self) -> None:
         """Stores what was added, if that takes no more than a write to the end of a file.
@@ -52,11 +53,12 @@ class LogFile(Protocol):
     def sync(self) -> None:
         """Returns once all that was flushed is stored."""
 
-    def close(self) -> None: ...
+    def close(self) -> None:
+        """Stores the rest of the log, and frees its thread if it has one."""
 
 
 class Storage(Protocol):
-    """A local disk, or the buckets. Paths are absolute and use "/"."""
+    """A place that holds files: a local disk, or the buckets. Paths are absolute and use "/"."""
 
     #: Whether training can wait for it. Work on any other belongs on a thread that retries.
     instant: bool
@@ -76,16 +78,16 @@ class Storage(Protocol):
         """Whether so many bytes may be read just to tell that they have not changed."""
 
     def scan(self, roots: Collection[str]) -> Scan:
-        """A new view of the files, for a reader that will keep looking below these roots."""
+        """Returns a new view of the files, for a reader that will keep looking below the roots."""
 
     def names(self, folder: str) -> list[str]:
-        """The sorted names of the files and folders in a folder. Empty if it is not there."""
+        """Returns the sorted names of a folder's files and folders. Empty if it is not there."""
 
     def below(self, folder: str) -> list[str]:
-        """The files at any depth, also in linked folders, by their paths within `folder`."""
+        """Returns the files at any depth, also in linked folders, by their paths in `folder`."""
 
     def stats(self, paths: Collection[str]) -> dict[str, FileStat]:
-        """The stats of the paths that are regular files. A log could name a pipe or a device."""
+        """Returns the stats of those paths that are regular files, and not pipes or devices."""
 
     def has_lost(self, sizes: Mapping[str, int]) -> bool:
         """Whether one of these files is seen to be gone or of another size, with no wait."""
@@ -93,7 +95,7 @@ class Storage(Protocol):
     def read(self, path: str) -> bytes: ...
 
     def blocks(self, path: str, size: int) -> Iterator[bytes]:
-        """The first `size` bytes, a few MiB at a time."""
+        """Yields the first `size` bytes of a file, a few MiB at a time."""
 
     def write(self, path: str, data: bytes) -> None: ...
 
@@ -112,7 +114,7 @@ class Storage(Protocol):
         """Deletes a file and the folders below `top` that it leaves empty, never through a link."""
 
     def scratch_for(self, folder: str) -> str:
-        """The local folder in which to prepare files that are bound for this one."""
+        """Returns the local folder in which to prepare files that are bound for this folder."""
 
     def open_log(
         self,
@@ -120,10 +122,14 @@ class Storage(Protocol):
         report: Callable[[Exception], None],
         warn: Callable[[str], None],
     ) -> LogFile:
-        """A new log. `path_of` names its parts. The others hear of errors and of lasting losses."""
+        """Returns a new, empty log, whose nth file is at `path_of(n)`.
+
+        `report` is told of each error in the background, and `warn` of bytes that were never
+        stored.
+        """
 
     def call_at_exit(self, function: Callable[[], None]) -> None:
-        """Has it called at the last moment of the process at which this storage still works."""
+        """Has a function called as late in the process's exit as this storage still works."""
 
     def sync(self, paths: Collection[str]) -> None:
         """Returns once these files and folders would outlive a power cut."""

@@ -103,7 +103,7 @@ class BucketStorage:
             driver.pipe_file(path, data)
 
     def copy(self, source: str, target: str) -> None:
-        """One of them may be a local file. Within one store, the store does the copying."""
+        """Copies a file to, from or between buckets. Within one store, the store does the work."""
         if not is_url(target):
             os.makedirs(os.path.dirname(target), exist_ok=True)
             with driver_for(source) as driver:
@@ -142,9 +142,10 @@ class BucketStorage:
         call_before_shutdown(function)
 
     def sync(self, paths: Collection[str]) -> None:
-        """An object is stored for good once its upload has returned."""
+        """Does nothing, since an object is stored for good once its upload has returned."""
 
     def _check_access(self, url: str) -> None:
+        """Raises an OSError if a URL's bucket is not there or may not be listed."""
         if self.names(url):
             return
         # A login may be limited to one folder of a bucket, and then cannot ask about the bucket.
@@ -152,7 +153,10 @@ class BucketStorage:
             driver.info("/".join(url.split("/")[:3]))
 
     def _listing(self, folder: str, deep: bool) -> _Listing:
-        """A failure is remembered too, or an outage would be waited out for each checkpoint."""
+        """Returns what a folder holds, at any depth if `deep`, from the cache while that is fresh.
+
+        A failure is remembered too, or an outage would be waited out for each checkpoint.
+        """
         at, answer = self._listings.get((folder, deep), (0.0, None))
         if answer is None or time.monotonic() - at >= self._fresh_seconds:
             try:
@@ -167,6 +171,7 @@ class BucketStorage:
 
 
 def _list(folder: str, deep: bool) -> _Listing:
+    """Asks the bucket what a folder holds, at any depth if `deep`."""
     entries = []
     with contextlib.suppress(FileNotFoundError), driver_for(folder) as driver:
         entries = driver.ls(folder, detail=True)

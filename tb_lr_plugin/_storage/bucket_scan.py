@@ -52,7 +52,7 @@ class BucketScan:
         return self._listings[folder]
 
     def state(self, path: str) -> FileState:
-        """As of the latest listing."""
+        """Returns an object's size and version, as of the latest listing."""
         if (state := self._states.get(path)) is None:
             raise FileNotFoundError("there is no such object")
         return state
@@ -71,6 +71,7 @@ class BucketScan:
         yield read_at
 
     def _list_tree(self, root: str) -> None:
+        """Lists all objects below a root at once, and notes each folder's listing from that."""
         with driver_for(root, _RIGHTS) as driver:
             found = driver.find(root, detail=True)
             if not found:
@@ -97,6 +98,7 @@ class BucketScan:
 
 
 def _state(info: Mapping[str, Any]) -> FileState:
+    """Returns an object's state, from a driver's entry for it in a listing."""
     version = next((info[key] for key in _VERSIONS if key in info), None)
     modified = next((info[key] for key in _TIMES if key in info), None)
     if isinstance(modified, datetime.datetime):

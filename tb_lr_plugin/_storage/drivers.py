@@ -29,7 +29,10 @@ def check_driver(url: str) -> None:
 
 @contextlib.contextmanager
 def driver_for(url: str, rights: str = "list, read, write and delete there") -> Iterator[Any]:
-    """Turns whatever the driver raises into an OSError. `rights` is what a login must be given."""
+    """Gives the fsspec file system for a URL, and turns whatever it raises into an OSError.
+
+    `rights` says, for the message of a refusal, what a login must be allowed to do.
+    """
     import fsspec
 
     try:

@@ -47,7 +47,10 @@ def copy_bytes(source: str, target: str) -> None:
 
 
 def reflink(source: str, target: str) -> bool:
-    """Makes a copy that shares the original's blocks, as Btrfs, XFS and ZFS can. Else False."""
+    """Tries to make a copy that shares the original's blocks, as Btrfs, XFS and ZFS can.
+
+    Returns whether that worked.
+    """
     device = os.stat(os.path.dirname(target)).st_dev
     if sys.platform != "linux" or device in _WITHOUT_REFLINKS:
         return False

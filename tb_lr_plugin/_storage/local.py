@@ -157,7 +157,7 @@ class LocalStorage:
         return os.path.normcase(os.path.realpath(path)) != os.path.normcase(direct)
 
     def space(self, path: str) -> Space | None:
-        """The space where a path is or would be. None for a URL, and for a mount with no size."""
+        """Returns the space on a path's disk. None for a URL, and for a mount with no size."""
         with contextlib.suppress(OSError):
             if not paths.is_url(path):
                 usage = shutil.disk_usage(_nearest_existing(paths.parent(path)))
@@ -165,13 +165,19 @@ class LocalStorage:
         return None
 
     def _make_way(self, path: str) -> None:
-        """A mounted bucket writes only new files, and an old one could be a hard link."""
+        """Makes the folder for a new file, and deletes any old file of that name.
+
+        A mounted bucket writes only new files, and an old one could be a hard link.
+        """
         os.makedirs(os.path.dirname(path), exist_ok=True)
         self.remove(path)
 
 
 def _walk(folder: str, passed: tuple[str, ...]) -> Iterator[str]:
-    """A link that leads back up, to a folder on the way here or to one above it, is left out."""
+    """Yields the files below a folder, following links. `passed` has the folders on the way here.
+
+    A link that leads back up, to one of those or to a folder above it, is left out.
+    """
     real = paths.child(paths.resolved(folder), "")
     if any(other.startswith(real) for other in passed):
         return
@@ -197,6 +203,7 @@ def _file_stat(result: os.stat_result) -> FileStat:
 
 
 def _nearest_existing(path: str) -> str:
+    """Returns the path if it exists, and else the closest folder above it that does."""
     while not os.path.exists(path) and path != os.path.dirname(path):
         path = os.path.dirname(path)
     return path

@@ -27,6 +27,7 @@ class _Tail:
     written: int = 0
 
     def write(self) -> None:
+        """Writes the bytes that are not yet written, each at its own place in the file."""
         # The file is opened each time: a held descriptor would write on into a deleted file.
         start, data = self.written, bytes(self.data)
         if start < len(data):
@@ -80,12 +81,13 @@ class DiskLog:
         return None
 
     def sync(self) -> None:
-        """What was flushed is stored already."""
+        """Does nothing, since what was flushed is stored already."""
 
     def close(self) -> None:
         self.flush()
 
     def _begin_part(self) -> None:
+        """Writes the preamble and the waiting bytes to a new file, in which the log goes on."""
         if (old := self._tail).offset:
             self._part += 1
             self._tail = _Tail(self._path_of(self._part), 0, old.data[old.written :])
@@ -131,7 +133,7 @@ class BucketLog:
         self._backlog += data
 
     def append(self) -> None:
-        """A bucket cannot append."""
+        """Does nothing, since a bucket cannot append."""
 
     def flush(self) -> None:
         if not self._backlog and (self._latest or self._part):

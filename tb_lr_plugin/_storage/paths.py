@@ -1,4 +1,4 @@
-"""Local paths and URLs as text. Nothing here reads a file."""
+"""Handles local paths and URLs as text. Nothing here reads a file."""
 
 import os
 import posixpath
@@ -14,13 +14,13 @@ def is_url(path: str) -> bool:
 
 
 def bucket_kind(path: str) -> str | None:
-    """Either "s3" or "gcs"; None for a local path and for any other URL."""
+    """Returns "s3" or "gcs" for a bucket's URL, and None for a local path or any other URL."""
     scheme, separator, _ = path.partition("://")
     return _BUCKETS.get(scheme) if separator else None
 
 
 def is_supported(path: str) -> bool:
-    """Whether a log or a checkpoint can be written there: on a disk, in S3 or in GCS."""
+    """Whether a path is on a disk, in S3 or in GCS, where we can write logs and checkpoints."""
     return not is_url(without_file_scheme(path)) or bucket_kind(path) is not None
 
 
@@ -35,17 +35,17 @@ def names_a_host(path: str) -> bool:
 
 
 def scheme(path: str) -> str:
-    """A URL's scheme, or "" for a local path. Paths with the same one share a `Storage`."""
+    """Returns a URL's scheme, or "" for a local path. Paths with the same one share a `Storage`."""
     return path.partition("://")[0] if path[:1] != "/" and is_url(path) else ""
 
 
 def portable(path: str) -> str | None:
-    """The path if it stays true when its log is moved or downloaded, as a URL does. Else None."""
+    """Returns the path if it stays true when its log is moved, as a URL does, and else None."""
     return path if is_url(path) else None
 
 
 def without_file_scheme(path: str) -> str:
-    """The local path in a file:// URL, such as "C:/runs" in "file:///C:/runs". Others stay."""
+    """Returns the local path of a file:// URL, as "C:/runs" of "file:///C:/runs". Others stay."""
     if not path.startswith("file://"):
         return path
     path = path.removeprefix("file://")
@@ -53,7 +53,7 @@ def without_file_scheme(path: str) -> str:
 
 
 def normalized(path: str) -> str:
-    """Absolute, with "/" between its names and none at its end."""
+    """Returns the path made absolute, with "/" between its names and none at its end."""
     if is_url(path := without_file_scheme(path)):
         scheme, rest = path.split("://", 1)
         return f"{scheme}://{rest.rstrip('/')}"
@@ -61,12 +61,13 @@ def normalized(path: str) -> str:
 
 
 def resolved(path: str) -> str:
-    """As `normalized`, with symbolic links followed."""
+    """Returns the path `normalized`, with symbolic links followed."""
     path = normalized(path)
     return path if is_url(path) else os.path.realpath(path).replace(os.sep, "/")
 
 
 def child(folder: str, name: str) -> str:
+    """Returns the path of a name within a folder."""
     return folder + name if folder.endswith("/") else f"{folder}/{name}"
 
 
@@ -75,13 +76,13 @@ def base_name(path: str) -> str:
 
 
 def parent(path: str) -> str:
-    """The top of a disk or of a bucket is its own parent."""
+    """Returns the folder that holds a path. The top of a disk or of a bucket is its own parent."""
     above = path.rpartition("/")[0]
     return path if above.endswith(":/") else above or "/"
 
 
 def relative(path: str, folder: str) -> str | None:
-    """None where no relative path leads there: to another bucket, or another drive."""
+    """Returns the path relative to a folder, or None if it is in another bucket or drive."""
     if is_url(path) or is_url(folder):
         here, there = folder.split("/", 3), path.split("/", 3)
         if here[:3] != there[:3]:
@@ -94,7 +95,7 @@ def relative(path: str, folder: str) -> str | None:
 
 
 def joined(folder: str, path: str) -> str | None:
-    """The inverse of `relative`. None if `path` leads out of the bucket."""
+    """Returns where a relative path leads from a folder, or None if it leads out of the bucket."""
     if not is_url(folder):
         return os.path.normpath(os.path.join(folder, path)).replace(os.sep, "/")
     scheme, _, rest = folder.partition("://")

@@ -21,7 +21,7 @@ class RetryWorker:
     """A thread that runs jobs in order. A job that raises OSError runs again, until it succeeds."""
 
     def __init__(self, report: Callable[[Exception], None]) -> None:
-        """`report` is told of each error."""
+        """Makes the queue. `report` is told of each error. The thread starts with the first job."""
         self._report = report
         self._jobs: queue.SimpleQueue[Callable[[], object]] = queue.SimpleQueue()
         self._thread: threading.Thread | None = None
@@ -38,7 +38,10 @@ class RetryWorker:
             self._thread = thread
 
     def wait(self, extra_seconds: float = 0.0) -> bool:
-        """Whether the jobs so far got done in time. `extra_seconds` count while none fails."""
+        """Waits for the jobs so far, and returns whether they got done in time.
+
+        The limit is `PATIENCE_SECONDS`, plus `extra_seconds` as long as no job fails.
+        """
         if self._thread is None:
             return True
         done, began = threading.Event(), time.monotonic()
@@ -50,7 +53,7 @@ class RetryWorker:
         return False
 
     def stop(self) -> None:
-        """Drops the jobs that have not begun."""
+        """Ends the thread, and drops the jobs that have not begun."""
         self._stopped = True
         self._jobs.put(lambda: None)
         self._hurry.set()
@@ -67,6 +70,7 @@ class RetryWorker:
             del job  # An idle thread must keep nothing alive.
 
     def _try(self, job: Callable[[], object]) -> bool:
+        """Runs a job and reports its error, if any. Returns False if it must run again."""
         try:
             job()
         except Exception as error:
@@ -80,7 +84,10 @@ class RetryWorker:
 
 
 def call_with_timeout(function: Callable[[str], _T], url: str) -> _T:
-    """For the few answers that the training thread needs. A driver can retry for minutes."""
+    """Returns `function(url)`, or raises TimeoutError after `PATIENCE_SECONDS`.
+
+    It serves the few answers that training waits for, since a driver can retry for minutes.
+    """
     answer: Future[_T] = Future()
 
     def ask() -> None:
@@ -98,9 +105,10 @@ def call_with_timeout(function: Callable[[str], _T], url: str) -> _T:
 
 
 def call_before_shutdown(function: Callable[[], None]) -> None:
-    """`atexit` comes too late for a driver: thread pools, which look up host names, are shut.
+    """Has a function called at the process's exit, while a bucket's driver still works.
 
-    They are shut through this private hook, whose latest entry runs first.
+    `atexit` comes too late: the thread pools that look up host names are shut by then. They are
+    shut through this private hook, whose latest entry runs first.
     """
     importlib.import_module("concurrent.futures.thread")
     if register := getattr(threading, "_register_atexit", None):

@@ -52,14 +52,18 @@ class Scan(Protocol):
     def begin(self) -> None:
         """Starts a new look at the files: until the next, a folder is listed at most once."""
 
-    def listing(self, folder: str) -> Listing: ...
+    def listing(self, folder: str) -> Listing:
+        """Returns the names in a folder."""
 
-    def state(self, path: str) -> FileState: ...
+    def state(self, path: str) -> FileState:
+        """Returns a file's size and version."""
 
-    def open(self, path: str) -> AbstractContextManager[ReadAt]: ...
+    def open(self, path: str) -> AbstractContextManager[ReadAt]:
+        """Opens a file, and gives a function that reads its bytes from any offset."""
 
 
 def cause(error: OSError) -> str:
+    """Returns what an OSError says, as a clause for a message."""
     return (error.strerror or str(error) or type(error).__name__).rstrip(".")
 
 

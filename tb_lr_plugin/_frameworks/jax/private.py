@@ -1,8 +1,9 @@
-"""All that we use of optax and Orbax beyond their public API. JAX and Flax need nothing here.
+"""All that we use of JAX, optax and Orbax beyond their public API. It imports none of them.
 
 `tests/frameworks/jax/test_private.py` holds each name to the installed source.
 """
 
+import sys
 from typing import Any
 
 #: optax keeps a rate, and the parts of a chain, nowhere but in the closure of an `update`. By the
@@ -56,3 +57,22 @@ def max_to_keep(manager: Any) -> int | None:
 def step_folder(manager: Any, step: int) -> str:
     """The folder into which an Orbax manager saves a step."""
     return str(manager._get_write_step_directory(step, manager.directory))
+
+
+def coordination_client() -> Any:
+    """Returns the client of the job's key-value store. None until `jax.distributed.initialize`."""
+    distributed = sys.modules.get("jax._src.distributed")
+    return distributed and distributed.global_state.client
+
+
+def process_index() -> int:
+    """Returns this process's index in the job, or 0 if JAX is not imported.
+
+    `jax.process_index()` would start a backend, and take its memory, in a process that has only
+    imported JAX.
+    """
+    bridge = sys.modules.get("jax._src.xla_bridge")
+    if bridge and bridge.backends_are_initialized():
+        return int(bridge.process_index())
+    distributed = sys.modules.get("jax._src.distributed")
+    return int(distributed.global_state.process_id or 0) if distributed else 0

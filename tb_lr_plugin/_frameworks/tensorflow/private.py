@@ -33,3 +33,22 @@ def reshuffles(dataset: Any) -> bool:
     if is_shuffle and dataset._reshuffle_each_iteration:
         return True
     return any(map(reshuffles, dataset._inputs()))
+
+
+def cluster_context() -> Any:
+    """Returns TensorFlow's context, which has the job's key-value store, if it has several workers.
+
+    A strategy knows of the workers too, but a loop's bookkeeping runs outside of its scope.
+    """
+    module = sys.modules.get(_CONTEXT)
+    context = module and module.context_safe()
+    return context if context and context._collective_ops_server_def is not None else None
+
+
+def is_chief() -> bool:
+    """Whether this process leads TensorFlow's workers, or is the only one."""
+    if (context := cluster_context()) is None:
+        return True
+    task = context._collective_ops_server_def
+    own_name = f"/job:{task.job_name}/replica:0/task:{task.task_index}"
+    return context._collective_leader in ("", own_name)

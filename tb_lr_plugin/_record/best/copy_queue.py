@@ -16,7 +16,7 @@ from tb_lr_plugin._checkpoints import fingerprints
 from tb_lr_plugin._checkpoints.fingerprints import ChangedError
 from tb_lr_plugin._checkpoints.members import file_of, stats_of
 from tb_lr_plugin._format.records import Fingerprint
-from tb_lr_plugin._record.attempt import Attempt
+from tb_lr_plugin._record.attempt import AttemptContext
 from tb_lr_plugin._record.best.room import Room
 from tb_lr_plugin._record.best.store import BestStore, Manifest, discard
 from tb_lr_plugin._record.moments import LoggedSave, Moment
@@ -48,19 +48,22 @@ class KeptCopy:
 
     @property
     def files(self) -> dict[str, int]:
-        """The size of each, by its path within `home`."""
+        """The size of each of the copy's files, by its path within `home`."""
         members = self.save.fingerprint.members
         return {file_of(self.path, m)[len(self.home) + 1 :]: size for m, size in members.items()}
 
 
 class CopyQueue:
-    """The work on kept copies. It decides nothing, and logs nothing."""
+    """The doer of the file work on kept copies. The keeper decides and logs."""
 
-    def __init__(self, attempt: Attempt, store: BestStore, room: Room) -> None:
+    def __init__(self, attempt: AttemptContext, store: BestStore, room: Room) -> None:
         self._attempt, self._store, self._room = attempt, store, room
 
     def stage(self, copy: KeptCopy) -> None:
-        """Gets a save out of training's reach, if that is instant. Raises ChangedError if late."""
+        """Copies or links a local save into a staging folder, where training cannot rewrite it.
+
+        A save in a bucket is left for `finish`. Raises ChangedError if the files have changed.
+        """
         save, taken = copy.save, copy.save.fingerprint
         if not storage_for(save.path).instant:
             self._room.check(save.size, self._store.folder)
@@ -87,7 +90,7 @@ class CopyQueue:
             raise
 
     def stamp(self, copy: KeptCopy) -> str | None:
-        """The stamp that a copy has in the store, or is likely to get there."""
+        """Returns the stamp that a copy has in the store, or is likely to get there."""
         source = copy.source or copy.path
         if paths.scheme(source) != paths.scheme(copy.path):
             return None
@@ -127,15 +130,16 @@ class CopyQueue:
         self._attempt.background.submit(job, then, self._is_instant(copy))
 
     def patience(self, copies: Iterable[KeptCopy]) -> float:
-        """The seconds that these copies may take to reach a bucket."""
+        """Returns the seconds that these copies may take to reach a bucket."""
         return sum(sum(copy.files.values()) for copy in copies) / _SLOWEST_BYTES_A_SECOND
 
     def _new_staging(self, size: int) -> str:
-        """An empty folder for so many bytes. Raises an OSError if the user needs that room."""
+        """Makes an empty folder for so many bytes. Raises OSError if the user needs that room."""
         self._room.check(size, path := self._store.staging_path())
         return self._store.make_staging(path)
 
     def _is_instant(self, copy: KeptCopy) -> bool:
+        """Whether the work on a copy needs no bucket."""
         return self._store.storage.instant and storage_for(copy.source or copy.path).instant
 
     def _manifest(self, copy: KeptCopy) -> Manifest:
@@ -146,6 +150,7 @@ class CopyQueue:
         )
 
     def _finish(self, copy: KeptCopy, manifest: Manifest) -> Fingerprint:
+        """Completes, verifies and publishes a copy, and returns its fingerprint."""
         if copy.dropped:
             raise ChangedError("it was no longer wanted")
         expected, storage = copy.save.fingerprint, self._store.storage
@@ -190,6 +195,7 @@ class CopyQueue:
             discard(staging)
 
     def _transfer(self, copy: KeptCopy, source: str) -> None:
+        """Uploads or downloads a copy's files. Raises ChangedError if their source has changed."""
         taken = copy.save.fingerprint
         try:
             for member in taken.members:

@@ -8,7 +8,7 @@ from tb_lr_plugin._checkpoints import deletions, fingerprints
 from tb_lr_plugin._checkpoints.fingerprints import ChangedError
 from tb_lr_plugin._checkpoints.members import BESIDE, file_of, stats_of
 from tb_lr_plugin._format import records
-from tb_lr_plugin._record.attempt import Attempt
+from tb_lr_plugin._record.attempt import AttemptContext
 from tb_lr_plugin._record.best import policy
 from tb_lr_plugin._record.best.copy_queue import CopyQueue, KeptCopy
 from tb_lr_plugin._record.best.room import Room
@@ -20,18 +20,20 @@ from tb_lr_plugin._storage import DISK, paths
 
 #: After a copy has failed, the next try waits this many times as long as that one took.
 _PAUSE_FACTOR = 10
+#: After a copy could not be forced to disk, the next try waits so many seconds. Chosen by eye.
+_PAUSE_SECONDS = 10
 #: How many copies each decision looks for on disk, in case the user has deleted one.
 _CHECKS = 8
 
 
 class Keeper:
-    """The kept copies of one run and one metric. Not thread-safe.
+    """The decider of which checkpoints of one run get and lose a kept copy. Not thread-safe.
 
     A copy competes from the moment that it is begun, but pushes out a published one only when all
     of its own files are published, and any other only when the log has it.
     """
 
-    def __init__(self, attempt: Attempt) -> None:
+    def __init__(self, attempt: AttemptContext) -> None:
         self._attempt = attempt
         self.store = BestStore(attempt.settings)
         self.room = Room()
@@ -63,7 +65,7 @@ class Keeper:
         return moment in self._best_of([moment, *self._shelf.moments])
 
     def holds(self, moment: Moment, name: str | None = None) -> bool:
-        """Whether there is a copy of these weights, or one under this name."""
+        """Whether there is a copy of the moment's weights or, given a `name`, one of that name."""
         return moment in self._shelf.moments if name is None else self._shelf.has_name(moment, name)
 
     def has_copied(self, moment: Moment, save: LoggedSave) -> bool:
@@ -99,7 +101,7 @@ class Keeper:
         staging: str,
         log: Callable[[records.Place, records.Fingerprint], None],
     ) -> None:
-        """Keeps all that was written in `staging`. `log` records it as a checkpoint."""
+        """Keeps all that was written in `staging` as the moment's copy. `log` records the save."""
         stats = fingerprints.look(path, DISK)
         own = {file_of(path, member) for member in stats}
         others = (BESIDE + file for file in DISK.below(staging) if f"{staging}/{file}" not in own)
@@ -117,7 +119,10 @@ class Keeper:
         self._move_on(moment)
 
     def end_own_save(self, staging: str) -> None:
-        """Deletes the folder of a save that was not adopted. The next will be as large at least."""
+        """Deletes the folder of a save that was made for the keeper, unless it was adopted.
+
+        Its size is remembered, since the next such save will be at least as large.
+        """
         if staging in self._stagings:
             self._stagings.remove(staging)
             self._own_bytes = max(self._own_bytes, self.store.size_of(staging))
@@ -137,14 +142,14 @@ class Keeper:
             self._drop(copy, deletions.faulty("it held other weights"))
 
     def missed(self, moment: Moment, cause: str, warned: bool = False) -> None:
-        """Says why no save has the moment's weights, if they are among the best."""
+        """Logs, and warns, why no save has the moment's weights, if they are among the best."""
         if self.wants(moment):
             self._attempt.log(records.NotKept(cause), moment.step)
             if not warned:
                 self._warn(moment, cause, kind=cause.partition(":")[0])
 
     def report(self, moment: Moment, save: LoggedSave, error: Exception, final: bool) -> None:
-        """Says that a save of the best was not kept. Unless that is `final`, it is tried again."""
+        """Reports that a best save could not be copied. Unless `final`, it is tried again."""
         if final:
             self._lost.add(save)
         else:
@@ -177,7 +182,8 @@ class Keeper:
         """Finishes every copy, and says where one is that did not reach its bucket."""
         for staging in list(self._stagings):
             self.end_own_save(staging)
-        for _ in ("what is under way", "what that found to have failed"):
+        # The first round finishes what is under way, and the second retries what failed in that.
+        for _ in range(2):
             self.retry(now=True)
             self._attempt.background.finish(self.queue.patience(self._shelf.unfinished))
             if not self._retries:
@@ -190,6 +196,7 @@ class Keeper:
                 )
 
     def _copy(self, moment: Moment, save: LoggedSave) -> None:
+        """Begins a kept copy of a save. A failure is reported, and not raised."""
         began = time.monotonic()
         try:
             copy = self._new_copy(moment, save, paths.base_name(save.path))
@@ -200,6 +207,7 @@ class Keeper:
             self.report(moment, save, error, final=isinstance(error, ChangedError))
 
     def _new_copy(self, moment: Moment, save: LoggedSave, name: str) -> KeptCopy:
+        """Chooses the folder and the name of a save's copy. It touches no file."""
         first = next(iter(self._shelf.of(moment)), None)
         home = first.home if first else self.store.home(moment.label, save.id)
         copy = KeptCopy(moment, save, home, name)
@@ -208,7 +216,10 @@ class Keeper:
         return copy
 
     def _begin(self, copy: KeptCopy) -> None:
-        """The log comes first, so that the next attempt knows of whatever a kill leaves."""
+        """Logs a staged copy, moves it into the store, and has it finished in the background.
+
+        The log comes first, so that the next attempt knows of whatever a kill leaves.
+        """
 
         def announce(stamp: str | None) -> None:
             self._attempt.log(records.Copy(copy.save.id, self._place(copy), stamp, pending=True))
@@ -227,9 +238,11 @@ class Keeper:
         self._prune()
 
     def _finish(self, copy: KeptCopy) -> None:
+        """Has a copy verified and published in the background."""
         self.queue.finish(copy, partial(self._finished, copy))
 
     def _finished(self, copy: KeptCopy, result: records.Fingerprint | Exception) -> None:
+        """Logs a copy that has been published, or deals with the reason that it was not."""
         save = copy.save
         if copy.dropped:
             return
@@ -242,7 +255,7 @@ class Keeper:
             # The copy is whole and is offered, but the old best stays until it is on disk too.
             self._attempt.faults.report("store the best checkpoint for good", result)
             self._retries[copy] = partial(self._finish, copy)
-            self._retry_at = time.monotonic() + _PAUSE_FACTOR
+            self._retry_at = time.monotonic() + _PAUSE_SECONDS
         else:
             self._shelf.mark_published(copy)
             sha256 = None if save.fingerprint.sha256 else result.sha256 or None
@@ -254,6 +267,7 @@ class Keeper:
             self._prune()
 
     def _move_on(self, moment: Moment) -> None:
+        """Lets go of the checkpoint that the attempt resumed from, once a later one is saved."""
         if self.resumed_from and moment.step > self.resumed_from.step:
             self.resumed_from = None
             self._prune()
@@ -284,27 +298,31 @@ class Keeper:
                     self._drop(copy, deletions.outdone(winner, keep_best))
 
     def _drop(self, copy: KeptCopy, why: deletions.Deletion) -> None:
+        """Logs why a copy goes, and has it deleted."""
         self._shelf.remove(copy)
         self._retries.pop(copy, None)
         self._attempt.log(records.Removal(copy.save.id, why.clause, of_copy=True, kind=why.kind))
         self.queue.remove(copy)
 
     def _is_complete(self, moment: Moment, usual: int) -> bool:
-        """Whether all its files are copied. While more may come, it needs the `usual` number."""
+        """Whether all of a moment's saves are copied. While more may come, `usual` are needed."""
         if self._shelf.uncopied(moment):
             return False
         return moment.over or len(self._shelf.of(moment)) >= usual or self._shelf.has_whole(moment)
 
     def _warn(self, moment: Moment, cause: str, kind: str, more: str = "") -> None:
+        """Warns that a moment's checkpoint was not kept, once for each `kind` of cause."""
         self._warned[key := f"not kept: {kind}"] = moment
         self._attempt.faults.warn(
             f"the best checkpoint, of {moment}, was not kept: {cause}.{more}", key
         )
 
     def _best_of(self, moments: Iterable[Moment]) -> set[Moment]:
+        """Returns those of the moments that deserve a kept copy."""
         settings = self._attempt.settings
         return policy.among_the_best(moments, settings.mode, settings.keep_best)
 
     def _place(self, copy: KeptCopy) -> records.Place:
+        """Returns a copy's path as the log stores it."""
         settings = self._attempt.settings
         return settings.place(copy.path, movable=copy.path.startswith(settings.folder))

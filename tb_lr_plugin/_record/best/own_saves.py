@@ -11,11 +11,13 @@ _UNDER_WAY = contextvars.ContextVar("own_save", default=False)
 
 
 def under_way() -> bool:
+    """Whether the calling code runs inside a save that a keeper has asked for."""
     return _UNDER_WAY.get()
 
 
 @contextlib.contextmanager
 def making() -> Iterator[None]:
+    """Marks the saves in the `with` block as made for a keeper."""
     token = _UNDER_WAY.set(True)
     try:
         yield

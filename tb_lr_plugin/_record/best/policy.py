@@ -9,14 +9,14 @@ from tb_lr_plugin._record.moments import Moment
 
 
 def ranked(moments: Iterable[Moment], mode: Mode) -> list[Moment]:
-    """Those with a finite score: the best first, and among equals the earliest first."""
+    """Returns the moments with a finite score: the best first, and among equals the earliest."""
     ordered = sorted(set(moments), key=lambda moment: (moment.attempt, moment.number))
     values = [math.nan if moment.value is None else moment.value for moment in ordered]
     return [ordered[index] for index in ranking(values, mode)]
 
 
 def among_the_best(moments: Iterable[Moment], mode: Mode, count: int) -> set[Moment]:
-    """The best of the whole run, and those of the line being trained.
+    """Returns the `count` best moments of the whole run, and those of the line being trained.
 
     An abandoned attempt may have scored better with another model or other data.
     """

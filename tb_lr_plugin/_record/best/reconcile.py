@@ -1,4 +1,4 @@
-"""Holds the log against the disk when an attempt begins.
+"""Compares the log with the disk when an attempt begins, and mends what a kill has left.
 
 A copy counts only if the log knows it. Any other folder under `best/` is left alone.
 """
@@ -20,7 +20,7 @@ from tb_lr_plugin._storage import paths, storage_for
 
 
 class Reconciler:
-    """What earlier attempts with the same monitor saved, and what they left of their copies."""
+    """The finder of what earlier attempts with the same monitor saved and kept, for the keeper."""
 
     def __init__(self, settings: Settings, history: History, keeper: Keeper) -> None:
         self._settings, self._history, self._keeper = settings, history, keeper
@@ -44,7 +44,7 @@ class Reconciler:
         self.place(start)
 
     def place(self, start: int | None) -> None:
-        """Secures the best that are still whole, and the checkpoint that training resumes from."""
+        """Secures the earlier best saves that are still whole, and the one at the step `start`."""
         if start is not None and start == self._start:
             return
         self._start = start
@@ -59,6 +59,7 @@ class Reconciler:
             self._secure(resumed[-1])
 
     def _secure(self, moment: Moment) -> None:
+        """Has the keeper copy an earlier moment's saves, as far as they are still whole."""
         keeper, known = self._keeper, self._history.checkpoints
         if keeper.holds(moment) and moment.over:  # Its own attempt has kept all that it meant to.
             moment.saves = [save for save in moment.saves if keeper.has_copied(moment, save)]
@@ -78,7 +79,7 @@ class Reconciler:
         keeper.secure(moment)
 
     def _find(self, save: LoggedSave) -> bool:
-        """Whether the original is still whole. It may have moved with the project."""
+        """Whether a save's original is still whole. If it has moved, the save gets its new path."""
         history = self._history.checkpoints[save.id]
         place, log_dir = history.saved.place, self._settings.log_dir
         beside = place.relative and paths.joined(log_dir, place.relative)
@@ -118,7 +119,7 @@ class Reconciler:
             store.storage.bounded(lambda home: store.remove(home, save.id, copy.files), copy.home)
 
     def _move_in_the_rest(self, copy: KeptCopy) -> None:
-        """A kill may have come between the record of a copy and its move out of staging."""
+        """Moves into the store the files of a logged copy that a kill has left in staging."""
         store = self._keeper.store
         history = self._history.checkpoints[copy.save.id]
         stamp = history.copy and history.copy.stamp

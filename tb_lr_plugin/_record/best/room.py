@@ -10,7 +10,7 @@ _SLACK = 0.1
 
 
 class Room:
-    """What the user's saves take, and whether a disk has space for them and for a copy of ours.
+    """A check that a disk has space for a copy of ours and for the user's next save.
 
     A link or a reflink needs the space too, as soon as the original is deleted or rewritten.
     """

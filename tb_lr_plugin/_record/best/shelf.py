@@ -21,6 +21,7 @@ class _Copies:
     whole: int = 0
 
     def count(self, copy: KeptCopy, change: int) -> None:
+        """Adds a copy to the counts with a `change` of 1, or takes it out with -1."""
         self.sources[copy.save.path] += change
         self.names[paths.base_name(copy.name)] += change
         self.files.update(dict.fromkeys(copy.files, change))
@@ -31,7 +32,7 @@ _NONE = _Copies()
 
 
 class Shelf:
-    """The kept copies of one run. Adding or finding one takes no longer when there are many."""
+    """An index of one run's kept copies. Adding or finding one is quick however many there are."""
 
     def __init__(self) -> None:
         self._moments: dict[Moment, _Copies] = {}
@@ -42,6 +43,7 @@ class Shelf:
 
     @property
     def moments(self) -> Collection[Moment]:
+        """The moments that have a copy."""
         return self._moments.keys()
 
     def add(self, copy: KeptCopy) -> None:
@@ -63,19 +65,21 @@ class Shelf:
             del self._moments[copy.moment]
 
     def next_to_check(self, count: int) -> list[KeptCopy]:
-        """Some of the published copies. Call by call, each gets its turn."""
+        """Returns up to `count` published copies to look for on disk. Each gets its turn."""
         due = [copy for copy, _ in zip(self._published, range(count), strict=False)]
         for copy in due:
             self._published[copy] = self._published.pop(copy)
         return due
 
     def of(self, moment: Moment) -> Collection[KeptCopy]:
+        """Returns the copies of a moment's saves."""
         return self._at(moment).by_save.values()
 
     def copy_of(self, moment: Moment, save: LoggedSave) -> KeptCopy | None:
         return self._at(moment).by_save.get(save)
 
     def has_name(self, moment: Moment, name: str) -> bool:
+        """Whether a copy of the moment's weights has this file name or folder name."""
         return self._at(moment).names[name] > 0
 
     def has_file(self, moment: Moment, file: str) -> bool:
@@ -91,7 +95,7 @@ class Shelf:
         return not self.has_whole(moment) and not self._at(moment).sources[save.path]
 
     def uncopied(self, moment: Moment) -> list[LoggedSave]:
-        """The moment's saves that need a copy. Of several to one path, it is the latest."""
+        """Returns the moment's saves that need a copy. Of several to one path, the latest."""
         if len(self.of(moment)) == len(moment.saves):
             return []
         latest = {save.path: save for save in moment.saves}

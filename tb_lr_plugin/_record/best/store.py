@@ -36,14 +36,14 @@ class Manifest(msgspec.Struct, frozen=True):
     mode: Mode
     #: None for the checkpoint that an attempt resumed from, if that has no score.
     value: float | None
-    #: The attempt's number and the moment.
+    #: The numbers of the attempt and of the moment, which decide between equal scores.
     order: tuple[int, int]
     #: The size of each file, by its path within the folder.
     files: dict[str, int]
 
 
 class BestStore:
-    """The files under `best/`. It keeps no state, so any thread may use it."""
+    """The files of the kept copies, under `best/`. It keeps no state, so any thread may use it."""
 
     def __init__(self, settings: Settings) -> None:
         usual = f"{settings.folder}/{BEST_FOLDER}"
@@ -55,26 +55,28 @@ class BestStore:
         self._prefix = f"{_STAGING}{processes.this_one()}-"
 
     def home(self, label: str, checkpoint: str) -> str:
+        """Returns the folder for a moment's copies, named by its label and its first save's id."""
         return f"{self.folder}/{label}-{checkpoint}"
 
     def manifest_path(self, home: str, checkpoint: str) -> str:
-        """Where a copy's manifest lies. A step's later saves join the folder of its first."""
+        """Returns where a copy's manifest lies. All saves of one step share a folder."""
         first = home.endswith(f"-{checkpoint}")
         return f"{home}/{MANIFEST}" if first else f"{home}/kept-{checkpoint}.json"
 
     def sizes(self) -> dict[str, int]:
-        """The size of every file in the store, by its path."""
+        """Returns the size of every file in the store, by its path."""
         files = [f"{top}/{file}" for top in self.folders for file in self.storage.below(top)]
         return {path: found.size for path, found in self.storage.stats(files).items()}
 
     def is_published(self, home: str, checkpoint: str) -> bool:
+        """Whether a checkpoint's copy has a legible manifest, which shows it to be complete."""
         with contextlib.suppress(FileNotFoundError, ValueError, msgspec.MsgspecError):
             data = self.storage.bounded(self.storage.read, self.manifest_path(home, checkpoint))
             return msgspec.convert(json.loads(data), Manifest).checkpoint == checkpoint
         return False
 
     def publish(self, home: str, manifest: Manifest) -> None:
-        """Forces all to disk, the names in the folders too, for the old best is about to go."""
+        """Writes a copy's manifest, and forces it, the files and their folders' entries to disk."""
         files = [f"{home}/{name}" for name in manifest.files]
         self.storage.sync(files)
         path = self.manifest_path(home, manifest.checkpoint)
@@ -89,7 +91,10 @@ class BestStore:
             self.storage.remove_within(parent(home), file)
 
     def staging_path(self) -> str:
-        """A new name for a local folder. It says whose the folder is, in case that process dies."""
+        """Returns a new path for a local folder in which to prepare a copy.
+
+        The name says whose the folder is, in case that process dies.
+        """
         return f"{self._stagings}/{self._prefix}{uuid.uuid4().hex[:8]}"
 
     def make_staging(self, path: str) -> str:
@@ -98,14 +103,14 @@ class BestStore:
         return path
 
     def size_of(self, staging: str) -> int:
-        """The bytes that have been written in a staging folder."""
+        """Returns how many bytes have been written in a staging folder."""
         with contextlib.suppress(OSError):
             files = [f"{staging}/{file}" for file in DISK.below(staging)]
             return sum(found.size for found in DISK.stats(files).values())
         return 0
 
     def stagings(self) -> list[str]:
-        """The staging folders among the kept copies. A bucket has none."""
+        """Returns the staging folders that lie among the kept copies. A bucket has none."""
         names = DISK.names(self.folder)
         return [f"{self.folder}/{name}" for name in names if name.startswith(_STAGING)]
 
@@ -125,5 +130,6 @@ def discard(staging: str) -> None:
 
 
 def _last_change(folder: str) -> float:
+    """Returns when a folder, or any file in it, was last modified."""
     files = DISK.stats([f"{folder}/{file}" for file in DISK.below(folder)])
     return max([os.path.getmtime(folder), *map(os.path.getmtime, files)])

@@ -73,3 +73,12 @@ def test_the_settings_of_a_watched_optimizer_are_recorded(tmp_path, optimizer, e
         recorder.step(optimizer.init(jnp.ones(2)))
         recorder.log_metrics({"val_loss": 1.0})
     assert only_run(tmp_path).hparams == expected
+
+
+def test_a_single_process_has_index_0_and_no_store():
+    from jax._src import distributed, xla_bridge
+
+    jnp.ones(1)
+    assert xla_bridge.backends_are_initialized()
+    assert distributed.global_state.process_id == 0
+    assert (private.process_index(), private.coordination_client()) == (0, None)
