@@ -39,7 +39,7 @@ def test_the_users_sitecustomize_runs_and_ours_leaves_the_path(tmp_path):
 
 def test_a_python_that_lacks_the_package_runs_and_says_so(tmp_path):
     (tmp_path / "hiding" / "tb_lr_plugin").mkdir(parents=True)
-    (tmp_path / "hiding" / "tb_lr_plugin" / "__init__.py").touch()
+    (tmp_path / "hiding" / "tb_lr_plugin" / "__init__.py").write_text("raise ImportError")
     script = """
     import os, subprocess, sys
     os.environ["PYTHONPATH"] = os.pathsep.join(["hiding", os.environ["PYTHONPATH"]])
