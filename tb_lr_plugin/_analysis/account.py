@@ -49,7 +49,7 @@ _MOST_NAMES = 8
 
 @dataclass(frozen=True)
 class Files:
-    """The caller's view of the disk. It is asked about no more checkpoints than is needed."""
+    """The caller's view of the disk, by which the analysis asks where a checkpoint is now."""
 
     find: Callable[[CheckpointInfo], CheckpointLocation]
     #: Where the user would name another folder to look in.
@@ -61,6 +61,7 @@ class Files:
         return self.interface.spell("checkpoint_dir")
 
     def can_restore(self, saved: CheckpointInfo) -> bool:
+        """Whether a checkpoint is there now, and holds a model."""
         return self.find(saved).restorable
 
 
@@ -79,6 +80,7 @@ class Offer:
 
     @property
     def sentence(self) -> str:
+        """The sentence that offers this checkpoint to the user."""
         return _OFFERS[self.kind].format(self.name)
 
 

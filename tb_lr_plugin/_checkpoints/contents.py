@@ -12,21 +12,27 @@ from tb_lr_plugin._checkpoints import formats
 from tb_lr_plugin._storage.files import open_shared
 
 _EMPTY = "is empty"
-_NO_MODEL = "holds no model"
+NO_MODEL = "holds no model"
 _LFS_POINTER = b"version https://git-lfs"
 _ZIP_START = b"PK\x03\x04"
 
 
 def by_details(format: str, details: Mapping[str, Any], size: int | None, name: str) -> str | None:
-    """The reason that a checkpoint's details and size give. See `holds_weights` for `name`."""
+    """Returns why a checkpoint of these details and this size gives no model, or None.
+
+    The reason is a predicate, such as "is empty". `formats.holds_weights` explains `name`.
+    """
     if size == 0:
         return _EMPTY
-    return None if formats.holds_weights(format, details, name) else _NO_MODEL
+    return None if formats.holds_weights(format, details, name) else NO_MODEL
 
 
 @lru_cache(maxsize=65_536)
 def by_content(path: str, format: str, size: int, stamp: Hashable) -> str | None:
-    """The reason that a look into a local checkpoint gives. `stamp` only keys the cache."""
+    """Looks into a local checkpoint, and returns why it gives no model, or None.
+
+    `stamp` only keys the cache, so that an unchanged file is opened once.
+    """
     with contextlib.suppress(OSError), open_shared(path, "rb") as file:
         head = file.read(len(_LFS_POINTER))
         if head == _LFS_POINTER:
@@ -39,7 +45,7 @@ def by_content(path: str, format: str, size: int, stamp: Hashable) -> str | None
 
 
 def marked(where: CheckpointLocation, reason: str | None) -> CheckpointLocation:
-    """The location with that reason, which its note then begins with."""
+    """Returns the location marked as giving no model for this reason, if there is a reason."""
     if reason is None or not where.exists:
         return where
     return replace(where, no_model=reason, note=f"It {reason}. {where.note or ''}".rstrip())

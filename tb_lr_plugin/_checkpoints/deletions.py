@@ -10,7 +10,7 @@ DeletionKind = Literal["rotated", "outdone", "faulty"]
 
 @dataclass(frozen=True)
 class Deletion:
-    """The reason for one deletion. The functions below make one of each kind."""
+    """The reason why a checkpoint, or its kept copy, was deleted."""
 
     kind: DeletionKind
     #: The words that complete "It was deleted ...".
@@ -18,27 +18,33 @@ class Deletion:
 
     @property
     def is_routine(self) -> bool:
-        """Whether it happened in the ordinary course of training, and not through a fault."""
+        """Whether the deletion was an ordinary part of training, and not due to a fault."""
         return self.kind != "faulty"
 
 
 def rotated(saver: str, setting: str | None = None) -> Deletion:
-    """A deletion by `saver`, such as "the Trainer", under a setting such as "max_to_keep=1"."""
+    """Returns the reason for a file that the user's own saver deleted.
+
+    `saver` is its name, such as "the Trainer", and `setting` is such as "max_to_keep=1".
+    """
     return Deletion("rotated", f"by {saver} ({setting})" if setting else f"by {saver}")
 
 
 def outdone(winner: object, keep_best: int) -> Deletion:
-    """The keeper's deletion of a copy that `winner`, such as "epoch 7", pushed out of the best."""
+    """Returns the reason for a kept copy that a better one, such as "epoch 7", replaced."""
     return Deletion("outdone", f"when {winner} did better (keep_best={keep_best})")
 
 
 def faulty(cause: object) -> Deletion:
-    """The keeper's deletion of a bad copy. `cause` is a clause, such as "it held other weights"."""
+    """Returns the reason for a bad kept copy. `cause` is such as "it held other weights"."""
     return Deletion("faulty", f"because {cause}")
 
 
 def of_log(kind: str | None, clause: str) -> Deletion:
-    """The deletion that a log records. Earlier releases stored no kind, so their words tell it."""
+    """Returns the deletion that a log records.
+
+    Earlier releases stored no kind, so there the words tell it.
+    """
     if kind == "rotated" or (kind is None and clause.startswith("by ")):
         return Deletion("rotated", clause)
     if kind == "outdone" or (kind is None and clause.startswith("when ")):

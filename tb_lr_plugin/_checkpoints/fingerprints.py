@@ -1,7 +1,8 @@
 """Tells whether a checkpoint's files are still the ones that were saved.
 
-A stamp digests what a listing says of the files, and costs nothing. While it holds, they need no
-hashing. Once it no longer does, as after a move, the SHA-256 of their bytes decides.
+A fingerprint has the files' sizes, their stamp and their SHA-256. A stamp digests what a listing
+says of the files, and costs nothing. While it holds, they need no hashing. Once it no longer does,
+as after a move, the SHA-256 of their bytes decides.
 """
 
 import hashlib
@@ -12,18 +13,24 @@ from tb_lr_plugin._checkpoints.members import file_of, members_of, stats_of
 from tb_lr_plugin._format.records import Fingerprint
 from tb_lr_plugin._storage import FileStat, Storage, storage_for
 
+#: What a listing says of each of a checkpoint's files, by member. `members.py` explains those.
 Stats = Mapping[str, FileStat]
 
+#: A rough speed of SHA-256, which only decides whether hashing or waiting is quicker.
 _HASHED_BYTES_A_SECOND = 400e6
+#: Files that take less than this to hash are hashed at once. It is chosen by eye.
 _NO_WAIT_SECONDS = 0.001
 
 
 class ChangedError(Exception):
-    """The files are no longer those of the fingerprint. The message is a clause that says how."""
+    """A checkpoint's files no longer match their fingerprint. The message is a clause on how."""
 
 
 def take(path: str) -> Fingerprint:
-    """A checkpoint's fingerprint, with only what tells it from a later one. See `complete`."""
+    """Returns a quick fingerprint of a checkpoint, enough to tell it from a later save.
+
+    It may lack the SHA-256, which `complete` adds.
+    """
     storage = storage_for(path)
     stats = look(path, storage)
     sizes = sizes_of(stats)
@@ -39,7 +46,7 @@ def take(path: str) -> Fingerprint:
 
 
 def look(path: str, storage: Storage) -> dict[str, FileStat]:
-    """The stats of a checkpoint's members. Raises FileNotFoundError unless all are there."""
+    """Returns the stats of a checkpoint's files. Raises FileNotFoundError if any is absent."""
     members = members_of(path, storage)
     if not (stats := stats_of(path, members, storage)):
         raise FileNotFoundError(f"there is no checkpoint at {path}")
@@ -49,9 +56,11 @@ def look(path: str, storage: Storage) -> dict[str, FileStat]:
 
 
 def complete(path: str, fingerprint: Fingerprint, linked: bool) -> Fingerprint:
-    """Hashes local files. It takes long, so it is for another thread. Raises ChangedError.
+    """Returns the fingerprint of a local checkpoint with its SHA-256 filled in.
 
-    Files that are `linked` need a stamp that outlives the making and the deleting of their links.
+    Hashing takes long, so call it on another thread. Files that are `linked` get a stamp that
+    outlives the making and the deleting of their hard links. Raises ChangedError if the files are
+    no longer those of the fingerprint.
     """
     storage = storage_for(path)
     time.sleep(unsettled(whole(path, fingerprint, storage)))
@@ -65,7 +74,7 @@ def complete(path: str, fingerprint: Fingerprint, linked: bool) -> Fingerprint:
 
 
 def whole(path: str, fingerprint: Fingerprint, storage: Storage) -> dict[str, FileStat]:
-    """The stats of a fingerprint's members. Raises ChangedError unless each has its size."""
+    """Returns the stats of a fingerprint's files. Raises ChangedError if a size differs."""
     stats = stats_of(path, fingerprint.members, storage)
     if sizes_of(stats) != fingerprint.members:
         raise ChangedError(
@@ -75,6 +84,7 @@ def whole(path: str, fingerprint: Fingerprint, storage: Storage) -> dict[str, Fi
 
 
 def changed(path: str) -> str:
+    """Returns the message of a ChangedError for a checkpoint that was written to again."""
     return f"{path} was changed after it was logged, before it could be copied"
 
 
@@ -84,12 +94,16 @@ def matches(stats: Stats, fingerprint: Fingerprint) -> bool:
 
 
 def stamp(stats: Stats, lasting: bool = False) -> str:
+    """Returns a short digest of these stats, which changes when a file is rewritten.
+
+    A `lasting` stamp stays the same when a hard link to a file is made or deleted.
+    """
     facts = [s.lasting_version if lasting else s.version for _, s in sorted(stats.items())]
     return hashlib.sha256(repr(facts).encode()).hexdigest()[:16]
 
 
 def digest(path: str, sizes: Mapping[str, int], storage: Storage) -> str:
-    """SHA-256 of the members' bytes, in the order of their names."""
+    """Returns the SHA-256 of a checkpoint's files, read in the order of their names."""
     hashed = hashlib.sha256()
     for member, size in sorted(sizes.items()):
         for block in storage.blocks(file_of(path, member), size):
@@ -98,8 +112,10 @@ def digest(path: str, sizes: Mapping[str, int], storage: Storage) -> str:
 
 
 def sizes_of(stats: Stats) -> dict[str, int]:
+    """Returns the size in bytes of each of a checkpoint's files."""
     return {member: found.size for member, found in stats.items()}
 
 
 def unsettled(stats: Stats) -> float:
+    """Returns the seconds to wait until a rewrite of these files would change their stamp."""
     return max(found.unsettled for found in stats.values())

@@ -17,7 +17,9 @@ from tb_lr_plugin._checkpoints.snippets import logged_with
 from tb_lr_plugin._checkpoints.status import RecordedLocation
 from tb_lr_plugin._format.records import BEST_FOLDER, FOLDER
 from tb_lr_plugin._storage import DISK, paths
+from tb_lr_plugin._words import listed
 
+#: How the name of the temporary folder begins in which a copy is made and verified.
 _STAGING = ".tb-lr-"
 _DIGEST = re.compile(r"[0-9a-f]{16,}")
 
@@ -32,18 +34,19 @@ class OccupiedError(HandOffError):
 
 @dataclass(frozen=True)
 class HandOff:
-    """A finished copy."""
+    """The result of copying a checkpoint to the user's destination."""
 
-    #: What the checkpoint's loader takes.
+    #: The copy's path, as the checkpoint's loader takes it.
     path: str
     #: False if the same bytes were there already.
     copied: bool
+    #: Sentences for the user, as on a file that was left out.
     remarks: tuple[str, ...]
 
 
 @dataclass(frozen=True)
 class _Source:
-    """One logged path, and what its files must match."""
+    """A file or folder to be copied, with the sizes and SHA-256 that its copy must have."""
 
     path: str
     sizes: Mapping[str, int]
@@ -62,10 +65,17 @@ class _Source:
         return all(member.startswith("/") for member in self.sizes)
 
     @property
+    def is_prefix(self) -> bool:
+        """Whether the path only begins its files' names, as that of TensorFlow's does."""
+        return not (self.is_file or self.is_folder)
+
+    @property
     def has_files_beside(self) -> bool:
+        """Whether the source is an index whose shards lie beside it."""
         return any(member.startswith(BESIDE) for member in self.sizes)
 
     def is_at(self, path: str) -> bool:
+        """Whether the local files at `path` have exactly this source's bytes."""
         found = stats_of(path, self.sizes, DISK)
         if fingerprints.sizes_of(found) != self.sizes:
             return False
@@ -73,10 +83,11 @@ class _Source:
 
 
 def hand_off(segment: Segment, saved: CheckpointInfo, dest: str, replace: bool) -> HandOff:
-    """A file, a folder or a TensorFlow prefix takes the name `dest`.
+    """Copies a checkpoint to `dest`, where it appears only once it is whole and verified.
 
-    An index with its shards, and files that were logged one by one, keep their names in a folder
-    `dest`. Raises HandOffError or OSError.
+    A file, a folder or a TensorFlow prefix takes the name `dest`. An index with its shards, and
+    files that were logged one by one, keep their names in a folder `dest`. `replace` lets it take
+    the place of another checkpoint. Raises HandOffError or OSError.
     """
     main, target = _source(saved.locate()), paths.normalized(dest)
     places = [other.locate() for other in logged_with(segment, saved)]
@@ -84,7 +95,7 @@ def hand_off(segment: Segment, saved: CheckpointInfo, dest: str, replace: bool) 
     others = [at for at in places if at.exists]
     suffix = os.path.splitext(main.name)[1]
     if main.is_file and suffix and target.endswith(suffix) and others:
-        names = ", ".join(paths.base_name(at.path) for at in others)
+        names = listed(paths.base_name(at.path) for at in others)
         remarks.append(f"It was saved with {names}. To copy all, give the name of a folder.")
         others = []
 
@@ -93,12 +104,11 @@ def hand_off(segment: Segment, saved: CheckpointInfo, dest: str, replace: bool) 
         source = _source(at)
         if inside.setdefault(source.name, source).sha256 != source.sha256:
             raise HandOffError(f"two of its files have the name {source.name}.")
-    if (
-        not inside
-        and not main.is_folder
-        and (dest.endswith(("/", os.sep)) or os.path.isdir(target))
-    ):
+    makes_a_folder = bool(inside) or main.is_folder
+    names_a_folder = dest.endswith(("/", os.sep)) or os.path.isdir(target)
+    if names_a_folder and not makes_a_folder:
         target = paths.child(target, main.name)
+    # By what follows the target in each copy's path.
     placed = {f"/{name}": source for name, source in inside.items()} or {"": main}
     path = target + next(iter(placed))
     if main.is_file and formats.guess(main.path) not in (formats.UNKNOWN, formats.guess(path)):
@@ -108,7 +118,7 @@ def hand_off(segment: Segment, saved: CheckpointInfo, dest: str, replace: bool) 
         return HandOff(path, False, tuple(remarks))
     _check_free(target, placed, replace)
     # A folder that is there stays: it may be a working directory or a mount, and has its rights.
-    is_filled = _is_real_folder(target) and _ends(placed) == [""] and (inside or main.is_folder)
+    is_filled = makes_a_folder and _is_real_folder(target)
     with _staging(target if is_filled else paths.parent(target)) as staging:
         staged = f"{staging}/new"
         for place, source in placed.items():
@@ -122,7 +132,7 @@ def hand_off(segment: Segment, saved: CheckpointInfo, dest: str, replace: bool) 
 
 
 def _source(where: CheckpointLocation) -> _Source:
-    """What a copy must match: the log's digest or, where it has none, the files as they are."""
+    """Returns a checkpoint as a source to copy. Its files are hashed if the log has no digest."""
     known = where.fingerprint if isinstance(where, RecordedLocation) else None
     if not where.exists:
         raise HandOffError(f"{where.path} is {where.status}.")
@@ -144,12 +154,20 @@ def _source(where: CheckpointLocation) -> _Source:
 
 
 def _ends(placed: Mapping[str, _Source]) -> list[str]:
-    """What follows the target's name in each thing to be renamed. A prefix's index comes last."""
+    """Returns the suffixes of the target's name that the copy takes up: "" but for a prefix.
+
+    The ".index" of a TensorFlow prefix comes last.
+    """
     main = placed.get("")
-    return sorted(main.sizes) if main and not (main.is_file or main.is_folder) else [""]
+    return sorted(main.sizes) if main and main.is_prefix else [""]
 
 
 def _check_free(target: str, placed: Mapping[str, _Source], replace: bool) -> None:
+    """Raises HandOffError unless the sources may be copied to `target`.
+
+    The target must not be among kept copies, or be a folder with unrelated files. Another
+    checkpoint may be there only with `replace`.
+    """
     if f"/{FOLDER}/{BEST_FOLDER}/" in f"{paths.resolved(paths.parent(target))}/":
         raise HandOffError(f"{target} is among a run's kept copies. Give a path elsewhere.")
     taken = [target + end for end in _ends(placed) if os.path.lexists(target + end)]
@@ -170,22 +188,23 @@ def _check_free(target: str, placed: Mapping[str, _Source], replace: bool) -> No
 
 
 def _is_real_folder(path: str) -> bool:
+    """Whether a path is a folder itself, and not a link to one."""
     return os.path.isdir(path) and not os.path.islink(path)
 
 
 def _files_in(folder: str) -> list[str]:
-    """The files at any depth, without those that a copy under way has staged there."""
+    """Lists a folder's files at any depth, except those that a copy has staged there."""
     return [file for file in DISK.below(folder) if not file.startswith(_STAGING)]
 
 
 def _pattern(name: str) -> str:
-    """The name without its numbers and digests, which differ between two saves of one model."""
+    """Returns a file's name with 0 for its numbers and digests, which vary between saves."""
     return re.sub(r"\d+", "0", _DIGEST.sub("0", name))
 
 
 @contextlib.contextmanager
 def _staging(home: str) -> Iterator[str]:
-    """A temporary folder in `home`, so that a rename leads from the one to the other."""
+    """Yields a temporary folder in `home`, from which a rename can publish a copy."""
     os.makedirs(home, exist_ok=True)
     folder = tempfile.mkdtemp(prefix=_STAGING, dir=home)
     try:
@@ -195,6 +214,7 @@ def _staging(home: str) -> Iterator[str]:
 
 
 def _copy(source: _Source, path: str) -> None:
+    """Copies a source's files to `path`, verifies them and flushes them to the disk."""
     copies = [file_of(path, member) for member in source.sizes]
     for member, copy in zip(source.sizes, copies, strict=True):
         os.makedirs(paths.parent(copy), exist_ok=True)
@@ -205,7 +225,7 @@ def _copy(source: _Source, path: str) -> None:
 
 
 def _publish(staged: str, target: str, ends: Sequence[str], aside: str) -> None:
-    """Gives a staged file, folder or prefix the target's name."""
+    """Renames a staged file, folder or prefix to `target`. What was there goes to `aside`."""
     if os.path.isfile(staged):
         os.replace(staged, target)
     else:
@@ -215,7 +235,7 @@ def _publish(staged: str, target: str, ends: Sequence[str], aside: str) -> None:
 
 
 def _fill(folder: str, staged: str, aside: str) -> None:
-    """Puts the content of a staged folder in the place of another folder's files."""
+    """Moves a staged folder's content into `folder`, whose own files go to `aside`."""
     new = DISK.names(staged)
     taken = {file.partition("/")[0] for file in _files_in(folder)}
     taken.update(name for name in new if os.path.lexists(f"{folder}/{name}"))
@@ -226,7 +246,7 @@ def _fill(folder: str, staged: str, aside: str) -> None:
 
 
 def _rename_all(moves: Sequence[tuple[str, str]]) -> None:
-    """Makes all the moves in order, or none.
+    """Renames each old path to its new one in order, and undoes all if one fails.
 
     No system call replaces a folder or several files, so the old ones step aside first. For an
     instant there is no whole checkpoint, but never a mixture of two.

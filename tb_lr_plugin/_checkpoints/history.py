@@ -26,8 +26,9 @@ class CheckpointHistory:
     #: Why the file that was saved is gone, and why the copy is.
     removal: Deletion | None = None
     copy_removal: Deletion | None = None
+    #: Why the keeper could make no copy.
     not_kept: str | None = None
-    #: It holds the bytes of other weights, so it has no score.
+    #: The file holds the bytes of other weights, so it has no score.
     stale: bool = False
     #: The next checkpoint that was written to the same path, such as "epoch 7".
     successor: str | None = None
@@ -40,18 +41,19 @@ class CheckpointHistory:
 
     @property
     def is_own(self) -> bool:
-        """Whether it was saved for the keeper alone, so that the copy is the only one."""
+        """Whether the checkpoint was saved straight into the kept copies, with no original."""
         return self.copy is not None and self.copy.place == self.saved.place
 
     @property
     def gave_way(self) -> bool:
-        """Whether training itself rewrote it, rotated it away or dropped it for a better one."""
+        """Whether training itself overwrote, rotated away or outdid the checkpoint."""
         if self.not_kept or (self.copy and not self.copy_removal):
             return False  # It was meant to last.
         return bool(self.successor or (self.removal and self.removal.is_routine))
 
     @property
     def copy_fingerprint(self) -> records.Fingerprint | None:
+        """The fingerprint that the kept copy must match, or None if there is no copy."""
         original, copy = self.saved.fingerprint, self.copy
         if original is None or copy is None:
             return None
@@ -82,6 +84,7 @@ def histories(attempts: Sequence[Records]) -> dict[str, CheckpointHistory]:
 
 
 def _apply(record: records.Record, history: CheckpointHistory) -> None:
+    """Updates a checkpoint's history with a later record about that checkpoint."""
     if isinstance(record, records.Digest) and (taken := history.saved.fingerprint):
         fingerprint = replace(taken, sha256=record.sha256, stamp=record.stamp)
         history.saved, history.stale = replace(history.saved, fingerprint=fingerprint), record.stale
@@ -98,6 +101,7 @@ def _apply(record: records.Record, history: CheckpointHistory) -> None:
 
 
 def _compare_places(places: Iterable[list[CheckpointHistory]]) -> None:
+    """Sets `stamps` and `numbered` in each history, given the saves to each path in order."""
     alike: dict[str, list[list[CheckpointHistory]]] = defaultdict(list)
     for saves in places:
         taken = [save.saved.fingerprint for save in saves if save.saved.fingerprint]

@@ -21,7 +21,7 @@ _INDEX = re.compile(r"\.(index|weights)\.json$")
 
 
 def members_of(path: str, storage: Storage) -> list[str]:
-    """Of a file, an index with its shards, a folder or a TensorFlow prefix."""
+    """Lists the members of a file, an index with its shards, a folder or a TensorFlow prefix."""
     if storage.stats([path]):
         return ["", *(BESIDE + shard for shard in _shards(path, storage))]
     if files := storage.below(path):
@@ -33,25 +33,29 @@ def members_of(path: str, storage: Storage) -> list[str]:
 
 
 def file_of(path: str, member: str) -> str:
+    """Returns the full path of one member of the checkpoint at `path`."""
     if member.startswith(BESIDE):
         return child(parent(path), member.removeprefix(BESIDE))
     return path + member
 
 
 def stats_of(path: str, members: Iterable[str], storage: Storage) -> dict[str, FileStat]:
-    """By member, of those that are there."""
+    """Returns the stats of those of a checkpoint's members that exist, by member."""
     files = {member: file_of(path, member) for member in members if is_contained(member)}
     found = storage.stats(files.values())
     return {member: found[file] for member, file in files.items() if file in found}
 
 
 def is_contained(member: str) -> bool:
-    """A member comes from a log, and must not lead out of the checkpoint's folder."""
+    """Whether a member stays within its checkpoint's folder. One from a log may lead outside."""
     return ".." not in re.split(r"[/\\]", member.removeprefix(BESIDE))
 
 
 def _shards(path: str, storage: Storage) -> list[str]:
-    """Keras and Hugging Face both name them in a "weight_map", one or several for each key."""
+    """Returns the names of the shards that an index file lists, and none for another file.
+
+    Keras and Hugging Face both list them in a "weight_map", one or several for each key.
+    """
     with contextlib.suppress(AttributeError, KeyError, TypeError, ValueError):
         if _INDEX.search(path):
             listed = json.loads(storage.read(path))["weight_map"].values()

@@ -15,7 +15,11 @@ from tb_lr_plugin._storage import Storage, paths, storage_for
 
 # One listing of a bucket's folder answers for all its checkpoints, and for every row of one view.
 _FRESH_SECONDS = 5.0
+#: The statuses of files that are not present, the least bad first.
 _BAD_NEWS: tuple[Status, ...] = ("unchecked", "overwritten", "missing")
+
+#: A checkpoint is sought in `checkpoint_dir` by its name, with up to two of its folders before it.
+_MOST_PATH_PARTS = 3
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -37,7 +41,7 @@ class _Sighting(NamedTuple):
 
 
 class Locator:
-    """Looks for the checkpoints of one run: beside its log, where they were saved, or elsewhere."""
+    """A finder of one run's checkpoints: by its log, where they were saved, or elsewhere."""
 
     def __init__(self, run_folder: str, checkpoint_dir: str | None) -> None:
         self._folder = paths.resolved(run_folder)
@@ -45,7 +49,7 @@ class Locator:
         self._storages: dict[str, Storage] = {}
 
     def locate(self, history: CheckpointHistory) -> CheckpointLocation:
-        """Where a checkpoint is now, and whether it can be restored."""
+        """Returns where a checkpoint is now, and whether it can be restored."""
         saved, place = history.saved, history.saved.place
         moved = next(self._candidates(Place(place.relative)), None)
         where = self._locate(history)
@@ -94,13 +98,17 @@ class Locator:
         return _bad_news(*original, history, size)
 
     def _look_for_copy(self, history: CheckpointHistory) -> _Sighting | None:
+        """Returns the path and status of a checkpoint's kept copy, if it has one."""
         kept = history.copy_fingerprint
         return self._look(history.copy.place, kept, {}) if history.copy and kept else None
 
     def _look(
         self, place: Place, fingerprint: Fingerprint, stamps: Mapping[str, str], read: bool = True
     ) -> _Sighting | None:
-        """The place that has the files, or else the least bad news. None if we may look nowhere."""
+        """Returns the path that has the saved files, or else the one with the least bad status.
+
+        The result is None if there is no path at which we may look.
+        """
         bad: dict[Status, str] = {}
         for path in dict.fromkeys(filter(None, self._candidates(place))):
             storage = self._storages.setdefault(
@@ -113,6 +121,7 @@ class Locator:
         return next((_Sighting(bad[status], status) for status in _BAD_NEWS if status in bad), None)
 
     def _candidates(self, place: Place) -> Iterator[str | None]:
+        """Yields the paths at which a saved checkpoint may be now, the likeliest first."""
         if place.relative and not paths.names_a_host(place.relative):
             yield _joined(self._folder, place.relative)
         if place.absolute and storage_for(self._folder).may_follow(self._folder, place.absolute):
@@ -120,7 +129,7 @@ class Locator:
         # The user named this folder, so it may be anywhere.
         if self._checkpoint_dir:
             parts = re.split(r"[/\\]+", place.absolute or place.relative or "")
-            for count in range(1, min(len(parts), 3) + 1):
+            for count in range(1, min(len(parts), _MOST_PATH_PARTS) + 1):
                 if relative := "/".join(parts[-count:]).lstrip("/"):
                     yield _joined(self._checkpoint_dir, relative)
 
@@ -133,7 +142,7 @@ def status_of(
     stamps: Mapping[str, str],
     read: bool = True,
 ) -> Status:
-    """The status of the files at one path, held against the fingerprint of their save.
+    """Returns the status of the files at one path, held against their save's fingerprint.
 
     Args:
         moved: They were saved elsewhere, so another stamp does not show that they were rewritten.
@@ -165,17 +174,19 @@ def status_of(
 
 @lru_cache(maxsize=65_536)
 def _digest(path: str, sizes: tuple[tuple[str, int], ...], stamp: str) -> str:
-    """The files' SHA-256. `stamp` only keys the cache, so that unchanged ones are hashed once."""
+    """Returns the files' SHA-256. `stamp` keys the cache, so unchanged ones are hashed once."""
     return fingerprints.digest(path, dict(sizes), storage_for(path))
 
 
 def _joined(folder: str, relative: str) -> str | None:
+    """Returns a path below a folder, or None if we cannot read that kind of file system."""
     return paths.joined(folder, relative) if paths.is_supported(folder) else None
 
 
 def _kept_copy(
     copy: _Sighting, original: _Sighting | None, shown: str, history: CheckpointHistory, size: int
 ) -> CheckpointLocation:
+    """Returns the location of a kept copy, with a note on what became of the original."""
     note = f"This is the kept copy of {original.path if original else shown}."
     if original and original.status in ("missing", "overwritten"):
         note += f" The original {_fate(original.status, history)}."
@@ -183,7 +194,7 @@ def _kept_copy(
 
 
 def _unseen(path: str, history: CheckpointHistory, note: str) -> CheckpointLocation:
-    """The location of files that cannot be looked at, by what the log says of them."""
+    """Returns the location of files that cannot be looked at, by what the log says of them."""
     status: Status = "overwritten" if history.successor else "unchecked"
     # The first release gave the removal of a copy as that of its checkpoint.
     if history.removal and not history.successor and (history.copy_removal or not history.copy):
@@ -196,15 +207,18 @@ def _unseen(path: str, history: CheckpointHistory, note: str) -> CheckpointLocat
 def _bad_news(
     path: str, status: Status, history: CheckpointHistory, size: int | None
 ) -> CheckpointLocation:
+    """Returns the location of a checkpoint that is not present, with a note on why."""
     note = f"It {_fate(status, history)}.{_why_no_copy(history)}"
     return CheckpointLocation(path, status, note, size, status != "unchecked" and history.gave_way)
 
 
 def _why_no_copy(history: CheckpointHistory) -> str:
+    """Returns a space and a sentence on why no copy was kept, or "" if none failed."""
     return f" No copy was kept: {history.not_kept}." if history.not_kept else ""
 
 
 def _fate(status: Status, history: CheckpointHistory) -> str:
+    """Words what became of a checkpoint that is not present, such as "was deleted or moved"."""
     if status == "unchecked":
         return "cannot be read or verified"
     if status == "overwritten":

@@ -66,13 +66,14 @@ def best(
 
 
 def as_fields(winner: Winner) -> dict[str, Any]:
-    """A best as the JSON of `--json`, which has the fields of `Best`."""
+    """Returns a best as the JSON object of `--json`, which has the fields of `Best`."""
     fields = {name: getattr(winner, name) for name in ("metric", "mode", "value", "step", "epoch")}
     checkpoint = winner.checkpoint and _checkpoint_fields(winner.checkpoint)
     return {"run": winner.run.name, **fields, "checkpoint": checkpoint}
 
 
 def _print_latest(runs: list[RunData], as_json: bool, as_path: bool) -> None:
+    """Prints the newest checkpoint that can be restored: in words, as JSON or as a path."""
     run, offer = choice.latest(runs)
     saved, where = offer.checkpoint, offer.location
     if as_json:
@@ -89,6 +90,7 @@ def _print_latest(runs: list[RunData], as_json: bool, as_path: bool) -> None:
 
 
 def _checkpoint_fields(saved: CheckpointInfo) -> dict[str, Any]:
+    """Returns a checkpoint as its object in the JSON output."""
     where = saved.locate()
     return {
         "path": where.path,

@@ -25,6 +25,7 @@ latest_option = click.option(
     "--latest", is_flag=True, help="The newest checkpoint that can be restored, not the best."
 )
 
+#: An error stays readable with the accounts of this many runs.
 _MOST_RUNS = 3
 
 
@@ -39,7 +40,7 @@ def wants_latest(runs: Sequence[RunData], metric: str | None, asked: bool) -> bo
 
 
 def latest(runs: Sequence[RunData]) -> tuple[RunData, Offer]:
-    """The newest checkpoint that can be restored, of the run that logged last."""
+    """Returns the newest checkpoint that can be restored, with its run. Raises NotFoundError."""
     found = [(run, offer) for run in runs if (offer := latest_of(run))]
     if not found:
         raise NotFoundError(_why_none(runs, None, None, with_reason=False))
@@ -52,6 +53,7 @@ def latest(runs: Sequence[RunData]) -> tuple[RunData, Offer]:
 def best(
     runs: Sequence[RunData], metric: str | None, mode: str | None, restorable: bool = False
 ) -> Winner:
+    """Returns the best of these runs, or raises NotFoundError with why there is none."""
     if winner := common.find_best(runs, metric, mode, restorable):
         return winner
     if restorable and (winner := common.find_best(runs, metric, mode)):
@@ -62,20 +64,23 @@ def best(
 
 
 def describe(run: RunData, epoch: int | None, step: int) -> str:
+    """Names a point of a run, such as "cosine: epoch 3, step 30"."""
     return f"{common.run_name(run)}: {'' if epoch is None else f'epoch {epoch}, '}step {step}"
 
 
 def describe_best(winner: Winner) -> str:
+    """Names a best with its score, such as "cosine: epoch 3, step 30, val_loss 0.25"."""
     where = describe(winner.run, winner.epoch, winner.step)
     return f"{where}, {winner.metric} {format_value(winner.value)}"
 
 
 def died(run: RunData) -> bool:
+    """Whether the run's latest attempt was interrupted."""
     return bool(run.active) and run.active[-1].outcome == "interrupted"
 
 
 def caveats(run: RunData, winner: Winner | None = None) -> list[str]:
-    """Sentences on why a checkpoint may not be what the user takes it for."""
+    """Returns sentences on why a checkpoint may not be what the user takes it for."""
     death = f"The run did not finish ({how_it_ended(run)} at step {run.steps})."
     sentences = [death if died(run) else None, caveat(winner) if winner else None]
     if winner and (saved := winner.checkpoint):
@@ -113,6 +118,7 @@ def _why_none(
 
 
 def _how_to_get(runs: Sequence[RunData], told: Account) -> str:
+    """Returns the sentence on which options give the first offer's snippet, or "" with none."""
     if not told.offers:
         return ""
     first = told.offers[0]
@@ -127,9 +133,11 @@ def _how_to_get(runs: Sequence[RunData], told: Account) -> str:
 
 
 def _is_named_by_epoch(run: RunData, saved: CheckpointInfo) -> bool:
+    """Whether `--epoch` picks this checkpoint: the run saved at no other step of its epoch."""
     steps = {other.step for _, other in run.checkpoints() if other.epoch == saved.epoch}
     return saved.epoch is not None and len(steps) == 1
 
 
 def _of_run(runs: Sequence[RunData], run: RunData) -> str:
+    """Returns "name: " to put before a sentence on one of several runs, and else ""."""
     return f"{common.run_name(run)}: " if len(runs) > 1 else ""

@@ -26,8 +26,11 @@ from tb_lr_plugin._storage import paths
 
 Runs = Mapping[str, RunData]
 
-#: Of files that were passed over, and of metrics that could be the main one.
+#: How many passed-over files, or rival metrics, are named. More would push the answer out of sight.
 _MOST_NAMED = 10
+#: How long a read may take before its progress is shown. It is chosen by eye.
+_QUIET_SECONDS = 0.5
+#: The key of the `Reading` in click's context.
 _READING = "tb_lr_plugin.reading"
 
 
@@ -49,7 +52,7 @@ json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON."
 
 
 def reads_logs(command: Callable[..., None]) -> Callable[..., None]:
-    """Adds LOGDIR and its options, and passes the runs, at least one, as the first argument."""
+    """Decorates a command with LOGDIR and its options, and passes it the runs, at least one."""
 
     @click.argument("logdir")
     @click.option("--checkpoint-dir", metavar="DIR", help="One more place to look for checkpoints.")
@@ -78,18 +81,20 @@ def reads_logs(command: Callable[..., None]) -> Callable[..., None]:
 
 
 def reading() -> Reading:
+    """Returns the log directory that the current command has read."""
     found: Reading = click.get_current_context().meta[_READING]
     return found
 
 
 def run_name(run: RunData) -> str:
-    """For text. The run that LOGDIR itself holds is "." everywhere else."""
+    """Returns a run's name for text, where the run "." is called after LOGDIR's folder."""
     if run.name != ".":
         return run.name
     return paths.base_name(paths.normalized(reading().logdir)) or run.name
 
 
 def select(runs: Runs, name: str | None) -> list[RunData]:
+    """Returns the run that `--run` names, or all runs. Raises NotFoundError for a wrong name."""
     if name is None:
         return list(runs.values())
     known = {run_name(run): run for run in runs.values() if run.name == "."} | dict(runs)
@@ -101,6 +106,7 @@ def select(runs: Runs, name: str | None) -> list[RunData]:
 def find_best(
     runs: Sequence[RunData], metric: str | None, mode: str | None, restorable: bool = False
 ) -> Winner | None:
+    """Returns the best of these runs, if any, and remarks on other metrics it could go by."""
     try:
         winner = best_of_runs(runs, metric, mode, restorable, Interface.CLI)
     except ValueError as error:
@@ -112,7 +118,7 @@ def find_best(
 
 
 def printable(text: str) -> str:
-    """A name from a log must not steer the terminal."""
+    """Escapes control characters, so that a name from a log cannot steer the terminal."""
     return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
 
 
@@ -122,16 +128,17 @@ def advice(text: str) -> str:
 
 
 def say(text: str) -> None:
+    """Prints a line of the answer to the standard output."""
     click.echo(printable(text))
 
 
 def remark(text: str) -> None:
-    """On the standard error, so that it stays out of what is redirected."""
+    """Prints a line to the standard error, so that it stays out of what is redirected."""
     click.echo(printable(text), err=True)
 
 
 def print_path(path: str) -> None:
-    """As the file system spells it, since an escape for a code page would name another file."""
+    """Prints a path in the file system's own bytes, since an escape would name another file."""
     click.echo(os.fsencode(path))
 
 
@@ -142,7 +149,10 @@ def print_json(value: object) -> None:
 def print_table(
     columns: Sequence[str], rows: Iterable[Sequence[object]], numeric: Iterable[int] = ()
 ) -> None:
-    """In a pipe it has no colour and no rule, and a row is never wrapped."""
+    """Prints a table, with the `numeric` columns aligned right.
+
+    In a pipe it has no colour and no rule, and a row is never wrapped.
+    """
     terminal = sys.stdout.isatty()
     table = Table(box=box.SIMPLE_HEAD if terminal else None, pad_edge=False, show_edge=False)
     right = set(numeric)
@@ -158,18 +168,18 @@ def print_table(
 
 
 def _first_few(sentences: Sequence[str]) -> Sequence[str]:
-    """As many of the sentences on files that were passed over as leave the answer in sight."""
+    """Returns the first few sentences on files passed over, so the answer stays in sight."""
     if len(sentences) <= _MOST_NAMED + 1:
         return sentences
     return [*sentences[:_MOST_NAMED], "Further files were passed over too."]
 
 
 def _refresh(directory: LogDirectory) -> None:
-    """Shows progress on a terminal, once the read has taken long enough to notice."""
+    """Reads the logs, with a progress bar on a terminal once that takes long enough to notice."""
     done = threading.Event()
 
     def show() -> None:
-        if done.wait(0.5):
+        if done.wait(_QUIET_SECONDS):
             return
         columns = (*Progress.get_default_columns(), DownloadColumn())
         with Progress(*columns, console=Console(stderr=True), transient=True) as progress:

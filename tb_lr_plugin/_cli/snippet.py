@@ -73,7 +73,7 @@ def _print_code(code: str) -> None:
 
 
 def _named(runs: list[RunData], name: str) -> tuple[RunData, Segment, CheckpointInfo]:
-    """The checkpoint whose path is `name`, or ends with it."""
+    """Returns the checkpoint whose path is `name` or ends with it, with its run and segment."""
     files = [(run, *pair) for run in runs for pair in run.checkpoints()]
     files += [(run, run.segments[-1], saved) for run in runs for saved in run.unmatched]
     there = {at.path: file for file in files if (at := file[2].locate()).exists}
@@ -87,7 +87,7 @@ def _named(runs: list[RunData], name: str) -> tuple[RunData, Segment, Checkpoint
 
 
 def _at(run: RunData, unit: str, number: int) -> tuple[Segment, CheckpointInfo]:
-    """The checkpoint at an epoch or a step. Of several, the latest that can be restored."""
+    """Returns the checkpoint at an "epoch" or a "step": of several, the latest restorable."""
 
     def distance(saved: CheckpointInfo) -> float:
         value = getattr(saved, unit)

@@ -72,7 +72,7 @@ FORMATS: Mapping[str, Format] = {
 
 
 def guess(path: str) -> str:
-    """The format that a checkpoint's name implies."""
+    """Returns the name of the format that a checkpoint's path implies, or `UNKNOWN`."""
     fits = (name for name, row in FORMATS.items() if row.pattern and re.search(row.pattern, path))
     return next(fits, UNKNOWN)
 
@@ -88,7 +88,7 @@ def describe(path: str) -> Description:
 
 
 def look_into(path: str, format: str, details: Mapping[str, Any]) -> tuple[str, Mapping[str, Any]]:
-    """The format and the details of a file that was known by its name alone.
+    """Opens a checkpoint that was known by its name alone, and returns its format and details.
 
     What the file itself shows counts for more, so that it gets the snippet of a recorded one.
     """
@@ -114,7 +114,7 @@ def holds_weights(format: str, details: Mapping[str, Any], name: str = "") -> bo
 
 
 def _recognise(path: str, implied: str) -> Description | None:
-    """What a local checkpoint's own files show it to be. `implied` is the format of its name."""
+    """Describes a local checkpoint by its own files. `implied` is the format of its name."""
     for row in FORMATS.values() if storage_for(path).instant else ():
         # A file can have a framework's suffix and not be that framework's.
         with contextlib.suppress(Exception):

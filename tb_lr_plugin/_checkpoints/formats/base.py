@@ -14,7 +14,7 @@ from tb_lr_plugin._checkpoints.formats.subject import Subject
 
 @dataclass(frozen=True)
 class Description:
-    """What a checkpoint is."""
+    """A checkpoint's path and format, with the details that its snippets need."""
 
     #: What its loader takes: a TensorFlow prefix has no ".index", and shards have their index.
     path: str
@@ -26,9 +26,14 @@ class Description:
 class SnippetWriter(Protocol):
     """A module whose functions return a snippet's lines, or raise SnippetError."""
 
-    def restore(self, subject: Subject[Any]) -> list[str]: ...
-    def resume(self, subject: Subject[Any]) -> list[str]: ...
-    def average(self, subject: Subject[Any]) -> list[str]: ...
+    def restore(self, subject: Subject[Any]) -> list[str]:
+        """Writes the snippet that loads the checkpoint's weights."""
+
+    def resume(self, subject: Subject[Any]) -> list[str]:
+        """Writes the snippet that carries on training from the checkpoint."""
+
+    def average(self, subject: Subject[Any]) -> list[str]:
+        """Writes the snippet that averages the checkpoint with its neighbours."""
 
 
 class NoDetails(typing.TypedDict):
@@ -37,7 +42,7 @@ class NoDetails(typing.TypedDict):
 
 @dataclass(frozen=True)
 class Format:
-    """A row of the table of formats."""
+    """One checkpoint format: how to recognise it, what is stored of it, and its snippets."""
 
     writer: SnippetWriter
     #: A TypedDict in which every key is optional.
@@ -51,7 +56,7 @@ class Format:
     holds_weights: Callable[[Any, str], bool] = lambda details, name: True
 
     def checked(self, stored: Mapping[str, Any]) -> Any:
-        """The details from a log, without those that are unknown or of the wrong type."""
+        """Returns the details from a log, without those that are unknown or of a wrong type."""
         details = {}
         for key, kind in _fields(self.details).items():
             if key in stored:

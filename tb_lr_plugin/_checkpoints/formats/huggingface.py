@@ -71,6 +71,7 @@ Details = TypedDict(
 
 
 def recognise(path: str, implied: str) -> Description | None:
+    """Describes a Trainer's checkpoint or a `save_pretrained` folder; None for any other."""
     signs = ("trainer_state.json", "modules.json", "adapter_config.json")
     has_sign = any(os.path.isfile(os.path.join(path, name)) for name in signs)
     if not (implied == "huggingface" or has_sign or _is_pretrained(path)):
@@ -80,11 +81,12 @@ def recognise(path: str, implied: str) -> Description | None:
 
 
 def holds_weights(details: Details, name: str) -> bool:
+    """Whether the folder has any file that could be a model's weights."""
     return not details.get("no_weights")
 
 
 def details_of(path: str, model: object) -> Details:
-    """What the live model adds to the details of the folder that it was just saved to."""
+    """Returns what a live model adds to the details of the folder that it was just saved to."""
     stored, kind = of_folder(path), type(model)
     if "adapters" in stored:
         active = getattr(model, "active_adapters", ())
@@ -101,7 +103,7 @@ def details_of(path: str, model: object) -> Details:
 
 
 def of_folder(path: str) -> Details:
-    """How a folder stores its weights. It is empty for a model that `from_pretrained` loads."""
+    """Returns the details on how a folder stores its weights; none for a plain pretrained one."""
     names = sorted(os.listdir(path))
     places = [(_DEFAULT, path), *((name, os.path.join(path, name)) for name in names)]
     adapters = [name for name, place in places if os.path.isfile(f"{place}/adapter_config.json")]
@@ -123,7 +125,7 @@ def of_folder(path: str) -> Details:
 
 
 def of_names(names: Collection[str]) -> Details:
-    """How a folder stores its weights, as far as the names of its files tell."""
+    """Returns the details on how a folder stores its weights, from its files' names alone."""
     if "modules.json" in names:
         return {"class": _ENCODERS[0]}
     if "adapter_config.json" in names:
@@ -136,6 +138,7 @@ def of_names(names: Collection[str]) -> Details:
 
 
 def restore(subject: Subject[Details]) -> list[str]:
+    """Writes the snippet that loads the model, or its adapters, from a Hugging Face folder."""
     if parts := _parts(subject):
         return writer.restore(subject, parts)
     if subject.details.get("adapter"):
@@ -147,6 +150,7 @@ def restore(subject: Subject[Details]) -> list[str]:
 
 
 def resume(subject: Subject[Details]) -> list[str]:
+    """Writes the snippet that has a Trainer carry on from a checkpoint folder."""
     if subject.details.get("optimizer") is False:
         raise subject.lacks_optimizer("let the Trainer save, with save_only_model off")
     return [
@@ -158,6 +162,7 @@ def resume(subject: Subject[Details]) -> list[str]:
 
 
 def average(subject: Subject[Details]) -> list[str]:
+    """Writes the snippet that averages neighbouring folders' weights and evaluates the mean."""
     if "weights" in subject.details:
         evaluation = writer.Evaluation(("trainer (built around that model)",), _EVALUATE)
         return writer.average(subject, _parts(subject), evaluation)
@@ -187,12 +192,16 @@ def average(subject: Subject[Details]) -> list[str]:
 
 
 def _is_pretrained(path: str) -> bool:
+    """Whether a folder has the config and the weights that `save_pretrained` writes."""
     has_config = os.path.isfile(os.path.join(path, "config.json"))
     return has_config and any(os.path.isfile(os.path.join(path, name)) for name in _WHOLE)
 
 
 def _encoder_in(path: str) -> str:
-    """The class of the sentence-transformers model in a folder. Old versions saved only one."""
+    """Returns the class name of the sentence-transformers model in a folder.
+
+    Old versions do not store it, and have only SentenceTransformer.
+    """
     config, kind = os.path.join(path, "config_sentence_transformers.json"), None
     if os.path.isfile(config):
         with open_shared(config, "rb") as file:
@@ -201,13 +210,14 @@ def _encoder_in(path: str) -> str:
 
 
 def _parts(subject: Subject[Details]) -> list[Part]:
-    """The model as a part, unless a library's own function loads it from the folder."""
+    """Returns the model as a part for the torch writer; none if a library's function loads it."""
     if file := subject.details.get("state_file", ""):
         return [Part(source_of(subject.path, {"weights_only": True}, file), "model")]
     return weights.parts(subject.path, subject.details.get("weights"))
 
 
 def _adapted(subject: Subject[Details]) -> list[str]:
+    """Returns the lines that load the folder's PEFT adapters onto the base model."""
     first, *others = subject.details.get("adapters") or [_DEFAULT]
     lines = [f"model = peft.PeftModel.from_pretrained(model, {_place_of(first)}{_naming(first)})"]
     lines += [f"model.load_adapter({_place_of(name)}, {literal(name)})" for name in others]
@@ -221,15 +231,17 @@ def _adapted(subject: Subject[Details]) -> list[str]:
 
 
 def _place_of(adapter: str) -> str:
+    """Returns the source for a PEFT adapter's folder, given the variable `path`."""
     return "path" if adapter == _DEFAULT else f"path + {literal('/' + adapter)}"
 
 
 def _naming(adapter: str) -> str:
+    """Returns the source of the `adapter_name` argument, or "" for the default adapter."""
     return "" if adapter == _DEFAULT else f", adapter_name={literal(adapter)}"
 
 
 def _pretrained(subject: Subject[Details], variable: str) -> tuple[list[str], list[str], list[str]]:
-    """The needs, the imports and the lines that build `variable` from the folder at `path`."""
+    """Returns the needs, imports and lines that build `variable` from the folder at `path`."""
     name = identifier(subject.details["class"]) if subject.details.get("class") else None
     if name in _ENCODERS:
         lines = [f"{variable} = sentence_transformers.{name}(path)"]

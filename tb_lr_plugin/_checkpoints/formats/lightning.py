@@ -31,10 +31,12 @@ class Details(Loading, total=False):
 
 
 def restore(subject: Subject[Details]) -> list[str]:
+    """Writes the snippet that loads a `.ckpt` file's weights into the LightningModule."""
     return writer.restore(subject, _parts(subject))
 
 
 def resume(subject: Subject[Details]) -> list[str]:
+    """Writes the snippet that has a Lightning Trainer carry on from a checkpoint."""
     details = subject.details
     if details.get("optimizer") is False:
         raise subject.lacks_optimizer("leave save_weights_only off")
@@ -66,21 +68,25 @@ def resume(subject: Subject[Details]) -> list[str]:
 
 
 def average(subject: Subject[Details]) -> list[str]:
+    """Writes the snippet that averages neighbouring `.ckpt` files and validates the mean."""
     return writer.average(subject, _parts(subject), VALIDATE)
 
 
 def _parts(subject: Subject[Details]) -> list[Part]:
+    """Returns the checkpoint's LightningModule as the one part for the torch writer."""
     source = source_of(subject.path, subject.details)
     return [Part(source, "model", ("state_dict",), remark=_MODULE)]
 
 
 def _import_callback(subject: Subject[Details]) -> str:
+    """Returns the line that imports LambdaCallback from the package that saved the file."""
     old = subject.details.get("package", "") == "pytorch_lightning"
     package = "pytorch_lightning" if old else "lightning.pytorch"
     return f"from {package}.callbacks import LambdaCallback"
 
 
 def _catch_up(subject: Subject[Details]) -> list[str]:
+    """Returns the lines that give plateau schedulers the result they had not seen at the save."""
     plateaus = subject.details.get("plateaus")
     if not plateaus:
         return []

@@ -17,6 +17,7 @@ from tb_lr_plugin._checkpoints.formats.subject import (
 )
 from tb_lr_plugin._storage.files import open_shared
 
+#: The variables of our own snippets, which no saved item may be named after.
 _TAKEN = (
     "jax jnp json nnx ocp os fsspec tempfile Path path paths checkpointer restored mean evaluate"
 )
@@ -44,6 +45,8 @@ def names_an_optimizer(keys: str) -> bool:
 
 
 def recognise(path: str, implied: str) -> Description | None:
+    """Describes an Orbax checkpoint folder by its items; None for any other path."""
+
     def has(*names: str) -> bool:
         return os.path.isfile(os.path.join(path, *names))
 
@@ -65,15 +68,17 @@ def recognise(path: str, implied: str) -> Description | None:
 
 
 def restore(subject: Subject[Details]) -> list[str]:
-    return _one(subject, RESTORES)
+    """Writes the snippet that loads an Orbax checkpoint into the user's trees."""
+    return _load_one(subject, RESTORES)
 
 
 def resume(subject: Subject[Details]) -> list[str]:
+    """Writes the snippet that loads an Orbax checkpoint, and says where training goes on."""
     saved = subject.details.get("optimizer")
     if saved is False:
         raise subject.lacks_optimizer("save the optimizer's state too")
     return [
-        *_one(subject, RESUMES),
+        *_load_one(subject, RESUMES),
         *subject.change_of_rate(
             [
                 "optimizer = optax.adamw(new_schedule)  # Or yours. It goes on at the old count.",
@@ -92,6 +97,7 @@ def resume(subject: Subject[Details]) -> list[str]:
 
 
 def average(subject: Subject[Details]) -> list[str]:
+    """Writes the snippet that averages neighbouring Orbax checkpoints and evaluates the mean."""
     trees = _variables(subject, "tree")
     names = ", ".join(trees.values())
     own = list(subject.paths).index(subject.path)
@@ -147,7 +153,7 @@ class _Nnx:
         self.imports = ["from flax import nnx"] if self.objects else []
 
     def _add(self, tree: str, item: str | None, key: str, role: str) -> str:
-        """Notes the object of one key of a tree, and returns the source of its template."""
+        """Notes the user's object for one key of a tree, and returns its template's source."""
         part = f"{tree}[{literal(key)}]" if key else tree
         if role == "other":
             name = self._name(key)
@@ -164,6 +170,7 @@ class _Nnx:
         return f"nnx.state({name}{', nnx.Param' if role == 'parameters' else ''})"
 
     def _name(self, wanted: str | None) -> str:
+        """Takes and returns an unused variable name, as near to `wanted` as can be."""
         name = identifier(wanted)
         while name in (*self._taken, *self.objects):
             name += "_"
@@ -171,7 +178,8 @@ class _Nnx:
         return name
 
 
-def _one(subject: Subject[Details], does: str) -> list[str]:
+def _load_one(subject: Subject[Details], does: str) -> list[str]:
+    """Returns the lines that load one checkpoint, under a header that says what it `does`."""
     texts = _variables(subject, "json")
     listed = subject.details.get("items", {})
     others = [identifier(item) for item, kind in listed.items() if kind not in ("tree", "json")]
@@ -213,6 +221,7 @@ def _variables(subject: Subject[Details], kind: str) -> dict[str | None, str]:
 
 
 def _needs(subject: Subject[Details]) -> list[str]:
+    """Returns the header's entry on the objects that the user must build first."""
     in_nnx = subject.details.get("nnx", {})
     plain = [name for item, name in _variables(subject, "tree").items() if item not in in_nnx]
     names = ", ".join([*_Nnx(subject).objects, *plain])
@@ -222,6 +231,7 @@ def _needs(subject: Subject[Details]) -> list[str]:
 
 
 def _load(trees: dict[str | None, str]) -> list[str]:
+    """Returns the lines that restore each saved tree from `path` into its variable."""
     if None in trees:
         return [
             "# This expects one saved tree. If there are several, name the folder of each.",

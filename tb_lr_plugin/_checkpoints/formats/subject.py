@@ -20,7 +20,7 @@ Position = Literal["after-epoch", "within-epoch", "no-epochs", "unknown"]
 
 
 class SnippetError(LookupError):
-    """No such snippet can be made. The message says why, and what there is instead."""
+    """A snippet cannot be made. The message says why, and what there is instead."""
 
 
 @dataclass(frozen=True)
@@ -39,7 +39,7 @@ class Subject(Generic[_Details_co]):
 
     path: str
     format: str
-    #: Of the right types, but untrusted: write them only through `literal` and `identifier`.
+    #: The format's details. They are untrusted: write them only by `literal` and `identifier`.
     details: _Details_co
     step: int
     epoch: int | None
@@ -47,7 +47,7 @@ class Subject(Generic[_Details_co]):
     epochs_done: int
     metric: str | None
     value: float | None
-    #: For an average: its own path among those of its neighbours.
+    #: The checkpoints that an average takes: this one among its neighbours.
     paths: Sequence[str]
     #: The run's best value of a metric.
     best: Callable[[str, Mode], float | None]
@@ -60,7 +60,7 @@ class Subject(Generic[_Details_co]):
     validated: str | None = None
     #: Where a path of the time of training is now, if the project has moved.
     relocate: Callable[[str], str] = lambda path: path
-    #: For an average: what each of `paths` is of, such as "epoch 3 (step 30)".
+    #: The name of each of `paths`, such as "epoch 3 (step 30)".
     path_labels: Sequence[str] = ()
     #: The number that the user's loop gives to its first epoch.
     first_epoch: int = 1
@@ -71,6 +71,7 @@ class Subject(Generic[_Details_co]):
 
     @property
     def label(self) -> str:
+        """The checkpoint's name in a sentence, such as "epoch 3"."""
         if self.position == "unknown":
             return "a checkpoint that matches no step of the log"
         return epoch_or_step(self.epoch, self.step)
@@ -78,7 +79,7 @@ class Subject(Generic[_Details_co]):
     def header(
         self, needs: Sequence[str], does: str, scored: str = "", doubts: Sequence[str] = ()
     ) -> list[str]:
-        """The comments on top of a snippet.
+        """Returns the comments on top of a snippet: its needs, its effect and the score.
 
         Args:
             needs: The objects that must exist before it runs.
@@ -98,6 +99,7 @@ class Subject(Generic[_Details_co]):
         return lines + comment(sentences)
 
     def _score(self, metric: str, value: float, is_exact: bool, scored: str) -> str:
+        """Returns the header's sentence on the score, which promises it only if it can."""
         name = metric if re.fullmatch(r"[\w/ .@()-]+", metric) else ascii(metric)
         score = f"{_inert(name)} = {format_value(value)}"
         if is_exact and _can_be_reproduced(metric) and (scored or not self.validated):
@@ -107,7 +109,7 @@ class Subject(Generic[_Details_co]):
         return f"It had {score}."
 
     def change_of_rate(self, lines: Sequence[str], back: str = "rate and schedule") -> list[str]:
-        """A comment with the lines that change the rate of a resume, if the rate has a finding.
+        """Returns a comment on how to change a resume's rate, if the rate has a finding.
 
         `back` is what the resume brings back. Without such a finding there is no comment.
         """
@@ -120,9 +122,11 @@ class Subject(Generic[_Details_co]):
         return ["", *comment(warning), *(f"#   {line}" for line in lines)]
 
     def path_list(self) -> list[str]:
+        """Returns the lines that set `paths` to the checkpoints of an average."""
         return ["paths = [", *(f"    {literal(path)}," for path in self.paths), "]"]
 
     def initial_epoch(self) -> str:
+        """Returns the line that sets `initial_epoch`, with a remark if it is not exact."""
         remark = {
             "within-epoch": "Not exact: it was saved within the next epoch, which starts over.",
             "no-epochs": _UNKNOWN_EPOCH,
@@ -131,7 +135,7 @@ class Subject(Generic[_Details_co]):
         return f"initial_epoch = {self.epochs_done}{f'  # {remark}' if remark else ''}"
 
     def carry_on(self) -> list[str]:
-        """The last lines of a resume, which say where a loop of the user's own goes on."""
+        """Returns the last lines of a resume, which say where the user's own loop goes on."""
         by_steps = f"initial_step = {self.step}  # The updates that are done."
         if self.position == "no-epochs":
             return [by_steps, "# Now train as before, with: for step in range(initial_step, steps)"]
@@ -143,7 +147,7 @@ class Subject(Generic[_Details_co]):
         ]
 
     def lacks_optimizer(self, advice: str) -> SnippetError:
-        """The refusal of a resume. `advice` completes "From now on, ..."."""
+        """Returns the error for a resume with no optimizer. `advice` ends "From now on, ..."."""
         return SnippetError(
             f"{self.path} lacks the optimizer's state, so training cannot carry on exactly. "
             f"Use the restore snippet. From now on, {advice}."
@@ -152,6 +156,9 @@ class Subject(Generic[_Details_co]):
 
 _UNKNOWN_EPOCH = "Not known. Set it to the number of epochs that were done."
 
+#: The columns at which a snippet's comments wrap, and past which a call is split. Chosen by eye.
+_COMMENT_WIDTH, _CALL_WIDTH = 96, 80
+
 RESTORES = "Restores"
 RESUMES = "Resumes training after"
 AVERAGES = "Averages the weights around"
@@ -159,12 +166,12 @@ COMPARE = "# An average is not always better, so compare this with the value abo
 
 
 def comment(text: str) -> list[str]:
-    """Lines of comment for any text."""
-    return [f"# {line}" for line in textwrap.wrap(_inert(text), 96)]
+    """Returns any text as wrapped lines of Python comment."""
+    return [f"# {line}" for line in textwrap.wrap(_inert(text), _COMMENT_WIDTH)]
 
 
 def _inert(text: str) -> str:
-    """The text, escaped so that it can neither end a comment nor declare the file's encoding."""
+    """Escapes text so that it can neither end a comment nor declare the file's encoding."""
     printable = "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
     return re.sub("coding(?=[:=])", "coding ", printable)
 
@@ -180,7 +187,7 @@ def _can_be_reproduced(metric: str) -> bool:
 
 
 def literal(value: object) -> str:
-    """Python source for JSON data."""
+    """Returns the Python source for a value of JSON data."""
     if isinstance(value, str):
         text = repr(value)
         return f'"{text[1:-1]}"' if '"' not in value and "'" not in value else text
@@ -194,13 +201,13 @@ def literal(value: object) -> str:
 
 
 def identifier(name: object) -> str:
-    """The nearest legal variable name."""
+    """Returns the legal variable name that is nearest to `name`."""
     text = re.sub(r"\W|^(?=\d)", "_", str(name), flags=re.ASCII) or "_"
     return text + "_" if keyword.iskeyword(text) else text
 
 
 def keywords(arguments: Mapping[str, str]) -> list[str]:
-    """Keyword arguments, given the source of each value."""
+    """Returns the source of keyword arguments, given the source of each value by its name."""
     return [
         f"{name}={value}" if identifier(name) == name else f"**{{{literal(name)}: {value}}}"
         for name, value in arguments.items()
@@ -208,8 +215,8 @@ def keywords(arguments: Mapping[str, str]) -> list[str]:
 
 
 def call(prefix: str, arguments: Sequence[str], indent: str = "") -> list[str]:
-    """The lines of the call `prefix(arguments)`, which is on one line if it is short."""
+    """Returns the lines of the call `prefix(arguments)`, which is one line if it is short."""
     line = f"{indent}{prefix}({', '.join(arguments)})"
-    if len(line) <= 80:
+    if len(line) <= _CALL_WIDTH:
         return [line]
     return [f"{indent}{prefix}(", *(f"{indent}    {item}," for item in arguments), f"{indent})"]

@@ -47,6 +47,7 @@ class Details(TypedDict, total=False):
 
 
 def recognise(path: str, implied: str) -> Description | None:
+    """Describes the TensorFlow checkpoint with this prefix; None if there is none."""
     if not os.path.isfile(path + ".index"):
         return None
     details: Details = {}
@@ -60,8 +61,8 @@ def recognise(path: str, implied: str) -> Description | None:
     return Description(path, "tf-checkpoint", dict(details))
 
 
-def details_of(checkpoint: Any) -> Details:
-    """The details of a live `tf.train.Checkpoint`, whose asynchronous save may have no file yet."""
+def details_of(checkpoint: object) -> Details:
+    """Returns the details of a live `tf.train.Checkpoint`, whose save may have no file yet."""
     import tensorflow as tf
 
     children = tf.train.TrackableView.children
@@ -69,6 +70,8 @@ def details_of(checkpoint: Any) -> Details:
 
 
 def _details(top: Mapping[str, Any], children: Callable[[Any], Mapping[str, Any]]) -> Details:
+    """Returns a checkpoint's details, given its `top` objects and how to list their children."""
+
     def is_optimizer(node: Any) -> bool:
         return not _OF_AN_OPTIMIZER.isdisjoint(children(node))
 
@@ -89,11 +92,13 @@ def _details(top: Mapping[str, Any], children: Callable[[Any], Mapping[str, Any]
 
 
 def holds_weights(details: Details, name: str) -> bool:
+    """Whether a TensorFlow checkpoint holds anything besides optimizers."""
     keys = details.get("keys")
     return not keys or keys != details.get("optimizers")
 
 
 def restore(subject: Subject[Details]) -> list[str]:
+    """Writes the snippet that loads a TensorFlow checkpoint's weights, without optimizers."""
     return [
         *subject.header(list(_models(subject).values()), RESTORES),
         *_of_weights(subject),
@@ -102,6 +107,7 @@ def restore(subject: Subject[Details]) -> list[str]:
 
 
 def resume(subject: Subject[Details]) -> list[str]:
+    """Writes the snippet that loads all of a TensorFlow checkpoint, so that training goes on."""
     remarks, objects = [], _objects(subject)
     optimizers = [name for key, name in objects.items() if key not in _models(subject)]
     if subject.details.get("optimizers") == []:
@@ -126,6 +132,7 @@ def resume(subject: Subject[Details]) -> list[str]:
 
 
 def average(subject: Subject[Details]) -> list[str]:
+    """Writes the snippet that averages neighbouring checkpoints and evaluates the mean."""
     models = _models(subject).values()
     return [
         *subject.header([*models, "evaluate (takes no arguments)"], AVERAGES),
@@ -168,7 +175,7 @@ def _models(subject: Subject[Details]) -> dict[str, str]:
 
 
 def _of_weights(subject: Subject[Details]) -> list[str]:
-    """Lines that set `checkpoint` to one that leaves out every optimizer.
+    """Returns the lines that set `checkpoint` to one that leaves out every optimizer.
 
     An optimizer with a schedule has other variables than one without, and would not match.
     """
@@ -181,6 +188,7 @@ def _of_weights(subject: Subject[Details]) -> list[str]:
 
 
 def _read(subject: Subject[Details], path: str) -> list[str]:
+    """Returns the lines that load `checkpoint` from the prefix for which `path` is source."""
     # `restore` also brings back the save counter, by which a manager numbers its next files.
     method = "restore" if subject.details.get("save_counter", True) else "read"
     return [

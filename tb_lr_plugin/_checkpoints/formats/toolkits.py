@@ -57,9 +57,11 @@ class Toolkit:
     changes_rate: tuple[str, ...] = ()
 
     def restore(self, subject: Subject[Details]) -> list[str]:
+        """Writes the snippet that loads a checkpoint with the toolkit's own loader."""
         return _lines(subject, self.restores, RESTORES, [])
 
     def resume(self, subject: Subject[Details]) -> list[str]:
+        """Writes the snippet that trains on, or raises SnippetError with what to do instead."""
         if subject.details.get("stripped"):
             raise SnippetError(
                 f"No training can resume from {subject.path}: {self.name} took the optimizer out "
@@ -70,6 +72,7 @@ class Toolkit:
         return _lines(subject, self.resumes, RESUMES, subject.change_of_rate(self.changes_rate))
 
     def average(self, subject: Subject[Details]) -> list[str]:
+        """Raises SnippetError, since no toolkit's checkpoints can be averaged."""
         raise SnippetError(f"There is no snippet that averages checkpoints of {self.name}.")
 
 
@@ -85,7 +88,7 @@ def of_torch_file(path: str, content: Mapping[Any, Any]) -> Description | None:
 
 
 def of_entries(toolkit: str, entries: Collection[str] | None) -> Details:
-    """The details of a toolkit's file whose saved dict has these entries, if they are known."""
+    """Returns the details of a toolkit's file, given the entries of its saved dict if known."""
     strips = toolkit in _BY_MODEL.values()
     return {"stripped": "optimizer" not in entries} if strips and entries is not None else {}
 
@@ -104,6 +107,7 @@ def recognise_agent(path: str, implied: str) -> Description | None:
 
 
 def _lines(subject: Subject[Details], code: Code, does: str, change: list[str]) -> list[str]:
+    """Returns a whole snippet: its header, `code`, and the comment on a `change` of rate."""
     imports = [code.imports, ""] if code.imports else []
     # YOLO validates in float32, and then stores the weights as float16.
     doubts = [_HALF] if subject.format in _BY_MODEL.values() else []

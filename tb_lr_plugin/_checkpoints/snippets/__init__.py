@@ -27,7 +27,7 @@ KINDS = ("restore", "resume", "average")
 def snippet(
     run: RunData, segment: Segment, saved: CheckpointInfo, kind: str, metric: str | None
 ) -> str:
-    """The Python source of one kind of snippet for a checkpoint.
+    """Returns the Python source of one kind of snippet for a checkpoint.
 
     The files of one step are one checkpoint, so the snippet of any of them starts from one that
     holds a model. Raises SnippetError if none can be made, as for a checkpoint that is gone.
@@ -91,7 +91,7 @@ def snippet(
 
 
 def nearest(run: RunData, distance: Callable[[CheckpointInfo], float]) -> str:
-    """A sentence that names the nearest checkpoint that can be restored and is not spoiled."""
+    """Returns a sentence that names the nearest sound checkpoint that can be restored."""
     for segment, saved in sorted(run.checkpoints(), key=lambda pair: distance(pair[1])):
         if not spoiled(run, segment, saved, run.monitor) and saved.locate().restorable:
             return f"The nearest that can be restored is {label(saved)}."
@@ -101,7 +101,7 @@ def nearest(run: RunData, distance: Callable[[CheckpointInfo], float]) -> str:
 
 
 def logged_with(segment: Segment, saved: CheckpointInfo) -> list[CheckpointInfo]:
-    """The other files that were logged for the same weights."""
+    """Returns the other files that were logged for the same weights as `saved`."""
     return [
         other
         for other in segment.checkpoints
@@ -112,7 +112,10 @@ def logged_with(segment: Segment, saved: CheckpointInfo) -> list[CheckpointInfo]
 def _files(
     run: RunData, segment: Segment, saved: CheckpointInfo
 ) -> tuple[OpenedFile, list[OpenedFile]]:
-    """The checkpoint's file with a model, which can be restored, and its other files."""
+    """Returns a checkpoint's file with the model, and its other files.
+
+    Raises SnippetError if the first cannot be restored.
+    """
     together = logged_with(segment, saved)
     if run.as_logged and saved not in run.unmatched:
         point = saved.step, saved.epoch
@@ -135,7 +138,7 @@ def _has_model(file: OpenedFile) -> bool:
 
 
 def _loss_of(file: OpenedFile) -> str | None:
-    """Sentences on what became of a file that is gone, and None for one that exists."""
+    """Returns sentences on what became of a file that is gone, and None for one that exists."""
     if file.where.exists:
         return None
     sentence = f"The checkpoint of {label(file.saved)}, {file.path}, is {file.where.status}."
@@ -143,7 +146,7 @@ def _loss_of(file: OpenedFile) -> str | None:
 
 
 def _doubt(run: RunData, segment: Segment, file: OpenedFile, metric: str | None) -> str | None:
-    """Sentences on what is not known of a file, and on what is wrong with its weights."""
+    """Returns sentences on what is not known of a file, or is wrong with its weights, if any."""
     if file.saved in run.unmatched:
         return unmatched_doubt(file.where)
     note = file.where.note if file.where.status in ("inferred", "unchecked") else None
@@ -151,18 +154,19 @@ def _doubt(run: RunData, segment: Segment, file: OpenedFile, metric: str | None)
 
 
 def _long_label(saved: CheckpointInfo) -> str:
+    """Names a checkpoint by its epoch and its step, such as "epoch 3 (step 30)"."""
     return label(saved) if saved.epoch is None else f"{label(saved)} (step {saved.step})"
 
 
 def _rate_finding(run: RunData) -> str | None:
-    """The code of the run's first finding whose cure may be another rate or schedule."""
+    """Returns the code of the run's first finding whose cure may be another rate or schedule."""
     return next((found.code for found in findings(run) if RULES[found.code].about_rate), None)
 
 
 def _remarks_on_files(
     code: str, logged: Sequence[OpenedFile], beside: Sequence[OpenedFile], fetch: Fetch
 ) -> list[str]:
-    """Comments on the logged files that `code` leaves out, and on unlogged ones that it loads."""
+    """Returns comments on logged files that `code` leaves out, and unlogged ones it loads."""
     lines = []
     for file in logged:
         if literal(fetch.local(file.path)) not in code:
@@ -175,7 +179,7 @@ def _remarks_on_files(
 
 
 def _relocated(where: CheckpointLocation, path: str) -> str:
-    """Where a path of the time of training lies now, if the project has moved.
+    """Returns where a path from the time of training lies now, if the project has moved.
 
     A project that was copied must not go on saving into the one that it was copied from.
     """

@@ -42,7 +42,7 @@ _DOWNLOAD_SHARDS = """\
 
 
 class Fetch:
-    """The download of those of a snippet's paths that are URLs."""
+    """The part of a snippet that downloads those of its checkpoints that are in a bucket."""
 
     def __init__(self, paths: Sequence[str]) -> None:
         self._urls = list(dict.fromkeys(path for path in paths if "://" in path))
@@ -50,11 +50,13 @@ class Fetch:
         self._mark = uuid.uuid4().hex[:12]
 
     def local(self, path: str) -> str:
+        """Returns a placeholder for a URL's downloaded copy. A local path stays as it is."""
         if path not in self._urls:
             return path
         return f"{self._mark}/{self._urls.index(path)}/{path.rpartition('/')[2]}"
 
     def added_to(self, lines: list[str]) -> list[str]:
+        """Returns the snippet with the download after its header, and placeholders filled in."""
         if not self._urls:
             return lines
         header = list(itertools.takewhile(lambda line: line.startswith("#"), lines))
@@ -66,6 +68,7 @@ class Fetch:
         return [*header, *download.split("\n"), *body[len(header) :]]
 
     def with_urls(self, message: str) -> str:
+        """Returns a message with each placeholder turned back into its URL."""
         for url in self._urls:
             message = message.replace(self.local(url), url)
         return message

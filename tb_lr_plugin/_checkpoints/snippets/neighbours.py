@@ -20,7 +20,7 @@ NEAR_VALIDATIONS, NEAR_SHARE = 2, 0.1
 def around(
     run: RunData, segment: Segment, own: OpenedFile, metric: str | None, has_rivals: bool
 ) -> list[OpenedFile]:
-    """The file `own` among its neighbours, in the order of their steps.
+    """Returns the file `own` and the neighbours to average it with, in the order of steps.
 
     `has_rivals` says that its step has files of other models, so that only the names tell which
     files belong together. Raises SnippetError if there is no neighbour.
@@ -50,7 +50,7 @@ def around(
 
 
 def _reach(run: RunData, line: Sequence[Segment], metric: str | None) -> int:
-    """How many steps away a neighbour may lie. With no validations, the saves set the pace."""
+    """Returns how many steps away a neighbour may lie, by the pace of validations or saves."""
     steps = [part.metrics[metric].steps for part in line if metric and metric in part.metrics]
     if sum(map(len, steps)) < 2:
         steps = [np.array([saved.step for part in line for saved in part.checkpoints], np.int64)]
@@ -62,7 +62,7 @@ def _reach(run: RunData, line: Sequence[Segment], metric: str | None) -> int:
 def _alike(
     candidates: Iterable[CheckpointInfo], own: OpenedFile, has_rivals: bool
 ) -> Iterator[OpenedFile]:
-    """The files among the candidates that the code for `own` can read, and that hold its model."""
+    """Yields the candidates' files that hold the model of `own`, in a form its code reads."""
     for _, at_step in groupby(candidates, lambda saved: saved.step):
         files = [file for file in map(opened, at_step) if file.where.restorable]
         namesakes = [file for file in files if _template(file) == _template(own)]
@@ -74,4 +74,5 @@ def _alike(
 
 
 def _template(file: OpenedFile) -> str:
+    """Returns a file's name without its digits, which all saves of one model share."""
     return re.sub(r"\d+", "", base_name(file.path))

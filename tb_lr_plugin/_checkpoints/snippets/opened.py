@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from tb_lr_plugin._analysis.model import CheckpointInfo, CheckpointLocation
-from tb_lr_plugin._checkpoints import formats
+from tb_lr_plugin._checkpoints import contents, formats
 from tb_lr_plugin._checkpoints.formats.torch import roles
 from tb_lr_plugin._storage import paths, storage_for
 
@@ -35,7 +35,7 @@ class OpenedFile:
 
     @property
     def layout(self) -> list[object]:
-        """Where its models lie and in which form. Files with one layout are read by one code."""
+        """Where and how the file stores its models. One code reads files of one layout."""
         models = (part for part in self.parts if part["role"] == "model")
         return [[part.get(key) for key in ("keys", "key", "whole", "prefix")] for part in models]
 
@@ -49,7 +49,7 @@ def opened(saved: CheckpointInfo) -> OpenedFile:
 
 
 def unlogged_beside(files: Sequence[OpenedFile]) -> list[OpenedFile]:
-    """Optimizers' and schedulers' files that are not logged, and are named like these models."""
+    """Returns the unlogged optimizer and scheduler files that are named like these models."""
     if any(part["role"] == "optimizer" for file in files for part in file.parts):
         return []
     found = {}
@@ -61,7 +61,7 @@ def unlogged_beside(files: Sequence[OpenedFile]) -> list[OpenedFile]:
 
 
 def _state_files_beside(model: OpenedFile) -> Iterator[OpenedFile]:
-    """The files with no model whose names differ from the model's only in the word for the role."""
+    """Yields the optimizer, scheduler and scaler files whose names match a model's file."""
     folder, name = paths.parent(model.path), paths.base_name(model.path)
     try:
         names = sorted(os.listdir(folder))
@@ -75,23 +75,24 @@ def _state_files_beside(model: OpenedFile) -> Iterator[OpenedFile]:
         path = paths.child(folder, other)
         if formats.guess(path) in ("torch", "lightning"):
             found = formats.describe(path)
-            where = CheckpointLocation(path, "inferred", no_model="holds no model")
+            where = CheckpointLocation(path, "inferred", no_model=contents.NO_MODEL)
             file = OpenedFile(model.saved, where, found.format, found.details)
             if file.parts and all(part["role"] in _STATE_ROLES for part in file.parts):
                 yield file
 
 
 def _save_of(name: str) -> object:
-    """What tells one save from the next in a name: its counts, or else a word such as "best"."""
+    """Returns what tells a file's save from the next: its name's counts, or a word like "best"."""
     counts = re.findall(r"(?<![^\W_])(?:e|ep|epoch|step|iter)?(\d+)(?![^\W_])", _unscored(name))
     return list(map(int, counts)) or re.findall("best|last|latest|final", name.lower())
 
 
 def _owner_of(name: str) -> list[str]:
-    """The words of a name that tell its model from other models, such as "actor"."""
+    """Returns the words of a file's name that tell its model from others, such as "actor"."""
     words = roles.subject_of(_unscored(name)).lower().split("_")
     return [word for word in words if word not in ("", "model") and not roles.names_state(word)]
 
 
 def _unscored(name: str) -> str:
+    """Returns a file's name in lower case, without any score such as "loss=0.25"."""
     return re.sub(r"([a-z]+[_=]?)?\d+\.\d+", "", name.lower())

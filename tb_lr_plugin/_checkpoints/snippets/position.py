@@ -7,10 +7,12 @@ from tb_lr_plugin._checkpoints.formats.subject import Position
 
 #: The key of a matched file's details under which the reader gives the log's first epoch.
 FIRST_EPOCH = "first_epoch"
+#: A position this near to a whole epoch differs from it only by rounding.
+_ROUNDING = 1e-9
 
 
 def position(run: RunData, segment: Segment, saved: CheckpointInfo) -> tuple[int, Position]:
-    """How many whole epochs lie behind a checkpoint, and where it lies in the next one."""
+    """Returns how many whole epochs lie behind a checkpoint, and where it is in the next."""
     if saved in run.unmatched:
         return 0, "unknown"
     if saved.epoch is not None:
@@ -26,13 +28,13 @@ def position(run: RunData, segment: Segment, saved: CheckpointInfo) -> tuple[int
         return (count - 1, "within-epoch") if went_on else (count, "after-epoch")
     if (scale := segment.scales.get("epoch")) is None:
         return 0, "no-epochs"
-    done, begun = divmod(float(scale.to_x(np.array([saved.step]))[0]) + 1e-9, 1)
+    done, begun = divmod(float(scale.to_x(np.array([saved.step]))[0]) + _ROUNDING, 1)
     done += not run.as_logged and _counts_from_0(run) and saved.step >= _end_of_epoch_0(run)
-    return int(done), "within-epoch" if begun > 2e-9 else "after-epoch"
+    return int(done), "within-epoch" if begun > 2 * _ROUNDING else "after-epoch"
 
 
 def first_epoch(run: RunData, saved: CheckpointInfo) -> int:
-    """The number that the user's loop gives to its first epoch: 0 or 1."""
+    """Returns the number that the user's loop gives to its first epoch: 0 or 1."""
     from_0 = saved.details.get(FIRST_EPOCH) == 0 if run.as_logged else _counts_from_0(run)
     return 0 if from_0 else 1
 
@@ -54,9 +56,11 @@ def _counts_from_0(run: RunData) -> bool:
 
 
 def _end_of_epoch_0(run: RunData) -> int:
+    """Returns the last step at which a metric was logged under epoch 0, or 0 if none was."""
     ends = (r.steps[r.epochs == 0] for part in run.segments for r in part.metrics.values())
     return max((int(steps[-1]) for steps in ends if len(steps)), default=0)
 
 
 def _has_epochs(readings: Readings) -> bool:
+    """Whether any of a metric's values was logged with an epoch."""
     return not np.isnan(readings.epochs).all()

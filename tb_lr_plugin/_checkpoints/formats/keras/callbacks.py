@@ -36,7 +36,7 @@ def take_along(logs):
 
 
 def rebuild(subject: Subject[Details], fits: int = 1) -> list[str]:
-    """Lines that define `callbacks`, for that many calls of `fit` in a row."""
+    """Returns the lines that rebuild the stock `callbacks`, for so many calls of `fit`."""
     lines: list[str] = []
     if "callbacks" not in subject.details:
         lines.append("# Not restored: the state of callbacks such as ReduceLROnPlateau.")
@@ -86,6 +86,7 @@ def rebuild(subject: Subject[Details], fits: int = 1) -> list[str]:
 
 
 def _arguments(subject: Subject[Details], arguments: dict[str, Any]) -> dict[str, str]:
+    """Returns the source of each argument of a callback, adapted to a resumed training."""
     if _is_absolute(arguments):
         moved = {name: subject.relocate(str(arguments[name])) for name in _PATHS & set(arguments)}
         arguments = arguments | moved
@@ -107,4 +108,5 @@ def _is_absolute(arguments: dict[str, Any]) -> bool:
 
 
 def _number(value: Any) -> Any:
+    """Turns a logged string such as "inf" back into its float. Other values stay as they are."""
     return float(value) if isinstance(value, str) else value

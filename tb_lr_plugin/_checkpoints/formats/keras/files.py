@@ -5,7 +5,8 @@ import os
 import re
 import sys
 import zipfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from types import ModuleType
 from typing import IO, Any, TypedDict
 
 from tb_lr_plugin._checkpoints.formats.base import Description
@@ -47,6 +48,7 @@ class Details(TypedDict, total=False):
 
 
 def recognise(path: str, implied: str) -> Description | None:
+    """Describes a Keras model, weights file or SavedModel; None for any other path."""
     if os.path.isfile(os.path.join(path, "keras_metadata.pb")):  # A SavedModel.
         return Description(path, "keras", {"package": "tf_keras"})
     if not implied.startswith("keras"):
@@ -68,7 +70,7 @@ def recognise(path: str, implied: str) -> Description | None:
 
 
 def _index_of_shards(path: str) -> str | None:
-    """The index "x.weights.json" that Keras wrote in place of a sharded "x.weights.h5", if any."""
+    """Returns the index "x.weights.json" that Keras wrote for a sharded "x.weights.h5", if any."""
     index = os.path.splitext(path)[0] + ".json"
     if not index.endswith(".weights.json") or not os.path.isfile(index):
         return None
@@ -82,7 +84,7 @@ def _index_of_shards(path: str) -> str | None:
 
 
 def of_config(config: Any) -> Details:
-    """What `load_model` must be told in order to rebuild a model with this config."""
+    """Returns what `load_model` must be told in order to rebuild a model with this config."""
     custom: list[str] = []
     lambdas = False
     for item in _objects(config):
@@ -100,6 +102,7 @@ def of_config(config: Any) -> Details:
 
 
 def _describe_h5(path: str, opened: IO[bytes]) -> Description:
+    """Describes an open HDF5 file, which has a whole Keras model or only its weights."""
     import h5py
 
     # Given the path, HDF5 would lock the file against a training that saves to it again.
@@ -126,7 +129,8 @@ def _describe_h5(path: str, opened: IO[bytes]) -> Description:
     return Description(path, "keras-h5", dict(details))
 
 
-def _foreign(names: list[str], keras: Any) -> list[str]:
+def _foreign(names: list[str], keras: ModuleType) -> list[str]:
+    """Returns those of these class names that are the user's own, and not built into Keras."""
     spaces = [keras, keras.optimizers.schedules, *(getattr(keras, n) for n in _NAMESPACES.split())]
     return [
         name
@@ -136,7 +140,7 @@ def _foreign(names: list[str], keras: Any) -> list[str]:
     ]
 
 
-def _has_optimizer(weights: Any) -> bool:
+def _has_optimizer(weights: Mapping[str, Any]) -> bool:
     """Whether a weights file has an optimizer, whose first variable counts its updates."""
     firsts = (weights.get(f"{name}/vars/0") for name in weights)
     counts = (v for v in firsts if v is not None and v.shape == () and v.dtype.kind in "iu")
@@ -144,12 +148,14 @@ def _has_optimizer(weights: Any) -> bool:
 
 
 def _package(version: str | bytes) -> Details:
+    """Returns the detail that names `tf_keras`, if this Keras version is of that package."""
     text = version.decode() if isinstance(version, bytes) else str(version)
     # Up to 2.15, Keras 2 was imported as `keras`.
     return {"package": "tf_keras"} if re.match(r"2\.(1[6-9]|[2-9]\d)", text) else {}
 
 
 def _objects(config: Any) -> Iterator[dict[str, Any]]:
+    """Yields each serialized object, at any depth, in a Keras config."""
     if isinstance(config, dict) and isinstance(config.get("class_name"), str):
         yield config
     if isinstance(config, dict | list | tuple):

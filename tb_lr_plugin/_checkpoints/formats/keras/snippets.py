@@ -15,11 +15,12 @@ from tb_lr_plugin._checkpoints.formats.subject import (
 
 
 def set_rate(optimizer: str) -> str:
-    """The line that changes the rate of the Keras optimizer in this variable."""
+    """Returns the line that changes the rate of the Keras optimizer in this variable."""
     return f"{optimizer}.learning_rate = new_rate  # A number, or a schedule where it had one."
 
 
 def restore(subject: Subject[Details]) -> list[str]:
+    """Writes the snippet that loads a Keras model, or its weights, as it was validated."""
     return [
         *subject.header(_needs(subject, compiled=_ema_apart(subject)), RESTORES),
         *_imports(subject),
@@ -29,6 +30,7 @@ def restore(subject: Subject[Details]) -> list[str]:
 
 
 def resume(subject: Subject[Details]) -> list[str]:
+    """Writes the snippet that loads a Keras model with its optimizer and callbacks' state."""
     if subject.details.get("optimizer") is False:
         raise subject.lacks_optimizer("save the compiled model as .keras")
     lines = [
@@ -64,6 +66,7 @@ def resume(subject: Subject[Details]) -> list[str]:
 
 
 def average(subject: Subject[Details]) -> list[str]:
+    """Writes the snippet that averages neighbouring Keras files and evaluates the mean."""
     needs = [*_needs(subject, compiled=True), "validation_data (as given to fit)"]
     body = [*_load(subject, "path", optimizer=_ema_apart(subject)), *_apply_ema(subject)]
     return [
@@ -89,7 +92,7 @@ def average(subject: Subject[Details]) -> list[str]:
 
 
 def _carry_on(subject: Subject[Details]) -> list[str]:
-    """The last lines of a resume: the epoch, the callbacks and the calls of `fit` to add."""
+    """Returns the last lines of a resume: the epoch, the callbacks and the calls of `fit`."""
     change = subject.change_of_rate([set_rate("model.optimizer")])
     start = subject.initial_epoch()
     if "epochs_done" in subject.details:
@@ -118,10 +121,12 @@ def _carry_on(subject: Subject[Details]) -> list[str]:
 
 
 def _weights_only(subject: Subject[Details]) -> bool:
+    """Whether the checkpoint has only weights, so that the user must build the model."""
     return subject.format == "keras-weights" or subject.details.get("weights_only", False)
 
 
 def _ema_apart(subject: Subject[Details]) -> bool:
+    """Whether validation ran on averaged weights that lie in the optimizer, not in the model."""
     return subject.details.get("ema", "") == "in_optimizer"
 
 
@@ -132,6 +137,7 @@ def _custom_objects(subject: Subject[Details]) -> dict[str, str]:
 
 
 def _needs(subject: Subject[Details], compiled: bool) -> list[str]:
+    """Returns the objects that must exist before the snippet runs, for its header."""
     if not _weights_only(subject):
         return list(dict.fromkeys(_custom_objects(subject).values()))
     if compiled and subject.details.get("own_optimizers"):
@@ -140,6 +146,7 @@ def _needs(subject: Subject[Details], compiled: bool) -> list[str]:
 
 
 def _imports(subject: Subject[Details], keras: bool = False, numpy: bool = False) -> list[str]:
+    """Returns the snippet's import lines. `keras` and `numpy` ask for those in any case."""
     whole = not _weights_only(subject)
     lines = []
     if whole and subject.format == "keras-orbax":
@@ -153,6 +160,7 @@ def _imports(subject: Subject[Details], keras: bool = False, numpy: bool = False
 
 
 def _load(subject: Subject[Details], path: str, optimizer: bool) -> list[str]:
+    """Returns the lines that load `model`, and its `optimizer` if asked, from source `path`."""
     if _weights_only(subject):
         legacy = subject.details.get("package", "") == "tf_keras"
         build = [
@@ -186,6 +194,7 @@ def _load(subject: Subject[Details], path: str, optimizer: bool) -> list[str]:
 
 
 def _apply_ema(subject: Subject[Details]) -> list[str]:
+    """Returns the lines that move the optimizer's averaged weights into the model, if needed."""
     if not _ema_apart(subject):
         return []
     return [

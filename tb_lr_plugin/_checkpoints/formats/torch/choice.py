@@ -16,7 +16,7 @@ _UNSEEN = "The file could not be looked into, so the code tries the usual keys."
 
 
 def of_checkpoint(subject: Subject[Details]) -> list[Part]:
-    """Everything in the subject's own file, and what its other files add.
+    """Returns the parts in the subject's own file, and those that its other files add.
 
     Another file may hold a further part, as "optimizer.pt" does, or be a second save of the same
     parts, as "best.pt" is.
@@ -41,7 +41,7 @@ def of_checkpoint(subject: Subject[Details]) -> list[Part]:
 
 
 def source_of(path: str, details: Loading, member: str = "") -> PartSource:
-    """The torch file at `path`, or at `member` within that folder."""
+    """Returns how a snippet reads the torch file at `path`, or at `member` in that folder."""
     name = member or path
     kind: SourceKind = "script" if details.get("script") else "pickle"
     if name.endswith((".safetensors", ".index.json")):
@@ -52,6 +52,7 @@ def source_of(path: str, details: Loading, member: str = "") -> PartSource:
 
 
 def _models(parts: Sequence[Part]) -> list[Part]:
+    """Returns those of the parts that are models."""
     return [part for part in parts if part.role == "model"]
 
 
@@ -69,6 +70,7 @@ def _is_another(model: Part, known: Sequence[Part]) -> bool:
 
 
 def _of_file(file: File[Details], alone: bool) -> list[Part]:
+    """Returns a file's parts, by its content or else by guess. `alone` says it has no others."""
     entries = tuple(file.details.get("entries", []))
     source = replace(source_of(file.path, file.details), entries=entries, lost=file.lost)
     subject, validated = roles.subject_of(base_name(file.path)), file.details.get("validated")
@@ -91,7 +93,7 @@ def _of_file(file: File[Details], alone: bool) -> list[Part]:
 
 
 def _seen(details: Details, source: PartSource, subject: str) -> list[Part]:
-    """The parts of a file that was looked into. `subject` is what the file's name calls it."""
+    """Returns the parts of a file that was looked into. `subject` is what its name calls it."""
     listed = [stored for stored in listed_parts(details) if stored["role"] in _ROLES]
     parts = []
     for stored in listed:

@@ -14,6 +14,7 @@ from tb_lr_plugin._checkpoints.formats.torch import roles
 from tb_lr_plugin._checkpoints.formats.torch.pickles import Outline, StandIn, outline
 from tb_lr_plugin._storage.files import open_shared
 
+# These bound what is stored of a file, and how deep its parts are sought. They are chosen by eye.
 MAX_PARTS = 32
 _MAX_DEPTH = 3
 # How many items of a dict and of a list are searched. Longer ones are histories or data.
@@ -33,6 +34,8 @@ _NO_WEIGHTS = re.compile("loss|metric|score|stat(?!e)|rng|random|histor|pred|log
 
 
 class _PartPlace(TypedDict):
+    """The required fields of a `StoredPart`: the keys that lead to it, and its role."""
+
     keys: list[str | int]
     role: str
 
@@ -113,7 +116,7 @@ def holds_weights(details: Details, name: str) -> bool:
 
 
 def listed_parts(details: Details) -> list[StoredPart]:
-    """The stored parts. Where they have no model, an entry that is named like one is taken."""
+    """Returns a file's stored parts. If none is a model, an entry named like one is added."""
     parts = details.get("parts", [])
     named = next(filter(roles.names_a_model, details.get("entries", [])), None)
     if named is None or any(part["role"] == "model" or named in part["keys"] for part in parts):
@@ -122,11 +125,13 @@ def listed_parts(details: Details) -> list[StoredPart]:
 
 
 def _mentions_lightning(path: str) -> bool:
+    """Whether the start of a torch file has the key that marks Lightning's checkpoints."""
     with open_shared(path, "rb") as file:
         return _OF_LIGHTNING.encode() in file.read(4096)  # It is among the first keys.
 
 
 def _of_safetensors(path: str) -> list[StoredPart]:
+    """Returns the model in a safetensors file, or nothing if it has an optimizer's state."""
     with open_shared(path, "rb") as file:
         length = min(int.from_bytes(file.read(8), "little"), _MAX_HEADER_BYTES)
         header = json.loads(file.read(length))
@@ -137,14 +142,14 @@ def _of_safetensors(path: str) -> list[StoredPart]:
 
 
 def _without_needless_guesses(parts: list[StoredPart]) -> list[StoredPart]:
-    """Beside a sure model no unsure one is needed, and else only the first of them."""
+    """Drops the unsure models: all beside a sure one, and else all but the first."""
     guesses = [part for part in parts if part.get("unsure")]
     has_model = any(part["role"] == "model" and not part.get("unsure") for part in parts)
     return [part for part in parts if part not in guesses[0 if has_model else 1 :]]
 
 
 def _parts(value: Any, keys: list[str | int], found: Outline) -> Iterator[StoredPart]:
-    """The parts in `value`, which `keys` lead to in the file."""
+    """Yields the models, optimizers and the like in `value`, which `keys` lead to in the file."""
     attributes = getattr(value, "state", None)
     if isinstance(attributes, dict) and (role := roles.role_of_keys(attributes)):
         part = StoredPart(keys=keys, role=role, whole=True)
@@ -164,7 +169,7 @@ def _parts(value: Any, keys: list[str | int], found: Outline) -> Iterator[Stored
 
 
 def _weights_in(value: Any, keys: list[str | int], found: Outline) -> StoredPart | None:
-    """The model whose state dict `value` is or may be, or None."""
+    """Returns the model whose state dict `value` is or may be, or None."""
     if not isinstance(value, dict) or not value or not all(isinstance(k, str) for k in value):
         return None
     attributes = getattr(value, "state", None)
@@ -192,7 +197,7 @@ def _weights_in(value: Any, keys: list[str | int], found: Outline) -> StoredPart
 
 
 def _model(keys: list[str | int], names: list[str], types: list[str]) -> StoredPart:
-    """A model whose weights have these names and types."""
+    """Returns the stored part of a model whose weights have these names and types."""
     prefix = roles.wrapping(names)
     part = StoredPart(keys=keys, role="model", prefix=prefix)
     if roles.is_adapter(name.removeprefix(prefix) for name in names):
@@ -203,7 +208,7 @@ def _model(keys: list[str | int], names: list[str], types: list[str]) -> StoredP
 
 
 def _first_weight(module: StandIn) -> str:
-    """The name of the data of a pickled module's first parameter, or "" if it has none."""
+    """Returns the archive's name for a pickled module's first parameter, or "" with none."""
     waiting = [module]
     for _ in range(_MAX_KEYS):  # A pickle can hold a circle.
         if not waiting:
@@ -216,14 +221,16 @@ def _first_weight(module: StandIn) -> str:
 
 
 def _data_of(tensor: StandIn) -> str:
-    """The name of a tensor's data in the archive. A parameter is made of a tensor."""
+    """Returns the name of a tensor's or a parameter's data in the archive."""
     source = tensor.source.source if _is_tensor(tensor.source) else tensor.source
     return source if isinstance(source, str) else ""
 
 
 def _is_tensor(value: Any) -> bool:
+    """Whether a value of an outline stands for a tensor or a parameter."""
     return isinstance(value, StandIn) and "._rebuild_" in value.origin
 
 
 def _is_plain(value: Any) -> bool:
+    """Whether a value is None, a number or a string."""
     return value is None or isinstance(value, int | float | str)

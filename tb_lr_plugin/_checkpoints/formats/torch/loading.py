@@ -28,7 +28,7 @@ def find(saved, keys):
 
 
 def preamble(parts: Sequence[Part], standard: Sequence[str] = ()) -> list[str]:
-    """The imports and the helper that these parts need. `standard` adds standard imports."""
+    """Returns the imports and the helper that these parts need. `standard` adds imports."""
     sources = [part.source for part in parts]
     first, imports = list(standard), {"import torch"}
     if any(source.kind == "index" for source in sources):
@@ -43,7 +43,7 @@ def preamble(parts: Sequence[Part], standard: Sequence[str] = ()) -> list[str]:
 
 
 def read(parts: Sequence[Part], path: str) -> list[str]:
-    """Lines that set `checkpoint` to the one source of these parts.
+    """Returns the lines that read the one source of these parts into `checkpoint`.
 
     `path` is Python source for the checkpoint's path, or for that of another one like it.
     """
@@ -78,7 +78,7 @@ def read(parts: Sequence[Part], path: str) -> list[str]:
 
 
 def load(part: Part, among: Sequence[Part]) -> list[str]:
-    """Lines that bring one of the parts `among` from `checkpoint` into its variable."""
+    """Returns the lines that bring one of the parts `among` from `checkpoint` to its variable."""
     if part.whole and not part.into_own:
         return [f"{part.name} = {part.stored}{'.float()' if part.half else ''}"]
     if part.source.kind == "dcp-on-ranks":
@@ -93,17 +93,19 @@ def load(part: Part, among: Sequence[Part]) -> list[str]:
 
 
 def assign(part: Part, state: str) -> list[str]:
-    """Lines that give the part's variable the state dict for which `state` is Python source."""
+    """Returns the lines that load the state dict with the source `state` into a part."""
     if part.adapter:
         return call("peft.set_peft_model_state_dict", [part.name, state])
     return call(f"{part.name}.load_state_dict", [state])
 
 
 def _is_safetensors(source: PartSource) -> bool:
+    """Whether a source is a safetensors file, or an index of such files."""
     return source.kind == "safetensors" or source.path.endswith(".safetensors.index.json")
 
 
 def _unpickle(source: PartSource, place: str) -> list[str]:
+    """Returns the `torch.load` lines for the path `place`, with a caution where it is due."""
     caution = {
         True: [],
         False: [TRUST],
@@ -114,6 +116,7 @@ def _unpickle(source: PartSource, place: str) -> list[str]:
 
 
 def _untie(model: Part) -> list[str]:
+    """Returns the lines that add tied weights, which are stored once, under their other names."""
     if model.adapter:
         return []
     prefix = f"prefix={literal(model.prefix)}" if model.prefix else ""
@@ -126,7 +129,7 @@ def _untie(model: Part) -> list[str]:
 
 
 def _template(parts: Sequence[Part]) -> list[str]:
-    """Lines that make a dict in the shape of the saved one, which `dcp.load` then fills in."""
+    """Returns lines that make a dict in the shape of the saved one, for `dcp.load` to fill."""
     if not parts[0].keys:
         return [f"checkpoint = {_own_state(parts[0], parts)}"]
     priming = [
@@ -140,7 +143,7 @@ def _template(parts: Sequence[Part]) -> list[str]:
 
 
 def _own_state(part: Part, among: Sequence[Part]) -> str:
-    """Python source for the state dict of the user's object, in the form in which it was saved."""
+    """Returns the source for the state dict of the user's object, in the form it was saved in."""
     if part.adapter:
         return f"peft.get_peft_model_state_dict({part.name})"
     if part.source.kind == "dcp-on-ranks":
@@ -152,7 +155,7 @@ def _own_state(part: Part, among: Sequence[Part]) -> str:
 
 
 def _helpers_arguments(optimizer: Part, among: Sequence[Part]) -> list[str]:
-    """What torch's helpers take for a sharded optimizer: its model, itself and any options."""
+    """Returns the arguments of torch's helpers for a sharded optimizer: model, itself, options."""
     models = [part.name for part in among if part.role == "model"]
     trained = [name for name in models if not names_an_average(name)] or models
     position = [part for part in among if part.role == "optimizer"].index(optimizer)

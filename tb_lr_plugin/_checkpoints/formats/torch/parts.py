@@ -71,14 +71,14 @@ class Part:
 
     @property
     def stored(self) -> str:
-        """Python source for the object as it lies in `checkpoint`."""
+        """The Python source for the object as it lies in `checkpoint`."""
         if self.keys is None:
             return f"find(checkpoint, {literal(USUAL_KEYS[self.role])})"
         return "checkpoint" + "".join(f"[{literal(key)}]" for key in self.keys)
 
     @property
     def state(self) -> str:
-        """Python source for its state dict, as the user's own object takes it."""
+        """The Python source for the part's state dict, as the user's own object takes it."""
         if self.whole:
             return f"{self.stored}.state_dict()"
         if not (self.prefix or self.strays):
@@ -89,7 +89,7 @@ class Part:
 
 
 def with_variables(parts: Sequence[Part]) -> list[Part]:
-    """The parts in the order of their roles, each named by the variable that it is loaded into."""
+    """Returns the parts in the order of their roles, each named after its snippet variable."""
     named: list[Part] = []
     for role in get_args(Role):
         alike = [part for part in parts if part.role == role]
@@ -103,7 +103,7 @@ def with_variables(parts: Sequence[Part]) -> list[Part]:
 
 
 def by_source(parts: Sequence[Part]) -> dict[PartSource, list[Part]]:
-    """The parts that lie in each source."""
+    """Groups the parts by the file or folder that they are read from."""
     grouped: dict[PartSource, list[Part]] = {}
     for part in parts:
         grouped.setdefault(part.source, []).append(part)

@@ -16,10 +16,11 @@ from typing import IO, Any
 
 from tb_lr_plugin._storage.files import open_shared
 
-#: Of a pickle, without its long strings and arrays. That is some 7,000 tensors.
+#: The largest pickle that is read, without its long strings and arrays: some 7,000 tensors.
 MAX_BYTES = 800_000
-#: Of a pickle that has to be abridged, as the old format's always is: some 2,500 tensors.
+#: The longest pickle that is abridged, as the old format's always is: some 2,500 tensors.
 MAX_OPCODES = 75_000
+#: A longer string is taken for data, such as a NumPy array's, and is skipped.
 _LONG_BYTES = 1024
 # An empty set takes a hundred times as much memory as its opcodes. Nothing else comes near that.
 _MAX_SETS = 20_000
@@ -57,7 +58,7 @@ _HARMLESS_SINCE_2_6 = re.compile(
 
 
 class StandIn(dict[Any, Any]):
-    """Takes the place of every class and function, and of what calling one would give."""
+    """An inert substitute for any class or function in a pickle, and for what calling it gives."""
 
     #: Where the real one is, such as "torch.optim.sgd.SGD".
     origin = ""
@@ -76,6 +77,7 @@ class StandIn(dict[Any, Any]):
         self.state = state
 
     def extend(self, items: Any) -> None:
+        """Ignores the items that a pickle adds to a list-like object."""
         pass
 
     append = extend
@@ -104,18 +106,22 @@ class _TooLargeError(Exception):
 
 
 class _OutlineReader(pickle.Unpickler):
+    """An unpickler that makes a `StandIn` for every object, and notes their classes."""
+
     def __init__(self, data: bytes) -> None:
         super().__init__(io.BufferedReader(io.BytesIO(data)), encoding="latin1")
         self.origins: dict[str, type] = {}
         self.storages: dict[str, str] = {}
 
     def find_class(self, module: str, name: str) -> type:
+        """Returns a `StandIn` class in place of the named one, which is never imported."""
         origin = f"{module}.{name}"
         if origin not in self.origins:
             self.origins[origin] = type("StandIn", (StandIn,), {"origin": origin})
         return self.origins[origin]
 
     def persistent_load(self, reference: Any) -> Any:
+        """Returns the name of a tensor's data in place of the data, and notes its class."""
         # The old format refers to a module's class in this way, and both refer to tensors' data.
         if reference[0] == "module":
             return reference[1]
@@ -124,7 +130,7 @@ class _OutlineReader(pickle.Unpickler):
 
 
 def outline(path: str) -> Outline | None:
-    """Outlines a file. It gives None, after a few bytes, if `torch.save` did not write it."""
+    """Returns a torch file's structure without its tensors; None if it is no torch file."""
     with open_shared(path, "rb") as file:
         head = file.read(1024)
         if head.startswith(_LEGACY_STARTS):
@@ -147,6 +153,7 @@ def outline(path: str) -> Outline | None:
 
 
 def _read(file: IO[bytes], zipped: bool) -> Outline:
+    """Outlines the pickle at the file's position. `zipped` says that it is in an archive."""
     start = file.tell()
     data = file.read(MAX_BYTES)
     usual_protocol = data.startswith(pickle.PROTO + b"\x02")
@@ -166,12 +173,13 @@ def _read(file: IO[bytes], zipped: bool) -> Outline:
 
 
 def _checksums(file: IO[bytes]) -> dict[str, int]:
+    """Returns the CRC that a zip archive has of each member, by the member's base name."""
     with zipfile.ZipFile(file) as archive:
         return {info.filename.rpartition("/")[2]: info.CRC for info in archive.infolist()}
 
 
 def _abridged(file: IO[bytes]) -> bytes:
-    """The next pickle, in which long strings and bytes, as of NumPy arrays, are left empty."""
+    """Reads the next pickle, and returns it with long strings and bytes left empty."""
     kept, read = bytearray(), file.read
     for _ in range(MAX_OPCODES):
         opcode = read(1)

@@ -51,12 +51,12 @@ _SAVED_BY_PEFT = re.compile(
 
 
 def role_of_keys(keys: Collection[object]) -> Role | None:
-    """The role of an object that has these keys or attributes. A model's state dict gets None."""
+    """Returns the role that these keys or attributes show; None for a model's state dict."""
     return next((role for key, role in _BY_KEY.items() if key in keys), None)
 
 
 def role_by_name(name: str) -> str:
-    """What a file or an entry holds by its name alone: a role or "data", and else "model"."""
+    """Returns what a file or an entry holds by its name alone: a role, "data", or "model"."""
     subject = subject_of(name).lower()
     if _OPTIMIZERS.fullmatch(subject):
         return "optimizer"
@@ -83,7 +83,7 @@ def names_an_average(name: str) -> bool:
 
 
 def subject_of(name: str) -> str:
-    """A file's name or an entry's key without its suffix, its counts and its generic words.
+    """Returns a file's name or an entry's key without its suffix, counts and generic words.
 
     It is "generator" for "generator_epoch_7.pt", "ema" for "state_dict_ema", and "" for "last.pt".
     """
@@ -93,7 +93,7 @@ def subject_of(name: str) -> str:
 
 
 def wrapping(names: Iterable[str]) -> str:
-    """What DDP and `torch.compile` have put before all of these names of weights."""
+    """Returns the prefix that DDP and `torch.compile` put before all these names of weights."""
     return min(
         (match[0] for name in names if (match := _WRAPPERS.match(name))), key=len, default=""
     )
@@ -105,4 +105,5 @@ def is_adapter(names: Iterable[str]) -> bool:
 
 
 def _words(name: str) -> list[str]:
+    """Splits a lower-case name into its runs of letters."""
     return re.findall("[a-z]+", name)

@@ -37,7 +37,7 @@ _BY_A_FUNCTION = Evaluation()
 
 
 def restore(subject: Subject[Any], held: Sequence[Part]) -> list[str]:
-    """Loads the models, and an average of their weights that was validated."""
+    """Writes the snippet that loads the `held` models, and any validated average of them."""
     weights = [part for part in held if part.role in ("model", "average") and not part.source.lost]
     parts = with_variables(weights)
     models = _models(subject, parts)
@@ -54,7 +54,7 @@ def restore(subject: Subject[Any], held: Sequence[Part]) -> list[str]:
 def resume(
     subject: Subject[Any], held: Sequence[Part], scheduler: Mapping[str, Any] | None, advice: str
 ) -> list[str]:
-    """Loads every part, and says where a loop of the user's own carries on.
+    """Writes the snippet that loads every `held` part, and says where the loop carries on.
 
     Args:
         scheduler: The state that the log has of the scheduler, for a checkpoint that lacks it. It
@@ -87,7 +87,7 @@ def resume(
 def average(
     subject: Subject[Any], held: Sequence[Part], evaluation: Evaluation = _BY_A_FUNCTION
 ) -> list[str]:
-    """Gives each model the mean of its weights over the subject's paths, and scores the result."""
+    """Writes the snippet that gives each model its mean over the subject's paths, and scores it."""
     models = _models(subject, with_variables(held))
     needs = [*_needs(models), *evaluation.needs]
     if evaluation.model:
@@ -108,7 +108,10 @@ def average(
 
 
 def mean_of(reading: Sequence[str], state: str) -> list[str]:
-    """Lines that set `mean` to the mean of `state` over `paths`. Counters keep the last value."""
+    """Returns lines that set `mean` to the mean of `state` over `paths`.
+
+    Counters keep the last value.
+    """
     return [
         "states = []",
         "for path in paths:",
@@ -125,7 +128,7 @@ def mean_of(reading: Sequence[str], state: str) -> list[str]:
 def change_of_rate(
     subject: Subject[Any], optimizers: Sequence[str] = ("optimizer",), scheduler: str = "scheduler"
 ) -> list[str]:
-    """The comment that shows how to give new rates to the optimizers in these variables."""
+    """Returns the comment on how to give new rates to the optimizers in these variables."""
     groups = " + ".join(f"{name}.param_groups" for name in optimizers)
     return subject.change_of_rate(
         [
@@ -137,13 +140,14 @@ def change_of_rate(
 
 
 def _models(subject: Subject[Any], parts: Sequence[Part]) -> list[Part]:
+    """Returns those of the parts that are models. Raises SnippetError if there is none."""
     if models := [part for part in parts if part.role == "model"]:
         return models
     raise SnippetError(f"No model's weights were found in {subject.path}.")
 
 
 def _needs(parts: Sequence[Part]) -> list[str]:
-    """The objects that must exist before the snippet runs, each with any remarks on it."""
+    """Returns the objects that must exist before the snippet runs, each with any remarks."""
     needs = []
     for part in parts:
         remarks = [
@@ -160,7 +164,7 @@ def _needs(parts: Sequence[Part]) -> list[str]:
 
 
 def _doubts(parts: Sequence[Part]) -> list[str]:
-    """Sentences on why loading these parts may not give the weights that were validated."""
+    """Returns sentences on why these parts may not give the weights that were validated."""
     doubts = [part.doubt for part in parts if part.doubt]
     for part in parts:
         if part.half:
@@ -174,7 +178,7 @@ def _doubts(parts: Sequence[Part]) -> list[str]:
 
 
 def _which_was_validated(subject: Subject[Any], parts: Sequence[Part]) -> list[str]:
-    """The doubt of a checkpoint that has both a model and an average of its weights."""
+    """Returns a doubt if the log does not say whether the model or its average was scored."""
     names = [*(part.name for part in parts), *filter(names_an_average, _unused_entries(parts))]
     if subject.validated or subject.value is None:
         return []
@@ -187,6 +191,7 @@ def _which_was_validated(subject: Subject[Any], parts: Sequence[Part]) -> list[s
 
 
 def _unused_entries(parts: Sequence[Part]) -> list[str]:
+    """Returns the keys of the saved dicts from which none of these parts is loaded."""
     return [
         entry
         for source, own in by_source(parts).items()
@@ -196,12 +201,13 @@ def _unused_entries(parts: Sequence[Part]) -> list[str]:
 
 
 def _left_out(parts: Sequence[Part]) -> list[str]:
-    """A comment that names what the user saved and we know no use for, such as a random state."""
+    """Returns a comment that names what was saved and is not loaded, such as a random state."""
     left = ", ".join(map(literal, _unused_entries(parts)))
     return comment(f"Also saved, and not loaded here: {left}") if left else []
 
 
 def _load_all(parts: Sequence[Part]) -> list[str]:
+    """Returns the lines that read each source once, and load its parts into their variables."""
     lines = []
     for source, own in by_source(parts).items():
         lines += loading.read(own, literal(source.path))
@@ -218,7 +224,7 @@ def _load_all(parts: Sequence[Part]) -> list[str]:
 def _scheduler_apart(
     parts: Sequence[Part], logged: Mapping[str, Any] | None
 ) -> tuple[list[str], list[str]]:
-    """The further needs and lines of a resume whose parts are not known to have the scheduler."""
+    """Returns the further needs and lines of a resume whose parts may lack the scheduler."""
     if any(part.role == "scheduler" for part in parts):
         return [], []
     if any(part.keys is None and part.role == "optimizer" for part in parts):

@@ -18,6 +18,8 @@ _GUESSED = "Its index was not read, so its keys are a guess. Change them to thos
 
 
 class _EntryPlace(TypedDict):
+    """The required fields of a `StoredEntry`: where it lies, and its role."""
+
     #: The keys that lead to it, joined by dots as they are stored.
     key: str
     role: roles.Role | Literal["other"]
@@ -32,7 +34,7 @@ class StoredEntry(_EntryPlace, total=False):
 
 
 class Details(TypedDict, total=False):
-    """What the snippets of such a folder need to know."""
+    """What the snippets of a `torch.distributed.checkpoint` folder need to know."""
 
     #: Absent where its index could not be read.
     parts: list[StoredEntry]
@@ -41,6 +43,7 @@ class Details(TypedDict, total=False):
 
 
 def recognise(path: str, implied: str) -> Description | None:
+    """Describes a `torch.distributed.checkpoint` folder, even an unfinished one; else None."""
     if index := dcp_index.read(path):
         parts = _find(index.entries)[:MAX_PARTS]
         return Description(path, "torch-dcp", {"parts": parts} if parts else {})
@@ -49,23 +52,28 @@ def recognise(path: str, implied: str) -> Description | None:
 
 
 def holds_weights(details: Details, name: str) -> bool:
+    """Whether the folder has a model, as one with an unread index is taken to."""
     return any(part["role"] == "model" for part in _listed(details))
 
 
 def restore(subject: Subject[Details]) -> list[str]:
+    """Writes the snippet that loads a sharded folder's models into one process."""
     return writer.restore(subject, _parts(subject, on_ranks=False))
 
 
 def resume(subject: Subject[Details]) -> list[str]:
+    """Writes the snippet that loads a sharded folder on every rank, so that training goes on."""
     parts = _parts(subject, on_ranks=True)
     return writer.resume(subject, parts, subject.details.get("scheduler"), _SAVE_BOTH)
 
 
 def average(subject: Subject[Details]) -> list[str]:
+    """Writes the snippet that averages neighbouring folders' models and evaluates the mean."""
     return writer.average(subject, _parts(subject, on_ranks=False))
 
 
 def _listed(details: Details) -> list[StoredEntry]:
+    """Returns the folder's entries, or the usual model and optimizer if they are not known."""
     usual: list[StoredEntry] = [
         {"key": "model", "role": "model"},
         {"key": "optimizer", "role": "optimizer"},
@@ -74,7 +82,7 @@ def _listed(details: Details) -> list[StoredEntry]:
 
 
 def _parts(subject: Subject[Details], on_ranks: bool) -> list[Part]:
-    """The folder's parts, to be loaded on every rank or else into one process."""
+    """Returns the folder's parts, to be loaded on every rank or else into one process."""
     listed = _listed(subject.details)
     others = tuple(entry["key"] for entry in listed if entry["role"] == "other")
     source = PartSource(subject.path, "dcp-on-ranks" if on_ranks else "dcp", entries=others)
@@ -100,7 +108,10 @@ def _parts(subject: Subject[Details], on_ranks: bool) -> list[Part]:
 
 
 def _find(entries: Mapping[Keys, bool], above: Keys = ()) -> list[StoredEntry]:
-    """The objects in the dict that `above` leads to. `entries` has its keys from there on."""
+    """Returns the objects in the saved dict that the keys `above` lead to.
+
+    `entries` has the keys from there on, each with whether it leads to a tensor.
+    """
     key, names = ".".join(map(str, above)), {str(keys[0]) for keys in entries if keys}
     heads = {name.partition(".")[0] for name in names}
     if role := roles.role_of_keys(heads):

@@ -21,7 +21,7 @@ Keys = tuple[str | int, ...]
 
 @dataclass(frozen=True)
 class Index:
-    """What a folder's index lists."""
+    """The shards and the entries that a `torch.distributed.checkpoint` folder's index lists."""
 
     #: The least size of each shard, by its name.
     shards: dict[str, int]
@@ -30,12 +30,15 @@ class Index:
 
 
 class _IndexReader(pickle.Unpickler):
+    """An unpickler for the index, which imports nothing that the index names."""
+
     def find_class(self, module: str, name: str) -> type:
+        """Returns a `StandIn` class in place of the named one."""
         return type("StandIn", (StandIn,), {"origin": name})
 
 
 def read(folder: str) -> Index | None:
-    """A folder's index, or None. Rank 0 writes it once every rank has written its shards."""
+    """Returns a folder's index, or None. Rank 0 writes it once every rank has saved."""
     path = os.path.join(folder, INDEX)
     if not os.path.isfile(path):
         return None
@@ -50,6 +53,7 @@ def read(folder: str) -> Index | None:
 
 
 def _parsed(index: dict[str, Any], shards: dict[str, int]) -> Index:
+    """Builds an `Index` from the unpickled metadata's attributes and the shards' names."""
     for piece in (place.state for place in index["storage_data"].values()):
         name = piece["relative_path"]
         shards[name] = max(shards[name], piece["offset"] + piece["length"])

@@ -29,10 +29,12 @@ def recognise(path: str, implied: str) -> Description | None:
 
 
 def restore(subject: Subject[Details]) -> list[str]:
+    """Writes the snippet that loads a DeepSpeed checkpoint's model into one process."""
     return writer.restore(subject, weights.parts(subject.path, subject.details.get("weights")))
 
 
 def resume(subject: Subject[Details]) -> list[str]:
+    """Writes the snippet that has a DeepSpeed engine load a checkpoint and train on."""
     return [
         *subject.header(["engine (from deepspeed.initialize, on as many ranks)"], RESUMES),
         "import os",
@@ -49,4 +51,5 @@ def resume(subject: Subject[Details]) -> list[str]:
 
 
 def average(subject: Subject[Details]) -> list[str]:
+    """Writes the snippet that averages neighbouring checkpoints and evaluates the mean."""
     return writer.average(subject, weights.parts(subject.path, subject.details.get("weights")))

@@ -11,12 +11,13 @@ from tb_lr_plugin._checkpoints.formats.torch_folders import dcp_index, weights
 
 
 class Details(lightning.Details, total=False):
-    """What the snippets of such a folder need to know."""
+    """What the snippets of a sharded Lightning checkpoint need to know."""
 
     weights: weights.Weights
 
 
 def recognise(path: str, implied: str) -> Description | None:
+    """Describes a folder that Lightning's FSDP or DeepSpeed strategy wrote; else None."""
     details: dict[str, Any] = {}
     rest = os.path.join(path, "meta.pt")  # All but the weights and the optimizers' state.
     if os.path.isfile(rest) and (index := dcp_index.read(path)) and (read := pickles.outline(rest)):
@@ -32,13 +33,16 @@ def recognise(path: str, implied: str) -> Description | None:
 
 
 def restore(subject: Subject[Details]) -> list[str]:
+    """Writes the snippet that loads a sharded Lightning checkpoint into one process."""
     return writer.restore(subject, weights.parts(subject.path, subject.details.get("weights")))
 
 
 def resume(subject: Subject[Details]) -> list[str]:
+    """Writes the snippet that has a Trainer carry on from a sharded checkpoint, on every rank."""
     return [*lightning.resume(subject), "# Run it on every rank, with the strategy that saved it."]
 
 
 def average(subject: Subject[Details]) -> list[str]:
+    """Writes the snippet that averages neighbouring checkpoints and validates the mean."""
     parts = weights.parts(subject.path, subject.details.get("weights"))
     return writer.average(subject, parts, lightning.VALIDATE)

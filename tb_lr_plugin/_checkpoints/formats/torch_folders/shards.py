@@ -9,7 +9,7 @@ _OF_ZERO = re.compile(r"(bf16_)?zero_pp_rank_\d+_mp_rank_\d+_optim_states\.pt")
 
 
 def lacking(path: str, ranks: int, may_have_failed: bool = False) -> list[str] | None:
-    """The parts of a local folder that are absent or cut short. None if it is not sharded.
+    """Names the files of a sharded save that are absent or cut short; None if not sharded.
 
     Args:
         ranks: How many processes saved it.
@@ -30,6 +30,7 @@ def lacking(path: str, ranks: int, may_have_failed: bool = False) -> list[str] |
 
 
 def _lacking_in(folder: str, ranks: int, may_have_failed: bool) -> list[str] | None:
+    """Names the shards that one folder lacks, without its subfolders; None if not sharded."""
     files = {entry.name: entry for entry in os.scandir(folder) if entry.is_file()}
     if index := dcp_index.read(folder):
         stats = {name: files[name].stat() for name in index.shards if name in files}

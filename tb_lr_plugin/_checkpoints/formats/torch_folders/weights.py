@@ -17,6 +17,8 @@ _FIRST_PART = f"zero_pp_rank_0_{_WHOLE_MODEL}"
 
 
 class _WeightsPlace(TypedDict):
+    """The required fields of `Weights`: how and where a model's weights are stored."""
+
     kind: Literal["dcp", "deepspeed", "zero3", "file"]
     #: Their file or folder within the checkpoint. None where DeepSpeed's "latest" names it.
     name: str | None
@@ -32,7 +34,7 @@ class Weights(_WeightsPlace, total=False):
 
 
 def find(path: str, name: str) -> Weights | None:
-    """The weights in the file or folder `name` of a checkpoint, which may be "" for its top."""
+    """Describes the weights in a checkpoint's file or folder `name`, which is "" for its top."""
     place = os.path.join(path, name)
     if os.path.isfile(place):
         found = files.recognise(place, "torch")
@@ -53,7 +55,7 @@ def find(path: str, name: str) -> Weights | None:
 
 
 def parts(path: str, *models: Weights | None) -> list[Part]:
-    """The models of the folder at `path`, as the parts "model", "model_1" and so on."""
+    """Returns the models of the folder at `path` as the parts "model", "model_1" and so on."""
     return [
         replace(_part(path, weights), name=f"model_{number}" if number else "", remark=UNWRAPPED)
         for number, weights in enumerate(filter(None, models))
@@ -61,6 +63,7 @@ def parts(path: str, *models: Weights | None) -> list[Part]:
 
 
 def _part(path: str, weights: Weights) -> Part:
+    """Returns one model of the folder at `path` as a part for the torch writer."""
     member, prefix, adapter = weights["name"] or "", weights["prefix"], "adapter" in weights
     if weights["kind"] == "dcp":
         keys = (prefix.removesuffix("."),) if prefix else ()
