@@ -1,6 +1,5 @@
 """How each way of using us spells an option, for the sentences that say what to type."""
 
-import re
 from enum import Enum
 from typing import Literal
 
@@ -20,9 +19,3 @@ class Interface(Enum):
         if self is Interface.CLI:
             return f"--{option.replace('_', '-')}"
         return f"--lr_curve_{option}" if self is Interface.TAB else option
-
-
-def worded_for(place: Literal["cli", "tab"], text: str) -> str:
-    """Returns the text with the API's `checkpoint_dir` spelled as this place's option."""
-    flag = Interface(place).spell("checkpoint_dir")
-    return re.sub(r"(?<=folder as )checkpoint_dir\b", flag, text)

@@ -10,6 +10,7 @@ from collections.abc import Sequence
 
 import click
 
+from tb_lr_plugin._analysis.advice import Interface
 from tb_lr_plugin._analysis.findings import RULES, Finding, Review, Unchecked, in_sweep
 from tb_lr_plugin._analysis.model import RunData
 from tb_lr_plugin._analysis.story import story
@@ -76,7 +77,7 @@ def _reviews(selected: Sequence[RunData], runs: common.Runs) -> Reviews:
     """Reviews the selected runs, each beside those of all `runs` that are in its sweep."""
     outcomes, reviews = outcomes_in_sweeps(runs.values()), {}
     for run in selected:
-        alone = review_of(run)
+        alone = review_of(run, Interface.CLI)
         findings = in_sweep(run, alone.findings, outcomes.get(run.name))
         reviews[run] = dataclasses.replace(alone, findings=findings)
     return reviews
@@ -162,7 +163,7 @@ def _print_unchecked(reviews: Reviews, verbose: bool) -> None:
 
 def _print(label: str, color: str | None, text: str) -> None:
     """Prints a coloured label and its text, wrapped to the width of a terminal."""
-    line = f"{label}{common.advice(text)}"
+    line = f"{label}{common.printable(text)}"
     if sys.stdout.isatty():
         width = shutil.get_terminal_size().columns
         line = textwrap.fill(line, width, subsequent_indent="    ", break_on_hyphens=False)

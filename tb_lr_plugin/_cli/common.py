@@ -15,7 +15,7 @@ from rich.progress import DownloadColumn, Progress
 from rich.table import Table
 from rich.text import Text
 
-from tb_lr_plugin._analysis.advice import Interface, worded_for
+from tb_lr_plugin._analysis.advice import Interface
 from tb_lr_plugin._analysis.best import NotFoundError, Winner
 from tb_lr_plugin._analysis.model import RunData
 from tb_lr_plugin._api.logs import open_directory
@@ -120,11 +120,6 @@ def find_best(
 def printable(text: str) -> str:
     """Escapes control characters, so that a name from a log cannot steer the terminal."""
     return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
-
-
-def advice(text: str) -> str:
-    """Printable, and with options spelled as `tb-lr` takes them."""
-    return printable(worded_for("cli", text))
 
 
 def say(text: str) -> None:

@@ -78,7 +78,7 @@ def record(
     try:
         settings = Settings.checked(log_dir, monitor, mode or "auto", keep_best)
     except (OSError, TypeError, ValueError) as error:
-        raise click.UsageError(common.advice(str(error))) from error
+        raise click.UsageError(common.printable(str(error))) from error
     _check_that_hooks_reach(command)
     options = {
         "log_dir": log_dir and settings.log_dir,

@@ -4,7 +4,7 @@ import click
 
 from tb_lr_plugin._analysis import directions
 from tb_lr_plugin._analysis.account import Account, caveat, format_value
-from tb_lr_plugin._analysis.advice import worded_for
+from tb_lr_plugin._analysis.advice import Interface
 from tb_lr_plugin._analysis.best import choose_metric, choose_mode
 from tb_lr_plugin._analysis.findings import how_it_ended
 from tb_lr_plugin._analysis.marks import format_rate
@@ -31,7 +31,7 @@ def runs(found: common.Runs, metric: str | None, mode: str | None, as_json: bool
     listed = list(found.values())
     metric = choose_metric(listed, metric)
     direction = choose_mode(listed, metric or "", mode)
-    accounts = [account_of(run, metric, direction) for run in listed]
+    accounts = [account_of(run, metric, direction, Interface.CLI) for run in listed]
     ranked = directions.best_first(accounts, lambda a: a.best.value if a.best else None, direction)
     if as_json:
         common.print_json(list(map(_fields, ranked)))
@@ -60,7 +60,7 @@ def _fields(told: Account) -> dict[str, object]:
         "ended": how_it_ended(run),
         "groups": list(run.groups),
         "metrics": list(run.metric_names),
-        "notes": [worded_for("cli", note) for note in run.notes],
+        "notes": list(run.notes),
         "best": told.best and as_fields(told.best),
     }
 

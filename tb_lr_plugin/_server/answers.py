@@ -10,7 +10,7 @@ from msgspec.structs import asdict
 
 from tb_lr_plugin._analysis import names
 from tb_lr_plugin._analysis.account import match_doubt, unmatched_doubt
-from tb_lr_plugin._analysis.advice import worded_for
+from tb_lr_plugin._analysis.advice import Interface
 from tb_lr_plugin._analysis.best import spelling
 from tb_lr_plugin._analysis.findings import findings as log_findings
 from tb_lr_plugin._analysis.findings import in_sweep
@@ -97,11 +97,9 @@ def findings(run: RunData, files: bool = True, outcome: Kind | None = None) -> l
 
     `outcome` is the one that the run's sweep gives it, if it is in one.
     """
-    own = (all_findings if files else log_findings)(run)
+    own = all_findings(run, Interface.TAB) if files else log_findings(run)
     return [
-        schema.Finding(
-            code=f.code, step=f.step, message=worded_for("tab", f.message), problem=f.problem
-        )
+        schema.Finding(code=f.code, step=f.step, message=f.message, problem=f.problem)
         for f in in_sweep(run, own, outcome)
     ]
 

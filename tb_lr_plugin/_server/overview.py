@@ -8,7 +8,7 @@ import numpy as np
 from msgspec.structs import asdict, replace
 
 from tb_lr_plugin._analysis.account import Account, caveat, offered
-from tb_lr_plugin._analysis.advice import worded_for
+from tb_lr_plugin._analysis.advice import Interface
 from tb_lr_plugin._analysis.best import (
     Winner,
     all_metrics,
@@ -98,7 +98,7 @@ class Overviews:
         self, run: RunData, metric: str | None, mode: Mode | None, in_sweep: Kind | None
     ) -> schema.RunSummary:
         """One row of the list. `in_sweep` is the run's outcome as its sweep has judged it."""
-        told = account_of(run, metric, mode)
+        told = account_of(run, metric, mode, Interface.TAB)
         best, fallback = _best(told, told.best, told.location), None
         if told.best and told.state != "restorable":
             fallback = _best(
@@ -116,7 +116,7 @@ class Overviews:
             last=_last(run, spelling(run, metric or "") or ""),
             steps=run.steps,
             epochs=_epochs(run),
-            notes=[worded_for("tab", note) for note in run.notes],
+            notes=list(run.notes),
             story=story(run),
             findings=answers.findings(run, outcome=in_sweep),
         )
@@ -160,7 +160,7 @@ def _account(told: Account) -> schema.Account:
     return schema.Account(
         state=told.state,
         summary=told.summary,
-        text=worded_for("tab", " ".join(filter(None, sentences))),
+        text=" ".join(filter(None, sentences)),
         offers=offers,
         metrics=all_metrics([told.run]) if told.state == "no-metric" else [],
     )

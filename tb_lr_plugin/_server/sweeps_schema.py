@@ -11,11 +11,11 @@ Verdict = sweeps.Verdict
 OutcomeKind = outcome.Kind
 
 
-class Part(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
-    """The base of the types here."""
+class _SweepsAnswer(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    """The base of the types in which the routes answer about sweeps and range tests."""
 
 
-class SweepRun(Part, frozen=True):
+class SweepRun(_SweepsAnswer, frozen=True):
     """One run of a sweep."""
 
     name: str
@@ -30,7 +30,7 @@ class SweepRun(Part, frozen=True):
     outcome: OutcomeKind
 
 
-class SweepPoint(Part, frozen=True):
+class SweepPoint(_SweepsAnswer, frozen=True):
     """The runs of a sweep that have one peak rate."""
 
     rate: float
@@ -40,7 +40,7 @@ class SweepPoint(Part, frozen=True):
     spread: float | None
 
 
-class Sweep(Part, frozen=True):
+class Sweep(_SweepsAnswer, frozen=True):
     """Runs that differ only in their peak rate and their seed, and which rate did best."""
 
     #: What tells it from the other sweeps.
@@ -57,7 +57,7 @@ class Sweep(Part, frozen=True):
     swept: str
 
 
-class RunSettings(Part, frozen=True):
+class RunSettings(_SweepsAnswer, frozen=True):
     """A run's settings, but for those that all runs share."""
 
     run: str
@@ -65,7 +65,7 @@ class RunSettings(Part, frozen=True):
     values: dict[str, str]
 
 
-class RangeTest(Part, frozen=True):
+class RangeTest(_SweepsAnswer, frozen=True):
     """The loss at each of a range of rates."""
 
     #: Its folder, named as a run is.
@@ -77,7 +77,7 @@ class RangeTest(Part, frozen=True):
     message: str
 
 
-class Comparison(Part, frozen=True, kw_only=True):
+class Comparison(_SweepsAnswer, frozen=True, kw_only=True):
     """The part of the overview that helps to choose a rate."""
 
     #: The one with the best mean first.

@@ -38,6 +38,15 @@ def test_a_literal_evaluates_to_its_value(value):
     assert eval(literal(value)) == value
 
 
+@pytest.mark.parametrize("name", ["", "checkpoint", None])
+def test_deepspeed_is_told_the_tag_unless_its_latest_file_names_it(name):
+    details = {"weights": {"kind": "zero3", "name": name, "prefix": ""}}
+    subject = Subject("saved", "deepspeed", details, 1, 1, 1, None, None, [], lambda *_: None)
+    tree = ast.parse("\n".join(FORMATS["deepspeed"].writer.restore(subject)))
+    given = {node.arg: node.value.value for node in ast.walk(tree) if type(node) is ast.keyword}
+    assert given == ({} if name is None else {"tag": name})
+
+
 @pytest.mark.parametrize("format_name", FORMATS)
 @pytest.mark.parametrize("text", HOSTILE)
 def test_nothing_from_a_log_becomes_code(text, format_name):

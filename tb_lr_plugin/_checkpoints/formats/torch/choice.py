@@ -46,9 +46,8 @@ def source_of(path: str, details: Loading, member: str = "") -> PartSource:
     kind: SourceKind = "script" if details.get("script") else "pickle"
     if name.endswith((".safetensors", ".index.json")):
         kind = "index" if name.endswith(".json") else "safetensors"
-    return PartSource(
-        path, kind, member, details.get("weights_only"), (*details.get("classes", []),)
-    )
+    classes = tuple(details.get("classes", []))
+    return PartSource(path, kind, member, weights_only=details.get("weights_only"), classes=classes)
 
 
 def _models(parts: Sequence[Part]) -> list[Part]:

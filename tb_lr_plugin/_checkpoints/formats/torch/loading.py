@@ -54,7 +54,8 @@ def read(parts: Sequence[Part], path: str) -> list[str]:
     if source.kind == "script":
         return call("checkpoint = torch.jit.load", [place, _ON_CPU])
     if source.kind == "zero3":
-        tag = [f"tag={literal(source.member)}"] if source.member else []
+        # An empty tag stands for the folder itself. With no tag, DeepSpeed reads "latest".
+        tag = [] if source.by_latest else [f"tag={literal(source.member)}"]
         function = "zero_to_fp32.get_fp32_state_dict_from_zero_checkpoint"
         return [TRUST, *call(f"checkpoint = {function}", [path, *tag])]
     if source.kind in ("dcp", "dcp-on-ranks"):

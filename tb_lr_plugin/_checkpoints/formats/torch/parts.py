@@ -26,6 +26,8 @@ class PartSource:
     kind: SourceKind
     #: The source's place within that path, if that is a folder.
     member: str = ""
+    #: The folder's file "latest" names the member, as DeepSpeed's does.
+    by_latest: bool = False
     #: Whether `torch.load(weights_only=True)` accepts it. None where that is not known.
     weights_only: bool | None = True
     #: Classes and functions of the training script itself, which a pickle cannot import.

@@ -69,7 +69,7 @@ def _part(path: str, weights: Weights) -> Part:
         keys = (prefix.removesuffix("."),) if prefix else ()
         return Part(PartSource(path, "dcp", member), "model", keys, adapter=adapter)
     if weights["kind"] == "zero3":
-        return Part(PartSource(path, "zero3", member), "model")
+        return Part(PartSource(path, "zero3", member, by_latest=weights["name"] is None), "model")
     if weights["kind"] == "deepspeed":
         file = f"{member}/{_WHOLE_MODEL}".removeprefix("/")
         return Part(PartSource(path, "pickle", file, weights_only=False), "model", ("module",))
