@@ -24,7 +24,7 @@ from tb_lr_plugin._storage import storage_for
 from tb_lr_plugin._storage.paths import base_name, parent
 from tb_lr_plugin._words import counted
 
-NO_CHECKPOINT = "No checkpoint was found. If there are some, give their folder as checkpoint_dir."
+NO_CHECKPOINT = "No checkpoint was found."
 
 #: A folder that a thousand runs share may hold thousands of files. The notes count them all.
 _MOST_SHARED = 50
@@ -149,7 +149,7 @@ def _note_on_strays(paths: Sequence[str]) -> str:
     count = counted(len(paths), "file")
     return (
         f"{count} in {parent(paths[0])} could not be tied to this run, by name, number or time. "
-        "If its checkpoints are there, give their folder as checkpoint_dir."
+        "If its checkpoints are there, name that folder as the checkpoint directory."
     )
 
 

@@ -51,7 +51,7 @@ def parser_for(name: str, head: bytes) -> TableParser:
         if parser := shape.find(name, text):
             return parser
     if b"loss" in opening and any(map(opening.__contains__, (b"epoch", b"step", b"iter", b"val"))):
-        why = "free text is not read. ParsedLog a table as CSV or JSON Lines, or use `tb-lr record`"
+        why = "free text is not read. Log a table as CSV or JSON Lines, or use `tb-lr record`"
         raise NoLogError(why, Likelihood.MEDIUM)
     raise NoLogError("it is no table of steps or epochs", Likelihood.LOW)
 

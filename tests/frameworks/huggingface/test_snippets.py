@@ -117,6 +117,7 @@ def restored_from(folder, model):
 
 
 def test_the_shards_of_an_adapter_restore_into_a_peft_model(tmp_path):
+    pytest.importorskip("peft")
     PartialState(cpu=True)
     trained, other = (hf.adapted(["default"], seed) for seed in (0, 1))
     for weight in filter(lambda weight: weight.requires_grad, trained.parameters()):
