@@ -26,6 +26,18 @@ Numbering = list[list[SavePoint]]
 _SAVE_COUNTER = re.compile(r"(?<!model\.)ckpt-\d+\.index$")
 #: This allows for coarse file times, and for an event file's last flush.
 _SLACK_SECONDS = 2
+#: A number up to this many for each file that is left, beyond the epochs, may count saves and not
+#: steps. Chosen by eye.
+_SAVES_PER_FILE = 2
+#: A score with more characters than one of two decimals has can tell runs apart.
+_SHORT_SCORE = len("0.12")
+#: A file belongs to a validation if its time is within this share of an epoch of it. That is half
+#: of the way to the middle between two validations.
+_NEAR_VALIDATION = 0.25
+#: Some file systems keep whole seconds, so their times cannot tell epochs this short apart.
+_SHORT_EPOCH_SECONDS = 1
+#: The last save may come this share of an attempt's duration after its log ends. Chosen by eye.
+_LATE_SAVE = 0.1
 _BY_NUMBER = "Matched by the number in its name; the log does not record saves."
 
 
@@ -170,7 +182,7 @@ class Matcher:
         """Places files whose numbers do not say if they are epochs or steps. None if unclear."""
         line, highest = self._line, max(numbers)
         counter = _SAVE_COUNTER.search(family[0].path)
-        if counter and highest < 2 * len(numbers) + line.last_epoch:
+        if counter and highest < _SAVES_PER_FILE * len(numbers) + line.last_epoch:
             # It counts saves, which are epochs only if there was one for each.
             each = line.by_epoch and highest == line.last_epoch
             return [line.at_epoch(number) for number in numbers] if each else None
@@ -258,7 +270,7 @@ class Matcher:
         """Returns the one point whose score the checkpoint states, in its name or its state."""
         if stated := trainer_state.score(name.path, self._file_index):
             found = [moment for moment in moments if stated.is_in(self._line.metrics(moment))]
-        elif not self._found.shared or any(len(score) > len("0.12") for score in name.scores):
+        elif not self._found.shared or any(len(score) > _SHORT_SCORE for score in name.scores):
             found = [moment for moment in moments if self._shows(name, moment)]
         else:  # Two decimals do not tell runs apart.
             found = []
@@ -269,22 +281,22 @@ class Matcher:
         return bool(name.scores) and any(map(name.shows, self._line.metrics(moment).values()))
 
     def _written_then(self, name: CheckpointName, moment: SavePoint) -> bool:
-        """Returns whether the file's time is within a quarter of an epoch of that validation's."""
+        """Returns whether the file's time is near that of the validation at this point."""
         times = self._line.attempts[moment.attempt].validated
         if moment.index_ is None or len(times) < 2:
             return False
         epoch = (times[-1] - times[0]) / (len(times) - 1)
-        return bool(
-            epoch > 1 and abs(self._found.written(name.path) - times[moment.index_]) < epoch / 4
-        )
+        apart = abs(self._found.written(name.path) - times[moment.index_])
+        return bool(epoch > _SHORT_EPOCH_SECONDS and apart < _NEAR_VALIDATION * epoch)
 
     def _written_during(self, name: CheckpointName, moment: SavePoint) -> bool:
         """Returns whether a file was written during this attempt, and during no other run."""
         time, attempts = self._found.written(name.path), self._line.attempts
         first, last = attempts[moment.attempt].span
         following = attempts[moment.attempt + 1 :]
+        # It reaches at most halfway to the next attempt, whose files the later ones are.
         grace = min(
-            (last - first) / 10,
+            _LATE_SAVE * (last - first),
             ties.GRACE_SECONDS,
             *((built.span[0] - last) / 2 for built in following),
         )
