@@ -61,8 +61,6 @@ def _with_out_of_order(
 
     The branch comes after its attempt, so that a score measured again does not count as the earlier
     one.
-
-    They come after it, so that a score measured again does not count as the earlier one.
     """
     for segment, following in zip(line, [*line[1:], None], strict=True):
         yield segment
@@ -107,6 +105,11 @@ def _notes(
         yield tags.convention.note
     if counted.of[counted.reference] == "epoch":
         yield "The log counts only epochs, so its steps are epochs."
+    if tags.monitor and _may_have_baseline(tags, tags.monitor, counted):
+        yield (
+            "The table's epoch 0 is taken for the first epoch of training, and is shown as epoch "
+            "1. If that row was measured before training, each epoch is shown one too high."
+        )
     if separate:
         yield (
             f"The metric is logged by {separate[0]} and the rate by {separate[1]}, and nothing in "
@@ -120,6 +123,15 @@ def _notes(
             f"Placed by {order}, at the latest step of {counted.reference.name} that was logged "
             f"before: {_names(placed)}."
         )
+
+
+def _may_have_baseline(tags: SortedTags, monitor: TagSeries, counted: units.Units) -> bool:
+    """Returns whether a table's validation at epoch 0, shown as epoch 1, may precede training.
+
+    A writer that is known to count from 1 has no such row, so its 0 is an early version's count.
+    """
+    shown_as_1 = monitor.points.steps[0] == 0 and counted.shift[monitor] == 1
+    return monitor.unit == "epoch" and bool(shown_as_1) and tags.convention.first_epoch != 1
 
 
 def _names(series: Sequence[TagSeries]) -> str:

@@ -101,9 +101,19 @@ def _epoch_ends(tags: SortedTags, units: Units, attempt: AttemptPoints) -> Scale
     if tags.epochs in attempt and units.of[tags.epochs] == "step":
         first = tags.convention.first_epoch
         if first is None:
-            first = 0 if (tags.epochs.points.values == 0).any() else 1
+            first = _first_epoch(tags.epochs.points)
         return _from_counter(attempt[tags.epochs], first)
     return None
+
+
+def _first_epoch(counter: Points) -> int:
+    """Returns the number, 0 or 1, that a series of epochs gives the first epoch of training.
+
+    An epoch 0 that has only step 0, while epoch 1 has several steps, is a baseline before training.
+    """
+    of_0, of_1 = (np.unique(counter.steps[counter.values == epoch]) for epoch in (0, 1))
+    is_baseline = of_0.tolist() == [0] and len(of_1) > 1
+    return 0 if len(of_0) and not is_baseline else 1
 
 
 def _paired(epochs: Points, iterations: Points) -> Scale | None:

@@ -153,7 +153,8 @@ class Delimited:
         else:
             named = dict(zip(self._header, row, strict=False))
             named.pop("", None)
-            self.cells.add(line, named, self._split_column and named.get(self._split_column, ""))
+            column = self._split_column
+            self.cells.add(line, named, column and headings.split_in(column, named.get(column, "")))
             if len(row) >= len(self._header) and (last := row[len(self._header) - 1].strip()):
                 self._last_cells.append(last)
                 del self._last_cells[:-200]

@@ -34,6 +34,9 @@ _STEPS = tuple(
 _EPOCHS = tuple(re.compile(_OWNER + p) for p in (r"epoch( (no|num|number|idx|index))?", r"epochs"))
 #: The columns whose cells may say that a row is of validation, the likeliest first.
 _SPLITS = ("phase", "split", "mode", "stage", "set", "subset", "type", "event", "dataset", "data")
+#: A column such as "is_train" says the same with these cells.
+_TRUTHS = {"true": True, "1": True, "yes": True, "false": False, "0": False, "no": False}
+_FLAG = re.compile(r"is[ _-]?(train|training|val|valid|validation|eval|test)", re.I)
 _MEASURES = frozenset(["score", "metric", "top1", "top5", "top"])
 _RUN = re.compile(
     r"name|(run|trial|exp|experiment|model|config|fold|seed|variant|arch|optimizer)"
@@ -85,10 +88,30 @@ def may_be_setting(counter: str) -> bool:
     return spelled <= {"epochs", "steps", "iters", "iterations", "updates"}
 
 
+def may_be_batch_size(counter: str) -> bool:
+    """Returns whether a column such as "batch" could be the size of a batch, and not a count."""
+    return list(names.words(counter))[-1:] == ["batch"]
+
+
 def split_column(columns: Collection[str]) -> str | None:
     """Returns the column whose cells may say if a row is of training or of validation."""
     found = (column for column in columns if column.lower() in _SPLITS)
-    return min(found, key=lambda column: _SPLITS.index(column.lower()), default=None)
+    flag = next(filter(is_flag, columns), None)
+    return min(found, key=lambda column: _SPLITS.index(column.lower()), default=flag)
+
+
+def is_flag(column: str) -> bool:
+    """Returns whether the column says yes or no to a split, as "is_train" does."""
+    return _FLAG.fullmatch(column) is not None
+
+
+def split_in(column: str, cell: str) -> str:
+    """Returns the split that a cell of the `split_column` names: "val" for an "is_train" of 0."""
+    flag, truth = _FLAG.fullmatch(column), _TRUTHS.get(cell.strip().lower())
+    if flag is None or truth is None:
+        return cell
+    other = "train" if names.is_held_out(flag[1]) else "val"
+    return flag[1] if truth else other
 
 
 @lru_cache(maxsize=1 << 16)

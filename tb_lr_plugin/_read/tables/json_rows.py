@@ -261,5 +261,5 @@ def _add(cells: Cells, line: int, row: Mapping[str, Any], split: str | None = No
         if key := next(filter(names.is_held_out, lists), None):
             cells.notes.append(f"A list of values, as under {key!r}, is not read as a metric.")
     if column := headings.split_column(row):
-        split = str(row[column])
+        split = headings.split_in(column, str(row[column]))
     cells.add(line, flat, split)

@@ -72,11 +72,13 @@ def _numbered(tables: Sequence[Table]) -> Iterator[Table]:
 
 def _table(name: str, grid: Grid) -> Table:
     """Turns one training's rows, in a file of this name, into series. Raises NoLogError."""
-    step, epoch = headings.step_column(grid.columns), headings.epoch_column(grid.columns)
+    step, epoch = grid.step, headings.epoch_column(grid.columns)
     measured = [
         column
         for column in grid.columns
-        if not (headings.is_counter(column) or column.startswith(_SETTING))
+        if not (
+            headings.is_counter(column) or headings.is_flag(column) or column.startswith(_SETTING)
+        )
     ]
     # These two writers' logs are runs whatever they measure.
     is_known = measured and step and epoch and name in (headings.TRAINER_STATE, "metrics.csv")
@@ -103,7 +105,9 @@ def _table(name: str, grid: Grid) -> Table:
             steps = np.ceil(counts[rows[kept]]).astype(np.int64)
             points = Points(steps, values[kept], np.asarray(order[rows[kept]] * _TICK))
             series["epoch" if column == epoch else column] = points
-    signs = (name, grid.counter or "epoch", *_keras_signs(measured, None if step else counts))
+    # Keras logs no baseline, so its first row has the training loss.
+    opening = [column for column in measured if grid.columns[column].rows[0] == 0]
+    signs = (name, grid.counter or "epoch", *_keras_signs(opening, None if step else counts))
     source = ScalarSource("", (series,), unit="step" if step else "epoch", signs=signs)
     return Table(source, notes, np.fmax.reduce(counts, initial=0))
 

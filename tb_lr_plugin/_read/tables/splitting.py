@@ -61,10 +61,23 @@ class Grid:
     def __len__(self) -> int:
         return len(self.held_out)
 
+    @cached_property
+    def step(self) -> str | None:
+        """The column of steps. A "batch" that stays the same through each training is a size."""
+        step = headings.step_column(self.columns)
+        if step is None or not headings.may_be_batch_size(step):
+            return step
+        rows, values = self.columns[step]
+        changes = values[1:] != values[:-1]
+        if epoch := headings.epoch_column(self.columns):
+            begins_anew = np.diff(self.by_row(epoch)[rows]) < 0
+            changes &= ~begins_anew
+        return step if len(rows) == 1 or changes.any() else None
+
     @property
     def counter(self) -> str | None:
         """The column of steps, or else that of epochs."""
-        return headings.step_column(self.columns) or headings.epoch_column(self.columns)
+        return self.step or headings.epoch_column(self.columns)
 
     @cached_property
     def main_rows(self) -> Steps:
@@ -81,7 +94,7 @@ class Grid:
 
     def counts(self) -> Floats:
         """Returns each row's step, or else its epoch, or else its number. NaN means unknown."""
-        step, epoch = headings.step_column(self.columns), headings.epoch_column(self.columns)
+        step, epoch = self.step, headings.epoch_column(self.columns)
         if step and epoch:
             return _through_epochs(self.by_row(step), self.by_row(epoch), self.held_out)
         counter = step or epoch

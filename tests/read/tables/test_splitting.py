@@ -165,3 +165,58 @@ def test_many_tables_in_a_folder_are_each_compared_with_only_a_few(tmp_path, mon
         write(tmp_path / f"copy_of_{run}.jsonl", as_json_lines(rows))
     assert len(opened(tmp_path).runs()) == 40
     assert 40 <= len(compared) <= 3 * 80
+
+
+@pytest.mark.parametrize("rows", [FIRST, uncounted(FIRST)], ids=["epochs", "uncounted"])
+def test_a_constant_batch_is_a_size_and_not_the_step(tmp_path, rows):
+    write(tmp_path / "log.csv", as_csv([{"batch": 32, **row} for row in rows]))
+    best = load(tmp_path).best()
+    assert (best.value, best.epoch, best.step) == (0.125, 3, 3)
+
+
+def test_a_batch_that_rises_is_the_step(tmp_path):
+    rows = [{"batch": 32 * (row["epoch"] + 1), **row} for row in FIRST]
+    write(tmp_path / "log.csv", as_csv(rows))
+    best = load(tmp_path).best()
+    assert (best.epoch, best.step) == (3, 96)
+
+
+@pytest.mark.parametrize(("name", "as_text"), [("log.csv", as_csv), ("log.jsonl", as_json_lines)])
+@pytest.mark.parametrize(
+    ("column", "training", "validation"),
+    [("is_train", True, False), ("isTraining", 1, 0), ("is_val", 0, 1)],
+)
+def test_a_flag_tells_training_from_validation(
+    tmp_path, name, as_text, column, training, validation
+):
+    rows = []
+    for epoch, loss in enumerate(LOSSES, 1):
+        rows.append({"epoch": epoch, column: training, "lr": 0.5, "loss": 0.01})
+        rows.append({"epoch": epoch, column: validation, "lr": 0.5, "loss": loss})
+    write(tmp_path / name, as_text(rows))
+    run = only_run(tmp_path)
+    assert run.metric("val_loss").values.tolist() == LOSSES
+    assert sorted(run.segments[0].metrics) == ["loss", "val_loss"]
+
+
+@pytest.mark.parametrize("loss", ["loss", "train_loss"])
+@pytest.mark.parametrize(
+    ("opening", "epoch", "noted"), [("0,3,2\n", 3, True), ("0,,2\n", 2, False), ("", 2, False)]
+)
+def test_a_note_says_how_an_epoch_0_with_a_loss_was_read(tmp_path, loss, opening, epoch, noted):
+    write(tmp_path / "log.csv", f"epoch,{loss},val_loss\n{opening}1,2,1\n2,1,0.5\n3,0.5,0.75\n")
+    assert load(tmp_path).best().epoch == epoch
+    assert any("epoch 0 is taken" in note for note in only_run(tmp_path).notes) == noted
+
+
+def test_an_epoch_0_that_has_no_step_of_training_is_a_baseline(tmp_path):
+    rows = "0,0,3,2\n1,250,2,\n1,500,2,1\n2,750,2,\n2,1000,1,0.5\n3,1250,1,\n3,1500,0.5,0.75\n"
+    write(tmp_path / "log.csv", f"epoch,step,train_loss,val_loss\n{rows}")
+    best = load(tmp_path).best()
+    assert (best.epoch, best.step) == (2, 1000)
+
+
+def test_appended_trainings_may_each_have_their_own_batch_size(tmp_path):
+    write(tmp_path / "log.csv", as_csv(labelled("batch", 32, 64)))
+    bests = [run.best() for run in load(tmp_path).runs.values()]
+    assert [(best.value, best.step) for best in bests] == [(0.125, 3), (0.0625, 2)]
