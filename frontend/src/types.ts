@@ -180,7 +180,7 @@ export interface NamedLines {
 }
 
 /** A place on a chart. */
-export interface Point {
+export interface ChartPoint {
   x: number;
   y: number;
 }
@@ -259,7 +259,7 @@ export interface MetricCurves {
    */
   twin: NamedLines | null;
   /** Where the run's best value lies. */
-  best: Point | null;
+  best: ChartPoint | null;
 }
 
 /** All that the charts draw of one run. */

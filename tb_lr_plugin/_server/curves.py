@@ -142,7 +142,7 @@ def of_metric(run: RunData, view: View) -> schema.MetricCurves:
         twin=schema.NamedLines(twin, _metric_lines(run, None if twin == metric else twin, view))
         if twin
         else None,
-        best=schema.Point(x=view.place(best.segment, best.step, best.epoch), y=best.value)
+        best=schema.ChartPoint(x=view.place(best.segment, best.step, best.epoch), y=best.value)
         if best and view.shows(best.segment)
         else None,
     )

@@ -196,7 +196,7 @@ class NamedLines(Answer, frozen=True):
     lines: list[MetricLine]
 
 
-class Point(Answer, frozen=True):
+class ChartPoint(Answer, frozen=True):
     """A place on a chart."""
 
     x: float
@@ -284,7 +284,7 @@ class MetricCurves(Answer, frozen=True):
     #: metric is its own twin, and then has no lines here.
     twin: NamedLines | None
     #: Where the run's best value lies.
-    best: Point | None
+    best: ChartPoint | None
 
 
 class RunCurves(MetricCurves, frozen=True):
