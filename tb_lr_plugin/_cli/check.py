@@ -7,6 +7,7 @@ import sys
 import textwrap
 from collections import defaultdict
 from collections.abc import Sequence
+from traceback import format_exception
 
 import click
 
@@ -75,12 +76,20 @@ def check(
 
 def _reviews(selected: Sequence[RunData], runs: common.Runs) -> Reviews:
     """Reviews the selected runs, each beside those of all `runs` that are in its sweep."""
-    outcomes, reviews = outcomes_in_sweeps(runs.values()), {}
+    faults: list[Exception] = []
+    outcomes, reviews = outcomes_in_sweeps(runs.values(), faults.append), {}
+    gaps = list(map(_not_compared, faults))
     for run in selected:
         alone = review_of(run, Interface.CLI)
         findings = in_sweep(run, alone.findings, outcomes.get(run.name))
-        reviews[run] = dataclasses.replace(alone, findings=findings)
+        reviews[run] = Review(findings, [*alone.unchecked, *gaps])
     return reviews
+
+
+def _not_compared(fault: Exception) -> Unchecked:
+    """Returns the gap that a fault in comparing the runs leaves: deaths that only a sweep shows."""
+    reason = f"comparing the runs failed with {fault!r}"
+    return Unchecked(("loss-diverged",), reason, "".join(format_exception(fault)))
 
 
 def _without(review: Review, ignored: Sequence[str]) -> Review:

@@ -1,5 +1,6 @@
 """Builds what the overview says about sweeps and range tests. `sweeps_schema` has the types."""
 
+import logging
 from collections.abc import Collection, Mapping
 from typing import TypeVar
 
@@ -13,6 +14,7 @@ from tb_lr_plugin._format.records import Mode
 from tb_lr_plugin._server import sweeps_schema as schema
 
 _Overview = TypeVar("_Overview", bound=schema.Comparison)
+_logger = logging.getLogger("tb_lr_plugin")
 
 
 def with_comparison(
@@ -23,8 +25,12 @@ def with_comparison(
     range_tests: Mapping[str, RangeTest],
 ) -> _Overview:
     """The overview with the sweeps of these runs, their differing settings and the range tests."""
-    found = sweeps.compare(runs, metric, mode) if metric and mode else []
-    remarks = sweeps.remarks(found)
+    try:
+        found = sweeps.compare(runs, metric, mode) if metric and mode else []
+        remarks = sweeps.remarks(found)
+    except Exception:  # A fault of ours must not cost the rest of the overview.
+        _logger.exception("LR Curve could not compare the runs, so it shows no sweeps")
+        found, remarks = [], {}
     return replace(
         overview,
         sweeps=[_sweep(sweep, remarks) for sweep in found],

@@ -57,7 +57,7 @@ export interface RunLookup {
 
 const DEATHS: Partial<Record<RunSummary["outcome"], string>> = {
   "blew-up": "blew up",
-  "fell-to-chance": "fell to chance",
+  "fell-to-chance": "ended poorly",
 };
 
 function runLookup({ overview }: Snapshot, checked: RunSummary[], theme: Theme): RunLookup {

@@ -5,7 +5,8 @@
 A threshold whose comment gives no origin was chosen by eye, on the sweeps in the tests.
 """
 
-from collections.abc import Collection, Mapping, Sequence
+import logging
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from tb_lr_plugin._analysis import markup
@@ -27,6 +28,8 @@ from tb_lr_plugin._analysis.sweeps.verdict import (
 from tb_lr_plugin._format.records import Mode
 
 __all__ = ["Point", "Sweep", "Verdict", "compare", "outcomes_in_sweeps", "peak_rate", "remarks"]
+
+_logger = logging.getLogger("tb_lr_plugin")
 
 
 @dataclass(frozen=True)
@@ -96,11 +99,24 @@ def compare(
     return _concluded(sorted(shown, key=lambda sweep: (bool(sweep.varying), _best_cost(sweep))))
 
 
-def outcomes_in_sweeps(runs: Collection[RunData]) -> dict[str, Kind]:
-    """Returns the outcome that `compare` gives each run of a sweep, by the run's name."""
+def _log_fault(error: Exception) -> None:
+    _logger.warning("LR Curve could not compare the runs, so each is judged alone: %r", error)
+
+
+def outcomes_in_sweeps(
+    runs: Collection[RunData], on_fault: Callable[[Exception], None] = _log_fault
+) -> dict[str, Kind]:
+    """Returns the outcome that `compare` gives each run of a sweep, by the run's name.
+
+    A fault of ours goes to `on_fault`, and the result is then empty, as if there were no sweep.
+    """
     by_name = {run.name: run for run in runs}
-    judged = (_outcomes(family, by_name) for family in grouping.families(runs))
-    return {name: kind for outcomes in judged for name, kind in outcomes.items()}
+    try:
+        judged = (_outcomes(family, by_name) for family in grouping.families(runs))
+        return {name: kind for outcomes in judged for name, kind in outcomes.items()}
+    except Exception as error:  # It must not cost the runs their own findings.
+        on_fault(error)
+        return {}
 
 
 def remarks(sweeps: Sequence[Sweep]) -> dict[str, str]:

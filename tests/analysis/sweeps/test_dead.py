@@ -6,6 +6,7 @@ import pytest
 from click.testing import CliRunner
 
 from tb_lr_plugin import load
+from tb_lr_plugin._analysis.sweeps import grouping
 from tb_lr_plugin._cli import main
 from tests.analysis.sweeps.logs import falling, third_party
 from tests.server.test_routes import server
@@ -84,3 +85,28 @@ def test_where_none_moved_there_is_no_best_rate(tmp_path):
     sweep = judged(tmp_path, {1e-9: [2.301] * 10, 1e-8: [2.3] * 10})
     assert (sweep.best_rate, sweep.verdict) == (None, None)
     assert sweep.message == "No run learned anything, so there is no best rate."
+
+
+def test_a_dead_run_that_learned_a_little_is_not_said_to_be_at_chance(tmp_path):
+    sweep = judged(tmp_path, {1e-4: SLOW, 1e-2: falling(0.2), 1.0: [2.1, *[1.9] * 9]})
+    assert sweep.points[-1].outcomes == {"1.0": "fell-to-chance"}
+    assert "It ended at a poor loss, without blowing up." in sweep.message
+    assert "chance" not in sweep.message
+
+
+def test_a_fault_in_grouping_costs_no_run_its_own_findings(tmp_path, monkeypatch, caplog):
+    judged(tmp_path, {1e-4: SLOW, 1e-2: falling(0.2)})
+    monkeypatch.setattr(grouping, "families", lambda runs: 1 / 0)
+
+    result = CliRunner().invoke(main, ["check", str(tmp_path)], catch_exceptions=False)
+    assert "note still-improving" in result.stdout
+    assert "comparing the runs failed with ZeroDivisionError" in result.stdout
+
+    assert [f.code for f in load(tmp_path).runs["0.0001"].findings] == ["still-improving"]
+    assert "each is judged alone" in caplog.text
+
+    overview = server(tmp_path)("runs")
+    (slow,) = (run for run in overview["runs"] if run["name"] == "0.0001")
+    assert [finding["code"] for finding in slow["findings"]] == ["still-improving"]
+    assert overview["sweeps"] == []
+    assert "it shows no sweeps" in caplog.text
