@@ -136,7 +136,8 @@ class Loop(Adapter):
         for watcher in self.watchers:
             if watcher.defer(action):
                 return
-        super().after_updates(action)
+        self.catch_up()
+        action()
 
     def begin_again(self) -> None:
         super().begin_again()

@@ -24,6 +24,7 @@ _T = TypeVar("_T")
 FLUSH_SECONDS = 3.0
 #: Looking for late saves takes at most one part in this many of the training's time.
 _PAUSE_FACTOR = 100
+_ONLY_FLOATS = frozenset([float])
 
 
 class WritingSession(Session):
@@ -113,15 +114,10 @@ class WritingSession(Session):
             self.tensors.read()
             self._call("record the metrics", partial(self._log.place, epoch))
             step = self.step
-        rows = self._series.rows
-        if self.tensors.waiting or set(map(type, tokens.values())) != {float}:
-            names = list(tokens)
-            self.tensors.add(
-                tokens.values(),
-                lambda read: rows.append((step, epoch, dict(zip(names, read, strict=True)))),
-            )
+        if self.tensors.waiting or not _ONLY_FLOATS.issuperset(map(type, tokens.values())):
+            self.tensors.add(tokens.values(), partial(self._add_row, step, epoch, list(tokens)))
         else:
-            rows.append((step, epoch, tokens))
+            self._series.rows.append((step, epoch, tokens))
         return True
 
     def log_metrics(
@@ -225,6 +221,10 @@ class WritingSession(Session):
     def finish(self) -> None:
         if not self._worker.is_inherited:
             self._worker.call(partial(self._guarded, "finish the log", self._log.finish))
+
+    def _add_row(self, step: int, epoch: int | None, names: list[str], read: list[Any]) -> None:
+        """Buffers one call's frequent metrics, once their tensors have been read."""
+        self._series.rows.append((step, epoch, dict(zip(names, read, strict=True))))
 
     def _routine(self) -> bool:
         """Looks after the saves and flushes the log. Returns True, to be called again."""
