@@ -3,13 +3,17 @@
 First comes the CPU time inside our own code, which a machine's drift cannot hide. It is the time
 in the callback's hooks and wrappers, less the training step and the other callbacks inside them,
 plus all that the recording thread does and all evaluation of the schedule, on whichever thread.
-The fixed part of a `fit` (its start, tracing the schedule, its plan and its end) is that of a
-`fit` of a few steps, and is given apart.
+What the timers read around empty hooks is taken off. Two wrappers that only pass a batch's hooks
+on are not timed, since a timer costs more than they do.
+The cost of a step is the difference between a long `fit` and a short one. What is paid once is
+given apart: by each `fit` (its start and end, its plan, and its first losses, which are read one by
+one), by a model's first `fit` (tracing the schedule, compiling), and by each save of the best.
+Readings and flushes go by the clock, so a busy machine, whose steps take longer, raises the cost.
 
 Then comes the wall time of whole fits, with each way to log the rate, against none. It includes a
 callback's start, its validations, its saves and its last flush. Many short fits cancel drift better
 than a few long ones, so a fit of 10,000 steps is projected from two of each round: one of 256
-steps, whose losses are read one by one, and one of `--steps`. The step is compiled beforehand.
+steps, which has all that is paid once, and one of `--steps`. The step is compiled beforehand.
 """
 
 import argparse
@@ -28,6 +32,7 @@ import tensorflow as tf
 
 from benchmarks.common import interleaved, interval, ratio, spread, timed, verdict
 from tb_lr_plugin import LRCurveWarning, load
+from tb_lr_plugin._frameworks.keras import plan
 from tb_lr_plugin._frameworks.keras.hooks import KerasFit
 from tb_lr_plugin._frameworks.keras.rates import KerasRateReader
 from tb_lr_plugin._record.worker import Worker
@@ -37,6 +42,7 @@ EPOCHS, BATCH = 2, 8
 SHORT, LONG = 256, 10_000
 OURS = "LRCurveCallback"
 TARGET_MICROSECONDS = 25
+THREADS = ("training", "recording", "evaluating the schedule")
 
 
 class ByHand(keras.callbacks.Callback):
@@ -69,7 +75,7 @@ class CpuClock:
     def __init__(self) -> None:
         # Each thread adds to a sum of its own.
         self._seconds = {"training": 0.0, "recording": 0.0}
-        self._evaluations: list[Callable[[], object]] = []
+        self._evaluations: dict[str, list[Callable[[], object]]] = {"rates": [], "plan": []}
 
     @contextlib.contextmanager
     def running(self) -> Iterator[None]:
@@ -82,7 +88,8 @@ class CpuClock:
             *((LRCurveCallback, name, self._timed) for name in hooks),
             *((owner, name, self._timed_wrapper) for owner, name in wrappers),
             (Worker, "_serve", partial(self._timed, thread="recording")),
-            (KerasRateReader, "_resolve", self._repeated),
+            (KerasRateReader, "_resolve", partial(self._repeated, "rates")),
+            (plan, "of_fit", partial(self._repeated, "plan")),
         ]
         with contextlib.ExitStack() as stack:
             for owner, name, timer in timers:
@@ -91,12 +98,29 @@ class CpuClock:
                 stack.enter_context(mock.patch.object(owner, name, timed))
             yield
 
-    def seconds(self) -> float:
-        """The backend's own threads evaluate a schedule, so that is timed again, with all idle."""
-        began = time.process_time() - time.thread_time()
-        for evaluate in self._evaluations:
-            evaluate()
-        return sum(self._seconds.values()) + time.process_time() - time.thread_time() - began
+    def seconds(self) -> np.ndarray:
+        """Returns the CPU time of each of the `THREADS`, and last that of evaluating the plan.
+
+        The backend's own threads evaluate a schedule, so that is timed again, with all idle.
+        """
+        parts = list(self._seconds.values())
+        for evaluations in self._evaluations.values():
+            began = time.process_time() - time.thread_time()
+            for evaluate in evaluations:
+                evaluate()
+            parts.append(max(time.process_time() - time.thread_time() - began, 0.0))
+        return np.array(parts)
+
+    @staticmethod
+    def of_empty_step(repeats: int = 10_000) -> float:
+        """Returns the seconds that the timers of one step read where the hooks do nothing."""
+        clock = CpuClock()
+        hook = clock._timed(lambda: None)
+        wrapper = clock._timed_wrapper(lambda owner, inner: inner())
+        for _ in range(repeats):
+            hook()
+            wrapper(None, lambda: None)
+        return clock._seconds["training"] / repeats
 
     def _timed(self, function: Any, sign: int = 1, thread: str = "training") -> Any:
         def call(*arguments: Any, **options: Any) -> Any:
@@ -113,9 +137,9 @@ class CpuClock:
         timed = self._timed(wrapper)
         return lambda owner, inner, *rest, **k: timed(owner, self._timed(inner, -1), *rest, **k)
 
-    def _repeated(self, resolve: Any) -> Any:
+    def _repeated(self, part: str, resolve: Any) -> Any:
         def call(*arguments: Any) -> Any:
-            self._evaluations.append(partial(resolve, *arguments))
+            self._evaluations[part].append(partial(resolve, *arguments))
             return resolve(*arguments)
 
         return call
@@ -133,26 +157,36 @@ def measure_cpu(steps: int, constant: bool, policy: str, kind: type) -> None:
     model = tiny_model(steps, constant, kind)
     keras.config.set_dtype_policy("float32")
     data = np.random.default_rng(0).normal(size=(steps * BATCH, 8)).astype("float32")
+    timers = CpuClock.of_empty_step()
 
-    def seconds(count: int) -> float:
+    def seconds(count: int, monitor: str | None = None) -> np.ndarray:
         clock, x = CpuClock(), data[: count * BATCH]
         with tempfile.TemporaryDirectory() as folder, warnings.catch_warnings():
             warnings.simplefilter("ignore", LRCurveWarning)  # A short fit ends in its warm-up.
             with clock.running():
-                ours = LRCurveCallback(folder, monitor=None, verbose=False)
+                ours = LRCurveCallback(folder, monitor, verbose=False)
                 model.fit(x, x, BATCH, callbacks=[ours], verbose=0)
             # Loss scaling may skip a few updates.
             assert len(load(folder).runs["."].learning_rates["default"]) > count * 0.9 - 16
-        return clock.seconds()
+        return clock.seconds() - [timers * count, 0, 0, 0]
 
-    first, fixed = seconds(32), seconds(32)
+    first, short, saving = seconds(SHORT), seconds(SHORT), seconds(SHORT, "loss")
     model.optimizer.iterations.assign(0)
-    each = (seconds(steps) - fixed) / (steps - 32) * 1e6
+    began = time.monotonic()
+    long = seconds(steps)
+    wall = (time.monotonic() - began) / steps
+    each = (long - short)[: len(THREADS)] / (steps - SHORT)
     case = ["a constant rate" if constant else "warm-up cosine", policy]
     case += ["a train_step of one's own"] * (kind is OwnStep)
+    parts = ", ".join(f"{name} {part * 1e6:.1f}" for name, part in zip(THREADS, each, strict=True))
     print(
-        f"  {', '.join(case):52} {each:5.1f} µs a step, {verdict(each, TARGET_MICROSECONDS)}; "
-        f"{fixed * 1e3:.0f} ms a fit ({first * 1e3:.0f} ms the first)",
+        f"  {', '.join(case)}; a step takes {wall * 1e3:.1f} ms, its timers {timers * 1e6:.1f} µs\n"
+        f"    {each.sum() * 1e6:.1f} µs a step ({parts}), "
+        f"{verdict(each.sum() * 1e6, TARGET_MICROSECONDS)}\n"
+        f"    once: {(long.sum() - each.sum() * steps) * 1e3:.0f} ms a fit, "
+        f"{(first - short).sum() * 1e3:.0f} ms more for the first, "
+        f"{(saving - short).sum() * 1e3:.0f} ms a save\n"
+        f"    {long.sum() / steps * 1e6:.1f} µs a step with what each fit pays once",
         flush=True,
     )
 
@@ -176,7 +210,7 @@ def prepared(name: str, steps: int, constant: bool) -> Callable[[], float]:
             if name == OURS:
                 run = load(folder).runs["."]
                 assert len(run.learning_rates["default"]) == count // EPOCHS * EPOCHS
-                assert len(run.metrics["batch_loss"]) >= SHORT // 2
+                assert len(run.metrics["batch_loss"]) >= 100
         return taken
 
     def microseconds() -> float:

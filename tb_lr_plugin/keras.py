@@ -8,6 +8,7 @@ from typing import Any
 
 from tb_lr_plugin._frameworks.keras.base import Callback
 from tb_lr_plugin._frameworks.keras.hooks import KerasFit
+from tb_lr_plugin._frameworks.keras.protocols import Logs
 from tb_lr_plugin._frameworks.options import Options
 from tb_lr_plugin._record.faults import Faults
 from tb_lr_plugin._record.values import scalars
@@ -73,31 +74,31 @@ class LRCurveCallback(Callback):
             elif values:
                 self._fit.validated(values)
 
-    def on_train_begin(self, logs: Any = None) -> None:
+    def on_train_begin(self, logs: Logs | None = None) -> None:
         if self._fit:
             self._fit.close("interrupted")
         self._fit = None
 
-    def on_epoch_begin(self, epoch: int, logs: Any = None) -> None:
+    def on_epoch_begin(self, epoch: int, logs: Logs | None = None) -> None:
         if self._fit is None:
             with self._faults.guard("begin recording"):
                 settings = self._options.for_training(self.model)
                 self._fit = KerasFit(settings, self._faults, self, epoch)
 
     # There is no hook at a batch's end: one would turn off Keras's asynchronous dispatch.
-    def on_train_batch_begin(self, batch: int, logs: Any = None) -> None:
+    def on_train_batch_begin(self, batch: int, logs: Logs | None = None) -> None:
         try:
             if self._fit:
                 self._fit.batch_begin(batch)
         except Exception as error:
             self._faults.report("record a step", error)
 
-    def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
+    def on_epoch_end(self, epoch: int, logs: Logs | None = None) -> None:
         with self._faults.guard("record an epoch"):
             if self._fit:
                 self._fit.epoch_end(epoch, logs)
 
-    def on_train_end(self, logs: Any = None) -> None:
+    def on_train_end(self, logs: Logs | None = None) -> None:
         if self._fit:
             self._fit.end()
         self._fit = None

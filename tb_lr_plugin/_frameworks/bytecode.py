@@ -56,7 +56,10 @@ class Behaviour:
 
 
 def behaviour(code: CodeType, bound: bool) -> Behaviour:
-    """Reads `code`. It is `bound` if the caller knows which object its first argument is."""
+    """Returns what a function's code may do when it is called.
+
+    `bound` says that the caller knows which object the function's first argument is.
+    """
     found, aliases = Behaviour(), defaultdict[str, set[str]](set)
     for part in nested(code):
         _Stack(found, aliases, code.co_freevars).run(part)
@@ -77,7 +80,7 @@ def behaviour(code: CodeType, bound: bool) -> Behaviour:
 
 
 def nested(code: CodeType) -> Iterator[CodeType]:
-    """A function's code, and that of the functions and comprehensions inside it."""
+    """Yields a function's code, and that of the functions and comprehensions inside it."""
     yield code
     for constant in code.co_consts:
         if isinstance(constant, CodeType):
@@ -109,6 +112,7 @@ class _Stack:
             falls_through = not _ENDS_BLOCK.fullmatch(step.opname)
 
     def _execute(self, step: dis.Instruction, growth: int) -> None:
+        """Carries out one instruction, which changes the stack's height by `growth`."""
         name, argument = step.opname, step.argval
         verb, _, kind = name.partition("_")
         if verbs := _VARIABLE.findall(name):  # From Python 3.13, one instruction may hold two.
@@ -142,6 +146,7 @@ class _Stack:
             self._produce(name, argument, growth)
 
     def _use_variable(self, verb: str, variable: str) -> None:
+        """Carries out the LOAD or STORE of a local or nonlocal variable."""
         if verb == "LOAD":
             self._push(variable)
             return
@@ -150,6 +155,7 @@ class _Stack:
             self._found.rebinds.add(variable)
 
     def _assign(self, kind: str, name: str, operands: list[Origins]) -> None:
+        """Notes an assignment to a global variable, an attribute, an item or a slice."""
         if kind == "GLOBAL":
             self._found.rebinds.add(name)
         else:
@@ -157,7 +163,7 @@ class _Stack:
             self._note(operands[-depth], action)
 
     def _rearrange(self, name: str, count: int) -> bool:
-        """Carries out an instruction that only moves values. False if it is another."""
+        """Carries out an instruction that only moves values, and returns whether this was one."""
         if name in ("DUP_TOP", "DUP_TOP_TWO"):
             self._slots += self._pop(1 if name == "DUP_TOP" else 2) * 2
         elif name.startswith("ROT_"):
@@ -174,6 +180,7 @@ class _Stack:
         return True
 
     def _produce(self, name: str, argument: object, growth: int) -> None:
+        """Carries out an instruction that acts on no object, and at most pushes results."""
         if name == "IMPORT_NAME":
             self._found.imports |= {str(argument), str(argument).partition(".")[0]}
         if _PRODUCES_NOTHING.fullmatch(name):
@@ -192,11 +199,15 @@ class _Stack:
         self._push(origin, results)
 
     def _note(self, origins: Origins, action: str) -> None:
+        """Notes that an action is done to an object of any of these origins."""
         self._found.actions.update((origin, action) for origin in origins)
 
     def _push(self, origin: str, count: int = 1) -> None:
         self._slots += [frozenset([origin])] * count
 
     def _pop(self, count: int) -> list[Origins]:
-        """The topmost slots, the deepest first. An exception's handler begins with none known."""
+        """Removes and returns the topmost slots, the deepest first.
+
+        A slot that is missing, as at the start of an exception's handler, counts as untraced.
+        """
         return [self._slots.pop() if self._slots else _UNTRACED for _ in range(count)][::-1]

@@ -36,7 +36,7 @@ _SCHEDULES = re.compile(
     r"(tf_)?keras\..*\.learning_rate_schedule|torch\.optim\.(lr_scheduler|swa_utils)"
     r"|transformers\.optimization|optax\..*"
 )
-# These two go by the words in the full name of a library's function.
+# The words in the full name of a library's function that tell of random numbers, or other effects.
 _DRAWS = re.compile(
     r"(?!jax|.*stateless).*\b(random|rand|randn|randint|randperm|bernoulli|multinomial|normal"
     r"|poisson|dropout|secrets|(Seed)?Generator)\b"
@@ -62,7 +62,7 @@ _MAX_OBJECTS = 5000
 
 @dataclass(frozen=True)
 class Purity:
-    """The answer for one schedule. Only a pure one may be called more often than training does."""
+    """A verdict on a schedule. Only a pure one may be called more often than training calls it."""
 
     kind: Literal["pure", "stateful", "unknown"]
     #: The name of the part that keeps state, or that could not be judged.
@@ -82,20 +82,15 @@ class Purity:
 
 
 def purity(schedule: Any, copied: bool = False) -> Purity:
-    """Judges a function, a callable object or a torch scheduler.
+    """Tells whether a function, a callable object or a torch scheduler is safe to call.
 
     `copied` says that a shallow copy will be called, which may assign its own attributes.
     """
     return _Search(schedule, copied).run()
 
 
-def is_in(schedule: Any) -> bool:
-    """Whether a schedule has hidden state, or may have."""
-    return purity(schedule).kind != "pure"
-
-
 def closure(function: FunctionType) -> dict[str, Any]:
-    """The variables that a function has from the functions around it."""
+    """Returns, by name, the variables that a function has from the functions around it."""
     held = {}
     for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
         with contextlib.suppress(ValueError):  # A variable that was never assigned.
@@ -104,7 +99,7 @@ def closure(function: FunctionType) -> dict[str, Any]:
 
 
 class _Search:
-    """A search through all that one schedule can reach. It ends at the first sign of state."""
+    """A search through the objects that one schedule can reach, up to the first sign of state."""
 
     def __init__(self, schedule: Any, copied: bool) -> None:
         self._own_copy = schedule if copied else None
@@ -119,6 +114,7 @@ class _Search:
         self._reach(schedule)
 
     def run(self) -> Purity:
+        """Judges each object that is reached, and each action on it, until nothing is new."""
         done = -1
         # Code that is found late may act on an object that was found early.
         while done != len(self._done) and not self._stateful:
@@ -137,11 +133,13 @@ class _Search:
         return Purity("unknown" if self._unknown else "pure", self._unknown, self._changeable)
 
     def _is_new(self, *work: object) -> bool:
+        """Marks a piece of work as done, and returns whether it was still to be done."""
         known = work in self._done
         self._done.add(work)
         return not known
 
     def _reach(self, value: Any, origin: str = ANYTHING) -> None:
+        """Adds an object to those that are to be judged, unless it is a constant."""
         if not isinstance(value, _CONSTANTS):
             self._reached[origin, id(value)] = unwrapped(value)
 
@@ -188,6 +186,7 @@ class _Search:
         return []
 
     def _follow_method(self, function: FunctionType, owner: Any) -> None:
+        """Reads a method of the user's, or notes a library's method as an action on its owner."""
         if not _is_library(function):
             self._read(function, owner)
             return
@@ -195,7 +194,10 @@ class _Search:
         self._actions[origin].add(function.__name__)
 
     def _read(self, function: FunctionType, owner: Any = None) -> None:
-        """Takes in a function of the user's. `owner` is its first argument, if that is known."""
+        """Notes the actions of a function of the user's, and reaches the variables that it uses.
+
+        `owner` is the function's first argument, if that is known.
+        """
         code, scope = function.__code__, f"{id(function)} "
         arguments = getargs(code).args
         if owner is not None and arguments:
@@ -248,6 +250,7 @@ class _Search:
             self._follow_members(value, action, origin)
 
     def _changes(self, value: Any, action: str, origin: str) -> bool:
+        """Whether an action would modify the object that it is done to."""
         if action == SET_ATTRIBUTE:
             fixed = isinstance(value, tuple) or (origin == ANYTHING and _is_routine(value))
             return value is not self._own_copy and not fixed
@@ -286,14 +289,16 @@ class _Search:
                 self._found_unknown(f"{_name(value)}.{name}")
 
     def _found_state(self, part: str) -> None:
+        """Notes the first part of the schedule that is found to keep state."""
         self._stateful = self._stateful or part
 
     def _found_unknown(self, part: str) -> None:
+        """Notes the first part of the schedule that cannot be judged."""
         self._unknown = self._unknown or part
 
 
 def _is_routine(value: Any) -> bool:
-    """Whether it is a function or a method, and not an object around one, as `jax.jit` makes."""
+    """Whether a value is a function or a method, and not a wrapper such as `jax.jit` makes."""
     return isinstance(value, FunctionType) or (isroutine(value) and not _is_wrapper(value))
 
 
@@ -311,7 +316,7 @@ def _function_of(member: Any) -> Any:
 
 
 def _module(value: Any) -> str:
-    """Where a function or a class was written, or else an object's class."""
+    """Returns the name of the module that defines a function, a class, or an object's class."""
     if isinstance(value, FunctionType):  # `functools.wraps` copies `__module__`, but not globals.
         return str(value.__globals__.get("__name__"))
     value = getattr(value, "__objclass__", value) if _is_routine(value) else value
@@ -324,6 +329,7 @@ def _package(value: Any) -> str:
 
 
 def _is_schedule(value: Any) -> bool:
+    """Whether a value comes from a library's module of learning-rate schedules."""
     return bool(_SCHEDULES.fullmatch(_module(value)))
 
 
@@ -339,7 +345,7 @@ def _is_library_module(name: str) -> bool:
 
 
 def _is_published(value: Any) -> bool:
-    """Whether a library offers it under its name, and so has not built it around another thing."""
+    """Whether a library exports a value under its name, so that it wraps no code of the user's."""
     homes = map(str, (getattr(value, "__module__", None), _module(value), _package(value)))
     libraries = (sys.modules.get(home) for home in homes if _is_library_module(home))
     return any(getattr(library, _name(value), None) is value for library in libraries)

@@ -1,10 +1,8 @@
-"""Whether a run may have a plan, and at which steps.
+"""Decides whether a run may have a plan, the rates of its coming steps, and picks those steps.
 
 A run gets a plan unasked only if asking its schedule ahead changes nothing, and if nothing but the
 step's number has a say in the answer.
 """
-
-from typing import Any
 
 import numpy as np
 
@@ -16,7 +14,7 @@ MAX_POINTS = 2000
 
 
 class NotPureError(Exception):
-    """A schedule that may not be asked ahead. The text is the note for the run."""
+    """The error for a schedule that may not be asked ahead. Its text is shown with the run."""
 
     def __init__(self, reason: str) -> None:
         super().__init__(
@@ -25,7 +23,7 @@ class NotPureError(Exception):
         )
 
 
-def require_pure(schedule: Any) -> None:
+def require_pure(schedule: object) -> None:
     """Raises NotPureError unless a copy of `schedule` can tell the training's rates in advance."""
     found = hidden_state.purity(schedule)
     if found.kind != "pure":
@@ -35,7 +33,7 @@ def require_pure(schedule: Any) -> None:
 
 
 def spread(count: int) -> Steps:
-    """At most `MAX_POINTS` of the numbers below `count`, with the first ones and the last."""
+    """Picks at most `MAX_POINTS` of the numbers below `count`: all early ones, then evenly."""
     if count <= MAX_POINTS:
         return np.arange(count)
     head = MAX_POINTS // 2

@@ -10,6 +10,7 @@ import numpy as np
 
 from tb_lr_plugin._analysis.series import Floats, Series
 from tb_lr_plugin._format.records import Group
+from tb_lr_plugin._frameworks.classes import class_names
 from tb_lr_plugin._record.rates import DEFAULT_GROUP
 from tb_lr_plugin._record.values import number
 
@@ -17,9 +18,9 @@ Planned = list[tuple[Group, Series]]
 
 
 def planned(schedule: Any, steps: int) -> Planned:
-    """Each group and its rates for the next `steps` updates."""
+    """Returns each parameter group with the rates of the schedule's next `steps` updates."""
     kind = type(schedule).__name__
-    bases = {base.__name__ for base in type(schedule).__mro__}
+    bases = class_names(schedule)
     maker = getattr(getattr(schedule, "update", None), "__qualname__", "")
     if "ReduceLROnPlateau" in bases or maker.startswith("reduce_on_plateau"):
         raise ValueError("A plateau schedule depends on the metric, so it has no plan.")
@@ -37,6 +38,7 @@ def planned(schedule: Any, steps: int) -> Planned:
 
 
 def _of_keras(schedule: Any, steps: int) -> tuple[Group, Floats]:
+    """Returns the group and the first `steps` rates of a Keras schedule."""
     from tb_lr_plugin._frameworks.keras import optimizers, plan
 
     group = Group(DEFAULT_GROUP, None, *optimizers.describe_source(schedule))
@@ -44,6 +46,7 @@ def _of_keras(schedule: Any, steps: int) -> tuple[Group, Floats]:
 
 
 def _of_function(schedule: Callable[[int], Any], steps: int) -> tuple[Group, Floats]:
+    """Returns the group and the first `steps` rates of an optax schedule or a plain function."""
     if str(getattr(schedule, "__module__", "")).startswith("optax."):
         from tb_lr_plugin._frameworks.jax import introspection, schedules
 

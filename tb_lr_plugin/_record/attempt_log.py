@@ -9,6 +9,7 @@ from typing import Any
 from tb_lr_plugin._analysis.findings import foreseen
 from tb_lr_plugin._analysis.model import Segment
 from tb_lr_plugin._analysis.series import Curve, Series
+from tb_lr_plugin._checkpoints.members import stats_of
 from tb_lr_plugin._format import records
 from tb_lr_plugin._record import processes
 from tb_lr_plugin._record.attempt import AttemptContext
@@ -23,6 +24,7 @@ from tb_lr_plugin._record.session import Session
 from tb_lr_plugin._record.settings import Settings
 from tb_lr_plugin._record.values import scalars
 from tb_lr_plugin._record.writer import Writer
+from tb_lr_plugin._storage import DISK, paths
 
 _CHANGED = "the weights were changed between a validation and the save"
 KEEP_APART = (
@@ -224,6 +226,15 @@ class AttemptLog:
         """Reports why the step's weights cannot be kept, if they are among the best."""
         if (moment := self._moment_at(step)) and not self.keeper.holds(moment):
             self.keeper.missed(moment, cause, warned)
+
+    def write_off_vanished_saves(self) -> None:
+        """Forgets the local saves of the current weights that are gone before they got a score."""
+        moment = self.moments.current
+        for save in list(moment.saves) if moment.value is None else ():
+            is_local = not paths.is_url(save.path)
+            if is_local and not stats_of(save.path, save.fingerprint.members, DISK):
+                moment.saves.remove(save)
+                moment.begun -= 1
 
     def wants_save(self, step: int, name: str | None) -> bool:
         """Whether the step's weights are among the best and still need a save for the keeper."""

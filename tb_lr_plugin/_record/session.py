@@ -141,6 +141,12 @@ class Session:
     def settle(self) -> None:
         """Waits for asynchronous saves and secures them. Call it before rotation can strike."""
 
+    def write_off_vanished_saves(self) -> None:
+        """Gives up, with no warning, the current weights' saves that were renamed or deleted.
+
+        It is for an adapter that is about to log their score, and will then save them if need be.
+        """
+
     def wants_save(self, name: str | None = None) -> bool:
         """Whether the current weights are among the best, and not yet kept under this name.
 

@@ -166,6 +166,9 @@ class WritingSession(Session):
         self._wait_for_saves()
         self._call("record a checkpoint", self._log.before_rotation)
 
+    def write_off_vanished_saves(self) -> None:
+        self._call("check a checkpoint", self._log.write_off_vanished_saves)
+
     def wants_save(self, name: str | None = None) -> bool:
         step = self.step
         may_have_a_score = step in (self._moments.current.step, self._scored_row)

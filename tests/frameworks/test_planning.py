@@ -53,7 +53,7 @@ PURE = {
 @pytest.mark.parametrize("name", PURE)
 def test_a_function_of_plain_arithmetic_is_planned(name):
     assert_comes_true(lr_scheduler.LambdaLR(optimizer(), PURE[name]))
-    assert not hidden_state.is_in(PURE[name])
+    assert hidden_state.purity(PURE[name]).kind == "pure"
 
 
 NEEDS = {

@@ -1,16 +1,26 @@
 """Watches a `flax.nnx.Optimizer`, which holds an optax optimizer together with its state."""
 
-from typing import Any
+from typing import Protocol
 
 from tb_lr_plugin._frameworks.jax import watcher
 from tb_lr_plugin._frameworks.loop import Loop, Watcher
 from tb_lr_plugin._record.session import Session
 
 
+class NnxOptimizer(Protocol):
+    """The parts of a `flax.nnx.Optimizer` that we rely on."""
+
+    #: The optax optimizer.
+    tx: object
+    opt_state: object
+
+
 class NnxWatcher(watcher.OptaxWatcher):
     """The watcher of an optimizer whose state it can read by itself, at each `Recorder.step`."""
 
-    def __init__(self, optimizer: Any, loop: Loop) -> None:
+    watched: NnxOptimizer
+
+    def __init__(self, optimizer: NnxOptimizer, loop: Loop) -> None:
         super().__init__(optimizer, loop)
         self.transformation = optimizer.tx
         self._noted = False
@@ -27,10 +37,10 @@ class NnxWatcher(watcher.OptaxWatcher):
         return 0  # The steps advance when the states are read.
 
 
-def watch(optimizer: Any, loop: Loop) -> Watcher:
+def watch(optimizer: NnxOptimizer, loop: Loop) -> Watcher:
     watcher.make_room(loop)
     return NnxWatcher(optimizer, loop)
 
 
-def resolve(optimizer: Any) -> dict[str, float]:
+def resolve(optimizer: NnxOptimizer) -> dict[str, float]:
     return watcher.resolve(optimizer.tx, optimizer.opt_state)

@@ -60,10 +60,12 @@ class GroupRate:
 
     @property
     def touched(self) -> bool:
+        """Whether the walk has met anything that scales or preconditions the update."""
         return self.factor is not None or bool(self.problem or self.optimizer)
 
     @property
     def unknown(self) -> str | None:
+        """The sentence that says why the rate cannot be known, or None if it is known."""
         if self.factor is None and not self.problem:
             return f"The rate cannot be known: no rate was found in the optimizer. {_BY_HAND}"
         return f"The rate cannot be known: {self.problem}" if self.problem else None
@@ -85,6 +87,7 @@ class GroupRate:
         return replace(self, factor=factor if self.factor is None else self.factor * factor)
 
     def counted(self, count: Any) -> GroupRate:
+        """Returns the group with `count` as its count of updates, unless it already has one."""
         return self if self.gated or self.count is not None else replace(self, count=count)
 
     def scheduled(self, schedule: Callable[..., Any]) -> GroupRate:
@@ -177,12 +180,9 @@ class _Walk:
         for name, schedule in schedules.items() if self.when != "last" else ():
             # A schedule with a state of its own is not a function of the count.
             function = getattr(schedule, "schedule_fn", None)
-            known = function is not None and not hidden_state.is_in(function)
-            value = (
-                schedule.schedule_fn(self._at(state.hyperparams_states[name]))
-                if known
-                else math.nan
-            )
+            value = math.nan
+            if function is not None and hidden_state.purity(function).kind == "pure":
+                value = function(self._at(state.hyperparams_states[name]))
             values[name] = jnp.asarray(value, jnp.result_type(values[name]))
         factory = part.holds["factory"]
         if (purity := hidden_state.purity(factory)).kind != "pure":
@@ -238,12 +238,14 @@ class _Walk:
         return state.count if self.when == "next" else jnp.maximum(state.count - 1, 0)
 
     def _gate(self, part: Transformation, state: Any, group: GroupRate) -> list[GroupRate]:
+        """Walks through the optimizer inside a wrapper that may hold its updates back."""
         inside = replace(group, count=None, gated=False)
         return [
             replace(o, gated=True) for o in self.through(part.holds.get("inner"), state, inside)
         ]
 
     def _injected_alone(self, state: Any, group: GroupRate) -> GroupRate:
+        """Finds the rate in a state of `inject_hyperparams` whose optimizer is not known."""
         group = group.counted(state.count)
         if "learning_rate" not in state.hyperparams:
             return replace(group, problem=f"no learning_rate was injected. {_WATCH}")
@@ -265,6 +267,7 @@ def _overlapping(group: GroupRate) -> GroupRate:
 
 
 def _left_alone(group: GroupRate, what: str, purity: hidden_state.Purity) -> GroupRate:
+    """Marks the group's rate as unknown, because `what` is not safe to call."""
     return replace(group, problem=f"{what} {purity.reason} {_BY_HAND}")
 
 

@@ -5,7 +5,7 @@ import inspect
 import threading
 from collections.abc import Callable, Mapping
 from functools import partial
-from typing import Any
+from typing import Any, Protocol
 
 from tb_lr_plugin._checkpoints import deletions
 from tb_lr_plugin._frameworks.jax import private, trees
@@ -14,7 +14,17 @@ from tb_lr_plugin._frameworks.patches import Patches
 from tb_lr_plugin._record.saves import SaveEvent
 
 
-def watch(manager: Any, loop: Loop) -> Watcher:
+class OrbaxManager(Protocol):
+    """The parts of an Orbax `CheckpointManager` that we rely on."""
+
+    def save(self, step: int, *args: Any, **kwargs: Any) -> bool: ...
+
+    def is_saving_in_progress(self) -> bool: ...
+
+    def wait_until_finished(self) -> None: ...
+
+
+def watch(manager: OrbaxManager, loop: Loop) -> Watcher:
     return OrbaxManagerWatcher(manager, loop)
 
 
@@ -25,7 +35,9 @@ class OrbaxManagerWatcher(Watcher):
     complete by then, so that costs no wait.
     """
 
-    def __init__(self, manager: Any, loop: Loop) -> None:
+    watched: OrbaxManager
+
+    def __init__(self, manager: OrbaxManager, loop: Loop) -> None:
         super().__init__(manager, loop)
         self._signature = inspect.signature(type(manager).save)
         self._latest = threading.Event()

@@ -9,6 +9,8 @@ from typing import Any
 import numpy as np
 
 from tb_lr_plugin._analysis.series import Floats, Steps
+from tb_lr_plugin._frameworks.classes import packages_and_classes
+from tb_lr_plugin._frameworks.keras.protocols import Variable
 from tb_lr_plugin._record.tensors import read_together
 from tb_lr_plugin._record.values import number
 
@@ -39,7 +41,7 @@ def require_supported(keras: Any) -> None:
 
 def is_legacy(instance: object) -> bool:
     """Whether an object comes from tf_keras."""
-    return any(base.__module__.startswith("tf_keras.") for base in type(instance).__mro__)
+    return any(package == "tf_keras" for package, _ in packages_and_classes(instance))
 
 
 def is_stock(definition: Any) -> bool:
@@ -50,6 +52,11 @@ def is_stock(definition: Any) -> bool:
 def name_of(instance: object) -> str:
     """The backend that a model or an optimizer runs on."""
     return "tensorflow" if is_legacy(instance) else str(sys.modules["keras"].backend.backend())
+
+
+def dtype_of(variable: Variable) -> str:
+    """The name of a variable's type, such as "float16"."""
+    return str(getattr(variable.dtype, "name", variable.dtype))
 
 
 def is_tracing(backend: str, *values: object) -> bool:

@@ -11,6 +11,7 @@ from tb_lr_plugin._format.records import Group
 from tb_lr_plugin._frameworks.evidence import HALF_PRECISION, SAMPLED, EvidenceLog
 from tb_lr_plugin._frameworks.keras import backends, optimizers
 from tb_lr_plugin._frameworks.keras.optimizers import Leaf
+from tb_lr_plugin._frameworks.keras.protocols import PlateauCallback
 from tb_lr_plugin._record.session import Session
 
 
@@ -60,7 +61,7 @@ class KerasEvidence:
             keeps_state=type(leaf.optimizer).__name__ != "SGD" or _has_momentum(leaf.optimizer),
         )
 
-    def _plateau(self, callback: Any, rate: float | None) -> Scheduler:
+    def _plateau(self, callback: PlateauCallback, rate: float | None) -> Scheduler:
         """Returns the state of a ReduceLROnPlateau callback, which has left the rate at `rate`."""
         higher = callback.monitor_op is not None and bool(callback.monitor_op(1.0, 0.0))
         best = math.nan if callback.best is None else float(callback.best)
@@ -75,7 +76,7 @@ class KerasEvidence:
         halves = [
             variable
             for variable in leaf.variables()
-            if _dtype(variable) in HALF_PRECISION and "embedding" not in variable.name
+            if backends.dtype_of(variable) in HALF_PRECISION and "embedding" not in variable.name
         ]
         if not halves:
             return GroupState()
@@ -84,13 +85,11 @@ class KerasEvidence:
         now = flat[:: len(flat) // SAMPLED + 1].copy()
         then = self._samples.setdefault(leaf.name, now)
         unchanged = None if then is now else float(np.mean(then == now))
-        return GroupState(dtype=_dtype(largest), unchanged=unchanged, compared_after=updates)
+        return GroupState(
+            dtype=backends.dtype_of(largest), unchanged=unchanged, compared_after=updates
+        )
 
 
-def _has_momentum(optimizer: Any) -> bool:
+def _has_momentum(optimizer: object) -> bool:
     momentum = getattr(optimizer, "momentum", None)
     return isinstance(momentum, float) and momentum > 0
-
-
-def _dtype(variable: Any) -> str:
-    return str(getattr(variable.dtype, "name", variable.dtype))

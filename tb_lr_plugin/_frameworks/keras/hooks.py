@@ -22,6 +22,7 @@ from tb_lr_plugin._frameworks.keras import (
 )
 from tb_lr_plugin._frameworks.keras.evidence import KerasEvidence
 from tb_lr_plugin._frameworks.keras.other_callbacks import OtherCallbacks
+from tb_lr_plugin._frameworks.keras.protocols import CallbackList, FitCallback, Logs
 from tb_lr_plugin._frameworks.keras.saves import SaveHooks
 from tb_lr_plugin._frameworks.keras.steps import FitSteps
 from tb_lr_plugin._frameworks.patches import Patches
@@ -41,7 +42,9 @@ class KerasFit(Adapter):
     It begins at the first epoch's start, when every callback has restored what it will.
     """
 
-    def __init__(self, settings: Settings, faults: Faults, callback: Any, epoch: int) -> None:
+    def __init__(
+        self, settings: Settings, faults: Faults, callback: FitCallback, epoch: int
+    ) -> None:
         super().__init__(settings, faults, ranks.is_writer, callback.model)
         self._step_patches = Patches()
         self._wrapped_step: object = None
@@ -54,10 +57,10 @@ class KerasFit(Adapter):
         self._batches = (callback.params or {}).get("steps")
         self._history = getattr(self.model, "history", None)
         #: As our callback got them; the callbacks after it add to the same dict.
-        self._logs: Mapping[str, Any] | None = None
+        self._logs: Logs | None = None
         self._closing_on_error(self._start, *private.find_fit(callback))
 
-    def _start(self, callback_list: Any, fit_frame: FrameType | None) -> None:
+    def _start(self, callback_list: CallbackList | None, fit_frame: FrameType | None) -> None:
         if fit_frame:
             # No hook tells of a Ctrl-C in Keras's own code, but the frame of `fit` is then freed.
             fit_frame.f_locals[f"tb_lr_plugin {id(self)}"] = _Closer(self)
@@ -115,10 +118,11 @@ class KerasFit(Adapter):
         self.catch_up()
         private.attach_state(self.model)
         ending = self._batches_done is None and self.session.has_stepped
+        self.session.write_off_vanished_saves()
         self.log_metrics(values, self._epoch if ending else None, self._state())
         self._save_if_best(others_may=ending and self._others.save_each_epoch())
 
-    def epoch_end(self, epoch: int, logs: Mapping[str, Any] | None) -> None:
+    def epoch_end(self, epoch: int, logs: Logs | None) -> None:
         """Takes the turn of our own callback at an epoch's end."""
         self._logs = logs
         if not self._surrounds and not self.closed:
@@ -130,7 +134,7 @@ class KerasFit(Adapter):
         stopped = getattr(self.model, "stop_training", False)
         self.finish(cut_short=stopped and self._epoch != self._epochs)
 
-    def _before_callbacks(self, epoch: int, logs: Mapping[str, Any] | None) -> None:
+    def _before_callbacks(self, epoch: int, logs: Logs | None) -> None:
         """Records an epoch's end, before any other callback has had its turn."""
         if not self._wrapper_works:
             self._steps.poll()
@@ -140,7 +144,7 @@ class KerasFit(Adapter):
         self.note_weights()  # A callback may add the monitored metric after another changed them.
         self._save_if_best(others_may=self._others.save_each_epoch())
 
-    def _after_callbacks(self, logs: Mapping[str, Any] | None) -> None:
+    def _after_callbacks(self, logs: Logs | None) -> None:
         """Records what the other callbacks did at an epoch's end: metrics, rates and saves."""
         self._log_metrics(logs, self._state())
         self._save_if_best()
@@ -204,6 +208,7 @@ class KerasFit(Adapter):
                 self.plan(lambda: plan.of_fit(self.model, self._steps, start, now, last))
 
     def _closing_on_error(self, original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        """Calls a function, and ends the recording as interrupted if that raises."""
         try:
             return original(*args, **kwargs)
         except BaseException as error:
@@ -211,6 +216,8 @@ class KerasFit(Adapter):
             raise
 
     def _evaluate(self, original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        """Wraps `model.evaluate`, to read the last losses before validation resets the metrics."""
+
         def validate() -> Any:
             with self.faults.guard("record the last steps"):
                 self._steps.epoch_ended()
@@ -221,7 +228,9 @@ class KerasFit(Adapter):
             return self._closing_on_error(validate)
         return original(*args, **kwargs)
 
-    def _around_epoch_end(self, original: Callable[..., Any], epoch: int, logs: Any = None) -> None:
+    def _around_epoch_end(
+        self, original: Callable[..., Any], epoch: int, logs: Logs | None = None
+    ) -> None:
         def end_epoch() -> None:
             with self.faults.guard("record an epoch"):
                 self._before_callbacks(epoch, logs)
@@ -237,10 +246,12 @@ class KerasFit(Adapter):
         self._closing_on_error(self.end)
         original(*args, **kwargs)
 
-    def _log_metrics(self, logs: Mapping[str, Any] | None, state: Mapping[str, Any]) -> None:
+    def _log_metrics(self, logs: Logs | None, state: Mapping[str, Any]) -> None:
         names = [name for name in logs or {} if name not in self._logged]
         self._logged.update(names)
         values = scalars({n: (logs or {})[n] for n in names if not _NOT_A_METRIC.fullmatch(n)})
+        if self.settings.monitor in values:
+            self.session.write_off_vanished_saves()
         if values or state:
             self.log_metrics(values, self._epoch, state)
 
@@ -254,7 +265,7 @@ class KerasFit(Adapter):
             self.session.log_hparams(hparams.of_training(steps.leaves, batch_size))
 
     def _position(self) -> Details:
-        """Where the current weights stand in the data, unless an epoch has just ended."""
+        """Returns where the current weights stand in the data. It is empty between epochs."""
         if self._batches_done is None:
             return Details()
         if self._batches_done >= (self._batches or math.inf):
@@ -274,6 +285,7 @@ class KerasFit(Adapter):
         return state
 
     def _save_if_best(self, others_may: bool = False) -> None:
+        """Saves the weights if they are among the best. See `should_save` for `others_may`."""
         saves, begun = self._saves, self._saves.begun
         if self.settings.keep_best and workers.anyone_wants(
             self.model, self.should_save(others_may)

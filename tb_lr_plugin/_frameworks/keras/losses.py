@@ -14,12 +14,12 @@ from tb_lr_plugin._frameworks.keras import backends
 from tb_lr_plugin._frameworks.keras.optimizers import has_base
 from tb_lr_plugin._frameworks.keras.probe import (
     RETURNED_LOSS,
-    JaxProbe,
     JaxState,
-    Probe,
     Reading,
     copy_of,
+    new_probe,
 )
+from tb_lr_plugin._frameworks.keras.protocols import Logs, Model, Variable
 from tb_lr_plugin._record.rates import BATCH_LOSS, SeriesBuffer
 from tb_lr_plugin._record.session import Session
 
@@ -37,11 +37,11 @@ _BLUR, _WORST_CASE = 1e-3, 2e-2
 class BatchLosses:
     """The recorder of `batch_loss` for one compiled step. It only ever reads from the model."""
 
-    def __init__(self, model: Any) -> None:
+    def __init__(self, model: Model) -> None:
         self._model, self._backend = model, backends.name_of(model)
         self._buffer: SeriesBuffer | None = None
         #: The variables with the sum and the count of the loss, if a metric keeps them.
-        self._variables: Sequence[Any] = ()
+        self._variables: Sequence[Variable] = ()
         #: A `train_step` of the user's keeps no such metric, and returns each batch's own loss.
         self._is_returned = False
         self._last = _NOTHING
@@ -51,17 +51,13 @@ class BatchLosses:
         """What the metric had counted in this epoch at the last reading."""
         return int(self._last[1])
 
-    def find(self, logs: Any, state: JaxState | None) -> Sequence[Any]:
+    def find(self, logs: Logs | None, state: JaxState | None) -> Sequence[Variable]:
         """Finds what is behind the loss that the first call reports. Returns what to probe."""
         loss = _loss_in(logs)
         means = [metric for metric in self._model.metrics if has_base(metric, "Mean")]
         for metric in sorted(means, key=lambda m: m.name != "loss") if loss is not None else ():
             variables = metric.total, metric.count
-            probe = (
-                JaxProbe(self._model, (), variables)
-                if self._backend == "jax"
-                else Probe(self._backend, (), variables)
-            )
+            probe = new_probe(self._backend, self._model, sums=variables)
             probe.take(state, 0.0)
             total, count = _sums(probe.read()[0], variables)
             reported = backends.rate_of(loss)
@@ -73,7 +69,7 @@ class BatchLosses:
         self._is_returned = loss is not None and not self._variables
         return self._variables
 
-    def returned(self, logs: Any) -> Any:
+    def returned(self, logs: Logs | None) -> Any:
         """The loss to put into a reading, for a step that has returned these logs."""
         loss = _loss_in(logs) if self._is_returned else None
         return 0.0 if loss is None else copy_of(self._backend, loss)
@@ -109,6 +105,7 @@ class Means:
         return np.ma.array([mean or 0.0 for mean in means], mask=[mean is None for mean in means])
 
     def _add(self, start: Sums, end: Sums, calls: int, updated: bool) -> float | None:
+        """Takes in one span. Returns the mean since the last point, if it is sharp enough."""
         if end[1] <= start[1]:  # The step itself resets the metric.
             start = _NOTHING
         if start == _NOTHING and self._worst > _BLUR * abs(self._sum):
@@ -130,11 +127,11 @@ class Means:
         self._sum = self._count = self._worst = self._squares = 0.0
 
 
-def _loss_in(logs: Any) -> Any:
+def _loss_in(logs: Logs | None) -> Any:
     loss = logs.get("loss") if isinstance(logs, Mapping) else None
     return loss if math.prod(getattr(loss, "shape", ())) == 1 else None
 
 
-def _sums(reading: Reading, variables: Sequence[Any]) -> Sums:
+def _sums(reading: Reading, variables: Sequence[Variable]) -> Sums:
     total, count = variables
     return reading[id(total)], reading[id(count)]

@@ -10,7 +10,9 @@ import numpy as np
 
 from tb_lr_plugin._analysis.series import Floats, Steps
 from tb_lr_plugin._format.records import Group
+from tb_lr_plugin._frameworks.classes import class_names, packages_and_classes
 from tb_lr_plugin._frameworks.keras import backends, private
+from tb_lr_plugin._frameworks.keras.protocols import Model, Variable
 from tb_lr_plugin._record.faults import suppress
 from tb_lr_plugin._record.rates import DEFAULT_GROUP
 from tb_lr_plugin._record.values import plain
@@ -19,8 +21,8 @@ from tb_lr_plugin._record.values import plain
 def has_base(instance: object, *names: str) -> bool:
     """Whether an object is of one of these classes, be they of Keras 3 or of tf_keras."""
     return any(
-        base.__name__ in names and base.__module__.startswith(("keras.", "tf_keras."))
-        for base in type(instance).__mro__
+        name in names and package in ("keras", "tf_keras")
+        for package, name in packages_and_classes(instance)
     )
 
 
@@ -45,7 +47,7 @@ class Leaf:
         self.accumulation: int = getattr(optimizer, "gradient_accumulation_steps", None) or 1
 
     @property
-    def counter(self) -> Any:
+    def counter(self) -> Variable:
         """The variable that a schedule is given. It counts micro-steps; `iterations` does not."""
         return private.counter(self.optimizer)
 
@@ -57,7 +59,7 @@ class Leaf:
     @property
     def count_dtype(self) -> str:
         """The type in which a schedule gets the count."""
-        return str(getattr(self.counter.dtype, "name", self.counter.dtype))
+        return backends.dtype_of(self.counter)
 
     def as_count(self, count: int) -> Any:
         """Returns a count as the tensor that a schedule is given."""
@@ -78,11 +80,11 @@ class Leaf:
             return np.asarray(np.minimum(rates, 1 / np.sqrt(counts // self.accumulation + 1)))
         return rates
 
-    def variables(self, model: Any = None) -> list[Any]:
+    def variables(self, model: Model | None = None) -> list[Variable]:
         """The weights that it trains. Empty where they are not known."""
         return private.trained_variables(self.optimizer)
 
-    def weights(self, model: Any) -> int | None:
+    def weights(self, model: Model | None) -> int | None:
         """How many numbers it trains, if that is known."""
         return sum(math.prod(variable.shape) for variable in self.variables(model)) or None
 
@@ -92,7 +94,7 @@ class Leaf:
             return "The weights that Muon leaves to AdamW get this rate times `adam_lr_ratio`."
         return None
 
-    def describe(self, model: Any, source: Any, note: str | None) -> Group:
+    def describe(self, model: Model | None, source: Any, note: str | None) -> Group:
         schedule, settings = describe_source(source)
         kind = type(self.optimizer).__name__
         return Group(self.name, kind, schedule, settings, self.weights(model), note or self.limit())
@@ -104,18 +106,19 @@ class TfKerasLeaf(Leaf):
     hook = private.TF_KERAS_RATE_HOOK
 
     @property
-    def counter(self) -> Any:
-        return self.optimizer.iterations
+    def counter(self) -> Variable:
+        variable: Variable = self.optimizer.iterations
+        return variable
 
     def hook_rate(self, result: Any) -> Any:
         return self.optimizer.learning_rate
 
-    def variables(self, model: Any = None) -> list[Any]:
+    def variables(self, model: Model | None = None) -> list[Variable]:
         weights = [] if model is None else model.trainable_weights
         own = self._trained_among(weights)
         return own if own is not None else weights if self.name == DEFAULT_GROUP else []
 
-    def _trained_among(self, weights: list[Any]) -> list[Any] | None:
+    def _trained_among(self, weights: list[Variable]) -> list[Variable] | None:
         return private.trained_among(self.optimizer, weights)
 
     def limit(self) -> str | None:
@@ -137,7 +140,7 @@ class TfKerasLegacyLeaf(TfKerasLeaf):
     def count_dtype(self) -> str:
         return "float32"
 
-    def _trained_among(self, weights: list[Any]) -> list[Any] | None:
+    def _trained_among(self, weights: list[Variable]) -> list[Variable] | None:
         return None
 
     def hook_rate(self, result: Any) -> Any:
@@ -187,7 +190,7 @@ def leaves(optimizer: Any, name: str = DEFAULT_GROUP, scaled: bool = False) -> I
         yield kind(optimizer, _given_name(optimizer) or name, scaled)
 
 
-def leaves_of_model(model: Any) -> list[Leaf]:
+def leaves_of_model(model: Model) -> list[Leaf]:
     """All of a model's optimizers. A GAN keeps its own in attributes, beside an unused one."""
     named: list[tuple[str, Any]] = [(DEFAULT_GROUP, getattr(model, "optimizer", None))]
     for attribute, value in list(vars(model).items()):
@@ -222,14 +225,16 @@ def distinct(found: list[Leaf], taken: frozenset[str] = frozenset()) -> list[Lea
     return list(unique.values())
 
 
-def moving_averages(model: Any) -> list[tuple[Any, Any]]:
+def moving_averages(model: Model) -> list[tuple[Variable, Variable]]:
     """Returns a pair of each averaged weight and its moving average."""
     return [
-        pair
+        (weight, average)
         for leaf in leaves(model.optimizer)
         if getattr(leaf.optimizer, "use_ema", False)
-        for pair in zip(leaf.variables(), private.moving_averages(leaf.optimizer), strict=True)
-        if pair[1] is not None
+        for weight, average in zip(
+            leaf.variables(), private.moving_averages(leaf.optimizer), strict=True
+        )
+        if average is not None
     ]
 
 
@@ -237,5 +242,5 @@ def _given_name(optimizer: Any) -> str | None:
     """The name that the user gave. Keras's own, such as "adam_3", vary from run to run."""
     legacy = has_base(optimizer, "OptimizerV2")
     name = private.legacy_name(optimizer) if legacy else str(optimizer.name or "")
-    automatic = {base.__name__.lower() for base in type(optimizer).__mro__}
+    automatic = {base.lower() for base in class_names(optimizer)}
     return None if re.sub(r"_\d+$|_", "", name).lower() in {"", *automatic} else name

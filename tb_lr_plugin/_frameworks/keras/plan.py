@@ -8,12 +8,13 @@ import numpy as np
 from tb_lr_plugin._analysis.series import Floats, Series, Steps
 from tb_lr_plugin._frameworks import planning
 from tb_lr_plugin._frameworks.keras import backends, optimizers
+from tb_lr_plugin._frameworks.keras.protocols import Model
 from tb_lr_plugin._frameworks.keras.rates import KerasRateReader
 from tb_lr_plugin._frameworks.keras.steps import FitSteps
 from tb_lr_plugin._record.faults import suppress
 
 
-def of_fit(model: Any, steps: FitSteps, start: int, now: int, last: int) -> dict[str, Series]:
+def of_fit(model: Model, steps: FitSteps, start: int, now: int, last: int) -> dict[str, Series]:
     """The plan for the steps after `start`, up to `last`.
 
     Call it once the first updates are recorded, which took the run to step `now`. By then the

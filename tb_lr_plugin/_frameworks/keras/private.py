@@ -9,6 +9,8 @@ from collections.abc import Callable, Iterator, Mapping
 from types import FrameType
 from typing import Any
 
+from tb_lr_plugin._frameworks.keras.protocols import CallbackList, Model, Variable
+
 # Optimizers
 
 #: The methods that work out the rate for each update, and do nothing else: in Keras 3, in tf_keras,
@@ -18,9 +20,10 @@ TF_KERAS_RATE_HOOK = "_compute_current_learning_rate"
 LEGACY_RATE_HOOK = "_get_hyper"
 
 
-def counter(optimizer: Any) -> Any:
+def counter(optimizer: Any) -> Variable:
     """The variable that a schedule of Keras 3 gets. It counts micro-steps; `iterations` doesn't."""
-    return optimizer._iterations
+    variable: Variable = optimizer._iterations
+    return variable
 
 
 def rate_source(optimizer: Any) -> Any:
@@ -48,19 +51,19 @@ def legacy_name(optimizer: Any) -> str:
     return str(optimizer._name)
 
 
-def trained_variables(optimizer: Any) -> list[Any]:
+def trained_variables(optimizer: Any) -> list[Variable]:
     """The weights that an optimizer of Keras 3 was built for."""
     return list(optimizer._trainable_variables)
 
 
-def trained_among(optimizer: Any, weights: list[Any]) -> list[Any] | None:
+def trained_among(optimizer: Any, weights: list[Variable]) -> list[Variable] | None:
     """The weights that a new optimizer of tf_keras trains, or None until it is built."""
     if not getattr(optimizer, "_index_dict", None):
         return None
     return [weight for weight in weights if optimizer._var_key(weight) in optimizer._index_dict]
 
 
-def moving_averages(optimizer: Any) -> list[Any]:
+def moving_averages(optimizer: Any) -> list[Variable | None]:
     """With `use_ema`, the average of each of the `trained_variables`, or None for one without."""
     return list(optimizer._model_variables_moving_average)
 
@@ -106,7 +109,7 @@ class TfKerasCallback:
         return False
 
 
-def find_fit(callback: object) -> tuple[Any, FrameType | None]:
+def find_fit(callback: object) -> tuple[CallbackList | None, FrameType | None]:
     """The CallbackList that is calling `callback` now, and the frame of Keras's own `fit`.
 
     Keras gives a callback no way to either. Each is None where a loop of the user's stands in.
@@ -129,7 +132,7 @@ def has_averages_in_model(swapper: Any) -> bool:
     return bool(swapper._ema_weights_in_model)
 
 
-def attach_state(model: Any) -> None:
+def attach_state(model: Model) -> None:
     """On JAX, puts the values that travel with the training step back into the variables."""
     if sync := getattr(model, "state_sync", None) or getattr(model, "jax_state_sync", None):
         sync()
@@ -150,7 +153,7 @@ def all_layers(model: Any) -> list[Any]:
     return list(model._flatten_layers())
 
 
-def build_symbolically(model: Any, inputs: Any) -> None:
+def build_symbolically(model: Model, inputs: Any) -> None:
     """Makes a model's weights as `fit` does, without running it on data."""
     sys.modules["keras.src.backend"].compute_output_spec(model, inputs)
 

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from tb_lr_plugin._frameworks.keras.backends import rate_of
+from tb_lr_plugin._frameworks.keras.protocols import Model, Variable
 from tb_lr_plugin._record.tensors import read_together
 
 #: How many readings may wait to be read. More would hardly lower the cost of the wait.
@@ -26,7 +27,9 @@ Reading = Mapping[int, float]
 class Probe:
     """A taker of readings on TensorFlow or torch. Call `read` before it holds `CAPACITY`."""
 
-    def __init__(self, backend: str, variables: Sequence[Any], summed: Sequence[Any] = ()) -> None:
+    def __init__(
+        self, backend: str, variables: Sequence[Variable], summed: Sequence[Variable]
+    ) -> None:
         """Of each of the `summed`, as of a metric's variables, every replica holds its own part."""
         self._backend = backend
         parts = [(id(v), part) for v in variables for part in _replicas(backend, v)[:1]]
@@ -55,7 +58,9 @@ class Probe:
 class JaxProbe(Probe):
     """A taker of readings on JAX. They are gathered on the device, so two reads fetch them all."""
 
-    def __init__(self, model: Any, counters: Sequence[Any], others: Sequence[Any]) -> None:
+    def __init__(
+        self, model: Model | None, counters: Sequence[Variable], others: Sequence[Variable]
+    ) -> None:
         """`model` is None outside of `fit`."""
         groups = () if model is None else _travelling(model)
         places = {id(v): (g, i) for g, group in enumerate(groups) for i, v in enumerate(group)}
@@ -77,6 +82,19 @@ class JaxProbe(Probe):
         tables = sys.modules["jax"].device_get(self._tables)
         rows = np.hstack(tables, dtype=np.float64)[CAPACITY - count :].tolist()
         return [dict(zip(self._keys, row, strict=True)) for row in rows]
+
+
+def new_probe(
+    backend: str,
+    model: Model | None,
+    counters: Sequence[Variable] = (),
+    rates: Sequence[Variable] = (),
+    sums: Sequence[Variable] = (),
+) -> Probe:
+    """Returns the backend's probe for optimizers' counters and rates, and a metric's sums."""
+    if backend == "jax":
+        return JaxProbe(model, counters, [*rates, *sums])
+    return Probe(backend, [*counters, *rates], sums)
 
 
 def copy_of(backend: str, value: Any) -> Any:
@@ -115,6 +133,7 @@ def _replicas(backend: str, variable: Any) -> Sequence[Any]:
 
 
 def _copier(backend: str, variable: Any) -> Callable[[], Any]:
+    """Returns a function that copies a backend's own variable, without waiting for its device."""
     if backend == "torch":
         clone: Callable[[], Any] = variable.detach().clone  # Keras assigns in place.
         return clone
@@ -122,7 +141,7 @@ def _copier(backend: str, variable: Any) -> Callable[[], Any]:
     return functools.partial(read, resource=variable.handle, dtype=variable.dtype)
 
 
-def _travelling(model: Any) -> list[list[Any]]:
+def _travelling(model: Model) -> list[list[Variable]]:
     """The variables whose values are in a `JaxState`, apart from the trainable ones."""
     of_optimizer = getattr(model.optimizer, "variables", [])
     return [[], model.non_trainable_variables, of_optimizer, model.metrics_variables]
@@ -130,6 +149,7 @@ def _travelling(model: Any) -> list[list[Any]]:
 
 @functools.cache
 def _push_on_jax() -> Callable[..., Any]:
+    """Returns the compiled function that appends one reading to a `JaxProbe`'s two tables."""
     jax = sys.modules["jax"]
     jnp = jax.numpy
 

@@ -14,6 +14,7 @@ import numpy as np
 from tb_lr_plugin._frameworks import rate_finder
 from tb_lr_plugin._frameworks.keras import optimizers, private, workers
 from tb_lr_plugin._frameworks.keras.backends import rate_of
+from tb_lr_plugin._frameworks.keras.protocols import Model, PyDataset, Variable
 from tb_lr_plugin._frameworks.rate_finder import Ramp
 from tb_lr_plugin._frameworks.snapshot import Snapshot
 from tb_lr_plugin._frameworks.tensorflow import private as tensorflow_private
@@ -22,7 +23,7 @@ TAKES = "a Keras model"
 
 
 def run(
-    model: Any, data: Any, ramp: Ramp, snapshot: Snapshot, *, batch_size: int | None = None
+    model: Model, data: Any, ramp: Ramp, snapshot: Snapshot, *, batch_size: int | None = None
 ) -> None:
     """Trains a model along the ramp of rates. The snapshot undoes all of it afterwards."""
     _check(model, data)
@@ -62,7 +63,7 @@ def run(
             losses.clear()
 
 
-def _check(model: Any, data: Any) -> None:
+def _check(model: Model, data: Any) -> None:
     if getattr(model, "optimizer", None) is None:
         raise ValueError("Compile the model with an optimizer before its range test.")
     if data is None:
@@ -76,7 +77,7 @@ def _check(model: Any, data: Any) -> None:
         raise ValueError(rate_finder.SEVERAL_PROCESSES)
 
 
-def _build(model: Any, data: Any, batch_size: int | None) -> None:
+def _build(model: Model, data: Any, batch_size: int | None) -> None:
     """Makes the weights as `fit` would, from the same random numbers. They stay."""
     with Snapshot() as snapshot:
         _keep(snapshot, data)
@@ -88,7 +89,7 @@ def _build(model: Any, data: Any, batch_size: int | None) -> None:
     private.build_symbolically(model, inputs)
 
 
-def _chosen_optimizers(model: Any) -> list[Any]:
+def _chosen_optimizers(model: Model) -> list[Any]:
     """Returns the optimizers that an unbuilt MultiOptimizer will choose for the weights."""
     outer = getattr(model.optimizer, "inner_optimizer", model.optimizer)
     if not optimizers.has_base(outer, "MultiOptimizer"):
@@ -96,7 +97,7 @@ def _chosen_optimizers(model: Any) -> list[Any]:
     return list(map(private.optimizer_chooser(outer), model.trainable_variables))
 
 
-def _step(model: Any, batch: Any) -> float:
+def _step(model: Model, batch: Any) -> float:
     logs = model.train_on_batch(*keras.utils.unpack_x_y_sample_weight(batch), return_dict=True)
     if "loss" not in logs:
         raise ValueError(f"The model's train_step must report a 'loss', and has only {list(logs)}.")
@@ -111,11 +112,12 @@ def _peak(leaf: optimizers.Leaf) -> float:
     return max(rate_of(schedule(leaf.as_count(int(count)))) for count in counts)
 
 
-def _settable_rate(leaf: optimizers.Leaf) -> Any:
+def _settable_rate(leaf: optimizers.Leaf) -> Variable:
     """Puts a variable in a schedule's place. On JAX it has to be one of the optimizer's own."""
     if not isinstance(leaf.source, keras.Variable):
         private.set_rate_source(leaf.optimizer, leaf.optimizer.add_variable((), dtype="float32"))
-    return leaf.source
+    variable: Variable = leaf.source
+    return variable
 
 
 def _keep(snapshot: Snapshot, data: Any) -> None:
@@ -135,7 +137,7 @@ def _keep(snapshot: Snapshot, data: Any) -> None:
     snapshot.keep_data(data)
 
 
-def _keep_variable(snapshot: Snapshot, variable: Any) -> None:
+def _keep_variable(snapshot: Snapshot, variable: Variable) -> None:
     if keras.backend.backend() == "torch":
         snapshot.keep(variable.value)  # With its gradient.
     else:
@@ -163,7 +165,7 @@ def _is_tf_data(data: Any) -> bool:
     return "tensorflow" in sys.modules and isinstance(data, sys.modules["tensorflow"].data.Dataset)
 
 
-def _items(data: Any) -> Iterator[Any]:
+def _items(data: PyDataset) -> Iterator[Any]:
     """A PyDataset's batches. Its workers and `on_epoch_end` would change it, so are not used."""
     count = data.num_batches
     order = itertools.count() if count is None else np.random.permutation(count).tolist()

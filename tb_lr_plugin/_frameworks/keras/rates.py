@@ -17,6 +17,7 @@ from tb_lr_plugin._frameworks import hidden_state
 from tb_lr_plugin._frameworks.keras import backends, probe
 from tb_lr_plugin._frameworks.keras.backends import Evaluator, UnknowableError, rate_of
 from tb_lr_plugin._frameworks.keras.optimizers import Leaf, is_schedule
+from tb_lr_plugin._frameworks.keras.protocols import Model
 from tb_lr_plugin._frameworks.patches import Patches
 from tb_lr_plugin._record.faults import Faults, raise_if_from_handler
 from tb_lr_plugin._record.rates import SeriesBuffer
@@ -67,7 +68,7 @@ class KerasRateReader:
     """The reader of one optimizer's rate. It watches the optimizer until `patches` are undone."""
 
     def __init__(
-        self, leaf: Leaf, patches: Patches, model: Any = None, compiled_step: Any = None
+        self, leaf: Leaf, patches: Patches, model: Model | None = None, compiled_step: object = None
     ) -> None:
         self.leaf = leaf
         self._model, self._compiled_step = model, compiled_step
@@ -195,6 +196,7 @@ class KerasRateReader:
         return trace.evaluator
 
     def _freeze(self, trace: TracedSource, unseen: bool) -> Evaluator:
+        """Makes the evaluator of a source. That is `unseen` if we missed the step's tracing."""
         backend, dtype = self.leaf.backend, self.leaf.count_dtype
         if is_schedule(trace.source):
             # A copy from before the step's own call starts where that call did.
@@ -207,7 +209,8 @@ class KerasRateReader:
         _require_pure(trace.source)
         return backends.freeze(backend, lambda _: trace.source(), dtype)
 
-    def _resolve(self, tokens: Sequence[tuple[int, Any]]) -> Floats:
+    def _resolve(self, tokens: Sequence[tuple[int, float | Evaluator]]) -> Floats:
+        """Turns the results of `_tokens` into rates, calling each evaluator once."""
         counts = np.array([count for count, _ in tokens], np.int64)
         rates = np.empty(len(tokens))
         deferred: dict[Evaluator, list[int]] = {}
@@ -256,6 +259,7 @@ class KerasRateReader:
         return result
 
     def _see_trace(self, trace: TracedSource, rate: Any) -> None:
+        """Notes the source from which a step that is being traced has just taken this rate."""
         if not callable(trace.source):
             trace.source = self.leaf.source  # A legacy optimizer makes its variable only now.
         elif not is_schedule(trace.source):

@@ -14,6 +14,7 @@ from tb_lr_plugin._checkpoints.formats.keras.files import Details, of_config
 from tb_lr_plugin._frameworks.adapter import save_at
 from tb_lr_plugin._frameworks.keras import backends, optimizers, private
 from tb_lr_plugin._frameworks.keras.other_callbacks import OtherCallbacks
+from tb_lr_plugin._frameworks.keras.protocols import OrbaxCallback, Variable
 from tb_lr_plugin._frameworks.patches import Patches
 from tb_lr_plugin._record.best import own_saves
 from tb_lr_plugin._record.faults import raise_if_from_handler, suppress
@@ -81,6 +82,7 @@ class SaveHooks:
         return of_config(config)
 
     def _own_optimizers(self) -> bool:
+        """Whether the model holds optimizers besides the one from `compile`, as a GAN does."""
         compiled = getattr(self._model, "optimizer", None)
         usual = len([*optimizers.leaves(compiled)]) if optimizers.is_optimizer(compiled) else 0
         return len(optimizers.leaves_of_model(self._model)) > usual
@@ -95,7 +97,12 @@ class SaveHooks:
         return result
 
     def _saved_by_orbax(
-        self, saver: Any, original: Any, step: int, *arguments: Any, **options: Any
+        self,
+        saver: OrbaxCallback,
+        original: Callable[..., object],
+        step: int,
+        *arguments: Any,
+        **options: Any,
     ) -> Any:
         self._recording.before_save()
         result = original(step, *arguments, **options)
@@ -105,7 +112,7 @@ class SaveHooks:
                 self._recording.log_save(lambda: self._describe_step(saver, step))
         return result
 
-    def _describe_step(self, saver: Any, step: int) -> SaveEvent:
+    def _describe_step(self, saver: OrbaxCallback, step: int) -> SaveEvent:
         path = os.path.join(os.fspath(saver.directory), str(step))
         details = self._details(self._others.ema())
         weights_only = Details(weights_only=True, optimizer=False)
@@ -145,7 +152,7 @@ class SaveHooks:
             _swap(pairs)
 
 
-def _swap(pairs: list[tuple[Any, Any]]) -> None:
+def _swap(pairs: list[tuple[Variable, Variable]]) -> None:
     for first, second in pairs:
         one, other = first.numpy().copy(), second.numpy().copy()
         first.assign(other)

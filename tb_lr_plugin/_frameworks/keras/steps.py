@@ -4,21 +4,22 @@ No callback runs between the start and the end of that call, so their order cann
 """
 
 import time
-from typing import Any
 
 from tb_lr_plugin._frameworks.keras import backends, optimizers
 from tb_lr_plugin._frameworks.keras.losses import BatchLosses
 from tb_lr_plugin._frameworks.keras.probe import JaxState, Reading
+from tb_lr_plugin._frameworks.keras.protocols import Logs
 from tb_lr_plugin._frameworks.keras.rates import KerasRateReader
 from tb_lr_plugin._frameworks.keras.updates import Interval, UpdateCounter, count_of
 from tb_lr_plugin._frameworks.patches import Patches, unwrapped
 from tb_lr_plugin._record.faults import suppress
 from tb_lr_plugin._record.recording import Recording
 
-# Each of the first calls gets a reading, which costs 50 to 100 µs. Later calls share one where it
-# would otherwise add over about 0.2% to their time.
-_READ_SINGLY = 256
-_SECONDS_APART = 0.05
+# A reading costs 100 to 300 µs, since the step has emptied the processor's caches. Each of the
+# first calls gets one, to show an early blow-up and a step that assigns its own rate. Later calls
+# share one where it would otherwise add over about 0.1% to their time.
+_READ_SINGLY = 100
+_SECONDS_APART = 0.2
 
 
 class FitSteps(UpdateCounter):
@@ -44,7 +45,7 @@ class FitSteps(UpdateCounter):
         self._is_current = False
         self._in_call = self._is_polled = False
         self._state: JaxState | None = None
-        self._logs: Any = None
+        self._logs: Logs | None = None
         self._last: Reading = {}
 
     def before(self, state: JaxState | None) -> None:
@@ -58,7 +59,7 @@ class FitSteps(UpdateCounter):
             self._is_current, self._is_polled = True, False
         self._state, self._in_call = state, True
 
-    def after(self, logs: Any, state: JaxState | None) -> None:
+    def after(self, logs: Logs | None, state: JaxState | None) -> None:
         """Counts a call of the step that has returned, and takes a reading if one is due."""
         self._logs, self._state, self._in_call = logs, state, False
         self.calls += 1
@@ -94,14 +95,15 @@ class FitSteps(UpdateCounter):
         self._state = self._logs = None
 
     def _take_unread(self) -> None:
+        """Takes one reading for all the calls since the last reading."""
         calls, self._unread = self._unread, 0
         self.take(calls or 1, self._state, self.losses.returned(self._logs) if calls else 0.0)
 
     def _after_first_call(self) -> None:
         """Finds the loss's metric and a MultiOptimizer's parts, which the first call builds."""
         self._change_probe()
-        known = self.leaves
-        for leaf in optimizers.distinct([*known, *optimizers.leaves_of_model(self._model)]):
+        known, found = self.leaves, optimizers.leaves_of_model(self._recording.model)
+        for leaf in optimizers.distinct([*known, *found]):
             if leaf not in known:
                 self.add(KerasRateReader(leaf, self._patches, self._model), 0)
         self._metric_variables = self.losses.find(self._logs, self._state)

@@ -13,7 +13,8 @@ from typing import Any
 
 from tb_lr_plugin._frameworks.keras.backends import rate_of
 from tb_lr_plugin._frameworks.keras.optimizers import Leaf
-from tb_lr_plugin._frameworks.keras.probe import CAPACITY, JaxProbe, JaxState, Probe, Reading
+from tb_lr_plugin._frameworks.keras.probe import CAPACITY, JaxState, Probe, Reading, new_probe
+from tb_lr_plugin._frameworks.keras.protocols import Model, Variable
 from tb_lr_plugin._frameworks.keras.rates import Asked, KerasRateReader
 from tb_lr_plugin._record.session import Session
 
@@ -37,7 +38,7 @@ class Interval:
 class UpdateCounter:
     """The counter of some optimizers' updates. A subclass says what an interval means."""
 
-    def __init__(self, backend: str, model: Any = None) -> None:
+    def __init__(self, backend: str, model: Model | None = None) -> None:
         self.backend, self._model = backend, model
         self.readers: list[KerasRateReader] = []
         #: For each reader, its optimizer's counter as far as the updates are recorded.
@@ -47,7 +48,7 @@ class UpdateCounter:
         self._probe: Probe | None = None
         #: For each reader, what gave the rate while the waiting readings were taken.
         self._sources: list[Any] = []
-        self._metric_variables: Sequence[Any] = ()
+        self._metric_variables: Sequence[Variable] = ()
         self._waiting_calls, self._last_read = 0, time.monotonic()
         self._is_reading = False
 
@@ -129,9 +130,11 @@ class UpdateCounter:
         return updates
 
     def _is_live(self) -> bool:
+        """Whether a schedule reads variables, so that each update must be recorded at once."""
         return any(reader.reads_variables for reader in self.readers)
 
     def _change_probe(self) -> None:
+        """Reads what is waiting and drops the probe, so that the next reading makes a new one."""
         self.read()
         self._probe = None
 
@@ -139,9 +142,7 @@ class UpdateCounter:
         counters = [leaf.counter for leaf in self.leaves]
         # Optimizers may share one variable.
         variables = [*{id(s): s for s in sources if hasattr(s, "assign")}.values()]
-        if self.backend == "jax":
-            return JaxProbe(self._model, counters, [*variables, *self._metric_variables])
-        return Probe(self.backend, [*counters, *variables], self._metric_variables)
+        return new_probe(self.backend, self._model, counters, variables, self._metric_variables)
 
 
 def count_of(leaf: Leaf) -> int:

@@ -10,6 +10,7 @@ from tb_lr_plugin._frameworks.keras import backends, hparams, optimizers, weight
 from tb_lr_plugin._frameworks.keras.backends import rate_of
 from tb_lr_plugin._frameworks.keras.evidence import KerasEvidence
 from tb_lr_plugin._frameworks.keras.probe import Reading
+from tb_lr_plugin._frameworks.keras.protocols import Variable
 from tb_lr_plugin._frameworks.keras.rates import KerasRateReader
 from tb_lr_plugin._frameworks.keras.updates import Interval, UpdateCounter, count_of
 from tb_lr_plugin._frameworks.loop import Loop, Watcher
@@ -95,7 +96,7 @@ class KerasOptimizerWatcher(Watcher):
             waiting[-1].actions.append(action)
         return bool(waiting)
 
-    def weights(self) -> Sequence[Any]:
+    def weights(self) -> Sequence[Variable]:
         return [weight for leaf in optimizers.leaves(self.watched) for weight in leaf.variables()]
 
     def sample(self) -> object:

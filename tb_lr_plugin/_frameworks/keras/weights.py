@@ -3,13 +3,14 @@
 import math
 import zlib
 from collections.abc import Sequence
-from typing import Any
+
+from tb_lr_plugin._frameworks.keras.protocols import Variable
 
 _SAMPLED_VARIABLES = 8
 _LARGEST_SAMPLED = 1 << 20
 
 
-def sample(weights: Sequence[Any]) -> list[int]:
+def sample(weights: Sequence[Variable]) -> list[int]:
     """Returns checksums of a few small weights, spread over the model."""
     small = [weight for weight in weights if math.prod(weight.shape) <= _LARGEST_SAMPLED]
     spread = small[:: max(len(small) // _SAMPLED_VARIABLES, 1)]

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 from tb_lr_plugin._frameworks.keras import backends, optimizers, private
+from tb_lr_plugin._frameworks.keras.protocols import Model
 
 
 def hardware(owner: Any) -> tuple[int, str]:
@@ -30,7 +31,7 @@ def hardware(owner: Any) -> tuple[int, str]:
     return torch.distributed.get_world_size() if joined else 1, device.upper()
 
 
-def are_several(model: Any) -> bool:
+def are_several(model: Model) -> bool:
     """Whether the model is trained by several TensorFlow workers."""
     strategy = getattr(model, "distribute_strategy", None)
     return strategy is not None and isinstance(
@@ -38,7 +39,7 @@ def are_several(model: Any) -> bool:
     )
 
 
-def anyone_wants(model: Any, wanted: bool) -> bool:
+def anyone_wants(model: Model, wanted: bool) -> bool:
     """Under MultiWorkerMirroredStrategy, whether the chief wants a save. Every worker must ask.
 
     Saving reads variables such as metrics through a collective, so all have to join in.

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Protocol
 
 import tensorflow as tf
 
@@ -14,10 +14,24 @@ from tb_lr_plugin._frameworks.tensorflow import private
 from tb_lr_plugin._record.saves import SaveEvent
 
 
+class TensorFlowManager(Protocol):
+    """The parts of a `tf.train.CheckpointManager` that we rely on, besides its `save`."""
+
+    #: The `tf.train.Checkpoint` that it saves.
+    checkpoint: object
+    #: The prefixes of the saves that it has not rotated away, the oldest first.
+    checkpoints: list[str]
+    latest_checkpoint: str | None
+
+    def sync(self) -> None: ...
+
+
 class TensorFlowManagerWatcher(Watcher):
     """The watcher of a TensorFlow manager: what it saves, and what it rotates away."""
 
-    def __init__(self, watched: Any, loop: Loop) -> None:
+    watched: TensorFlowManager
+
+    def __init__(self, watched: TensorFlowManager, loop: Loop) -> None:
         super().__init__(watched, loop)
         self._known: list[str] = list(watched.checkpoints)
         self._patches = Patches()
@@ -66,5 +80,5 @@ class TensorFlowManagerWatcher(Watcher):
         self._known = [prefix for prefix in older if prefix in listed] + newest
 
 
-def watch(manager: Any, loop: Loop) -> Watcher:
+def watch(manager: TensorFlowManager, loop: Loop) -> Watcher:
     return TensorFlowManagerWatcher(manager, loop)

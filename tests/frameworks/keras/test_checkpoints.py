@@ -135,6 +135,22 @@ def test_a_first_nan_is_not_best_and_blocks_nothing(tmp_path):
     assert restored_loss(best.checkpoint) == pytest.approx(losses[2], rel=1e-5)
 
 
+@pytest.mark.filterwarnings("error::tb_lr_plugin.LRCurveWarning")
+def test_a_save_that_is_renamed_before_its_score_is_made_again(tmp_path, capsys):
+    def save_and_score(epoch, logs):
+        model.save(tmp_path / "partial.keras")
+        (tmp_path / "partial.keras").replace(tmp_path / "last.keras")
+        logs["val_f1"] = [0.5, 0.9, 0.7][epoch]
+
+    model, saver = build(), keras.callbacks.LambdaCallback(on_epoch_end=save_and_score)
+    losses = fit(model, saver, LRCurveCallback(tmp_path / "run", monitor="val_f1"), epochs=3)
+    best = run_of(tmp_path / "run").best(restorable=True)
+    assert best.epoch == 2
+    assert restored_loss(best.checkpoint) == pytest.approx(losses[1], rel=1e-5)
+    assert len(list(tmp_path.glob("run/lr_curve/best/epoch_*"))) == 1
+    assert "not kept" not in capsys.readouterr().err
+
+
 def test_weights_that_a_callback_changed_do_not_get_the_epochs_score(tmp_path):
     def halve(epoch, logs):
         model.set_weights([weights / 2 for weights in model.get_weights()])

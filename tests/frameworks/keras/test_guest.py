@@ -57,7 +57,7 @@ def fit(model, *callbacks, x=X, epochs=1):
 
 
 @keras3_only
-@pytest.mark.parametrize("singly", [256, 4])
+@pytest.mark.parametrize("singly", [100, 4])
 def test_with_loss_scaling_and_a_step_of_the_users_no_step_is_waited_for(
     singly, waits, tmp_path, monkeypatch
 ):

@@ -43,10 +43,10 @@ def test_each_batch_has_its_own_loss_and_so_has_a_short_last_one(tmp_path):
     assert run.metrics["loss"].steps.tolist() == [6, 12]
 
 
-def test_quick_steps_share_a_mean_and_none_is_left_out(tmp_path, monkeypatch):
-    monkeypatch.setattr("tb_lr_plugin._frameworks.keras.steps._SECONDS_APART", 0.05)
+def test_quick_steps_share_a_mean_and_none_is_left_out(tmp_path):
     series = train(echo(), tmp_path, LOSSES[:399], batch_size=2).metrics["batch_loss"]
-    assert 256 < len(series) < 400
+    assert series.steps[:100].tolist() == list(range(1, 101))
+    assert len(series) < 400
     assert 200 in series.steps
     assert_means(series, np.split(LOSSES[:399], range(2, 399, 2)) * 2)
 
