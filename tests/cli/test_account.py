@@ -5,6 +5,7 @@ import json
 import re
 import shlex
 import shutil
+from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
@@ -142,7 +143,7 @@ def test_with_no_monitor_there_is_no_best_and_the_latest_is_offered(unmonitored)
     logs = unmonitored.logs
     assert (load(logs).best(), only_run(logs).findings) == (None, [])
     assert load(logs).best("loss").step == 1
-    assert tb_lr("best", logs, "--path") == f"{unmonitored.latest}\n"
+    assert tb_lr("best", logs, "--path") == f"{Path(unmonitored.latest).as_posix()}\n"
     assert unmonitored.latest in tb_lr("snippet", logs)
     fields = json.loads(tb_lr("best", logs, "--json"))
     assert (fields["value"], fields["step"]) == (None, 2)
@@ -154,7 +155,8 @@ def test_latest_is_of_the_run_that_trained_last_and_of_its_present_line(tmp_path
     record(tmp_path / "runs/b", [1.0] * 5, save=lambda e: tmp_path / f"b{e}.keras")
     record(tmp_path / "runs/a", [3.0] * 4, save=lambda e: tmp_path / f"a{e}.keras")
     record(tmp_path / "runs/a", [2.0, 4.0], save=lambda e: tmp_path / f"again{e}.keras")
-    assert tb_lr("best", tmp_path / "runs", "--latest", "--path") == f"{tmp_path}/again2.keras\n"
+    latest = tb_lr("best", tmp_path / "runs", "--latest", "--path")
+    assert latest == f"{tmp_path.as_posix()}/again2.keras\n"
     assert "b5.keras" in tb_lr("snippet", tmp_path / "runs", "--latest", "--run", "b")
 
 

@@ -110,8 +110,8 @@ def test_pandas_reads_every_point_of_every_attempt(tmp_path, form):
     assert metrics.epoch.tolist() == [1, 2, 3, 1]
     saves = frame[frame.kind == "checkpoint"][["run", "attempt", "step", "path", "status"]]
     assert saves.to_numpy().tolist() == [
-        ["a", 1, 12_000, str(run / "last.bin"), "overwritten"],
-        ["a", 2, 2, str(run / "last.bin"), "present"],
+        ["a", 1, 12_000, (run / "last.bin").as_posix(), "overwritten"],
+        ["a", 2, 2, (run / "last.bin").as_posix(), "present"],
     ]
 
 

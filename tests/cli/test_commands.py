@@ -57,7 +57,7 @@ def test_a_best_that_was_never_saved_says_so_and_offers_another(logs):
     assert "never saved" in tb_lr("best", logs, "--path", status=1)
     assert "never saved" in tb_lr("snippet", logs, status=1)
     (kept,) = logs.glob("*/lr_curve/best/*/f.keras")
-    assert tb_lr("best", logs, "--restorable", "--path") == f"{kept}\n"
+    assert tb_lr("best", logs, "--restorable", "--path") == f"{kept.as_posix()}\n"
 
 
 def test_snippet_by_epoch_and_by_step(logs):

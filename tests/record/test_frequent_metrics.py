@@ -85,15 +85,17 @@ def test_chunks_mean_what_records_would(tmp_path_factory, moves, with_epochs):
         assert chunked == summary(tmp_path_factory.mktemp("records"), moves, with_epochs)
 
 
-def test_a_tensor_is_copied_at_once_and_read_by_another_thread(tmp_path):
+def test_a_tensor_is_copied_at_once_and_read_by_the_thread_that_trains(tmp_path):
     import torch
 
     readers = set()
 
     class Spy(torch.Tensor):
-        def __float__(self):
-            readers.add(threading.current_thread())
-            return super().__float__()
+        @classmethod
+        def __torch_function__(cls, function, types, arguments=(), options=None):
+            if function.__name__ in ("__float__", "item", "tolist"):
+                readers.add(threading.current_thread())
+            return super().__torch_function__(function, types, arguments, options)
 
     total = torch.zeros(()).as_subclass(Spy)
     with Recorder(tmp_path, monitor=None, verbose=False) as recorder:
@@ -104,8 +106,7 @@ def test_a_tensor_is_copied_at_once_and_read_by_another_thread(tmp_path):
         flusher = threading.Thread(target=recorder._loop.session.flush)
         flusher.start()
         flusher.join()
-    assert readers
-    assert threading.current_thread() not in readers
+    assert readers == {threading.current_thread()}
     assert {n: s.values.tolist() for n, s in only_run(tmp_path).metrics.items()} == {
         "loss": [1, 2, 3],
         "grad": [2, 2, 2],
