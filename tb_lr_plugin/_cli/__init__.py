@@ -1,6 +1,8 @@
 """The `tb-lr` command."""
 
+import errno
 import io
+import os
 import sys
 
 import click
@@ -17,7 +19,24 @@ from tb_lr_plugin._cli.runs import runs
 from tb_lr_plugin._cli.snippet import snippet
 
 
-@click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
+class _Commands(click.Group):
+    """A group that ends quietly when its reader leaves, as `head` does, on Windows too."""
+
+    def invoke(self, ctx: click.Context) -> object:
+        try:
+            return super().invoke(ctx)
+        except OSError as error:
+            # Click handles EPIPE. Windows answers a write to a closed pipe with EINVAL instead.
+            if os.name != "nt" or error.errno != errno.EINVAL or error.filename:
+                raise
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # For the last flush.
+            ctx.exit(1)
+
+
+@click.group(
+    cls=_Commands,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+)
 @click.version_option(package_name="tb_lr_plugin")
 def main() -> None:
     """Learning rates, best epochs and checkpoints from TensorBoard logs.
