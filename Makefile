@@ -72,7 +72,7 @@ test-newest: chromium
 
 test-windows: $(VENV)/.dev
 	sh tests/windows/install $(WINDOWS) "$(BIN)/python"
-	$(WINDOWS)/python -m pytest --fast tests/record tests/api tests/cli tests/format tests/launch
+	TB_LR_SOAK_EXAMPLES=2 $(WINDOWS)/python -m pytest --fast tests/record tests/api tests/cli tests/format tests/launch
 
 test-browsers: $(VENV)/.dev $(BUNDLE)
 	sh tests/browser/run-other-browsers $(VENV)
