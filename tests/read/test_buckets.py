@@ -130,7 +130,7 @@ def google_storage(folder):
 
     def described(name):
         facts = {"name": name, "bucket": "b", "size": str(len(objects[name])), "generation": "1"}
-        return {"kind": "storage#object", "updated": "2020-01-01T00:00:00.000Z", **facts}
+        return {"kind": "storage#object", "updated": "2021-01-01T00:00:00.000Z", **facts}
 
     def answer(path, query, headers):
         name = path.partition("/b/b/o")[2].lstrip("/")
