@@ -39,7 +39,7 @@ def train(run: Path, rate: float, seed: int) -> float:
         validation_batch_size=2048,
         shuffle=False,
         verbose=0,
-        callbacks=[LRCurveCallback(run, hparams={"seed": seed})],
+        callbacks=[LRCurveCallback(run, hparams={"seed": seed}, verbose=False)],
     )
     return min(history.history["val_loss"])
 

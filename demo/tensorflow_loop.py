@@ -32,7 +32,7 @@ def train(run: Path, on_epoch: Callable[[float], object] = print) -> None:
         optimizer.apply(tape.gradient(value, model.trainable_variables), model.trainable_variables)
 
     losses: list[float] = []
-    with Recorder(run) as recorder:
+    with Recorder(run, verbose=False) as recorder:
         recorder.watch(optimizer, manager)
         for epoch in range(1, digits.EPOCHS + 1):
             for batch in batches:

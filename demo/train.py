@@ -37,7 +37,7 @@ def fit(
         validation_batch_size=2048,
         shuffle=False,
         verbose=0,
-        callbacks=[LRCurveCallback(run), *callbacks, report],
+        callbacks=[LRCurveCallback(run, verbose=False), *callbacks, report],
     )
 
 
