@@ -5,7 +5,6 @@ import json
 import re
 import shlex
 import shutil
-from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
@@ -136,14 +135,14 @@ def unmonitored(tmp_path):
             recorder.log_metrics({"loss": loss})
             save(recorder, tmp_path / f"{step}.keras")
     (tmp_path / "3.keras").unlink()
-    return SimpleNamespace(logs=tmp_path / "run", latest=str(tmp_path / "2.keras"))
+    return SimpleNamespace(logs=tmp_path / "run", latest=(tmp_path / "2.keras").as_posix())
 
 
 def test_with_no_monitor_there_is_no_best_and_the_latest_is_offered(unmonitored):
     logs = unmonitored.logs
     assert (load(logs).best(), only_run(logs).findings) == (None, [])
     assert load(logs).best("loss").step == 1
-    assert tb_lr("best", logs, "--path") == f"{Path(unmonitored.latest).as_posix()}\n"
+    assert tb_lr("best", logs, "--path") == f"{unmonitored.latest}\n"
     assert unmonitored.latest in tb_lr("snippet", logs)
     fields = json.loads(tb_lr("best", logs, "--json"))
     assert (fields["value"], fields["step"]) == (None, 2)
