@@ -14,6 +14,10 @@ class Hooks(keras.callbacks.Callback):
         super().__init__()
         self.user = user
 
+    def on_epoch_begin(self, epoch, logs=None):
+        # A signal that is due must strike before the scheduler's turn, as it does inside our code.
+        self.user.before_step()
+
     def on_train_batch_begin(self, batch, logs=None):
         self.user.before_step()
 
@@ -38,8 +42,8 @@ def train(user):
     inputs = np.random.default_rng(0).normal(size=(BATCHES, 4)).astype("float32")
     batches = tf.data.Dataset.from_tensor_slices((inputs, np.ones(BATCHES))).batch(1)
     callbacks = [
-        keras.callbacks.LearningRateScheduler(lambda epoch: 0.01 * user.schedule(epoch)),
         Hooks(user),
+        keras.callbacks.LearningRateScheduler(lambda epoch: 0.01 * user.schedule(epoch)),
         *([LRCurveCallback(LOG_DIR)] if user.recorded else []),
     ]
     try:
