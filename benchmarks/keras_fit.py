@@ -18,6 +18,7 @@ steps, which has all that is paid once, and one of `--steps`. The step is compil
 
 import argparse
 import contextlib
+import gc
 import tempfile
 import time
 import warnings
@@ -160,6 +161,7 @@ def measure_cpu(steps: int, constant: bool, policy: str, kind: type) -> None:
     timers = CpuClock.of_empty_step()
 
     def seconds(count: int, monitor: str | None = None) -> np.ndarray:
+        gc.freeze()  # Else a full collection may walk all of TensorFlow inside one of our hooks.
         clock, x = CpuClock(), data[: count * BATCH]
         with tempfile.TemporaryDirectory() as folder, warnings.catch_warnings():
             warnings.simplefilter("ignore", LRCurveWarning)  # A short fit ends in its warm-up.
