@@ -94,15 +94,15 @@ def review(run: RunData, files: Files | None = None) -> Review:
 
 
 def findings(run: RunData, files: Files | None = None) -> list[Finding]:
-    """Returns the findings of `review`, in a list of the caller's own."""
+    """Runs every check on the run, and returns a new list of the problems and notes found."""
     return list(review(run, files).findings)
 
 
 def in_sweep(run: RunData, own: list[Finding], outcome: Kind | None) -> list[Finding]:
-    """Returns a run's `own` findings, corrected by the outcome that its sweep gives it.
+    """Returns a run's `own` findings, plus a divergence that only its rate sweep reveals.
 
-    A run that only its siblings show to be dead gets a problem, and loses the notes that this
-    contradicts. `outcome` is None for a run that is in no sweep.
+    `outcome` is how the run came out beside the sweep's other runs, or None if it is in no sweep.
+    Notes that the divergence contradicts are dropped.
     """
     if outcome not in DEAD or outcome_of(run).dead:
         return own
@@ -111,7 +111,7 @@ def in_sweep(run: RunData, own: list[Finding], outcome: Kind | None) -> list[Fin
 
 
 def in_order(found: Iterable[Finding]) -> list[Finding]:
-    """Returns the findings that no other one explains: problems first, then by step."""
+    """Sorts findings, problems first and then by step, and drops mere symptoms of others."""
     listed = list(found)
     explained = {code for finding in listed for code in RULES[finding.code].explains}
     troubled = {RULES[finding.code].topic for finding in listed if finding.problem}
@@ -124,18 +124,18 @@ def in_order(found: Iterable[Finding]) -> list[Finding]:
 
 
 def foreseen(attempt: Segment) -> Finding | None:
-    """Returns the first problem that an attempt's plan reveals, before the attempt has trained."""
+    """Checks the planned learning rates before training, and returns the first problem."""
     # A later attempt's plan lacks the beginning.
     return _warning(attempt, {"any plan"} if attempt.start else {"any plan", "whole plan"})
 
 
 def certain(attempt: Segment) -> Finding | None:
-    """Returns the first problem that an attempt's first updates show, from a few of its rates."""
+    """Checks the first updates of a running training, and returns the first problem."""
     return _warning(attempt, {"first updates"})
 
 
 def _warning(attempt: Segment, occasions: set[Occasion]) -> Finding | None:
-    """Returns the first problem of the rules that warn on these occasions.
+    """Runs the checks that may warn at these points of training; returns the first problem.
 
     This runs in the user's process, so it leaves exceptions to the recorder's own guard.
     """
@@ -147,17 +147,21 @@ def _warning(attempt: Segment, occasions: set[Occasion]) -> Finding | None:
 
 @per_run
 def _of_log(run: RunData) -> Review:
-    """Returns the raw results of the rules that need only the log, which can be remembered."""
+    """Runs the checks that need no checkpoint files, and caches their unfiltered results."""
     return _apply(run, None, reads_files=False)
 
 
 @per_run
 def _review_without_files(run: RunData) -> Review:
+    """Runs every check without looking at checkpoint files, and caches the result by run."""
     return _combined(_of_log(run), _apply(run, None, reads_files=True))
 
 
 def _apply(run: RunData, files: Files | None, reads_files: bool) -> Review:
-    """Applies the rules that read files, or those that do not, and leaves out no finding."""
+    """Runs either the checks that read checkpoint files or the others, and keeps every finding.
+
+    A check that lacks its data, or raises an exception, is listed as unchecked.
+    """
     results = Review([], [])
     if not run.active:
         return results

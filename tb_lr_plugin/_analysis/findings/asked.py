@@ -50,6 +50,7 @@ _BUILT_WITH = Need(
     """,
 )
 def scaled_twice(checked: CheckedRun) -> Detection | None:
+    """Detects a rate far below the one set, as when a lambda returns a rate and not a factor."""
     courses = [course for course in checked.courses if course.points.values.any()]
     if not courses or not all(_is_scaled_down(checked, course) for course in courses):
         return None
@@ -76,6 +77,7 @@ def scaled_twice(checked: CheckedRun) -> Detection | None:
     """,
 )
 def overridden(checked: CheckedRun) -> Detection | None:
+    """Detects that loading a saved state replaced a newly set learning rate with the old one."""
     before = checked.run.active[-2:-1]
     earlier = {
         seen.first_group: seen.latest.built_with for part in before for seen in observed(part)
@@ -116,6 +118,7 @@ def overridden(checked: CheckedRun) -> Detection | None:
     """,
 )
 def groups_alike(checked: CheckedRun) -> Detection | None:
+    """Detects parameter groups that were meant to have different rates, but always got the same."""
     for seen in checked.optimizers:
         groups = {name: state for name, state in seen.groups.items() if not state.empty}
         curves = [checked.run.rates.get(name) for name in groups]
@@ -161,6 +164,7 @@ def groups_alike(checked: CheckedRun) -> Detection | None:
     """,
 )
 def compounding(checked: CheckedRun) -> Detection | None:
+    """Detects a rate that is multiplied by ever smaller factors, as by `lr *= 0.9 ** epoch`."""
     for course in checked.applied:
         if course.declared.decay or course.group.note or not course.is_exact:
             continue
@@ -191,7 +195,7 @@ def compounding(checked: CheckedRun) -> Detection | None:
 
 
 def _is_scaled_down(checked: CheckedRun, course: RateCourse) -> bool:
-    """Whether the course peaked far under its base rate, or at that rate's square."""
+    """Whether a group's rate peaked far under its configured base rate, or at its square."""
     base, rates = course.declared.base, course.levels.values
     seen = checked.scheduler_of(course.group)
     # A log that begins late may have missed the peak.
@@ -205,14 +209,17 @@ def _is_scaled_down(checked: CheckedRun, course: RateCourse) -> bool:
 
 
 def _is_squared(course: RateCourse) -> bool:
-    """Whether the course's peak is the square of its base rate."""
+    """Whether a group's highest rate is the square of its configured base rate."""
     return bool(
         np.isclose(course.points.values.max(), course.declared.base**2, SQUARE_TOLERANCE, 0)
     )
 
 
 def _ignores(checked: CheckedRun, seen: SeenOptimizer, built: float, applied: float) -> bool:
-    """Whether no decay from the rate `built` could explain `applied`, in a log's first attempt."""
+    """Whether training uses a rate, `applied`, that cannot stem from the optimizer's `built` rate.
+
+    This is for a log that has no earlier attempt to compare with.
+    """
     if len(seen.groups) > 1:  # A group may have been given a rate of its own.
         return False
     group = checked.run.groups[seen.first_group]

@@ -16,7 +16,7 @@ class Clocks:
     batches: int
 
     def fitting(self, length: float) -> set[str]:
-        """Returns the names of the clocks by which the phase has this length."""
+        """Returns which of "epochs", "updates" and "batches" number about `length` in this phase."""
         return {name for name, own in asdict(self).items() if own > 1 and is_same(length, own)}
 
 

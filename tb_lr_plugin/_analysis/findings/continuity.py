@@ -49,7 +49,7 @@ _LOSS_OR_WEIGHTS = Need(
 
 @dataclass(frozen=True)
 class Resume:
-    """A place where a run goes on in a new attempt, with as many weights as before."""
+    """A point at which training was resumed, with the run's parts before and after it."""
 
     run: RunData
     #: The last step before it.
@@ -61,7 +61,7 @@ class Resume:
 
     @cached_property
     def optimizers(self) -> tuple[SeenOptimizer, SeenOptimizer] | None:
-        """The group's optimizer before and after, if the log has evidence of both."""
+        """What the log recorded of the optimizer before and after the resume; None unless both."""
         before, after = (_optimizer(part, self.group) for part in (self.earlier, self.later))
         return (before, after) if before and after else None
 
@@ -89,7 +89,10 @@ class Resume:
 
     @cached_property
     def weights(self) -> Weights:
-        """What became of the weights at the resume, by the samples of them in the log."""
+        """Whether the weights carried on at the resume, went back to the start, or are unrelated.
+
+        It goes by the samples of the weights in the log, and is "unknown" if those do not tell.
+        """
         began = _optimizer(self.run.active[0], self.group)
         if self.optimizers is None or began is None:
             return "unknown"
@@ -121,6 +124,7 @@ class Resume:
     """,
 )
 def weights_not_restored(checked: CheckedRun) -> Detection | None:
+    """Detects a resume that did not load the weights, from the loss and samples of the weights."""
     for resume in _resumes(checked.run):
         of_loss, of_weights = _loss_is_back(resume), _SAID_OF_WEIGHTS.get(resume.weights)
         if resume.weights == "carried on" or not (of_loss or of_weights):
@@ -159,6 +163,7 @@ def weights_not_restored(checked: CheckedRun) -> Detection | None:
     """,
 )
 def optimizer_not_restored(checked: CheckedRun) -> Detection | None:
+    """Detects a resume at which the schedule carried on but the optimizer's state was lost."""
     for resume in _resumes(checked.run):
         carried_on = resume.scheduler_was_loaded or resume.rate_carried_on
         if resume.optimizers is None or resume.optimizer_was_loaded or not carried_on:
@@ -211,7 +216,7 @@ def _loss_is_back(resume: Resume) -> str | None:
 
 
 def _optimizer(segment: Segment, group: str) -> SeenOptimizer | None:
-    """Returns the evidence of the group's optimizer through the segment's whole attempt."""
+    """Returns what the log recorded of the group's optimizer in the segment's whole attempt."""
     return next((seen for seen in observed(segment, whole=True) if group in seen.groups), None)
 
 
@@ -222,7 +227,7 @@ def _samples(optimizer: SeenOptimizer, up_to: int) -> list[Floats]:
 
 
 def _compare(first: Floats, latest: Floats, now: Floats) -> Weights:
-    """Places the sample `now`, from after a resume, against two samples from before it.
+    """Tells whether the weights `now`, after a resume, match the `first`, the `latest` or neither.
 
     `latest` is usually from over half way to the resume, so loaded weights lie nearer to it.
     """

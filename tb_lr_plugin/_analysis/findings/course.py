@@ -27,7 +27,7 @@ RAMP = 0.15
 
 @dataclass(frozen=True)
 class RateCourse:
-    """One group's rate under its latest schedule. It has at least one point."""
+    """One parameter group's learning rate by step, under its latest schedule. Never empty."""
 
     group: Group
     declared: DeclaredSchedule
@@ -98,7 +98,7 @@ class CheckedRun:
         return f"{self.unit} {step:,}"
 
     def span(self, course: RateCourse) -> str:
-        """Returns words for the course's length, such as "the run's 200 steps"."""
+        """Returns words for how long a schedule runs, such as "the run's 200 steps"."""
         whose = "its phase's" if course.start else "the run's"
         return f"{whose} {course.last_step - course.start:,} {self.unit}s"
 
@@ -110,11 +110,11 @@ class CheckedRun:
 
     @cached_property
     def optimizers(self) -> list[SeenOptimizer]:
-        """The optimizers of the last attempt, as far as the log has evidence of them."""
+        """What the log recorded of each optimizer since training was last started or resumed."""
         return observed(self.last)
 
     def optimizer_of(self, group: str) -> SeenOptimizer:
-        """Returns the group's optimizer or, without evidence, one of which nothing is known."""
+        """Returns what the log recorded of the group's optimizer, or an empty record."""
         found = (seen for seen in self.optimizers if group in seen.groups)
         return next(found, SeenOptimizer(Evidence()))
 
@@ -123,7 +123,7 @@ class CheckedRun:
         return self.optimizer_of(group.name).latest.accumulation or 1
 
     def scheduler_of(self, group: Group) -> SeenScheduler | None:
-        """Returns the scheduler that the group names, if the evidence shows just one such."""
+        """Returns the recorded states of the group's scheduler; None unless just one matches."""
         own = self.optimizer_of(group.name).own_schedulers
         named = [seen for seen in own if seen.latest.name == group.schedule]
         return named[0] if len(named) == 1 else None
@@ -150,7 +150,7 @@ class CheckedRun:
         return float(np.nan_to_num(ended - began, posinf=0, neginf=0)[0])
 
     def clocks_of(self, course: RateCourse) -> Clocks:
-        """Returns the course's whole length in each unit that a schedule may count."""
+        """Returns how many epochs, updates and batches a group trains for under its schedule."""
         updates = course.last_step - course.start
         epochs = round(self.epochs_between(course.start, course.last_step))
         return Clocks(epochs, updates, self.batches_per_update(course.group) * updates)
@@ -162,7 +162,7 @@ class CheckedRun:
 
     @cached_property
     def departures(self) -> list[tuple[str, Segment, Departure]]:
-        """The place where each group first leaves the plan in each attempt."""
+        """Where each group's applied rate first differs from its planned rate, in each attempt."""
         pairs = {
             (segment.rates[name].signature, plan.signature): (name, segment)
             for segment in self.run.active
@@ -178,21 +178,21 @@ class CheckedRun:
 
     @cached_property
     def courses(self) -> list[RateCourse]:
-        """The rate of each group that trains, the largest first, with the plan as its future."""
+        """Each trained group's rates so far and then its planned ones, the largest group first."""
         return list(self._courses(ahead=not self.finished))
 
     @cached_property
     def applied(self) -> list[RateCourse]:
-        """The courses as far as they were applied, without what is only planned."""
+        """Each trained group's learning rates so far, without those that are only planned."""
         return self.courses if self.finished else list(self._courses(ahead=False))
 
     @property
     def relevant(self) -> list[RateCourse]:
-        """The courses with their plans, or without them if the run stopped early."""
+        """The groups' rates to judge: applied and planned, or only applied after an early stop."""
         return self.applied if self.last.outcome == "early-stop" else self.courses
 
     def _courses(self, ahead: bool) -> Iterator[RateCourse]:
-        """Yields a course for each distinct curve. With `ahead`, the plan continues each."""
+        """Yields each trained group's rates, skipping duplicates. `ahead` appends planned rates."""
         last, seen = self.last, set()
         planned = (curve.last for curve in last.plan.values())
         end = last.setup.last_step or max(planned, default=0)
@@ -229,9 +229,10 @@ class CheckedRun:
             yield self._with_length_of_other_clock(course)
 
     def _with_length_of_other_clock(self, course: RateCourse) -> RateCourse:
-        """Gives a function's decay its length, if that fits another clock than the one it follows.
+        """Adds a lambda schedule's decay length to `course`, if it seems to be in the wrong unit.
 
-        A function does not say what it means to do, so only such a fit shows a mistake.
+        An example is a decay as long as the run's updates that is stepped once an epoch. A function
+        does not say what it means to do, so only such a fit shows a mistake.
         """
         seen = self.scheduler_of(course.group)
         if seen is None or not seen.decay_ends or course.declared.decay:

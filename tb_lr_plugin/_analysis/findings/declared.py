@@ -24,7 +24,7 @@ class Argument:
 
 @dataclass(frozen=True)
 class DeclaredSchedule:
-    """The shape that a schedule's settings promise.
+    """A schedule's intended warm-up, decay and final rate, as read from its settings.
 
     Lengths count the schedule's own steps, which may be updates, batches or epochs.
     """
@@ -76,7 +76,10 @@ def declared(group: Group) -> DeclaredSchedule:
 
 
 def _read(name: str, settings: Mapping[str, Any]) -> DeclaredSchedule:
-    """Reads a schedule's settings. They come from the log, so any may be missing or ill-typed."""
+    """Works out a schedule's intended warm-up, decay and final rate from its name and settings.
+
+    The settings come from the log, so any may be missing or ill-typed.
+    """
     parts = settings.get("schedulers") or settings.get("schedules")
     if isinstance(parts, list) and parts and all(isinstance(part, dict) for part in parts):
         read = [_read(str(part.get("schedule") or part.get("name")), part) for part in parts]

@@ -20,7 +20,7 @@ DRIFT = 1e-3
 
 @dataclass(frozen=True)
 class Departure:
-    """The place where the applied rate leaves the plan."""
+    """The step at which the applied learning rate starts to differ from the planned one."""
 
     #: The first step at which the two differ.
     first: int
@@ -61,7 +61,7 @@ def departure(rates: Curve, plan: Curve, scaled: bool) -> Departure | None:
 
 
 def _strays(points: Series, plan: Series, slack: int, margin: float) -> NDArray[np.bool_]:
-    """Whether each rate lies outside of all that the plan has near its step."""
+    """Marks each applied rate that is outside the range planned within about `slack` steps."""
     if not len(points):
         return np.zeros(0, np.bool_)
     steps: Steps = points.steps

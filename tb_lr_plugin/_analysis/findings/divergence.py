@@ -55,6 +55,11 @@ _NO_REWARDS = Need(
     """,
 )
 def diverged(checked: CheckedRun) -> Detection | None:
+    """Detects a loss that blew up or fell back to chance, and says where and at which rate.
+
+    The message of a fatal rise names the last good checkpoint. A rise that may be harmless is a
+    note.
+    """
     outcome = outcome_of(checked.run)
     rise = outcome.rise
     if outcome.non_finite:  # That is a finding of its own.
@@ -80,7 +85,7 @@ def diverged(checked: CheckedRun) -> Detection | None:
 
 
 def dead_beside_siblings(run: RunData) -> Finding:
-    """Returns the finding for a run that only the other runs of its sweep show to be dead."""
+    """Returns a "loss-diverged" finding for a run that failed, judged by its sweep's other runs."""
     loss = losses(run)[0]
     first, last = loss.raw.values[[0, -1]]
     return Finding(
@@ -92,7 +97,7 @@ def dead_beside_siblings(run: RunData) -> Finding:
 
 
 def _dead_from_the_start(checked: CheckedRun, step: int) -> Detection:
-    """Words the finding for a run that was already dead when its loss was first logged."""
+    """Builds the finding for a run that had already diverged when its loss was first logged."""
     loss, rate = losses(checked.run)[0], rate_at(checked, step)
     high, last = loss.raw.values[loss.raw.steps.searchsorted(step)], loss.raw.values[-1]
     then = f", where the rate was {rate}" if rate else ""
@@ -105,7 +110,7 @@ def _dead_from_the_start(checked: CheckedRun, step: int) -> Detection:
 
 
 def told(checked: CheckedRun, rise: Rise) -> str:
-    """Returns a clause on a rise, such as "loss was 0.3 at step 9, went up at step 10"."""
+    """Describes a rise of the loss, such as "loss was 0.3 at step 9, went up at step 10"."""
     before = f"{rise.value_before:.3g} at {place(checked, rise.before)}"
     return f"{rise.loss.name} was {before}, went up at {place(checked, rise.step)}"
 
@@ -124,7 +129,11 @@ def rate_at(checked: CheckedRun, step: int) -> str | None:
 
 
 def rate_at_rise(checked: CheckedRun, rise: Rise) -> tuple[int, str]:
-    """Returns the step to point at for a rise, and a sentence on the rate there, if known."""
+    """Returns the step at which to report a rise of the loss, and a sentence on the rate there.
+
+    That is the step of a jump in the learning rate, if one came with the rise. The sentence is
+    empty if the rate is unknown.
+    """
     if jump := signs.rate_jump(checked.run, rise):
         old, new = format_rate(jump.old), format_rate(jump.new)
         return jump.step, f"At {checked.at(jump.step)} the rate jumped from {old} to {new}."

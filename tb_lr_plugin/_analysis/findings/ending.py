@@ -50,6 +50,7 @@ def how_it_ended(run: RunData) -> str | None:
     """,
 )
 def failed(checked: CheckedRun) -> Detection | None:
+    """Detects a run that ended with an exception, other than a deliberate stop such as Ctrl-C."""
     last = checked.last
     if last.outcome != "interrupted" or not _failed(last):
         return None
@@ -63,6 +64,7 @@ def failed(checked: CheckedRun) -> Detection | None:
     doc="Ctrl-C, `sys.exit` or a pruned trial ended the run, or the cause is not known. A note.",
 )
 def interrupted(checked: CheckedRun) -> Detection | None:
+    """Notes a run that was cut short by Ctrl-C, `sys.exit`, pruning or an unknown cause."""
     last = checked.last
     if last.outcome != "interrupted" or _failed(last):
         return None

@@ -27,6 +27,7 @@ SPENT = 0.01
     """,
 )
 def flat_loss(checked: CheckedRun) -> Detection | None:
+    """Detects a loss that never moved, and names the likely cause, such as missing gradients."""
     if outcome_of(checked.run).kind != "never-moved":
         return None
     judged = [loss for loss in losses(checked.run) if len(loss.values) >= MIN_FLAT_POINTS]

@@ -33,6 +33,7 @@ ANNEALED, ANNEALED_SHARE = 0.2, 0.05
     """,
 )
 def still_improving(checked: CheckedRun) -> Detection | None:
+    """Notes a run whose last validation is its best, and which was still clearly improving."""
     run, best = checked.run, ranked_best(checked.run)
     if best is None or best.later or not (checked.finished or run.as_logged):
         return None

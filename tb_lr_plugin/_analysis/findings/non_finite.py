@@ -26,6 +26,7 @@ from tb_lr_plugin._analysis.per_run import per_run
     """,
 )
 def non_finite(checked: CheckedRun) -> Detection | None:
+    """Detects a loss that became NaN or infinite. It is only a note if the loss recovered."""
     found = _first_non_finite(checked.run)
     if found is None:
         return None

@@ -20,7 +20,7 @@ from tb_lr_plugin._analysis.findings.rule import Detection, rule
     """,
 )
 def check(checked: CheckedRun) -> Detection | None:
-    """Reports a best that cannot be restored, with the cause and what there is instead."""
+    """Detects that the best weights have no usable checkpoint, and says why and what is left."""
     run, files = checked.run, checked.files
     if run.monitor is None or files is None:
         return None

@@ -20,7 +20,7 @@ SKIPPED = 0.02
 
 @dataclass(frozen=True)
 class Sighting:
-    """A scheduler's state, with the run's step and the optimizer's count of updates."""
+    """One snapshot of a scheduler's state, with the step and the optimizer's count of updates."""
 
     step: int
     updates: int
@@ -29,12 +29,13 @@ class Sighting:
 
 @dataclass
 class SeenScheduler:
-    """What was seen of one scheduler through an attempt: at least one sighting."""
+    """The snapshots of one scheduler's state that a training recorded. There is at least one."""
 
     sightings: list[Sighting] = field(default_factory=list)
 
     @property
     def latest(self) -> Scheduler:
+        """The scheduler's most recently recorded state."""
         return self.sightings[-1].state
 
     @property
@@ -59,18 +60,18 @@ class SeenScheduler:
 
     @property
     def decay_ends(self) -> int | None:
-        """The position at which the scheduler's function ends a decay, if it could be asked."""
+        """After how many scheduler steps its lambda's decay ends; None if that is not known."""
         return self.sightings[0].state.decay_ends
 
     @property
     def declared(self) -> DeclaredSchedule:
-        """The shape that the scheduler's name and settings promise."""
+        """The warm-up and decay that the scheduler's name and settings call for."""
         return declared(Group("", None, self.latest.name, self.sightings[0].state.settings))
 
 
 @dataclass
 class SeenOptimizer:
-    """What was seen of one optimizer, its groups and its schedulers through an attempt."""
+    """The recorded states of one optimizer, its parameter groups and its schedulers."""
 
     latest: Evidence
     #: All of its records, each with its step.
@@ -82,7 +83,7 @@ class SeenOptimizer:
 
     @property
     def first_group(self) -> str:
-        """The group whose rate the schedulers' states give."""
+        """The name of the first parameter group, whose rate the schedulers' states report."""
         return next(iter(self.groups), "")
 
     @property
@@ -92,7 +93,10 @@ class SeenOptimizer:
 
 
 def observed(segment: Segment, whole: bool = False) -> list[SeenOptimizer]:
-    """Gathers a segment's evidence by optimizer. With `whole`, later steps of its attempt count."""
+    """Gathers a segment's recorded optimizer and scheduler states, into one entry per optimizer.
+
+    With `whole`, the records that its attempt made after the segment's end count too.
+    """
     optimizers: dict[str, SeenOptimizer] = {}
     schedulers: dict[tuple[str, str, int], SeenScheduler] = {}
     for step, record in segment.evidence:
@@ -120,7 +124,10 @@ def schedulers_of(segment: Segment, group: str) -> list[SeenScheduler]:
 
 
 def repeats_epochs(segments: Sequence[Segment]) -> Sequence[Segment]:
-    """Returns the last attempts in a row that asked Keras's schedule for the same first epoch."""
+    """Returns the latest calls of Keras's `fit` in a row that all began at the same epoch number.
+
+    Only those with a LearningRateScheduler count.
+    """
 
     def first_epoch(segment: Segment) -> float | None:
         states = (state for _, record in segment.evidence[:1] for state in record.schedulers)

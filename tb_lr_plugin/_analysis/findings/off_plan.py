@@ -34,6 +34,7 @@ _PLAN = Need(
     """,
 )
 def off_plan(checked: CheckedRun) -> Detection | None:
+    """Detects the first step at which the applied learning rate differs from the planned one."""
     if not checked.departures:
         return None
     name, segment, found = min(checked.departures, key=lambda item: item[2].first)

@@ -41,6 +41,7 @@ CYCLE_RISE = 0.8
     """,
 )
 def overrun(checked: CheckedRun) -> Detection | None:
+    """Detects a schedule that runs past its end: a cosine that climbs again, or an endless warm-up."""
     return _cosine_climbs(checked) or _warmup_has_no_cap(checked)
 
 
@@ -99,7 +100,7 @@ def _warmup_has_no_cap(checked: CheckedRun) -> Detection | None:
 
 
 def _is_one_cosine(course: RateCourse, top: int, trough: int, crest: int) -> bool:
-    """Whether the levels from `top` down to `trough` and up to `crest` lie on one cosine."""
+    """Whether the rate's fall and climb, through these three indices, fit a single cosine wave."""
     steps, rates = course.levels.steps.astype(float), course.levels.values
     depth = rates[top] - rates[trough]
     declared = course.declared.cosine

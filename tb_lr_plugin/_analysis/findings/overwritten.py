@@ -36,6 +36,7 @@ _Save = tuple[Segment, CheckpointInfo]
     """,
 )
 def best_overwritten(checked: CheckedRun) -> Detection | None:
+    """Detects a checkpoint with "best" in its name that was overwritten by worse weights."""
     run = checked.run
     saves_by_path: dict[str, list[_Save]] = defaultdict(list)
     for part in run.active:

@@ -80,6 +80,7 @@ def explain(checked: CheckedRun, course: RateCourse, setting: Argument | None) -
     """,
 )
 def too_fast(checked: CheckedRun) -> Detection | None:
+    """Detects a schedule that ends early, as it is stepped more often than its length allows for."""
     for course in checked.courses:
         meant, seen = course.declared, checked.scheduler_of(course.group)
         pace = (seen.pace if seen else None) or 0
@@ -124,6 +125,7 @@ def too_fast(checked: CheckedRun) -> Detection | None:
     """,
 )
 def cut_short(checked: CheckedRun) -> Detection | None:
+    """Detects a run that ends, or will end, with much of its learning-rate decay still to go."""
     last = checked.last
     if last.outcome in ("early-stop", "interrupted"):
         return None

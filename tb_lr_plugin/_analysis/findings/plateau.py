@@ -40,6 +40,7 @@ _WORDS = {"min": "falls", "max": "rises"}
     """,
 )
 def wrong_mode(checked: CheckedRun) -> Detection | None:
+    """Detects a plateau scheduler whose "min" or "max" mode is the wrong one for its metric."""
     for group, seen in _plateaus(checked):
         state = seen.latest.plateau
         if state is None:
@@ -77,6 +78,7 @@ def wrong_mode(checked: CheckedRun) -> Detection | None:
     """,
 )
 def cuts_while_improving(checked: CheckedRun) -> Detection | None:
+    """Detects a plateau scheduler that cut the rate although every validation was a new best."""
     run = checked.run
     mode = choose_mode([run], run.monitor, None) if run.monitor else None
     if not mode or not run.monitor:
@@ -125,6 +127,7 @@ def cuts_while_improving(checked: CheckedRun) -> Detection | None:
     """,
 )
 def overfed(checked: CheckedRun) -> Detection | None:
+    """Detects a plateau scheduler that is stepped several times with each validation result."""
     for _, seen in _plateaus(checked):
         first, latest = seen.sightings[0].state.plateau, seen.latest.plateau
         if first is None or latest is None:
@@ -172,7 +175,10 @@ def _given(checked: CheckedRun, best: float | None) -> Iterator[tuple[str, int, 
 
 
 def _validations_given(checked: CheckedRun, best: float | None) -> int:
-    """Counts the last attempt's values of the metric that a plateau with this best is given."""
+    """Counts the last attempt's values of the validation metric that a plateau scheduler watches.
+
+    The metric is recognised by `best`, the scheduler's best value. The count is 0 if none matches.
+    """
     given = (name for name, _, _ in _given(checked, best) if names.is_held_out(name))
     return max((len(checked.last.metrics.get(name, ())) for name in given), default=0)
 
@@ -188,5 +194,5 @@ def _cuts(checked: CheckedRun, group: str) -> list[tuple[int, float]]:
 
 
 def _all_gains(values: Floats) -> bool:
-    """Whether each of these costs is clearly lower than the one before."""
+    """Whether each value is clearly lower, and so better, than the one before."""
     return bool((values[1:] < values[:-1] - GAIN * np.abs(values[:-1])).all())

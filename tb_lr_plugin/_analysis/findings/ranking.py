@@ -10,7 +10,7 @@ from tb_lr_plugin._format.records import Mode
 
 @dataclass(frozen=True)
 class RankedBest:
-    """A run's best by its monitored metric, and its place among the validations."""
+    """A run's best value of its monitored metric, and how many validations came after it."""
 
     peak: Peak
     #: The run's own name for the monitored metric.
@@ -22,7 +22,10 @@ class RankedBest:
 
 @per_run
 def ranked_best(run: RunData) -> RankedBest | None:
-    """Returns the run's best by its monitored metric; None without a monitor or a finite value."""
+    """Returns the monitored metric's best value, and how many validations came after it.
+
+    The result is None without a monitored metric, its direction or a finite value.
+    """
     mode = choose_mode([run], run.monitor, None) if run.monitor else None
     metric = spelling(run, run.monitor or "")
     if not metric or not mode or not (top := peak(run, metric, mode)):

@@ -40,6 +40,7 @@ _WITHOUT_WARMUP = {
     """,
 )
 def argument_ignored(checked: CheckedRun) -> Detection | None:
+    """Detects Hugging Face Trainer arguments that had no effect, such as a warm-up or a resume."""
     found = [*_of_the_start(checked), *_of_the_last_attempt(checked.last)]
     if not found:
         return None
@@ -53,7 +54,10 @@ def _requests(segment: Segment) -> list[Request]:
 
 
 def _of_the_start(checked: CheckedRun) -> Iterator[Detection]:
-    """Compares the arguments of the latest training that began at its step 0 with its rates."""
+    """Yields a finding if the Trainer's warm-up or `learning_rate` argument had no effect.
+
+    It looks at the latest training that began at its step 0.
+    """
     fresh = (p for p in reversed(checked.run.active) if any(not r.step for r in _requests(p)[:1]))
     attempt = next(fresh, None)
     if attempt is None or not checked.run.rate:
@@ -89,7 +93,7 @@ def _of_the_start(checked: CheckedRun) -> Iterator[Detection]:
 
 
 def _of_the_last_attempt(attempt: Segment) -> Iterator[Detection]:
-    """Compares what the arguments ask of a resume and of the final weights with what happened."""
+    """Yields a finding if `resume_from_checkpoint` or `load_best_model_at_end` had no effect."""
     if not (requests := _requests(attempt)):
         return
     began, ended = requests[0], requests[-1]

@@ -45,6 +45,7 @@ MAX_JOINTS = 20
     """,
 )
 def restarted(checked: CheckedRun) -> Detection | None:
+    """Detects a schedule that starts again from its beginning after training is resumed."""
     for name in checked.run.groups:
         parts = [part for segment in checked.run.active for part in by_file(segment, name)]
         segments = same_setup(parts, name)
@@ -72,7 +73,10 @@ def restarted(checked: CheckedRun) -> Detection | None:
 
 
 def by_file(segment: Segment, name: str) -> Iterator[Segment]:
-    """Cuts a segment at each new file, by which alone a third-party log may show a resume."""
+    """Splits the rates of the group `name` at each new event file, and yields a segment for each.
+
+    A new file may be the only sign of a resume in a third-party log.
+    """
     start, rest = segment.start, segment.rates.get(name, Curve())
     for joint in segment.joints[:MAX_JOINTS]:
         part, rest = rest.split(joint - 1)
@@ -102,12 +106,15 @@ def _replay(original: Curve, resumed: Curve, before: float) -> tuple[int, float]
 
 
 def _near(rate: float, other: float) -> bool:
-    """Whether two rates differ by less than a jump."""
+    """Whether two rates are nearly equal, within the share `JUMP`."""
     return bool(np.isclose(rate, other, rtol=JUMP, atol=0))
 
 
 def is_deliberate(earlier: Sequence[Segment], name: str, before: float) -> bool:
-    """Whether a jump from `before`, after these parts of the run, looks meant."""
+    """Whether a jump from the rate `before` at a resume looks intended.
+
+    It does if the group's `earlier` rates were constant or cyclic, or had finished their decay.
+    """
     curves = [part.rates[name] for part in earlier]
     if all(curve.is_constant for curve in curves):
         return True  # Constant rates, which the user changes between attempts.
@@ -122,7 +129,10 @@ def is_deliberate(earlier: Sequence[Segment], name: str, before: float) -> bool:
 
 
 def may_have_been_over(earlier: Sequence[Segment], name: str, before: float) -> bool:
-    """Whether a function, which does not say where it is meant to stop, may have got there."""
+    """Whether a schedule of unknown length, such as a lambda, may have ended before a resume.
+
+    It may if the earlier training finished with its last rate, `before`, far under the peak.
+    """
     last = earlier[-1]
     group = last.group(name)
     is_function = group.schedule in (None, "LambdaLR") and not declared(group).length
@@ -133,7 +143,7 @@ def may_have_been_over(earlier: Sequence[Segment], name: str, before: float) -> 
 
 
 def _function_was_over(segment: Segment, name: str) -> bool:
-    """Whether the group's function had come to the end that it was found to have."""
+    """Whether the group's lambda schedule had reached the end of its decay by the segment's end."""
     for seen in schedulers_of(segment, name):
         latest = seen.sightings[-1]
         position = latest.state.position + (seen.pace or 0) * (segment.end - latest.step)

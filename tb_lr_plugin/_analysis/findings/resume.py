@@ -36,6 +36,7 @@ DUE = 0.05
     """,
 )
 def jump(checked: CheckedRun) -> Detection | None:
+    """Detects a learning rate that jumps up, or drops abruptly, where training is resumed."""
     for name, parts in _resumes(checked):
         earlier, resumed = parts[-2:]
         group = resumed.group(name)
@@ -80,6 +81,7 @@ def jump(checked: CheckedRun) -> Detection | None:
     """,
 )
 def scheduler_not_restored(checked: CheckedRun) -> Detection | None:
+    """Detects a scheduler whose step count began again from 0 at a resume, in mid-decay."""
     for name, parts in _resumes(checked):
         earlier, resumed = parts[-2:]
         was, now = _positions(earlier, name), _positions(resumed, name)
@@ -99,7 +101,10 @@ def scheduler_not_restored(checked: CheckedRun) -> Detection | None:
 
 
 def _resumes(checked: CheckedRun) -> Iterator[tuple[str, Sequence[Segment]]]:
-    """Yields, for each resume under a group's present schedule, its name and its parts so far."""
+    """Yields, for each group and each resume, the group's name and the segments up to that resume.
+
+    The last segment is the resumed one. Only resumes under the group's present schedule count.
+    """
     for name in (course.group.name for course in checked.applied):
         parts = [part for segment in checked.run.active for part in by_file(segment, name)]
         parts = list(same_setup(parts, name))
@@ -108,7 +113,7 @@ def _resumes(checked: CheckedRun) -> Iterator[tuple[str, Sequence[Segment]]]:
 
 
 def _positions(segment: Segment, name: str) -> list[int]:
-    """Returns the positions at which the group's scheduler was seen, if it has just one."""
+    """Returns the recorded step counts of the group's scheduler; empty unless it has just one."""
     own = schedulers_of(segment, name)
     # Only these have settings: Keras's schedules follow the optimizer's own counter.
     lone = len(own) == 1 and own[0].sightings[0].state.settings

@@ -28,14 +28,17 @@ class Need:
     after: "Need | None" = None
 
     def lacking(self, checked: CheckedRun) -> "Need | None":
-        """Returns the most basic unmet need among this one and those before it, if there is one."""
+        """Returns this requirement, or a more basic one, if the run's log fails it; else None."""
         basic = self.after and self.after.lacking(checked)
         return basic or (None if self.is_met(checked) else self)
 
 
 @dataclass(frozen=True)
 class Detection:
-    """What a rule's function returns. With the rule's code, it becomes a `Finding`."""
+    """What a check found: a step, a message, and whether it is a problem or only a note.
+
+    With the rule's code, it becomes a `Finding`.
+    """
 
     step: int
     #: The evidence and the likely fix.
@@ -49,7 +52,10 @@ Detector = Callable[[CheckedRun], Detection | None]
 
 @dataclass(frozen=True)
 class Rule:
-    """One check of a run. `rule` describes the fields."""
+    """One check of a run: its code, its documentation, its function and the data that it needs.
+
+    `rule` describes the fields.
+    """
 
     code: str
     topic: Topic

@@ -34,6 +34,7 @@ MIN_MOVES, NOT_FALLEN = 4, 0.75
     """,
 )
 def detached(checked: CheckedRun) -> Detection | None:
+    """Detects a rate that stays constant because the scheduler is bound to another optimizer."""
     for optimizer in checked.optimizers:
         curve = checked.last.rates.get(optimizer.first_group)
         if not curve or not curve.is_constant:
@@ -67,6 +68,7 @@ def detached(checked: CheckedRun) -> Detection | None:
     """,
 )
 def undone(checked: CheckedRun) -> Detection | None:
+    """Detects a scheduler whose changes to the rate are overwritten by other code."""
     for optimizer in checked.optimizers:
         for seen in optimizer.own_schedulers:
             found = _cuts_undone(checked, optimizer, seen) or _decay_lost(checked, optimizer, seen)

@@ -41,6 +41,7 @@ LEVEL_SHARE = 0.5
     """,
 )
 def stuck(checked: CheckedRun) -> Detection | None:
+    """Detects a learning rate that stands still because its schedule is never advanced."""
     return _never_stepped(checked) or _never_took_over(checked) or _same_epoch_again(checked)
 
 
@@ -116,6 +117,7 @@ def _same_epoch_again(checked: CheckedRun) -> Detection | None:
     """,
 )
 def unseen(checked: CheckedRun) -> Detection | None:
+    """Notes a constant rate on an optimizer that has a scheduler which could not be found."""
     for seen in checked.optimizers:
         curve, name = checked.last.rates.get(seen.first_group), seen.first_group
         if not (seen.latest.scheduler_unseen and curve) or not curve.is_constant:
@@ -132,7 +134,10 @@ def unseen(checked: CheckedRun) -> Detection | None:
 
 
 def _was_due(checked: CheckedRun, group: Group) -> bool:
-    """Whether the group's scheduler has missed enough epochs, or validations for a plateau."""
+    """Whether enough epochs have passed that the group's scheduler should have been stepped.
+
+    For a plateau scheduler, validations count in place of epochs.
+    """
     chances = checked.epochs
     if follows_metric(checked.last):
         chances = len(checked.last.metrics.get(checked.run.monitor or "", ()))

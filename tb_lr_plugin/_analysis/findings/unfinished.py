@@ -42,6 +42,7 @@ OF_THE_SHAPE = ("warmup-unfinished", "decay-unfinished", "decay-cut-short", "rat
     """,
 )
 def warmup(checked: CheckedRun) -> Detection | None:
+    """Detects a learning rate that is still warming up when the run ends."""
     for course in _judged(checked):
         if _is_unfinished(course):
             setting = course.declared.warmup
@@ -76,6 +77,7 @@ def warmup(checked: CheckedRun) -> Detection | None:
     """,
 )
 def decay(checked: CheckedRun) -> Detection | None:
+    """Detects a decay so much longer than the run that the learning rate barely falls."""
     for course in _judged(checked):
         top = int(course.points.values.argmax())
         peak, lowest = course.points.values[top], course.points.values[top:].min()
@@ -95,7 +97,7 @@ def decay(checked: CheckedRun) -> Detection | None:
 
 
 def _stairs_in_updates(checked: CheckedRun, course: RateCourse) -> Detection | None:
-    """Finds a StepLR that is stepped by epoch, with a stair whose length suits updates."""
+    """Notes a StepLR that is stepped once an epoch, though its step_size seems to count updates."""
     seen, size = checked.scheduler_of(course.group), course.group.settings.get("step_size")
     if not (seen and checked.is_stepped_by_epoch(seen) and isinstance(size, int | float)):
         return None
@@ -112,7 +114,7 @@ def _stairs_in_updates(checked: CheckedRun, course: RateCourse) -> Detection | N
 
 
 def _paced_for_updates(checked: CheckedRun, course: RateCourse) -> Detection | None:
-    """Finds a schedule of unknown length that falls by epoch at a pace that suits updates."""
+    """Notes a rate that falls once an epoch, so slowly that it seems meant to fall every update."""
     clocks, rates = checked.clocks_of(course), course.levels.values
     moves = len(rates) - 1
     by_epoch = MIN_EPOCHS <= clocks.epochs < clocks.updates and abs(moves + 1 - clocks.epochs) <= 1
@@ -131,7 +133,10 @@ def _paced_for_updates(checked: CheckedRun, course: RateCourse) -> Detection | N
 
 
 def _judged(checked: CheckedRun) -> list[RateCourse]:
-    """Returns the courses that reach the run's end, unless early stopping may have cut them."""
+    """Returns the groups' rate curves that reach the run's end, and so can be called unfinished.
+
+    Those that early stopping may have cut short, or that the optimizer adapts itself, are left out.
+    """
     # With a note, the optimizer has a say in the rate, so its shape is not the schedule's.
     courses = [c for c in checked.courses if c.complete and not c.group.note]
     if not checked.may_have_stopped_early:
@@ -145,7 +150,7 @@ def _judged(checked: CheckedRun) -> list[RateCourse]:
 
 
 def _is_unfinished(course: RateCourse) -> bool:
-    """Whether the course is still in its warm-up at its end."""
+    """Whether a group's learning rate is still warming up at its last step."""
     if not course.rises_to_the_end:
         return False
     if course.declared.warmup:

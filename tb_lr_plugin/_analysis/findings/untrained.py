@@ -24,6 +24,7 @@ WARMED_UP = 0.9
     """,
 )
 def empty_group(checked: CheckedRun) -> Detection | None:
+    """Detects a parameter group that has a learning rate of its own, but no weights."""
     for optimizer in checked.optimizers:
         held = {state.configured for state in optimizer.groups.values() if not state.empty}
         for name, state in optimizer.groups.items():
@@ -54,6 +55,7 @@ def empty_group(checked: CheckedRun) -> Detection | None:
     """,
 )
 def rounded_away(checked: CheckedRun) -> Detection | None:
+    """Detects 16-bit weights that do not change, because their updates are lost to rounding."""
     for optimizer in checked.optimizers:
         for name, state in optimizer.groups.items():
             curve, share = checked.last.rates.get(name), state.unchanged or 0.0

@@ -36,6 +36,7 @@ MIN_RESUME = 5
     """,
 )
 def zero(checked: CheckedRun) -> Detection | None:
+    """Detects a learning rate that reaches 0 with much of the run still left."""
     if follows_metric(checked.last):
         return None
     courses = [c for c in checked.relevant if not zeros_are_rounded(checked.run, c.curve)]
@@ -52,7 +53,7 @@ def zero(checked: CheckedRun) -> Detection | None:
 
 
 def _limit(course: RateCourse) -> float:
-    """Returns the rate up to which this course counts as 0."""
+    """Returns the threshold, a tiny share of the peak, up to which a rate counts as 0."""
     share = ZERO if course.group.schedule else ZERO_UNDECLARED
     return share * float(np.abs(course.points.values).max())
 
