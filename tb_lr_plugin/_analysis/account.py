@@ -49,7 +49,7 @@ _MOST_NAMES = 8
 
 @dataclass(frozen=True)
 class Files:
-    """The caller's view of the disk, by which the analysis asks where a checkpoint is now."""
+    """A way to look up where a checkpoint's files are now, which the caller supplies."""
 
     find: Callable[[CheckpointInfo], CheckpointLocation]
     #: Where the user would name another folder to look in.
@@ -67,7 +67,7 @@ class Files:
 
 @dataclass(frozen=True)
 class Offer:
-    """A checkpoint that can be restored now."""
+    """A restorable checkpoint to suggest to the user, with its name and any caveat."""
 
     kind: OfferKind
     segment: Segment
@@ -86,7 +86,7 @@ class Offer:
 
 @dataclass(frozen=True)
 class Account:
-    """What became of one run's best by one metric."""
+    """A report on whether a run's best weights can be restored, why not, and what else can."""
 
     run: RunData
     state: State
@@ -104,21 +104,22 @@ class Account:
 
     @property
     def summary(self) -> str:
-        """A word or two on the best's checkpoint, for a table's cell."""
+        """The status of the best checkpoint in a word or two, such as "present" or "not saved"."""
         if self.location:
             return "no model" if self.location.no_model else self.location.status
         return self.state.replace("-", " ")
 
     @property
     def text(self) -> str:
-        """The reason and what there is instead; empty if the best can be restored."""
+        """Sentences on why the best weights cannot be restored, and what can; else empty."""
         return f"{self.reason} {self.instead}".strip()
 
 
 def account(run: RunData, metric: str | None, mode: Mode | None, files: Files) -> Account:
-    """Returns the account of what became of the run's best by `metric` and `mode`.
+    """Finds a run's best weights by `metric`, and reports whether they can be restored.
 
-    `best.choose_metric` and `best.choose_mode` give the two.
+    If not, the report says why, and which checkpoints can. `best.choose_metric` and
+    `best.choose_mode` give `metric` and `mode`.
     """
     winner = best_of(run, metric, mode, files) if metric and mode else None
     if winner is None:
@@ -143,7 +144,7 @@ def account(run: RunData, metric: str | None, mode: Mode | None, files: Files) -
 
 
 def best_of(run: RunData, metric: str, mode: Mode, files: Files) -> Winner | None:
-    """Returns the run's best. Of several saves of it, one that can be restored is chosen."""
+    """Returns the run's best value of `metric`, with a restorable checkpoint of it, if any."""
     winner = best.best_of_run(run, metric, mode)
     top = best.peak(run, winner.metric, mode) if winner else None
     if winner is None or top is None or len(top.saves) < 2:
@@ -187,7 +188,7 @@ def spoiled(
 
 
 def offered(offers: Iterable[Offer]) -> str:
-    """Words these offers, with their doubts. Alike offers share a sentence."""
+    """Returns sentences that suggest these checkpoints to the user, each with its caveat."""
     sentences = []
     for (kind, doubt), alike in groupby(offers, lambda offer: (offer.kind, offer.doubt)):
         subject = listed(offer.name for offer in alike)
@@ -201,18 +202,21 @@ def format_value(value: float) -> str:
 
 
 def label(point: CheckpointInfo | Winner, beside: Winner | None = None) -> str:
-    """Names a point by its epoch, or by its step if it has none or shares it with `beside`."""
+    """Returns "epoch 3" for a checkpoint or a best value, or its step if the epoch will not do.
+
+    The step is used if there is no epoch, or if `beside` has the same one.
+    """
     is_shared = beside is not None and point.epoch == beside.epoch
     return epoch_or_step(None if is_shared else point.epoch, point.step)
 
 
 def describe(winner: Winner, beside: Winner | None = None) -> str:
-    """Returns a best's `label` with its score, such as "epoch 3 (val_loss 0.25)"."""
+    """Returns where a best value was reached and what it is, as "epoch 3 (val_loss 0.25)"."""
     return f"{label(winner, beside)} ({winner.metric} {format_value(winner.value)})"
 
 
 def caveat(winner: Winner) -> str | None:
-    """Returns a sentence for a best that is not what a reader would take it for."""
+    """Returns a warning if the best value is only a reward of training episodes; else None."""
     validated = any(map(names.is_held_out, winner.run.metric_names))
     if winner.run.as_logged and names.is_reward(winner.metric) and not validated:
         return "Nothing was validated, so this is the reward of training episodes."
@@ -220,12 +224,12 @@ def caveat(winner: Winner) -> str | None:
 
 
 def match_doubt(saved: CheckpointInfo, location: CheckpointLocation) -> str | None:
-    """Returns the caveat on a matched file that may yet be of another step; None for any other."""
+    """Returns a warning if a checkpoint file's step is uncertain; else None."""
     return location.note if saved.possible_steps else None
 
 
 def unmatched_doubt(location: CheckpointLocation) -> str:
-    """Returns the sentences that go with every offer of a file that matches no step."""
+    """Returns the warning that a checkpoint file's epoch and score are not known."""
     return " ".join(filter(None, ("The epoch and the score are not known.", location.note)))
 
 
@@ -256,9 +260,9 @@ def _why_no_best(run: RunData, metric: str | None, mode: Mode | None) -> tuple[S
 def _why_lost(
     winner: Winner, location: CheckpointLocation | None, unmatched: bool
 ) -> tuple[State, str]:
-    """Returns the state of a best that cannot be restored, and the cause in words.
+    """Returns a status such as "gone", and words on why the best weights cannot be restored.
 
-    `unmatched` says that a file which matches no step is on offer.
+    `unmatched` says that there is a checkpoint file whose step is unknown.
     """
     if location:
         no_copy = winner.not_kept and f"No copy was kept, because {winner.not_kept}."
@@ -274,7 +278,7 @@ def _why_lost(
 
 
 def may_yet_be_saved(winner: Winner) -> bool:
-    """Whether a best is the latest validation of an attempt that has not said that it ended."""
+    """Whether the best value is the latest validation of a training that may still be running."""
     segment, readings = winner.segment, winner.segment.metrics[winner.metric]
     is_last = readings.steps[-1] == winner.step and readings.values[-1] == winner.value
     return bool(is_last) and segment is winner.run.segments[-1] and segment.outcome is None
@@ -291,7 +295,7 @@ def _around(segment: Segment, name: str, saved: CheckpointInfo) -> list[float]:
 
 
 def _stand_ins(winner: Winner, files: Files) -> tuple[Offer, ...]:
-    """Returns the offers in place of a best that cannot be restored, the likeliest first."""
+    """Returns other checkpoints to suggest when the best is lost, the most promising first."""
     offers = []
     reach = math.inf
     other = best_restorable(winner.run, winner.metric, winner.mode, files)
@@ -312,7 +316,7 @@ def _stand_ins(winner: Winner, files: Files) -> tuple[Offer, ...]:
 
 
 def _new_files(offers: Iterable[Offer], earlier: Iterable[Offer]) -> Iterator[Offer]:
-    """Yields the offers whose file is not offered yet. A log can have one file at several steps."""
+    """Yields the suggested checkpoints, skipping any whose file has already been suggested."""
     seen = {offer.location.path for offer in earlier}
     for offer in offers:
         if offer.location.path not in seen:
@@ -321,7 +325,7 @@ def _new_files(offers: Iterable[Offer], earlier: Iterable[Offer]) -> Iterator[Of
 
 
 def _unscored(winner: Winner, reach: float, files: Files) -> Iterator[Offer]:
-    """Yields the sound, unscored checkpoints within `reach` steps of the best, nearest first."""
+    """Yields usable checkpoints with no score, within `reach` steps of the best, nearest first."""
     run, metric = winner.run, winner.metric
     candidates = [
         (segment, saved)
@@ -338,7 +342,7 @@ def _unscored(winner: Winner, reach: float, files: Files) -> Iterator[Offer]:
 
 
 def _unmatched(run: RunData, best_step: int | None, files: Files) -> Iterator[Offer]:
-    """Yields offers of files that match no step, the likeliest to be the best first.
+    """Yields a few restorable checkpoint files of unknown step, the likeliest to be best first.
 
     With no best, the nearest to the end of the run come first.
     """
@@ -358,7 +362,7 @@ def _unmatched(run: RunData, best_step: int | None, files: Files) -> Iterator[Of
 
 
 def _may_be_best(saved: CheckpointInfo, best_step: int) -> bool:
-    """Whether an unmatched file's number fits the best or, with no such number, it says "best"."""
+    """Whether a checkpoint file of unknown step may be the best, by its name's number or "best"."""
     if saved.possible_steps:
         return best_step in saved.possible_steps
     return "best" in _name(saved.id).lower()  # A third-party checkpoint's id is its path.

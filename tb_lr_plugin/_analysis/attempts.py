@@ -10,9 +10,10 @@ from tb_lr_plugin._analysis.series import Floats
 
 
 def lineage(attempts: Sequence[Segment]) -> tuple[Segment, ...]:
-    """Returns a run's segments, given its whole attempts with the oldest first.
+    """Joins a run's starts and resumes, oldest first, into one history of segments.
 
-    An attempt is one start of the training. What does not lead to the last one is abandoned.
+    Each start of the training is an attempt. Steps that do not lead to the last one are marked as
+    abandoned, and epochs and time are counted on across resumes.
     """
     parents = [_parent(attempts, index) for index in range(len(attempts))]
     placed: list[Segment] = []
@@ -39,9 +40,9 @@ def lineage(attempts: Sequence[Segment]) -> tuple[Segment, ...]:
 
 
 def epoch_scale(steps: Floats, epochs: Floats) -> Scale | None:
-    """Returns the scale that anchors each epoch at its last step; None if no epoch is known.
+    """Builds a mapping from steps to epochs out of logged pairs; None if no epoch is known.
 
-    Where the count of epochs starts anew, the scale carries on.
+    Each epoch is placed at its last step. Where the count starts anew, the mapping carries on.
     """
     known = ~np.isnan(epochs)
     if not known.any():
@@ -64,7 +65,7 @@ def _parent(attempts: Sequence[Segment], index: int) -> int | None:
 
 
 def _on_axes(attempt: Segment, parent: Segment | None) -> Segment:
-    """Returns the attempt with scales that go on from where its parent stood at its start."""
+    """Returns a resumed attempt with its epochs and time counted on from the one it resumed."""
     start = np.array([attempt.start], np.float64)
     inherited = parent.scales if parent else {}
     scales: dict[Axis, Scale] = {}
@@ -86,7 +87,7 @@ def _on_axes(attempt: Segment, parent: Segment | None) -> Segment:
 
 
 def _rebase_epochs(epochs: Scale, start: int, origin: float | None, pace: float | None) -> Scale:
-    """Returns an attempt's epoch scale, counted on from the epoch `origin` at its step `start`.
+    """Shifts a step-to-epoch mapping so that it counts on from epoch `origin` at step `start`.
 
     `pace` is the number of steps in an epoch. It and `origin` are None where they are unknown.
     """

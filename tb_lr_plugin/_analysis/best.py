@@ -34,7 +34,10 @@ class NotFoundError(LookupError):
 
 @dataclass(frozen=True)
 class Peak:
-    """A run's best value. Unlike a `Winner` it does not refer to the run, so it can be cached."""
+    """A metric's best value in a run, with its step, its epoch and its checkpoints.
+
+    Unlike a `Winner` it does not refer to the run, so it can be cached.
+    """
 
     segment: Segment
     value: float
@@ -82,7 +85,7 @@ def best_index(values: Sequence[float] | Floats, mode: Mode) -> int | None:
 
 
 def spelling(run: RunData, metric: str) -> str | None:
-    """Returns the run's own name for a metric."""
+    """Returns the name under which the run logged a metric, such as "Loss/val" for "val_loss"."""
     return names.spelled_in(run.metric_names, metric)
 
 

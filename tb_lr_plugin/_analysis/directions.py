@@ -43,7 +43,7 @@ def best_first(
 
 
 def infer(runs: Iterable[RunData], metric: str) -> Mode | None:
-    """Returns the direction that the metric's name implies, unless the curves contradict it.
+    """Guesses "min" or "max" for a metric from its name, unless the runs' curves contradict it.
 
     The result is None where the user has to be asked. `question` then says why.
     """
@@ -55,7 +55,7 @@ def infer(runs: Iterable[RunData], metric: str) -> Mode | None:
 
 
 def question(runs: Iterable[RunData], metric: str) -> str:
-    """Returns a sentence on why `infer` gave no direction. The caller adds how to give one."""
+    """Returns a sentence on why it is unclear whether a lower or a higher `metric` is better."""
     mode = names.direction(metric)
     for run in runs:
         if mode and _vote(run, metric, mode) == -1:
@@ -69,7 +69,7 @@ def question(runs: Iterable[RunData], metric: str) -> str:
 
 @per_run
 def _vote(run: RunData, metric: str, mode: Mode) -> int | None:
-    """Returns 1 if the run's curve bears the direction out, -1 if it contradicts it, else None."""
+    """Returns 1 if the metric moved as `mode` expects, -1 if it clearly did not, else None."""
     values = _values(run, metric)
     if len(values) < 2:
         return None

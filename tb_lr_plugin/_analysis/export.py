@@ -45,7 +45,7 @@ Locations = Mapping[CheckpointInfo, CheckpointLocation]
 
 @dataclass(frozen=True)
 class _Rows:
-    """Rows that differ only in their step, epoch and value. There is at least one."""
+    """A batch of the exported table's rows, which differ only in their step, epoch and value."""
 
     before: tuple[str, int, bool, str, str | None]
     points: list[_Place]
@@ -53,7 +53,7 @@ class _Rows:
 
 
 def export(runs: Iterable[tuple[RunData, Locations]], form: Format) -> Iterator[bytes]:
-    """Yields the table of these runs as CSV or JSON, in pieces of UTF-8."""
+    """Yields a table of the runs' rates, metrics and checkpoints, as chunks of CSV or JSON."""
     batches = (
         rows
         for run, locations in runs
@@ -93,6 +93,7 @@ def _points(series: Series) -> Iterator[list[_Place]]:
 
 
 def _as_csv(batches: Iterable[_Rows]) -> Iterator[str]:
+    """Yields the rows as CSV text: the header line, then one chunk for each batch."""
     yield ",".join(COLUMNS) + "\n"
     for rows in batches:
         before, after = _cells(rows.before), _cells(rows.after)
@@ -114,6 +115,7 @@ def _cells(values: Iterable[object]) -> str:
 
 
 def _as_json(batches: Iterable[_Rows]) -> Iterator[str]:
+    """Yields the rows as the text of one JSON array of objects, in chunks."""
     yield "["
     separator = "\n"
     for rows in batches:

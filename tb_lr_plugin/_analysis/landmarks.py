@@ -15,7 +15,7 @@ MIN_MOVES = 4
 
 
 def shape(curve: Curve) -> Series:
-    """Returns the curve's finite points: all of a short curve, and the outline of a long one."""
+    """Returns a curve's finite points, thinned to its local extremes if the curve is long."""
     if len(curve) > MAX_RAW:
         points = curve.outline
     else:  # A lone piece's points need no copy.

@@ -5,14 +5,17 @@ from html import escape
 
 
 def heading(text: str) -> str:
+    """Returns the text, escaped, as an HTML heading."""
     return f"<h4>{escape(text)}</h4>"
 
 
 def paragraph(text: str) -> str:
+    """Returns the text, escaped, as an HTML paragraph."""
     return f"<p>{escape(text)}</p>"
 
 
 def code(source: str) -> str:
+    """Returns the source, escaped, as an HTML code block."""
     return f"<pre><code>{escape(source)}</code></pre>"
 
 

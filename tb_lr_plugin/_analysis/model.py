@@ -33,7 +33,7 @@ class Readings(Series):
 
 @dataclass(frozen=True, eq=False)
 class Scale:
-    """A mapping from steps to epochs or seconds, by anchors. Neither array ever decreases."""
+    """A piecewise-linear mapping between steps and epochs or seconds. Neither ever decreases."""
 
     steps: Floats
     x: Floats
@@ -48,7 +48,7 @@ class Scale:
 
 
 def _interpolate(points: Steps | Floats, known: Floats, mapped: Floats) -> Floats:
-    """Interpolates between anchors, and beyond the last at the average pace, for a live run."""
+    """Maps points linearly from `known` to `mapped`, and past the end at the average slope."""
     inside = np.interp(points, known, mapped)
     if known[-1] == known[0] or mapped[-1] == mapped[0]:
         return inside
@@ -110,7 +110,11 @@ class CheckpointInfo:
 
 @dataclass(frozen=True, eq=False)
 class Segment:
-    """An attempt, or the part of one before or after the step that a later attempt went back to."""
+    """A stretch of training from one start or resume, with its rates, metrics and checkpoints.
+
+    Each start or resume is an "attempt". One that a later attempt went back into is cut in two
+    segments at that step, and the second is abandoned.
+    """
 
     #: Counts the run's attempts from 0.
     attempt: int
@@ -175,11 +179,12 @@ class RunData:
 
     @cached_property
     def active(self) -> tuple[Segment, ...]:
-        """The segments that lead to the latest weights."""
+        """The segments that lead to the latest weights, without those that a resume abandoned."""
         return tuple(segment for segment in self.segments if not segment.abandoned)
 
     @cached_property
     def metric_names(self) -> tuple[str, ...]:
+        """The names of all metrics that the run logged, in order of first appearance."""
         return tuple(dict.fromkeys(name for part in self.segments for name in part.metrics))
 
     @cached_property
@@ -196,7 +201,7 @@ class RunData:
 
     @cached_property
     def rates(self) -> dict[str, Curve]:
-        """Each group's rates along the active segments, in the order of `groups`, if it has any."""
+        """Each parameter group's learning rates by step, without those of abandoned segments."""
         curves = {
             name: Curve(tuple(p for s in self.active for p in s.rates.get(name, Curve()).pieces))
             for name in self.groups
@@ -211,17 +216,17 @@ class RunData:
 
     @cached_property
     def phases(self) -> tuple[Phase, ...]:
-        """Which group's rate is the run's rate, stretch by stretch along the active segments."""
+        """The run's stretches, in each of which one group's schedule gives the run's main rate."""
         return phases(self.active)
 
     @cached_property
     def rate(self) -> Curve:
-        """The run's one rate, through all of its phases. It is empty if the log has no rate."""
+        """The run's main learning rate by step, that of its largest training group; or empty."""
         return Curve(tuple(piece for phase in self.phases for piece in phase.curve.pieces))
 
     @property
     def overall(self) -> str | None:
-        """The group that gives the run its rate in the last phase; with no rates, the largest."""
+        """The name of the group whose rate is the run's main one at its end; else the largest."""
         return self.phases[-1].group.name if self.phases else next(iter(self.groups), None)
 
     @property
@@ -230,7 +235,7 @@ class RunData:
         return self.active[-1].end if self.active else 0
 
     def metric(self, name: str) -> Series:
-        """Returns a metric's values along the active segments."""
+        """Returns a metric's values by step, without those of abandoned segments."""
         return join(part.metrics[name] for part in self.active if name in part.metrics)
 
     def checkpoints(self) -> list[tuple[Segment, CheckpointInfo]]:

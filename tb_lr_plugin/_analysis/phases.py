@@ -28,10 +28,12 @@ class Phase:
 
     @property
     def first(self) -> int:
+        """The step at which the phase begins."""
         return self.curve.first
 
     @property
     def last(self) -> int:
+        """The step at which the phase ends."""
         return self.curve.last
 
 
@@ -88,7 +90,7 @@ def _of_segment(segment: Segment) -> Iterator[Phase]:
 
 
 def _leaders(candidates: Sequence[Phase]) -> Iterator[Phase]:
-    """Yields the first candidate, with the others filling the steps before it and after it."""
+    """Yields phases that do not overlap, giving each step to the first candidate that has it."""
     if not candidates:
         return
     leader, *others = candidates
@@ -111,6 +113,6 @@ def _leaders(candidates: Sequence[Phase]) -> Iterator[Phase]:
 
 
 def _patience(curve: Curve) -> float:
-    """Returns how many steps a group may rest while it only takes turns with others."""
+    """Returns how many steps a group may go without an update and still count as training."""
     span = curve.last - curve.first
     return TURNS * max(span / max(len(curve) - 1, 1), 1)

@@ -18,10 +18,10 @@ def follows_metric(segment: Segment) -> bool:
 
 
 def with_preview(attempts: Sequence[Segment], preview: Segment) -> list[Segment]:
-    """Returns the attempts, with the preview as the plan of the training that it precedes.
+    """Returns the attempts, with a previewed schedule set as their planned learning rates.
 
-    A preview says what the user meant, so it replaces a recorded plan. The training goes on through
-    resumes, and ends with a restart. A preview that nothing follows applies to the latest training.
+    A preview says what the user meant, so it replaces a recorded plan. It applies to the training
+    that follows it, through resumes and up to a restart; if none follows, to the latest training.
     """
     if not attempts:
         return [preview]
@@ -38,7 +38,10 @@ def with_preview(attempts: Sequence[Segment], preview: Segment) -> list[Segment]
 
 
 def _named_as(attempt: Segment, plan: Mapping[str, Curve]) -> Mapping[str, Curve]:
-    """Returns the plan under the attempt's group names. A lone curve goes to the nearest group."""
+    """Files a plan's only curve under the attempt's group whose rates are closest to it.
+
+    A plan of several curves is returned as it is.
+    """
     if len(plan) != 1 or not attempt.rates:
         return plan
     (planned,) = plan.values()

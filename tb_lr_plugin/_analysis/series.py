@@ -45,7 +45,7 @@ def join(parts: Iterable[Series]) -> Series:
 
 
 class PointLoader(Protocol):
-    """The source of a piece's raw points, and the only way from this package to a disk.
+    """A function that loads a curve's raw points between two steps, possibly from disk.
 
     The reader supplies one that reads a long curve's event file again, so that only the curve's
     outline stays in memory.
@@ -56,9 +56,9 @@ class PointLoader(Protocol):
 
 
 def covering(firsts: Sequence[int], lasts: Sequence[int], low: float, high: float) -> slice:
-    """Returns the slice of consecutive parts that a `PointLoader` needs for `low` to `high`.
+    """Returns the slice of parts that covers the steps `low` to `high`, and a point either side.
 
-    The parts are given by their first and last steps.
+    The parts are consecutive, and are given by their first and last steps.
     """
     start = max(bisect_left(firsts, low) - 1, 0)
     return slice(start, max(bisect_left(lasts, high + 1), start) + 1)
@@ -90,10 +90,12 @@ class Piece:
 
     @cached_property
     def first(self) -> int:
+        """The step of the first point."""
         return int(self.outline.steps[0])
 
     @cached_property
     def last(self) -> int:
+        """The step of the last point."""
         return int(self.outline.steps[-1])
 
 

@@ -63,6 +63,10 @@ def _by_step(
     label: Callable[[float], str],
     legend: bool,
 ) -> str:
+    """Returns an SVG line chart of the series against the step, from `low` to `high` in y.
+
+    `label` formats the ticks of the y axis.
+    """
     ends = [int(step) for series in lines.values() if len(series) for step in series.steps[[0, -1]]]
     first, last = min(ends, default=1) - 1, max(ends, default=1)
 
@@ -125,6 +129,7 @@ def sketch_range_test(test: RangeTest) -> str:
 def _axes(
     title: str, xs: Iterable[tuple[float, str]], ys: Iterable[tuple[float, str]]
 ) -> list[str]:
+    """Returns SVG for a chart's grid lines, its tick labels and the title of its x axis."""
     parts = []
     for y, label in ys:
         parts.append(f'<path d="M{_LEFT} {y:.1f}h{_WIDTH}" stroke="#888" stroke-opacity=".3"/>')
@@ -134,6 +139,7 @@ def _axes(
 
 
 def _line(xs: Floats, ys: Floats, color: str) -> str:
+    """Returns an SVG line through these pixel positions, thinned; a dot if there is only one."""
     picked = thin(xs, ys, _LEFT, _LEFT + _WIDTH, _WIDTH)
     points = " ".join(f"{xs[index]:.1f},{ys[index]:.1f}" for index in picked)
     if len(picked) == 1:
@@ -142,6 +148,7 @@ def _line(xs: Floats, ys: Floats, color: str) -> str:
 
 
 def _svg(label: str, parts: list[str], legend_rows: int = 0) -> str:
+    """Wraps the parts in an `<svg>` element with an accessible label, and room for a legend."""
     return (
         f'<svg xmlns="http://www.w3.org/2000/svg" width="{_LEFT + _WIDTH + 36}" '
         f'height="{_BOTTOM + 42 + 16 * legend_rows}" font-family="sans-serif" font-size="12" '
@@ -150,11 +157,12 @@ def _svg(label: str, parts: list[str], legend_rows: int = 0) -> str:
 
 
 def _ticks(low: float, high: float, least: float = 0.0) -> Floats:
-    """Three to seven round numbers."""
+    """Returns a few round numbers from `low` to `high` for an axis, at least `least` apart."""
     power = 10 ** np.floor(np.log10((high - low) / 6))
     gap = max(next(power * n for n in (1, 2, 5, 10) if power * n >= (high - low) / 6), least)
     return np.asarray(gap * np.arange(np.ceil(low / gap), high / gap + 1e-6))
 
 
 def _text(x: float, y: float, text: str, anchor: str) -> str:
+    """Returns an SVG text element at this position, aligned by `anchor`."""
     return f'<text x="{x:.1f}" y="{y:.1f}" text-anchor="{anchor}">{escape(text)}</text>'

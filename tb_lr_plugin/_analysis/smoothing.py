@@ -38,12 +38,12 @@ def smooth(values: Floats, weight: float) -> Floats:
 
 
 def memory(weight: float) -> int:
-    """How many values back `smooth` feels. Earlier ones count less than e ** -100."""
+    """Returns how many earlier values still affect the moving average at this smoothing weight."""
     return math.ceil(100 / (1 - weight))
 
 
 def suggested_weight(points: int, validations: int) -> float:
-    """The weight to start from for a training curve with this many points; 0 for none.
+    """Returns a default smoothing weight for a training curve of this length; 0 for none.
 
     It averages over at most a hundredth of the curve. The noise of single batches needs more, so
     there it may take a tenth to reach `BATCH_WEIGHT`.

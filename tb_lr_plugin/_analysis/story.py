@@ -36,7 +36,7 @@ COSINE_FIT = 0.01
 
 @per_run
 def story(run: RunData) -> str | None:
-    """Returns sentences on what the run's rate did in each phase or, untrained, in its plan."""
+    """Describes in sentences how the run's learning rate moved or, before training, will move."""
     if not run.rate:
         return _of_plan(run)
     told = _of_phases(run)
@@ -87,7 +87,10 @@ def _subject(run: RunData, phase: Phase) -> str:
 
 
 def _told(curve: Curve, noun: str, start: int) -> str | None:
-    """Returns a sentence without its subject on a curve, whose phase began after step `start`."""
+    """Describes a rate curve in words, such as "warmed up to 0.1 over 5 steps, then fell to 0".
+
+    `noun` is "step" or "epoch", and the curve's phase began after step `start`.
+    """
     if not len(points := shape(curve)):
         return None
     points, spikes = _without_spikes(_raw_at_turns(curve, points))
@@ -100,14 +103,14 @@ def _told(curve: Curve, noun: str, start: int) -> str | None:
 
 
 def _moves(rates: Floats) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
-    """Returns the indices that the rate moves on from, and which of those moves are turns."""
+    """Returns the indices after which the rate changes, and which changes reverse its direction."""
     gains = np.diff(rates)
     moves = np.flatnonzero(np.abs(gains) > NOISE * np.abs(rates[1:]))
     return moves, np.flatnonzero(np.diff(gains[moves] > 0)) + 1
 
 
 def _raw_at_turns(curve: Curve, points: Series) -> Series:
-    """Adds to an outline the raw points around its turns, since the story names their steps."""
+    """Adds to a thinned curve the raw points where it changes direction, to get exact steps."""
     moves, turns = _moves(points.values)
     if len(curve) <= MAX_RAW or not 0 < len(turns) < MAX_LEGS + 2 * MAX_SPIKES:
         return points
@@ -121,7 +124,7 @@ def _raw_at_turns(curve: Curve, points: Series) -> Series:
 
 
 def _without_spikes(points: Series) -> tuple[Series, list[tuple[int, float]]]:
-    """Takes out the single steps that lie far from both neighbours, where there are only a few."""
+    """Returns the rates without their few one-step spikes, and each spike's step and rate."""
     steps, rates = points.steps, points.values
     moves, turns = _moves(rates)
     tips = moves[turns]

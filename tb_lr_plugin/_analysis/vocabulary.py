@@ -2,6 +2,7 @@
 
 
 def _set(words: str) -> frozenset[str]:
+    """Returns the set of the words in a space-separated string."""
     return frozenset(words.split())
 
 

@@ -16,7 +16,7 @@ class Clocks:
     batches: int
 
     def fitting(self, length: float) -> set[str]:
-        """Returns which of "epochs", "updates" and "batches" number about `length` in this phase."""
+        """Returns those of "epochs", "updates" and "batches" whose count is about `length`."""
         return {name for name, own in asdict(self).items() if own > 1 and is_same(length, own)}
 
 

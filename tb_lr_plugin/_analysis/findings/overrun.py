@@ -41,7 +41,7 @@ CYCLE_RISE = 0.8
     """,
 )
 def overrun(checked: CheckedRun) -> Detection | None:
-    """Detects a schedule that runs past its end: a cosine that climbs again, or an endless warm-up."""
+    """Detects a schedule run past its end: a cosine that climbs again, or an endless warm-up."""
     return _cosine_climbs(checked) or _warmup_has_no_cap(checked)
 
 

@@ -80,7 +80,7 @@ def explain(checked: CheckedRun, course: RateCourse, setting: Argument | None) -
     """,
 )
 def too_fast(checked: CheckedRun) -> Detection | None:
-    """Detects a schedule that ends early, as it is stepped more often than its length allows for."""
+    """Detects a schedule that ends early because it is stepped too often for its length."""
     for course in checked.courses:
         meant, seen = course.declared, checked.scheduler_of(course.group)
         pace = (seen.pace if seen else None) or 0

@@ -40,7 +40,7 @@ GRACE = 500
 
 @dataclass(frozen=True)
 class RunOutcome:
-    """How a run came out, as far as its own log shows."""
+    """Whether a run learned, diverged, never moved or is unfinished, going by its own log."""
 
     kind: Kind
     #: For a dead run, the step at which it began to go wrong.
@@ -54,12 +54,16 @@ class RunOutcome:
 
     @property
     def dead(self) -> bool:
+        """Whether the run diverged: its loss blew up, or went back to that of guessing."""
         return self.kind in DEAD
 
 
 @per_run
 def outcome_of(run: RunData) -> RunOutcome:
-    """Judges a run by its own log. In a sweep, `siblings` may find more runs dead."""
+    """Judges from its own log whether a run learned, diverged, never moved or is unfinished.
+
+    In a sweep, `siblings` may find that more runs diverged.
+    """
     if not run.active:
         return RunOutcome("unclear")
     if (step := _first_lasting_nan(run)) is not None:
@@ -81,12 +85,15 @@ def outcome_of(run: RunData) -> RunOutcome:
 
 
 def death_at(level: float, untrained: float) -> Kind:
-    """Returns "blew-up" if a dead run's loss ends far above untrained, else "fell-to-chance"."""
+    """Names how a run diverged, from its final loss `level` and the untrained model's loss.
+
+    It is "blew-up" if the loss ends far above that, else "fell-to-chance".
+    """
     return "blew-up" if level > untrained + rises.NEAR * abs(untrained) else "fell-to-chance"
 
 
 def is_good(run: RunData, saved: CheckpointInfo) -> bool:
-    """Whether nothing shows a checkpoint's weights to be spoiled by a NaN or by the run's death."""
+    """Whether a checkpoint's weights look usable: no NaN loss, and not spoiled by divergence."""
     own = {name: saved.metrics[name] for name in loss_names(run) if name in saved.metrics}
     if not np.isfinite(list(own.values())).all():
         return False
@@ -137,7 +144,7 @@ def _rises(run: RunData) -> list[Rise]:
 
 
 def _is_fatal(run: RunData, rise: Rise) -> bool:
-    """Whether a second sign shows that the rise was not meant."""
+    """Whether a rise of the loss ruined the model, going by its size, the scores and the rate."""
     if rises.has_exploded(rise.loss):
         return not signs.held_out_held(run, rise)
     if _may_yet_recover(run, rise):
@@ -176,7 +183,7 @@ def _may_yet_recover(run: RunData, rise: Rise) -> bool:
 
 
 def _killed_by(rise: Rise) -> RunOutcome:
-    """Returns the outcome of a run that this rise killed."""
+    """Returns the outcome of a run ruined by this rise of the loss, with its last good step."""
     # A loss that is stuck well under its first value has not fallen as far as chance.
     partly = rises.is_well_under(rise.loss.end, rise.loss.start, rises.NEAR)
     kind = "blew-up" if partly else death_at(rise.loss.end, rise.loss.start)
@@ -224,7 +231,10 @@ def _last_good(rise: Rise) -> int | None:
 
 
 def _is_sound(value: float, loss: Loss, step: int, untrained: float) -> bool:
-    """Whether a checkpoint's loss is under twice the lowest so far, or half way to untrained."""
+    """Whether a checkpoint's loss `value` is low enough for its weights to count as good.
+
+    It may be up to twice the lowest loss so far, or half way from that to the untrained loss.
+    """
     lowest = min(loss.raw.values[loss.raw.steps <= step].min(initial=value), untrained)
     return bool(value <= max(lowest + abs(lowest), (lowest + untrained) / 2))
 

@@ -18,7 +18,7 @@ MIN_VALUES, MIN_STEPS = 2, 20
 
 @dataclass
 class _Streak:
-    """One loss's first value, and its latest values that were all out of bounds."""
+    """A loss's first value, and the start and length of its streak of huge or NaN values."""
 
     first: float
     length: int = 0
@@ -35,7 +35,7 @@ class BlowUpAlarm:
     def see(
         self, name: str, steps: Sequence[int] | Steps, values: Sequence[float] | Floats
     ) -> str | None:
-        """Takes the next values of any metric. Returns the warning once, and otherwise None."""
+        """Takes a metric's new values, and returns a warning, only once, if a loss has blown up."""
         self._has_rewards |= names.is_reward(name)
         if self._warned or not len(values) or not names.is_overall_loss(name):
             return None

@@ -23,7 +23,10 @@ HUGE = 1e300
 
 @dataclass(frozen=True)
 class Loss:
-    """One overall loss of a run. It has at least one finite point."""
+    """A run's total loss curve, both as logged and as the medians of blocks of points.
+
+    It has at least one finite point.
+    """
 
     name: str
     #: The finite points, as they were logged.

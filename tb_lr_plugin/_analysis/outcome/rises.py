@@ -36,7 +36,7 @@ NEAR = 0.3
 
 @dataclass(frozen=True)
 class Rise:
-    """A loss that went up and did not come back down. Every number is one of the log."""
+    """A lasting increase of a loss, with the logged steps just before and after it began."""
 
     loss: Loss
     #: The last step at which the loss was down, and the first at which it was up.
@@ -135,7 +135,7 @@ def is_well_under(value: float, start: float, share: float = NO_BETTER) -> bool:
 
 
 def _is_never_that_low_again(loss: Loss) -> bool:
-    """Whether every last value is well above the first, which thus was no lucky batch."""
+    """Whether the last eighth of the loss's values are all well above its first value."""
     last = loss.raw.values[-max(len(loss.raw) // 8, 1) :]
     return bool(last.min() > loss.start + SHOT_UP * abs(loss.start))
 
@@ -147,7 +147,7 @@ def _size(loss: Loss) -> float:
 
 
 def _ceiling(loss: Loss) -> float:
-    """Returns the value up to which the loss counts as down, at its lowest level."""
+    """Returns the highest value that still counts as near the loss's minimum."""
     return float(loss.values.min()) + UP * _size(loss)
 
 

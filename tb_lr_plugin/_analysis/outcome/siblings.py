@@ -34,7 +34,7 @@ MIN_POINTS = 3
 
 @dataclass(frozen=True)
 class _Member:
-    """A finished run of a sweep, with the few facts by which it is held against the others."""
+    """A finished run's peak rate, losses and score, for comparing it with its sweep's others."""
 
     name: str
     rate: float
@@ -61,9 +61,10 @@ class _Member:
 
 
 def killed(sweep: Sequence[tuple[RunData, float]]) -> dict[str, Kind]:
-    """Returns the kind of death of each run that only its siblings show to be dead, by name.
+    """Finds the runs that too high a rate ruined, by comparing the runs of a rate sweep.
 
-    `sweep` has the finished runs of one sweep, each with its peak rate.
+    `sweep` has the finished runs, each with its peak rate. The result maps a run's name to
+    "blew-up" or "fell-to-chance", and leaves out those whose own log already shows it.
     """
     members = [member for run, rate in sweep if (member := _member(run, rate))]
     dead = [member for member in members if member.kind in DEAD]
@@ -87,7 +88,10 @@ def _is_like_the_dead(member: _Member, dead: Sequence[_Member]) -> bool:
 
 
 def _left_behind(members: Sequence[_Member]) -> dict[str, Kind]:
-    """Returns the kind of death of the runs above the best one's rate that came nowhere near it."""
+    """Finds the runs with a higher rate than the best run's, and a loss that stayed far worse.
+
+    The result maps each one's name to "blew-up" or "fell-to-chance".
+    """
     # Runs of one sweep nearly always log the same losses. Any that does not is left out.
     usual = Counter(names.identity(member.loss.name) for member in members).most_common(1)
     members = [member for member in members if names.identity(member.loss.name) == usual[0][0]]
@@ -107,7 +111,7 @@ def _left_behind(members: Sequence[_Member]) -> dict[str, Kind]:
 
 
 def _member(run: RunData, rate: float) -> _Member | None:
-    """Returns a run as a member of its sweep; None if it has no loss that can be judged."""
+    """Returns a run's losses and score for comparison; None if it has rewards or too few losses."""
     judged = [loss for loss in losses(run) if len(loss.values) >= MIN_POINTS]
     if not judged or has_rewards(run):
         return None

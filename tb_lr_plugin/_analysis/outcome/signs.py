@@ -58,7 +58,7 @@ class RateJump:
 
 
 def rate_jump(run: RunData, rise: Rise) -> RateJump | None:
-    """Returns the first jump of the rate between the last low loss and the highest."""
+    """Returns the first sharp increase of the learning rate while the loss was rising, if any."""
     curve = run.rate
     if run.separate_axes or not curve:
         return None
@@ -110,7 +110,7 @@ def score_fell(run: RunData, rise: Rise) -> bool:
 
 
 def held_out_held(run: RunData, rise: Rise) -> bool:
-    """Whether another measure of the model, a score or a validation loss, survived the rise."""
+    """Whether the main score or another validation loss stayed good after this loss rose."""
     others = {loss.name: loss.raw for loss in losses(run) if loss.held_out}
     others.update(list(scores(run).items())[:1])
     for name, points in others.items():
@@ -164,7 +164,7 @@ def gained_beyond_noise(loss: Loss) -> bool:
 
 
 def recipe_changed(run: RunData, rise: Rise) -> bool:
-    """Whether a part of the loss or a logged dial, such as `kl_weight`, set in with the rise."""
+    """Whether a loss term or a setting, such as `kl_weight`, began to change as the loss rose."""
     for name in run.metric_names:
         is_a_part = names.is_loss(name) and not names.is_overall_loss(name)
         if (is_a_part or not _DIALS.isdisjoint(names.words(name))) and not run.separate_axes:
@@ -203,7 +203,7 @@ def is_stuck_at_the_start(rise: Rise) -> bool:
 
 
 def is_beyond_overfitting(rise: Rise) -> bool:
-    """Whether a validation loss does what even the overfitting of a tiny set does not."""
+    """Whether a validation loss rose too abruptly and too far for overfitting to explain it."""
     values = rise.loss.values
     down = int(rise.loss.firsts.searchsorted(rise.before, "right")) - 1
     before, lowest = values[down], values.min()
@@ -220,7 +220,10 @@ def is_beyond_overfitting(rise: Rise) -> bool:
 
 
 def _before(run: RunData, points: Series, rise: Rise) -> Floats:
-    """Returns a metric's values before the rise, or their first half on an axis of its own."""
+    """Returns a metric's values from before the loss rose.
+
+    Where the log's steps cannot be aligned, it returns the first half of them.
+    """
     if run.separate_axes:
         return points.values[: len(points) // 2]
     return points.values[points.steps < rise.step]
@@ -238,7 +241,10 @@ def _gain(score: Floats) -> float:
 
 
 def _is_off_chance(score: Floats) -> bool:
-    """Whether a score shows skill. A dead model's may be high on skewed classes, but is fixed."""
+    """Whether a score is better than guessing: it has gained or is high, and is not stuck.
+
+    A model that predicts one class may score high on skewed classes, but its score is fixed.
+    """
     shares = _as_shares(score)
     moving = len(np.unique(shares[len(shares) // 2 :])) > 2 or shares[-1] == 1
     return bool(moving and (_gain(score) >= GAINED or shares[-1] >= GOOD_SCORE))

@@ -59,6 +59,7 @@ class Sweep:
     conclusion: str | None = None
 
     def _repr_html_(self) -> str:
+        """Returns the verdict and a table of each rate's results, as HTML for a notebook."""
         titles = [f"peak {self.swept}", f"mean {self.metric}", "spread", "runs", "diverged"]
         rows = [
             [
@@ -78,7 +79,9 @@ class Sweep:
 def compare(
     runs: Collection[RunData], metric: str | None = None, mode: str | None = None
 ) -> list[Sweep]:
-    """Returns the sweeps among the runs: that with the best mean first, and last the runs in none.
+    """Groups runs into learning-rate sweeps, and finds each one's best rate by `metric`.
+
+    The sweep with the best mean comes first, and last a group of the runs that are in none.
 
     Raises NotFoundError for an unknown metric, and ValueError if its direction is unknown.
     """
@@ -100,15 +103,16 @@ def compare(
 
 
 def _log_fault(error: Exception) -> None:
+    """Logs a warning that comparing the runs failed with this error."""
     _logger.warning("LR Curve could not compare the runs, so each is judged alone: %r", error)
 
 
 def outcomes_in_sweeps(
     runs: Collection[RunData], on_fault: Callable[[Exception], None] = _log_fault
 ) -> dict[str, Kind]:
-    """Returns the outcome that `compare` gives each run of a sweep, by the run's name.
+    """Returns how each run came out, such as "blew-up", when judged beside its sweep's others.
 
-    A fault of ours goes to `on_fault`, and the result is then empty, as if there were no sweep.
+    The result is by run name. An exception goes to `on_fault`, and the result is then empty.
     """
     by_name = {run.name: run for run in runs}
     try:
@@ -120,7 +124,7 @@ def outcomes_in_sweeps(
 
 
 def remarks(sweeps: Sequence[Sweep]) -> dict[str, str]:
-    """Returns, by run, a caveat on each best single run that is not of the best setting."""
+    """Returns a caveat, by run name, on each top run whose setting is not the best on average."""
     judged = [(*_best_run(sweep), sweep) for sweep in sweeps if sweep.best_rate is not None]
     found: dict[str, str] = {}
     leading: Sweep | None = None
@@ -137,7 +141,10 @@ def remarks(sweeps: Sequence[Sweep]) -> dict[str, str]:
 def _sweep(
     family: grouping.Family, label: str, runs: Mapping[str, RunData], metric: str, mode: Mode
 ) -> Sweep:
-    """Scores and judges one family of runs. `runs` has every run by its name."""
+    """Builds the `Sweep` of one group of runs: each rate's scores, the best rate and the verdict.
+
+    `runs` has every run by its name.
+    """
     outcomes = _outcomes(family, runs)
     scores = {name: score(runs[name], metric, mode) for name in outcomes}
     shown = [
@@ -173,7 +180,7 @@ def _sweep(
 
 
 def _outcomes(family: grouping.Family, runs: Mapping[str, RunData]) -> dict[str, Kind]:
-    """Returns each run's outcome, corrected by what its siblings show of its death and length."""
+    """Returns how each run came out; comparing them may show more to be diverged or unfinished."""
     outcomes: dict[str, Kind] = {}
     for trial in family.trials:
         kind = trial.outcome.kind
@@ -189,7 +196,10 @@ def _outcomes(family: grouping.Family, runs: Mapping[str, RunData]) -> dict[str,
 
 
 def _concluded(sweeps: list[Sweep]) -> list[Sweep]:
-    """Gives the first of the sorted sweeps a conclusion, if several have a best rate."""
+    """Returns the sorted sweeps, with a sentence on which of them won added to the first.
+
+    They are unchanged unless at least two have a best rate.
+    """
     ranked = [(sweep, best) for sweep in sweeps if (best := _best_point(sweep))]
     if len(ranked) < 2:
         return sweeps
@@ -203,19 +213,20 @@ def _concluded(sweeps: list[Sweep]) -> list[Sweep]:
 
 
 def _best_point(sweep: Sweep) -> Point | None:
+    """Returns the results at the sweep's best learning rate; None if it has no best rate."""
     return next((point for point in sweep.points if point.rate == sweep.best_rate), None)
 
 
 def _best_cost(sweep: Sweep) -> float:
-    """Returns the mean at a sweep's best rate as a cost; infinite without a best rate."""
+    """Returns the mean score at a sweep's best rate, signed so that lower is better; else inf."""
     best = _best_point(sweep)
     return cost(best.mean if best else None, sweep.mode)
 
 
 def _best_run(sweep: Sweep) -> tuple[float, str, Point]:
-    """Returns the cost, the name and the point of a sweep's best single run.
+    """Returns a sweep's best single run: its score, its name and the results at its rate.
 
-    Of equally good runs, one at the best rate is chosen.
+    The score is signed so that lower is better. Of equally good runs, one at the best rate wins.
     """
     scored = [
         (cost(value, sweep.mode), name, point)

@@ -40,7 +40,10 @@ class Family:
 
 
 def families(runs: Collection[RunData]) -> list[Family]:
-    """Sorts runs into sweeps, and last one family of all others, if those have several rates."""
+    """Groups runs into learning-rate sweeps, whose runs differ only in one rate and the seed.
+
+    The remaining runs form one last group, if they have several rates.
+    """
     found: list[Family] = []
     left = [run for run in runs if trial_of(run, WHOLE_RUN)]
     while True:
@@ -61,7 +64,7 @@ def _explanatory_power(sweeps: Sequence[Family]) -> tuple[int, int]:
 
 
 def _sorted_out(runs: Sequence[RunData], swept: SweptRate) -> tuple[list[Family], list[Family]]:
-    """Sorts runs into families, and returns those that are sweeps of this rate, and the others."""
+    """Groups runs that are alike but for this rate; returns the true sweeps, and the rest."""
     alike = _alike([trial for run in runs if (trial := trial_of(run, swept))])
     searches: Counter[frozenset[str]] = Counter()
     drawn = [any(_looks_drawn(trial.peak) for trial in family.trials) for family in alike]
@@ -78,14 +81,14 @@ def _sorted_out(runs: Sequence[RunData], swept: SweptRate) -> tuple[list[Family]
 
 
 def _looks_drawn(rate: float) -> bool:
-    """Whether a rate is neither round, as a typed one is, nor on a grid of quarter decades."""
+    """Whether a rate looks randomly sampled: neither round nor on a grid of quarter decades."""
     quarters = 4 * np.log10(rate)
     is_round = abs(float(f"{rate:.2g}") / rate - 1) <= ROUNDING
     return not (is_round or abs(quarters - round(quarters)) <= ROUNDING)
 
 
 def _alike(trials: Sequence[Trial]) -> list[Family]:
-    """Sorts trials into families of equal settings, shape and length."""
+    """Groups runs that have the same settings, schedule shape and intended length."""
     buckets: dict[Hashable, tuple[dict[str, Setting], list[Trial]]] = {}
     given = settings.differences([(trial.hparams, trial.peak) for trial in trials])
     for trial, hparams in zip(trials, given, strict=True):
@@ -101,7 +104,7 @@ def _alike(trials: Sequence[Trial]) -> list[Family]:
 
 
 def _parts(runs: Sequence[RunData]) -> list[SweptRate]:
-    """Returns the rates of single groups and of later phases that these runs may be sweeps of."""
+    """Lists what else the runs may be sweeping: some groups' rate, or the rate after some step."""
     shared = Counter(start for run in runs for start in _phase_starts(run))
     starts = dict.fromkeys(step for (step, _), count in shared.most_common() if count > 1)
     later = [SweptRate(after=step) for step in starts]
@@ -138,7 +141,10 @@ def _phase_starts(run: RunData) -> list[tuple[int, float]]:
 
 
 def _mixed(others: Sequence[Family]) -> list[Family]:
-    """Merges the families that are no sweeps into one, if they have several rates."""
+    """Merges the runs that are in no sweep into one group, noting what else differs among them.
+
+    The list is empty unless there are several such groups, with several rates.
+    """
     trials = [trial for family in others for trial in family.trials]
     if len(others) < 2 or shapes.count_rates(trials) < 2:
         return []

@@ -26,7 +26,7 @@ _Aspect = list[str]
 
 
 def labels(sweeps: Sequence[Family]) -> list[str]:
-    """Returns a different label for each sweep. A lone sweep's is empty."""
+    """Names each sweep by what tells it from the others, such as "StepLR". A lone one gets ""."""
     if len(sweeps) < 2:
         return [""] * len(sweeps)
     # The longest course shows the most, and at the highest peak a fixed floor matters the least.
@@ -48,7 +48,10 @@ def labels(sweeps: Sequence[Family]) -> list[str]:
 def _aspects(
     sweeps: Sequence[Family], leaders: Sequence[Trial]
 ) -> tuple[list[_Aspect], list[_Aspect]]:
-    """Returns the aspects that are named wherever they differ, and those named only if needed."""
+    """Describes each sweep's settings, length and schedule, as candidate parts of its label.
+
+    The first list is used wherever the sweeps differ in it, the second only if labels still clash.
+    """
     shared: list[_Aspect] = []
     others: list[_Aspect] = []
     for name in settings.varying([each.settings for each in sweeps]):

@@ -55,11 +55,17 @@ def _may_have_finished(trial: Trial) -> bool:
 
 
 def _stopped_early(trial: Trial, patience: int) -> bool:
-    """Whether early stopping ended a short trial. A third-party log must show `patience` stalls."""
+    """Whether early stopping ended a run that is shorter than the others.
+
+    A third-party log must end with `patience` validations that brought no gain.
+    """
     return trial.stalls.final >= patience if trial.as_logged else _may_have_finished(trial)
 
 
 def _was_planned(ended: Sequence[Trial], rates: int) -> bool:
-    """Whether runs that ended at one step were meant to, in a sweep over so many `rates`."""
+    """Whether runs that all ended at one step were set to that length, and not stopped early.
+
+    They must cover over half of the sweep's number of `rates`.
+    """
     stalls = {trial.stalls.final for trial in ended}
     return count_rates(ended) > max(rates / 2, 1) and (len(stalls) > 1 or stalls == {0})

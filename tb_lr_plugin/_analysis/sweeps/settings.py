@@ -35,7 +35,7 @@ _PEAK_RATES, _IGNORED, _IGNORED_AT_TOP = (
 
 
 def differences(runs: Sequence[tuple[Mapping[str, Setting], float]]) -> list[dict[str, Setting]]:
-    """Returns the settings of each run that tell experiments apart.
+    """Returns each run's hyperparameters without its learning rates, seeds and labels.
 
     Each run is given as all of its settings and its peak rate.
     """
@@ -55,7 +55,7 @@ def varying(settings: Sequence[Mapping[str, Setting]]) -> list[str]:
 
 @lru_cache(maxsize=4096)
 def is_ignored(name: str) -> bool:
-    """Whether a setting is a rate, a seed or a label, and so splits no sweep."""
+    """Whether a hyperparameter is a rate, a seed or a label, which may vary within a sweep."""
     whole = _letters(name)
     return whole in _IGNORED or whole in _IGNORED_AT_TOP or _letters(_last_part(name)) in _IGNORED
 

@@ -40,7 +40,7 @@ def by_shape(trials: Sequence[Trial]) -> list[list[Trial]]:
 
 
 def one_shape(trials: Sequence[Trial]) -> bool:
-    """Whether all of the trials have the same shape."""
+    """Whether all of these runs' learning-rate curves are the same but for their scale."""
     return len(next(_alike(trials))) == len(trials)
 
 
@@ -60,7 +60,7 @@ def by_rate(trials: Sequence[Trial]) -> list[list[Trial]]:
 
 
 def _may_follow_metric(trial: Trial) -> bool:
-    """Whether the trial names no schedule, and any cuts of its rate follow stalls of its metric."""
+    """Whether a run may have an unnamed plateau scheduler: its rate fell only after no gain."""
     if trial.schedule or len(trial.cuts) > MAX_CUTS:
         return False
     return not len(trial.cuts) or trial.stalls.precede(trial.cuts)
@@ -73,9 +73,9 @@ def _uncut(trial: Trial) -> Trial:
 
 
 def _alike(trials: Sequence[Trial]) -> Iterator[list[Trial]]:
-    """Yields the trials in groups of one shape.
+    """Yields groups of runs whose learning-rate curves are the same but for their scale.
 
-    The longest course leads a group, which takes every course that is a beginning of it.
+    The longest curve leads a group, which takes every curve that is a beginning of it.
     """
     if len(trials) == 1:
         yield list(trials)
@@ -107,7 +107,7 @@ def _alike(trials: Sequence[Trial]) -> Iterator[list[Trial]]:
 
 
 def _probes(longest_first: Sequence[Trial]) -> Steps:
-    """Returns the steps at which to compare courses: dense early, and enough for short runs."""
+    """Picks the steps at which to compare rate curves: dense early, and enough for short runs."""
     chosen, reach = [], np.inf
     for trial in longest_first:
         if trial.reach < reach / 2:
@@ -118,7 +118,10 @@ def _probes(longest_first: Sequence[Trial]) -> Steps:
 
 
 def _bounds(trials: Sequence[Trial], probes: Steps) -> Floats:
-    """Returns each course's lower and upper bound at each probe; NaN outside of its steps."""
+    """Returns the lower and higher of each run's two rates around each of the steps `probes`.
+
+    A step outside of a run's curve gives NaN.
+    """
     before, after = np.empty((2, len(trials), len(probes)))
     for row, trial in enumerate(trials):
         steps, rates = trial.course.steps, trial.course.values
@@ -132,11 +135,11 @@ def _bounds(trials: Sequence[Trial], probes: Steps) -> Floats:
 def _agree(
     leader: Trial, ours: Floats, theirs: Floats, peaks: Floats, ends: Floats
 ) -> NDArray[np.bool_]:
-    """Returns, for each of several trials, whether its course is the leader's at another peak.
+    """Returns, for each of several runs, whether its rate curve is the leader's, rescaled.
 
-    A sweep scales the whole course, or leaves its first rate or its floor as it is. `ours` and
-    `theirs` are the `_bounds` of the leader and of the trials, and `ends` has each trial's first
-    and last rate.
+    A sweep scales the whole curve, or leaves its first rate or its floor as it is. `ours` and
+    `theirs` are the `_bounds` of the leader and of the runs, and `ends` has each run's first and
+    last rate.
     """
     slack = TOLERANCE * peaks
     bases = [np.zeros_like(peaks)]

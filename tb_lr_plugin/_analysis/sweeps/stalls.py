@@ -44,7 +44,7 @@ class Stalls:
         return int(self._validations[1][:-1].max(initial=0))
 
     def precede(self, cuts: Steps) -> bool:
-        """Whether a stall precedes each of these cuts of the rate, or falls on its very step."""
+        """Whether each cut of the rate comes at or right after a validation with no gain."""
         steps, stalled = self._validations
         stalled = np.append(0, stalled)
         before, at = (stalled[steps.searchsorted(cuts, side)] for side in ("left", "right"))

@@ -23,7 +23,7 @@ SAME_RATE = 1e-3
 
 @dataclass(frozen=True)
 class SweptRate:
-    """The rate that a sweep varies. By default it is the run's, and every group scales with it."""
+    """Which learning rate a sweep varies: the whole run's, some groups', or that after a step."""
 
     #: Only these groups' rate varies, while the other groups keep theirs.
     groups: tuple[str, ...] = ()
@@ -71,7 +71,7 @@ class Trial:
 
     @property
     def reach(self) -> int:
-        """The last step of the course."""
+        """The last step that has a learning rate, applied or planned."""
         return int(self.course.steps[-1])
 
     @cached_property
@@ -100,7 +100,10 @@ def highest(curve: Curve) -> float:
 
 @per_run
 def trial_of(run: RunData, swept: SweptRate) -> Trial | None:
-    """Returns the run as a member of a sweep of this rate; None if that rate is never above 0."""
+    """Reduces a run to what a sweep compares: its rate curve, peak rate, settings and outcome.
+
+    The result is None if the `swept` rate is never above 0.
+    """
     if not run.active or not set(swept.groups).issubset(run.rates):
         return None
     last, group = run.active[-1], next(iter(swept.groups), run.overall)
@@ -151,7 +154,7 @@ def score(run: RunData, metric: str, mode: Mode) -> float | None:
 
 
 def _rate(run: RunData) -> Curve:
-    """Returns the curve whose peak is the run's place in a sweep. It is usually the run's rate."""
+    """Returns the rate curve whose peak stands for the run in a sweep; usually `run.rate`."""
     if not run.as_logged or len(run.trained_groups) < 2 or len(run.phases) > 1:
         return run.rate
     # A third-party log gives no sizes, and YOLO's first group, the biases, comes down to the

@@ -32,7 +32,7 @@ ONE_DIGIT, TRIED = 0.08, 0.1
 
 @dataclass(frozen=True)
 class Point:
-    """The runs of a sweep that have one peak rate."""
+    """The results at one peak rate of a sweep: its runs' scores, and their mean and spread."""
 
     rate: float
     #: The names of all of them, of the dead ones (which blew up or fell to chance), and of the
@@ -65,7 +65,7 @@ class Judgement:
 
 
 def point(rate: float, values: dict[str, float | None], outcomes: dict[str, Kind]) -> Point:
-    """Returns the point of the runs at one rate, from each one's best value and outcome."""
+    """Sums up the runs at one rate: their mean score and spread, without diverged or unfinished."""
     diverged = [name for name, kind in outcomes.items() if kind in DEAD]
     unfinished = [name for name, kind in outcomes.items() if kind == "unfinished"]
     scores = _scores(values, {*diverged, *unfinished})
@@ -83,9 +83,10 @@ def runs_in_mean(point: Point) -> int:
 
 
 def judge(points: Sequence[Point], mode: Mode) -> Judgement:
-    """Returns the verdict on a sweep's points, which are sorted by rate.
+    """Finds a sweep's best rate, the rates tied with it, and which rates to try next.
 
-    A rate at which any run died is the best only for lack of another.
+    `points` are sorted by rate. A rate at which any run diverged is the best only for lack of
+    another.
     """
     known = [point for point in points if point.mean is not None or point.diverged]
     if len(known) < 2:
@@ -115,7 +116,7 @@ def judge(points: Sequence[Point], mode: Mode) -> Judgement:
 
 
 def _none_learned(scored: Sequence[Point]) -> bool:
-    """Whether no run that is left ever moved, and their results are much the same."""
+    """Whether every run that did not diverge had a flat loss, with much the same result."""
     kinds = {kind for point in scored for kind in point.outcomes.values()}
     means = [point.mean or 0.0 for point in scored]
     alike = max(means) - min(means) <= ALIKE * max(map(abs, means))

@@ -51,9 +51,10 @@ def still_open(labels: Sequence[str]) -> str:
 
 
 def remark(run: str, own: Point, best: Point, label: str, tied: bool, metric: str) -> str:
-    """Returns two sentences on the best single run, which is at `own`, and on the best setting.
+    """Returns two sentences that contrast the best single run with the best rate on average.
 
-    `label` names the sweep that has `best`, if that is another one.
+    `own` has the results at the run's rate. `label` names the sweep that has `best`, if that is
+    another one.
     """
     if run in own.diverged or run in own.unfinished:
         state = "diverged later" if run in own.diverged else "is unfinished"
@@ -121,7 +122,7 @@ def _noise(judged: Judgement, points: Sequence[Point]) -> Iterator[str]:
 def _failures(
     cliff: Point | None, best: Point, points: Sequence[Point], metric: str, mode: Mode
 ) -> Iterator[str]:
-    """Yields the sentences on a cliff above the best rate, and on the runs that died."""
+    """Yields sentences on a sharp worsening just above the best rate, and on the diverged runs."""
     if cliff:
         what = f"{_share(cliff)} diverged" if cliff.diverged else f"{metric} is {cliff.mean:.5g}"
         yield f"There is a cliff just above it: at {format_rate(cliff.rate)}, {what}."
