@@ -23,7 +23,10 @@ from tb_lr_plugin._warnings import LRCurveWarning
 
 
 class Checkpoint:
-    """A save that the log knows of. `path` and `status` are looked up each time they are read."""
+    """A checkpoint of a run, with its step, epoch and metrics.
+
+    `path` and `status` are looked up in the file system each time they are read.
+    """
 
     def __init__(
         self, run: RunData, segment: Segment, saved: CheckpointInfo, metric: str | None = None
@@ -36,17 +39,20 @@ class Checkpoint:
 
     @property
     def path(self) -> str:
-        """Where it is now: the file that was saved or, if that is gone, the kept copy."""
+        """The checkpoint's current path: the saved file, or the plugin's copy of it."""
         return self._saved.locate().path
 
     @property
     def status(self) -> Status:
+        """The current state of the files, such as "present", "missing" or "overwritten"."""
         return self._saved.locate().status
 
     def snippet(self, kind: str = "restore") -> str:
-        """Python source for "restore", "resume" or "average".
+        """Returns Python code that loads this checkpoint.
 
-        Raises LookupError, with the reason, if the checkpoint cannot be used for that.
+        `kind` is "restore" for the weights, "resume" to continue training, or "average" to average
+        the weights with those of nearby checkpoints. Raises LookupError, with the reason, if the
+        checkpoint cannot be used for that.
         """
         return snippets.snippet(self._run, self._segment, self._saved, kind, self._metric)
 
@@ -75,14 +81,15 @@ class Best:
     checkpoint: Checkpoint | None
 
     def _repr_html_(self) -> str:
+        """Shows the score, the checkpoint's path and the code to load it, in a notebook."""
         return notebook.of_best(self)
 
 
 class Run:
-    """One experiment.
+    """One training run: its learning rates, metrics, checkpoints and diagnosed problems.
 
-    The series follow the attempts that led to the latest weights. `checkpoints` and `best` cover
-    the abandoned attempts as well.
+    If training was restarted, the series follow the attempts that led to the latest weights.
+    `checkpoints` and `best` cover the abandoned attempts as well.
     """
 
     def __init__(self, data: RunData, outcomes: Callable[[], Mapping[str, Kind]] = dict) -> None:
@@ -95,33 +102,41 @@ class Run:
 
     @cached_property
     def learning_rates(self) -> dict[str, Series]:
-        """By parameter group, the largest first."""
+        """The learning rate over the steps, by parameter group, the largest group first."""
         return {name: curve.series() for name, curve in self._data.rates.items()}
 
     @cached_property
     def metrics(self) -> dict[str, Series]:
+        """The values of each logged metric over the steps, by the metric's name."""
         return {name: self._data.metric(name) for name in self._data.metric_names}
 
     @cached_property
     def checkpoints(self) -> list[Checkpoint]:
-        """In the order in which they were saved."""
+        """The run's checkpoints, in the order in which they were saved."""
         return [Checkpoint(self._data, *pair) for pair in self._data.checkpoints()]
 
     @property
     def findings(self) -> list[Finding]:
-        """What looks wrong, problems first and then notes. Checkpoints are looked up each time."""
+        """What the diagnostic checks found in this run, problems first and then notes.
+
+        The checkpoints' files are looked up each time.
+        """
         return in_sweep(self._data, all_findings(self._data), self._outcomes().get(self.name))
 
     def best(
         self, metric: str | None = None, mode: str | None = None, restorable: bool = False
     ) -> Best | None:
-        """As `Logs.best`, within this run."""
+        """Returns this run's best value of a metric, with its epoch and checkpoint, or None.
+
+        The arguments and the errors are those of `Logs.best`.
+        """
         return _best(best_of_runs([self._data], metric, mode, restorable))
 
     def __repr__(self) -> str:
         return f"<Run {self.name!r}, {self._data.steps} steps>"
 
     def _repr_html_(self) -> str:
+        """Shows the run's best score, diagnosed problems and charts in a notebook."""
         return notebook.of_run(self._data, self.findings)
 
 
@@ -136,7 +151,9 @@ class Logs:
     def best(
         self, metric: str | None = None, mode: str | None = None, restorable: bool = False
     ) -> Best | None:
-        """The earliest best finite value of all runs, or None if there is none.
+        """Returns the best value of a metric over all runs, with its epoch and checkpoint.
+
+        The earliest wins a tie. The result is None if there is no finite value.
 
         Args:
             metric: By default the monitored one, else the validation loss.
@@ -162,6 +179,7 @@ class Logs:
         return f"<Logs of {len(self.runs)} runs>"
 
     def _repr_html_(self) -> str:
+        """Shows a ranked table of the runs, and charts of the leading ones, in a notebook."""
         return notebook.of_runs([run._data for run in self.runs.values()])
 
 
@@ -192,7 +210,10 @@ def load(
 def open_directory(
     log_dir: str | os.PathLike[str], checkpoint_dir: str | os.PathLike[str] | None
 ) -> LogDirectory:
-    """Raises if a local folder is not there, since no run can appear in it later."""
+    """Returns a reader for a log directory, which has read nothing yet.
+
+    Raises OSError if either argument is a local path that is not an existing folder.
+    """
     root, extra = os.fspath(log_dir), os.fspath(checkpoint_dir or "")
     for path in (root, *filter(None, [extra])):
         if "://" not in path and not os.path.isdir(os.path.expanduser(path)):
@@ -203,6 +224,7 @@ def open_directory(
 
 
 def _best(winner: Winner | None) -> Best | None:
+    """Converts the internal record of a best score to the public `Best`. None stays None."""
     if winner is None:
         return None
     run, saved = winner.run, winner.checkpoint

@@ -28,7 +28,7 @@ _MOST_ROWS = 12
 
 
 def of_runs(runs: Sequence[RunData]) -> str:
-    """Returns the ranked runs as a table, and charts of the leading ones' scores and rates."""
+    """Returns HTML with a ranked table of runs, and charts of the top ones' scores and rates."""
     if not runs:
         return markup.paragraph("There is no run here.")
     metric, accounts = _ranked(runs)
@@ -46,7 +46,7 @@ def of_runs(runs: Sequence[RunData]) -> str:
 
 
 def of_run(run: RunData, findings: Iterable[Finding]) -> str:
-    """Returns a run's best, story and findings, and charts of its score and its groups' rates."""
+    """Returns HTML with a run's best score, a summary in words, its findings and its charts."""
     metric, (account,) = _ranked([run])
     sentences: list[str | None] = []
     if best := account.best:
@@ -64,7 +64,7 @@ def of_run(run: RunData, findings: Iterable[Finding]) -> str:
 
 
 def of_best(best: Best) -> str:
-    """Returns a best's score, its checkpoint and the code that restores it."""
+    """Returns HTML with a best score, its checkpoint's path and the code that restores it."""
     place = _value_and_place(best.value, best.epoch, best.step)
     parts = [markup.heading(best.run), markup.paragraph(f"The best {best.metric} is {place}.")]
     if (checkpoint := best.checkpoint) is None:
@@ -78,7 +78,7 @@ def of_best(best: Best) -> str:
 
 
 def _ranked(runs: Sequence[RunData]) -> tuple[str | None, list[Account]]:
-    """Returns the default metric, and the runs' accounts with the best first."""
+    """Returns the default metric, and a summary of each run's best score by it, best first."""
     metric = choose_metric(runs, None)
     mode = choose_mode(runs, metric or "", None)
     accounts = [account_of(run, metric, mode) for run in runs]
@@ -86,7 +86,10 @@ def _ranked(runs: Sequence[RunData]) -> tuple[str | None, list[Account]]:
 
 
 def _row(account: Account, outcome: Kind | None) -> list[object]:
-    """Returns the table's cells for one run, whose sweep gives it this `outcome`."""
+    """Returns a run's table row: name, best score, epoch, step, peak rate, checkpoint, problems.
+
+    `outcome` is how the run fared beside the others of its learning-rate sweep.
+    """
     run, best, peak = account.run, account.best, peak_rate(account.run)
     place = [format_value(best.value), best.epoch, f"{best.step:,}"] if best else [None] * 3
     findings = in_sweep(run, all_findings(run), outcome)
@@ -95,6 +98,7 @@ def _row(account: Account, outcome: Kind | None) -> list[object]:
 
 
 def _value_and_place(value: float, epoch: int | None, step: int) -> str:
+    """Formats a score and when it was reached, such as "0.25, at epoch 3"."""
     return f"{format_value(value)}, at {epoch_or_step(epoch, step)}"
 
 

@@ -23,7 +23,10 @@ from tb_lr_plugin._record.values import checked_count
 
 @dataclass(frozen=True, eq=False, repr=False)
 class PreviewResult(Series):
-    """The result of `preview`. As a series, it has the largest parameter group's planned rates."""
+    """The learning rates that a schedule will give, as `preview` computed them.
+
+    Its own steps and values are those of the largest parameter group.
+    """
 
     #: The planned rates of every group, the largest first.
     groups: dict[str, Series]
@@ -33,20 +36,22 @@ class PreviewResult(Series):
         return "\n".join(self._sentences())
 
     def _repr_svg_(self) -> str:
+        """Draws each parameter group's planned learning rate as a chart for a notebook."""
         return sketch(self.groups)
 
     def _repr_html_(self) -> str:
+        """Shows the chart in a notebook, with the schedule's summary and problems below it."""
         return self._repr_svg_() + "".join(f"<p>{escape(text)}</p>" for text in self._sentences())
 
     def _sentences(self) -> list[str]:
-        """Returns the sentence that tells the plan's shape, and one for each finding."""
+        """Returns a sentence that sums up the schedule, and one for each problem or note on it."""
         return [story(self._run) or "The plan has no finite rate.", *map(str, findings(self._run))]
 
 
 def preview(
     schedule: Any, steps: int, log_dir: str | os.PathLike[str] | None = None
 ) -> PreviewResult:
-    """Returns the rate of each of `steps` updates, and leaves the schedule as it was.
+    """Computes a schedule's learning rate at each of `steps` updates, and leaves it unchanged.
 
     The result has `.steps` and `.values`, and `.groups` for an optimizer with several. It prints
     as a sentence with any findings, and shows as a chart in a notebook.

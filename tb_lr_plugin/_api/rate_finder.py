@@ -28,7 +28,10 @@ from tb_lr_plugin._record.values import checked_count
 
 @dataclass(frozen=True, eq=False, repr=False)
 class RangeTestResult:
-    """The result of a range test. Its rates are those of the largest parameter group."""
+    """The result of a learning-rate range test: the rates tried, their losses and a suggestion.
+
+    Its rates are those of the largest parameter group.
+    """
 
     #: The rate to train with, or None where the losses tell nothing.
     suggestion: float | None
@@ -44,9 +47,11 @@ class RangeTestResult:
         return sentence(self._test)
 
     def _repr_svg_(self) -> str:
+        """Draws the loss against the learning rate as a chart for a notebook."""
         return sketch_range_test(self._test)
 
     def _repr_html_(self) -> str:
+        """Shows the chart in a notebook, with the sentence on the suggested rate below it."""
         return f"{self._repr_svg_()}<p>{escape(repr(self))}</p>"
 
 

@@ -73,10 +73,10 @@ class Recorder:
         return self._options.log_dir
 
     def watch(self, *objects: object) -> None:
-        """Follows optimizers, schedulers and checkpoint managers, also in lists.
+        """Starts recording the rates of optimizers and schedulers, and checkpoint managers' saves.
 
-        An optimizer of a second model like the first, after a validation, begins another training.
-        Raises TypeError for any other kind of object.
+        The objects may come in lists. Raises TypeError for any other kind of object. An optimizer
+        of a second model like the first, given after a validation, is recorded as another training.
         """
         for watched in _flattened(objects):
             self._watch(watched)
@@ -159,9 +159,10 @@ class Recorder:
             self._loop.save_if_best(write, name)
 
     def close(self) -> None:
-        """Writes all that is left and stops watching. The end of a `with` block calls it.
+        """Ends the recording: writes out pending records and stops watching the optimizers.
 
-        Without either, it is called when the Recorder is dropped or the script ends.
+        The end of a `with` block calls it. Without either, it is called when the Recorder is
+        dropped or the script ends.
         """
         self._loop.close("finished")
 
@@ -176,7 +177,7 @@ class Recorder:
         self._newcomers: list[tuple[object, Watcher]] = []
 
     def _watch(self, watched: object) -> None:
-        """Starts to follow one object, unless it is followed already."""
+        """Starts recording one optimizer, scheduler or checkpoint manager, unless it already is."""
         loop = self._loop
         if not any(watched is watcher.watched for watcher in loop.watchers):
             loop.identify_by(watched)
@@ -185,7 +186,11 @@ class Recorder:
                 self._newcomers.append((watched, watcher))
 
     def _notice_epoch(self, epoch: int | None) -> None:
-        """Looks, at a new epoch or a validation, for signs that another training has begun."""
+        """Notes a new epoch or validation, and checks whether another training has begun.
+
+        If the epochs start over with another model's optimizer, a new recording begins. If they
+        start over and the model cannot be told, it warns.
+        """
         loop, previous = self._loop, self._epoch
         loop.catch_up()
         if epoch is not None and previous is not None and epoch <= 1 and epoch < previous:
@@ -204,8 +209,9 @@ class Recorder:
         self._measured_at, self._newcomers = self._loop.session.step, []
 
     def _begin_another_training(self, steps_done: int) -> None:
-        """Ends the run, and goes on in a new folder or attempt with the objects watched lately.
+        """Closes the current recording and starts a new one, as for the next cross-validation fold.
 
+        The new one watches the objects that were added since the last epoch or validation.
         `steps_done` of the steps so far were already the new training's.
         """
         newcomers = self._newcomers
@@ -217,7 +223,11 @@ class Recorder:
             self._loop.begin_at(StartingPoint(step=0)).advance(steps_done)
 
     def _describe(self, path: str, validated: str | None) -> SaveEvent:
-        """Describes a user's save, with the name of its `validated` entry among the details."""
+        """Inspects the checkpoint at `path`, and returns the event that records its save.
+
+        `validated`, the key of the weights that the metrics were measured on, is added to its
+        details.
+        """
         save = self._loop.describe(path)
         return (
             replace(save, details={**save.details, "validated": validated}) if validated else save

@@ -18,9 +18,9 @@ _ZIP_START = b"PK\x03\x04"
 
 
 def by_details(format: str, details: Mapping[str, Any], size: int | None, name: str) -> str | None:
-    """Returns why a checkpoint of these details and this size gives no model, or None.
+    """Returns "is empty" or "holds no model" if a checkpoint's metadata shows so, else None.
 
-    The reason is a predicate, such as "is empty". `formats.holds_weights` explains `name`.
+    No file is opened. `name` is the file's name, which decides where the content is not known.
     """
     if size == 0:
         return _EMPTY
@@ -29,9 +29,10 @@ def by_details(format: str, details: Mapping[str, Any], size: int | None, name: 
 
 @lru_cache(maxsize=65_536)
 def by_content(path: str, format: str, size: int, stamp: Hashable) -> str | None:
-    """Looks into a local checkpoint, and returns why it gives no model, or None.
+    """Opens a local checkpoint, and returns why no model can be loaded from it, or None.
 
-    `stamp` only keys the cache, so that an unchanged file is opened once.
+    The reason is such as "is cut short" or "is only a Git LFS pointer". `stamp` only keys the
+    cache, so that an unchanged file is opened once.
     """
     with contextlib.suppress(OSError), open_shared(path, "rb") as file:
         head = file.read(len(_LFS_POINTER))
@@ -45,7 +46,10 @@ def by_content(path: str, format: str, size: int, stamp: Hashable) -> str | None
 
 
 def marked(where: CheckpointLocation, reason: str | None) -> CheckpointLocation:
-    """Returns the location marked as giving no model for this reason, if there is a reason."""
+    """Returns a checkpoint's location with `reason` noted as why no model can be loaded from it.
+
+    It is returned unchanged if there is no reason or the files do not exist.
+    """
     if reason is None or not where.exists:
         return where
     return replace(where, no_model=reason, note=f"It {reason}. {where.note or ''}".rstrip())

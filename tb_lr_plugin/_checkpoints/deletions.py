@@ -10,7 +10,7 @@ DeletionKind = Literal["rotated", "outdone", "faulty"]
 
 @dataclass(frozen=True)
 class Deletion:
-    """The reason why a checkpoint, or its kept copy, was deleted."""
+    """The reason why a checkpoint, or the plugin's backup copy of it, was deleted."""
 
     kind: DeletionKind
     #: The words that complete "It was deleted ...".
@@ -23,7 +23,7 @@ class Deletion:
 
 
 def rotated(saver: str, setting: str | None = None) -> Deletion:
-    """Returns the reason for a file that the user's own saver deleted.
+    """Returns the deletion reason for an old checkpoint that the user's own saver removed.
 
     `saver` is its name, such as "the Trainer", and `setting` is such as "max_to_keep=1".
     """
@@ -31,19 +31,25 @@ def rotated(saver: str, setting: str | None = None) -> Deletion:
 
 
 def outdone(winner: object, keep_best: int) -> Deletion:
-    """Returns the reason for a kept copy that a better one, such as "epoch 7", replaced."""
+    """Returns the deletion reason for a backup copy that a better checkpoint replaced.
+
+    `winner` names the better one, such as "epoch 7".
+    """
     return Deletion("outdone", f"when {winner} did better (keep_best={keep_best})")
 
 
 def faulty(cause: object) -> Deletion:
-    """Returns the reason for a bad kept copy. `cause` is such as "it held other weights"."""
+    """Returns the deletion reason for a backup copy that turned out to be bad.
+
+    `cause` is such as "it held other weights".
+    """
     return Deletion("faulty", f"because {cause}")
 
 
 def of_log(kind: str | None, clause: str) -> Deletion:
-    """Returns the deletion that a log records.
+    """Rebuilds the reason for a checkpoint's deletion from the kind and the text in a log.
 
-    Earlier releases stored no kind, so there the words tell it.
+    Earlier releases stored no kind, so there it is inferred from the text's first word.
     """
     if kind == "rotated" or (kind is None and clause.startswith("by ")):
         return Deletion("rotated", clause)

@@ -27,9 +27,10 @@ class ChangedError(Exception):
 
 
 def take(path: str) -> Fingerprint:
-    """Returns a quick fingerprint of a checkpoint, enough to tell it from a later save.
+    """Returns a checkpoint's file sizes and a hash, by which a later overwrite can be detected.
 
-    It may lack the SHA-256, which `complete` adds.
+    Small local files are hashed by content. For others only the metadata is hashed, which may take
+    a short wait for the file system's clock, and `complete` adds the SHA-256 later.
     """
     storage = storage_for(path)
     stats = look(path, storage)
@@ -56,11 +57,11 @@ def look(path: str, storage: Storage) -> dict[str, FileStat]:
 
 
 def complete(path: str, fingerprint: Fingerprint, linked: bool) -> Fingerprint:
-    """Returns the fingerprint of a local checkpoint with its SHA-256 filled in.
+    """Hashes a local checkpoint's files, and returns its fingerprint with the SHA-256 filled in.
 
-    Hashing takes long, so call it on another thread. Files that are `linked` get a stamp that
-    outlives the making and the deleting of their hard links. Raises ChangedError if the files are
-    no longer those of the fingerprint.
+    Hashing takes long, so call it on another thread. For files that are hard-`linked`, the hash of
+    their metadata leaves out what making or deleting a link changes. Raises ChangedError if the
+    files are no longer those of the fingerprint.
     """
     storage = storage_for(path)
     time.sleep(unsettled(whole(path, fingerprint, storage)))
@@ -74,7 +75,10 @@ def complete(path: str, fingerprint: Fingerprint, linked: bool) -> Fingerprint:
 
 
 def whole(path: str, fingerprint: Fingerprint, storage: Storage) -> dict[str, FileStat]:
-    """Returns the stats of a fingerprint's files. Raises ChangedError if a size differs."""
+    """Returns the stats of a checkpoint's files, after checking that all have their saved sizes.
+
+    Raises ChangedError if one is missing or has another size than in the fingerprint.
+    """
     stats = stats_of(path, fingerprint.members, storage)
     if sizes_of(stats) != fingerprint.members:
         raise ChangedError(
@@ -89,14 +93,14 @@ def changed(path: str) -> str:
 
 
 def matches(stats: Stats, fingerprint: Fingerprint) -> bool:
-    """Whether files with these stats have the fingerprint's stamp, of either kind."""
+    """Whether the files' metadata still has the hash that the fingerprint recorded."""
     return fingerprint.stamp in (stamp(stats), stamp(stats, lasting=True))
 
 
 def stamp(stats: Stats, lasting: bool = False) -> str:
-    """Returns a short digest of these stats, which changes when a file is rewritten.
+    """Returns a short hash of the files' metadata, which changes when a file is rewritten.
 
-    A `lasting` stamp stays the same when a hard link to a file is made or deleted.
+    With `lasting`, it stays the same when a hard link to a file is made or deleted.
     """
     facts = [s.lasting_version if lasting else s.version for _, s in sorted(stats.items())]
     return hashlib.sha256(repr(facts).encode()).hexdigest()[:16]
@@ -117,5 +121,8 @@ def sizes_of(stats: Stats) -> dict[str, int]:
 
 
 def unsettled(stats: Stats) -> float:
-    """Returns the seconds to wait until a rewrite of these files would change their stamp."""
+    """Returns the seconds to wait until a rewrite of these files would get a new timestamp.
+
+    A file system's clock is coarse, so a rewrite straight after a save can look like no change.
+    """
     return max(found.unsettled for found in stats.values())

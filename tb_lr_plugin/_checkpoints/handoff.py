@@ -58,6 +58,7 @@ class _Source:
 
     @property
     def is_file(self) -> bool:
+        """Whether the checkpoint is one single file."""
         return list(self.sizes) == [""]
 
     @property
@@ -66,12 +67,12 @@ class _Source:
 
     @property
     def is_prefix(self) -> bool:
-        """Whether the path only begins its files' names, as that of TensorFlow's does."""
+        """Whether the checkpoint is neither one file nor a folder, as with a TensorFlow prefix."""
         return not (self.is_file or self.is_folder)
 
     @property
     def has_files_beside(self) -> bool:
-        """Whether the source is an index whose shards lie beside it."""
+        """Whether the checkpoint is an index file whose shards lie in the same folder."""
         return any(member.startswith(BESIDE) for member in self.sizes)
 
     def is_at(self, path: str) -> bool:
@@ -132,7 +133,10 @@ def hand_off(segment: Segment, saved: CheckpointInfo, dest: str, replace: bool) 
 
 
 def _source(where: CheckpointLocation) -> _Source:
-    """Returns a checkpoint as a source to copy. Its files are hashed if the log has no digest."""
+    """Returns a checkpoint's path, file sizes and SHA-256, against which its copy will be verified.
+
+    The files are hashed if the log has no digest. Raises HandOffError if they are gone or change.
+    """
     known = where.fingerprint if isinstance(where, RecordedLocation) else None
     if not where.exists:
         raise HandOffError(f"{where.path} is {where.status}.")
@@ -154,19 +158,20 @@ def _source(where: CheckpointLocation) -> _Source:
 
 
 def _ends(placed: Mapping[str, _Source]) -> list[str]:
-    """Returns the suffixes of the target's name that the copy takes up: "" but for a prefix.
+    """Returns the suffixes that the copied files add to the destination path.
 
-    The ".index" of a TensorFlow prefix comes last.
+    That is `[""]` for a file or a folder. For a TensorFlow prefix it is those of its shards, and
+    then ".index".
     """
     main = placed.get("")
     return sorted(main.sizes) if main and main.is_prefix else [""]
 
 
 def _check_free(target: str, placed: Mapping[str, _Source], replace: bool) -> None:
-    """Raises HandOffError unless the sources may be copied to `target`.
+    """Raises HandOffError if copying a checkpoint to `target` would overwrite what it should not.
 
-    The target must not be among kept copies, or be a folder with unrelated files. Another
-    checkpoint may be there only with `replace`.
+    The target must not be among the plugin's own copies of best checkpoints, or be a folder with
+    unrelated files. Another checkpoint may be there only with `replace`.
     """
     if f"/{FOLDER}/{BEST_FOLDER}/" in f"{paths.resolved(paths.parent(target))}/":
         raise HandOffError(f"{target} is among a run's kept copies. Give a path elsewhere.")
@@ -193,7 +198,7 @@ def _is_real_folder(path: str) -> bool:
 
 
 def _files_in(folder: str) -> list[str]:
-    """Lists a folder's files at any depth, except those that a copy has staged there."""
+    """Lists a folder's files at any depth, except the temporary ones of a copy in progress."""
     return [file for file in DISK.below(folder) if not file.startswith(_STAGING)]
 
 
@@ -204,7 +209,7 @@ def _pattern(name: str) -> str:
 
 @contextlib.contextmanager
 def _staging(home: str) -> Iterator[str]:
-    """Yields a temporary folder in `home`, from which a rename can publish a copy."""
+    """Yields a temporary folder in `home` to assemble a copy in, and deletes it afterwards."""
     os.makedirs(home, exist_ok=True)
     folder = tempfile.mkdtemp(prefix=_STAGING, dir=home)
     try:
@@ -225,7 +230,11 @@ def _copy(source: _Source, path: str) -> None:
 
 
 def _publish(staged: str, target: str, ends: Sequence[str], aside: str) -> None:
-    """Renames a staged file, folder or prefix to `target`. What was there goes to `aside`."""
+    """Renames a finished temporary copy to `target`.
+
+    A single file replaces what was there. For a folder or a TensorFlow prefix, the old files are
+    first moved to `aside`.
+    """
     if os.path.isfile(staged):
         os.replace(staged, target)
     else:
@@ -235,7 +244,7 @@ def _publish(staged: str, target: str, ends: Sequence[str], aside: str) -> None:
 
 
 def _fill(folder: str, staged: str, aside: str) -> None:
-    """Moves a staged folder's content into `folder`, whose own files go to `aside`."""
+    """Replaces an existing folder's content with that of `staged`, and moves the old to `aside`."""
     new = DISK.names(staged)
     taken = {file.partition("/")[0] for file in _files_in(folder)}
     taken.update(name for name in new if os.path.lexists(f"{folder}/{name}"))

@@ -18,7 +18,7 @@ Records = Sequence[tuple[int, records.Record]]
 
 @dataclass
 class CheckpointHistory:
-    """All that the log says about one checkpoint."""
+    """What the log says about one checkpoint: its save, its backup copy, and any loss of either."""
 
     saved: records.Checkpoint
     #: The latest word on the keeper's copy. It stays when the copy is deleted.
@@ -41,19 +41,22 @@ class CheckpointHistory:
 
     @property
     def is_own(self) -> bool:
-        """Whether the checkpoint was saved straight into the kept copies, with no original."""
+        """Whether the plugin saved the checkpoint directly as its backup, with no other file."""
         return self.copy is not None and self.copy.place == self.saved.place
 
     @property
     def gave_way(self) -> bool:
-        """Whether training itself overwrote, rotated away or outdid the checkpoint."""
+        """Whether the checkpoint was overwritten or deleted as a normal part of training.
+
+        It is False if a backup copy of it should still exist, or could not be made.
+        """
         if self.not_kept or (self.copy and not self.copy_removal):
             return False  # It was meant to last.
         return bool(self.successor or (self.removal and self.removal.is_routine))
 
     @property
     def copy_fingerprint(self) -> records.Fingerprint | None:
-        """The fingerprint that the kept copy must match, or None if there is no copy."""
+        """The sizes and hashes that the backup copy must match, or None if there is no copy."""
         original, copy = self.saved.fingerprint, self.copy
         if original is None or copy is None:
             return None
@@ -61,7 +64,11 @@ class CheckpointHistory:
 
 
 def histories(attempts: Sequence[Records]) -> dict[str, CheckpointHistory]:
-    """Returns each checkpoint's history by its id. A later attempt may tell its fate."""
+    """Gathers from a run's log records each checkpoint's save, copy, overwrite and deletion, by id.
+
+    `attempts` has the records of each start of the training. A later one may tell of an earlier
+    one's checkpoint.
+    """
     found: dict[str, CheckpointHistory] = {}
     by_place: dict[records.Place, list[CheckpointHistory]] = defaultdict(list)
     for attempt in attempts:
@@ -84,7 +91,7 @@ def histories(attempts: Sequence[Records]) -> dict[str, CheckpointHistory]:
 
 
 def _apply(record: records.Record, history: CheckpointHistory) -> None:
-    """Updates a checkpoint's history with a later record about that checkpoint."""
+    """Updates a checkpoint's history from a record of its hash, copy, failed copy or deletion."""
     if isinstance(record, records.Digest) and (taken := history.saved.fingerprint):
         fingerprint = replace(taken, sha256=record.sha256, stamp=record.stamp)
         history.saved, history.stale = replace(history.saved, fingerprint=fingerprint), record.stale
@@ -101,7 +108,11 @@ def _apply(record: records.Record, history: CheckpointHistory) -> None:
 
 
 def _compare_places(places: Iterable[list[CheckpointHistory]]) -> None:
-    """Sets `stamps` and `numbered` in each history, given the saves to each path in order."""
+    """Notes in each history the hashes of all saves to its path, and whether that path is numbered.
+
+    A numbered path was saved to once and differs from another only in digits, as "epoch_3.pt" does.
+    `places` has the saves to each path, in order.
+    """
     alike: dict[str, list[list[CheckpointHistory]]] = defaultdict(list)
     for saves in places:
         taken = [save.saved.fingerprint for save in saves if save.saved.fingerprint]

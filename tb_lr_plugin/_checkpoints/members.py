@@ -21,7 +21,11 @@ _INDEX = re.compile(r"\.(index|weights)\.json$")
 
 
 def members_of(path: str, storage: Storage) -> list[str]:
-    """Lists the members of a file, an index with its shards, a folder or a TensorFlow prefix."""
+    """Lists the files that make up a checkpoint, each as a suffix of `path`.
+
+    That is "" for a single file, "/sub/file" in a folder, ".index" and so on for a TensorFlow
+    prefix, and "../name" for a shard beside an index. Logs in a folder are left out.
+    """
     if storage.stats([path]):
         return ["", *(BESIDE + shard for shard in _shards(path, storage))]
     if files := storage.below(path):
@@ -33,21 +37,24 @@ def members_of(path: str, storage: Storage) -> list[str]:
 
 
 def file_of(path: str, member: str) -> str:
-    """Returns the full path of one member of the checkpoint at `path`."""
+    """Returns the full path of a checkpoint's file, given its suffix or "../name" as `member`."""
     if member.startswith(BESIDE):
         return child(parent(path), member.removeprefix(BESIDE))
     return path + member
 
 
 def stats_of(path: str, members: Iterable[str], storage: Storage) -> dict[str, FileStat]:
-    """Returns the stats of those of a checkpoint's members that exist, by member."""
+    """Returns the stats of those of a checkpoint's files that exist, by their relative names."""
     files = {member: file_of(path, member) for member in members if is_contained(member)}
     found = storage.stats(files.values())
     return {member: found[file] for member, file in files.items() if file in found}
 
 
 def is_contained(member: str) -> bool:
-    """Whether a member stays within its checkpoint's folder. One from a log may lead outside."""
+    """Whether a checkpoint file's relative name has no ".." that leads out of its folder.
+
+    One leading "../" is allowed: it marks a file beside the checkpoint.
+    """
     return ".." not in re.split(r"[/\\]", member.removeprefix(BESIDE))
 
 

@@ -20,17 +20,23 @@ from tb_lr_plugin._format.records import Mode
 def account_of(
     run: RunData, metric: str | None, mode: Mode | None, interface: Interface = Interface.PYTHON
 ) -> Account:
-    """Returns what became of the run's best by this metric, with a fresh look at its files."""
+    """Returns a run's best score, whether its checkpoint still exists, and what else can be loaded.
+
+    The files are looked up anew on each call.
+    """
     return account.account(run, metric, mode, _files(interface))
 
 
 def latest_of(run: RunData) -> Offer | None:
-    """Returns the offer of the run's newest checkpoint that can be restored, if it has one."""
+    """Returns the run's newest checkpoint that can be restored, with its location, or None."""
     return account.latest(run, _files())
 
 
 def best_in_run(run: RunData, metric: str, mode: Mode, restorable: bool = False) -> Winner | None:
-    """Returns the run's best or, with `restorable`, the best whose checkpoint can be restored."""
+    """Returns a run's best value of a metric, with its step and checkpoint, or None.
+
+    With `restorable`, only values whose checkpoint can be restored count.
+    """
     choose = account.best_restorable if restorable else account.best_of
     return choose(run, metric, mode, _files())
 
@@ -42,9 +48,11 @@ def best_of_runs(
     restorable: bool = False,
     interface: Interface = Interface.PYTHON,
 ) -> Winner | None:
-    """Returns the best of all these runs, by the given metric and mode or the default ones.
+    """Returns the best value of a metric over all these runs, with its run and checkpoint, or None.
 
-    Raises NotFoundError for an unknown metric, and ValueError for an unknown direction.
+    The metric and the mode have defaults. With `restorable`, only values whose checkpoint can be
+    restored count. Raises NotFoundError for an unknown metric, and ValueError for an unknown
+    direction.
     """
     metric = best.choose_metric(runs, metric)
     chosen = best.choose_mode(runs, metric or "", mode)
@@ -57,24 +65,28 @@ def best_of_runs(
 
 
 def all_findings(run: RunData, interface: Interface = Interface.PYTHON) -> list[Finding]:
-    """Returns the run's findings, including those that look at its checkpoints' files."""
+    """Runs all diagnostic checks on a run, also those on its files, and returns what they found."""
     return findings(run, _files(interface))
 
 
 def review_of(run: RunData, interface: Interface = Interface.PYTHON) -> Review:
-    """Returns `all_findings` together with the checks that could not run."""
+    """Runs all diagnostic checks on a run, and returns their findings and the checks left unrun."""
     return review(run, _files(interface))
 
 
 def export_table(runs: Iterable[RunData], form: export.Format) -> Iterator[bytes]:
-    """Streams these runs as one table. A run's checkpoints are looked up when its turn comes."""
+    """Streams the runs' logged points and checkpoints as one CSV or JSON table.
+
+    A run's checkpoint files are looked up when its turn comes.
+    """
     return export.export(((run, _locations(run)) for run in runs), form)
 
 
 def _locations(run: RunData) -> dict[CheckpointInfo, CheckpointLocation]:
+    """Looks up the current path and status of each of a run's checkpoints."""
     return {saved: saved.locate() for _, saved in run.checkpoints()}
 
 
 def _files(interface: Interface = Interface.PYTHON) -> Files:
-    """Returns a view that looks at each checkpoint once, so that an account's sentences agree."""
+    """Returns a caching lookup of checkpoint files, so that one report sees one state of them."""
     return Files(functools.cache(lambda saved: saved.locate()), interface)

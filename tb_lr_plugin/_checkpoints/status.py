@@ -24,7 +24,7 @@ _MOST_PATH_PARTS = 3
 
 @dataclass(frozen=True, kw_only=True)
 class RecordedLocation(CheckpointLocation):
-    """The location of a checkpoint whose save the log recorded."""
+    """A logged checkpoint's current path and status, with its fingerprint and original folder."""
 
     #: What the files at `path` must match.
     fingerprint: Fingerprint | None
@@ -41,7 +41,10 @@ class _Sighting(NamedTuple):
 
 
 class Locator:
-    """A finder of one run's checkpoints: by its log, where they were saved, or elsewhere."""
+    """A finder of a run's checkpoint files, which also verifies that they are the saved ones.
+
+    It looks relative to the log's folder, at the original path, and in `checkpoint_dir`.
+    """
 
     def __init__(self, run_folder: str, checkpoint_dir: str | None) -> None:
         self._folder = paths.resolved(run_folder)
@@ -63,7 +66,11 @@ class Locator:
         )
 
     def _locate(self, history: CheckpointHistory) -> CheckpointLocation:
-        """Chooses between the saved file and its kept copy, which no later save can rewrite."""
+        """Returns the path and status of a checkpoint: of its backup copy or of the original file.
+
+        An intact copy is preferred, unless the original has a numbered name that training never
+        reuses. If neither is usable, the result says why.
+        """
         place, fingerprint = history.saved.place, history.saved.fingerprint
         shown = place.absolute or place.relative or ""
         if fingerprint is None:
@@ -98,16 +105,17 @@ class Locator:
         return _bad_news(*original, history, size)
 
     def _look_for_copy(self, history: CheckpointHistory) -> _Sighting | None:
-        """Returns the path and status of a checkpoint's kept copy, if it has one."""
+        """Returns the path and status of the plugin's backup copy of a checkpoint, or None."""
         kept = history.copy_fingerprint
         return self._look(history.copy.place, kept, {}) if history.copy and kept else None
 
     def _look(
         self, place: Place, fingerprint: Fingerprint, stamps: Mapping[str, str], read: bool = True
     ) -> _Sighting | None:
-        """Returns the path that has the saved files, or else the one with the least bad status.
+        """Checks each path where a checkpoint may be, and returns the first whose files match.
 
-        The result is None if there is no path at which we may look.
+        With no match, it returns the path with the least bad status, or None if there is no path at
+        which we may look. `read` allows hashing the files.
         """
         bad: dict[Status, str] = {}
         for path in dict.fromkeys(filter(None, self._candidates(place))):
@@ -142,7 +150,9 @@ def status_of(
     stamps: Mapping[str, str],
     read: bool = True,
 ) -> Status:
-    """Returns the status of the files at one path, held against their save's fingerprint.
+    """Compares the files at `path` with a saved checkpoint's sizes and hashes.
+
+    The result is "present", "missing", "overwritten" or, if nothing tells, "unchecked".
 
     Args:
         moved: They were saved elsewhere, so another stamp does not show that they were rewritten.
@@ -179,14 +189,14 @@ def _digest(path: str, sizes: tuple[tuple[str, int], ...], stamp: str) -> str:
 
 
 def _joined(folder: str, relative: str) -> str | None:
-    """Returns a path below a folder, or None if we cannot read that kind of file system."""
+    """Joins a relative path to a folder, or returns None if that file system is not supported."""
     return paths.joined(folder, relative) if paths.is_supported(folder) else None
 
 
 def _kept_copy(
     copy: _Sighting, original: _Sighting | None, shown: str, history: CheckpointHistory, size: int
 ) -> CheckpointLocation:
-    """Returns the location of a kept copy, with a note on what became of the original."""
+    """Returns the location of a checkpoint's backup copy, with a note on the original's fate."""
     note = f"This is the kept copy of {original.path if original else shown}."
     if original and original.status in ("missing", "overwritten"):
         note += f" The original {_fate(original.status, history)}."
@@ -194,7 +204,7 @@ def _kept_copy(
 
 
 def _unseen(path: str, history: CheckpointHistory, note: str) -> CheckpointLocation:
-    """Returns the location of files that cannot be looked at, by what the log says of them."""
+    """Returns the location of a checkpoint that cannot be checked, with the log's status for it."""
     status: Status = "overwritten" if history.successor else "unchecked"
     # The first release gave the removal of a copy as that of its checkpoint.
     if history.removal and not history.successor and (history.copy_removal or not history.copy):
@@ -207,18 +217,18 @@ def _unseen(path: str, history: CheckpointHistory, note: str) -> CheckpointLocat
 def _bad_news(
     path: str, status: Status, history: CheckpointHistory, size: int | None
 ) -> CheckpointLocation:
-    """Returns the location of a checkpoint that is not present, with a note on why."""
+    """Returns the location of a missing, overwritten or unverified checkpoint, with the reason."""
     note = f"It {_fate(status, history)}.{_why_no_copy(history)}"
     return CheckpointLocation(path, status, note, size, status != "unchecked" and history.gave_way)
 
 
 def _why_no_copy(history: CheckpointHistory) -> str:
-    """Returns a space and a sentence on why no copy was kept, or "" if none failed."""
+    """Returns a space and a sentence on why backing a checkpoint up failed, or "" if it did not."""
     return f" No copy was kept: {history.not_kept}." if history.not_kept else ""
 
 
 def _fate(status: Status, history: CheckpointHistory) -> str:
-    """Words what became of a checkpoint that is not present, such as "was deleted or moved"."""
+    """Returns a phrase on why a checkpoint is unavailable, such as "was deleted or moved"."""
     if status == "unchecked":
         return "cannot be read or verified"
     if status == "overwritten":

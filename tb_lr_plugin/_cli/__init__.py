@@ -20,9 +20,10 @@ from tb_lr_plugin._cli.snippet import snippet
 
 
 class _Commands(click.Group):
-    """A group that ends quietly when its reader leaves, as `head` does, on Windows too."""
+    """A click group that exits with no traceback when its output pipe is closed, on Windows too."""
 
     def invoke(self, ctx: click.Context) -> object:
+        """Runs the subcommand, and exits quietly with status 1 on Windows's broken-pipe error."""
         try:
             return super().invoke(ctx)
         except OSError as error:

@@ -66,7 +66,7 @@ def best(
 
 
 def as_fields(winner: Winner) -> dict[str, Any]:
-    """Returns a best as the JSON object of `--json`, which has the fields of `Best`."""
+    """Returns a best score, with its run, metric, step, epoch and checkpoint, as a JSON dict."""
     fields = {name: getattr(winner, name) for name in ("metric", "mode", "value", "step", "epoch")}
     checkpoint = winner.checkpoint and _checkpoint_fields(winner.checkpoint)
     return {"run": winner.run.name, **fields, "checkpoint": checkpoint}
@@ -90,7 +90,7 @@ def _print_latest(runs: list[RunData], as_json: bool, as_path: bool) -> None:
 
 
 def _checkpoint_fields(saved: CheckpointInfo) -> dict[str, Any]:
-    """Returns a checkpoint as its object in the JSON output."""
+    """Returns a checkpoint's current path and status, step, epoch and metrics as a JSON dict."""
     where = saved.locate()
     return {
         "path": where.path,

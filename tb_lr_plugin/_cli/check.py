@@ -75,7 +75,10 @@ def check(
 
 
 def _reviews(selected: Sequence[RunData], runs: common.Runs) -> Reviews:
-    """Reviews the selected runs, each beside those of all `runs` that are in its sweep."""
+    """Runs the diagnostic checks on each selected run, and returns the results by run.
+
+    Each is also compared with those of all `runs` that are in its learning-rate sweep.
+    """
     faults: list[Exception] = []
     outcomes, reviews = outcomes_in_sweeps(runs.values(), faults.append), {}
     gaps = list(map(_not_compared, faults))
@@ -87,7 +90,7 @@ def _reviews(selected: Sequence[RunData], runs: common.Runs) -> Reviews:
 
 
 def _not_compared(fault: Exception) -> Unchecked:
-    """Returns the gap that a fault in comparing the runs leaves: deaths that only a sweep shows."""
+    """Returns a record that the "loss-diverged" check is incomplete, as comparing runs failed."""
     reason = f"comparing the runs failed with {fault!r}"
     return Unchecked(("loss-diverged",), reason, "".join(format_exception(fault)))
 
@@ -99,11 +102,12 @@ def _without(review: Review, ignored: Sequence[str]) -> Review:
 
 
 def _count_problems(reviews: Reviews) -> int:
+    """Counts the findings of all runs that are problems, and not mere notes."""
     return sum(finding.problem for review in reviews.values() for finding in review.findings)
 
 
 def _fields(run: RunData, review: Review) -> dict[str, object]:
-    """Returns a run's object in the JSON output."""
+    """Returns a run's name, summary, findings and skipped checks as a dict for `--json`."""
     return {
         "run": run.name,
         "story": story(run),
@@ -133,7 +137,7 @@ def _urgency(review: Review) -> tuple[bool, bool]:
 
 
 def _common_notes(reviews: Reviews) -> dict[str, list[RunData]]:
-    """Returns the runs that have each note, for the notes that many runs have."""
+    """Maps the code of each minor finding that more than a few runs share to those runs."""
     runs_by_code = defaultdict(list)
     for run, review in reviews.items():
         for note in (finding for finding in review.findings if not finding.problem):
@@ -142,7 +146,7 @@ def _common_notes(reviews: Reviews) -> dict[str, list[RunData]]:
 
 
 def _print_run(run: RunData, findings: Sequence[Finding]) -> None:
-    """Prints a run's name and story, and these findings under it."""
+    """Prints a run's name and a summary of its learning rate, with these findings under it."""
     name = click.style(common.printable(common.run_name(run)), bold=True)
     click.echo(f"{name}: {common.printable(story(run) or 'It has no learning rate.')}")
     for finding in findings:
@@ -180,7 +184,7 @@ def _print(label: str, color: str | None, text: str) -> None:
 
 
 def _which(runs: Sequence[RunData], reviews: Reviews) -> str:
-    """Returns the names of a few runs, or how many of all they are."""
+    """Returns the runs' names if they are few, and else a count such as "5 of 8 runs"."""
     if len(runs) <= _FEW_RUNS:
         return listed(map(common.run_name, runs))
     return f"{len(runs)} of {len(reviews)} runs"

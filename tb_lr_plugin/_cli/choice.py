@@ -53,7 +53,7 @@ def latest(runs: Sequence[RunData]) -> tuple[RunData, Offer]:
 def best(
     runs: Sequence[RunData], metric: str | None, mode: str | None, restorable: bool = False
 ) -> Winner:
-    """Returns the best of these runs, or raises NotFoundError with why there is none."""
+    """Returns these runs' best score with its checkpoint, or raises NotFoundError with why not."""
     if winner := common.find_best(runs, metric, mode, restorable):
         return winner
     if restorable and (winner := common.find_best(runs, metric, mode)):
@@ -80,7 +80,11 @@ def died(run: RunData) -> bool:
 
 
 def caveats(run: RunData, winner: Winner | None = None) -> list[str]:
-    """Returns sentences on why a checkpoint may not be what the user takes it for."""
+    """Returns warnings to print with a chosen checkpoint.
+
+    They say that the run did not finish, that the best score or its match to a file is in doubt, or
+    that the weights are bad.
+    """
     death = f"The run did not finish ({how_it_ended(run)} at step {run.steps})."
     sentences = [death if died(run) else None, caveat(winner) if winner else None]
     if winner and (saved := winner.checkpoint):
@@ -90,7 +94,7 @@ def caveats(run: RunData, winner: Winner | None = None) -> list[str]:
 
 
 def why_not(runs: Sequence[RunData], winner: Winner) -> str:
-    """Says why the best cannot be restored, and what can."""
+    """Returns a message on why the best score's checkpoint cannot be restored, and which can."""
     told = account_of(winner.run, winner.metric, winner.mode, Interface.CLI)
     sentences = [told.reason, told.instead, _how_to_get(runs, told)]
     other = best_of_runs(runs, winner.metric, winner.mode, restorable=True)
@@ -102,7 +106,10 @@ def why_not(runs: Sequence[RunData], winner: Winner) -> str:
 def _why_none(
     runs: Sequence[RunData], metric: str | None, mode: Mode | None, with_reason: bool
 ) -> str:
-    """Says what the first few runs can restore and, `with_reason`, why they have no best."""
+    """Returns the error message for when no checkpoint was chosen, about the first few runs.
+
+    It says what each can restore instead and, `with_reason`, why it has no best score.
+    """
     sentences = []
     for run in runs[:_MOST_RUNS]:
         told = account_of(run, metric, mode, Interface.CLI)
@@ -118,7 +125,10 @@ def _why_none(
 
 
 def _how_to_get(runs: Sequence[RunData], told: Account) -> str:
-    """Returns the sentence on which options give the first offer's snippet, or "" with none."""
+    """Returns a hint on the `tb-lr snippet` options that select the first suggested checkpoint.
+
+    It is "" if `told` suggests none.
+    """
     if not told.offers:
         return ""
     first = told.offers[0]

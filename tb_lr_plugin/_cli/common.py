@@ -35,7 +35,7 @@ _READING = "tb_lr_plugin.reading"
 
 
 class Reading(NamedTuple):
-    """Where the current command's runs came from."""
+    """The LOGDIR argument of the current command, and the reader that loaded its runs."""
 
     logdir: str
     directory: LogDirectory
@@ -52,7 +52,11 @@ json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON."
 
 
 def reads_logs(command: Callable[..., None]) -> Callable[..., None]:
-    """Decorates a command with LOGDIR and its options, and passes it the runs, at least one."""
+    """Decorates a command so that it takes LOGDIR, reads the logs there, and is passed their runs.
+
+    It adds `--checkpoint-dir` and `--rate-tag`, and prints warnings on unreadable files. Having no
+    run, or a failed lookup in the command, ends in an error message.
+    """
 
     @click.argument("logdir")
     @click.option("--checkpoint-dir", metavar="DIR", help="One more place to look for checkpoints.")
@@ -87,7 +91,7 @@ def reading() -> Reading:
 
 
 def run_name(run: RunData) -> str:
-    """Returns a run's name for text, where the run "." is called after LOGDIR's folder."""
+    """Returns a run's name for display. The run "." gets the name of the LOGDIR folder."""
     if run.name != ".":
         return run.name
     return paths.base_name(paths.normalized(reading().logdir)) or run.name
@@ -106,7 +110,11 @@ def select(runs: Runs, name: str | None) -> list[RunData]:
 def find_best(
     runs: Sequence[RunData], metric: str | None, mode: str | None, restorable: bool = False
 ) -> Winner | None:
-    """Returns the best of these runs, if any, and remarks on other metrics it could go by."""
+    """Returns the best score of these runs, with its checkpoint, or None.
+
+    If the metric was chosen by default, it names the alternatives on stderr. An unknown direction
+    is a usage error.
+    """
     try:
         winner = best_of_runs(runs, metric, mode, restorable, Interface.CLI)
     except ValueError as error:
@@ -163,7 +171,7 @@ def print_table(
 
 
 def _first_few(sentences: Sequence[str]) -> Sequence[str]:
-    """Returns the first few sentences on files passed over, so the answer stays in sight."""
+    """Cuts a long list of messages on skipped log files short, and adds that there were more."""
     if len(sentences) <= _MOST_NAMED + 1:
         return sentences
     return [*sentences[:_MOST_NAMED], "Further files were passed over too."]

@@ -44,7 +44,7 @@ def compare(runs: common.Runs, metric: str | None, mode: str | None, as_json: bo
 
 
 def _why_none(runs: common.Runs, metric: str | None) -> str:
-    """Returns a clause on why these runs hold no sweep."""
+    """Returns a clause on why these runs cannot be compared as a learning-rate sweep."""
     name = choose_metric(runs.values(), metric) or "a validation metric"
     unknown = sum(not run.rates for run in runs.values())
     if unknown == len(runs):
@@ -54,7 +54,7 @@ def _why_none(runs: common.Runs, metric: str | None) -> str:
 
 
 def _print(sweep: sweeps.Sweep) -> None:
-    """Prints a sweep's label, its table and its verdict."""
+    """Prints a learning-rate sweep: its label, a table of scores by rate, and its conclusion."""
     if sweep.label:
         click.secho(common.printable(f"{sweep.label}:"), bold=True)
     if sweep.varying:
@@ -71,7 +71,7 @@ def _print(sweep: sweeps.Sweep) -> None:
 
 
 def _row(sweep: sweeps.Sweep, point: sweeps.Point) -> list[object]:
-    """Returns the table's cells for one rate of a sweep."""
+    """Returns one learning rate's table row: rate, run count, mean score, spread and remarks."""
     notes = {
         "best": point.rate == sweep.best_rate,
         "tied": point.rate in sweep.tied,
@@ -84,7 +84,7 @@ def _row(sweep: sweeps.Sweep, point: sweeps.Point) -> list[object]:
 
 
 def _state(point: sweeps.Point, name: str) -> str:
-    """Returns "diverged" or "unfinished" for one of a point's runs, or else nothing."""
+    """Returns "diverged", "unfinished" or "" for the named run at one rate of a sweep."""
     return "diverged" if name in point.diverged else "unfinished" * (name in point.unfinished)
 
 

@@ -16,7 +16,7 @@ _MAX_WIDTH = 100
 
 
 def known_code(code: str) -> str:
-    """Returns an argument that is the code of a check, and refuses any other with a hint."""
+    """Returns `code` if a diagnostic check has it, or raises a usage error with a close match."""
     if code not in RULES:
         near = difflib.get_close_matches(code, list(RULES), n=1)
         hint = f"Did you mean {near[0]}?" if near else "`tb-lr explain` lists them."
@@ -44,7 +44,11 @@ def explain(code: str | None) -> None:
 
 
 def _paragraphs(rule: Rule) -> Iterator[str]:
-    """Yields the rule's documentation, and then what its declaration says."""
+    """Yields the paragraphs that `tb-lr explain` prints for one diagnostic check.
+
+    They are its documentation, the data it needs, the findings it hides, whether it warns during
+    training, and how to ignore it.
+    """
     yield from (" ".join(paragraph.split()) for paragraph in rule.doc.split("\n\n"))
     if rule.needs:
         yield f"It needs {listed(need.name for need in rule.needs)}."

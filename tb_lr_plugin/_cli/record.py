@@ -24,6 +24,7 @@ _ISOLATING = re.compile(r"-[bBdiOPqsuvx]*[EIS]")
 
 
 def _checked_patterns(_: click.Context, __: click.Parameter, patterns: Sequence[str]) -> list[str]:
+    """Returns the `--printed` patterns, after checking that each is a regex with a named group."""
     for pattern in patterns:
         try:
             names = set(re.compile(pattern).groupindex)
@@ -94,7 +95,11 @@ def record(
 
 
 def _check_that_hooks_reach(command: Sequence[str]) -> None:
-    """Refuses a command that cannot be recorded, and says so of one that perhaps cannot."""
+    """Raises a usage error if the command does not exist, or would not load our recording hooks.
+
+    Python's -E, -I and -S keep them out. For a program other than Python or torchrun, it prints a
+    note.
+    """
     program = command[0]
     if shutil.which(program) is None:
         hint = f" Try: tb-lr record -- python {program}" if program.endswith(".py") else ""

@@ -51,7 +51,7 @@ def runs(found: common.Runs, metric: str | None, mode: str | None, as_json: bool
 
 
 def _fields(told: Account) -> dict[str, object]:
-    """Returns a run's object in the JSON output."""
+    """Returns a run's summary, with its best score and checkpoint, as a dict for `--json`."""
     run = told.run
     return {
         "name": run.name,
@@ -66,7 +66,7 @@ def _fields(told: Account) -> dict[str, object]:
 
 
 def _row(told: Account) -> list[object]:
-    """Returns the table's cells for one run."""
+    """Returns a run's table row: name, best score, epoch, step, length, rates and checkpoint."""
     run, best = told.run, told.best
     last = run.rate.outline.values[-1] if run.rate else None
     rates = [None if rate is None else format_rate(rate) for rate in (peak_rate(run), last)]

@@ -66,7 +66,7 @@ def snippet(
 
 
 def _print_code(code: str) -> None:
-    """Prints code that Python can read back as UTF-8. Other encodings get ASCII with escapes."""
+    """Prints generated code as it is to a UTF-8 stream, and to any other as ASCII with escapes."""
     if codecs.lookup(sys.stdout.encoding or "ascii").name != "utf-8":
         code = code.encode("ascii", "backslashreplace").decode()
     click.echo(code, nl=False)

@@ -78,7 +78,7 @@ def guess(path: str) -> str:
 
 
 def describe(path: str) -> Description:
-    """Says what a checkpoint is from its own files or, failing that, from its name.
+    """Detects a checkpoint's format and metadata from its files or, failing that, from its name.
 
     It never raises, runs none of the file's code and opens no URL.
     """
@@ -88,9 +88,10 @@ def describe(path: str) -> Description:
 
 
 def look_into(path: str, format: str, details: Mapping[str, Any]) -> tuple[str, Mapping[str, Any]]:
-    """Opens a checkpoint that was known by its name alone, and returns its format and details.
+    """Opens a checkpoint known only by its name, and returns its real format and metadata.
 
-    What the file itself shows counts for more, so that it gets the snippet of a recorded one.
+    What the file shows overrides the given `format` and `details`. They are returned unchanged for
+    a TensorFlow checkpoint, and for a file that is not recognised.
     """
     # Looking into a TensorFlow checkpoint takes TensorFlow, which a reader must not load.
     if format in ("tf-checkpoint", "estimator") or os.path.isfile(f"{path}.index"):
@@ -114,7 +115,10 @@ def holds_weights(format: str, details: Mapping[str, Any], name: str = "") -> bo
 
 
 def _recognise(path: str, implied: str) -> Description | None:
-    """Describes a local checkpoint by its own files. `implied` is the format of its name."""
+    """Tries each format's detector on a local checkpoint, and returns the first match or None.
+
+    `implied` is the format that the file's name suggests.
+    """
     for row in FORMATS.values() if storage_for(path).instant else ():
         # A file can have a framework's suffix and not be that framework's.
         with contextlib.suppress(Exception):
@@ -124,5 +128,5 @@ def _recognise(path: str, implied: str) -> Description | None:
 
 
 def _is_vague(details: Mapping[str, Any]) -> bool:
-    """Whether a torch file may be a toolkit's: it was too large to outline, or hides its model."""
+    """Whether inspecting a torch file was inconclusive: it was too large, or no model was found."""
     return "parts" not in details or ("entries" in details and not holds_weights("torch", details))

@@ -14,7 +14,7 @@ from tb_lr_plugin._checkpoints.formats.subject import Subject
 
 @dataclass(frozen=True)
 class Description:
-    """A checkpoint's path and format, with the details that its snippets need."""
+    """A checkpoint's path and detected format, with the metadata needed to load it."""
 
     #: What its loader takes: a TensorFlow prefix has no ".index", and shards have their index.
     path: str
@@ -24,25 +24,28 @@ class Description:
 
 
 class SnippetWriter(Protocol):
-    """A module whose functions return a snippet's lines, or raise SnippetError."""
+    """The interface of a format's generator of Python code that loads its checkpoints.
+
+    Each method returns the lines of the code, or raises SnippetError.
+    """
 
     def restore(self, subject: Subject[Any]) -> list[str]:
-        """Writes the snippet that loads the checkpoint's weights."""
+        """Returns Python code that loads the checkpoint's weights."""
 
     def resume(self, subject: Subject[Any]) -> list[str]:
-        """Writes the snippet that carries on training from the checkpoint."""
+        """Returns Python code that carries on training from the checkpoint."""
 
     def average(self, subject: Subject[Any]) -> list[str]:
-        """Writes the snippet that averages the checkpoint with its neighbours."""
+        """Returns Python code that averages the weights with those of nearby checkpoints."""
 
 
 class NoDetails(typing.TypedDict):
-    """The details of a format whose snippets need only a path."""
+    """The empty metadata of a checkpoint format that can be loaded from its path alone."""
 
 
 @dataclass(frozen=True)
 class Format:
-    """One checkpoint format: how to recognise it, what is stored of it, and its snippets."""
+    """One checkpoint format: how to detect it, the type of its metadata, and its code generator."""
 
     writer: SnippetWriter
     #: A TypedDict in which every key is optional.
@@ -56,7 +59,7 @@ class Format:
     holds_weights: Callable[[Any, str], bool] = lambda details, name: True
 
     def checked(self, stored: Mapping[str, Any]) -> Any:
-        """Returns the details from a log, without those that are unknown or of a wrong type."""
+        """Returns a checkpoint's logged metadata, without unknown or wrongly typed keys."""
         details = {}
         for key, kind in _fields(self.details).items():
             if key in stored:

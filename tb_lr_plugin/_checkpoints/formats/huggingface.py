@@ -71,7 +71,7 @@ Details = TypedDict(
 
 
 def recognise(path: str, implied: str) -> Description | None:
-    """Describes a Trainer's checkpoint or a `save_pretrained` folder; None for any other."""
+    """Returns the format and metadata of a Trainer's or a `save_pretrained` folder, else None."""
     signs = ("trainer_state.json", "modules.json", "adapter_config.json")
     has_sign = any(os.path.isfile(os.path.join(path, name)) for name in signs)
     if not (implied == "huggingface" or has_sign or _is_pretrained(path)):
@@ -86,7 +86,10 @@ def holds_weights(details: Details, name: str) -> bool:
 
 
 def details_of(path: str, model: object) -> Details:
-    """Returns what a live model adds to the details of the folder that it was just saved to."""
+    """Returns metadata that only the in-memory model can tell about the folder it was saved to.
+
+    That is its active PEFT adapters, its class name, or the file with its plain state dict.
+    """
     stored, kind = of_folder(path), type(model)
     if "adapters" in stored:
         active = getattr(model, "active_adapters", ())
@@ -103,7 +106,11 @@ def details_of(path: str, model: object) -> Details:
 
 
 def of_folder(path: str) -> Details:
-    """Returns the details on how a folder stores its weights; none for a plain pretrained one."""
+    """Inspects a Hugging Face folder, and returns metadata on how it stores its weights.
+
+    It tells PEFT adapters, sentence-transformers, sharded saves, a plain state dict and a folder
+    with no weights. The result is empty for an ordinary pretrained model.
+    """
     names = sorted(os.listdir(path))
     places = [(_DEFAULT, path), *((name, os.path.join(path, name)) for name in names)]
     adapters = [name for name, place in places if os.path.isfile(f"{place}/adapter_config.json")]
@@ -125,7 +132,10 @@ def of_folder(path: str) -> Details:
 
 
 def of_names(names: Collection[str]) -> Details:
-    """Returns the details on how a folder stores its weights, from its files' names alone."""
+    """Tells from a folder's file names if it has an adapter, sentence encoder or state dict.
+
+    The result is that metadata, which is empty for an ordinary pretrained model.
+    """
     if "modules.json" in names:
         return {"class": _ENCODERS[0]}
     if "adapter_config.json" in names:
@@ -138,7 +148,7 @@ def of_names(names: Collection[str]) -> Details:
 
 
 def restore(subject: Subject[Details]) -> list[str]:
-    """Writes the snippet that loads the model, or its adapters, from a Hugging Face folder."""
+    """Returns Python code that loads the model, or its adapters, from a Hugging Face folder."""
     if parts := _parts(subject):
         return writer.restore(subject, parts)
     if subject.details.get("adapter"):
@@ -150,7 +160,7 @@ def restore(subject: Subject[Details]) -> list[str]:
 
 
 def resume(subject: Subject[Details]) -> list[str]:
-    """Writes the snippet that has a Trainer carry on from a checkpoint folder."""
+    """Returns Python code that has a Trainer carry on from a checkpoint folder."""
     if subject.details.get("optimizer") is False:
         raise subject.lacks_optimizer("let the Trainer save, with save_only_model off")
     return [
@@ -162,7 +172,7 @@ def resume(subject: Subject[Details]) -> list[str]:
 
 
 def average(subject: Subject[Details]) -> list[str]:
-    """Writes the snippet that averages neighbouring folders' weights and evaluates the mean."""
+    """Returns Python code that averages nearby folders' weights and evaluates the mean."""
     if "weights" in subject.details:
         evaluation = writer.Evaluation(("trainer (built around that model)",), _EVALUATE)
         return writer.average(subject, _parts(subject), evaluation)
@@ -210,14 +220,17 @@ def _encoder_in(path: str) -> str:
 
 
 def _parts(subject: Subject[Details]) -> list[Part]:
-    """Returns the model as a part for the torch writer; none if a library's function loads it."""
+    """Returns where the folder's model is, if it must be loaded as a plain or sharded state dict.
+
+    The list is empty if `from_pretrained` or the like loads it.
+    """
     if file := subject.details.get("state_file", ""):
         return [Part(source_of(subject.path, {"weights_only": True}, file), "model")]
     return weights.parts(subject.path, subject.details.get("weights"))
 
 
 def _adapted(subject: Subject[Details]) -> list[str]:
-    """Returns the lines that load the folder's PEFT adapters onto the base model."""
+    """Returns code that loads the PEFT adapters onto `model`, and selects the active one."""
     first, *others = subject.details.get("adapters") or [_DEFAULT]
     lines = [f"model = peft.PeftModel.from_pretrained(model, {_place_of(first)}{_naming(first)})"]
     lines += [f"model.load_adapter({_place_of(name)}, {literal(name)})" for name in others]
@@ -231,17 +244,20 @@ def _adapted(subject: Subject[Details]) -> list[str]:
 
 
 def _place_of(adapter: str) -> str:
-    """Returns the source for a PEFT adapter's folder, given the variable `path`."""
+    """Returns a Python expression for a PEFT adapter's folder, in terms of the variable `path`."""
     return "path" if adapter == _DEFAULT else f"path + {literal('/' + adapter)}"
 
 
 def _naming(adapter: str) -> str:
-    """Returns the source of the `adapter_name` argument, or "" for the default adapter."""
+    """Returns the code `, adapter_name=...` for a PEFT call, or "" for the default adapter."""
     return "" if adapter == _DEFAULT else f", adapter_name={literal(adapter)}"
 
 
 def _pretrained(subject: Subject[Details], variable: str) -> tuple[list[str], list[str], list[str]]:
-    """Returns the needs, imports and lines that build `variable` from the folder at `path`."""
+    """Returns code that loads the pretrained model in the folder at `path` into `variable`.
+
+    The three lists are the names that the user must define, the imports and the loading lines.
+    """
     name = identifier(subject.details["class"]) if subject.details.get("class") else None
     if name in _ENCODERS:
         lines = [f"{variable} = sentence_transformers.{name}(path)"]

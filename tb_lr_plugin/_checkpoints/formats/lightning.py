@@ -17,7 +17,7 @@ _WITHIN_EPOCH = "# It was saved within an epoch. Only a stateful data loader car
 
 
 class Details(Loading, total=False):
-    """What the snippets of a Lightning checkpoint need to know."""
+    """Metadata of a Lightning checkpoint, from which the code that loads it is generated."""
 
     #: Whether the file has the optimizers' state.
     optimizer: bool
@@ -31,12 +31,12 @@ class Details(Loading, total=False):
 
 
 def restore(subject: Subject[Details]) -> list[str]:
-    """Writes the snippet that loads a `.ckpt` file's weights into the LightningModule."""
+    """Returns Python code that loads a `.ckpt` file's weights into the LightningModule."""
     return writer.restore(subject, _parts(subject))
 
 
 def resume(subject: Subject[Details]) -> list[str]:
-    """Writes the snippet that has a Lightning Trainer carry on from a checkpoint."""
+    """Returns Python code that has a Lightning Trainer carry on from a checkpoint."""
     details = subject.details
     if details.get("optimizer") is False:
         raise subject.lacks_optimizer("leave save_weights_only off")
@@ -68,12 +68,12 @@ def resume(subject: Subject[Details]) -> list[str]:
 
 
 def average(subject: Subject[Details]) -> list[str]:
-    """Writes the snippet that averages neighbouring `.ckpt` files and validates the mean."""
+    """Returns Python code that averages nearby `.ckpt` files and validates the mean."""
     return writer.average(subject, _parts(subject), VALIDATE)
 
 
 def _parts(subject: Subject[Details]) -> list[Part]:
-    """Returns the checkpoint's LightningModule as the one part for the torch writer."""
+    """Returns a list of one `Part`, which says that the model is the file's "state_dict" entry."""
     source = source_of(subject.path, subject.details)
     return [Part(source, "model", ("state_dict",), remark=_MODULE)]
 
@@ -86,7 +86,10 @@ def _import_callback(subject: Subject[Details]) -> str:
 
 
 def _catch_up(subject: Subject[Details]) -> list[str]:
-    """Returns the lines that give plateau schedulers the result they had not seen at the save."""
+    """Returns code that, on resuming, steps each plateau scheduler with the last epoch's metric.
+
+    Lightning saves the checkpoint before such a scheduler has seen that value.
+    """
     plateaus = subject.details.get("plateaus")
     if not plateaus:
         return []

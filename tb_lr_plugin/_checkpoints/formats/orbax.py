@@ -26,7 +26,7 @@ _OPTIMIZER = re.compile(r"\b(opt|optim|count|mu|nu|trace)\b|opt_?state|optimi[sz
 
 
 class Details(TypedDict, total=False):
-    """What the snippets of an Orbax checkpoint need to know."""
+    """Metadata of an Orbax checkpoint, from which the code that loads it is generated."""
 
     #: By the name of each saved item: "tree", "json" or "other".
     items: dict[str, str]
@@ -40,12 +40,15 @@ class Details(TypedDict, total=False):
 
 
 def names_an_optimizer(keys: str) -> bool:
-    """Whether a text with a tree's keys has one that is usual for an optimizer's state."""
+    """Whether a text of pytree keys has one typical of an optimizer, such as "opt_state"."""
     return _OPTIMIZER.search(keys) is not None
 
 
 def recognise(path: str, implied: str) -> Description | None:
-    """Describes an Orbax checkpoint folder by its items; None for any other path."""
+    """Returns an Orbax folder's format and metadata, or None for any other path.
+
+    The metadata lists the saved items, and says whether an optimizer's state is among them.
+    """
 
     def has(*names: str) -> bool:
         return os.path.isfile(os.path.join(path, *names))
@@ -68,12 +71,12 @@ def recognise(path: str, implied: str) -> Description | None:
 
 
 def restore(subject: Subject[Details]) -> list[str]:
-    """Writes the snippet that loads an Orbax checkpoint into the user's trees."""
+    """Returns Python code that loads an Orbax checkpoint into the user's pytrees."""
     return _load_one(subject, RESTORES)
 
 
 def resume(subject: Subject[Details]) -> list[str]:
-    """Writes the snippet that loads an Orbax checkpoint, and says where training goes on."""
+    """Returns Python code that loads an Orbax checkpoint, and says where training goes on."""
     saved = subject.details.get("optimizer")
     if saved is False:
         raise subject.lacks_optimizer("save the optimizer's state too")
@@ -97,7 +100,7 @@ def resume(subject: Subject[Details]) -> list[str]:
 
 
 def average(subject: Subject[Details]) -> list[str]:
-    """Writes the snippet that averages neighbouring Orbax checkpoints and evaluates the mean."""
+    """Returns Python code that averages nearby Orbax checkpoints and evaluates the mean."""
     trees = _variables(subject, "tree")
     names = ", ".join(trees.values())
     own = list(subject.paths).index(subject.path)
@@ -135,7 +138,11 @@ def average(subject: Subject[Details]) -> list[str]:
 
 
 class _Nnx:
-    """The lines that take the trees from the user's Flax NNX objects, and put them back."""
+    """A builder of the extra code needed to restore an Orbax checkpoint into Flax NNX objects.
+
+    It gathers the `nnx.state` lines that go before the loading, and the `nnx.update` lines after
+    it.
+    """
 
     def __init__(self, subject: Subject[Details]) -> None:
         self.objects: list[str] = []
@@ -153,7 +160,10 @@ class _Nnx:
         self.imports = ["from flax import nnx"] if self.objects else []
 
     def _add(self, tree: str, item: str | None, key: str, role: str) -> str:
-        """Notes the user's object for one key of a tree, and returns its template's source."""
+        """Names the variable for one entry of a saved pytree, and adds the line that updates it.
+
+        Returns the expression, such as `nnx.state(model)`, that gives Orbax the entry's structure.
+        """
         part = f"{tree}[{literal(key)}]" if key else tree
         if role == "other":
             name = self._name(key)
@@ -170,7 +180,7 @@ class _Nnx:
         return f"nnx.state({name}{', nnx.Param' if role == 'parameters' else ''})"
 
     def _name(self, wanted: str | None) -> str:
-        """Takes and returns an unused variable name, as near to `wanted` as can be."""
+        """Reserves and returns an unused variable name, as near to `wanted` as can be."""
         name = identifier(wanted)
         while name in (*self._taken, *self.objects):
             name += "_"
@@ -179,7 +189,10 @@ class _Nnx:
 
 
 def _load_one(subject: Subject[Details], does: str) -> list[str]:
-    """Returns the lines that load one checkpoint, under a header that says what it `does`."""
+    """Returns the whole code that loads an Orbax checkpoint's pytrees and JSON items.
+
+    `does` is the verb of its opening comment, such as "Restores".
+    """
     texts = _variables(subject, "json")
     listed = subject.details.get("items", {})
     others = [identifier(item) for item, kind in listed.items() if kind not in ("tree", "json")]
@@ -206,7 +219,10 @@ def _load_one(subject: Subject[Details], does: str) -> list[str]:
 
 
 def _variables(subject: Subject[Details], kind: str) -> dict[str | None, str]:
-    """Maps each saved item of a kind to its variable. None stands for a tree of unknown name."""
+    """Maps each saved Orbax item of a kind, "tree" or "json", to its variable in generated code.
+
+    The key None stands for a pytree whose name is not known.
+    """
     listed = subject.details.get("items", {})
     if kind == "tree" and "tree" not in listed.values():
         return {None: "state"}
@@ -221,7 +237,7 @@ def _variables(subject: Subject[Details], kind: str) -> dict[str | None, str]:
 
 
 def _needs(subject: Subject[Details]) -> list[str]:
-    """Returns the header's entry on the objects that the user must build first."""
+    """Returns the text that lists the variables to build before running the loading code."""
     in_nnx = subject.details.get("nnx", {})
     plain = [name for item, name in _variables(subject, "tree").items() if item not in in_nnx]
     names = ", ".join([*_Nnx(subject).objects, *plain])

@@ -20,7 +20,7 @@ Position = Literal["after-epoch", "within-epoch", "no-epochs", "unknown"]
 
 
 class SnippetError(LookupError):
-    """A snippet cannot be made. The message says why, and what there is instead."""
+    """No code can be generated to load a checkpoint. The message says why, and what to do."""
 
 
 @dataclass(frozen=True)
@@ -35,7 +35,10 @@ class File(Generic[_Details_co]):
 
 @dataclass(frozen=True)
 class Subject(Generic[_Details_co]):
-    """The checkpoint that a snippet is written for."""
+    """A checkpoint for which loading code is generated, with its path, format, step and score.
+
+    Its methods return the pieces of that code which all formats share.
+    """
 
     path: str
     format: str
@@ -79,7 +82,7 @@ class Subject(Generic[_Details_co]):
     def header(
         self, needs: Sequence[str], does: str, scored: str = "", doubts: Sequence[str] = ()
     ) -> list[str]:
-        """Returns the comments on top of a snippet: its needs, its effect and the score.
+        """Returns the generated code's top comments: what it needs, what it does, and the score.
 
         Args:
             needs: The objects that must exist before it runs.
@@ -99,7 +102,11 @@ class Subject(Generic[_Details_co]):
         return lines + comment(sentences)
 
     def _score(self, metric: str, value: float, is_exact: bool, scored: str) -> str:
-        """Returns the header's sentence on the score, which promises it only if it can."""
+        """Returns a sentence with the checkpoint's logged score, for a comment in its code.
+
+        It is "Expect ..." if evaluating the loaded weights will give that score, and else "It had
+        ...".
+        """
         name = metric if re.fullmatch(r"[\w/ .@()-]+", metric) else ascii(metric)
         score = f"{_inert(name)} = {format_value(value)}"
         if is_exact and _can_be_reproduced(metric) and (scored or not self.validated):
@@ -109,9 +116,10 @@ class Subject(Generic[_Details_co]):
         return f"It had {score}."
 
     def change_of_rate(self, lines: Sequence[str], back: str = "rate and schedule") -> list[str]:
-        """Returns a comment on how to change a resume's rate, if the rate has a finding.
+        """Returns `lines`, which set a new learning rate, commented out under a warning.
 
-        `back` is what the resume brings back. Without such a finding there is no comment.
+        The warning says that resuming brings the old `back` back. The result is empty unless a
+        check found something wrong with the run's learning rate.
         """
         if self.rate_finding is None:
             return []
@@ -122,11 +130,11 @@ class Subject(Generic[_Details_co]):
         return ["", *comment(warning), *(f"#   {line}" for line in lines)]
 
     def path_list(self) -> list[str]:
-        """Returns the lines that set `paths` to the checkpoints of an average."""
+        """Returns code that sets `paths` to the list of checkpoints whose weights are averaged."""
         return ["paths = [", *(f"    {literal(path)}," for path in self.paths), "]"]
 
     def initial_epoch(self) -> str:
-        """Returns the line that sets `initial_epoch`, with a remark if it is not exact."""
+        """Returns code that sets `initial_epoch` to the epochs done, with a comment if inexact."""
         remark = {
             "within-epoch": "Not exact: it was saved within the next epoch, which starts over.",
             "no-epochs": _UNKNOWN_EPOCH,
@@ -135,7 +143,7 @@ class Subject(Generic[_Details_co]):
         return f"initial_epoch = {self.epochs_done}{f'  # {remark}' if remark else ''}"
 
     def carry_on(self) -> list[str]:
-        """Returns the last lines of a resume, which say where the user's own loop goes on."""
+        """Returns code that sets the epoch or step to resume from, and a comment with the loop."""
         by_steps = f"initial_step = {self.step}  # The updates that are done."
         if self.position == "no-epochs":
             return [by_steps, "# Now train as before, with: for step in range(initial_step, steps)"]
@@ -147,7 +155,10 @@ class Subject(Generic[_Details_co]):
         ]
 
     def lacks_optimizer(self, advice: str) -> SnippetError:
-        """Returns the error for a resume with no optimizer. `advice` ends "From now on, ..."."""
+        """Returns the error that training cannot resume, as no optimizer state was saved.
+
+        `advice` completes its last sentence, "From now on, ...".
+        """
         return SnippetError(
             f"{self.path} lacks the optimizer's state, so training cannot carry on exactly. "
             f"Use the restore snippet. From now on, {advice}."

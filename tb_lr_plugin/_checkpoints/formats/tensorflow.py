@@ -33,7 +33,7 @@ def without_optimizers(part):  # A compiled model's may differ from the one that
 
 
 class Details(TypedDict, total=False):
-    """What the snippets of a TensorFlow checkpoint need to know."""
+    """Metadata of a TensorFlow checkpoint, from which the code that loads it is generated."""
 
     #: The keywords that `tf.train.Checkpoint` was given, and those of them that are optimizers.
     keys: list[str]
@@ -47,7 +47,7 @@ class Details(TypedDict, total=False):
 
 
 def recognise(path: str, implied: str) -> Description | None:
-    """Describes the TensorFlow checkpoint with this prefix; None if there is none."""
+    """Returns the format and metadata of the TensorFlow checkpoint with this prefix, else None."""
     if not os.path.isfile(path + ".index"):
         return None
     details: Details = {}
@@ -62,7 +62,10 @@ def recognise(path: str, implied: str) -> Description | None:
 
 
 def details_of(checkpoint: object) -> Details:
-    """Returns the details of a live `tf.train.Checkpoint`, whose save may have no file yet."""
+    """Returns the keys of an in-memory `tf.train.Checkpoint`, and which of them are optimizers.
+
+    It reads no file, so it works before a save has been written.
+    """
     import tensorflow as tf
 
     children = tf.train.TrackableView.children
@@ -70,7 +73,10 @@ def details_of(checkpoint: object) -> Details:
 
 
 def _details(top: Mapping[str, Any], children: Callable[[Any], Mapping[str, Any]]) -> Details:
-    """Returns a checkpoint's details, given its `top` objects and how to list their children."""
+    """Returns metadata on a TensorFlow checkpoint's object graph: its keys and its optimizers.
+
+    `top` has the top-level objects by key, and `children` lists any object's children.
+    """
 
     def is_optimizer(node: Any) -> bool:
         return not _OF_AN_OPTIMIZER.isdisjoint(children(node))
@@ -98,7 +104,7 @@ def holds_weights(details: Details, name: str) -> bool:
 
 
 def restore(subject: Subject[Details]) -> list[str]:
-    """Writes the snippet that loads a TensorFlow checkpoint's weights, without optimizers."""
+    """Returns Python code that loads a TensorFlow checkpoint's weights, without optimizers."""
     return [
         *subject.header(list(_models(subject).values()), RESTORES),
         *_of_weights(subject),
@@ -107,7 +113,7 @@ def restore(subject: Subject[Details]) -> list[str]:
 
 
 def resume(subject: Subject[Details]) -> list[str]:
-    """Writes the snippet that loads all of a TensorFlow checkpoint, so that training goes on."""
+    """Returns Python code that loads all of a TensorFlow checkpoint, so that training goes on."""
     remarks, objects = [], _objects(subject)
     optimizers = [name for key, name in objects.items() if key not in _models(subject)]
     if subject.details.get("optimizers") == []:
@@ -132,7 +138,7 @@ def resume(subject: Subject[Details]) -> list[str]:
 
 
 def average(subject: Subject[Details]) -> list[str]:
-    """Writes the snippet that averages neighbouring checkpoints and evaluates the mean."""
+    """Returns Python code that averages nearby checkpoints and evaluates the mean."""
     models = _models(subject).values()
     return [
         *subject.header([*models, "evaluate (takes no arguments)"], AVERAGES),
@@ -157,7 +163,7 @@ def average(subject: Subject[Details]) -> list[str]:
 
 
 def _objects(subject: Subject[Details]) -> dict[str, str]:
-    """Maps each key of the checkpoint to the variable that must hold its object."""
+    """Maps each top-level key of the checkpoint to its variable's name in the generated code."""
     keys = subject.details.get("keys", ["model", "optimizer"])
     objects = {"root": "model"} if subject.details.get("rooted") else {}
     for key in keys:
@@ -169,13 +175,13 @@ def _objects(subject: Subject[Details]) -> dict[str, str]:
 
 
 def _models(subject: Subject[Details]) -> dict[str, str]:
-    """Maps each key of the checkpoint that is no optimizer to its variable."""
+    """Maps each top-level key that is not an optimizer to its variable in the generated code."""
     optimizers = subject.details.get("optimizers", ["optimizer"])
     return {key: name for key, name in _objects(subject).items() if key not in optimizers}
 
 
 def _of_weights(subject: Subject[Details]) -> list[str]:
-    """Returns the lines that set `checkpoint` to one that leaves out every optimizer.
+    """Returns code that builds a `tf.train.Checkpoint` of the models, without any optimizer.
 
     An optimizer with a schedule has other variables than one without, and would not match.
     """
@@ -188,7 +194,10 @@ def _of_weights(subject: Subject[Details]) -> list[str]:
 
 
 def _read(subject: Subject[Details], path: str) -> list[str]:
-    """Returns the lines that load `checkpoint` from the prefix for which `path` is source."""
+    """Returns code that restores `checkpoint` from `path`, and asserts that its objects matched.
+
+    `path` is a Python expression for the files' prefix.
+    """
     # `restore` also brings back the save counter, by which a manager numbers its next files.
     method = "restore" if subject.details.get("save_counter", True) else "read"
     return [

@@ -27,7 +27,7 @@ _BY_KEYS = {
 
 
 class Details(TypedDict, total=False):
-    """What the snippets of a toolkit's file need to know."""
+    """Metadata of a checkpoint of a toolkit such as YOLO: whether its optimizer was stripped."""
 
     #: The training ended, and the toolkit then took the optimizer out of the file.
     stripped: bool
@@ -35,7 +35,7 @@ class Details(TypedDict, total=False):
 
 @dataclass(frozen=True)
 class Code:
-    """The body of one snippet, and the objects that must exist before it runs."""
+    """A template of code that loads a toolkit's checkpoint, with the objects that it needs."""
 
     needs: tuple[str, ...]
     #: They may use the variable `path`.
@@ -47,7 +47,7 @@ class Code:
 
 @dataclass(frozen=True)
 class Toolkit:
-    """The writer of one toolkit's snippets."""
+    """A generator of code that loads the checkpoints of one toolkit, such as YOLO or fairseq."""
 
     name: str
     restores: Code
@@ -57,11 +57,11 @@ class Toolkit:
     changes_rate: tuple[str, ...] = ()
 
     def restore(self, subject: Subject[Details]) -> list[str]:
-        """Writes the snippet that loads a checkpoint with the toolkit's own loader."""
+        """Returns Python code that loads a checkpoint with the toolkit's own loader."""
         return _lines(subject, self.restores, RESTORES, [])
 
     def resume(self, subject: Subject[Details]) -> list[str]:
-        """Writes the snippet that trains on, or raises SnippetError with what to do instead."""
+        """Returns code that resumes training, or raises SnippetError with what to do instead."""
         if subject.details.get("stripped"):
             raise SnippetError(
                 f"No training can resume from {subject.path}: {self.name} took the optimizer out "
@@ -77,7 +77,10 @@ class Toolkit:
 
 
 def of_torch_file(path: str, content: Mapping[Any, Any]) -> Description | None:
-    """Describes a torch file as a toolkit's, if the outline of its saved dict shows one."""
+    """Detects from a torch file's saved dict that YOLO, mmengine, detectron2 or fairseq wrote it.
+
+    Returns its format and metadata, or None for any other file.
+    """
     model = content.get("model") if content.get("ema") is None else content["ema"]
     for module, name in _BY_MODEL.items():
         if getattr(model, "origin", "").startswith(module):
@@ -88,13 +91,16 @@ def of_torch_file(path: str, content: Mapping[Any, Any]) -> Description | None:
 
 
 def of_entries(toolkit: str, entries: Collection[str] | None) -> Details:
-    """Returns the details of a toolkit's file, given the entries of its saved dict if known."""
+    """Returns metadata on whether YOLO stripped the optimizer from a file with these dict keys.
+
+    It is empty for another toolkit, or if the keys are not known.
+    """
     strips = toolkit in _BY_MODEL.values()
     return {"stripped": "optimizer" not in entries} if strips and entries is not None else {}
 
 
 def recognise_agent(path: str, implied: str) -> Description | None:
-    """Describes the archive of a stable-baselines3 agent."""
+    """Returns the path and format of a stable-baselines3 agent's zip file, or None for another."""
     if not os.path.isfile(path):
         return None
     with open_shared(path, "rb") as file:
@@ -107,7 +113,10 @@ def recognise_agent(path: str, implied: str) -> Description | None:
 
 
 def _lines(subject: Subject[Details], code: Code, does: str, change: list[str]) -> list[str]:
-    """Returns a whole snippet: its header, `code`, and the comment on a `change` of rate."""
+    """Returns the full code that loads a toolkit's checkpoint, made from the template `code`.
+
+    `does` is the verb of its opening comment, and `change` is advice on changing the learning rate.
+    """
     imports = [code.imports, ""] if code.imports else []
     # YOLO validates in float32, and then stores the weights as float16.
     doubts = [_HALF] if subject.format in _BY_MODEL.values() else []

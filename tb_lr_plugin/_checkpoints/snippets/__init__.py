@@ -27,10 +27,10 @@ KINDS = ("restore", "resume", "average")
 def snippet(
     run: RunData, segment: Segment, saved: CheckpointInfo, kind: str, metric: str | None
 ) -> str:
-    """Returns the Python source of one kind of snippet for a checkpoint.
+    """Returns Python code that restores, resumes from or averages a checkpoint, as `kind` says.
 
-    The files of one step are one checkpoint, so the snippet of any of them starts from one that
-    holds a model. Raises SnippetError if none can be made, as for a checkpoint that is gone.
+    The files of one step are one checkpoint, so the code for any of them starts from one that holds
+    a model. Raises SnippetError if none can be made, as for a checkpoint that is gone.
     """
     if kind not in KINDS:
         raise ValueError(f"kind must be one of {', '.join(KINDS)}, not {kind!r}.")
@@ -91,7 +91,10 @@ def snippet(
 
 
 def nearest(run: RunData, distance: Callable[[CheckpointInfo], float]) -> str:
-    """Returns a sentence that names the nearest sound checkpoint that can be restored."""
+    """Returns a sentence that suggests the usable checkpoint with the least `distance`.
+
+    Those with damaged weights are skipped. If none is left, it names any other on offer or says so.
+    """
     for segment, saved in sorted(run.checkpoints(), key=lambda pair: distance(pair[1])):
         if not spoiled(run, segment, saved, run.monitor) and saved.locate().restorable:
             return f"The nearest that can be restored is {label(saved)}."
@@ -112,9 +115,9 @@ def logged_with(segment: Segment, saved: CheckpointInfo) -> list[CheckpointInfo]
 def _files(
     run: RunData, segment: Segment, saved: CheckpointInfo
 ) -> tuple[OpenedFile, list[OpenedFile]]:
-    """Returns a checkpoint's file with the model, and its other files.
+    """Locates the files saved at a checkpoint's step, and returns the model's file and the rest.
 
-    Raises SnippetError if the first cannot be restored.
+    Raises SnippetError if the one with the model cannot be restored.
     """
     together = logged_with(segment, saved)
     if run.as_logged and saved not in run.unmatched:
@@ -132,7 +135,7 @@ def _files(
 
 
 def _has_model(file: OpenedFile) -> bool:
-    """Whether a file is one that a snippet can start from, or was before it was lost."""
+    """Whether a checkpoint file has a known format and holds a model, or did before it was lost."""
     is_known = file.format in FORMATS and file.where.no_model is None
     return is_known and holds_weights(file.format, file.details, paths.base_name(file.path))
 
@@ -146,7 +149,7 @@ def _loss_of(file: OpenedFile) -> str | None:
 
 
 def _doubt(run: RunData, segment: Segment, file: OpenedFile, metric: str | None) -> str | None:
-    """Returns sentences on what is not known of a file, or is wrong with its weights, if any."""
+    """Returns a warning that a checkpoint is unverified or that its weights are bad, or None."""
     if file.saved in run.unmatched:
         return unmatched_doubt(file.where)
     note = file.where.note if file.where.status in ("inferred", "unchecked") else None
@@ -159,14 +162,17 @@ def _long_label(saved: CheckpointInfo) -> str:
 
 
 def _rate_finding(run: RunData) -> str | None:
-    """Returns the code of the run's first finding whose cure may be another rate or schedule."""
+    """Returns the code of the run's first diagnosed issue that another learning rate may fix."""
     return next((found.code for found in findings(run) if RULES[found.code].about_rate), None)
 
 
 def _remarks_on_files(
     code: str, logged: Sequence[OpenedFile], beside: Sequence[OpenedFile], fetch: Fetch
 ) -> list[str]:
-    """Returns comments on logged files that `code` leaves out, and unlogged ones it loads."""
+    """Returns comments that name the files of the same step which `code` does not load.
+
+    They also warn of files in `beside` that it loads although only their names match the model.
+    """
     lines = []
     for file in logged:
         if literal(fetch.local(file.path)) not in code:

@@ -42,7 +42,7 @@ _DOWNLOAD_SHARDS = """\
 
 
 class Fetch:
-    """The part of a snippet that downloads those of its checkpoints that are in a bucket."""
+    """A helper that makes generated loading code first download checkpoints from cloud storage."""
 
     def __init__(self, paths: Sequence[str]) -> None:
         self._urls = list(dict.fromkeys(path for path in paths if "://" in path))
@@ -50,13 +50,16 @@ class Fetch:
         self._mark = uuid.uuid4().hex[:12]
 
     def local(self, path: str) -> str:
-        """Returns a placeholder for a URL's downloaded copy. A local path stays as it is."""
+        """Returns a placeholder for the local path that a URL will be downloaded to.
+
+        Any other path is returned as it is.
+        """
         if path not in self._urls:
             return path
         return f"{self._mark}/{self._urls.index(path)}/{path.rpartition('/')[2]}"
 
     def added_to(self, lines: list[str]) -> list[str]:
-        """Returns the snippet with the download after its header, and placeholders filled in."""
+        """Inserts the download code after the opening comments, and fills in the local paths."""
         if not self._urls:
             return lines
         header = list(itertools.takewhile(lambda line: line.startswith("#"), lines))
@@ -68,7 +71,7 @@ class Fetch:
         return [*header, *download.split("\n"), *body[len(header) :]]
 
     def with_urls(self, message: str) -> str:
-        """Returns a message with each placeholder turned back into its URL."""
+        """Returns a message with each placeholder for a download turned back into its URL."""
         for url in self._urls:
             message = message.replace(self.local(url), url)
         return message

@@ -20,10 +20,10 @@ NEAR_VALIDATIONS, NEAR_SHARE = 2, 0.1
 def around(
     run: RunData, segment: Segment, own: OpenedFile, metric: str | None, has_rivals: bool
 ) -> list[OpenedFile]:
-    """Returns the file `own` and the neighbours to average it with, in the order of steps.
+    """Picks the checkpoints to average: `own`, and the nearest usable one before and after it.
 
     `has_rivals` says that its step has files of other models, so that only the names tell which
-    files belong together. Raises SnippetError if there is no neighbour.
+    files belong together. Raises SnippetError if its weights are bad or there is no neighbour.
     """
     saved = own.saved
     if why := spoiled(run, segment, saved, metric):
@@ -50,7 +50,10 @@ def around(
 
 
 def _reach(run: RunData, line: Sequence[Segment], metric: str | None) -> int:
-    """Returns how many steps away a neighbour may lie, by the pace of validations or saves."""
+    """Returns how many steps apart two checkpoints may be and still be averaged.
+
+    That is a few intervals between validations or saves, or a share of the run if that is more.
+    """
     steps = [part.metrics[metric].steps for part in line if metric and metric in part.metrics]
     if sum(map(len, steps)) < 2:
         steps = [np.array([saved.step for part in line for saved in part.checkpoints], np.int64)]
@@ -62,7 +65,7 @@ def _reach(run: RunData, line: Sequence[Segment], metric: str | None) -> int:
 def _alike(
     candidates: Iterable[CheckpointInfo], own: OpenedFile, has_rivals: bool
 ) -> Iterator[OpenedFile]:
-    """Yields the candidates' files that hold the model of `own`, in a form its code reads."""
+    """Yields the restorable checkpoints that hold the same model as `own`, in the same layout."""
     for _, at_step in groupby(candidates, lambda saved: saved.step):
         files = [file for file in map(opened, at_step) if file.where.restorable]
         namesakes = [file for file in files if _template(file) == _template(own)]

@@ -29,19 +29,22 @@ class OpenedFile:
 
     @property
     def parts(self) -> list[Mapping[str, Any]]:
-        """The stored parts of a torch file or folder. Other formats have none."""
+        """Metadata on each model, optimizer and so on in a torch checkpoint; else empty."""
         row = formats.FORMATS.get(self.format)
         return list(row.checked(self.details).get("parts", [])) if row else []
 
     @property
     def layout(self) -> list[object]:
-        """Where and how the file stores its models. One code reads files of one layout."""
+        """The keys and form of the file's models. The same code loads files of equal layout."""
         models = (part for part in self.parts if part["role"] == "model")
         return [[part.get(key) for key in ("keys", "key", "whole", "prefix")] for part in models]
 
 
 def opened(saved: CheckpointInfo) -> OpenedFile:
-    """Locates a checkpoint. One that was only matched by its name is looked into."""
+    """Returns a checkpoint's current location, format and metadata.
+
+    If it was only matched to the log by its name, the file is opened to find these out.
+    """
     where = saved.locate()
     if where.status != "inferred":
         return OpenedFile(saved, where, saved.format, saved.details)
@@ -49,7 +52,10 @@ def opened(saved: CheckpointInfo) -> OpenedFile:
 
 
 def unlogged_beside(files: Sequence[OpenedFile]) -> list[OpenedFile]:
-    """Returns the unlogged optimizer and scheduler files that are named like these models."""
+    """Finds unlogged optimizer, scheduler and scaler files that were saved beside these models.
+
+    They are matched by name. There are none if the given files already hold an optimizer.
+    """
     if any(part["role"] == "optimizer" for file in files for part in file.parts):
         return []
     found = {}
@@ -82,7 +88,10 @@ def _state_files_beside(model: OpenedFile) -> Iterator[OpenedFile]:
 
 
 def _save_of(name: str) -> object:
-    """Returns what tells a file's save from the next: its name's counts, or a word like "best"."""
+    """Returns the epoch or step numbers in a file's name or, with none, its words such as "best".
+
+    Files with an equal result are taken to have been saved together.
+    """
     counts = re.findall(r"(?<![^\W_])(?:e|ep|epoch|step|iter)?(\d+)(?![^\W_])", _unscored(name))
     return list(map(int, counts)) or re.findall("best|last|latest|final", name.lower())
 

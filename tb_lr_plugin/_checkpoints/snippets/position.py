@@ -12,7 +12,10 @@ _ROUNDING = 1e-9
 
 
 def position(run: RunData, segment: Segment, saved: CheckpointInfo) -> tuple[int, Position]:
-    """Returns how many whole epochs lie behind a checkpoint, and where it is in the next."""
+    """Returns how many epochs were complete at a checkpoint, and whether it was saved mid-epoch.
+
+    The second value is "after-epoch", "within-epoch", "no-epochs" or "unknown".
+    """
     if saved in run.unmatched:
         return 0, "unknown"
     if saved.epoch is not None:

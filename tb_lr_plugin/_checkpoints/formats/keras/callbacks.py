@@ -36,7 +36,11 @@ def take_along(logs):
 
 
 def rebuild(subject: Subject[Details], fits: int = 1) -> list[str]:
-    """Returns the lines that rebuild the stock `callbacks`, for so many calls of `fit`."""
+    """Returns code that recreates Keras's built-in callbacks with their logged state, to resume.
+
+    The code also sets the learning rate that the callbacks had left. With several `fits`, it
+    carries their state from one call of `fit` to the next.
+    """
     lines: list[str] = []
     if "callbacks" not in subject.details:
         lines.append("# Not restored: the state of callbacks such as ReduceLROnPlateau.")
@@ -86,7 +90,11 @@ def rebuild(subject: Subject[Details], fits: int = 1) -> list[str]:
 
 
 def _arguments(subject: Subject[Details], arguments: dict[str, Any]) -> dict[str, str]:
-    """Returns the source of each argument of a callback, adapted to a resumed training."""
+    """Returns each constructor argument of a Keras callback as code, adapted to a resumed training.
+
+    Paths follow a moved project, Orbax gets a new folder, and a saver of only the best gets the
+    run's best score as its threshold.
+    """
     if _is_absolute(arguments):
         moved = {name: subject.relocate(str(arguments[name])) for name in _PATHS & set(arguments)}
         arguments = arguments | moved
@@ -103,7 +111,10 @@ def _arguments(subject: Subject[Details], arguments: dict[str, Any]) -> dict[str
 
 
 def _is_absolute(arguments: dict[str, Any]) -> bool:
-    """Whether a saver's path is absolute. Logs of the first release have it as it was given."""
+    """Whether a callback's `filepath` or `directory` argument is absolute or a URL.
+
+    It is True with neither. Logs of the first release have the path as it was given.
+    """
     return all(re.match(r"[/\\]|\w+:", str(arguments[name])) for name in _PATHS & set(arguments))
 
 

@@ -23,7 +23,7 @@ Callback = TypedDict(
 
 
 class Details(TypedDict, total=False):
-    """What the snippets of a Keras checkpoint need to know."""
+    """Metadata of a Keras checkpoint, from which the code that loads it is generated."""
 
     #: "tf_keras", where that wrote the file.
     package: str
@@ -48,7 +48,7 @@ class Details(TypedDict, total=False):
 
 
 def recognise(path: str, implied: str) -> Description | None:
-    """Describes a Keras model, weights file or SavedModel; None for any other path."""
+    """Returns the format and metadata of a Keras model, weights file or SavedModel, else None."""
     if os.path.isfile(os.path.join(path, "keras_metadata.pb")):  # A SavedModel.
         return Description(path, "keras", {"package": "tf_keras"})
     if not implied.startswith("keras"):
@@ -84,7 +84,7 @@ def _index_of_shards(path: str) -> str | None:
 
 
 def of_config(config: Any) -> Details:
-    """Returns what `load_model` must be told in order to rebuild a model with this config."""
+    """Finds the custom objects and lambdas in a Keras config, which `load_model` must allow."""
     custom: list[str] = []
     lambdas = False
     for item in _objects(config):
@@ -102,7 +102,11 @@ def of_config(config: Any) -> Details:
 
 
 def _describe_h5(path: str, opened: IO[bytes]) -> Description:
-    """Describes an open HDF5 file, which has a whole Keras model or only its weights."""
+    """Reads an open Keras HDF5 file, and returns its format and the metadata needed to load it.
+
+    That says whether it is a whole model or only weights, and notes its optimizer and custom
+    objects.
+    """
     import h5py
 
     # Given the path, HDF5 would lock the file against a training that saves to it again.
@@ -148,7 +152,7 @@ def _has_optimizer(weights: Mapping[str, Any]) -> bool:
 
 
 def _package(version: str | bytes) -> Details:
-    """Returns the detail that names `tf_keras`, if this Keras version is of that package."""
+    """Returns `{"package": "tf_keras"}` for a Keras 2 version from 2.16 on, and else `{}`."""
     text = version.decode() if isinstance(version, bytes) else str(version)
     # Up to 2.15, Keras 2 was imported as `keras`.
     return {"package": "tf_keras"} if re.match(r"2\.(1[6-9]|[2-9]\d)", text) else {}

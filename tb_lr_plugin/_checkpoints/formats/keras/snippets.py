@@ -15,12 +15,12 @@ from tb_lr_plugin._checkpoints.formats.subject import (
 
 
 def set_rate(optimizer: str) -> str:
-    """Returns the line that changes the rate of the Keras optimizer in this variable."""
+    """Returns a line of code that sets the named Keras optimizer's learning rate to `new_rate`."""
     return f"{optimizer}.learning_rate = new_rate  # A number, or a schedule where it had one."
 
 
 def restore(subject: Subject[Details]) -> list[str]:
-    """Writes the snippet that loads a Keras model, or its weights, as it was validated."""
+    """Returns Python code that loads a Keras model, or its weights, as it was validated."""
     return [
         *subject.header(_needs(subject, compiled=_ema_apart(subject)), RESTORES),
         *_imports(subject),
@@ -30,7 +30,7 @@ def restore(subject: Subject[Details]) -> list[str]:
 
 
 def resume(subject: Subject[Details]) -> list[str]:
-    """Writes the snippet that loads a Keras model with its optimizer and callbacks' state."""
+    """Returns Python code that loads a Keras model with its optimizer and callbacks' state."""
     if subject.details.get("optimizer") is False:
         raise subject.lacks_optimizer("save the compiled model as .keras")
     lines = [
@@ -66,7 +66,7 @@ def resume(subject: Subject[Details]) -> list[str]:
 
 
 def average(subject: Subject[Details]) -> list[str]:
-    """Writes the snippet that averages neighbouring Keras files and evaluates the mean."""
+    """Returns Python code that averages nearby Keras files and evaluates the mean."""
     needs = [*_needs(subject, compiled=True), "validation_data (as given to fit)"]
     body = [*_load(subject, "path", optimizer=_ema_apart(subject)), *_apply_ema(subject)]
     return [
@@ -92,7 +92,10 @@ def average(subject: Subject[Details]) -> list[str]:
 
 
 def _carry_on(subject: Subject[Details]) -> list[str]:
-    """Returns the last lines of a resume: the epoch, the callbacks and the calls of `fit`."""
+    """Returns the end of the code that resumes Keras training, which follows the model's loading.
+
+    It sets `initial_epoch`, recreates the callbacks, and shows in comments how to call `fit`.
+    """
     change = subject.change_of_rate([set_rate("model.optimizer")])
     start = subject.initial_epoch()
     if "epochs_done" in subject.details:
@@ -146,7 +149,7 @@ def _needs(subject: Subject[Details], compiled: bool) -> list[str]:
 
 
 def _imports(subject: Subject[Details], keras: bool = False, numpy: bool = False) -> list[str]:
-    """Returns the snippet's import lines. `keras` and `numpy` ask for those in any case."""
+    """Returns the generated code's import lines. `keras` and `numpy` force those two imports."""
     whole = not _weights_only(subject)
     lines = []
     if whole and subject.format == "keras-orbax":
@@ -160,7 +163,10 @@ def _imports(subject: Subject[Details], keras: bool = False, numpy: bool = False
 
 
 def _load(subject: Subject[Details], path: str, optimizer: bool) -> list[str]:
-    """Returns the lines that load `model`, and its `optimizer` if asked, from source `path`."""
+    """Returns code that loads a Keras model, or only its weights, into the variable `model`.
+
+    `path` is a Python expression. With `optimizer`, a weights file's optimizer state is loaded too.
+    """
     if _weights_only(subject):
         legacy = subject.details.get("package", "") == "tf_keras"
         build = [

@@ -15,16 +15,16 @@ _SAVE_BOTH = 'save {"model": model.state_dict(), "optimizer": optimizer.state_di
 
 
 def restore(subject: Subject[Details]) -> list[str]:
-    """Writes the snippet that loads the models of one or several torch files."""
+    """Returns Python code that loads the models of one or several torch files."""
     return writer.restore(subject, of_checkpoint(subject))
 
 
 def resume(subject: Subject[Details]) -> list[str]:
-    """Writes the snippet that loads all that the torch files hold, so that training goes on."""
+    """Returns Python code that loads all that the torch files hold, so that training goes on."""
     scheduler = subject.details.get("scheduler")
     return writer.resume(subject, of_checkpoint(subject), scheduler, _SAVE_BOTH)
 
 
 def average(subject: Subject[Details]) -> list[str]:
-    """Writes the snippet that averages neighbouring torch files and evaluates the mean."""
+    """Returns Python code that averages nearby torch files and evaluates the mean."""
     return writer.average(subject, of_checkpoint(subject))

@@ -16,10 +16,10 @@ _UNSEEN = "The file could not be looked into, so the code tries the usual keys."
 
 
 def of_checkpoint(subject: Subject[Details]) -> list[Part]:
-    """Returns the parts in the subject's own file, and those that its other files add.
+    """Returns the models, optimizers and other objects to load from a checkpoint's torch files.
 
-    Another file may hold a further part, as "optimizer.pt" does, or be a second save of the same
-    parts, as "best.pt" is.
+    Each object is taken once. Another file of the same step may add one, as "optimizer.pt" does, or
+    be a second save of the same ones, as "best.pt" is.
     """
     # Of two files with the same role, one that is there and was looked into is the better.
     others = sorted(subject.companions, key=lambda f: (bool(f.lost), "parts" not in f.details))
@@ -41,7 +41,10 @@ def of_checkpoint(subject: Subject[Details]) -> list[Part]:
 
 
 def source_of(path: str, details: Loading, member: str = "") -> PartSource:
-    """Returns how a snippet reads the torch file at `path`, or at `member` in that folder."""
+    """Returns a record of how to read a torch file: as a pickle, TorchScript, safetensors or index.
+
+    The file is at `path`, or at `member` in that folder.
+    """
     name = member or path
     kind: SourceKind = "script" if details.get("script") else "pickle"
     if name.endswith((".safetensors", ".index.json")):
@@ -69,7 +72,11 @@ def _is_another(model: Part, known: Sequence[Part]) -> bool:
 
 
 def _of_file(file: File[Details], alone: bool) -> list[Part]:
-    """Returns a file's parts, by its content or else by guess. `alone` says it has no others."""
+    """Returns the models, optimizers and so on in one torch file, with the validated one marked.
+
+    They are guessed from the file's name if it was never inspected. `alone` says that the
+    checkpoint has no other files.
+    """
     entries = tuple(file.details.get("entries", []))
     source = replace(source_of(file.path, file.details), entries=entries, lost=file.lost)
     subject, validated = roles.subject_of(base_name(file.path)), file.details.get("validated")
@@ -92,7 +99,10 @@ def _of_file(file: File[Details], alone: bool) -> list[Part]:
 
 
 def _seen(details: Details, source: PartSource, subject: str) -> list[Part]:
-    """Returns the parts of a file that was looked into. `subject` is what its name calls it."""
+    """Turns the logged metadata on a torch file's models, optimizers and so on into named `Part`s.
+
+    `subject` is the telling word of the file's name, such as "generator", which may name them.
+    """
     listed = [stored for stored in listed_parts(details) if stored["role"] in _ROLES]
     parts = []
     for stored in listed:
@@ -127,7 +137,7 @@ def _seen(details: Details, source: PartSource, subject: str) -> list[Part]:
 
 
 def _is_entry(part: Part, entry: str) -> bool:
-    """Whether a model is the entry so named. A file that is one state dict has no other entry."""
+    """Whether `part` is a model that is stored under the key `entry`, or is the whole file."""
     if part.role != "model" or part.keys is None:
         return False
     return not part.keys or entry in (*part.keys, ".".join(map(str, part.keys)))

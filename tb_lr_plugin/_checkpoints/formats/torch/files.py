@@ -34,14 +34,17 @@ _NO_WEIGHTS = re.compile("loss|metric|score|stat(?!e)|rng|random|histor|pred|log
 
 
 class _PartPlace(TypedDict):
-    """The required fields of a `StoredPart`: the keys that lead to it, and its role."""
+    """The required fields of a `StoredPart`: its keys in the saved dict, and its kind of object."""
 
     keys: list[str | int]
     role: str
 
 
 class StoredPart(_PartPlace, total=False):
-    """One object in a file, as the log stores it. `parts.Part` explains the fields."""
+    """The logged metadata on one model, optimizer or other object in a torch file.
+
+    `parts.Part` explains the fields.
+    """
 
     whole: bool
     prefix: str
@@ -54,7 +57,7 @@ class StoredPart(_PartPlace, total=False):
 
 
 class Loading(TypedDict, total=False):
-    """What it takes to load a torch file."""
+    """Metadata on how to load a torch file: `weights_only`, the user's classes, and TorchScript."""
 
     #: `torch.load(weights_only=True)` accepts it.
     weights_only: bool
@@ -65,7 +68,7 @@ class Loading(TypedDict, total=False):
 
 
 class Details(Loading, total=False):
-    """What the snippets of a torch file need to know."""
+    """Metadata of a torch file, such as the objects in it, from which loading code is generated."""
 
     #: Absent where nobody looked into the file.
     parts: list[StoredPart]
@@ -78,7 +81,10 @@ class Details(Loading, total=False):
 
 
 def recognise(path: str, implied: str) -> Description | None:
-    """Describes a torch file. Its content tells Lightning's and a toolkit's from a plain one."""
+    """Inspects a torch or safetensors file, and returns its format and contents, else None.
+
+    Its content tells a file of Lightning, or of a toolkit such as YOLO, from a plain one.
+    """
     if not os.path.isfile(path):
         return None
     if path.endswith(".safetensors"):
@@ -116,7 +122,10 @@ def holds_weights(details: Details, name: str) -> bool:
 
 
 def listed_parts(details: Details) -> list[StoredPart]:
-    """Returns a file's stored parts. If none is a model, an entry named like one is added."""
+    """Returns the models, optimizers and other objects that a torch file's metadata lists.
+
+    If none is a model, an entry with a key such as "model" is added as an unsure one.
+    """
     parts = details.get("parts", [])
     named = next(filter(roles.names_a_model, details.get("entries", [])), None)
     if named is None or any(part["role"] == "model" or named in part["keys"] for part in parts):
@@ -131,7 +140,7 @@ def _mentions_lightning(path: str) -> bool:
 
 
 def _of_safetensors(path: str) -> list[StoredPart]:
-    """Returns the model in a safetensors file, or nothing if it has an optimizer's state."""
+    """Returns metadata on the model in a safetensors file; none if it has optimizer state."""
     with open_shared(path, "rb") as file:
         length = min(int.from_bytes(file.read(8), "little"), _MAX_HEADER_BYTES)
         header = json.loads(file.read(length))
@@ -142,7 +151,7 @@ def _of_safetensors(path: str) -> list[StoredPart]:
 
 
 def _without_needless_guesses(parts: list[StoredPart]) -> list[StoredPart]:
-    """Drops the unsure models: all beside a sure one, and else all but the first."""
+    """Drops entries that are only guessed to be models, but keeps one if none is certain."""
     guesses = [part for part in parts if part.get("unsure")]
     has_model = any(part["role"] == "model" and not part.get("unsure") for part in parts)
     return [part for part in parts if part not in guesses[0 if has_model else 1 :]]
@@ -169,7 +178,10 @@ def _parts(value: Any, keys: list[str | int], found: Outline) -> Iterator[Stored
 
 
 def _weights_in(value: Any, keys: list[str | int], found: Outline) -> StoredPart | None:
-    """Returns the model whose state dict `value` is or may be, or None."""
+    """Returns metadata on the model if `value` looks like a state dict of weights, and else None.
+
+    `keys` lead to it in the file. A dict of tensors that may be something else is marked as unsure.
+    """
     if not isinstance(value, dict) or not value or not all(isinstance(k, str) for k in value):
         return None
     attributes = getattr(value, "state", None)
@@ -197,7 +209,10 @@ def _weights_in(value: Any, keys: list[str | int], found: Outline) -> StoredPart
 
 
 def _model(keys: list[str | int], names: list[str], types: list[str]) -> StoredPart:
-    """Returns the stored part of a model whose weights have these names and types."""
+    """Returns metadata on a state dict, given the names and the dtypes of its weights.
+
+    It notes a wrapper's prefix such as "module.", a PEFT adapter, and half precision.
+    """
     prefix = roles.wrapping(names)
     part = StoredPart(keys=keys, role="model", prefix=prefix)
     if roles.is_adapter(name.removeprefix(prefix) for name in names):
@@ -208,7 +223,7 @@ def _model(keys: list[str | int], names: list[str], types: list[str]) -> StoredP
 
 
 def _first_weight(module: StandIn) -> str:
-    """Returns the archive's name for a pickled module's first parameter, or "" with none."""
+    """Returns the storage key of a pickled module's first parameter, or "" if it has none."""
     waiting = [module]
     for _ in range(_MAX_KEYS):  # A pickle can hold a circle.
         if not waiting:
@@ -221,13 +236,13 @@ def _first_weight(module: StandIn) -> str:
 
 
 def _data_of(tensor: StandIn) -> str:
-    """Returns the name of a tensor's or a parameter's data in the archive."""
+    """Returns the storage key under which a torch file has a pickled tensor's data, or ""."""
     source = tensor.source.source if _is_tensor(tensor.source) else tensor.source
     return source if isinstance(source, str) else ""
 
 
 def _is_tensor(value: Any) -> bool:
-    """Whether a value of an outline stands for a tensor or a parameter."""
+    """Whether a value is the placeholder that our unpickler made for a tensor or a parameter."""
     return isinstance(value, StandIn) and "._rebuild_" in value.origin
 
 

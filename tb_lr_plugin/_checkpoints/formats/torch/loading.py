@@ -28,7 +28,10 @@ def find(saved, keys):
 
 
 def preamble(parts: Sequence[Part], standard: Sequence[str] = ()) -> list[str]:
-    """Returns the imports and the helper that these parts need. `standard` adds imports."""
+    """Returns the import lines, and any helper function, of the code that loads these objects.
+
+    `standard` has further import lines, of the standard library.
+    """
     sources = [part.source for part in parts]
     first, imports = list(standard), {"import torch"}
     if any(source.kind == "index" for source in sources):
@@ -43,9 +46,9 @@ def preamble(parts: Sequence[Part], standard: Sequence[str] = ()) -> list[str]:
 
 
 def read(parts: Sequence[Part], path: str) -> list[str]:
-    """Returns the lines that read the one source of these parts into `checkpoint`.
+    """Returns code that reads the file or folder with these objects into the variable `checkpoint`.
 
-    `path` is Python source for the checkpoint's path, or for that of another one like it.
+    `path` is a Python expression for the checkpoint's path, or for that of another one like it.
     """
     source = parts[0].source
     place = f"{path} + {literal('/' + source.member)}" if source.member else path
@@ -79,7 +82,10 @@ def read(parts: Sequence[Part], path: str) -> list[str]:
 
 
 def load(part: Part, among: Sequence[Part]) -> list[str]:
-    """Returns the lines that bring one of the parts `among` from `checkpoint` to its variable."""
+    """Returns code that loads one model, optimizer or the like from `checkpoint` into its variable.
+
+    `among` is all the objects being loaded, in which a sharded optimizer's model is found.
+    """
     if part.whole and not part.into_own:
         return [f"{part.name} = {part.stored}{'.float()' if part.half else ''}"]
     if part.source.kind == "dcp-on-ranks":
@@ -94,7 +100,7 @@ def load(part: Part, among: Sequence[Part]) -> list[str]:
 
 
 def assign(part: Part, state: str) -> list[str]:
-    """Returns the lines that load the state dict with the source `state` into a part."""
+    """Returns code that passes the expression `state` to `load_state_dict`, or to PEFT's loader."""
     if part.adapter:
         return call("peft.set_peft_model_state_dict", [part.name, state])
     return call(f"{part.name}.load_state_dict", [state])
@@ -106,7 +112,7 @@ def _is_safetensors(source: PartSource) -> bool:
 
 
 def _unpickle(source: PartSource, place: str) -> list[str]:
-    """Returns the `torch.load` lines for the path `place`, with a caution where it is due."""
+    """Returns code that calls `torch.load` on `place`, with a warning comment unless it is safe."""
     caution = {
         True: [],
         False: [TRUST],
@@ -144,7 +150,7 @@ def _template(parts: Sequence[Part]) -> list[str]:
 
 
 def _own_state(part: Part, among: Sequence[Part]) -> str:
-    """Returns the source for the state dict of the user's object, in the form it was saved in."""
+    """Returns an expression that gets the state dict of the user's object, in its saved form."""
     if part.adapter:
         return f"peft.get_peft_model_state_dict({part.name})"
     if part.source.kind == "dcp-on-ranks":
@@ -156,7 +162,10 @@ def _own_state(part: Part, among: Sequence[Part]) -> str:
 
 
 def _helpers_arguments(optimizer: Part, among: Sequence[Part]) -> list[str]:
-    """Returns the arguments of torch's helpers for a sharded optimizer: model, itself, options."""
+    """Returns, as code, the arguments of torch's `get_` and `set_optimizer_state_dict`.
+
+    They are the optimizer's model, the optimizer and any options.
+    """
     models = [part.name for part in among if part.role == "model"]
     trained = [name for name in models if not names_an_average(name)] or models
     position = [part for part in among if part.role == "optimizer"].index(optimizer)

@@ -19,7 +19,7 @@ _OUR_VARIABLES = (
 
 @dataclass(frozen=True)
 class PartSource:
-    """A file or a folder that a snippet reads in one go, into the variable `checkpoint`."""
+    """A checkpoint's file or folder, with how the generated loading code must read it."""
 
     #: The checkpoint's path.
     path: str
@@ -73,14 +73,17 @@ class Part:
 
     @property
     def stored(self) -> str:
-        """The Python source for the object as it lies in `checkpoint`."""
+        """A Python expression for this object in the loaded file, such as `checkpoint["model"]`."""
         if self.keys is None:
             return f"find(checkpoint, {literal(USUAL_KEYS[self.role])})"
         return "checkpoint" + "".join(f"[{literal(key)}]" for key in self.keys)
 
     @property
     def state(self) -> str:
-        """The Python source for the part's state dict, as the user's own object takes it."""
+        """A Python expression for this object's state dict, ready for `load_state_dict`.
+
+        It removes a wrapper's prefix such as "module.", and entries that are no weights.
+        """
         if self.whole:
             return f"{self.stored}.state_dict()"
         if not (self.prefix or self.strays):
@@ -91,7 +94,7 @@ class Part:
 
 
 def with_variables(parts: Sequence[Part]) -> list[Part]:
-    """Returns the parts in the order of their roles, each named after its snippet variable."""
+    """Sorts a checkpoint's objects, models first, and gives each a unique Python variable name."""
     named: list[Part] = []
     for role in get_args(Role):
         alike = [part for part in parts if part.role == role]

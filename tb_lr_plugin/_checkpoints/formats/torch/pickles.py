@@ -85,7 +85,7 @@ class StandIn(dict[Any, Any]):
 
 @dataclass(frozen=True)
 class Outline:
-    """A torch file's content, with a `StandIn` for each object."""
+    """The structure of a torch file, read without tensors and with placeholders for objects."""
 
     content: Any = None
     weights_only: bool = False
@@ -102,11 +102,11 @@ class Outline:
 
 
 class _TooLargeError(Exception):
-    """The pickle is past one of the limits."""
+    """A pickle has too many bytes or opcodes to be inspected quickly."""
 
 
 class _OutlineReader(pickle.Unpickler):
-    """An unpickler that makes a `StandIn` for every object, and notes their classes."""
+    """An unpickler that imports and runs nothing: it makes a placeholder for every object."""
 
     def __init__(self, data: bytes) -> None:
         super().__init__(io.BufferedReader(io.BytesIO(data)), encoding="latin1")
@@ -153,7 +153,11 @@ def outline(path: str) -> Outline | None:
 
 
 def _read(file: IO[bytes], zipped: bool) -> Outline:
-    """Outlines the pickle at the file's position. `zipped` says that it is in an archive."""
+    """Unpickles a torch file's structure from the current position, with placeholders for objects.
+
+    It also tells whether `weights_only` would accept the file. `zipped` says that it is a zip
+    archive.
+    """
     start = file.tell()
     data = file.read(MAX_BYTES)
     usual_protocol = data.startswith(pickle.PROTO + b"\x02")
@@ -207,7 +211,10 @@ def _abridged(file: IO[bytes]) -> bytes:
 
 
 def _is_harmless(origin: str) -> bool:
-    """Whether `weights_only` accepts a class or function, in the torch that is loaded if any."""
+    """Whether `torch.load(weights_only=True)` accepts the class or function of this dotted name.
+
+    It goes by the version of torch that is imported, if one is.
+    """
     # That torch saved the file, and is the likeliest to load it. Its version compares as a number.
     old = "torch" in sys.modules and sys.modules["torch"].__version__ < "2.6"
     return bool(_HARMLESS.fullmatch(origin)) and not (old and _HARMLESS_SINCE_2_6.fullmatch(origin))

@@ -51,12 +51,18 @@ _SAVED_BY_PEFT = re.compile(
 
 
 def role_of_keys(keys: Collection[object]) -> Role | None:
-    """Returns the role that these keys or attributes show; None for a model's state dict."""
+    """Tells from an object's keys or attributes if it is a module, optimizer, scheduler or scaler.
+
+    The result is None for anything else, which includes a model's state dict.
+    """
     return next((role for key, role in _BY_KEY.items() if key in keys), None)
 
 
 def role_by_name(name: str) -> str:
-    """Returns what a file or an entry holds by its name alone: a role, "data", or "model"."""
+    """Guesses from a file's name or a dict key what it holds, with "model" as the default.
+
+    The other answers are "optimizer", "scheduler", "scaler" and "data".
+    """
     subject = subject_of(name).lower()
     if _OPTIMIZERS.fullmatch(subject):
         return "optimizer"

@@ -25,7 +25,7 @@ _NO_OPTIMIZER = "The file lacks the state of the optimizer. Use the restore snip
 
 @dataclass(frozen=True)
 class Evaluation:
-    """The end of an `average`: the objects that it needs, and the lines that score the result."""
+    """The code that scores averaged weights, and the objects that the user must provide for it."""
 
     needs: tuple[str, ...] = ("evaluate (takes no arguments)",)
     lines: tuple[str, ...] = ("print(evaluate())",)
@@ -37,7 +37,10 @@ _BY_A_FUNCTION = Evaluation()
 
 
 def restore(subject: Subject[Any], held: Sequence[Part]) -> list[str]:
-    """Writes the snippet that loads the `held` models, and any validated average of them."""
+    """Returns Python code that loads a torch checkpoint's models and puts them in eval mode.
+
+    `held` lists the checkpoint's objects. A moving average that was validated is loaded too.
+    """
     weights = [part for part in held if part.role in ("model", "average") and not part.source.lost]
     parts = with_variables(weights)
     models = _models(subject, parts)
@@ -54,7 +57,7 @@ def restore(subject: Subject[Any], held: Sequence[Part]) -> list[str]:
 def resume(
     subject: Subject[Any], held: Sequence[Part], scheduler: Mapping[str, Any] | None, advice: str
 ) -> list[str]:
-    """Writes the snippet that loads every `held` part, and says where the loop carries on.
+    """Returns Python code that loads all of a torch checkpoint's objects, to resume training.
 
     Args:
         scheduler: The state that the log has of the scheduler, for a checkpoint that lacks it. It
@@ -87,7 +90,7 @@ def resume(
 def average(
     subject: Subject[Any], held: Sequence[Part], evaluation: Evaluation = _BY_A_FUNCTION
 ) -> list[str]:
-    """Writes the snippet that gives each model its mean over the subject's paths, and scores it."""
+    """Returns Python code that averages each model over nearby checkpoints, and scores it."""
     models = _models(subject, with_variables(held))
     needs = [*_needs(models), *evaluation.needs]
     if evaluation.model:
@@ -108,9 +111,10 @@ def average(
 
 
 def mean_of(reading: Sequence[str], state: str) -> list[str]:
-    """Returns lines that set `mean` to the mean of `state` over `paths`.
+    """Returns code that averages the weights of the checkpoints in `paths` into `mean`.
 
-    Counters keep the last value.
+    `reading` is the code that reads one, and `state` the expression for its state dict. Values that
+    are not floating-point tensors are taken from the last one.
     """
     return [
         "states = []",
@@ -128,7 +132,10 @@ def mean_of(reading: Sequence[str], state: str) -> list[str]:
 def change_of_rate(
     subject: Subject[Any], optimizers: Sequence[str] = ("optimizer",), scheduler: str = "scheduler"
 ) -> list[str]:
-    """Returns the comment on how to give new rates to the optimizers in these variables."""
+    """Returns commented-out code that gives the named optimizers a new learning rate on resuming.
+
+    It is empty unless a check found something wrong with the run's learning rate.
+    """
     groups = " + ".join(f"{name}.param_groups" for name in optimizers)
     return subject.change_of_rate(
         [
@@ -147,7 +154,7 @@ def _models(subject: Subject[Any], parts: Sequence[Part]) -> list[Part]:
 
 
 def _needs(parts: Sequence[Part]) -> list[str]:
-    """Returns the objects that must exist before the snippet runs, each with any remarks."""
+    """Lists the variables and classes that a user must define before running the loading code."""
     needs = []
     for part in parts:
         remarks = [
@@ -178,7 +185,7 @@ def _doubts(parts: Sequence[Part]) -> list[str]:
 
 
 def _which_was_validated(subject: Subject[Any], parts: Sequence[Part]) -> list[str]:
-    """Returns a doubt if the log does not say whether the model or its average was scored."""
+    """Returns a warning if the log does not say whether the model or its EMA was scored."""
     names = [*(part.name for part in parts), *filter(names_an_average, _unused_entries(parts))]
     if subject.validated or subject.value is None:
         return []
@@ -191,7 +198,7 @@ def _which_was_validated(subject: Subject[Any], parts: Sequence[Part]) -> list[s
 
 
 def _unused_entries(parts: Sequence[Part]) -> list[str]:
-    """Returns the keys of the saved dicts from which none of these parts is loaded."""
+    """Returns the checkpoint's top-level dict keys from which none of these objects is loaded."""
     return [
         entry
         for source, own in by_source(parts).items()
@@ -207,7 +214,7 @@ def _left_out(parts: Sequence[Part]) -> list[str]:
 
 
 def _load_all(parts: Sequence[Part]) -> list[str]:
-    """Returns the lines that read each source once, and load its parts into their variables."""
+    """Returns code that reads each file once, and loads its objects into their variables."""
     lines = []
     for source, own in by_source(parts).items():
         lines += loading.read(own, literal(source.path))
@@ -224,7 +231,11 @@ def _load_all(parts: Sequence[Part]) -> list[str]:
 def _scheduler_apart(
     parts: Sequence[Part], logged: Mapping[str, Any] | None
 ) -> tuple[list[str], list[str]]:
-    """Returns the further needs and lines of a resume whose parts may lack the scheduler."""
+    """Returns the needed variables and the code to resume a scheduler that may not be saved.
+
+    The code searches the file for it, restores the `logged` state, or says that the schedule starts
+    over. Both lists are empty if the scheduler is among `parts`.
+    """
     if any(part.role == "scheduler" for part in parts):
         return [], []
     if any(part.keys is None and part.role == "optimizer" for part in parts):

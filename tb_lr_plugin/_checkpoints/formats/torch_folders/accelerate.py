@@ -15,7 +15,7 @@ _ACCELERATOR = "accelerator (with the same objects prepared and registered as in
 
 
 class Details(TypedDict, total=False):
-    """What the snippets of Accelerate's folder need to know."""
+    """Metadata of an Accelerate checkpoint, from which the code that loads it is generated."""
 
     #: In the order in which they were prepared.
     models: list[weights.Weights]
@@ -28,7 +28,7 @@ class Details(TypedDict, total=False):
 
 
 def recognise(path: str, implied: str) -> Description | None:
-    """Describes a folder that Accelerate's `save_state` wrote; None for any other path."""
+    """Returns the format and metadata of a folder of Accelerate's `save_state`, else None."""
     if not os.path.isfile(os.path.join(path, "random_states_0.pkl")):
         return None
     names = sorted(os.listdir(path))
@@ -45,14 +45,14 @@ def recognise(path: str, implied: str) -> Description | None:
 
 
 def restore(subject: Subject[Details]) -> list[str]:
-    """Writes the snippet that loads the models of Accelerate's folder into one process."""
+    """Returns Python code that loads the models of Accelerate's folder into one process."""
     if not subject.details.get("models"):  # A hook of the user's saves them, and loads them too.
         return [*subject.header([_ACCELERATOR], RESTORES), _load_state(subject)]
     return writer.restore(subject, weights.parts(subject.path, *subject.details["models"]))
 
 
 def resume(subject: Subject[Details]) -> list[str]:
-    """Writes the snippet that has an Accelerator load its state, so that training goes on."""
+    """Returns Python code that has an Accelerator load its state, so that training goes on."""
     details, lacking = subject.details, []
     if details.get("optimizer") is False:
         raise subject.lacks_optimizer("give the optimizer to accelerator.prepare")
@@ -71,10 +71,10 @@ def resume(subject: Subject[Details]) -> list[str]:
 
 
 def average(subject: Subject[Details]) -> list[str]:
-    """Writes the snippet that averages neighbouring folders' models and evaluates the mean."""
+    """Returns Python code that averages nearby folders' models and evaluates the mean."""
     return writer.average(subject, weights.parts(subject.path, *subject.details.get("models", [])))
 
 
 def _load_state(subject: Subject[Details]) -> str:
-    """Returns the line that has `accelerator` load the subject's folder."""
+    """Returns the line of code that calls `accelerator.load_state` on the checkpoint's folder."""
     return f"accelerator.load_state({literal(subject.path)})"

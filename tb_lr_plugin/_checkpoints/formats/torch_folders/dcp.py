@@ -18,7 +18,7 @@ _GUESSED = "Its index was not read, so its keys are a guess. Change them to thos
 
 
 class _EntryPlace(TypedDict):
-    """The required fields of a `StoredEntry`: where it lies, and its role."""
+    """The required fields of a `StoredEntry`: its dotted key, and its kind of object."""
 
     #: The keys that lead to it, joined by dots as they are stored.
     key: str
@@ -26,7 +26,10 @@ class _EntryPlace(TypedDict):
 
 
 class StoredEntry(_EntryPlace, total=False):
-    """One object in the saved dict, as the log stores it. `parts.Part` explains the fields."""
+    """The logged metadata on one model, optimizer or other object in a distributed checkpoint.
+
+    `parts.Part` explains the fields.
+    """
 
     prefix: str
     layout: str
@@ -34,7 +37,7 @@ class StoredEntry(_EntryPlace, total=False):
 
 
 class Details(TypedDict, total=False):
-    """What the snippets of a `torch.distributed.checkpoint` folder need to know."""
+    """Metadata of a `torch.distributed.checkpoint` folder, from which loading code is generated."""
 
     #: Absent where its index could not be read.
     parts: list[StoredEntry]
@@ -43,7 +46,10 @@ class Details(TypedDict, total=False):
 
 
 def recognise(path: str, implied: str) -> Description | None:
-    """Describes a `torch.distributed.checkpoint` folder, even an unfinished one; else None."""
+    """Returns the format and the objects of a `torch.distributed.checkpoint` folder, else None.
+
+    A folder whose save is unfinished is recognised too, with no objects.
+    """
     if index := dcp_index.read(path):
         parts = _find(index.entries)[:MAX_PARTS]
         return Description(path, "torch-dcp", {"parts": parts} if parts else {})
@@ -52,23 +58,23 @@ def recognise(path: str, implied: str) -> Description | None:
 
 
 def holds_weights(details: Details, name: str) -> bool:
-    """Whether the folder has a model, as one with an unread index is taken to."""
+    """Whether a distributed checkpoint has a model. It is True if its index could not be read."""
     return any(part["role"] == "model" for part in _listed(details))
 
 
 def restore(subject: Subject[Details]) -> list[str]:
-    """Writes the snippet that loads a sharded folder's models into one process."""
+    """Returns Python code that loads a sharded folder's models into one process."""
     return writer.restore(subject, _parts(subject, on_ranks=False))
 
 
 def resume(subject: Subject[Details]) -> list[str]:
-    """Writes the snippet that loads a sharded folder on every rank, so that training goes on."""
+    """Returns Python code that loads a sharded folder on every rank, so that training goes on."""
     parts = _parts(subject, on_ranks=True)
     return writer.resume(subject, parts, subject.details.get("scheduler"), _SAVE_BOTH)
 
 
 def average(subject: Subject[Details]) -> list[str]:
-    """Writes the snippet that averages neighbouring folders' models and evaluates the mean."""
+    """Returns Python code that averages nearby folders' models and evaluates the mean."""
     return writer.average(subject, _parts(subject, on_ranks=False))
 
 
@@ -82,7 +88,10 @@ def _listed(details: Details) -> list[StoredEntry]:
 
 
 def _parts(subject: Subject[Details], on_ranks: bool) -> list[Part]:
-    """Returns the folder's parts, to be loaded on every rank or else into one process."""
+    """Returns the models, optimizers and other objects to load from a distributed checkpoint.
+
+    They are set up for loading on every rank if `on_ranks`, and else into one process.
+    """
     listed = _listed(subject.details)
     others = tuple(entry["key"] for entry in listed if entry["role"] == "other")
     source = PartSource(subject.path, "dcp-on-ranks" if on_ranks else "dcp", entries=others)
@@ -108,9 +117,10 @@ def _parts(subject: Subject[Details], on_ranks: bool) -> list[Part]:
 
 
 def _find(entries: Mapping[Keys, bool], above: Keys = ()) -> list[StoredEntry]:
-    """Returns the objects in the saved dict that the keys `above` lead to.
+    """Finds the models, optimizers and other objects among a distributed checkpoint's nested keys.
 
-    `entries` has the keys from there on, each with whether it leads to a tensor.
+    It recurses. `above` is the keys so far, and `entries` has the keys from there on, each with
+    whether it leads to a tensor.
     """
     key, names = ".".join(map(str, above)), {str(keys[0]) for keys in entries if keys}
     heads = {name.partition(".")[0] for name in names}

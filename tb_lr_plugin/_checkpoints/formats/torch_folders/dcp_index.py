@@ -33,12 +33,15 @@ class _IndexReader(pickle.Unpickler):
     """An unpickler for the index, which imports nothing that the index names."""
 
     def find_class(self, module: str, name: str) -> type:
-        """Returns a `StandIn` class in place of the named one."""
+        """Returns an inert placeholder class for the named one, which is never imported."""
         return type("StandIn", (StandIn,), {"origin": name})
 
 
 def read(folder: str) -> Index | None:
-    """Returns a folder's index, or None. Rank 0 writes it once every rank has saved."""
+    """Reads the shards and keys from a distributed checkpoint's ".metadata" file, or gives None.
+
+    Rank 0 writes that file once every rank has saved.
+    """
     path = os.path.join(folder, INDEX)
     if not os.path.isfile(path):
         return None

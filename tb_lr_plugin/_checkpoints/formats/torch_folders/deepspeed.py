@@ -11,13 +11,16 @@ from tb_lr_plugin._checkpoints.formats.torch_folders import weights
 
 
 class Details(TypedDict, total=False):
-    """What the snippets of a DeepSpeed checkpoint need to know."""
+    """Metadata of a DeepSpeed checkpoint: where and how its weights are stored."""
 
     weights: weights.Weights
 
 
 def recognise(path: str, implied: str) -> Description | None:
-    """Describes the folder of a save's tag, also if given the folder that holds all saves."""
+    """Returns the folder, format and metadata of a DeepSpeed checkpoint, else None.
+
+    Given the folder that holds all saves, it takes the newest one.
+    """
     if not os.path.isdir(path) or os.path.isfile(os.path.join(path, "trainer_state.json")):
         return None
     pattern = "*mp_rank_00_model_states.pt"
@@ -29,12 +32,12 @@ def recognise(path: str, implied: str) -> Description | None:
 
 
 def restore(subject: Subject[Details]) -> list[str]:
-    """Writes the snippet that loads a DeepSpeed checkpoint's model into one process."""
+    """Returns Python code that loads a DeepSpeed checkpoint's model into one process."""
     return writer.restore(subject, weights.parts(subject.path, subject.details.get("weights")))
 
 
 def resume(subject: Subject[Details]) -> list[str]:
-    """Writes the snippet that has a DeepSpeed engine load a checkpoint and train on."""
+    """Returns Python code that has a DeepSpeed engine load a checkpoint and train on."""
     return [
         *subject.header(["engine (from deepspeed.initialize, on as many ranks)"], RESUMES),
         "import os",
@@ -51,5 +54,5 @@ def resume(subject: Subject[Details]) -> list[str]:
 
 
 def average(subject: Subject[Details]) -> list[str]:
-    """Writes the snippet that averages neighbouring checkpoints and evaluates the mean."""
+    """Returns Python code that averages nearby checkpoints and evaluates the mean."""
     return writer.average(subject, weights.parts(subject.path, subject.details.get("weights")))

@@ -11,13 +11,13 @@ from tb_lr_plugin._checkpoints.formats.torch_folders import dcp_index, weights
 
 
 class Details(lightning.Details, total=False):
-    """What the snippets of a sharded Lightning checkpoint need to know."""
+    """Metadata of a sharded Lightning checkpoint, from which loading code is generated."""
 
     weights: weights.Weights
 
 
 def recognise(path: str, implied: str) -> Description | None:
-    """Describes a folder that Lightning's FSDP or DeepSpeed strategy wrote; else None."""
+    """Returns the format and metadata of Lightning's FSDP or DeepSpeed folder, else None."""
     details: dict[str, Any] = {}
     rest = os.path.join(path, "meta.pt")  # All but the weights and the optimizers' state.
     if os.path.isfile(rest) and (index := dcp_index.read(path)) and (read := pickles.outline(rest)):
@@ -33,16 +33,16 @@ def recognise(path: str, implied: str) -> Description | None:
 
 
 def restore(subject: Subject[Details]) -> list[str]:
-    """Writes the snippet that loads a sharded Lightning checkpoint into one process."""
+    """Returns Python code that loads a sharded Lightning checkpoint into one process."""
     return writer.restore(subject, weights.parts(subject.path, subject.details.get("weights")))
 
 
 def resume(subject: Subject[Details]) -> list[str]:
-    """Writes the snippet that has a Trainer carry on from a sharded checkpoint, on every rank."""
+    """Returns Python code that has a Trainer carry on from a sharded checkpoint, on every rank."""
     return [*lightning.resume(subject), "# Run it on every rank, with the strategy that saved it."]
 
 
 def average(subject: Subject[Details]) -> list[str]:
-    """Writes the snippet that averages neighbouring checkpoints and validates the mean."""
+    """Returns Python code that averages nearby checkpoints and validates the mean."""
     parts = weights.parts(subject.path, subject.details.get("weights"))
     return writer.average(subject, parts, lightning.VALIDATE)

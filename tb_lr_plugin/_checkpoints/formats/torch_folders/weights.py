@@ -34,7 +34,11 @@ class Weights(_WeightsPlace, total=False):
 
 
 def find(path: str, name: str) -> Weights | None:
-    """Describes the weights in a checkpoint's file or folder `name`, which is "" for its top."""
+    """Detects how a model's weights are stored at `name` in a checkpoint folder, or gives None.
+
+    They may be one file, a distributed checkpoint or DeepSpeed's. A `name` of "" is the folder
+    itself.
+    """
     place = os.path.join(path, name)
     if os.path.isfile(place):
         found = files.recognise(place, "torch")
@@ -55,7 +59,10 @@ def find(path: str, name: str) -> Weights | None:
 
 
 def parts(path: str, *models: Weights | None) -> list[Part]:
-    """Returns the models of the folder at `path` as the parts "model", "model_1" and so on."""
+    """Returns a `Part`, which says how to load it, for each model in a checkpoint folder.
+
+    Their variables will be "model", "model_1" and so on.
+    """
     return [
         replace(_part(path, weights), name=f"model_{number}" if number else "", remark=UNWRAPPED)
         for number, weights in enumerate(filter(None, models))
@@ -63,7 +70,7 @@ def parts(path: str, *models: Weights | None) -> list[Part]:
 
 
 def _part(path: str, weights: Weights) -> Part:
-    """Returns one model of the folder at `path` as a part for the torch writer."""
+    """Returns the `Part` that says which file and keys hold one model of a checkpoint folder."""
     member, prefix, adapter = weights["name"] or "", weights["prefix"], "adapter" in weights
     if weights["kind"] == "dcp":
         keys = (prefix.removesuffix("."),) if prefix else ()
