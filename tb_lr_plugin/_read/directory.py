@@ -73,15 +73,18 @@ class LogDirectory:
         }
 
     def range_tests(self) -> dict[str, RangeTest]:
-        """Returns the range tests by their folders' names.
+        """Returns the recorded learning-rate range tests, by their folders' names.
 
-        A range test alone is not among the runs.
+        A folder that holds only a range test is not among the runs.
         """
         recorded = (run for run in self._snapshot().values() if isinstance(run, RunData))
         return {run.name: run.range_test for run in recorded if run.range_test}
 
     def refresh(self) -> None:
-        """Finds the files and reads their new bytes. Only one thread may call it at a time."""
+        """Finds the log files, reads their new bytes, and updates the runs and the problems.
+
+        Only one thread may call it at a time.
+        """
         file_index = self._file_index
         if not file_index.begin() and self._settled:
             self._progress = (0, 0)
@@ -120,4 +123,5 @@ class LogDirectory:
             return dict(sorted(self._runs.items()))
 
     def _third_party_runs(self) -> list[ThirdPartyRun]:
+        """Returns the runs that another logger than our recorder wrote, sorted by name."""
         return [run for run in self._snapshot().values() if isinstance(run, ThirdPartyRun)]

@@ -71,7 +71,7 @@ class Discovered:
 
 
 def discover(root: str, file_index: FileIndex) -> Discovered:
-    """Lists the folders below the root, and opens no file."""
+    """Finds the event files and possible text logs below the root by name, opening no file."""
     found = Discovered()
     for folder, names in _walk(root, file_index):
         events = [name for name in names if is_own(name) or is_third_party(name)]
@@ -118,9 +118,9 @@ def _walk(root: str, file_index: FileIndex) -> Iterator[tuple[str, tuple[str, ..
 
 
 def _possible_tables(folder: str, names: list[str]) -> list[str]:
-    """Returns those of a folder's file names that may be a table's.
+    """Returns those of a folder's file names that may be text logs, such as CSV or JSON files.
 
-    `folder` is the path from the root's own name on.
+    `folder` is the path from the root's own name on. Below one such as "logs", most names pass.
     """
     any_name = _LOGS_FOLDER.search(f"/{folder}") and not _NOT_OF_LOGS.search(folder)
 

@@ -28,7 +28,7 @@ _PEAK_SLACK = 1.25
 
 @dataclass(eq=False)
 class LogGroup:
-    """The logs of one training."""
+    """The logs that record one and the same training, of which `log` is the one shown."""
 
     #: The log that is shown.
     log: ParsedLog
@@ -43,13 +43,13 @@ class LogGroup:
 
     @property
     def scores(self) -> Scores:
-        """The scores of the shown log, together with those of its complement."""
+        """The shown log's metric values, with those of any second log that completes it."""
         own = self.log.scores
         return own.joined(self.complement.scores) if self.complement else own
 
     @property
     def shown(self) -> LogGroup:
-        """The training that stands for this one after merging, which may be itself."""
+        """The group that this one was finally merged into, or itself if it was not merged."""
         return self.merged_into.shown if self.merged_into else self
 
     def absorb(self, other: LogGroup) -> None:
@@ -75,12 +75,10 @@ def merge(logs: Iterable[ParsedLog]) -> list[LogGroup]:
 
 
 def same_training(guest: LogGroup, host: LogGroup, unrivalled: bool) -> bool:
-    """Decides whether two logs are of one training, by their clocks, scores or place.
+    """Decides whether two logs are of one training, by their times, metric values and folders.
 
     The `guest` is the log that would be merged into the `host`. `unrivalled` says that no other log
     in the guest's folder has as good a claim to the host.
-
-    `unrivalled` says that no other log in the guest's folder has as good a claim to the host.
     """
     one, other = guest.log, host.log
     if one.kind == other.kind and one.writer == other.writer:
@@ -106,7 +104,7 @@ def same_training(guest: LogGroup, host: LogGroup, unrivalled: bool) -> bool:
 
 
 def _merge_tables(tables: list[LogGroup]) -> None:
-    """Merges the tables of one folder into the fullest of each training."""
+    """Merges one folder's text logs of the same training into the one that has the most data."""
     if len(tables) < 2:
         return
     tables.sort(key=lambda table: table.scores.fullness, reverse=True)
@@ -163,11 +161,14 @@ class _Hosts:
             self._by_project[project_of(host.log.folder)].append(host)
 
     def of(self, guest: LogGroup) -> list[LogGroup]:
-        """Returns the few hosts that are worth comparing with the guest, the nearest first."""
+        """Returns the few logs that `guest` may be a duplicate of, the nearest first."""
         return list(dict.fromkeys(self._candidates(guest))) if self._hosts else []
 
     def _candidates(self, guest: LogGroup) -> Iterator[LogGroup]:
-        """Yields the hosts in and above the guest's folder, then those with similar scores."""
+        """Yields the logs that `guest` may duplicate: in folders near it, then with like scores.
+
+        A log from our own recorder gets none.
+        """
         log = guest.log
         if log.recorded:
             return

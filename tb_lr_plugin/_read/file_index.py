@@ -73,9 +73,9 @@ class FileIndex:
             self.problems.append(f"{folder} cannot be read: {failure or 'it does not exist'}.")
 
     def files(self, folder: str, names: Iterable[str], report: bool = False) -> Files:
-        """Returns the states of these files by path.
+        """Returns by path the state, such as size and time, of each of these files that has one.
 
-        With `report`, an unreadable one is a problem.
+        With `report`, a file that exists and cannot be looked at is added to `problems`.
         """
         files = {}
         for name in names:

@@ -43,7 +43,10 @@ class NoLogError(Exception):
 
 
 def sentences(reasons: Mapping[str, Reason], run_folders: Collection[str]) -> list[str]:
-    """Returns a sentence for each file that is worth a word, the likeliest logs first."""
+    """Returns a sentence on why each likely log file gave no run, the likeliest logs first.
+
+    Unlikely files are left out where there are runs, and a long list is cut short.
+    """
     projects = set(map(project_of, run_folders))
 
     def is_reported(path: str, likelihood: Likelihood) -> bool:

@@ -37,7 +37,7 @@ class ThirdPartyRun:
 
     @cached_property
     def rate_tags(self) -> list[str]:
-        """The names that the user can choose the rate from."""
+        """The names of the run's series that the user can choose as the learning rate."""
         return [series.name for series in (*self._log.tags.rates, *self._log.tags.metrics)]
 
     @cached_property
@@ -55,6 +55,7 @@ class ThirdPartyRun:
         return self._assembled[tag]
 
     def _assemble(self, sorted_tags: tags.SortedTags) -> RunData:
+        """Builds the run's data from these series, with the log's hyperparameters and notes."""
         run = assembly.assemble(self.name, self._home, sorted_tags, self._found, self._file_index)
         notes = (*run.notes, *self._log.notes, *([_OUTRUN] if self._log.outrun else []))
         return replace(run, hparams=self._log.hparams, notes=notes)
@@ -73,7 +74,10 @@ class RunPaths(NamedTuple):
 
 
 def places_of(trainings: Sequence[LogGroup]) -> dict[LogGroup, RunPaths]:
-    """Returns each training's paths: its folder if it is alone there, and else its file."""
+    """Returns for each training the path that names its run, and where to seek its checkpoints.
+
+    That is its folder if it is alone there, and else its file. An MLflow run goes by its name.
+    """
     logs = [training.log for training in trainings]
     in_folder = Counter(log.folder for log in logs)
     saving = Counter(log.folder for log in logs if not log.outrun)
@@ -92,7 +96,7 @@ def places_of(trainings: Sequence[LogGroup]) -> dict[LogGroup, RunPaths]:
 
 
 class Assembler:
-    """A maker of runs from the trainings below one root, good for one refresh."""
+    """A builder of runs, with their checkpoints, from the logs below one root, for one refresh."""
 
     def __init__(
         self, root: str, file_index: FileIndex, finder: CheckpointFinder, memo: Memo
@@ -102,16 +106,16 @@ class Assembler:
         self._found: dict[tuple[str, int, bool], CheckpointFiles] = {}
 
     def learn_of_tables(self, places: Mapping[LogGroup, RunPaths]) -> None:
-        """Tells the search for checkpoints where the runs from tables are.
+        """Tells the search for checkpoints which folders hold runs that were logged as CSV or JSON.
 
-        Unlike event files, those cannot be told from a folder's listing.
+        Unlike runs of event files, those cannot be told from a folder's listing.
         """
         logs = ((training.log, place.home) for training, place in places.items())
         tables = {home: log.paths for log, home in logs if not log.spans and not log.outrun}
         self._table_finder = self._finder.among(tables)
 
     def assemble(self, training: LogGroup, name: str, home: str) -> Run | None:
-        """Returns the training's run, or None if a fault of ours kept it from being made."""
+        """Builds one run from all logs of a training; None if a fault of ours prevents it."""
         log, others = training.log, (*training.twins, *filter(None, [training.earlier]))
         if log.recorded:
             return self._with_third_party(log.recorded, training) if others else log.recorded
@@ -155,7 +159,7 @@ class Assembler:
 
 
 def _joined(log: ParsedLog, complement: ParsedLog | None, others: Sequence[ParsedLog]) -> ParsedLog:
-    """Returns the log with its complement's series, and the settings of the other logs."""
+    """Returns the log plus the series of `complement` and the hyperparameters of `others`."""
     sources = (*log.sources, *(complement.sources if complement else ()))
     return replace(log, sources=sources, hparams=_settings([*others, log])).classified()
 

@@ -28,7 +28,7 @@ _PROBES, _LIKELIEST = 8, 4
 
 @dataclass(frozen=True)
 class Scores:
-    """The values of a log by which it is compared with others."""
+    """A log's metric values and rate statistics, by which logs of one training are recognized."""
 
     #: Each metric's first values, side branches included, without zeros and non-finite ones.
     metrics: Mapping[str, Floats]
@@ -40,7 +40,7 @@ class Scores:
 
     @staticmethod
     def of_run(run: RunData) -> Scores:
-        """Returns the scores of a run that we recorded."""
+        """Takes from a run that we recorded the values by which duplicate logs are found."""
         metrics = {
             name: _telling(s.metrics[name].values for s in run.segments if name in s.metrics)
             for name in run.metric_names
@@ -52,7 +52,7 @@ class Scores:
 
     @staticmethod
     def of_tags(tags: SortedTags) -> Scores:
-        """Returns the scores of a third-party log."""
+        """Takes from a third-party log the values by which duplicate logs are found."""
 
         def of_training(series: TagSeries) -> Floats:
             """Returns a series' values, without any last one that only repeats the best."""
@@ -69,12 +69,12 @@ class Scores:
 
     @cached_property
     def signature(self) -> str | None:
-        """The metric that stands for the log: its monitor, or else its training loss."""
+        """The name of the metric to compare logs by: the main one, or else the training loss."""
         return self.monitor or next(filter(names.is_overall_loss, self.metrics), None)
 
     @cached_property
     def values(self) -> Floats:
-        """The values of the `signature` metric."""
+        """The first values of the log's main metric, or else of its training loss."""
         return self.metrics.get(self.signature or "", np.empty(0))
 
     @cached_property
@@ -94,7 +94,7 @@ class Scores:
         return bool(validation.monitor) and not training.monitor and not validation.rates
 
     def joined(self, other: Scores) -> Scores:
-        """Returns the scores of two logs that complete each other."""
+        """Combines the values of a log of only training with those of a log of only validation."""
         training, validation = (other, self) if self.monitor else (self, other)
         metrics = {**training.metrics, **validation.metrics}
         return replace(
@@ -103,12 +103,10 @@ class Scores:
 
 
 def agree(guest: Scores, host: Scores, one_is_enough: bool) -> bool | None:
-    """Returns whether the guest's main metric has the values of one of the host's, rounding aside.
+    """Returns whether the main metric of `guest` has the values of one of `host`, rounding aside.
 
     The result is None if the two logs have nothing that could differ. With `one_is_enough`, a
     single equal value of the same metric counts as agreement.
-
-    None if the two have nothing that could differ.
     """
     if (name := guest.signature) is None:
         return None
@@ -135,7 +133,7 @@ def agree_exactly(guest: Scores, host: Scores) -> bool:
 
 
 def supersedes(guest: Scores, host: Scores) -> bool:
-    """Returns whether the guest has all of the host's rates and scores, and clearly more."""
+    """Returns whether the log `guest` has all the rates and scores of `host`, and clearly more."""
     if guest.signature and host.monitor:
         logged = host.metrics[names.spelled_in(host.metrics, guest.signature) or host.monitor]
         if len(logged) and _share(logged, guest.values, _ROUNDING, guest.tolerance) < 1:
@@ -176,7 +174,7 @@ class ScoreIndex:
 
 
 def _telling(parts: Iterable[Floats]) -> Floats:
-    """Joins a metric's first values, without the zeros and non-finite ones of any log."""
+    """Joins a metric's first values, without zeros and non-finite ones, which any log may have."""
     values = np.concatenate([part[:_MOST_COMPARED] for part in parts])[:_MOST_COMPARED]
     return np.asarray(values[(np.abs(values) < 1e30) & (values != 0)])
 

@@ -60,7 +60,7 @@ class RunTree:
         return self._events.third_party_runs
 
     def look(self) -> int:
-        """Finds the files. Returns how many bytes of them are unread."""
+        """Finds the log files below the root, and returns how many bytes of them are unread."""
         found = discover(self._root, self._file_index)
         self._reasons = found.unread
         return self._events.look(found.event_files) + self._tables.look(found)
@@ -106,7 +106,10 @@ class RunTree:
         return bool(log.recorded) or not (log.is_empty or any(map(self._events.is_ours, holders)))
 
     def _worth_showing(self, trainings: Iterable[LogGroup]) -> Iterator[LogGroup]:
-        """Yields all trainings but empty ones, and bare training losses beside a fuller log."""
+        """Yields the trainings to show as runs, and records why each other one is left out.
+
+        Left out are empty logs, and tables with no rate and no validation beside a fuller log.
+        """
 
         def is_bare(training: LogGroup) -> bool:
             """Returns whether the training is a table with no rate and no validation."""

@@ -29,7 +29,10 @@ BATCH_LOSS = "batch_loss"
 
 @per_run
 def twin(run: RunData, metric: str | None) -> str | None:
-    """The name of the training curve that goes with a metric."""
+    """Returns the name of the training metric to draw with a metric, as "loss" for "val_loss".
+
+    A training metric is its own twin, and a per-batch loss is preferred. None if there is none.
+    """
     name = spelling(run, metric or "")
     if name is None or run.separate_axes:
         return None
@@ -43,7 +46,7 @@ def twin(run: RunData, metric: str | None) -> str | None:
 
 
 def saves(run: RunData) -> dict[str, tuple[Segment, CheckpointInfo]]:
-    """Every checkpoint that a snippet can be asked for, with its segment, by its id."""
+    """Returns all of a run's checkpoints by id, each with its segment, unmatched files included."""
     unmatched = [(run.segments[-1], saved) for saved in run.unmatched]
     return {saved.id: (segment, saved) for segment, saved in [*unmatched, *run.checkpoints()]}
 
@@ -51,7 +54,10 @@ def saves(run: RunData) -> dict[str, tuple[Segment, CheckpointInfo]]:
 def checkpoint(
     run: RunData, saved: CheckpointInfo, where: CheckpointLocation | None = None
 ) -> schema.Checkpoint:
-    """The answer's form of a checkpoint. Its files are looked at unless `where` is given."""
+    """Converts a checkpoint to its form in an HTTP response, with its status, metrics and rate.
+
+    Its files are looked up on disk unless `where` is given.
+    """
     where, unmatched = where or saved.locate(), saved.id in _unmatched(run)
     *_, folder, name = ["", *re.split(r"[/\\]", where.path)]
     return schema.Checkpoint(
@@ -76,7 +82,10 @@ def checkpoint(
 def checkpoint_detail(
     run: RunData, segment: Segment, saved: CheckpointInfo, metric: str | None
 ) -> schema.CheckpointDetail:
-    """A checkpoint with each group's rate and its snippets, which name the score by `metric`."""
+    """Builds the response on one checkpoint, with each group's rate and code that restores it.
+
+    The code names the checkpoint's score by `metric`.
+    """
 
     def snippet(kind: str) -> schema.Snippet | schema.Failure:
         try:
@@ -93,9 +102,10 @@ def checkpoint_detail(
 
 
 def findings(run: RunData, files: bool = True, outcome: Kind | None = None) -> list[schema.Finding]:
-    """Returns the run's findings. Without `files`, only those that need no look at checkpoints.
+    """Returns the problems and remarks that the diagnosis finds in a run, in a response's form.
 
-    `outcome` is the one that the run's sweep gives it, if it is in one.
+    Without `files`, only those that need no look at checkpoints. `outcome` is how the run ended as
+    judged within its learning-rate sweep, if it is in one.
     """
     own = all_findings(run, Interface.TAB) if files else log_findings(run)
     return [
@@ -117,7 +127,7 @@ def _overall_rates(run: RunData) -> dict[str, float]:
 
 @per_run
 def _unmatched(run: RunData) -> frozenset[str]:
-    """The ids of the run's files that match no step."""
+    """Returns the ids of the run's checkpoint files that could not be matched to a step."""
     return frozenset(saved.id for saved in run.unmatched)
 
 

@@ -46,11 +46,11 @@ class View:
     extra: str | None = None
 
     def shows(self, segment: Segment) -> bool:
-        """Whether the segment has a place on this view's axis."""
+        """Returns whether a segment of a run can be drawn on this view's x-axis, such as epochs."""
         return self.axis == "step" or self.axis in segment.scales
 
     def x(self, segment: Segment, steps: Steps, epochs: Floats | None = None) -> Floats:
-        """Where these steps of the segment lie on the axis. `epochs` are theirs, if known."""
+        """Converts a segment's steps to positions on the x-axis. `epochs` are theirs, if known."""
         scale = segment.scales.get(self.axis)
         if scale is None:
             return steps.astype(np.float64)
@@ -60,14 +60,14 @@ class View:
         return scale.to_x(steps)
 
     def place(self, segment: Segment, step: int, epoch: int | None = None) -> float:
-        """Where one step lies on the axis."""
+        """Converts one step of a segment to its position on the x-axis: a step, epoch or time."""
         if self.axis not in segment.scales:
             return float(step)
         epochs = None if epoch is None else np.array([epoch], np.float64)
         return float(self.x(segment, np.array([step]), epochs)[0])
 
     def steps(self, segment: Segment) -> tuple[float, float]:
-        """The window's ends as steps."""
+        """Converts the ends of the visible range of the x-axis to steps of this segment."""
         if (scale := segment.scales.get(self.axis)) is None:
             return self.low, self.high
         window = np.array([self.low, self.high])
@@ -75,7 +75,7 @@ class View:
         return float(low), float(high)
 
     def around(self, segment: Segment, steps: Steps) -> slice:
-        """The part of `steps` that lies in the window or next to it."""
+        """Returns the slice of `steps` in the visible range, plus one each side; all if few."""
         scale = segment.scales.get(self.axis)
         if len(steps) <= 2 * self.width or (scale and scale.steps[0] == scale.steps[-1]):
             return slice(0, len(steps))
@@ -87,7 +87,7 @@ class View:
 
 
 def of_run(run: RunData, view: View) -> schema.RunCurves:
-    """All that the charts draw of one run in this view."""
+    """Builds all that the charts draw of one run: rates, metrics, checkpoints and findings."""
     shown = [segment for segment in run.segments if view.shows(segment)]
     rates = _distinct(run, shown, lambda segment: segment.rates)
     wanted = {run.overall, *(phase.group.name for phase in run.phases), *view.groups}
@@ -149,7 +149,7 @@ def of_metric(run: RunData, view: View) -> schema.MetricCurves:
 
 
 def smoothed(run: RunData, metric: str | None, view: View) -> list[schema.MetricLine]:
-    """The metric's lines under the view's smoothing; none if the view has no smoothing."""
+    """Returns a metric's chart lines as moving averages; none if the view's smoothing is 0."""
     return _metric_lines(run, metric, view, view.smoothing) if view.smoothing else []
 
 
@@ -159,6 +159,7 @@ def _named(run: RunData, metric: str, view: View) -> schema.NamedLines:
 
 
 def _group(group: Group) -> schema.Group:
+    """Converts an optimizer's parameter group to its form in an HTTP response."""
     return schema.Group(
         name=group.name,
         optimizer=group.optimizer,
@@ -171,7 +172,7 @@ def _group(group: Group) -> schema.Group:
 
 
 def _findings(run: RunData, shown: Sequence[Segment], view: View) -> list[schema.PlacedFinding]:
-    """The run's findings, each placed on the axis of the shown segment that holds its step."""
+    """Returns the problems and remarks diagnosed in a run, each with its place on the x-axis."""
     placed = []
     for finding in answers.findings(run, files=view.checkpoints) if shown else ():
         homes = [part for part in shown if part.start <= finding.step <= part.end] or shown[-1:]
@@ -190,7 +191,10 @@ def _is_about_metric(code: str) -> bool:
 def _metric_lines(
     run: RunData, metric: str | None, view: View, weight: float = 0.0
 ) -> list[schema.MetricLine]:
-    """A metric's thinned lines, the trunk first. A `weight` other than 0 smooths them."""
+    """Returns a metric's chart lines, downsampled: the main line, then abandoned branches.
+
+    A `weight` other than 0 smooths them.
+    """
     lines: list[tuple[Segment, Columns]] = []
     thinned = False
     for segment in filter(view.shows, run.segments):
@@ -224,9 +228,9 @@ def _smooth(run: RunData, segment: Segment, metric: str, part: slice, weight: fl
 
 
 def _joined(parts: Iterable[tuple[Segment, Columns]]) -> list[tuple[Columns, bool]]:
-    """The active segments as one line, and then each branch, from the point where it forks.
+    """Joins the segments' points into one main line, followed by a line per abandoned branch.
 
-    Each line comes with whether it was abandoned.
+    A branch begins at the point where it forks. Each line comes with whether it was abandoned.
     """
     trunk: Columns = {}
     branches = []
@@ -248,7 +252,10 @@ Curves = Callable[[Segment], Mapping[str, Curve]]
 
 
 def _distinct(run: RunData, segments: Sequence[Segment], curves: Curves) -> list[list[str]]:
-    """The groups that have points, gathered by identical curves, the run's own rate first."""
+    """Returns the names of the parameter groups, gathered into lists with identical curves.
+
+    The list with the run's main rate is first. Groups without points are left out.
+    """
     alike: dict[object, list[str]] = {}
     for name in run.groups:
         signature = tuple(curves(part).get(name, Curve()).signature for part in segments)
@@ -260,7 +267,7 @@ def _distinct(run: RunData, segments: Sequence[Segment], curves: Curves) -> list
 def _curve(
     run: RunData, groups: list[str], segments: Sequence[Segment], curves: Curves, view: View
 ) -> schema.RateCurve:
-    """The thinned lines of the one curve, of rates or of a plan, that these groups share."""
+    """Builds the downsampled chart lines of the applied or planned rate that these groups share."""
     lines, thinned = [], False
     for segment in segments:
         if curve := curves(segment).get(groups[0]):
@@ -276,7 +283,10 @@ def _curve(
 
 
 def _thinned(segment: Segment, curve: Curve, view: View) -> tuple[Floats, Floats, Steps]:
-    """The x, the value and the step of those points of a curve that the view needs."""
+    """Downsamples a rate curve to the view's range and width, and returns x, values and steps.
+
+    The points at validations are kept, unless there are more of those than pixels.
+    """
     points = curve.window(*view.steps(segment), view.width)
     x = view.x(segment, points.steps)
     picked = thin(x, points.values, view.low, view.high, view.width)

@@ -17,9 +17,9 @@ Column = NDArray[Any]
 
 
 def to_json(body: object, column: Callable[[Column], object] = np.ndarray.tolist) -> bytes:
-    """The answer as JSON, in which a float that is not finite is null.
+    """Encodes a response as JSON, in which a float that is not finite is null.
 
-    `column` gives what stands in the place of each array.
+    `column` gives what stands in the place of each NumPy array.
     """
     try:
         return msgspec.json.encode(body, enc_hook=column)
@@ -29,7 +29,7 @@ def to_json(body: object, column: Callable[[Column], object] = np.ndarray.tolist
 
 
 def to_columns(body: object) -> bytes:
-    """The answer as a count of numbers, those numbers, and JSON that refers to them.
+    """Encodes a response in binary: a count, its arrays' numbers, and JSON that refers to them.
 
     The count and the numbers are little-endian float64. In the place of each array, the JSON has
     the start and the end of its numbers.

@@ -39,7 +39,7 @@ QUICK_RUNS = 75
 
 @dataclass(frozen=True)
 class Overviews:
-    """The maker of one log directory's overviews, in all of which a run has the same colour."""
+    """A builder of the tab's ranked list of runs, which keeps each run's colour across requests."""
 
     log_dir: str | None
     palette: Palette = field(default_factory=Palette)
@@ -54,7 +54,7 @@ class Overviews:
         brief: bool = False,
         all_read: bool = True,
     ) -> schema.Overview:
-        """The overview of these runs, ranked by the metric.
+        """Builds the list of runs ranked by the metric, with their summaries and their sweeps.
 
         With `brief`, a long list is cut to its best runs, and no runs are compared. `all_read` is
         false while further runs are still being read.
@@ -82,12 +82,17 @@ class Overviews:
 
     @property
     def _folder(self) -> str | None:
+        """The log directory's normalized path, or None if there is none."""
         return paths.normalized(self.log_dir) if self.log_dir else None
 
     def _hand_out_colours(
         self, runs: Collection[RunData], choice: tuple[str | None, Mode | None], found: Comparison
     ) -> None:
-        """Colours the runs by their sweeps under the default metric. `found` is under `choice`."""
+        """Assigns the runs their colours, so that the repeats of one setting in a sweep share one.
+
+        `found` has the sweeps under the metric and mode in `choice`. Unless those are the defaults,
+        the sweeps are worked out again, so that colours do not depend on the user's choice.
+        """
         metric = choose_metric(runs, None)
         default = metric, choose_mode(runs, metric or "", None)
         if choice != default:
@@ -97,7 +102,10 @@ class Overviews:
     def _summary(
         self, run: RunData, metric: str | None, mode: Mode | None, in_sweep: Kind | None
     ) -> schema.RunSummary:
-        """One row of the list. `in_sweep` is the run's outcome as its sweep has judged it."""
+        """Builds a run's row in the list: its best value and checkpoint, progress and findings.
+
+        `in_sweep` is how the run ended, as judged within its learning-rate sweep.
+        """
         told = account_of(run, metric, mode, Interface.TAB)
         best, fallback = _best(told, told.best, told.location), None
         if told.best and told.state != "restorable":
@@ -132,7 +140,7 @@ def _ranked(runs: list[RunData], metric: str | None, mode: Mode | None) -> list[
 
 
 def _smoothing(runs: Collection[RunData], metric: str | None) -> float:
-    """The weight that suits the training curve of a typical run."""
+    """Returns the default smoothing weight: the median of those suggested for each run's curve."""
 
     def points(run: RunData, name: str | None) -> int:
         return sum(len(part.metrics.get(name or "", ())) for part in run.active)
@@ -146,7 +154,10 @@ def _smoothing(runs: Collection[RunData], metric: str | None) -> float:
 
 
 def _account(told: Account) -> schema.Account:
-    """The answer's form of what became of a run's best, worded for the tab."""
+    """Converts the explanation of whether a run's best can be restored to a response's form.
+
+    It includes the other checkpoints that are offered in its place.
+    """
     offers = [
         schema.Offer(
             offer.kind,
@@ -169,7 +180,10 @@ def _account(told: Account) -> schema.Account:
 def _best(
     told: Account, winner: Winner | None, where: CheckpointLocation | None = None
 ) -> schema.Best | None:
-    """A best of the run, whose checkpoint has the doubt with which the account offers it."""
+    """Converts a run's best value and its checkpoint to a response's form; None without one.
+
+    The checkpoint carries any caveat that `told` has on it.
+    """
     if winner is None:
         return None
     saved = answers.checkpoint(winner.run, winner.checkpoint, where) if winner.checkpoint else None

@@ -6,7 +6,7 @@ from tb_lr_plugin._server.sweeps_schema import Sweep
 
 
 class Palette:
-    """The colours that have been handed out. None is ever handed to anything else."""
+    """The assignment of colour indices to runs. An index, once assigned, is never reused."""
 
     def __init__(self) -> None:
         #: By run: how many runs were seen before it.
@@ -15,12 +15,12 @@ class Palette:
         self._swatches: dict[str, int] = {}
 
     def add(self, runs: Iterable[str]) -> None:
-        """Notes these runs in `order`, unless they are there already."""
+        """Records the order in which runs were first seen. Known runs keep their place."""
         for name in runs:
             self.order.setdefault(name, len(self.order))
 
     def hand_out(self, sweeps: Iterable[Sweep]) -> None:
-        """Gives one colour to the repeats of each setting in the sweeps, and to each other run."""
+        """Assigns each known run a colour. Repeats of one setting in a sweep share theirs."""
         points = [point for sweep in sweeps if not sweep.varying for point in sweep.points]
         first_repeat: dict[str, str] = {}
         for point in points:

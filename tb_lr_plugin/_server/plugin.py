@@ -33,17 +33,21 @@ class Plugin(base_plugin.TBPlugin):
         self._lock = threading.Lock()
 
     def is_active(self) -> bool:
+        """Returns True, so that TensorBoard always shows the tab, even with no logs."""
         # Finding out would mean reading the logs, and the empty tab tells how to begin.
         return True
 
     def frontend_metadata(self) -> Any:
+        """Tells TensorBoard the tab's name and the path of its JavaScript module."""
         return base_plugin.FrontendMetadata(es_module_path=MODULE_PATH, tab_name="LR Curve")
 
     def get_plugin_apps(self) -> dict[str, Callable[..., Iterable[bytes]]]:
+        """Returns the WSGI handler of each of the plugin's URL paths."""
         routes = {f"/{route}": route for route in ROUTES} | {MODULE_PATH: "index.js"}
         return {path: partial(self._serve, route) for path, route in routes.items()}
 
     def _serve(self, route: str, environ: Any, start_response: Any) -> Iterable[bytes]:
+        """Passes a WSGI request to its route's handler, creating the handlers on first use."""
         with self._lock:
             if self._routes is None:
                 from tb_lr_plugin._server.routes import Routes

@@ -18,7 +18,10 @@ class Refresher:
         self._unclaimed = False
 
     def refresh(self) -> bool:
-        """Starts a refresh or joins the one under way, and returns whether it is done."""
+        """Starts rereading the logs, or joins a read under way, and waits briefly for it to end.
+
+        Returns whether it has ended, and raises its error if it failed.
+        """
         with self._lock:
             # A slow refresh that nobody saw end is used once, or a slow disk would load for ever.
             if self._latest is None or (self._latest.done() and not self._unclaimed):
@@ -43,6 +46,7 @@ class Refresher:
             self._latest.result()
 
     def _run(self, outcome: Future[None]) -> None:
+        """Refreshes the log directory, and reports its end or its exception through `outcome`."""
         try:
             self._directory.refresh()
         except Exception as error:

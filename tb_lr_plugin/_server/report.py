@@ -65,7 +65,10 @@ def page(
     log_dir: str | None = None,
     range_tests: Mapping[str, RangeTest] | None = None,
 ) -> str:
-    """The report's HTML, which opens on `metric`. The logs' text is all in base64, never HTML."""
+    """Returns a self-contained HTML report: the tab with these runs' data, opening on `metric`.
+
+    The logs' text is all in base64, never HTML.
+    """
     static = resources.files(__package__) / "static"
     if not (static / "index.js").is_file():
         raise NotFoundError("The frontend is not built. Install tb_lr_plugin again with pip.")
@@ -87,7 +90,7 @@ def _answers(
     log_dir: str | None,
     range_tests: Mapping[str, RangeTest],
 ) -> Iterator[Entry]:
-    """Every question that the report's tab can ask, with its answer."""
+    """Yields each request that the offline report can make, with its precomputed response."""
     metrics = list(dict.fromkeys(filter(None, [metric, *all_metrics(runs)])))[:MAX_METRICS]
     overviews = Overviews(log_dir)
     width = max(MIN_WIDTH, min(MAX_WIDTH, TOTAL_WIDTH // max(len(runs), 1)))
@@ -127,7 +130,10 @@ def _answers(
 
 
 def _curves(run: RunData, view: curves.View) -> schema.StoredCurves:
-    """A run's curves, with those of the groups that the user can pick out of a band."""
+    """Builds a run's chart data for the report, with the rates of groups drawn only as a band.
+
+    The reader can then pick out such a parameter group without a server.
+    """
     answer, pickable = curves.of_run(run, view), []
     if answer.band:
         every = dataclasses.replace(view, groups=list(run.groups), width=min(view.width, 400))
@@ -137,7 +143,7 @@ def _curves(run: RunData, view: curves.View) -> schema.StoredCurves:
 
 
 def _smoothed(run: RunData, metrics: Sequence[str], view: curves.View) -> Iterator[Entry]:
-    """The run's training curves at each of the slider's positions."""
+    """Yields the report's entries for a run's training curves at each smoothing weight."""
     # There is a line for each of the slider's positions, so each gets fewer columns.
     width = max(view.width // len(WEIGHTS), MIN_WIDTH)
     for twin in dict.fromkeys(filter(None, (answers.twin(run, name) for name in metrics))):
@@ -149,7 +155,10 @@ def _smoothed(run: RunData, metrics: Sequence[str], view: curves.View) -> Iterat
 
 
 def _likeliest(run: RunData, metric: str | None, mode: Mode | None) -> list[str]:
-    """The ids of the checkpoints whose snippets a reader is most likely to want."""
+    """Returns the ids of the checkpoints that get restore code in the report, up to a limit.
+
+    The latest comes first, then the best by the metric, then the rest.
+    """
     places = answers.saves(run)
     ids, name = list(places), spelling(run, metric or "") or ""
     scores = [saved.metrics.get(name, math.nan) for _, saved in places.values()]
@@ -161,7 +170,10 @@ def _likeliest(run: RunData, metric: str | None, mode: Mode | None) -> list[str]
 def _checkpoints(
     run: RunData, ids: Iterable[str], metrics: Collection[str | None]
 ) -> Iterator[Entry]:
-    """Each checkpoint's answer under each metric, since a snippet names the score to expect."""
+    """Yields the report's entry for each checkpoint's details and restore code, for each metric.
+
+    The code differs by metric, since it names the score to expect.
+    """
     places = answers.saves(run)
     for key in ids:
         for metric in metrics:
@@ -170,7 +182,7 @@ def _checkpoints(
 
 
 def _pack(found: Iterator[Entry]) -> bytes:
-    """Packs the questions and answers as JSON in which each distinct field value stands once."""
+    """Encodes the report's requests and responses as JSON, storing each distinct value once."""
     values: dict[bytes, int] = {}
 
     def index(value: object) -> int:

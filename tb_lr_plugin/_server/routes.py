@@ -61,12 +61,14 @@ class Routes:
         return body
 
     def _bundle(self, request: Request) -> Any:
+        """Serves the tab's JavaScript. Raises NotFoundError if it has not been built."""
         bundle = resources.files(__package__) / "static" / "index.js"
         if not bundle.is_file():
             raise NotFoundError("The frontend is not built. Install tb_lr_plugin again with pip.")
         return http_util.Respond(request, bundle.read_bytes(), "text/javascript")
 
     def _overview(self, request: Request) -> Any:
+        """Rereads the logs, and serves the ranked list of runs, with progress if still loading."""
         brief = _choice(request, "brief", ("yes", "no")) == "yes"
         done = self._refresher.refresh()
         runs = self._runs(request)
@@ -88,6 +90,7 @@ class Routes:
         return _json(request, overview)
 
     def _curves(self, request: Request) -> Any:
+        """Serves the chart data of the requested runs, axis and range, as JSON or in binary."""
         runs = self._runs(request)
         wanted = [_run(runs, name) for name in request.args.getlist("run")]
         if not wanted:
@@ -118,6 +121,7 @@ class Routes:
         return _json(request, answer)
 
     def _checkpoint(self, request: Request) -> Any:
+        """Serves one checkpoint's details and the code that restores it, given its run and id."""
         runs = self._runs(request)
         run, wanted = _run(runs, _required(request, "run")), _required(request, "id")
         metric, _ = _metric_and_mode(request, runs)
@@ -126,6 +130,7 @@ class Routes:
         raise NotFoundError(f"The run {run.name!r} has no checkpoint {wanted!r}.")
 
     def _export(self, request: Request) -> Any:
+        """Streams the data of the requested runs, or of all, as a CSV or JSON download."""
         form: Any = _choice(request, "format", get_args(export.Format)) or "csv"
         self._refresher.wait()
         runs = self._runs(request)
@@ -140,16 +145,18 @@ class Routes:
         return Response(export_table(wanted, form), mimetype=mimetype, headers=headers)
 
     def _runs(self, request: Request) -> dict[str, RunData]:
-        """The runs by name, read with the request's rate tag."""
+        """Returns the runs by name, with any `rate` tag of the request as their learning rate."""
         self._refresher.ensure_loaded()
         return self._directory.runs(request.args.get("rate") or None)
 
 
 def _json(request: Request, body: schema.Answer, code: int = 200) -> Any:
+    """Returns an HTTP response with this body as JSON and this status code."""
     return http_util.Respond(request, encoding.to_json(body), "application/json", code=code)
 
 
 def _run(runs: Mapping[str, RunData], name: str) -> RunData:
+    """Returns the run of this name, or raises NotFoundError."""
     if name not in runs:
         raise NotFoundError.among("run", name, runs)
     return runs[name]
@@ -158,19 +165,21 @@ def _run(runs: Mapping[str, RunData], name: str) -> RunData:
 def _metric_and_mode(
     request: Request, runs: Mapping[str, RunData]
 ) -> tuple[str | None, Mode | None]:
+    """Returns the metric that a request asks for and its "min" or "max", or else the defaults."""
     mode = _choice(request, "mode", get_args(Mode))
     metric = choose_metric(runs.values(), request.args.get("metric") or None)
     return metric, choose_mode(runs.values(), metric or "", mode)
 
 
 def _required(request: Request, name: str) -> str:
+    """Returns a query parameter's value, or raises BadRequest if it is absent."""
     if name not in request.args:
         raise BadRequest(f"The parameter {name!r} is required.")
     return request.args[name]
 
 
 def _choice(request: Request, name: str, choices: tuple[str, ...]) -> str | None:
-    """A parameter that must be one of `choices`; None if it is absent."""
+    """Returns a query parameter, or None if absent. Raises BadRequest unless among `choices`."""
     value = request.args.get(name) or None
     if value is not None and value not in choices:
         raise BadRequest(f"{name!r} must be one of {', '.join(choices)}, not {value!r}.")
@@ -178,7 +187,7 @@ def _choice(request: Request, name: str, choices: tuple[str, ...]) -> str | None
 
 
 def _number(request: Request, name: str, default: float) -> float:
-    """A parameter that must be a finite number; `default` if it is absent."""
+    """Returns a query parameter as a number, or `default`. Raises BadRequest unless finite."""
     if not request.args.get(name):
         return default
     value = request.args.get(name, math.nan, float)

@@ -41,6 +41,8 @@ def with_comparison(
 
 
 def _sweep(sweep: sweeps.Sweep, remarks: Mapping[str, str]) -> schema.Sweep:
+    """Converts a learning-rate sweep to a response's form. `remarks` has notes by run name."""
+
     def point(each: sweeps.Point) -> schema.SweepPoint:
         diverged, unfinished = set(each.diverged), set(each.unfinished)
         runs = [
@@ -86,5 +88,6 @@ def _settings(runs: Collection[RunData]) -> list[schema.RunSettings]:
 
 
 def _range_test(name: str, test: RangeTest) -> schema.RangeTest:
+    """Converts a learning-rate range test to a response's form, with a sentence on its result."""
     message = rate_finder.sentence(test)
     return schema.RangeTest(name, test.rates, test.losses, test.smoothed, test.suggestion, message)

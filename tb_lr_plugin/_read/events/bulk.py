@@ -52,9 +52,9 @@ class _Layout(NamedTuple):
 
 
 def decode(buffer: bytes, starts: Offsets, length: int) -> tuple[list[Decoded], Offsets]:
-    """Decodes the records of one length that begin at `starts`, as far as they are regular.
+    """Decodes many scalar events of one length at once with NumPy, given where they start.
 
-    Returns their scalars, and the starts of the records that it left to the plain path.
+    Returns their points by tag, and the starts of the records that must be parsed one by one.
     """
     width = length + 4
     records = windows(buffer, f"V{width}")
@@ -110,7 +110,7 @@ def _all_intact(rows: Rows) -> bool:
 
 
 def _layout(data: bytes) -> _Layout | None:
-    """Returns where a serialized Event's fields lie, or None unless it holds just one float."""
+    """Locates a serialized Event's time, step, tag and value; None unless it is one float."""
 
     def inside(field: Field, *allowed: int) -> dict[int, Field]:
         """Returns a message's fields by key.
@@ -188,7 +188,10 @@ def _points(rows: Rows, layout: _Layout) -> Points:
 
 
 def _by_tag(rows: Rows, mask: _Mask) -> list[slice] | list[Offsets]:
-    """Groups the rows by their tag. A tag whose hash collides merely comes in several groups."""
+    """Returns the indices of the rows of each tag. `mask` selects the tag's bytes.
+
+    A tag whose hash collides merely comes in several groups.
+    """
     words = [word for word in _words(rows, mask) if (word != word[0]).any()]
     if not words:
         return [slice(None)]

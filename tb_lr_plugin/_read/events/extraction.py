@@ -40,7 +40,10 @@ def extract(block: Block, report: Callable[[int, str], None]) -> dict[str, Point
 
 
 def _in_bulk(block: Block) -> tuple[list[bulk.Decoded], Offsets]:
-    """Decodes a block's regular records at once. Returns those, and the indices of the others."""
+    """Decodes with NumPy the block's short scalar records whose length is common in it.
+
+    Returns their points by tag, and the indices of the records left to be parsed one by one.
+    """
     decoded: list[bulk.Decoded] = []
     if len(block.starts) < bulk.MIN_ROWS:
         return decoded, np.arange(len(block.starts))

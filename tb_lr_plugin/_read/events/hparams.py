@@ -30,7 +30,7 @@ def in_block(block: Block) -> dict[str, Setting]:
 
 
 def _candidates(block: Block) -> Iterator[int]:
-    """Yields the index of each record that has our tag in it, and of the last, which may be cut."""
+    """Yields the index of each record with the HParams tag, and of the last, which may be cut."""
     last, at = len(block.starts) - 1, -1
     while (at := block.buffer.find(_TAG_BYTES, at + 1)) >= 0:
         if 0 <= (index := int(block.starts.searchsorted(at)) - 1) < last:

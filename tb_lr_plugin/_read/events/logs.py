@@ -20,7 +20,10 @@ from tb_lr_plugin._storage.paths import base_name, parent
 
 @dataclass(frozen=True)
 class _Subfolder:
-    """A folder of third-party event files. `part` and `keyed` are as in `ScalarSource`."""
+    """One folder of a third-party run's event files, such as its "validation" folder.
+
+    `part` is what the folder's name says of the scalars. `keyed` is whether `add_scalars` wrote it.
+    """
 
     files: tuple[ThirdPartyFile, ...]
     part: str
@@ -28,7 +31,10 @@ class _Subfolder:
 
 
 class EventLogs:
-    """The event files below one root. A refresh calls `look`, and then `read`."""
+    """A reader of all event files below one root, which makes a `ParsedLog` for each run.
+
+    A refresh calls `look`, and then `read`.
+    """
 
     def __init__(
         self,
@@ -49,6 +55,7 @@ class EventLogs:
 
     @property
     def problems(self) -> list[str]:
+        """Sentences on the event files and records that could not be read."""
         return [line for file in self._files.values() for line in file.problems]
 
     @property
@@ -69,7 +76,7 @@ class EventLogs:
         return folder in self._own
 
     def look(self, by_folder: Mapping[str, Files]) -> int:
-        """Takes the files as they are now. Returns how many bytes of them are unread."""
+        """Updates which event files are followed, and returns how many bytes are still unread."""
         store, known = self._file_index.store(self._root), self._files
         self._states, self._files, self._own, self._third_party = {}, {}, {}, {}
         for folder, states in by_folder.items():
@@ -118,7 +125,10 @@ class EventLogs:
         return ParsedLog("recorded", home, paths, recorded=run, spans=spans)
 
     def _home(self, folder: str) -> tuple[str, str, bool]:
-        """Returns the run's folder for a folder of event files, as `folders.home_of` does."""
+        """Returns the run folder that a folder of event files belongs to, and its role there.
+
+        The role is a part's name, such as "validation", and whether `add_scalars` wrote the folder.
+        """
         files = self._third_party[folder]
         tags = {tag for file in files for tag in file.tags}
         has_hparams = any(file.hparams for file in files)
@@ -135,8 +145,6 @@ class EventLogs:
         """Returns the folders that may be third-party runs or parts of one, the smallest first.
 
         A folder's size includes that of its parts, such as "validation", so those come before it.
-
-        A folder holds at least as many bytes as any part of it, so its parts come before it.
         """
         sizes: Counter[str] = Counter()
         for folder, files in self._third_party.items():

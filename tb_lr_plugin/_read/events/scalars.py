@@ -53,6 +53,7 @@ class Points:
 
     @staticmethod
     def join(parts: list[Points]) -> Points:
+        """Concatenates several sets of points, in the order given."""
         if len(parts) == 1:
             return parts[0]
         return Points(

@@ -93,7 +93,10 @@ class Block:
 
 
 class Scanner:
-    """A finder of one file's records. It carries on where it stopped, and waits for a torn tail."""
+    """A finder of the records in a growing event file, which skips damaged stretches.
+
+    It carries on where it stopped, and leaves a half-written last record for later.
+    """
 
     def __init__(
         self, report: Callable[[int, str], None], instant: bool = True, dense: bool = True
@@ -200,8 +203,6 @@ def _walk(buffer: bytes, left: int, dense: bool) -> tuple[Offsets, Offsets, int,
 
     Returns their starts and lengths, the position at which it stopped, and any damage there. `left`
     is the number of bytes from the buffer's start to the file's end.
-
-    `left` is the number of bytes from the buffer's start to the file's end.
     """
     heads = _heads(buffer, dense and len(buffer) > _WORTH_A_SEARCH)
     claimed = windows(buffer, "<u8")[heads]
@@ -263,7 +264,7 @@ def _heads(buffer: bytes, search: bool) -> Offsets:
 
 @lru_cache(maxsize=256)
 def _row_of(length: int) -> re.Pattern[bytes]:
-    """Returns a pattern for any number of records of this length."""
+    """Returns a regular expression that matches consecutive records of this length."""
     return re.compile(b"(?s)(?:%s.{%d})+" % (re.escape(_LENGTH.pack(length)), length + 8))
 
 
@@ -298,7 +299,7 @@ class _Chains:
         self._breaks = np.flatnonzero(ends[sound] != np.append(self._heads[1:], -1))
 
     def following(self, at: int) -> Offsets:
-        """Returns the headers of the unbroken row of short records that begins at this position."""
+        """Returns the header positions of the back-to-back short records that begin at `at`."""
         first = self._heads.searchsorted(at)
         if first == len(self._heads) or self._heads[first] != at:
             return self._heads[:0]

@@ -54,7 +54,10 @@ class EventFile:
         return state.size if self._surely_replaced(state) else state.size - self._scanner.offset
 
     def update(self, state: FileState, advance: Callable[[int], None]) -> None:
-        """Reads what is new, and tells `advance` of the bytes as it goes."""
+        """Reads the file's new records, or all if it was replaced. `advance` gets the byte counts.
+
+        A failure to read is added to `problems`, and is not raised.
+        """
         try:
             with self.store.open(self.path) as read:
                 if self._surely_replaced(state) or self._edge_bytes(read) != self._seen:
@@ -94,7 +97,7 @@ class EventFile:
                 self.span = min(self.span[0], time), max(self.span[1], time)
 
     def _take(self, block: Block) -> None:
-        """Takes in the records of one block."""
+        """Parses and stores the records of one block. Each subclass implements it."""
         raise NotImplementedError
 
     def _report(self, offset: int, why: str) -> None:
@@ -121,11 +124,13 @@ class OwnFile(EventFile):
     _dense = False
 
     def _reset(self) -> None:
+        """Forgets the records read so far, so that the file is read from its beginning."""
         super()._reset()
         self.content = RecordedFile(self.path, self._read_again if self.store.instant else None)
         self._too_new = False
 
     def _take(self, block: Block) -> None:
+        """Adds a block's records to `content`, and reports the damaged and oversized ones."""
         start, length = int(block.starts[-1]), int(block.lengths[-1])
         missing = start + length + framing.FOOTER.size - len(block.buffer)
         if length > MAX_OWN_RECORD:
@@ -159,10 +164,11 @@ class OwnFile(EventFile):
 
 
 class ThirdPartyFile(EventFile):
-    """A file that any other writer wrote. Only its scalars are kept."""
+    """An event file of any other writer, of which only scalars and hyperparameters are kept."""
 
     @property
     def tags(self) -> Collection[str]:
+        """The tags of the scalars read so far."""
         return self._parts.keys()
 
     def scalars(self) -> dict[str, Points]:
@@ -172,12 +178,14 @@ class ThirdPartyFile(EventFile):
         return {tag: parts[0] for tag, parts in self._parts.items()}
 
     def _reset(self) -> None:
+        """Forgets the scalars and hyperparameters, so that the file is read from its beginning."""
         super()._reset()
         self._parts: dict[str, list[Points]] = defaultdict(list)
         #: The settings that were logged for TensorBoard's HParams plugin.
         self.hparams: dict[str, Setting] = {}
 
     def _take(self, block: Block) -> None:
+        """Stores the scalars and hyperparameters in a block, and reports damaged records."""
         self.hparams.update(hparams.in_block(block))
         for tag, points in extract(block, self._report).items():
             self._parts[tag].append(points)

@@ -26,6 +26,7 @@ class Field(NamedTuple):
 
     @property
     def size(self) -> int:
+        """The length of the field's content in bytes."""
         return self.end - self.start
 
 

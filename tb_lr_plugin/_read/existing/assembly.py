@@ -18,9 +18,10 @@ _LABELS = {"step": "step", "epoch": "epoch", "other": "logged step"}
 def assemble(
     name: str, home: str, tags: SortedTags, found: CheckpointFiles, file_index: FileIndex
 ) -> RunData:
-    """Returns the run of these series, with the checkpoints `found`.
+    """Builds a run from a third-party log's series and the checkpoint files `found` near it.
 
-    `tags` has a rate or a metric.
+    It splits the series at restarts, puts them on one axis of steps, and matches the files to
+    steps. `tags` must have a learning rate or a metric.
     """
     attempts, leader = restarts.split(tags)
     counted = units.infer(tags, attempts, leader)

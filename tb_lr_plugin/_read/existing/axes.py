@@ -18,7 +18,7 @@ from tb_lr_plugin._read.existing.units import SAME_COUNT, Units, fullest, steps_
 
 @dataclass(frozen=True)
 class AlignedAttempt:
-    """The points of one attempt, with their steps moved onto the run's axis."""
+    """The points logged between two restarts of training, moved onto the run's axis of steps."""
 
     points: AttemptPoints
     #: For the series that were logged by epoch: each point's, from 1.
@@ -29,7 +29,7 @@ class AlignedAttempt:
 
 @dataclass(frozen=True)
 class Alignment:
-    """A run's attempts on one axis, and the series that were hard to place on it."""
+    """A run's series on one axis of steps, with a list of those that were hard to place on it."""
 
     attempts: list[AlignedAttempt]
     #: The series that were placed by their wall time, and those that nothing could place.
@@ -38,7 +38,10 @@ class Alignment:
 
 
 def align(tags: SortedTags, units: Units, attempts: Sequence[AttemptPoints]) -> Alignment:
-    """Puts each attempt's series on the run's axis, by a count of epochs or by wall time."""
+    """Converts all of a run's series to one axis of steps, by epoch counts or by wall time.
+
+    Each attempt, which is the training between two restarts, is converted separately.
+    """
     shifted = [
         {series: _shifted(points, units.shift[series]) for series, points in attempt.items()}
         for attempt in attempts
@@ -147,7 +150,7 @@ def _from_counter(counter: Points, first: int) -> Scale | None:
 
 
 def _rising(steps: Steps | Floats, epochs: Floats) -> Scale | None:
-    """Returns a scale of the points at which both step and epoch rise, or None if none do."""
+    """Returns a map from steps to epochs, of the points where both rise; None if none do."""
     keep = (steps > 0) & (epochs > 0)
     for column in (steps, epochs):
         keep[1:] &= column[1:] > np.maximum.accumulate(column)[:-1]
@@ -155,7 +158,7 @@ def _rising(steps: Steps | Floats, epochs: Floats) -> Scale | None:
 
 
 def _steps_of(epochs: Floats, ends: Scale) -> Steps:
-    """Returns the step at which each of these epochs ended, extending `ends` at its own pace."""
+    """Returns the step at which each epoch ended, interpolated or extrapolated from `ends`."""
     if len(ends.x) > 1:
         pace = (ends.steps[-1] - ends.steps[0]) / (ends.x[-1] - ends.x[0])
     else:

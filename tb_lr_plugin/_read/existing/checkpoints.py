@@ -43,9 +43,10 @@ _REASONS: Mapping[Doubt, str] = {
 def attach(
     line: Timeline, home: str, found: CheckpointFiles, file_index: FileIndex
 ) -> tuple[list[Segment], tuple[CheckpointInfo, ...], list[str]]:
-    """Matches the files `found` to the log.
+    """Matches the checkpoint files `found` to the steps of a third-party log that saved them.
 
-    Returns the attempts' segments with their checkpoints, the files that match no step, and notes.
+    Returns the run's segments with their checkpoints, the files that match no step, and notes for
+    the user on why.
     """
     convention = line.convention
     paths = sorted((p for p in found.paths if _may_hold_model(p, home, convention)), key=_natural)
@@ -122,7 +123,7 @@ def _natural(path: str) -> list[str | int]:
 
 
 def _model_first(match: Match) -> tuple[int, bool, bool]:
-    """Returns a key that sorts by step, with a step's numbered, plain model first."""
+    """Returns a key that sorts checkpoints by step, then numbered and unaveraged ones first."""
     name = match.name
     return match.moment.step, not name.numbered, roles.names_an_average(base_name(name.path))
 
@@ -145,7 +146,7 @@ def _note(paths: Sequence[str], why: str) -> str:
 
 
 def _note_on_strays(paths: Sequence[str]) -> str:
-    """Returns the run's note on files outside its folder that nothing ties to it."""
+    """Returns a note for the user on checkpoints outside the run's folder that seem not its own."""
     count = counted(len(paths), "file")
     return (
         f"{count} in {parent(paths[0])} could not be tied to this run, by name, number or time. "

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 @dataclass(frozen=True)
 class Fitness:
-    """A weighted sum of validation scores, by which some version of a writer picks its best."""
+    """A weighted sum of validation scores, by which a YOLO version picks its best checkpoint."""
 
     #: The weight of the tags in which each pattern is found.
     weights: tuple[tuple[str, float], ...]
@@ -246,9 +246,10 @@ HAND_WRITTEN = Convention("a hand-written loop", "", formats={r"^(?!epoch=).*\.c
 
 
 def recognize(signs: Collection[str], any_case: bool = False) -> Convention:
-    """Returns the convention of the writer whose marker is among a log's tags and other signs.
+    """Returns the naming convention of the framework that wrote a log, judged by its tags.
 
-    `any_case` is for a table, whose header people retype.
+    `signs` are the tags and other hints, such as a file's name. `any_case` is for a table, whose
+    header people retype. With no match, the result is that of a hand-written loop.
     """
     text, flags = "\n".join(signs), re.M | (re.I if any_case else 0)
     return next((c for c in CONVENTIONS if re.search(c.marker, text, flags)), HAND_WRITTEN)

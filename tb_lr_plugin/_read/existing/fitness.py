@@ -15,7 +15,10 @@ _FLOAT32 = 2e-7
 
 
 def best_moments(line: Timeline) -> list[SavePoint]:
-    """Returns the points at which "best.pt" may have been written last: one if the log decides."""
+    """Returns the validations at which YOLO may have last written "best.pt", by its fitness.
+
+    There is one if the logged scores decide, and none for a framework that has no fitness rule.
+    """
     if not (rules := line.convention.fitness):
         return []
     final = line.attempts[-1].final
@@ -35,10 +38,7 @@ def best_moments(line: Timeline) -> list[SavePoint]:
 
 
 def _validations(line: Timeline) -> Iterator[SavePoint]:
-    """Yields the validations that lead to the latest weights.
-
-    A new training overwrites the file.
-    """
+    """Yields the validations that lead to the latest weights, leaving out those a restart undid."""
     for attempt in range(len(line.attempts)):
         until = min((built.segment.start for built in line.attempts[attempt + 1 :]), default=np.inf)
         if readings := line.readings(attempt):
@@ -47,7 +47,10 @@ def _validations(line: Timeline) -> Iterator[SavePoint]:
 
 
 def _leaders(rule: Fitness, scores: list[dict[str, float]]) -> list[int]:
-    """Returns the indices of the rows that may lead by this rule; none if a score is missing."""
+    """Returns the indices of the validations whose fitness may be highest under this rule.
+
+    There are none if a metric that the rule needs was not logged.
+    """
     logged = {name for row in scores for name in row}
     total = np.zeros(len(scores))
     for pattern, weight in rule.weights:

@@ -52,11 +52,8 @@ def home_of(
 ) -> tuple[str, str, bool]:
     """Works out which run a folder of event files belongs to, and what part of that run it is.
 
-    Returns the run's folder, then `part` and `keyed` as in `ScalarSource`. `logged` are the folders
-    that have event files.
-
-    Returns the run's folder, then `ScalarSource.part` and `ScalarSource.keyed`. `logged` are the
-    folders that have event files.
+    Returns the run's folder, the part's name (such as "val", or empty), and whether `add_scalars`
+    wrote the folder. `logged` are the folders that have event files.
     """
     name, above = base_name(folder), parent(folder)
     if folder == root:
@@ -80,7 +77,10 @@ def home_of(
 
 
 def _whole(tags: Collection[str]) -> bool:
-    """Returns whether the tags are a whole run's, though Ultralytics calls its folder "train"."""
+    """Returns whether the tags cover both training and validation, and so are a whole run's.
+
+    Such a folder is no part of another run, even if it is called "train", as Ultralytics's is.
+    """
     if any(tag.startswith("epoch_") for tag in tags):
         return False
     trained = any(names.is_rate(tag) or names.parse(tag).split == "training" for tag in tags)

@@ -22,7 +22,10 @@ ROUND_PERIOD = 5
 
 
 def fitting(line: Timeline, numbers: Collection[int], first: int) -> set[Habit]:
-    """Returns the habits that would leave files with these numbers, counted from `first`."""
+    """Returns the saving policies, such as every k-th epoch, that would leave these checkpoints.
+
+    `numbers` are the epochs in the files' names, counted from `first`.
+    """
     epochs, last = {number + 1 - first for number in numbers}, line.last_epoch
     if min(epochs) < 1 or max(epochs) > last:
         return set()

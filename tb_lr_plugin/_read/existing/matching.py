@@ -42,7 +42,7 @@ _BY_NUMBER = "Matched by the number in its name; the log does not record saves."
 
 
 class Match(NamedTuple):
-    """A file, the moment at which it was saved, and a sentence on how that is known."""
+    """A checkpoint file, the point of the log at which it was saved, and how that is known."""
 
     name: CheckpointName
     moment: SavePoint
@@ -50,7 +50,10 @@ class Match(NamedTuple):
 
 
 class Matcher:
-    """A matcher of one run's files to its log. The results gather in `matched` and `doubts`."""
+    """A matcher of a third-party run's checkpoint files to the steps at which they were saved.
+
+    The results gather in `matched`, and the unmatched files in `doubts`, by reason.
+    """
 
     def __init__(
         self, line: Timeline, home: str, found: CheckpointFiles, file_index: FileIndex
@@ -64,7 +67,7 @@ class Matcher:
         self.untied: set[str] = set()
 
     def match(self, names: Sequence[CheckpointName]) -> None:
-        """Matches these files, or notes the doubt about each."""
+        """Matches each checkpoint file to a point of the log, or records why it cannot be."""
         families: dict[str, list[CheckpointName]] = defaultdict(list)
         for name in names:
             families[name.family if name.numbered else name.path].append(name)
@@ -79,7 +82,7 @@ class Matcher:
                 self._match_unnumbered(family[0])
 
     def _match_family(self, family: Sequence[CheckpointName]) -> None:
-        """Matches the numbered files of one name template, which all count in the same way."""
+        """Matches to the log the checkpoints whose names differ only in their numbers."""
         if self._found.shared and not self._may_be_ours(family):
             for name in family:
                 self._doubt(name, "shared")
@@ -111,7 +114,10 @@ class Matcher:
     def _doubt(
         self, name: CheckpointName, doubt: Doubt, possible: Sequence[SavePoint] = ()
     ) -> None:
-        """Leaves a file unmatched. Outside the run's folder, only its time can then tie it."""
+        """Records why a checkpoint stays unmatched, and the points at which it may have been saved.
+
+        One outside the run's folder is marked as unrelated, unless it was written during the run.
+        """
         is_stray = self._found.outside and not ties.is_of_its_time(
             name.path, self._line, self._found
         )
@@ -141,7 +147,7 @@ class Matcher:
             return None
 
     def _may_be_ours(self, family: Sequence[CheckpointName]) -> bool:
-        """Returns whether any file of a shared folder's family could turn out to be this run's.
+        """Returns whether any of these checkpoints, in a folder that runs share, may be this run's.
 
         This saves matching a thousand files to each of a thousand runs, only to refuse them all.
         """
@@ -152,14 +158,17 @@ class Matcher:
         )
 
     def _last(self) -> list[SavePoint]:
-        """Returns the point at which the file of the latest weights may have been written."""
+        """Returns the ends of training at which a file such as "last.pt" may have been written."""
         line = self._line
         ends = [line.at_step(built.segment.end) for built in line.attempts]
         moments = [m for index, found in enumerate(ends) for m in found if m.attempt == index]
         return moments[-1:] if line.by_epoch else moments
 
     def _numbering(self, family: Sequence[CheckpointName]) -> Numbering | None:
-        """Returns where each file of a family belongs, or None if its numbers are unclear."""
+        """Returns for each of these like-named checkpoints the points its number may mean.
+
+        The result is None if it is unclear what the numbers count.
+        """
         line = self._line
         epochs, steps, bare = (
             [number for name in family if (number := getattr(name, kind)) is not None]
@@ -179,7 +188,10 @@ class Matcher:
     def _by_bare_number(
         self, family: Sequence[CheckpointName], numbers: Sequence[int]
     ) -> Numbering | None:
-        """Places files whose numbers do not say if they are epochs or steps. None if unclear."""
+        """Returns the possible save points of checkpoints whose numbers may be epochs or steps.
+
+        The result is None if the log does not settle which they are.
+        """
         line, highest = self._line, max(numbers)
         counter = _SAVE_COUNTER.search(family[0].path)
         if counter and highest < _SAVES_PER_FILE * len(numbers) + line.last_epoch:
@@ -215,7 +227,10 @@ class Matcher:
     def _by_epoch(
         self, family: Sequence[CheckpointName], numbers: Sequence[int]
     ) -> Numbering | None:
-        """Places files whose numbers are epochs. None if they may count from 0 or from 1."""
+        """Returns the possible save points of each checkpoint, whose number is an epoch.
+
+        The result is None if nothing settles whether the epochs count from 0 or from 1.
+        """
         line = self._line
         if not line.last_epoch:
             return None
@@ -254,7 +269,10 @@ class Matcher:
         return numberings[1] if complete or highest == line.last_epoch else None
 
     def _settle(self, name: CheckpointName, possible: list[SavePoint], evidence: str) -> None:
-        """Matches a file to the one of these moments that is left by its score or its time."""
+        """Matches a checkpoint to one of the `possible` points, or records why it stays unmatched.
+
+        Among several, the score that it states decides, or else the time at which it was written.
+        """
         moments = possible
         if len(moments) > 1 or (moments and self._found.shared):
             scored = self._scored(name, moments)
@@ -309,7 +327,7 @@ class Matcher:
 
 
 def _hits(numbering: Numbering) -> int:
-    """Returns how many of the files fall on a validation under this numbering."""
+    """Counts the checkpoints for which one of the possible save points is a validation."""
     return sum(any(moment.index_ is not None for moment in moments) for moments in numbering)
 
 
@@ -318,7 +336,10 @@ def _borne_out(
     numbering: Numbering,
     evidence: Callable[[CheckpointName, SavePoint], bool],
 ) -> bool:
-    """Returns whether the evidence supports a place of every file that the numbering places."""
+    """Returns whether `evidence` holds at some possible save point of each checkpoint with any.
+
+    It is False if no checkpoint has a possible save point.
+    """
     return any(numbering) and all(
         not moments or any(evidence(name, moment) for moment in moments)
         for name, moments in zip(family, numbering, strict=True)
@@ -326,7 +347,10 @@ def _borne_out(
 
 
 def _agrees(numbering: Numbering, epochs: Sequence[int]) -> bool:
-    """Returns whether the numbering puts each file that it places in the epoch given for it."""
+    """Returns whether each checkpoint with possible save points has one in its given epoch.
+
+    It is False if no checkpoint has a possible save point.
+    """
     return any(numbering) and all(
         not moments or any(moment.epoch == epoch for moment in moments)
         for moments, epoch in zip(numbering, epochs, strict=True)

@@ -17,9 +17,10 @@ from tb_lr_plugin._words import listed
 def merged(
     ours: RunData, twins: Sequence[RunData], earlier: RunData | None, hparams: Mapping[str, Setting]
 ) -> RunData:
-    """Returns our run, with what only third-party logs have.
+    """Returns our recorded run, plus the metrics and hyperparameters only third-party logs have.
 
-    `twins` are of the same training, and `earlier` is another training in the same folder.
+    `twins` are logs of the same training. `earlier` is another training in the same folder, and is
+    added as an abandoned branch.
     """
     ours = replace(ours, hparams={**hparams, **ours.hparams})
     for twin in twins:

@@ -51,7 +51,7 @@ class CheckpointName:
 
 @lru_cache(maxsize=1 << 14)
 def parse(path: str) -> CheckpointName:
-    """Returns the numbers in the name at the end of this path."""
+    """Extracts the epoch, step, unlabelled number and scores from a checkpoint's file name."""
     full = base_name(path).lower()
     stem = EXTENSION.sub("", full)
     scores = tuple(_SCORE.findall(stem))

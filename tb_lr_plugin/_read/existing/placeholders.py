@@ -18,7 +18,10 @@ _FAR_FROM_ZERO = 0.05
 
 
 def skipped_steps(validation: Sequence[tuple[str, Points]]) -> Steps:
-    """Returns the steps at which validation was skipped, given each metric's name and points."""
+    """Returns the steps at which a 0 or -1 was logged in place of a validation that was skipped.
+
+    `validation` has each validation metric's name and points.
+    """
     scores = [points for name, points in validation if names.direction(name) == "max"]
     skipped = [np.empty(0, np.int64)]
     for name, points in validation:

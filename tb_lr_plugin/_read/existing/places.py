@@ -70,7 +70,7 @@ class CheckpointFinder:
         self._runs_below = cache(self._find_runs)
 
     def among(self, tables: Runs) -> CheckpointFinder:
-        """Returns a finder that also knows of these runs from tables, which no listing shows."""
+        """Returns a new finder that also knows these runs, which were logged as CSV or JSON."""
         return CheckpointFinder(self._file_index, self._checkpoint_dir, self._runs, tables)
 
     def find(self, name: str, home: str, reach: int) -> CheckpointFiles:
@@ -94,7 +94,11 @@ class CheckpointFinder:
         return tuple((folder, self._file_index.listing(folder).files) for folder in folders)
 
     def _nearest(self, name: str, home: str, reach: int) -> CheckpointFiles:
-        """Returns the checkpoints of the nearest place that has any; see `find`."""
+        """Returns a run's possible checkpoints from the first place that has any.
+
+        It tries `checkpoint_dir`, then the run's folder `home`, then up to `reach` folders above
+        it.
+        """
         if given := self._checkpoint_dir:
             for own in dict.fromkeys((name, base_name(home))):
                 if own != "." and (paths := self._within(self._descend(given, own))):
@@ -116,7 +120,10 @@ class CheckpointFinder:
         return CheckpointFiles()
 
     def _claim(self, paths: tuple[str, ...], home: str, runs: Runs) -> CheckpointFiles:
-        """Returns the paths that are named for this run, or else all, as shared with `runs`."""
+        """Picks from a folder's checkpoints those that may belong to the run in `home`.
+
+        That is all if it is the only run, else those named after it, else all, marked as shared.
+        """
         if len(runs) == (home in runs):
             return CheckpointFiles(paths)
         named = _named_for(home, paths)
@@ -138,7 +145,7 @@ class CheckpointFinder:
         return paths + tuple(path for holder in holders for path in self._scan(holder)[0])
 
     def _within(self, folder: str | None) -> tuple[str, ...]:
-        """Returns the checkpoints in a run's own folder, which is searched one level deeper."""
+        """Returns the checkpoints in a run's folder, and in or just below its "checkpoints"."""
         if folder is None:
             return ()
         paths = list(self._around(folder))

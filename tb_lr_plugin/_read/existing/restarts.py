@@ -23,8 +23,6 @@ def split(tags: SortedTags) -> tuple[list[AttemptPoints], TagSeries]:
 
     Returns the attempts, oldest first, and the series by which they were told apart. Any other
     series can still go back within an attempt.
-
-    Any other series can still go back within an attempt.
     """
     points = {series: series.points for series in tags.every}
     folds = {series: _folds(series) for series in points}
@@ -98,17 +96,16 @@ def _counts_within_epochs(series: TagSeries, folds: Indices, tags: SortedTags) -
 
 
 def _unfolded(points: Points, folds: Indices) -> Points:
-    """Returns the points with steps that count on, where they started anew at each of `folds`."""
+    """Returns the points with steps that keep rising, where they reset at the indices `folds`."""
     gains = np.zeros(len(points), np.int64)
     gains[folds] = points.steps[folds - 1] - points.steps[folds] + gap(points.steps)
     return replace(points, steps=points.steps + gains.cumsum())
 
 
 def _beginnings(leading: Points, cuts: Indices, fold_times: Sequence[Floats]) -> Floats:
-    """Returns the wall time at which each later attempt began.
+    """Returns the wall time of each restart of training, given its index in `leading` in `cuts`.
 
-    That is when any series first goes back, after the leading one's last point of the attempt
-    before.
+    That is when any series' steps first go back, after the last point of `leading` before the cut.
     """
     times = np.append(np.sort(np.concatenate(fold_times)), np.inf)
     earliest = times[times.searchsorted(leading.times[cuts - 1], "right")]
@@ -116,7 +113,7 @@ def _beginnings(leading: Points, cuts: Indices, fold_times: Sequence[Floats]) ->
 
 
 def _in_step(times: Floats, folds: Indices, began: Floats) -> bool:
-    """Returns whether a series' restarts fit the attempts that `began` at these times."""
+    """Returns whether a series' step resets, at the indices `folds`, fit the restart times."""
     later = np.append(began[1:], np.inf)
     by_clock = (times[folds] >= began) & (times[folds] <= later)
     # A log that was converted from another has times that order nothing across tags.

@@ -22,7 +22,7 @@ Which = slice | NDArray[np.intp]
 
 @dataclass(frozen=True)
 class FinalValidation:
-    """The scores of its best weights, which a writer logged once more after training."""
+    """The scores of the best weights, which a framework logged once more after training."""
 
     scores: dict[str, float]
     #: Whether it is at a step after the last one.
@@ -31,7 +31,7 @@ class FinalValidation:
 
 @dataclass(frozen=True)
 class BuiltAttempt:
-    """An attempt's `Segment`, with what a segment has no place for."""
+    """The `Segment` of the training between two restarts, with its times and stray validations."""
 
     segment: Segment
     #: Metrics logged at steps that the attempt had passed, as by a later lone validation.
@@ -45,7 +45,10 @@ class BuiltAttempt:
 def build(
     tags: SortedTags, lead: TagSeries, attempts: Sequence[AlignedAttempt], aligned: bool
 ) -> list[BuiltAttempt]:
-    """Makes a segment of each attempt. Unless the series are `aligned`, each begins at step 0."""
+    """Builds a `Segment` of rates and metrics for each stretch of training between restarts.
+
+    Each starts at the step that it resumed from, or at step 0 unless the series are `aligned`.
+    """
     built: list[BuiltAttempt] = []
     for index, attempt in enumerate(attempts):
         start = min(0, *(int(points.steps.min()) for points in attempt.points.values()))
@@ -78,7 +81,10 @@ def _one(
     start: int,
     aligned: bool,
 ) -> BuiltAttempt:
-    """Makes the segment of the attempt with this index, which resumed from the step `start`."""
+    """Builds the `Segment` of rates and metrics of one attempt, which resumed from step `start`.
+
+    Metrics that were logged out of order or after training are kept beside the segment.
+    """
     leading = attempt.points[lead]
     last = int(leading.steps.max())
     rates, metrics, out_of_order = {}, {}, {}
@@ -140,7 +146,10 @@ def _tidied(tags: SortedTags, series: TagSeries, points: Points, last: int) -> P
 
 
 def _forward(points: Points, start: int) -> tuple[Which, NDArray[np.intp]]:
-    """Returns which points go forward from `start`, and which go back, sorted by step."""
+    """Splits the points' indices into those in step order from `start`, and those that go back.
+
+    The latter are sorted by step.
+    """
     steps = points.steps
     if steps[0] >= start and (steps[1:] >= steps[:-1]).all():
         return slice(len(steps)), np.empty(0, np.intp)

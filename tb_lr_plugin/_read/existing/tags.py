@@ -38,7 +38,7 @@ _OF_EPISODES = frozenset(["episode", "episodic", "ep", "cumulative"])
 
 @dataclass(frozen=True, eq=False)
 class TagSeries:
-    """One tag of one folder, across that folder's files."""
+    """All points that were logged under one tag in one folder, joined across its files."""
 
     name: str
     tag: str
@@ -77,7 +77,10 @@ class SortedTags:
 
     @cached_property
     def key(self) -> list[TagSeries]:
-        """The series that follow training from start to end, and so can speak for the run."""
+        """The series that span the whole training: rates, training losses, main metric and epochs.
+
+        If there are none of those, it is all series.
+        """
         losses = [
             series
             for series in self.metrics
@@ -96,7 +99,11 @@ def gap(steps: Steps) -> int:
 
 
 def classify(home: str, sources: Sequence[ScalarSource], rate_tag: str | None) -> SortedTags:
-    """Sorts the series of the run in the folder `home`. `rate_tag` overrides which is the rate."""
+    """Sorts a run's logged series into learning rates, metrics and counters of epochs.
+
+    It also recognizes the framework and picks the main metric. `home` is the run's folder, and
+    `rate_tag` overrides which series is the learning rate.
+    """
     signs = {
         f"{source.part}/{tag}" if source.part and not source.keyed else tag
         for source in sources
@@ -174,7 +181,7 @@ def _name(tag: str, part: str, convention: Convention) -> str:
 
 
 def _sound(points: Points | None) -> Points | None:
-    """Returns the points whose steps a browser can show, with their times made finite."""
+    """Drops the points whose steps are too large for JavaScript, and makes the times finite."""
     if points is None:
         return None
     if not -MAX_STEP < points.steps.min() <= points.steps.max() < MAX_STEP:

@@ -27,7 +27,7 @@ class SavePoint(NamedTuple):
 
 @dataclass(frozen=True)
 class Timeline:
-    """A third-party run's attempts, searchable by step and by epoch."""
+    """A third-party run's history, in which possible save points are found by step or epoch."""
 
     attempts: Sequence[BuiltAttempt]
     convention: Convention

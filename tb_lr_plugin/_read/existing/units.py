@@ -35,7 +35,10 @@ class Units:
 
 
 def infer(tags: SortedTags, attempts: Sequence[AttemptPoints], leader: TagSeries) -> Units:
-    """Works out each series' unit from its writer, or else by comparing it with the others."""
+    """Works out whether each series' x counts steps, epochs or something else, and its offset.
+
+    The framework's convention decides, or else a comparison with the other series.
+    """
 
     def known(series: TagSeries) -> Unit | None:
         """Returns the unit of a series, where its writer or its table states it."""
@@ -90,7 +93,10 @@ def infer(tags: SortedTags, attempts: Sequence[AttemptPoints], leader: TagSeries
 def fullest(
     attempts: Sequence[AttemptPoints], series: TagSeries, reference: TagSeries
 ) -> tuple[Points, Points | None]:
-    """Returns the points of both series in the attempt that has most of the first."""
+    """Returns the points of `series` and `reference` in the attempt with most points of `series`.
+
+    An attempt is the training between two restarts. One that has both series is preferred.
+    """
     attempt = max(
         (a for a in attempts if series in a), key=lambda a: (reference in a, len(a[series]))
     )

@@ -87,7 +87,10 @@ class _AttemptRecords:
         return scales
 
     def moments(self) -> dict[int, "_MomentValues"]:
-        """Returns what was logged of each saved state of the weights, by that moment's number."""
+        """Returns the epoch, metrics and callback state logged for each state of the weights saved.
+
+        The key is the "moment": the number that a checkpoint's record shares with its metrics.
+        """
         moments = {saved.moment: _MomentValues() for _, saved in self.each(records.Checkpoint)}
         for _, logged in self.each(records.Metrics) if moments else ():
             if moment := moments.get(logged.moment):
@@ -110,7 +113,10 @@ class _MomentValues:
 def assemble(
     name: str, folder: str, files: Sequence[RecordedFile], checkpoint_dir: str | None
 ) -> RunData:
-    """Returns the run in these files. Its checkpoints' paths are relative to the run's `folder`."""
+    """Builds a run from our recorder's parsed event files, with a segment for each attempt.
+
+    An attempt is one process's training. Checkpoints' paths are relative to the run's `folder`.
+    """
     by_id: dict[str, list[RecordedFile]] = defaultdict(list)
     for file in files:
         ids = (e.record.id for e in file.entries if isinstance(e.record, records.Attempt))
@@ -148,7 +154,10 @@ def assemble(
 def _segment(
     index: int, attempt: _AttemptRecords, locator: Locator, known: Mapping[str, CheckpointHistory]
 ) -> Segment:
-    """Turns an attempt's records into a `Segment`. `known` has each checkpoint's history, by id."""
+    """Builds the `Segment` of rates, metrics and checkpoints that one training process recorded.
+
+    `known` has each checkpoint's history, by id.
+    """
     rates, moments = attempt.curves("rates"), attempt.moments()
     lowest, highest = min(f.lowest for f in attempt.files), max(f.highest for f in attempt.files)
     firsts = [curve.pieces[0].first - 1 for curve in rates.values()]

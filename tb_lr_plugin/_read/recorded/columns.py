@@ -78,7 +78,10 @@ class MetricColumns:
         return readings if self._in_order else in_order([readings])
 
     def _note(self, first: int, last: int, count: int, epoch: int | None) -> GrowingArray | None:
-        """Counts new points from step `first` to `last`. Returns the array of epochs, if any."""
+        """Updates the count and the in-order flag for new points from step `first` to `last`.
+
+        Returns the array to append their epochs to, or None while no point has had an epoch.
+        """
         if epoch is not None and self._epochs is None:
             self._epochs = GrowingArray(np.float64)
             self._epochs.extend(np.nan, self._count)

@@ -14,7 +14,10 @@ _MAX_REREADS = 256
 
 @dataclass
 class CurveBuilder:
-    """A builder of one parameter group's curve, which seals its points into pieces as they come."""
+    """A builder of one parameter group's learning-rate curve from points that come in batches.
+
+    It packs them into large pieces, whose raw points can be dropped and read from disk again.
+    """
 
     sealed: list[Piece] = field(default_factory=list)
     pending: list[tuple[Series, PointLoader | None]] = field(default_factory=list)

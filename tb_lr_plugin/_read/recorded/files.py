@@ -65,9 +65,10 @@ class RecordedFile:
     def add(
         self, buffer: bytes, offset: int, starts: Offsets, lengths: Offsets
     ) -> list[tuple[int, ValueError]]:
-        """Takes the serialized Events at these places of a buffer that begins at `offset`.
+        """Decodes the Events at these places of a buffer, and stores what they hold.
 
-        Returns the start of each that cannot be used, with the cause.
+        `offset` is the buffer's position in the file. Returns the start of each Event that cannot
+        be used, with the cause.
         """
         block = SortedBlock(buffer, starts, lengths)
         items: list[PlacedEntry | Batch] = [*block.entries, *block.batches()]
@@ -85,7 +86,10 @@ class RecordedFile:
     def _add_batch(
         self, batch: Batch, buffer: bytes, offset: int, faults: list[tuple[int, ValueError]]
     ) -> None:
-        """Adds the rows of a batch of chunks. A chunk whose steps go back is added to `faults`."""
+        """Appends the per-step rates and metrics in a batch of chunks to their curves and columns.
+
+        A chunk is a record of many steps' values. One whose steps go back is added to `faults`.
+        """
         _, layout, table = batch
         reached = max((self._last.get(key, -1) for key in layout.columns), default=-1)
         if table[FIRST, 0] <= reached:
@@ -118,7 +122,10 @@ class RecordedFile:
             self.lowest = min(self.lowest, first)
 
     def _add_entry(self, placed: PlacedEntry, buffer: bytes, offset: int) -> None:
-        """Adds one record that is no chunk. Raises ValueError if it cannot be used."""
+        """Stores one decoded record, and applies its rates, metrics or shift of steps.
+
+        Raises ValueError if it cannot be used.
+        """
         start, length, entry = placed
         record = entry.record
         if isinstance(record, records.Rates):
@@ -185,7 +192,7 @@ class RecordedFile:
 
 
 def _steps_of(layout: Layout, table: ChunkTable, rows: bytes) -> Steps:
-    """Returns the steps of chunks with one layout, whose `rows` have been joined."""
+    """Returns the training step of each row in these chunks, whose joined bytes are `rows`."""
     if layout.header.uneven:
         return np.frombuffer(rows, layout.row)["step"].astype(np.int64)
     counts = table[COUNT]

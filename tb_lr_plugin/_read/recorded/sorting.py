@@ -33,7 +33,7 @@ _MANY = 24
 
 
 class PlacedEntry(NamedTuple):
-    """A record that is no chunk, with its place in the block."""
+    """A decoded record, other than a chunk of per-step values, with its place in the block."""
 
     start: int
     length: int
@@ -41,7 +41,7 @@ class PlacedEntry(NamedTuple):
 
 
 class Batch(NamedTuple):
-    """Chunks with one layout and rising steps, whose rows can be joined and decoded at once."""
+    """Records of per-step values with the same columns and rising steps, to be decoded at once."""
 
     start: int
     layout: Layout
@@ -49,7 +49,10 @@ class Batch(NamedTuple):
 
 
 class SortedBlock:
-    """The records of ours in one block of a file, sorted into chunks, other entries and faults."""
+    """Our records in one block of an event file, sorted into chunks, other entries and faults.
+
+    A chunk is a record that packs the rates or metrics of many steps.
+    """
 
     def __init__(self, buffer: bytes, starts: Offsets, lengths: Offsets) -> None:
         self._buffer = buffer
@@ -78,12 +81,10 @@ class SortedBlock:
             yield Batch(int(table[START, low]), layout, table[:, low:high])
 
     def _interrupted(self, table: ChunkTable) -> list[int]:
-        """Returns the starts of the records at which a batch has to end.
+        """Returns the starts of the records at which a batch has to end, to keep values in order.
 
         Before each of them, a record of another kind wrote to one of its columns. `table` has the
         chunks in the order of their layouts.
-
-        `table` has the chunks in the order of their layouts.
         """
         layouts: dict[Key, list[int]] = defaultdict(list)
         for place, layout in enumerate(self.layouts):
@@ -109,7 +110,10 @@ class SortedBlock:
         return found
 
     def _sort(self, starts: Offsets, lengths: Offsets) -> ChunkTable:
-        """Returns a table of the chunks, and adds other records to `entries` or `faults`."""
+        """Returns a table of the positions and steps of the records that pack per-step values.
+
+        Our other records are decoded into `entries`, and malformed ones are added to `faults`.
+        """
         buffer, parser = self._buffer, chunks.Parser()
         table = np.empty((8, len(starts)), np.int64)
         row_ends = starts + lengths - chunks.TRAILER.itemsize
@@ -156,9 +160,9 @@ class SortedBlock:
 
 
 def _first_alike(buffer: bytes, starts: Offsets, sizes: Offsets, kinds: Offsets) -> Offsets:
-    """Returns for each part of the buffer the first of the unbroken row of parts that equal it.
+    """Returns for each slice of the buffer the index of the first in its run of equal slices.
 
-    Only parts of one kind and size are compared, so those of other kinds do not break a row.
+    Only slices of one kind and size are compared, so those of other kinds do not break a run.
     """
     order = np.lexsort((sizes, kinds))
     starts, sizes, kinds = starts[order], sizes[order], kinds[order]

@@ -26,7 +26,7 @@ _SECTION_ROWS = 1000
 
 
 class StoredRows:
-    """The place on disk of a batch of chunks, from which its rows can be read again and checked."""
+    """The place on disk of some per-step values, from which they can be read again and checked."""
 
     def __init__(
         self,

@@ -101,14 +101,14 @@ class Cells:
 
     @property
     def problems(self) -> list[str]:
-        """A clause on each kind of fault in the table. A column of text alone is no fault."""
+        """A short message on each kind of fault in the table. A column of only text is no fault."""
         unread = self._unread
         wanted = {*self.columns, *headings.telling(unread), *filter(headings.is_counter, unread)}
         cells = (clause for column, clause in unread.items() if column in wanted)
         return [*self._faults.values(), *cells]
 
     def report(self, clause: str, kind: str | None = None) -> None:
-        """Adds a clause to the problems, unless there is one of its kind."""
+        """Adds a message to the table's problems, unless there is one of the same `kind`."""
         self._faults.setdefault(kind or clause, clause)
 
     def skip(self, line: int, why: str) -> None:
@@ -116,7 +116,10 @@ class Cells:
         self.report(f"line {line} was skipped: {why}", kind=why)
 
     def add(self, line: int, row: Mapping[str, object], split: str | None = None) -> None:
-        """Adds a row. `split` is the text, such as "val", that says what the row measures."""
+        """Adds a row's numbers and texts to their columns.
+
+        `split`, such as "val", says what the row measures, and makes its "loss" a "val_loss".
+        """
         split, index = self._split if split is None else split.strip(), self.size
         self.size += 1
         if held_out := bool(split) and names.is_held_out(split):

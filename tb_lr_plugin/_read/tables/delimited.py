@@ -61,8 +61,6 @@ class Delimited:
 
         Raises NoLogError if the header is not a log's. With `any_metric`, a column of steps is
         enough, since the file's path says that it is a log.
-
-        With `any_metric`, a column of steps is enough: the file's path says that it is a log.
         """
         lines, refused = io.StringIO(head, newline=""), None
         last_count, alike = 0, 0
@@ -86,6 +84,7 @@ class Delimited:
         return None
 
     def feed(self, data: bytes) -> None:
+        """Parses further lines of CSV into `cells`. Raises TableError if they are malformed."""
         text, before = _text(data), self._line
         before += len(list(islice(text, max(self._title_lines - before, 0))))
         reader = csv.reader(text, delimiter=self._delimiter, skipinitialspace=True, strict=False)
@@ -101,6 +100,7 @@ class Delimited:
         self._line = before + reader.line_num
 
     def feed_unfinished(self, last_line: bytes) -> None:
+        """Parses a last line with no line break, or skips and reports it if it seems cut off."""
         text, line = _text(last_line).read(), self._line + 1
         row = _cells(text, self._delimiter)
         if not (self._is_row(row) and len(row) <= len(self._header)) or self._other_table:
@@ -160,7 +160,7 @@ class Delimited:
                 del self._last_cells[:-200]
 
     def _take_other(self, line: int, row: list[str]) -> None:
-        """Takes a line that is no row of the log: a header, a message or another table's row."""
+        """Handles a line that is no data row: adopts it if it is a header, or else skips it."""
         filled = [cell.strip() for cell in row if not is_blank(cell)]
         numbers = sum(_NUMBER.fullmatch(cell) is not None for cell in filled)
         if header := _header(row):
@@ -176,7 +176,10 @@ class Delimited:
             self.cells.skip(line, "it has no step or epoch")
 
     def _begin(self, line: int, header: list[str]) -> None:
-        """Takes a header, which names the columns of the rows that follow it."""
+        """Adopts a header as the column names of the rows that follow it.
+
+        Raises TableError if it names a counter, a rate or a validation metric twice.
+        """
         twice = [name for name, count in Counter(header).items() if name and count > 1]
         if doubled := [*headings.telling(twice), *filter(headings.is_counter, twice)]:
             raise TableError(f"line {line} names two columns {doubled[0]!r}. Rename one of them")
@@ -212,6 +215,7 @@ def _header_in(line: str, delimiter: str) -> list[str]:
 
 @lru_cache(maxsize=64)
 def _header_of_line(line: str, delimiter: str) -> list[str]:
+    """Returns the column names in a line, or none if it is no log's header. It is cached."""
     return _header(_cells(line, delimiter))
 
 

@@ -39,7 +39,7 @@ class TableFile:
         self.forget()
 
     def forget(self) -> None:
-        """Frees what was read."""
+        """Discards all that was parsed, so that the next update reads the whole file."""
         #: The state in which the file was read, or None while it has to be tried again.
         self.state: FileState | None = None
         #: The file holds trainings, or one metric of a training, or else there is a reason.
@@ -65,7 +65,10 @@ class TableFile:
         return self._training[1]
 
     def update(self, state: FileState, advance: Callable[[int], None]) -> None:
-        """Reads what is new, and tells `advance` of the bytes."""
+        """Parses the file's new content into `tables` or `metric`, and tells `advance` its size.
+
+        A failure is not raised, but kept in `problems`, or in `reason` if the file is no log.
+        """
         self.problems, head = [], b""
         try:
             with self._store.open(self.path) as read:

@@ -101,7 +101,7 @@ def split_column(columns: Collection[str]) -> str | None:
 
 
 def is_flag(column: str) -> bool:
-    """Returns whether the column says yes or no to a split, as "is_train" does."""
+    """Returns whether a column's name is a yes-or-no marker of the data split, like "is_train"."""
     return _FLAG.fullmatch(column) is not None
 
 
@@ -127,6 +127,7 @@ def is_download(columns: Collection[str]) -> bool:
 
 
 def is_loss(column: str) -> bool:
+    """Returns whether a column's name is that of a loss, of training or of validation."""
     return names.parse(column).measure == "loss"
 
 

@@ -73,6 +73,7 @@ class JsonLines:
         return None
 
     def feed(self, data: bytes) -> None:
+        """Adds each line's JSON object to `cells` as a row, and reports the broken ones."""
         for line in io.StringIO(data.decode("utf-8-sig", errors="replace"), newline=""):
             self._line += 1
             if row := _object_at(line := line.strip(), 0):
@@ -81,6 +82,7 @@ class JsonLines:
                 self.cells.skip(self._line, "it is not JSON")
 
     def feed_unfinished(self, last_line: bytes) -> None:
+        """Parses a last line that has no line break, like any other line."""
         self.feed(last_line)
 
 
@@ -119,6 +121,10 @@ class JsonDocument:
         raise NoLogError(_SUMMARY, Likelihood.LOW)
 
     def feed(self, data: bytes) -> None:
+        """Parses a whole JSON file, and adds the rows of each training history in it to `cells`.
+
+        Raises TableError if it is not JSON, and NoLogError if it holds no history.
+        """
         try:
             content = json.loads(data.decode("utf-8-sig", errors="replace"))
         except (ValueError, RecursionError) as error:
@@ -135,6 +141,7 @@ class JsonDocument:
                 _add(self.cells, index, row | run, path[-1] if is_split else None)
 
     def feed_unfinished(self, last_line: bytes) -> None:
+        """Parses these bytes as a whole JSON document, which needs no final line break."""
         self.feed(last_line)
 
     def _tables(
@@ -242,7 +249,10 @@ def _flat(row: Mapping[str, Any], depth: int = 0) -> Row:
 
 
 def _items(key: str, values: list[Any]) -> Iterable[tuple[str, Any]]:
-    """Names each item of a list of rates or of COCO's scores. Any other list stays whole."""
+    """Expands a list of learning rates or COCO scores into pairs of column name and value.
+
+    A list of one item becomes that item, and any other list stays whole.
+    """
     if "coco_eval" in key.lower() or ("coco" in key.lower() and len(values) in _COCO):
         scores = _COCO.get(len(values), "AP").split()  # Any variant of the list begins with the AP.
         return zip((f"{key}/{name}" for name in scores), values, strict=False)

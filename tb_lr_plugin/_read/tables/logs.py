@@ -34,7 +34,10 @@ _Metrics = Mapping[str, tuple[MetricPlace, Points]]
 
 
 class TableLogs:
-    """The text files below one root. A refresh calls `look`, and then `read`."""
+    """A reader of all text logs below one root, such as CSV and JSON files.
+
+    A refresh calls `look`, and then `read`.
+    """
 
     def __init__(self, root: str, file_index: FileIndex, memo: Memo) -> None:
         self._root, self._file_index, self._memo = root, file_index, memo
@@ -50,6 +53,7 @@ class TableLogs:
 
     @property
     def problems(self) -> list[str]:
+        """Sentences on the text files and lines that could not be read."""
         return [line for file in self._read for line in file.problems]
 
     @property
@@ -58,7 +62,7 @@ class TableLogs:
         return all(file.state for file in self._read)
 
     def look(self, found: Discovered) -> int:
-        """Takes the files as they are now. Returns the bytes of those that have changed."""
+        """Updates which text files are followed, and returns the total size of the changed ones."""
         store, states = self._file_index.store(self._root), found.tables
         self._states, known = states, self._known
         self._known = {

@@ -24,7 +24,7 @@ _AVERAGED = "Validation was logged for each batch, so the plain mean of its batc
 
 @dataclass(frozen=True)
 class Table:
-    """One training in a file."""
+    """The series of one training that was read from a CSV or JSON file, with notes on it."""
 
     source: ScalarSource
     notes: tuple[str, ...]
@@ -38,9 +38,9 @@ class Table:
 
 
 def tables_of(name: str, cells: Cells) -> list[Table]:
-    """Returns the trainings in a file of this name, at least one.
+    """Splits a text log's cells into its trainings, at least one, and makes series of each.
 
-    Raises NoLogError and TableError.
+    `name` is the file's. Raises NoLogError and TableError.
     """
     if not cells.columns:
         raise NoLogError("it has no row of numbers yet", Likelihood.HIGH)
@@ -61,7 +61,7 @@ def tables_of(name: str, cells: Cells) -> list[Table]:
 
 
 def _numbered(tables: Sequence[Table]) -> Iterator[Table]:
-    """Numbers the trainings that were appended to one file, and marks any that were outrun."""
+    """Numbers the trainings in one file, and marks each whose length a later one reached."""
     for number, table in enumerate(tables, 1):
         note = (
             f"The file holds {len(tables)} trainings, one after another. This is number {number}."

@@ -54,7 +54,10 @@ class SideFiles:
         return {}
 
     def _parse(self, path: str, size: int, whole: bool) -> dict[str, Setting]:
-        """Reads and parses a file as `read` describes, without the cache."""
+        """Reads a YAML or JSON file into flat settings, or with `whole` its text as one value.
+
+        A file that is too large or cannot be read gives none.
+        """
         import yaml  # Most logs have no such file, and need not wait for this import.
 
         if size > MAX_BYTES:

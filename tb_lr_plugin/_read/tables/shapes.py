@@ -18,7 +18,7 @@ _FIRST_KEYS = 1 << 10
 
 
 class TableParser(Protocol):
-    """A parser of one file, which is fed the file in order."""
+    """The interface of a parser of one text log, which is fed the file's bytes in order."""
 
     cells: Cells
     #: Whether it can be fed whole lines as they come. Otherwise it needs all of the file at once.

@@ -63,7 +63,7 @@ class Grid:
 
     @cached_property
     def step(self) -> str | None:
-        """The column of steps. A "batch" that stays the same through each training is a size."""
+        """The name of the column of steps, if any. A constant "batch" is a size, and not a step."""
         step = headings.step_column(self.columns)
         if step is None or not headings.may_be_batch_size(step):
             return step
@@ -81,7 +81,10 @@ class Grid:
 
     @cached_property
     def main_rows(self) -> Steps:
-        """The rows of the fullest rate or validation metric, or else of the fullest column."""
+        """The indices of the rows that have the most often logged rate or validation metric.
+
+        Without such a column, the fullest other one that is no counter is used.
+        """
         measured = [name for name in self.columns if not headings.is_counter(name)]
         columns = (self.columns[name].rows for name in headings.telling(measured) or measured)
         return max(columns, key=len, default=np.arange(len(self)))
@@ -172,7 +175,7 @@ def _false_start(grid: Grid, counts: Floats, rows: Steps) -> list[int]:
 
 
 def _fresh_starts(counts: Floats, rows: Steps, headers: Steps) -> set[int]:
-    """Returns the rows at which the count goes back to its beginning.
+    """Returns the rows at which a new training begins: the step or epoch goes back to its start.
 
     Any other fall is a resume.
     """
