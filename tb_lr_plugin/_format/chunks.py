@@ -42,7 +42,10 @@ _MAX_LAYOUTS = 4096
 
 @dataclass(frozen=True, eq=False)
 class Layout:
-    """The columns of a chunk. Chunks with the same columns share one object."""
+    """The columns of a chunk, which is a binary table of rates or metrics with a row per step.
+
+    Chunks with the same columns share one object.
+    """
 
     header: Chunk
     #: How each is stored. A row's fields are "step" and the columns' positions.
@@ -68,7 +71,10 @@ Parsed = tuple[Layout, int, int, int, int, int, int]
 def encode(
     steps: NDArray[np.int64], columns: Mapping[Key, NDArray[np.float64]], epoch: int | None
 ) -> Iterator[tuple[Chunk, bytes]]:
-    """Yields each chunk's record and its blob. No value loses a bit."""
+    """Packs series of rates or metrics into binary tables, and yields each one's header and bytes.
+
+    No value loses a bit.
+    """
     for start in range(0, len(steps), MAX_ROWS):
         part = slice(start, start + MAX_ROWS)
         at, stride = steps[part], _stride(steps[part])
@@ -87,7 +93,10 @@ def encode(
 
 
 class Parser:
-    """A finder of the rows in serialized events. Protobuf sees only the first of each layout."""
+    """A fast parser of the events that hold chunks: binary tables of rates or metrics.
+
+    Only the first event with each set of columns is decoded with protobuf.
+    """
 
     def __init__(self) -> None:
         #: By all that stands between an event's time and its rows: their layout and their size.

@@ -31,6 +31,7 @@ def decode(
 
 
 def _decode_steps(blob: bytes) -> NDArray[np.int64]:
+    """Returns the steps from their run-length coded differences. Raises ValueError if invalid."""
     if len(blob) == _TWO_RUNS.size:  # Nearly always: a first step, and then every one.
         first, once, stride, more = _TWO_RUNS.unpack(blob)
         if once == stride == 1 and more < MAX_POINTS and 0 <= first <= MAX_STEP - more:

@@ -28,7 +28,7 @@ class NewerVersionError(ValueError):
 
 
 class Entry(msgspec.Struct, frozen=True, gc=False):
-    """A record, with the step, the time and the blobs of its event."""
+    """A log record, with the step, the time and the binary data of its TensorBoard event."""
 
     record: Record
     step: int
@@ -116,6 +116,7 @@ def _as_written(text: bytes, kind: type[Record]) -> Record | None:
 
 @cache
 def _decoder(kind: type[Record]) -> "msgspec.json.Decoder[Record]":
+    """Returns the cached JSON decoder for one type of record."""
     return msgspec.json.Decoder(kind)
 
 

@@ -80,7 +80,10 @@ class Request(Fields, frozen=True):
 
 
 class Evidence(Fields, frozen=True):
-    """What was seen of an optimizer and its schedulers, after the update of the event's step."""
+    """A log record of the state of an optimizer and its schedulers, for diagnosing mistakes.
+
+    It was seen after the update of the event's step.
+    """
 
     #: Tells it from the attempt's other optimizers.
     optimizer: str = ""

@@ -49,9 +49,10 @@ class Fingerprint(Fields, frozen=True):
 
 
 class Attempt(Fields, frozen=True):
-    """The header of an attempt, which opens each of its files at the step that it starts from.
+    """The record that opens the log of an attempt: a stretch of training from a start or a resume.
 
-    It comes again, with the same id, when the monitor is found only later. The latest counts.
+    It opens each of the attempt's files, at the step that it starts from. It comes again, with the
+    same id, when the monitored metric is found only later. The latest counts.
     """
 
     id: str
@@ -69,7 +70,7 @@ class Shift(Fields, frozen=True):
 
 
 class Setup(Fields, frozen=True):
-    """What the attempt runs on, and how long it is meant to be. The latest counts."""
+    """A record of a training's devices and planned length. An attempt's latest one counts."""
 
     replicas: Count | None = None
     device: str | None = None
@@ -126,7 +127,7 @@ class Plan(Rates, frozen=True):
 
 
 class Preview(Fields, frozen=True):
-    """A mark that the attempt trains nothing, and holds a plan for the training that follows."""
+    """A record that marks a dry run, which trains nothing and only logs the planned rates."""
 
     #: What the plan reveals, to be said when that training starts.
     warning: str | None = None
@@ -148,7 +149,7 @@ class Metrics(Fields, frozen=True):
 
 
 class Checkpoint(Fields, frozen=True):
-    """A save of the weights."""
+    """A record of a saved checkpoint: its path, its format and the fingerprint of its files."""
 
     id: str
     moment: Count
@@ -171,7 +172,7 @@ class Digest(Fields, frozen=True):
 
 
 class Copy(Fields, frozen=True):
-    """A copy of a checkpoint that the keeper has secured. A checkpoint's latest copy counts."""
+    """A record of the copy that we keep of a best checkpoint. A checkpoint's latest one counts."""
 
     checkpoint: str
     place: Place

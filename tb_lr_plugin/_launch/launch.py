@@ -25,6 +25,7 @@ class Launch:
 
     @staticmethod
     def from_environment() -> "Launch":
+        """Returns the options of `tb-lr record`, from the JSON in the variable TB_LR_RECORD."""
         return Launch(**json.loads(os.environ["TB_LR_RECORD"]))
 
     def count_training(self) -> int:
@@ -38,6 +39,7 @@ class Launch:
         return number
 
     def has_trained(self) -> bool:
+        """Whether any process of this command has begun a training."""
         return os.path.isdir(self.scratch) and bool(os.listdir(self.scratch))
 
     def new_run(self) -> str | None:
@@ -60,6 +62,7 @@ class Launch:
         }
 
     def clean_up(self) -> None:
+        """Deletes the temporary folder that counts the trainings, if this is the first process."""
         if os.getpid() == self.first_process:
             shutil.rmtree(self.scratch, ignore_errors=True)
 

@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 
 @dataclass
 class PendingSave:
-    """One call of `torch.save`."""
+    """A file that `torch.save` wrote and that is not yet logged, and which weights it holds."""
 
     #: The absolute path that it wrote, and then each that it was renamed or copied to.
     paths: list[str]
@@ -32,7 +32,7 @@ class PendingSave:
 
 @dataclass
 class Pending:
-    """The metrics and saves that belong to one step."""
+    """The metrics and saves that a script has made since its last update, not yet logged."""
 
     metrics: dict[str, float] = field(default_factory=dict)
     #: A sample of the weights at the first score, to compare with `==`. None before that.
@@ -42,7 +42,11 @@ class Pending:
     saves: list[PendingSave] = field(default_factory=list)
 
     def add_score(self, name: str, value: float, weights: object) -> bool:
-        """Notes a score, unless it is of other weights than the step's first. Returns whether."""
+        """Notes a validation metric. Returns False instead if the weights have changed since the
+        step's first one.
+
+        A metric that comes again with another value is marked as `repeated`.
+        """
         if self.scored_weights is None:
             self.scored_weights = weights
         if weights is not None and weights != self.scored_weights:
@@ -58,7 +62,7 @@ class Pending:
             save.paths = [other for other in save.paths if other != path]
 
     def follow(self, source: str, target: str) -> None:
-        """Notes that a file or a folder is about to be renamed or copied."""
+        """Adds the new path to each saved file about to be renamed or copied to `target`."""
         if source == target:
             return
         self.overwrite(target)

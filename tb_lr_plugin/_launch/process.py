@@ -19,7 +19,10 @@ _IS_A_CHILD = "TB_LR_RECORD_CHILD"
 
 
 def install() -> None:
-    """Has each framework patched at the moment that the script imports it."""
+    """Sets this process up for `tb-lr record`: each framework is patched when it is imported.
+
+    It also reads the output for `--printed` metrics, and has a summary printed at exit.
+    """
     launch, faults = Launch.from_environment(), Faults()
     trainers = Trainers(launch, faults)
     script = TorchScript(launch, faults, trainers)
@@ -50,6 +53,7 @@ def install() -> None:
 def _say_what_was_captured(
     launch: Launch, trainers: Trainers, script: TorchScript, is_a_child: bool
 ) -> None:
+    """Prints to stderr what was recorded, or that nothing was, and deletes temporary files."""
     lines = [*trainers.closing_lines(), *script.closing_lines()] if rank() == 0 else []
     if not (lines or is_a_child or launch.has_trained()):
         lines = [

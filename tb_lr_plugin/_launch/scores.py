@@ -17,7 +17,7 @@ _LONGEST_LINE = 10_000
 
 
 def patch_summary_writer(module: ModuleType, measured: Measured) -> None:
-    """Follows `add_scalar` and `add_scalars` of torch's or tensorboardX's `SummaryWriter`."""
+    """Patches a `SummaryWriter` class to also pass each scalar that it logs to `measured`."""
     writer = module.SummaryWriter
     add_scalar, add_scalars = writer.add_scalar, writer.add_scalars
 
@@ -59,7 +59,7 @@ class PrintedLines:
         self._unfinished = ""
 
     def patch(self, stream: TextIO) -> None:
-        """Wraps the stream's `write`. The stream stays the same object, and gets the same text."""
+        """Wraps the stream's `write` so that each whole line is also searched for metrics."""
         write = stream.write
 
         def write_and_read(text: str) -> int:
@@ -73,6 +73,7 @@ class PrintedLines:
         stream.write = write_and_read  # type: ignore[method-assign]
 
     def _match(self, line: str) -> None:
+        """Reports, as metrics, the numbers that the patterns' named groups find in a line."""
         for pattern in self._patterns:
             if match := pattern.search(line):
                 numbers = {}

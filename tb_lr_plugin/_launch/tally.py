@@ -14,7 +14,7 @@ _MOST_NAMED = 4
 
 @dataclass
 class Tally:
-    """The counts behind the closing lines, over all trainings of one process."""
+    """Counts of what was and was not recorded from a torch script, for the summary at exit."""
 
     trainings: int = 0
     optimizers: set[str] = field(default_factory=set)
@@ -32,9 +32,11 @@ class Tally:
     has_own_recorder: bool = False
 
     def pass_over(self, path: str) -> None:
+        """Notes a saved file that was not logged, since it lacked the weights being trained."""
         self.passed_over.add(os.path.basename(path))
 
     def lines(self, launch: Launch) -> Iterator[str]:
+        """Yields the summary's lines: what was recorded, then which metrics and saves were not."""
         if self.has_own_recorder:
             yield "the script has its own Recorder, whose arguments hold."
         if not self.trainings:
@@ -47,6 +49,7 @@ class Tally:
         yield from self._missed_saves()
 
     def _missed_scores(self, launch: Launch) -> Iterator[str]:
+        """Yields advice on metrics that were never found or left out, and on a missing best."""
         wanted = {name for pattern in launch.printed for name in re.compile(pattern).groupindex}
         if unmatched := wanted - self.seen:
             yield f"no printed line gave a number for {_listed(unmatched)}. Check --printed."
@@ -71,6 +74,7 @@ class Tally:
             )
 
     def _missed_saves(self) -> Iterator[str]:
+        """Yields advice on calls of `torch.save` that were not logged, or says none was seen."""
         if self.passed_over:
             yield (
                 f"{_listed(self.passed_over)} did not hold the weights in training as they were "
@@ -89,4 +93,5 @@ class Tally:
 
 
 def _listed(names: Collection[str]) -> str:
+    """Returns the first few of the sorted names, as a phrase for a message."""
     return listed(sorted(names), _MOST_NAMED)

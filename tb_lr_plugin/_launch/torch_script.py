@@ -35,6 +35,7 @@ class TorchScript:
             os.register_at_fork(after_in_child=self._start_afresh)
 
     def _start_afresh(self) -> None:
+        """Resets all that is known of the script's training, at the start and in a forked child."""
         self._tally = Tally()
         self._training: Training | None = None
         self._training_thread: int | None = None
@@ -45,6 +46,7 @@ class TorchScript:
         self._newly_made: weakref.WeakSet[Optimizer] = weakref.WeakSet()
 
     def patch(self, torch: ModuleType) -> None:
+        """Hooks into torch, to learn of each new optimizer, optimizer step and `torch.save`."""
         optimizers = sys.modules["torch.optim.optimizer"]
         make, save = optimizers.Optimizer.__init__, torch.save
 
@@ -67,7 +69,10 @@ class TorchScript:
         optimizers.register_optimizer_step_pre_hook(self._before_update)
 
     def measured(self, metrics: Mapping[str, float]) -> None:
-        """Notes metrics that the script has just logged or printed."""
+        """Holds metrics that the script has logged or printed, to be recorded at its next update.
+
+        Learning rates are left out, and so is all that comes while a framework's trainer runs.
+        """
         if self._trainers.at_work or "torch" not in sys.modules:
             return
         with self._faults.guard("follow a metric"):
@@ -80,14 +85,20 @@ class TorchScript:
                     pending.metrics[name] = value
 
     def closing_lines(self) -> list[str]:
+        """Returns the lines to print at exit on what was and was not recorded from the script."""
         return list(self._tally.lines(self._launch))
 
     def _made(self, optimizer: Optimizer) -> None:
+        """Notes a newly built optimizer, after logging the metrics and saves held until now."""
         if self._training:
             self._log_pending()  # What is reported from now on may belong to the next training.
         self._newly_made.add(optimizer)
 
     def _before_update(self, optimizer: Optimizer, *_: object) -> None:
+        """Runs before each optimizer step, and logs the metrics and saves since the last one.
+
+        An optimizer that has not stepped before begins to be watched.
+        """
         with self._faults.guard("follow an update"):
             if optimizer not in self._known:
                 self._adopt(optimizer)
@@ -124,6 +135,10 @@ class TorchScript:
         self._tally.optimizers.add(type(optimizer).__name__)
 
     def _begin_training(self, takes_pending: bool) -> Training:
+        """Closes the current training's Recorder, if any, and starts a new run with a new one.
+
+        With `takes_pending`, the metrics and saves that are not yet logged go to the new run.
+        """
         from tb_lr_plugin import Recorder
         from tb_lr_plugin._launch.training import Training
 
@@ -140,6 +155,7 @@ class TorchScript:
         return self._training
 
     def _add_score(self, pending: Pending, name: str, value: float) -> None:
+        """Holds a validation metric for this step, with a sample of the weights that it is of."""
         self._tally.scores.add(name)
         training = self._training_on_this_thread()
         if training:
@@ -150,6 +166,10 @@ class TorchScript:
             self._tally.of_other_weights.add(name)
 
     def _saved(self, saved: object, target: Any) -> None:
+        """Notes a finished `torch.save` and the weights in it, to be logged at the next update.
+
+        A save to a buffer or on another thread is only noted for the summary at exit.
+        """
         if self._training is None or self._trainers.at_work:
             return
         training = self._training_on_this_thread()
@@ -169,6 +189,7 @@ class TorchScript:
             sys.addaudithook(self._audit)
 
     def _audit(self, event: str, arguments: tuple[Any, ...]) -> None:
+        """Tracks renames and copies of saved files that are not yet logged, as an audit hook."""
         # Python also announces `os.replace`, `Path.rename` and `shutil.move` as "os.rename".
         if event in ("os.rename", "shutil.copyfile") and self._pending and self._pending.saves:
             with self._faults.guard("follow a renamed file"):
@@ -180,6 +201,7 @@ class TorchScript:
         return self._training if threading.get_ident() == self._training_thread else None
 
     def _pending_now(self) -> Pending:
+        """Returns the collector of this step's metrics and saves, after making one if need be."""
         if self._pending is None:
             self._pending = Pending()
             if self._training and not self._training.logs_at_exit:
@@ -189,6 +211,7 @@ class TorchScript:
         return self._pending
 
     def _log_pending(self) -> None:
+        """Hands the metrics and saves since the last update to the Recorder, and forgets them."""
         pending, self._pending = self._pending, None
         if pending and self._training:
             with self._faults.guard("log the script's metrics and saves"):
@@ -197,6 +220,7 @@ class TorchScript:
 
 @functools.lru_cache(maxsize=4096)
 def _is_score(name: str, monitor: str | None) -> bool:
+    """Whether a metric is the monitored one, or a held-out one whose better direction is known."""
     from tb_lr_plugin._analysis import names
 
     return name == monitor or (names.is_held_out(name) and names.direction(name) is not None)
@@ -204,6 +228,7 @@ def _is_score(name: str, monitor: str | None) -> bool:
 
 @functools.lru_cache(maxsize=4096)
 def _is_rate(name: str) -> bool:
+    """Whether a metric's name is that of a learning rate."""
     from tb_lr_plugin._analysis import names
 
     return names.is_rate(name)

@@ -29,6 +29,8 @@ class Trainers:
             os.register_at_fork(after_in_child=self._lines.clear)
 
     def patch_keras(self, keras: ModuleType) -> None:
+        """Patches Keras's `Model.fit` to add our callback, unless it is given a `CallbackList`."""
+
         def add(call: inspect.BoundArguments) -> None:
             given = call.arguments.get("callbacks") or []
             if isinstance(given, keras.callbacks.CallbackList):
@@ -41,6 +43,8 @@ class Trainers:
         self._wrap(keras.Model, "fit", add)
 
     def patch_lightning(self, lightning: ModuleType) -> None:
+        """Patches Lightning's `Trainer.fit` to put our callback first among the trainer's."""
+
         def add(call: inspect.BoundArguments) -> None:
             trainer, model = call.args[:2]
             if ours := self._callback("lightning", "Lightning's Trainer", model, trainer.callbacks):
@@ -49,6 +53,8 @@ class Trainers:
         self._wrap(lightning.Trainer, "fit", add)
 
     def patch_transformers(self, transformers: ModuleType) -> None:
+        """Patches Hugging Face's `Trainer.train` to add our callback to the trainer."""
+
         def add(call: inspect.BoundArguments) -> None:
             trainer = call.args[0]
             others = trainer.callback_handler.callbacks
@@ -58,6 +64,7 @@ class Trainers:
         self._wrap(transformers.Trainer, "train", add)
 
     def closing_lines(self) -> list[str]:
+        """Returns the lines to print at exit on which trainers got our callback."""
         if self._lines and self._launch.printed:
             return [
                 *self._lines,
@@ -66,6 +73,10 @@ class Trainers:
         return list(self._lines)
 
     def _wrap(self, owner: type, name: str, add: _AddCallback) -> None:
+        """Replaces a trainer's method with one that first calls `add` to put our callback in.
+
+        While the method runs, it is counted in `at_work`.
+        """
         original = getattr(owner, name)
         signature = inspect.signature(original)
 
@@ -86,7 +97,7 @@ class Trainers:
     def _callback(
         self, framework: str, title: str, trained: object, others: Iterable[object]
     ) -> object | None:
-        """Returns a new callback, or None if `others` have one.
+        """Returns a new `LRCurveCallback` for the framework, or None if `others` include one.
 
         What is `trained` again, be it a model or a trainer, carries on in its earlier run.
         """

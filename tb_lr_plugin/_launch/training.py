@@ -31,6 +31,7 @@ class Training:
         self._first_epoch: int | None = None
 
     def watch(self, optimizer: torch.optim.Optimizer) -> None:
+        """Has the Recorder record an optimizer's learning rate, and remembers its weights."""
         self.recorder.watch(optimizer)
         self._optimizers.add(optimizer)
         self._weights.append(list(map(weakref.ref, _weights_of(optimizer))))
@@ -40,6 +41,7 @@ class Training:
         return any(_holds(w, optimizer) or _holds(optimizer, w) for w in self._optimizers)
 
     def shares_weights_with(self, optimizer: torch.optim.Optimizer) -> bool:
+        """Whether the optimizer has any weight that one of this run's optimizers has."""
         known = {id(reference()) for references in self._weights for reference in references}
         return not known.isdisjoint(map(id, _weights_of(optimizer)))
 
@@ -91,6 +93,7 @@ class Training:
         ]
 
     def _all_trained(self) -> list[torch.Tensor]:
+        """Returns the weights that are not frozen, of all optimizers, each once."""
         return list({id(w): w for some in self._trained() for w in some}.values())
 
 
@@ -99,4 +102,5 @@ def _weights_of(optimizer: torch.optim.Optimizer) -> list[torch.Tensor]:
 
 
 def _holds(outer: object, inner: object) -> bool:
+    """Whether `inner` is one of the attributes of `outer`."""
     return any(value is inner for value in vars(outer).values())

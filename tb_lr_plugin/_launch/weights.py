@@ -41,6 +41,7 @@ def is_readable(value: object) -> bool:
 
 
 def _spread(tensor: torch.Tensor) -> torch.Tensor:
+    """Returns the raw bytes of up to 256 evenly spaced elements of a tensor."""
     flat = tensor.detach().reshape(-1)
     picked = flat[:: len(flat) // _SAMPLED_ELEMENTS + 1]
     return picked.clone(memory_format=torch.contiguous_format).view(torch.uint8)

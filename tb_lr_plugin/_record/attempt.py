@@ -24,7 +24,7 @@ class LogRecord(Protocol):
 
 @dataclass
 class AttemptContext:
-    """The settings, the log and the threads of the attempt that is being recorded."""
+    """The settings, log and threads that serve to record one start or resume of a training."""
 
     id: str
     #: When the attempt began, in seconds since 1970.

@@ -35,9 +35,10 @@ KEEP_APART = (
 
 @dataclass(frozen=True)
 class StartingPoint:
-    """The clues to the step that an attempt starts from. The first clue that tells counts.
+    """What is known of the step at which a training starts or resumes. The first usable field
+    counts.
 
-    With none, the attempt starts from 0, and is moved if its first epoch shows it to be a resume.
+    With none, it starts from 0, and is moved if its first epoch shows it to be a resume.
     """
 
     #: The optimizer's own count of updates.
@@ -49,9 +50,12 @@ class StartingPoint:
 
 
 class AttemptLog:
-    """The records, checkpoints and kept copies of one attempt. Not thread-safe.
+    """The logger of one attempt, which is a stretch of training from a start or a resume to its
+    end.
 
-    A method's `step` is the session's step when it was called, since training may have gone on.
+    It logs rates, metrics and checkpoints, and has the best checkpoints copied. It is not
+    thread-safe. A method's `step` is the session's step when it was called, since training may have
+    gone on.
     """
 
     def __init__(self, session: Session, point: StartingPoint, on_news: Callable[[], None]) -> None:
@@ -114,7 +118,9 @@ class AttemptLog:
         self.series.plan(groups, session.reached)
 
     def bind_monitor(self, settings: Settings) -> None:
-        """Takes on settings that name the awaited monitor, and looks for earlier bests by it."""
+        """Logs which metric ranks the checkpoints, now that it is known, and finds earlier bests by
+        it.
+        """
         self._attempt.settings, self.moments.monitor = settings, settings.monitor
         self.writer.add(self._header(settings), self._session.start)
         self._reconcile()
@@ -178,7 +184,7 @@ class AttemptLog:
             self._scored = moment
 
     def judge(self) -> None:
-        """Flushes a validation, and secures its weights' saves if they are among the best."""
+        """Writes a validation to the log, and copies its weights' checkpoints if among the best."""
         self._flush_quietly()
         self._background.collect()
         self.keeper.retry()
@@ -217,7 +223,7 @@ class AttemptLog:
     def add_own_save(
         self, moment: Moment, save: SaveEvent, staging: str, counter: int | None
     ) -> None:
-        """Logs and keeps a save that was made for the keeper, in the folder `staging`."""
+        """Logs and keeps a checkpoint we saved ourselves, in the temporary folder `staging`."""
         if moment is self.moments.current:
             self._join_rows(moment.step, log=True)
         self.saves.add_own(save, staging, moment, counter)
@@ -237,7 +243,7 @@ class AttemptLog:
                 moment.begun -= 1
 
     def wants_save(self, step: int, name: str | None) -> bool:
-        """Whether the step's weights are among the best and still need a save for the keeper."""
+        """Whether the step's weights are among the best and not yet saved, or kept under `name`."""
         self._join_rows(step, log=False)
         if (moment := self._moment_at(step)) is None:
             return False
@@ -245,12 +251,14 @@ class AttemptLog:
         return not done and self.keeper.wants(moment)
 
     def before_rotation(self) -> None:
-        """Secures the best checkpoints at once, since their saver may be about to delete them."""
+        """Copies the best checkpoints at once, since their saver may be about to delete them."""
         self._secure_scored()
         self.keeper.before_rotation()
 
     def look_after_saves(self) -> None:
-        """Records the saves that have landed and the work that is done, and retries what failed."""
+        """Logs the asynchronous saves, hashes and copies that have finished, and retries failed
+        copies.
+        """
         self.saves.settle()
         self._background.collect()
         self.keeper.retry()
@@ -258,6 +266,7 @@ class AttemptLog:
     # Flushing and ending
 
     def flush(self) -> None:
+        """Writes the buffered rates, metrics and records to the log's file."""
         self.series.drain(self._session.reached)
         self.writer.flush()
 
@@ -296,7 +305,7 @@ class AttemptLog:
         return records.Attempt(self._id, self._number, settings.monitor, mode, processes.this_one())
 
     def _reconcile(self) -> None:
-        """Takes over the kept copies of earlier attempts, and secures their best saves."""
+        """Takes over the run's earlier kept checkpoints, and copies any best that it missed."""
         self._reconciler = Reconciler(self._attempt.settings, self._history, self.keeper)
         with self._faults.guard("check the kept checkpoints"):
             self._reconciler.begin(self._session.start if self.moments.placed else None)
@@ -319,19 +328,21 @@ class AttemptLog:
         return max(step, self.moments.current.step)
 
     def _moment_at(self, step: int) -> Moment | None:
-        """Returns the current moment if it is of this step, and else None."""
+        """Returns what is known of the current weights if they are of this step, and else None."""
         return self.moments.current if self.moments.current.step == step else None
 
     def _secure_scored(self) -> None:
-        """Hands the weights that have just got their score to the keeper, once."""
+        """Has the checkpoints of the weights just validated copied, once, if they are among the
+        best.
+        """
         moment, self._scored = self._scored, None
         if moment:
             self.keeper.secure(moment)
 
     def _join_rows(self, step: int, log: bool) -> None:
-        """Gives the current moment the frequent metrics of its step, now that it may be saved.
+        """Takes the current weights' score and epoch from this step's buffered metrics, if unknown.
 
-        With `log` they are also written as a record, so that the checkpoint has them.
+        With `log` those metrics are also written as a record, so that a checkpoint has them.
         """
         rows, monitor = self.series.rows_at(step), self._attempt.settings.monitor
         if not rows or not (log or any(monitor in row[2] for row in rows)):
@@ -355,6 +366,7 @@ class AttemptLog:
             self.miss(moment.step, _CHANGED, warned=True)
 
     def _warn_of_a_second_training(self) -> None:
+        """Warns if training has begun again from step 0 in a folder that holds a finished one."""
         session = self._session
         if session.start == 0 and session.has_stepped and self._history.has_finished:
             self._faults.warn(

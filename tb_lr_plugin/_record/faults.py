@@ -19,7 +19,7 @@ from tb_lr_plugin._warnings import LRCurveWarning
 
 
 class Faults:
-    """The giver of one run's warnings, each of them once. Any thread may use it."""
+    """A reporter that turns our own errors into warnings, each given once. It is thread-safe."""
 
     def __init__(self) -> None:
         self._said: set[str] = set()

@@ -12,10 +12,7 @@ STREAK = 20
 
 
 class Frequency:
-    """A judge of which metrics come so often that they wait for the next flush.
-
-    The others are validations, and are written at once.
-    """
+    """A classifier of metrics into per-step ones, to buffer, and validations, to write at once."""
 
     def __init__(self, monitor: str | None, faults: Faults) -> None:
         self._monitor, self._faults = monitor, faults
@@ -25,7 +22,11 @@ class Frequency:
         self.usual: frozenset[str] = frozenset()
 
     def is_frequent(self, values: Mapping[str, Any], step: int, epoch: int | None) -> bool:
-        """Whether these metrics hold no score, or one that has come at `STREAK` steps in a row."""
+        """Whether metrics can be buffered: none is a validation's, or such come at every step.
+
+        The monitored metric counts as a validation's. It warns if that comes at `STREAK` steps in a
+        row.
+        """
         if not has_a_score(values, self._monitor):
             self.usual = frozenset(values)
             return True
@@ -48,4 +49,5 @@ def has_a_score(values: Mapping[str, Any], monitor: str | None) -> bool:
 
 @lru_cache(maxsize=1024)
 def _any_held_out(names: tuple[str, ...]) -> bool:
+    """Whether any of the names is that of a validation or test metric."""
     return any(map(is_held_out, names))

@@ -57,7 +57,7 @@ class EarlierAttempt:
 
 
 class History:
-    """The earlier attempts of a run, as its log tells them when a new attempt begins."""
+    """A run's earlier attempts, which are its starts and resumes, as read from its log."""
 
     def __init__(self, attempts: Sequence[EarlierAttempt] = (), count: int = 0) -> None:
         #: Oldest first.
@@ -96,7 +96,7 @@ class History:
 
     @property
     def warning(self) -> str | None:
-        """The warning that a preview left for this training, if the latest attempt was one."""
+        """The warning about the schedule that a dry run left, if the latest attempt was one."""
         newest = self.attempts[-1].records if self.attempts else ()
         return next((r.warning for _, r in newest if isinstance(r, records.Preview)), None)
 
@@ -115,9 +115,10 @@ class History:
         return max(earlier, key=lambda mark: mark.epoch or 0).step if earlier else 0
 
     def mark_line(self, start: int | None) -> None:
-        """Marks the moments that lead up to an attempt which starts at this step, as `on_line`.
+        """Marks each earlier saved state of the weights as leading to step `start`, or as
+        abandoned.
 
-        With None, it marks those that lead up to the end of the latest attempt.
+        The mark is `on_line`. With None, the end of the latest attempt stands for `start`.
         """
         trained = [a for a in self.attempts if a.end > a.start or a.landmarks]
         segments = [Segment(index, a.start, a.end) for index, a in enumerate(trained)]

@@ -77,5 +77,6 @@ def _plain(name: str, value: object, depth: int) -> Setting | list[object] | dic
 
 
 def _check_depth(name: str, depth: int) -> None:
+    """Raises ValueError if a hyperparameter is nested too deeply."""
     if depth > _MAX_DEPTH:
         raise ValueError(f"hparams[{name!r}] is nested more than {_MAX_DEPTH} levels deep.")

@@ -14,7 +14,7 @@ _MAX_WATCHED = 64
 
 @dataclass
 class LateSave:
-    """A save that may have been logged before it had landed."""
+    """A checkpoint that may have been logged before its files were written."""
 
     moment: Moment
     #: The stamp of the files at its path, when they were last looked at.
@@ -37,21 +37,28 @@ class KnownBytes:
         self.late: dict[str, LateSave] = {}
 
     def claim(self, taken: Fingerprint, moment: Moment) -> Moment | None:
-        """Notes the bytes as the moment's, or returns the other weights that they belong to."""
+        """Notes that a checkpoint's files hold these weights, and returns None.
+
+        If the same files were seen before with other weights, it returns those.
+        """
         marks = filter(None, (taken.stamp, taken.sha256))
         firsts = [self._known.setdefault(mark, moment) for mark in marks]
         return next((m for m in firsts if not self._moments.same_weights(moment, m)), None)
 
     def expect(self, path: str, moment: Moment, doubted: LoggedSave | None = None) -> None:
-        """Watches a path on a disk for the moment's save, until the path is logged again."""
+        """Watches a local path for a checkpoint of these weights that may still be being written.
+
+        The watch lasts until the path is logged again.
+        """
         self.late[path] = LateSave(moment, _stamp(path) if doubted else "", doubted)
         if len(self.late) > _MAX_WATCHED:
             del self.late[next(iter(self.late))]
 
     def look_for_late_saves(self) -> list[tuple[Moment, LoggedSave]]:
-        """Claims files that have landed at watched paths. Returns the doubted saves they replace.
+        """Attributes new files at the watched paths to the weights whose save was expected there.
 
-        Call it right after an update, when nothing can have saved the new weights yet.
+        It returns the logged saves that are thus shown to have been old files. Call it right after
+        an update, when nothing can have saved the new weights yet.
         """
         replaced = []
         for path, late in list(self.late.items()):
@@ -66,7 +73,7 @@ class KnownBytes:
 
 
 def _stamp(path: str) -> str:
-    """Returns the stamp of the checkpoint at a path, or "" if there is none."""
+    """Returns a digest of a local checkpoint's file metadata, or "" if it is not there."""
     with contextlib.suppress(OSError):
         return fingerprints.stamp(fingerprints.look(path, DISK), lasting=True)
     return ""

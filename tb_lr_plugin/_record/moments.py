@@ -11,7 +11,7 @@ from tb_lr_plugin._words import epoch_or_step
 
 @dataclass(eq=False)
 class LoggedSave:
-    """A complete save that is in the log, and that the keeper can copy."""
+    """A completely written checkpoint that is in the log, and can be copied if it is a best."""
 
     id: str
     path: str
@@ -92,7 +92,10 @@ class Moments:
         self.current = self.aside(self.start)
 
     def measured(self, step: int, values: Mapping[str, float], epoch: int | None) -> Moment:
-        """Notes metrics, and returns the moment that they describe: the current or a new one."""
+        """Attaches metrics to a state of the weights, the current or a new one, and returns it.
+
+        It warns if a whole validation has gone by without the monitored metric.
+        """
         now = self.current
         new_epoch = None not in (epoch, now.epoch) and epoch != now.epoch
         if step != now.step or new_epoch or any(map(self._ends, now.names.intersection(values))):
@@ -112,11 +115,13 @@ class Moments:
         return now
 
     def at(self, step: int) -> Moment:
-        """Returns the current moment, after beginning a new one if the step has changed."""
+        """Returns the current state of the weights, or begins a new one if the step differs."""
         return self.current if self.current.step == step else self._next(step)
 
     def saved(self, step: int) -> Moment:
-        """Notes that a save has begun, and returns the moment whose weights it holds."""
+        """Notes that a checkpoint is being saved, and returns the state of the weights that it
+        holds.
+        """
         now = self.current
         stepless = step == self.start
         if step != now.step or (stepless and self._saves_first and now.names):
@@ -125,7 +130,9 @@ class Moments:
         return now
 
     def aside(self, step: int) -> Moment:
-        """Returns a new moment outside the sequence, for a save that must get no score."""
+        """Returns a new state of the weights without making it current, as for a save with no
+        score.
+        """
         self._count += 1
         return Moment(self._attempt, self._count, step)
 
@@ -154,7 +161,7 @@ class Moments:
             )
 
     def _next(self, step: int) -> Moment:
-        """Ends the current moment, and returns the one that follows it."""
+        """Ends the current state of the weights, and returns a new current one at this step."""
         self.current.over = True
         self.current = self.aside(step)
         return self.current

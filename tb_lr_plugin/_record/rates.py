@@ -106,6 +106,7 @@ class SeriesLog:
 
     @property
     def metric_names(self) -> list[str]:
+        """The names of the per-step metrics that have been written so far."""
         return [name for kind, name in self._mirrors if kind == "metrics"]
 
     def rows_at(self, step: int) -> list[Row]:
@@ -113,13 +114,16 @@ class SeriesLog:
         return _at(step, self._latest_rows) + _at(step, self.rows)
 
     def discard(self) -> None:
-        """Drops all that has been noted and not yet written."""
+        """Drops the buffered rates and metrics without writing them."""
         self.rows.clear()
         for _, buffer in self.buffers:
             buffer.pending.clear()
 
     def drain(self, wall_time: float, buffers: bool = True) -> None:
-        """Writes what has been noted: the rows, and the buffers unless told otherwise."""
+        """Moves the buffered metrics and rates to the log, and warns if the loss has blown up.
+
+        Without `buffers`, only the metrics in `rows` are moved.
+        """
         found: list[_Column] = []
         for kind, buffer in list(self.buffers) if buffers else ():
             what = "the learning rate of " if kind == "rates" else ""
@@ -171,7 +175,9 @@ class SeriesLog:
                 yield name, Series(np.array(steps[name], np.int64), np.array(_numbers(own)))
 
     def _fresh(self, key: chunks.Key, epoch: int | None, points: Series) -> Iterator[_Column]:
-        """Yields the points that do not go back in steps, as a column, and mirrors a few."""
+        """Yields a series without the points whose steps go back, and writes a few as plain
+        scalars.
+        """
         mirror = self._mirrors[key]
         before = np.maximum.accumulate(np.append((mirror.last or [0])[0], points.steps[:-1]))
         # A group has one rate a step; the first that was noted stands.
@@ -182,7 +188,7 @@ class SeriesLog:
                 self._writer.mirror({_tag(key): value}, step, time.time())
 
     def _write(self, columns: list[_Column], wall_time: float) -> None:
-        """Writes columns as chunks. Neighbours with the same steps and epoch share theirs."""
+        """Writes series as binary tables. Neighbours with the same steps and epoch share one."""
         # A rate has no epoch of its own, so it goes with whichever metrics follow it.
         first = next((column.epoch for column in columns if column.key[0] == "metrics"), None)
 

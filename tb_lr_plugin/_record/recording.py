@@ -88,7 +88,7 @@ class Recording:
         action()
 
     def concluded(self) -> None:
-        """Does what follows a training whose log is stored. Only the writer calls it, once."""
+        """Lets a subclass sum up a training once its log is stored. Only the writer calls it."""
 
     def on_close(self, release: Callable[[], object]) -> None:
         """Has a function called at the end, on any thread, to leave the user's objects as found."""
@@ -105,16 +105,19 @@ class Recording:
 
     @property
     def begun(self) -> bool:
-        """Whether an attempt is under way."""
+        """Whether logging has begun, and has not since been stopped."""
         return self._session is not None
 
     @property
     def session(self) -> Session:
-        """The current attempt's session. The first use begins it, which is after any restore."""
+        """The object to log through. Its first use begins the log, which is after any restore."""
         return self._session or self.begin()
 
     def begin(self, epoch: int | None = None) -> Session:
-        """Begins an attempt, unless one is under way. `epoch` is how many are already done."""
+        """Returns the open session, or opens one at the step that the model starts or resumes from.
+
+        `epoch` is how many epochs are already done.
+        """
         if session := self._session:
             return session
         counter, step = self.counter(), None
@@ -125,12 +128,14 @@ class Recording:
         return self.begin_at(StartingPoint(counter, epoch, step))
 
     def begin_at(self, point: StartingPoint) -> Session:
-        """Begins an attempt at a known starting point, unless one is under way."""
+        """Returns the open session, or opens one that starts or resumes from the given point."""
         writes = self.writes() and not self._worker.is_inherited
         return self._worker.call(partial(self._open_session, point, writes))
 
     def begin_again(self) -> None:
-        """Ends the attempt, so that a new one begins. Call it when a counter has gone back."""
+        """Ends the session, so that the next use opens a new one, as after a checkpoint is
+        restored.
+        """
         if session := self._session:
             session.before_end()
             self._worker.call(self._end_session)
@@ -140,7 +145,10 @@ class Recording:
         self.close("early-stop" if cut_short else "finished")
 
     def close(self, outcome: Outcome | None, error: BaseException | None = None) -> None:
-        """Ends the training. `error` is the exception that interrupted it, if that is known."""
+        """Ends the recording: logs the outcome, removes our hooks and waits until all is stored.
+
+        `error` is the exception that interrupted the training, if that is known.
+        """
         try:
             self._stop(outcome, error)
         except BaseException:  # Ctrl-C must not leave our hooks on the user's objects.
@@ -154,7 +162,9 @@ class Recording:
             self._worker.join()
 
     def close_unasked(self) -> None:
-        """Closes a training that its owner has left, with the outcome that the process shows."""
+        """Closes a recording that the user left open. An uncaught exception marks it as
+        interrupted.
+        """
         error = _uncaught_error()
         if error is None or id(error) == self._older_error:
             self.close(self.unexplained_end)
@@ -215,7 +225,9 @@ class Recording:
                 self.session.log_save(save, self.counter(), None if vouched else self._sample())
 
     def before_save(self) -> None:
-        """Secures the earlier saves, which this one may rotate away. A fault becomes a warning."""
+        """Copies the best earlier checkpoints, which the coming save may delete. A fault only
+        warns.
+        """
         if not own_saves.under_way():
             with self.faults.guard("record a checkpoint"):
                 self.catch_up()
@@ -234,7 +246,7 @@ class Recording:
         return self.session.wants_save(name) and self.session.is_as_validated(self._sample())
 
     def save(self, write: Callable[[str], SaveEvent], name: str | None = None) -> None:
-        """Keeps the current weights. A fault, also one of `write`, becomes a warning.
+        """Has `write` save the current weights, and keeps that as a best. A fault only warns.
 
         `write` gets a path that ends in `name`, or else in the epoch, and may add a suffix to it.
         """
@@ -251,7 +263,7 @@ class Recording:
             session.log_metrics(scalars(tokens), epoch, self.counter())
 
     def _sample(self) -> object:
-        """Returns `sample()`, or None if that is of no use now or fails."""
+        """Returns a few weights to compare saves by, or None if that is needless or fails."""
         with self.faults.guard("look at the weights"):
             if self.session.compares_weights:
                 return self.sample()

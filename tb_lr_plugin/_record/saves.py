@@ -91,7 +91,9 @@ class CheckpointLog:
                 self.known.claim(save.fingerprint, moment)
 
     def add(self, seen: SeenSave, moment: Moment) -> None:
-        """Logs and secures a save: now, or once it is complete."""
+        """Logs a checkpoint, now or once it is completely written, and has it copied if it is a
+        best.
+        """
         for earlier in [other for other in self.unfinished if other.seen.path == seen.path]:
             self.unfinished.remove(earlier)
             if earlier.moment is not moment:
@@ -101,7 +103,7 @@ class CheckpointLog:
         self.settle()
 
     def add_own(self, event: SaveEvent, staging: str, moment: Moment, counter: int | None) -> None:
-        """Logs and keeps a save that was made for the keeper, in its folder `staging`."""
+        """Logs and keeps a checkpoint we saved ourselves, in the temporary folder `staging`."""
         new_id = self._new_id()
 
         def log(place: records.Place, taken: records.Fingerprint) -> None:
@@ -110,13 +112,13 @@ class CheckpointLog:
         self._keeper.adopt(moment, new_id, event.path, staging, log)
 
     def settle(self) -> None:
-        """Logs and secures the asynchronous saves that are complete."""
+        """Logs the saves that have finished, and has those that are among the best copied."""
         for pending in list(self.unfinished):
             if not (ready := pending.seen.event.ready) or ready():
                 self.end(pending, succeeded=True)
 
     def end(self, pending: UnfinishedSave, succeeded: bool) -> None:
-        """Logs and secures a save that is over, or forgets it if it has failed."""
+        """Logs a finished save and has it copied if it is a best, or forgets it if it failed."""
         if pending not in self.unfinished:
             return
         self.unfinished.remove(pending)
@@ -155,16 +157,20 @@ class CheckpointLog:
         return bool(waiting or logged)
 
     def look_for_late_saves(self) -> None:
-        """Takes the score from saves whose real file has only landed since they were logged.
+        """Takes the score from checkpoints that were logged while their path still held an old
+        file.
 
-        Call it right after an update. See `KnownBytes`.
+        It also deletes their copies, and warns. Call it right after an update. See `KnownBytes`.
         """
         for moment, save in self.known.look_for_late_saves():
             self._disown(moment, [save])
             self._report_stale(moment, f"{save.path} still held a file from before this training")
 
     def _record(self, seen: SeenSave, moment: Moment) -> None:
-        """Fingerprints and logs a complete save, and hands it to the keeper unless it is stale."""
+        """Fingerprints and logs a complete checkpoint, and has it hashed and, if a best, copied.
+
+        One whose bytes are known from other weights gets no score.
+        """
         event, path = seen.event, seen.path
         self.known.late.pop(path, None)
         unseen = event.unseen() if event.unseen else ()
@@ -236,7 +242,7 @@ class CheckpointLog:
             self._log_digest(save.id, result, save.stale or save in moment.orphans)
 
     def _disown(self, moment: Moment, saves: Sequence[LoggedSave]) -> None:
-        """Takes the moment's score from some of its saves, and deletes their copies."""
+        """Logs that these checkpoints lack the validated weights, and deletes their copies."""
         for save in saves:
             if not save.stale:
                 save.stale = moment.had_stale = True
@@ -248,7 +254,8 @@ class CheckpointLog:
         self._settle_companions(moment)
 
     def _settle_companions(self, moment: Moment) -> None:
-        """Takes the score from a moment's companions while its weights' saves are all stale.
+        """Takes the score from side files, such as a config, while no valid weights file is beside
+        them.
 
         They alone would pass for the best. They get the score back when weights are saved.
         """
@@ -263,12 +270,13 @@ class CheckpointLog:
             self._keeper.withdraw(moment, save)
 
     def _log_digest(self, checkpoint: str, taken: records.Fingerprint, stale: bool) -> None:
+        """Logs a checkpoint's hash, and whether it is `stale`: not of the validated weights."""
         self._attempt.log(records.Digest(checkpoint, taken.sha256, taken.stamp or "", stale))
 
     def _is_stale(
         self, event: SaveEvent, path: str, moment: Moment, taken: records.Fingerprint
     ) -> bool:
-        """Whether the log knows a save's bytes from other weights. If so, it warns."""
+        """Whether a checkpoint's bytes were seen before with other weights. If so, it warns."""
         other = self.known.claim(taken, moment)
         # Weights that have stopped changing get the score that they had, which is no new one.
         same_score = other and moment.value is not None and moment.value == other.value
@@ -281,6 +289,9 @@ class CheckpointLog:
         return True
 
     def _report_stale(self, moment: Moment, cause: str) -> None:
+        """Warns that a checkpoint held old weights and gets no score, and logs it if a best is
+        lost.
+        """
         self._keeper.missed(moment, cause, warned=True)
         message = f"{cause}, so it gets no score and is not kept as the best. {_LOG_LATER}"
         self._faults.warn(message, key="stale")
@@ -316,11 +327,13 @@ class CheckpointLog:
         self._attempt.log(saved, moment.step)
 
     def _new_id(self) -> str:
+        """Returns the next checkpoint's id: the attempt's id and a running number."""
         self._count += 1
         return f"{self._attempt.id}-{self._count}"
 
 
 def _was_rewritten(path: str, before: FileStat) -> bool:
+    """Whether a local file still exists, and has changed since its stat `before` was taken."""
     now = DISK.stats([path]).get(path)
     return now is not None and now.lasting_version != before.lasting_version
 

@@ -18,10 +18,11 @@ _MAX_PENDING_STEPS = 32_768
 
 
 class Session:
-    """The adapters' handle on an attempt. This base class only counts steps, for other ranks.
+    """The interface through which a framework's adapter logs one start or resume of a training.
 
-    `WritingSession` overrides the methods, so a caller need not know which of the two it has. Any
-    thread may call them. None raises: a fault becomes one warning.
+    This base class only counts steps, for ranks that write no log. `WritingSession` overrides the
+    methods, so a caller need not know which of the two it has. Any thread may call them. None
+    raises: a fault becomes one warning.
     """
 
     def __init__(self, settings: Settings, faults: Faults, step: int) -> None:
@@ -41,7 +42,9 @@ class Session:
         """Logs a record at the current step, with the next flush."""
 
     def log_hparams(self, found: Mapping[str, records.Setting]) -> None:
-        """Logs the settings that an adapter has found. The user's own count for more."""
+        """Logs the hyperparameters that an adapter has found. Those that the user gave override
+        them.
+        """
         if values := {**found, **self.settings.hparams}:
             self.add(records.Hparams(values))
 
@@ -49,7 +52,7 @@ class Session:
         """Logs a parameter group, unless the log has it just so already."""
 
     def set_up(self, setup: records.Setup) -> None:
-        """Logs what the attempt runs on, and how long it is meant to be."""
+        """Remembers and logs the training's devices and planned length."""
         self.setup = setup
         self.add(setup)
 
@@ -60,13 +63,13 @@ class Session:
         """
 
     def bind_monitor(self, settings: Settings) -> None:
-        """Replaces the settings with ones that name the monitor, which was awaited until now."""
+        """Switches to settings that name the metric to rank checkpoints by, once it is known."""
         self.settings = settings
 
     # Steps
 
     def track(self, group: str, resolve: Resolver | None = None) -> SeriesBuffer:
-        """Returns a buffer for a group's rates. A group may get a new one if its source changes."""
+        """Returns a new buffer for a parameter group's learning rates. A group may get several."""
         return self.track_metric(group, resolve)
 
     def track_metric(self, name: str, resolve: Resolver | None = None) -> SeriesBuffer:
@@ -75,7 +78,10 @@ class Session:
         return buffer
 
     def advance(self, updates: int = 1) -> None:
-        """Counts updates. Call it after noting their rates, at `step + 1` and on."""
+        """Counts optimizer updates, and reads buffered tensors or flushes when that is due.
+
+        Call it after noting the updates' rates, at `step + 1` and on.
+        """
         self.step += updates
         self.reached = time.time()
         if self.tensors.waiting:
@@ -97,7 +103,7 @@ class Session:
 
     @property
     def compares_weights(self) -> bool:
-        """Whether a sample of the weights is of any use now."""
+        """Whether saves are checked against the validated weights, so that a sample is needed."""
         return False
 
     @property
@@ -139,7 +145,7 @@ class Session:
         """Reports why the current weights cannot be kept, if they are among the best."""
 
     def settle(self) -> None:
-        """Waits for asynchronous saves and secures them. Call it before rotation can strike."""
+        """Waits for asynchronous saves, and copies the best before their saver can delete them."""
 
     def write_off_vanished_saves(self) -> None:
         """Gives up, with no warning, the current weights' saves that were renamed or deleted.
@@ -162,16 +168,16 @@ class Session:
     # Flushing and ending
 
     def flush(self) -> None:
-        """Writes all that has been noted."""
+        """Empties the buffers of rates and metrics. Only a `WritingSession` logs them."""
         self._flushed_step = self.step
         for buffer in self._buffers:
             buffer.pending.clear()
 
     def tick(self) -> None:
-        """Records the asynchronous saves that have landed, and flushes."""
+        """Logs the asynchronous saves that have finished, and flushes the log."""
 
     def before_end(self) -> None:
-        """Does the part of the ending that must be done on the thread that trains."""
+        """Reads the buffered tensors and waits for asynchronous saves, on the training thread."""
 
     def stop(self, end: records.End | None) -> None:
         """Logs the rest and ignores later calls. `end` is None if the outcome is not known."""

@@ -37,19 +37,26 @@ class Settings:
 
     @property
     def storage(self) -> Storage:
+        """The file operations for `log_dir`: those of a disk or of a bucket."""
         return storage_for(self.log_dir)
 
     @property
     def folder(self) -> str:
-        """Our own folder in the run's."""
+        """The subfolder of `log_dir` that holds this plugin's files."""
         return paths.child(self.log_dir, FOLDER)
 
     def place(self, path: str, movable: bool = False) -> Place:
-        """Returns a path as the log stores it. A `movable` one moves with our own folder."""
+        """Returns a path as the log stores it: both relative to `log_dir` and absolute.
+
+        A local path that is `movable` with the log is stored as relative only.
+        """
         return Place(paths.relative(path, self.log_dir), paths.portable(path) if movable else path)
 
     def with_monitor_among(self, metrics: Iterable[str]) -> Settings | None:
-        """Returns these settings with one of the metrics as the awaited monitor, or None."""
+        """Returns new settings that monitor the most fitting validation or test metric of these.
+
+        It returns None if none fits, or if the monitor was not left to be chosen.
+        """
         if (mode := self.awaited_mode) is None:
             return None
         scores = [

@@ -117,9 +117,10 @@ class TensorQueue:
             self.read()
 
     def read(self, last_chance: bool = False) -> None:
-        """Reads the waiting tensors and does the work, unless another thread is training.
+        """Turns the queued tensors into floats, and calls the functions that wait for them.
 
-        At the `last_chance`, as when a watchdog ends the run, any thread reads those on the CPU.
+        It does nothing while another thread is training. But at the `last_chance`, as when a
+        watchdog ends the run, any thread may read if all are on the CPU.
         """
         if not self.waiting or is_capturing():
             return
@@ -138,6 +139,7 @@ class TensorQueue:
                     self._faults.report("record a tensor's value", error)
 
     def _all_on_cpu(self) -> bool:
+        """Whether every queued tensor is on the CPU."""
         values = (value for entry in list(self.waiting) for value in entry.values)
         return all(value.is_cpu for value in values if is_tensor(value))
 

@@ -23,9 +23,9 @@ _WAKE_SECONDS = 0.05
 
 
 class Worker:
-    """A thread that runs jobs in order, and a routine in between. It lives while it has either.
+    """A thread that runs queued jobs in order, and a periodic function, its routine, in between.
 
-    Any thread may call any method, also from a signal handler.
+    It lives while it has either. Any thread may call any method, also from a signal handler.
     """
 
     def __init__(self) -> None:
@@ -72,7 +72,7 @@ class Worker:
         self._due = time.monotonic() + seconds
 
     def hurry(self) -> None:
-        """Has the routine run next, once the job under way is done."""
+        """Has the periodic function run as soon as the job under way is done."""
         self._due = 0.0
         self._jobs.put(_nothing)
 
@@ -101,6 +101,7 @@ class Worker:
                 self._serve(lasting=False)
 
     def _launch(self) -> None:
+        """Starts the daemon thread that runs the jobs."""
         threading.Thread(target=self._serve, name="tb_lr_plugin", daemon=True).start()
 
     def _serve(self, lasting: bool = True) -> None:
@@ -115,7 +116,7 @@ class Worker:
                 self._serving.release()
 
     def _take_turn(self) -> None:
-        """Runs the next job, and then the routine if it is due. It keeps neither alive."""
+        """Runs the next job, then the periodic function if it is due. It keeps neither alive."""
         try:
             job = self._jobs.get(timeout=max(self._due - time.monotonic(), 0))
         except queue.Empty:
@@ -155,4 +156,5 @@ class _Job(Generic[_T]):
 
 
 def _nothing() -> None:
+    """Does nothing. As a job, it wakes the thread or marks a place in its queue."""
     pass

@@ -54,12 +54,15 @@ class Writer:
         self.file.add(framed)
 
     def add_chunk(self, header: records.Chunk, blob: bytes, wall_time: float) -> None:
+        """Buffers a binary table of rates or metrics, or drops it if too much is still unstored."""
         # After a long outage the curves get a gap, but every validation and checkpoint is kept.
         if self.file.held < _MAX_BACKLOG:
             self.file.add(frame(events.encode(Entry(header, 0, wall_time, (blob,)))))
 
     def mirror(self, scalars: Mapping[str, float], step: int, wall_time: float) -> None:
-        """Adds plain scalars, for a TensorBoard without the plugin."""
+        """Buffers ordinary scalars, for a TensorBoard without the plugin, unless too much is
+        unstored.
+        """
         if self.file.held < _MAX_BACKLOG:
             self.file.add(frame(events.encode_scalars(scalars, step, wall_time)))
 

@@ -28,10 +28,10 @@ _ONLY_FLOATS = frozenset([float])
 
 
 class WritingSession(Session):
-    """A session that hands its work to an `AttemptLog`, on the worker's thread.
+    """The session of the process that writes the log. Its file work is done on a worker thread.
 
     The calling thread keeps what must be done there: it notes each step, reads torch tensors, and
-    runs the user's and the framework's code. `Session` describes the methods.
+    runs the user's and the framework's code. The rest is handed to an `AttemptLog`.
     """
 
     def __init__(
@@ -55,31 +55,44 @@ class WritingSession(Session):
     # The run's description
 
     def add(self, record: records.Record) -> None:
+        """Queues a record to be logged at the current step, without waiting."""
         self._post("write the log", partial(self._log.add, record, self.step))
 
     def describe(self, group: records.Group) -> None:
+        """Queues a record of an optimizer's parameter group, unless the log has it already."""
         self._post("describe a parameter group", partial(self._log.describe, group, self.step))
 
     def plan(self, groups: Mapping[str, Series], preview: bool = False) -> None:
+        """Logs each group's planned learning rates, and warns of a mistake that they show.
+
+        A `preview` leaves the warning to the next training.
+        """
         self._call("record the plan", partial(self._log.plan, groups, preview))
 
     def bind_monitor(self, settings: Settings) -> None:
+        """Switches to settings that name the metric to rank checkpoints by, once it is known."""
         self.settings, self._frequency = settings, Frequency(settings.monitor, self.faults)
         self._call("check the kept checkpoints", partial(self._log.bind_monitor, settings))
 
     # Steps
 
     def track(self, group: str, resolve: Resolver | None = None) -> SeriesBuffer:
+        """Returns a new buffer for a parameter group's learning rates, which each flush writes.
+
+        It also gives the warning that a preview of the schedule has left, if any.
+        """
         if self._log.preview_warning:
             self.faults.warn(self._log.preview_warning, key="plan")
         self._series.buffers.append(("rates", buffer := SeriesBuffer(group, resolve)))
         return buffer
 
     def track_metric(self, name: str, resolve: Resolver | None = None) -> SeriesBuffer:
+        """Returns a new buffer for a metric's values at each step, which each flush writes."""
         self._series.buffers.append(("metrics", buffer := SeriesBuffer(name, resolve)))
         return buffer
 
     def advance(self, updates: int = 1) -> None:
+        """Counts optimizer updates, and now and then looks for checkpoints written late."""
         Session.advance(self, updates)
         if self._late_saves and updates and (began := time.monotonic()) >= self._next_look:
             self._call("check a checkpoint", self._log.saves.look_for_late_saves)
@@ -87,6 +100,7 @@ class WritingSession(Session):
 
     @property
     def judged(self) -> bool:
+        """Whether the current step's weights have got the monitored metric, or have been saved."""
         moment = self._moments.current
         return moment.step == self.step and (moment.value is not None or moment.begun > 0)
 
@@ -94,14 +108,20 @@ class WritingSession(Session):
 
     @property
     def compares_weights(self) -> bool:
+        """Whether saves are compared with validated weights, which needs a step and a monitor."""
         # Where no step is reported, other weights are no surprise.
         return self.has_stepped and self.settings.monitor is not None
 
     @property
     def has_seen_a_change(self) -> bool:
+        """Whether the weights were ever changed between a validation and the save after it."""
         return self._log.has_seen_a_change
 
     def note_metrics(self, tokens: Mapping[str, Any], epoch: int | None) -> bool:
+        """Buffers per-step metrics until the next flush, and returns True.
+
+        It returns False for any others, such as a validation's, which must go to `log_metrics`.
+        """
         step, frequency = self.step, self._frequency
         if step == self.start or step == self._moments.current.step:
             return False
@@ -128,6 +148,11 @@ class WritingSession(Session):
         state: Mapping[str, Any] | None = None,
         sample: object = None,
     ) -> None:
+        """Logs metrics of the current weights.
+
+        If the monitored metric is among them, they are written at once, and the checkpoints of
+        these weights are kept if they are among the best.
+        """
         self.tensors.read()
         if epoch is not None and not self._moments.placed and self._log.is_resumed_by(epoch):
             self._wait_for_saves()  # Their steps are about to be shifted.
@@ -140,13 +165,16 @@ class WritingSession(Session):
             self._call("keep the best checkpoint", self._log.judge)
 
     def note_weights(self, sample: object) -> None:
+        """Remembers a sample of the validated weights, to check this step's saves against."""
         self._call("look at the weights", partial(self._log.note_weights, self.step, sample))
 
     def is_as_validated(self, sample: object) -> bool:
+        """Whether a sample may be of the weights validated at this step. If not, it warns."""
         job = partial(self._log.is_as_validated, self.step, sample)
         return self._call("look at the weights", job) is not False
 
     def log_save(self, save: SaveEvent, counter: int | None, sample: object = None) -> None:
+        """Logs a checkpoint, and keeps a copy if it holds validated weights among the best."""
         self.tensors.read()
         # A signal handler may rewrite the file while we wait, so it is first looked at from here.
         path, stat = paths.normalized(save.path), None
@@ -157,19 +185,27 @@ class WritingSession(Session):
         self._next_look = 0.0
 
     def log_removal(self, path: str, reason: Deletion) -> None:
+        """Logs that the checkpoint at a path was deleted, and why."""
         self._call("record a deletion", partial(self._log.saves.removed, path, reason))
 
     def log_miss(self, cause: str, warned: bool = False) -> None:
+        """Logs why the current weights cannot be kept, if they are among the best.
+
+        It also warns, unless the caller has `warned` already.
+        """
         self._call("keep the best checkpoint", partial(self._log.miss, self.step, cause, warned))
 
     def settle(self) -> None:
+        """Waits for asynchronous saves, and copies the best before their saver can delete them."""
         self._wait_for_saves()
         self._call("record a checkpoint", self._log.before_rotation)
 
     def write_off_vanished_saves(self) -> None:
+        """Forgets the current weights' local checkpoints that vanished before they got a score."""
         self._call("check a checkpoint", self._log.write_off_vanished_saves)
 
     def wants_save(self, name: str | None = None) -> bool:
+        """Whether the weights are among the best and still need saving, perhaps as `name`."""
         step = self.step
         may_have_a_score = step in (self._moments.current.step, self._scored_row)
         if not (self.settings.keep_best and may_have_a_score):
@@ -181,6 +217,10 @@ class WritingSession(Session):
     def save_for_keeper(
         self, write: Callable[[str], SaveEvent], name: str | None, counter: int | None
     ) -> None:
+        """Has `write` save the current weights in a temporary folder, and keeps that as a best.
+
+        A failure is logged and warned of, and not raised.
+        """
         moment, keeper = self._moments.current, self._log.keeper
         if moment.step != self.step or self._worker.is_inherited:
             return
@@ -201,15 +241,18 @@ class WritingSession(Session):
     # Flushing and ending
 
     def flush(self) -> None:
+        """Logs the buffered rates and metrics. After `stop` or a fork it drops them."""
         self._flushed_step = self.step
         if self._stopped or self._worker.is_inherited:
             self._series.discard()
         self._call("write the log", self._log.flush)
 
     def tick(self) -> None:
+        """Logs the asynchronous saves that have finished, retries failed copies, and flushes."""
         self._call("record a checkpoint", self._routine)
 
     def before_end(self) -> None:
+        """Reads the buffered tensors and waits for asynchronous saves, on the training thread."""
         if not self._worker.is_inherited:
             self.tensors.read(last_chance=True)
             if self._log.saves.unfinished:
@@ -217,11 +260,13 @@ class WritingSession(Session):
                 self._wait_for_saves()
 
     def stop(self, end: records.End | None) -> None:
+        """Logs the last rates and saves and how training ended, and ignores all later calls."""
         self._call("finish the log", partial(self._log.stop, end))
         self._stopped = True
         self._worker.end_routine()
 
     def finish(self) -> None:
+        """Waits, after `stop`, until the log and the best checkpoints' copies are stored."""
         if not self._worker.is_inherited:
             self._worker.call(partial(self._guarded, "finish the log", self._log.finish))
 
@@ -230,7 +275,7 @@ class WritingSession(Session):
         self._series.rows.append((step, epoch, dict(zip(names, read, strict=True))))
 
     def _routine(self) -> bool:
-        """Looks after the saves and flushes the log. Returns True, to be called again."""
+        """Logs finished saves, retries failed copies and flushes. Returns True, to run again."""
         self._flushed_step = self.step
         self._guarded("record a checkpoint", self._log.look_after_saves)
         self._guarded("write the log", self._log.flush)
@@ -257,6 +302,7 @@ class WritingSession(Session):
         self._worker.post(partial(self._unless_stopped, doing, job))
 
     def _unless_stopped(self, doing: str, job: Callable[[], _T]) -> _T | None:
+        """Runs a job unless the session has stopped. Returns its result, or warns if it fails."""
         return None if self._stopped else self._guarded(doing, job)
 
     def _guarded(self, doing: str, job: Callable[[], _T]) -> _T | None:

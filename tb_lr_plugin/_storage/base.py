@@ -72,7 +72,10 @@ class Storage(Protocol):
         """Calls `function(path)` while training waits, or raises TimeoutError if it is slow."""
 
     def may_follow(self, log_dir: str, path: str) -> bool:
-        """Whether to look at a path that a log here names. No log may choose a host for us."""
+        """Whether it is safe to access a path that was read from the log in `log_dir`.
+
+        A log must not be able to make us connect to a host of its choice.
+        """
 
     def is_worth_reading(self, size: int) -> bool:
         """Whether so many bytes may be read just to tell that they have not changed."""

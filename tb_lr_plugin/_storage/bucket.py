@@ -32,7 +32,7 @@ _Listing = dict[str, FileStat | None]
 
 
 class BucketStorage:
-    """The `Storage` for URLs. A store's own checksums are the versions, which saves downloads."""
+    """The file operations for S3 and GCS. The store's checksums tell whether a file has changed."""
 
     instant = reads_unnoticed = False
 
@@ -41,6 +41,10 @@ class BucketStorage:
         self._listings: dict[tuple[str, bool], tuple[float, _Listing | OSError]] = {}
 
     def usable_folder(self, path: str) -> str:
+        """Returns a `log_dir` URL in its normal form, after checking its driver and bucket.
+
+        It raises if the URL is malformed, or the bucket missing or forbidden. An outage passes.
+        """
         if not bucket_kind(path):
             raise ValueError(f"log_dir must be a local folder, or on s3:// or gs://, not {path!r}.")
         scheme, _, rest = path.partition("://")
@@ -60,25 +64,32 @@ class BucketStorage:
         return url
 
     def bounded(self, function: Callable[[str], _T], path: str) -> _T:
+        """Returns `function(path)`, or raises TimeoutError if the bucket takes too long."""
         return call_with_timeout(function, path)
 
     def may_follow(self, log_dir: str, path: str) -> bool:
+        """Whether a path from a log is safe to access: a plain URL in the same kind of store."""
         kind = bucket_kind(log_dir)
         return bool(kind and bucket_kind(path) == kind and _PLAIN_URL.match(path))
 
     def is_worth_reading(self, size: int) -> bool:
+        """Whether so many bytes are few enough to download just to verify a checkpoint."""
         return size <= LARGEST_DOWNLOAD
 
     def scan(self, roots: Collection[str]) -> Scan:
+        """Returns a new view of the objects below the roots, for a reader that polls them."""
         return BucketScan(roots)
 
     def names(self, folder: str) -> list[str]:
+        """Returns the sorted names of the files and folders directly in a folder."""
         return sorted(self._listing(folder, deep=False))
 
     def below(self, folder: str) -> list[str]:
+        """Returns the sorted relative paths of the files in a folder, at any depth."""
         return sorted(name for name, found in self._listing(folder, deep=True).items() if found)
 
     def stats(self, paths: Collection[str]) -> dict[str, FileStat]:
+        """Returns the size and checksum of each of the objects that exists, from one listing."""
         folders = {parent(path) for path in paths}
         if not folders:
             return {}
@@ -87,6 +98,7 @@ class BucketStorage:
         return {path: found for path in paths if (found := listing.get(path[len(top) + 1 :]))}
 
     def has_lost(self, sizes: Mapping[str, int]) -> bool:
+        """Returns False: to check for missing files in a bucket would keep training waiting."""
         return False  # To ask would keep training waiting.
 
     def read(self, path: str) -> bytes:
@@ -94,6 +106,7 @@ class BucketStorage:
             return bytes(driver.cat_file(path))
 
     def blocks(self, path: str, size: int) -> Iterator[bytes]:
+        """Downloads and yields the first `size` bytes of an object, 8 MiB at a time."""
         with driver_for(path) as driver:
             for start in range(0, size, _BLOCK):
                 yield driver.cat_file(path, start=start, end=min(start + _BLOCK, size))
@@ -117,17 +130,21 @@ class BucketStorage:
                 self.copy(os.path.join(folder, "object"), target)
 
     def take_in(self, moves: Mapping[str, str], top: str) -> bool:
+        """Moves nothing and returns False, since local files cannot enter a bucket instantly."""
         return False
 
     def remove(self, path: str) -> None:
+        """Deletes one object, if it is there."""
         # A driver's `rm` would take a `*` or a `[` in the name for a pattern.
         with contextlib.suppress(FileNotFoundError), driver_for(path) as driver:
             driver.rm_file(path)
 
     def remove_within(self, top: str, path: str) -> None:
+        """Deletes one object. `top` is unused, since a bucket has no empty folders to clear."""
         self.remove(path)  # A bucket has neither links nor folders of its own.
 
     def scratch_for(self, folder: str) -> str:
+        """Returns the system's temporary folder, in which files are prepared for upload."""
         return normalized(tempfile.gettempdir())
 
     def open_log(
@@ -136,9 +153,11 @@ class BucketStorage:
         report: Callable[[Exception], None],
         warn: Callable[[str], None],
     ) -> LogFile:
+        """Returns a new log that is uploaded in the background, its nth part to `path_of(n)`."""
         return BucketLog(path_of, self.write, report, warn)
 
     def call_at_exit(self, function: Callable[[], None]) -> None:
+        """Has a function called at the process's exit, while a bucket's driver still works."""
         call_before_shutdown(function)
 
     def sync(self, paths: Collection[str]) -> None:

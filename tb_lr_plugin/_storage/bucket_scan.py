@@ -18,7 +18,7 @@ _TIMES = ("LastModified", "mtime", "updated", "last_modified", "created")
 
 
 class BucketScan:
-    """The `Scan` of buckets. One listing of a root, a request per thousand objects, covers it."""
+    """A view of a bucket's files for a reader that polls them, from one deep listing per root."""
 
     instant = False
 
@@ -28,9 +28,11 @@ class BucketScan:
         self._states: dict[str, FileState] = {}
 
     def begin(self) -> None:
+        """Forgets the cached listings, so that the bucket is asked anew."""
         self._listings = {}
 
     def listing(self, folder: str) -> Listing:
+        """Returns a folder's files and subfolders, which are cached until the next `begin`."""
         if root := next((r for r in self._roots if f"{folder}/".startswith(f"{r}/")), None):
             if root not in self._listings:
                 self._list_tree(root)
@@ -59,6 +61,7 @@ class BucketScan:
 
     @contextmanager
     def open(self, path: str) -> Iterator[ReadAt]:
+        """Gives a function that downloads a range of an object's bytes, and caches the latest."""
         held_at, held = 0, b""
 
         def read_at(offset: int, count: int) -> bytes:

@@ -36,6 +36,7 @@ class LocalStorage:
     reads_unnoticed = not files.OPEN_FILES_ARE_LOCKED
 
     def usable_folder(self, path: str) -> str:
+        """Returns a `log_dir` as a resolved absolute path, or raises if it cannot be written."""
         if path.startswith(("s3:/", "gs:/")):
             raise ValueError(f"pathlib has made {path!r} of a URL. Pass log_dir as a string.")
         nearest = _nearest_existing(path := paths.resolved(path))
@@ -48,24 +49,31 @@ class LocalStorage:
         return path
 
     def bounded(self, function: Callable[[str], _T], path: str) -> _T:
+        """Returns `function(path)`. A disk needs no timeout."""
         return function(path)
 
     def may_follow(self, log_dir: str, path: str) -> bool:
+        """Whether a path read from a log is safe to access: it is no URL and no network share."""
         return not paths.names_a_host(path)
 
     def is_worth_reading(self, size: int) -> bool:
+        """Returns True: a local file of any size may be read to verify that it has not changed."""
         return True
 
     def scan(self, roots: Collection[str]) -> Scan:
+        """Returns a new view of the disk's files, for a reader that polls them."""
         return LocalScan()
 
     def names(self, folder: str) -> list[str]:
+        """Returns the sorted names of a folder's files and folders. Empty if it is not there."""
         return sorted(os.listdir(folder)) if os.path.isdir(folder) else []
 
     def below(self, folder: str) -> list[str]:
+        """Returns the relative paths of the files in a folder, at any depth and through links."""
         return list(_walk(folder, ())) if os.path.isdir(folder) else []
 
     def stats(self, paths: Collection[str]) -> dict[str, FileStat]:
+        """Returns the size and version of each of the paths that is a regular file."""
         found = {}
         for path in paths:
             with contextlib.suppress(FileNotFoundError, NotADirectoryError, ValueError):
@@ -74,6 +82,7 @@ class LocalStorage:
         return found
 
     def has_lost(self, sizes: Mapping[str, int]) -> bool:
+        """Whether any of these files is gone, or no longer has the given size."""
         return {path: found.size for path, found in self.stats(sizes).items()} != sizes
 
     def read(self, path: str) -> bytes:
@@ -81,12 +90,14 @@ class LocalStorage:
             return file.read()
 
     def blocks(self, path: str, size: int) -> Iterator[bytes]:
+        """Yields the first `size` bytes of a file, 1 MiB at a time."""
         with files.open_shared(path, "rb") as file:
             while size and (block := file.read(min(size, _BLOCK))):
                 size -= len(block)
                 yield block
 
     def write(self, path: str, data: bytes) -> None:
+        """Writes the bytes to a new file in place of any old one, making its folder if need be."""
         self._make_way(path)
         with open(path, "wb") as file:
             file.write(data)
@@ -108,6 +119,10 @@ class LocalStorage:
         shutil.move(source, target, shutil.copyfile)
 
     def take_in(self, moves: Mapping[str, str], top: str) -> bool:
+        """Moves each existing file from below the folder `top` to its target, and returns True.
+
+        A file that is reached through a symbolic link is copied instead.
+        """
         present = self.stats(moves)
         # A link may lead to another of the files, so nothing moves until the copies are made.
         linked = {file for file in present if self.is_through_link(file, top)}
@@ -119,11 +134,13 @@ class LocalStorage:
         return True
 
     def remove(self, path: str) -> None:
+        """Deletes one file, if it is there."""
         if os.path.lexists(path):
             with contextlib.suppress(FileNotFoundError):  # Another process may be at it too.
                 os.remove(path)
 
     def remove_within(self, top: str, path: str) -> None:
+        """Deletes a file and the folders below `top` that it leaves empty, never through a link."""
         folder = paths.parent(path)
         if self.is_through_link(folder, top):
             return
@@ -134,6 +151,7 @@ class LocalStorage:
             folder = paths.parent(folder)
 
     def scratch_for(self, folder: str) -> str:
+        """Returns the folder itself, as the place to prepare files that are bound for it."""
         return folder
 
     def open_log(
@@ -142,12 +160,14 @@ class LocalStorage:
         report: Callable[[Exception], None],
         warn: Callable[[str], None],
     ) -> LogFile:
+        """Returns a new, empty log on the disk, whose nth file is at `path_of(n)`."""
         return DiskLog(path_of)
 
     def call_at_exit(self, function: Callable[[], None]) -> None:
         atexit.register(function)
 
     def sync(self, paths: Collection[str]) -> None:
+        """Forces these files and folders to disk, so that they would outlive a power cut."""
         for path in paths:
             files.force_to_disk(path)
 
@@ -192,6 +212,7 @@ def _walk(folder: str, passed: tuple[str, ...]) -> Iterator[str]:
 
 
 def _file_stat(result: os.stat_result) -> FileStat:
+    """Returns a file's size, change time and the versions that reveal a rewrite, from `os.stat`."""
     size, modified, changed = result.st_size, result.st_mtime_ns, result.st_ctime_ns
     # On Windows `st_ctime` is when the file was created.
     latest = max(changed, modified) if os.name == "nt" else changed

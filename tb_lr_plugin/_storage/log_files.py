@@ -49,20 +49,28 @@ class DiskLog:
 
     @property
     def held(self) -> int:
+        """How many bytes wait in memory to be written."""
         return len(self._tail.data) - self._tail.written
 
     @property
     def is_behind(self) -> bool:
+        """Whether some added bytes are not yet written to the file."""
         return self.held > 0
 
     def add(self, data: bytes) -> None:
+        """Buffers bytes in memory, for the next `append` or `flush` to write."""
         self._tail.data += data
 
     def append(self) -> None:
+        """Writes the buffered bytes, but only if the file has been made and can be appended to."""
         if (tail := self._tail).offset and self.appends:
             tail.write()
 
     def flush(self) -> None:
+        """Writes the buffered bytes, to a new file if the current one cannot be appended to.
+
+        If the file has vanished, it begins a new one and then raises FileNotFoundError.
+        """
         tail = self._tail
         if not tail.offset or (self.held and not self.appends):
             return self._begin_part()
@@ -84,10 +92,11 @@ class DiskLog:
         """Does nothing, since what was flushed is stored already."""
 
     def close(self) -> None:
+        """Writes the bytes that are still buffered."""
         self.flush()
 
     def _begin_part(self) -> None:
-        """Writes the preamble and the waiting bytes to a new file, in which the log goes on."""
+        """Continues the log in a new file, and writes its header and the buffered bytes there."""
         if (old := self._tail).offset:
             self._part += 1
             self._tail = _Tail(self._path_of(self._part), 0, old.data[old.written :])
@@ -127,15 +136,21 @@ class BucketLog:
 
     @property
     def held(self) -> int:
+        """How many bytes wait in memory to be uploaded."""
         return len(self._backlog) + self._unsent_bytes
 
     def add(self, data: bytes) -> None:
+        """Buffers bytes in memory until the next `flush`."""
         self._backlog += data
 
     def append(self) -> None:
         """Does nothing, since a bucket cannot append."""
 
     def flush(self) -> None:
+        """Adds the buffered bytes to the log's latest file, and queues that file for upload.
+
+        Once that file has grown large, later bytes go to a new one.
+        """
         if not self._backlog and (self._latest or self._part):
             return
         self._latest += self._backlog if self._latest else self.preamble + self._backlog
@@ -149,10 +164,12 @@ class BucketLog:
         self._worker.submit(self._upload_unsent)
 
     def sync(self) -> None:
+        """Waits for the queued uploads, or raises TimeoutError if they take too long."""
         if not self._worker.wait():
             raise TimeoutError(f"{parent(self._path_of(0))} does not take the log")
 
     def close(self) -> None:
+        """Uploads the rest and ends the thread. What fails is saved locally, with a warning."""
         self.flush()
         self._worker.wait()
         self._worker.stop()
@@ -170,6 +187,7 @@ class BucketLog:
         )
 
     def _upload_unsent(self) -> None:
+        """Uploads each of the log's files whose latest content is not yet in the bucket."""
         with self._lock:
             unsent = dict(self._unsent)
         for url, data in unsent.items():

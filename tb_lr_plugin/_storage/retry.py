@@ -31,6 +31,7 @@ class RetryWorker:
         self.failing = False
 
     def submit(self, job: Callable[[], object]) -> None:
+        """Queues a job, and starts the thread if this is the first."""
         self._jobs.put(job)
         if self._thread is None:
             thread = threading.Thread(target=self._run, name="tb_lr_plugin", daemon=True)
@@ -61,6 +62,7 @@ class RetryWorker:
             self._thread.join(_FIRST_PAUSE)
 
     def _run(self) -> None:
+        """Runs queued jobs until stopped, and retries a failing one after ever longer pauses."""
         while not self._stopped:
             job, pause = self._jobs.get(), _FIRST_PAUSE
             while not self._stopped and not self._try(job):

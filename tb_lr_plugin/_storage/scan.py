@@ -29,7 +29,7 @@ class Listing(NamedTuple):
 
 
 class FileState(NamedTuple):
-    """What a scan saw of a file."""
+    """A file's size and modification time, and marks that reveal a rewrite or a replacement."""
 
     size: int
     #: Seconds since 1970.
@@ -80,11 +80,16 @@ class LocalScan:
         self._mounts: set[int] = set()
 
     def begin(self) -> None:
+        """Starts a new pass over the files, in which each folder is checked for changes once.
+
+        Every two minutes it also drops all cached listings.
+        """
         self._previous, self._current = self._current, {}
         if time.monotonic() - self._listed_at > _RELIST_SECONDS:
             self._previous, self._listed_at = {}, time.monotonic()
 
     def listing(self, folder: str) -> Listing:
+        """Returns a folder's files and subfolders, from the cache if its times show no change."""
         known = self._current.get(folder)
         if known is None:
             result = os.stat(folder)
@@ -104,6 +109,7 @@ class LocalScan:
         return known[1]
 
     def state(self, path: str) -> FileState:
+        """Returns a path's size, times and inode. Raises OSError for a pipe or a device."""
         result = os.stat(path)
         if not stat.S_ISREG(result.st_mode) and not stat.S_ISDIR(result.st_mode):
             raise OSError("it is not a regular file")
@@ -111,6 +117,7 @@ class LocalScan:
 
     @contextmanager
     def open(self, path: str) -> Iterator[ReadAt]:
+        """Opens a file, and gives a function that reads its bytes from any offset."""
         with open_shared(path, "rb") as file:
 
             def read_at(offset: int, count: int) -> bytes:
@@ -121,6 +128,7 @@ class LocalScan:
 
 
 def _list(folder: str) -> Listing:
+    """Reads a folder, and returns the sorted names of its files, folders and linked folders."""
     files, folders, links = [], [], []
     with os.scandir(folder) as entries:
         for entry in entries:

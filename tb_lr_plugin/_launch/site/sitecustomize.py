@@ -18,6 +18,7 @@ def _run_the_users_own() -> None:
 
 
 def _install() -> None:
+    """Installs the hooks of `tb-lr record` in this Python process as it starts."""
     try:
         from tb_lr_plugin._launch import process
     except ImportError as error:

@@ -28,7 +28,7 @@ _SLOWEST_BYTES_A_SECOND = 1 << 20
 
 @dataclass(eq=False)
 class KeptCopy:
-    """One save's copy in the store, complete or on its way there."""
+    """Our copy of one best checkpoint under `best/`, complete or still being made."""
 
     moment: Moment
     save: LoggedSave
@@ -44,6 +44,7 @@ class KeptCopy:
 
     @property
     def path(self) -> str:
+        """Where the copied checkpoint lies once it is complete."""
         return f"{self.home}/{self.name}"
 
     @property
@@ -54,7 +55,10 @@ class KeptCopy:
 
 
 class CopyQueue:
-    """The doer of the file work on kept copies. The keeper decides and logs."""
+    """The file work on copies of best checkpoints: it makes, verifies and deletes them.
+
+    Slow work is done in the background. `Keeper` decides and logs.
+    """
 
     def __init__(self, attempt: AttemptContext, store: BestStore, room: Room) -> None:
         self._attempt, self._store, self._room = attempt, store, room
@@ -90,7 +94,10 @@ class CopyQueue:
             raise
 
     def stamp(self, copy: KeptCopy) -> str | None:
-        """Returns the stamp that a copy has in the store, or is likely to get there."""
+        """Returns a digest of the file metadata that a copy has, or is likely to get, in its place.
+
+        It returns None for a copy that is still to cross to another kind of storage.
+        """
         source = copy.source or copy.path
         if paths.scheme(source) != paths.scheme(copy.path):
             return None
@@ -99,7 +106,7 @@ class CopyQueue:
         return fingerprints.stamp(stats_of(source, copy.save.fingerprint.members, DISK), True)
 
     def move_in(self, copy: KeptCopy) -> None:
-        """Moves a staged copy to its place, if that takes no time."""
+        """Moves a copy from its temporary folder to its final place, unless that is in a bucket."""
         if copy.staging and copy.source:
             members = copy.save.fingerprint.members
             moves = {file_of(copy.source, m): file_of(copy.path, m) for m in members}
@@ -108,7 +115,10 @@ class CopyQueue:
                 copy.source = copy.staging = None
 
     def finish(self, copy: KeptCopy, then: Callable[[Fingerprint | Exception], None]) -> None:
-        """Verifies and publishes a copy. `then` gets its fingerprint, or why that failed."""
+        """Has a copy completed, verified and given its manifest, in the background.
+
+        `then` gets its fingerprint, or why that failed.
+        """
         job = partial(self._finish, copy, self._manifest(copy))
         self._attempt.background.submit(job, then, self._is_instant(copy))
 
@@ -143,6 +153,7 @@ class CopyQueue:
         return self._store.storage.instant and storage_for(copy.source or copy.path).instant
 
     def _manifest(self, copy: KeptCopy) -> Manifest:
+        """Builds the manifest of a kept checkpoint: its id, its score, its order and its files."""
         settings, moment = self._attempt.settings, copy.moment
         order = moment.attempt, moment.number
         return Manifest(
@@ -150,7 +161,7 @@ class CopyQueue:
         )
 
     def _finish(self, copy: KeptCopy, manifest: Manifest) -> Fingerprint:
-        """Completes, verifies and publishes a copy, and returns its fingerprint."""
+        """Completes a copy, verifies it, writes its manifest, and returns its fingerprint."""
         if copy.dropped:
             raise ChangedError("it was no longer wanted")
         expected, storage = copy.save.fingerprint, self._store.storage

@@ -27,10 +27,11 @@ _CHECKS = 8
 
 
 class Keeper:
-    """The decider of which checkpoints of one run get and lose a kept copy. Not thread-safe.
+    """The keeper of a run's best checkpoints, which copies each new best and deletes beaten copies.
 
-    A copy competes from the moment that it is begun, but pushes out a published one only when all
-    of its own files are published, and any other only when the log has it.
+    A copy competes as soon as it is begun. But it replaces a published one, which is verified and
+    has its manifest, only when all of its own files are published, and any other only when the log
+    has it. It is not thread-safe.
     """
 
     def __init__(self, attempt: AttemptContext) -> None:
@@ -55,7 +56,7 @@ class Keeper:
         self._own_bytes = 0
 
     def wants(self, moment: Moment) -> bool:
-        """Whether the moment's weights are among the best."""
+        """Whether these weights score among the best, against the kept copies that still exist."""
         if moment.value is None or not self._attempt.settings.keep_best:
             return False
         for copy in self._shelf.next_to_check(_CHECKS):
@@ -69,6 +70,7 @@ class Keeper:
         return moment in self._shelf.moments if name is None else self._shelf.has_name(moment, name)
 
     def has_copied(self, moment: Moment, save: LoggedSave) -> bool:
+        """Whether this checkpoint of these weights has a kept copy, finished or not."""
         return self._shelf.copy_of(moment, save) is not None
 
     def saved(self, moment: Moment, save: LoggedSave) -> None:
@@ -79,7 +81,11 @@ class Keeper:
         self._move_on(moment)
 
     def secure(self, moment: Moment, saves: Iterable[LoggedSave] | None = None) -> None:
-        """Copies these saves of a moment, by default all, if its weights are among the best."""
+        """Copies these checkpoints, by default all of the weights', if the weights are among the
+        best.
+
+        Those of the weights that training resumed from are copied too.
+        """
         if moment.saves and (moment is self.resumed_from or self.wants(moment)):
             for save in saves or self._shelf.uncopied(moment):
                 if save not in self._lost and self._shelf.lacks(moment, save):
@@ -88,7 +94,10 @@ class Keeper:
     # Saves that are made for the keeper
 
     def begin_own_save(self, staging: str) -> None:
-        """Makes the folder to save in, or raises if the last such save would not fit."""
+        """Makes the temporary folder for a checkpoint that we save ourselves.
+
+        It raises OSError if the disk has no room for one as large as the last.
+        """
         self.room.check(self._own_bytes, staging)
         self._stagings.add(staging)
         self.store.make_staging(staging)
@@ -101,7 +110,11 @@ class Keeper:
         staging: str,
         log: Callable[[records.Place, records.Fingerprint], None],
     ) -> None:
-        """Keeps all that was written in `staging` as the moment's copy. `log` records the save."""
+        """Keeps a checkpoint that we saved ourselves, and all else in its folder `staging`, as a
+        best.
+
+        `log` is called to record the save.
+        """
         stats = fingerprints.look(path, DISK)
         own = {file_of(path, member) for member in stats}
         others = (BESIDE + file for file in DISK.below(staging) if f"{staging}/{file}" not in own)
@@ -119,7 +132,7 @@ class Keeper:
         self._move_on(moment)
 
     def end_own_save(self, staging: str) -> None:
-        """Deletes the folder of a save that was made for the keeper, unless it was adopted.
+        """Deletes the temporary folder of a checkpoint that we saved ourselves, unless it was kept.
 
         Its size is remembered, since the next such save will be at least as large.
         """
@@ -164,7 +177,9 @@ class Keeper:
             self._warn(moment, cause, f"{type(error)} {getattr(error, 'errno', '')}", again)
 
     def retry(self, now: bool = False) -> None:
-        """Tries the failed copies again: `now`, or else if their pause is over."""
+        """Tries the failed copies again, `now` or if their pause is over, and deletes beaten
+        copies.
+        """
         if self._retries and (now or time.monotonic() >= self._retry_at):
             retries, self._retries = self._retries, {}
             for retry in retries.values():
@@ -238,11 +253,11 @@ class Keeper:
         self._prune()
 
     def _finish(self, copy: KeptCopy) -> None:
-        """Has a copy verified and published in the background."""
+        """Has a copy verified and given its manifest in the background, and then logged."""
         self.queue.finish(copy, partial(self._finished, copy))
 
     def _finished(self, copy: KeptCopy, result: records.Fingerprint | Exception) -> None:
-        """Logs a copy that has been published, or deals with the reason that it was not."""
+        """Logs a completed copy and deletes those it beats, or drops or retries a failed one."""
         save = copy.save
         if copy.dropped:
             return
@@ -267,7 +282,9 @@ class Keeper:
             self._prune()
 
     def _move_on(self, moment: Moment) -> None:
-        """Lets go of the checkpoint that the attempt resumed from, once a later one is saved."""
+        """Stops protecting the copy of the checkpoint that training resumed from, after a later
+        save.
+        """
         if self.resumed_from and moment.step > self.resumed_from.step:
             self.resumed_from = None
             self._prune()
@@ -318,7 +335,7 @@ class Keeper:
         )
 
     def _best_of(self, moments: Iterable[Moment]) -> set[Moment]:
-        """Returns those of the moments that deserve a kept copy."""
+        """Returns those states of the weights that score among the `keep_best` best."""
         settings = self._attempt.settings
         return policy.among_the_best(moments, settings.mode, settings.keep_best)
 

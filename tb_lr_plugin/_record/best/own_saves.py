@@ -11,13 +11,15 @@ _UNDER_WAY = contextvars.ContextVar("own_save", default=False)
 
 
 def under_way() -> bool:
-    """Whether the calling code runs inside a save that a keeper has asked for."""
+    """Whether the calling code runs inside a save that this plugin, and not the user, asked for."""
     return _UNDER_WAY.get()
 
 
 @contextlib.contextmanager
 def making() -> Iterator[None]:
-    """Marks the saves in the `with` block as made for a keeper."""
+    """Marks the saves in the `with` block as this plugin's, so that no hook logs them as the
+    user's.
+    """
     token = _UNDER_WAY.set(True)
     try:
         yield

@@ -9,16 +9,16 @@ from tb_lr_plugin._record.moments import Moment
 
 
 def ranked(moments: Iterable[Moment], mode: Mode) -> list[Moment]:
-    """Returns the moments with a finite score: the best first, and among equals the earliest."""
+    """Returns the states of the weights with a finite score: best first, and of ties the oldest."""
     ordered = sorted(set(moments), key=lambda moment: (moment.attempt, moment.number))
     values = [math.nan if moment.value is None else moment.value for moment in ordered]
     return [ordered[index] for index in ranking(values, mode)]
 
 
 def among_the_best(moments: Iterable[Moment], mode: Mode, count: int) -> set[Moment]:
-    """Returns the `count` best moments of the whole run, and those of the line being trained.
+    """Returns a run's `count` best states of the weights, and the `count` best not abandoned.
 
-    An abandoned attempt may have scored better with another model or other data.
+    A branch that a resume abandoned may have scored better with another model or other data.
     """
     order = ranked(moments, mode)
     return {*order[:count], *[moment for moment in order if moment.on_line][:count]}

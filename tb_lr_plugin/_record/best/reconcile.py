@@ -20,7 +20,10 @@ from tb_lr_plugin._storage import paths, storage_for
 
 
 class Reconciler:
-    """The finder of what earlier attempts with the same monitor saved and kept, for the keeper."""
+    """The recovery, when a run restarts, of the best checkpoints that it saved or kept before.
+
+    Only earlier attempts with the same monitored metric and mode count.
+    """
 
     def __init__(self, settings: Settings, history: History, keeper: Keeper) -> None:
         self._settings, self._history, self._keeper = settings, history, keeper
@@ -32,7 +35,11 @@ class Reconciler:
         self._killed = {attempt.header.number for attempt in alike if attempt.outcome is None}
 
     def begin(self, start: int | None) -> None:
-        """Takes over the earlier copies. `start` is None until the attempt has found its place."""
+        """Takes over the run's earlier kept copies, clears what a kill left, and copies missed
+        bests.
+
+        `start` is the step that training resumes from, or None while that is unknown.
+        """
         store = self._keeper.store
         self._history.mark_line(start)
         if self._moments:
@@ -44,7 +51,7 @@ class Reconciler:
         self.place(start)
 
     def place(self, start: int | None) -> None:
-        """Secures the earlier best saves that are still whole, and the one at the step `start`."""
+        """Copies the intact earlier best checkpoints, and the one resumed from at `start`."""
         if start is not None and start == self._start:
             return
         self._start = start
@@ -59,7 +66,7 @@ class Reconciler:
             self._secure(resumed[-1])
 
     def _secure(self, moment: Moment) -> None:
-        """Has the keeper copy an earlier moment's saves, as far as they are still whole."""
+        """Has earlier weights' intact checkpoints copied, or warns if a kill lost them all."""
         keeper, known = self._keeper, self._history.checkpoints
         if keeper.holds(moment) and moment.over:  # Its own attempt has kept all that it meant to.
             moment.saves = [save for save in moment.saves if keeper.has_copied(moment, save)]

@@ -22,7 +22,7 @@ class Room:
         self._latest: tuple[Moment | None, dict[str, int], int] = None, {}, 0
 
     def note(self, moment: Moment, save: LoggedSave) -> None:
-        """Counts a save of the user's. Only one on a disk needs room."""
+        """Notes the size of a user's local checkpoint, to leave that much room for their next."""
         if DISK.space(save.path) is None:
             return
         _, sizes, total = self._latest if self._latest[0] is moment else (None, {}, 0)
@@ -32,7 +32,9 @@ class Room:
         self._their_bytes, self._their_path = max(self._their_bytes, total), save.path
 
     def check(self, size: int, folder: str) -> None:
-        """Raises an OSError unless the folder can take so many more bytes."""
+        """Raises OSError unless the folder's disk has room for `size` bytes and the user's next
+        save.
+        """
         if (space := DISK.space(folder)) is None:
             return
         theirs = DISK.space(self._their_path) if self._their_path else None

@@ -11,7 +11,7 @@ from tb_lr_plugin._storage import paths
 
 @dataclass
 class _Copies:
-    """The copies of one moment's saves, with counts that answer each question without a search."""
+    """The kept copies of one state of the weights, with counts of their paths and file names."""
 
     by_save: dict[LoggedSave, KeptCopy] = field(default_factory=dict)
     sources: Counter[str] = field(default_factory=Counter)
@@ -32,7 +32,7 @@ _NONE = _Copies()
 
 
 class Shelf:
-    """An index of one run's kept copies. Adding or finding one is quick however many there are."""
+    """An in-memory index of a run's copies of best checkpoints, by the weights that they hold."""
 
     def __init__(self) -> None:
         self._moments: dict[Moment, _Copies] = {}
@@ -43,20 +43,23 @@ class Shelf:
 
     @property
     def moments(self) -> Collection[Moment]:
-        """The moments that have a copy."""
+        """The states of the weights that have a kept copy."""
         return self._moments.keys()
 
     def add(self, copy: KeptCopy) -> None:
+        """Adds a checkpoint's copy to the index, as finished or unfinished."""
         copies = self._moments.setdefault(copy.moment, _Copies())
         copies.by_save[copy.save] = copy
         copies.count(copy, 1)
         (self._published if copy.published else self.unfinished)[copy] = None
 
     def mark_published(self, copy: KeptCopy) -> None:
+        """Marks a copy as finished: verified, stored and given its manifest."""
         copy.published = True
         self._published[copy] = self.unfinished.pop(copy, None)
 
     def remove(self, copy: KeptCopy) -> None:
+        """Takes a copy out of the index. It deletes no file."""
         copies = self._moments[copy.moment]
         del copies.by_save[copy.save]
         copies.count(copy, -1)
@@ -76,6 +79,7 @@ class Shelf:
         return self._at(moment).by_save.values()
 
     def copy_of(self, moment: Moment, save: LoggedSave) -> KeptCopy | None:
+        """Returns the kept copy of this checkpoint of these weights, or None."""
         return self._at(moment).by_save.get(save)
 
     def has_name(self, moment: Moment, name: str) -> bool:
@@ -87,11 +91,15 @@ class Shelf:
         return self._at(moment).files[file] > 0
 
     def has_whole(self, moment: Moment) -> bool:
-        """Whether one of the moment's copies is all that there is to save."""
+        """Whether these weights have a copy of a self-contained checkpoint, which needs no other
+        file.
+        """
         return self._at(moment).whole > 0
 
     def lacks(self, moment: Moment, save: LoggedSave) -> bool:
-        """Whether a save needs a copy: none is whole, and none was made from the same path."""
+        """Whether a checkpoint needs a copy: its weights have none from its path, and no complete
+        one.
+        """
         return not self.has_whole(moment) and not self._at(moment).sources[save.path]
 
     def uncopied(self, moment: Moment) -> list[LoggedSave]:
@@ -102,4 +110,5 @@ class Shelf:
         return [save for save in latest.values() if self.lacks(moment, save)]
 
     def _at(self, moment: Moment) -> _Copies:
+        """Returns the index's entry for these weights, which is empty if they have no copy."""
         return self._moments.get(moment, _NONE)

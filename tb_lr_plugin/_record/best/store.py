@@ -55,7 +55,9 @@ class BestStore:
         self._prefix = f"{_STAGING}{processes.this_one()}-"
 
     def home(self, label: str, checkpoint: str) -> str:
-        """Returns the folder for a moment's copies, named by its label and its first save's id."""
+        """Returns the folder for the kept copies of one state of the weights, named by label and
+        id.
+        """
         return f"{self.folder}/{label}-{checkpoint}"
 
     def manifest_path(self, home: str, checkpoint: str) -> str:
@@ -98,6 +100,7 @@ class BestStore:
         return f"{self._stagings}/{self._prefix}{uuid.uuid4().hex[:8]}"
 
     def make_staging(self, path: str) -> str:
+        """Makes a private temporary folder to prepare a copy in, and returns its path."""
         os.makedirs(parent(path), exist_ok=True)
         os.mkdir(path, 0o700)  # It may lie in the machine's shared temporary folder.
         return path
