@@ -38,7 +38,10 @@ _ADAPTERS = (
 
 
 def watch(watched: object, loop: Loop) -> Watcher:
-    """Begins to follow an optimizer, a scheduler or a checkpoint manager, or raises TypeError."""
+    """Starts recording an optimizer, a scheduler or a checkpoint manager, and returns its watcher.
+
+    Raises TypeError, with advice, for any other object.
+    """
     adapter = _adapter(watched)
     if adapter is None:
         raise TypeError(f"Cannot watch a {type(watched).__name__}. {_remedy(watched)}")
@@ -105,6 +108,7 @@ def _drives_a_torch_optimizer(watched: object) -> bool:
 
 
 def _is_model(watched: object) -> bool:
+    """Whether an object is a model or a layer, judged by the names of its classes."""
     return bool({"Module", "Layer"} & class_names(watched))
 
 

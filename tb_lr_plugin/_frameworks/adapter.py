@@ -15,9 +15,10 @@ from tb_lr_plugin._record.saves import SaveEvent
 
 
 class Adapter(Recording):
-    """The recording of a user's training, in any framework. It ends with the closing lines."""
+    """The base class that records one training in any framework, and prints a summary after it."""
 
     def concluded(self) -> None:
+        """Prints the finished run's summary to stderr, if `verbose` is set."""
         if self.settings.verbose and sys.stderr:
             from tb_lr_plugin._frameworks.closing import closing_lines  # It brings in the reader.
 
@@ -27,7 +28,10 @@ class Adapter(Recording):
                 print(text, file=sys.stderr, flush=True)
 
     def plan(self, planned: Callable[[], Mapping[str, Series]]) -> None:
-        """Records each group's planned rates, or a note on why they were not asked for."""
+        """Logs the future learning rates that `planned` computes for each parameter group.
+
+        If the schedule is not safe to evaluate ahead of time, the reason is logged instead.
+        """
         if not self.writes():
             return
         with self.faults.guard("work out the plan"):
@@ -39,6 +43,10 @@ class Adapter(Recording):
 
 
 def save_at(path: str, details: Mapping[str, Any], whole: bool = True) -> SaveEvent:
-    """Describes a complete save. `details` come from live objects, and give way to the file's."""
+    """Inspects the checkpoint at `path`, and returns a save event with its format and details.
+
+    `details` come from live objects, and those read from the file override them. `whole` is False
+    if the path may be only one of a checkpoint's several files.
+    """
     found = formats.describe(path)
     return SaveEvent(found.path, found.format, {**details, **found.details}, whole=whole)

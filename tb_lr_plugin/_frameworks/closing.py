@@ -17,7 +17,10 @@ from tb_lr_plugin._words import counted
 
 
 def closing_lines(settings: Settings) -> str | None:
-    """Returns the two lines that sum up a run's folder, or None if nothing was recorded there."""
+    """Returns the summary printed after training: the best checkpoint, problems and what to run.
+
+    It is read from the run's log, and is None if nothing was recorded there.
+    """
     directory = LogDirectory({"": settings.log_dir})
     directory.refresh()
     run = directory.runs().get(".")
@@ -36,7 +39,7 @@ def closing_lines(settings: Settings) -> str | None:
 
 
 def _best(run: RunData, settings: Settings) -> str:
-    """Returns a sentence on the run's best, which ends with its checkpoint's path, to be copied."""
+    """Returns a sentence on the run's best metric value and its checkpoint, or why it has none."""
     monitor = settings.monitor
     told = restorable.account_of(run, monitor, settings.mode) if monitor else None
     if told is None or told.best is None:
@@ -58,7 +61,7 @@ def _best(run: RunData, settings: Settings) -> str:
 
 
 def _with_its_siblings(log_dir: str) -> str:
-    """Returns the folder above a run's if it is named like one for runs, or else the run's own."""
+    """Returns the `--logdir` to suggest: the parent if named like "runs", or else `log_dir`."""
     parent = paths.parent(log_dir)
     return parent if paths.base_name(parent) in ("runs", "logs", "lightning_logs") else log_dir
 

@@ -34,9 +34,10 @@ _DECAYED, _VANISHED = 0.5, 1e-6
 
 
 class EvidenceLog:
-    """The writer of one attempt's evidence, which also warns of a mistake in its first updates.
+    """Logs snapshots of optimizer and scheduler state, from which training mistakes are found.
 
-    Each gathering of evidence is a "look", and looks come ever more seldom.
+    It serves one attempt (a start or a resume), and warns at once of a mistake that the first
+    updates prove. Each snapshot is called a "look", and looks come ever more seldom.
     """
 
     def __init__(self, session: Session) -> None:
@@ -49,7 +50,7 @@ class EvidenceLog:
         self._described: dict[str, Group] = {}
 
     def is_due(self) -> bool:
-        """Whether it is time to gather evidence again.
+        """Whether enough steps have passed to log the optimizer's and scheduler's state again.
 
         A second time at one step is always due, since a scheduler may have moved.
         """
@@ -57,7 +58,10 @@ class EvidenceLog:
         return not grown or grown >= _GROWTH * (self._last - self._start)
 
     def add(self, records: Sequence[Evidence], rates: Sequence[tuple[Group, float]] = ()) -> None:
-        """Logs the records that are new. `rates` has the last update's groups, with their rates."""
+        """Logs the optimizer snapshots that have changed, and checks the early ones for mistakes.
+
+        `rates` has the last update's parameter groups, with their learning rates.
+        """
         step = self.session.step
         records = [new for new in records if self._latest.get(new.optimizer) != new]
         if not records:
@@ -78,7 +82,7 @@ class EvidenceLog:
                 self._warn()
 
     def _warn(self) -> None:
-        """Checks the first updates, and warns of a problem that they make certain."""
+        """Runs the checks for training mistakes on the first updates, and warns of a certain one."""
         attempt = Segment(
             0,
             self._start,
@@ -92,7 +96,7 @@ class EvidenceLog:
 
 
 def record_request(session: Session, request: Request) -> None:
-    """Logs what a trainer was asked for, and warns of what it is certain to have ignored."""
+    """Logs the settings that a trainer was given, and warns of one that it certainly ignored."""
     record, step = Evidence(request=request), session.step
     session.add(record)
     _warn_of(session, Segment(0, step, step, evidence=((step, record),)), key="request")

@@ -16,7 +16,7 @@ class Shaped(Protocol):
 
 
 class TrainedWeights:
-    """The weights that a loop has trained up to its latest validation."""
+    """The ids and shapes of the weights trained so far, to notice a switch to another model."""
 
     def __init__(self) -> None:
         self._known: set[_Identity] = set()
@@ -34,7 +34,7 @@ class TrainedWeights:
         return 2 * len(new & self._known) <= min(len(new), len(self._known))
 
     def are_a_twin(self, weights: Iterable[Shaped]) -> bool:
-        """Whether a new optimizer's weights are a second model of the very same build."""
+        """Whether `weights` belong to another model with the same shapes as the one trained."""
         weights = list(weights)
         is_alike = _shapes(_described(weights)) == _shapes(self._known)
         return is_alike and bool(self.are_others(weights))

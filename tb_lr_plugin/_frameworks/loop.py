@@ -28,7 +28,10 @@ if TYPE_CHECKING:
 
 
 class Watcher:
-    """The follower of one optimizer or checkpoint manager. Override what applies."""
+    """The base class that reads one optimizer or checkpoint manager for a custom training loop.
+
+    Every method does nothing by default. Override what applies.
+    """
 
     def __init__(self, watched: Any, loop: Loop) -> None:
         self.watched = watched
@@ -45,14 +48,14 @@ class Watcher:
         """Prepares for the first `Recorder.step`, by which time one update may be done already."""
 
     def poll(self, session: Session) -> int | None:
-        """Notes the rates of the updates since the last call, from `session.step + 1` on.
+        """Records the rates of the updates since the last call, from `session.step + 1` on.
 
-        Returns how many there were, or None if it has no say in that.
+        Returns how many updates there were, or None if this watcher does not count them.
         """
         return None
 
     def defer(self, action: Callable[[], None]) -> bool:
-        """Takes an action to run once the device has given the updates. False if none waits."""
+        """Queues `action` until pending updates are read from the device. False if there are none."""
         return False
 
     def sample(self) -> object:
@@ -72,11 +75,11 @@ class Watcher:
         return False
 
     def close(self) -> None:
-        """Leaves the watched object as it was."""
+        """Removes any hooks from the watched object, and leaves it as it was."""
 
 
 class Loop(Adapter):
-    """The recording of a custom loop. All that it knows comes from its watchers."""
+    """The recording of a hand-written training loop, fed by a watcher of each optimizer or saver."""
 
     unexplained_end = "finished"  # A Recorder need not be closed.
 
@@ -97,9 +100,10 @@ class Loop(Adapter):
             self._end_earlier(lambda other: other.settings.log_dir == self.settings.log_dir)
 
     def identify_by(self, watched: object) -> None:
-        """Lets the first watched object stand for the training, where no folder was given.
+        """Remembers the first watched object, by which the run's folder is chosen if none was
+        given.
 
-        An earlier loop that watches the same object is ended.
+        An earlier loop that watches the same object, with the same monitored metric, is ended.
         """
         if self._has_folder or self._subject() is not None:
             return
@@ -109,6 +113,7 @@ class Loop(Adapter):
         self._end_earlier(lambda o: o._subject() is watched and o.settings.monitor == monitor)
 
     def begin_at(self, point: StartingPoint) -> Session:
+        """Chooses the run's folder if need be, and starts a recording session from `point`."""
         self.uninterrupted(self._take_folder)
         return super().begin_at(point)
 
@@ -120,19 +125,23 @@ class Loop(Adapter):
         self.on_close(watcher.close)
 
     def counter(self) -> int | None:
+        """Returns the highest count of updates among the watched optimizers, or None."""
         counters = [count for w in self.watchers if (count := w.counter()) is not None]
         return max(counters, default=None)
 
     def sample(self) -> object:
+        """Returns each watcher's sample of the weights, to tell later whether they have changed."""
         return [watcher.sample() for watcher in self.watchers]
 
     def catch_up(self) -> None:
+        """Has each watcher record its pending updates, and waits briefly for a background save."""
         for watcher in self.watchers:
             watcher.catch_up()
         if self._folders and self.begun:
             self._folders.catch_up()
 
     def after_updates(self, action: Callable[[], None]) -> None:
+        """Runs `action` once all optimizer updates so far are recorded, which may be at once."""
         for watcher in self.watchers:
             if watcher.defer(action):
                 return
@@ -140,11 +149,12 @@ class Loop(Adapter):
         action()
 
     def begin_again(self) -> None:
+        """Starts the recording over as a new attempt, and forgets the rate groups given by hand."""
         super().begin_again()
         self._given = {}
 
     def step(self, rates: Mapping[str, Any] | None) -> None:
-        """Counts the updates since the last call, and notes any rates that the user gave."""
+        """Advances the run by the updates since the last call, and records any `rates` given."""
         updates = self._poll() if self.watchers else 1
         self._stepped = True
         session = self._session or self.begin()
@@ -158,7 +168,7 @@ class Loop(Adapter):
             session.advance(updates)
 
     def describe(self, path: str) -> SaveEvent:
-        """Describes a save that the user has made by hand, perhaps as one of several files."""
+        """Returns the save event of a checkpoint that the user wrote, perhaps one of several files."""
         if not sys.modules.get("torch"):
             return self._describe(path)
         from tb_lr_plugin._frameworks.torch.sharding import FolderSaves
@@ -168,7 +178,7 @@ class Loop(Adapter):
         return self._folders.describe(path, partial(self._describe, details=details))
 
     def save_if_best(self, write: Callable[[str], object], name: str) -> None:
-        """Has `write` save the current weights for the keeper, if they are among the best."""
+        """Calls `write` with a path to save the current weights at, if they are among the best."""
 
         def found(path: str) -> SaveEvent:
             folder = os.path.dirname(path)
@@ -222,15 +232,17 @@ class Loop(Adapter):
                 other.close_unasked()
 
     def _describe(self, path: str, details: Mapping[str, Any] | None = None) -> SaveEvent:
-        """Describes a complete save from its files, and from `details` or else the watchers'."""
+        """Returns the save event of the checkpoint at `path`, with `details` or else the watchers'."""
         details = self._details() if details is None else details
         # A format passes over a file that it cannot read, and so would over a handler's error.
         return self.uninterrupted(partial(save_at, path, details, whole=False))
 
     def _details(self) -> dict[str, Any]:
+        """Merges what all watchers add to a checkpoint's record, such as a scheduler's state."""
         return {key: value for w in self.watchers for key, value in w.details().items()}
 
     def _is_sharded(self) -> bool:
+        """Whether any watched optimizer is sharded across ranks. The answer is cached."""
         if self._sharded is None:
             self._sharded = any(watcher.is_sharded() for watcher in self.watchers)
         return self._sharded

@@ -68,4 +68,5 @@ def unwrapped(method: Any) -> Any:
 
 
 def _pass_on(original: Callable[..., Any], /, *arguments: Any, **options: Any) -> Any:
+    """Calls `original` with the arguments unchanged. It stands in for a removed wrapper."""
     return original(*arguments, **options)

@@ -47,6 +47,7 @@ def agree_on(proposal: str) -> str:
 
 
 def _next_key() -> str:
+    """Returns a new, numbered key under which the ranks share a value in the job's store."""
     return f"tb_lr_plugin/{next(_AGREEMENTS)}"
 
 

@@ -56,7 +56,10 @@ def framework_of(model: object) -> ModuleType:
 
 
 class Ramp:
-    """The rising rates of one test, and the losses so far. It shows its progress on stderr."""
+    """The state of a learning-rate range test: its rising rates, and the losses so far.
+
+    It shows its progress on stderr.
+    """
 
     def __init__(self, rates: Sequence[float]) -> None:
         self.rates = rates
@@ -78,7 +81,10 @@ class Ramp:
         return 2 * len(self.rates) + MOST_SKIPS
 
     def add(self, loss: float, skipped: bool = False) -> None:
-        """Notes an update's loss. If loss scaling `skipped` it, the rate is tried again."""
+        """Records an update's loss, and sets `done` at the last rate or once the loss diverges.
+
+        If loss scaling `skipped` the update, the rate is tried again.
+        """
         self._skips = self._skips + 1 if skipped else 0
         if skipped and math.isfinite(loss):
             self.done = self._skips >= MOST_SKIPS

@@ -19,10 +19,11 @@ _LOADER_PARTS = ("base_dataloader", "batch_sampler", "sampler", "dataset", "coll
 
 
 class Snapshot:
-    """A context that undoes, as it ends, every change to what it was told to keep.
+    """A context manager that restores the objects given to `keep` to their earlier state on exit.
 
     Lists, dicts and sets are followed, and so are the types that a framework has added to
-    `keepers`. Every object keeps its identity. Python's and NumPy's generators are always kept.
+    `keepers`. Every object keeps its identity. Python's and NumPy's random states are always
+    restored.
     """
 
     def __init__(self) -> None:
@@ -86,7 +87,7 @@ class Snapshot:
                     self.keep(item)
 
     def keep_attributes(self, owner: object) -> None:
-        """Keeps all attributes of an ordinary object, and lifts a recording's wrappers off it."""
+        """Remembers an object's attributes to restore on exit, and unwraps our method wrappers."""
         attributes = vars(owner)
         self.keep(attributes)
         for name, value in list(attributes.items()):
@@ -94,16 +95,16 @@ class Snapshot:
                 attributes[name] = unwrapped(value)
 
     def keep_data(self, data: object) -> None:
-        """Keeps what decides the order of the batches of `data`, without a copy of the batches."""
+        """Remembers a data loader's shuffling state to restore on exit, but copies no batch."""
         if isinstance(data, tuple(self.keepers)):
             self.keep(data)
         else:
             self.keep_surface(data)
 
     def keep_surface(self, owner: object) -> None:
-        """Keeps which attributes an object has, and its random generators, but nothing deeper.
+        """Remembers an object's attributes and random generators, shallowly, to restore on exit.
 
-        That suits an object that holds a data set, which is too large to copy.
+        It does the same for a loader's sampler and data set, which is too large to copy.
         """
         attributes = getattr(owner, "__dict__", None)
         if type(attributes) is not dict or not self._is_new(attributes):
@@ -120,13 +121,13 @@ class Snapshot:
         return not known
 
     def _keep_generator(self, value: object) -> None:
-        """Keeps the state of `value` if it is a random generator of a known type."""
+        """Remembers the state of `value` to restore on exit, if it is a known random generator."""
         if type(value) in self.generators:
             get, put = self.generators[type(value)]
             self.keep_state(lambda: get(value), lambda state: put(value, state))
 
     def _keep_contents(self, container: Any) -> list[Any]:
-        """Keeps which items a dict, list or set holds, and returns them: of a dict, its values."""
+        """Remembers a container's items to restore on exit, and returns them (a dict's values)."""
         before = _contents(container)
 
         def put_back() -> None:

@@ -36,7 +36,7 @@ def hparams(args: TrainingArguments, state: TrainerState) -> dict[str, object]:
 
 
 def warnings(settings: Settings, args: TrainingArguments) -> list[str]:
-    """Returns a warning for each way in which the arguments work against our settings."""
+    """Returns warnings if the Trainer's best metric is not ours, or a push would upload our copies."""
     found = []
     if args.metric_for_best_model and settings.monitor:
         metric = _best_metric(args)
@@ -57,7 +57,10 @@ def warnings(settings: Settings, args: TrainingArguments) -> list[str]:
 
 
 def record_request(session: Session, args: TrainingArguments, state: TrainerState) -> None:
-    """Logs what the arguments ask for. Call it when the training begins, and when it ends."""
+    """Logs the warm-up, schedule, rate, resume and best model that the arguments ask for.
+
+    It warns of one that the Trainer ignored. Call it when the training begins, and when it ends.
+    """
     default_rate = getattr(type(args), "learning_rate", None)
     best_step, final_step = _best_and_final(args, state)
     request = Request(

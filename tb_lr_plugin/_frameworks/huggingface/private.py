@@ -86,7 +86,9 @@ class TrainerHooks:
     def _training_step(
         self, step: Callable[..., Tensor], *args: object, **kwargs: object
     ) -> Tensor:
-        """Passes on what `training_step` returns: the batch's share of the update's loss."""
+        """Calls the Trainer's `training_step`, reports the batch's loss to `on_loss` and returns
+        it.
+        """
         loss = step(*args, **kwargs)
         self._on_loss(loss)
         return loss
@@ -94,5 +96,6 @@ class TrainerHooks:
     def _load_best_model(
         self, load: Callable[..., object], *args: object, **kwargs: object
     ) -> object:
+        """Calls `before_loading`, and then lets the Trainer load its best checkpoint."""
         self._before_loading()
         return load(*args, **kwargs)

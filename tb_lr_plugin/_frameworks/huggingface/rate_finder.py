@@ -16,7 +16,10 @@ TAKES = "a Hugging Face Trainer"
 
 
 def run(trainer: Trainer, data: object, ramp: Ramp, snapshot: Snapshot) -> None:
-    """Trains the Trainer's model at the ramp's rates until it is done. `snapshot` undoes that."""
+    """Runs a learning-rate range test: trains with the Trainer at `ramp`'s rising rates.
+
+    `snapshot` is told what to restore afterwards. Raises ValueError for a distributed Trainer.
+    """
     if data is not None:
         raise TypeError("A Trainer has its own data. Call find_learning_rate(trainer).")
     if trainer.args.world_size > 1 or trainer.is_deepspeed_enabled or trainer.is_fsdp_enabled:
@@ -42,7 +45,7 @@ def run(trainer: Trainer, data: object, ramp: Ramp, snapshot: Snapshot) -> None:
 
 
 class _RampCallback(TrainerCallback):
-    """A callback that sets the ramp's rate, and reports the loss of each update to the ramp."""
+    """A callback that sets each update's rate in a range test, and reports its loss to the test."""
 
     def __init__(self, trainer: Trainer, ramp: Ramp, snapshot: Snapshot) -> None:
         self._trainer, self._ramp, self._snapshot = trainer, ramp, snapshot
@@ -56,6 +59,7 @@ class _RampCallback(TrainerCallback):
         return loss
 
     def on_train_begin(self, *_: object, **__: object) -> None:
+        """Hooks into the Trainer's optimizer, so that it updates at the range test's rates."""
         optimizer, scaler = self._trainer.optimizer, self._trainer.accelerator.scaler
         self._updates = RampedOptimizer(
             optimizers.unwrap(optimizer), self._ramp, self._snapshot, scaler
@@ -64,6 +68,7 @@ class _RampCallback(TrainerCallback):
     def on_step_end(
         self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **_: object
     ) -> None:
+        """Reports the update's loss to the range test, and stops training once the test is done."""
         self._updates.note(self._loss)
         self._loss = 0.0
         control.should_training_stop = self._ramp.done or state.global_step >= state.max_steps

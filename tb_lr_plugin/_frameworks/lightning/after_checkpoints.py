@@ -15,9 +15,10 @@ if TYPE_CHECKING:
 
 
 class AfterCheckpoints(Checkpoint):
-    """A callback that stands behind the trainer's checkpoint callbacks during one `fit`.
+    """A callback that runs after the checkpoint callbacks, to save a best that they did not.
 
-    It is never added alone, since it would become `trainer.checkpoint_callback`.
+    It serves one `fit`, and is never added alone, since it would become
+    `trainer.checkpoint_callback`.
     """
 
     def __init__(self, fit: LightningFit, trainer: Trainer) -> None:
@@ -30,17 +31,21 @@ class AfterCheckpoints(Checkpoint):
         return Checkpoint.__bases__[0], ()
 
     def on_validation_end(self, trainer: Trainer, module: LightningModule) -> None:
+        """Logs new metrics, and saves the weights if they are the best and no other callback will."""
         # After an epoch's last batch, the others have not had their turn yet.
         self._fit.measure(within_epoch=True, others_may=trainer.is_last_batch)
 
     def on_train_epoch_end(self, trainer: Trainer, module: LightningModule) -> None:
+        """Logs the epoch's new metrics, and saves the weights if they are the best and unsaved."""
         self._fit.measure(within_epoch=True)
 
     def on_exception(
         self, trainer: Trainer, module: LightningModule, exception: BaseException
     ) -> None:
+        """Closes the recording as interrupted, and removes this callback from the trainer."""
         self._fit.close("interrupted", exception)
         self.on_fit_end(trainer, module)
 
     def on_fit_end(self, trainer: Trainer, module: LightningModule) -> None:
+        """Removes this callback from the trainer."""
         trainer.callbacks = [callback for callback in trainer.callbacks if callback is not self]

@@ -56,6 +56,7 @@ class LightningFit(TrainerAdapter):
         return int(self._trainer.global_step)
 
     def is_sharded(self) -> bool:
+        """Whether the trainer's strategy has each rank save its own part of a checkpoint."""
         return private.is_sharded(self._trainer.strategy)
 
     def begin_batch(self) -> None:
@@ -68,7 +69,7 @@ class LightningFit(TrainerAdapter):
         self.updates.end_step()
 
     def end_batch(self, outputs: object) -> None:
-        """Adds the loss in a training step's `outputs` to that of the update."""
+        """Adds up a batch's loss from `outputs`, and logs the mean once the optimizer has stepped."""
         trainer, loss = self._trainer, self.loss
         loss.add(outputs.get("loss") if isinstance(outputs, Mapping) else outputs)
         if (global_step := trainer.global_step) != self._global_step:
@@ -107,11 +108,9 @@ class LightningFit(TrainerAdapter):
             self.log_metrics(values, self._epoch, state)
 
     def _plateaus(self, metrics: Mapping[str, float]) -> Details:
-        """Returns checkpoint details that list the plateau schedulers which are due a step.
+        """Returns checkpoint details that list the ReduceLROnPlateau schedulers due a step.
 
         Lightning steps them after the epoch's saves, so a resume must make up for that step.
-
-        A resume must make up for that step.
         """
         trainer = self._trainer
         due = [
@@ -144,7 +143,7 @@ class LightningFit(TrainerAdapter):
                 hooks.schedule(config.scheduler, **(pace if automatic else {}), **scaled)
 
     def _describe_run(self) -> None:
-        """Logs the groups, the run's length and devices, and its plan."""
+        """Logs the parameter groups, the run's length and devices, and its planned rates."""
         trainer = self._trainer
         self.updates.accumulation = trainer.accumulate_grad_batches
         for hooks, _ in self.updates.living():
@@ -164,7 +163,7 @@ class LightningFit(TrainerAdapter):
             self._plan(left, per_epoch)
 
     def _plan(self, left: int, per_epoch: int | None) -> None:
-        """Records the plan of the `left` updates, if one scheduler alone decides their rates."""
+        """Logs the planned rates of the remaining `left` updates, if one scheduler decides them."""
         trainer = self._trainer
         is_meddled_with = any(_UNPLANNED & class_names(other) for other in trainer.callbacks)
         if is_meddled_with or len(trainer.lr_scheduler_configs) != 1:

@@ -34,7 +34,11 @@ def run(
     *,
     trainer: Trainer | None = None,
 ) -> None:
-    """Trains a module at the ramp's rates until it is done. `snapshot` undoes all that."""
+    """Runs a learning-rate range test: fits the module in a new Trainer at `ramp`'s rising rates.
+
+    `trainer` lends its device, precision, accumulation and clipping. `snapshot` is told what to
+    restore afterwards.
+    """
     if not model.automatic_optimization:
         raise ValueError(rate_finder.SEVERAL_OPTIMIZERS.format("manual optimization"))
     package = package_of(model)
@@ -68,7 +72,7 @@ def run(
 
 
 class _RampCallback(Callback):
-    """A callback that sets the ramp's rate, and reports the loss of each update to the ramp."""
+    """A callback that sets each update's rate in a range test, and reports its loss to the test."""
 
     def __init__(self, ramp: Ramp, snapshot: Snapshot) -> None:
         self._ramp, self._snapshot = ramp, snapshot
@@ -76,6 +80,7 @@ class _RampCallback(Callback):
         self._step = 0
 
     def on_train_start(self, trainer: Trainer, model: LightningModule) -> None:
+        """Disables the module's schedulers, and makes its optimizer use the range test's rates."""
         trainer.strategy.lr_scheduler_configs = []
         scaler = getattr(trainer.precision_plugin, "scaler", None)
         self._updates = RampedOptimizer(trainer.optimizers[0], self._ramp, self._snapshot, scaler)
@@ -87,6 +92,7 @@ class _RampCallback(Callback):
         outputs: Mapping[str, SupportsFloat] | None,
         *_: object,
     ) -> None:
+        """Reports each update's mean loss to the range test, and stops training once it is done."""
         if outputs:  # Lightning has divided the loss, and a step may give none.
             self._losses.append(float(outputs["loss"]) * trainer.accumulate_grad_batches)
         if trainer.global_step > self._step and self._losses:
@@ -97,7 +103,10 @@ class _RampCallback(Callback):
 
 
 def _settings(trainer: Trainer | None) -> dict[str, Any]:
-    """Returns the arguments of the user's Trainer that bear on an update."""
+    """Returns the Trainer's device, precision, accumulation and clipping, as keyword arguments.
+
+    Raises ValueError for a Trainer of several processes.
+    """
     if trainer is None:
         return {"devices": 1}
     if trainer.world_size > 1:

@@ -93,7 +93,7 @@ class SaveHooks:
         *args: object,
         **kwargs: object,
     ) -> None:
-        """Wraps a sharding strategy's `save_checkpoint`, as `_saving` wraps the IO's."""
+        """Wraps a sharded `save_checkpoint`: logs the Trainer's save, or writes our own best."""
         recording = self._recording
         if self._keeping:
             sharding.save_together(
@@ -127,7 +127,10 @@ class SaveHooks:
         return SaveEvent(path, kind, save_at(path, self._details).details)
 
     def _describe(self, path: str) -> SaveEvent:
-        """Describes a save now or, if it runs in the background, in a job that follows it."""
+        """Returns the save event of the checkpoint at `path`.
+
+        If Lightning is still writing it in the background, the event is completed once that ends.
+        """
         executor = private.background_saver(self._io)
         if executor is None:
             return self._saved(path)

@@ -89,6 +89,7 @@ class _ZeroHooks:
         self._follow_zero(optimizer)
 
     def remove(self) -> None:
+        """Takes the hooks off the optimizer, and the wrapper off ZeRO's `step`."""
         self._patches.undo()
         for handle in self._handles:
             handle.remove()

@@ -35,7 +35,7 @@ _NOT_OPTIONS = {"params", "param_names", "name", "lr", "initial_lr", "max_lr", "
 
 
 class _FollowedScheduler:
-    """A scheduler whose moves are counted. It is held weakly, since it may be another run's."""
+    """A tracker of when one scheduler is stepped, which holds it by a weak reference."""
 
     def __init__(self, scheduler: TorchScheduler) -> None:
         self.reference = weakref.ref(scheduler)
@@ -44,7 +44,10 @@ class _FollowedScheduler:
         self.is_plateau = isinstance(scheduler, ReduceLROnPlateau)
 
     def needs_a_look(self, update: int) -> bool:
-        """Notes any move of the scheduler since the last update, and returns whether to log it."""
+        """Whether the scheduler was stepped since the last update, and its state should be logged.
+
+        It counts these occasions, and says no once there have been too many.
+        """
         position = schedulers.position(self.reference())
         if position == self.position:
             return False
@@ -76,7 +79,10 @@ class _FollowedScheduler:
 
 
 class OptimizerEvidence:
-    """The gatherer of one optimizer's evidence. Call its methods only while the optimizer lives."""
+    """Collects the facts on an optimizer and its schedulers from which mistakes are found.
+
+    Call its methods only while the optimizer lives.
+    """
 
     def __init__(self, optimizer: TorchOptimizer) -> None:
         self._optimizer = weakref.ref(optimizer)
@@ -86,16 +92,17 @@ class OptimizerEvidence:
 
     @property
     def optimizer(self) -> TorchOptimizer:
+        """The optimizer, which is held weakly and must still be alive."""
         return cast(TorchOptimizer, self._optimizer())
 
     def add(self, scheduler: TorchScheduler | None) -> None:
-        """Follows a scheduler that the user or the trainer has named, in later attempts too."""
+        """Starts tracking a scheduler that the user or the trainer gave, also after any resume."""
         if scheduler is not None and all(scheduler is not told() for told in self._told):
             self._told.append(weakref.ref(scheduler))
             self.follow([scheduler])
 
     def begin(self) -> None:
-        """Forgets all that was gathered, since a new attempt begins."""
+        """Resets all counters and samples as training starts or resumes. Given schedulers stay."""
         self.updates, self._due, self._comparison = 0, 1, _FIRST_COMPARISON
         self._restored = _has_state(self.optimizer)
         self._followed: dict[int, _FollowedScheduler] = {}
@@ -108,7 +115,7 @@ class OptimizerEvidence:
         self.follow([scheduler for told in self._told if (scheduler := told()) is not None])
 
     def follow(self, found: Sequence[TorchScheduler]) -> None:
-        """Follows the schedulers in `found` for the rest of the attempt."""
+        """Tracks the steps of the schedulers in `found`, until training next starts or resumes."""
         for scheduler in found:
             known = self._followed.get(id(scheduler))
             if known is None or known.reference() is not scheduler:  # An id may be used again.
@@ -123,7 +130,7 @@ class OptimizerEvidence:
             self._followed.pop(id(scheduler), None)
 
     def updated(self) -> bool:
-        """Counts an update, and returns whether its evidence is due to be logged."""
+        """Counts an update, and returns whether it is time to log the optimizer's state again."""
         self.updates += 1
         due = self.updates >= self._due
         for followed in self._each_update:
@@ -131,11 +138,11 @@ class OptimizerEvidence:
         return due
 
     def look(self, key: str, names: Sequence[str], in_update: bool) -> Evidence:
-        """Returns the evidence record of the optimizer, its groups and its schedulers now.
+        """Returns a snapshot of the optimizer, its groups and its schedulers, for the log.
 
         `key` tells the optimizer from the run's others, and `names` are its groups' names.
         `in_update` says that its `step` is under way, which is the only time that gradients are
-        looked at.
+        looked at. Between updates, a few weights are read now and then.
         """
         optimizer, groups = self.optimizer, self.optimizer.param_groups
         read: tuple[WeightSample, ...] = ()
@@ -191,7 +198,7 @@ class OptimizerEvidence:
                 self._samples[index] = _RoundingSample.of(trained) if may_sample else None
 
     def _group(self, index: int) -> GroupState:
-        """Returns the record of the parameter group at `index`."""
+        """Returns a group's intended rate, and whether it is empty, has no gradients or is stuck."""
         sample, tensors = self._samples.get(index), self.optimizer.param_groups[index]["params"]
         return GroupState(
             configured=self._configured[index] if index < len(self._configured) else None,
@@ -295,6 +302,7 @@ def _decay_end(scheduler: TorchScheduler) -> int | None:
 
 
 def _dtype(tensor: torch.Tensor) -> str:
+    """Returns the name of a tensor's type, such as "bfloat16"."""
     return str(tensor.dtype).removeprefix("torch.")
 
 

@@ -177,7 +177,7 @@ class OptimizerHooks:
             self._idle_at = None
 
     def _has_woken(self) -> bool:
-        """Whether the scheduler that the log calls idle has been stepped since."""
+        """Whether the scheduler, which was logged as never stepped, has been stepped since."""
         scheduler = self._described()
         return scheduler is not None and schedulers.position(scheduler) != self._idle_at
 
@@ -191,7 +191,10 @@ class OptimizerHooks:
         return Group(name, self.kind, schedule, settings, weights, note, self._idle_at is not None)
 
     def _before(self, stepped: TorchOptimizer, args: object, kwargs: object) -> None:
-        """Runs before a `step`: binds to the current attempt if need be, and reads early rates."""
+        """Runs before `optimizer.step`, and reads the rates that can only be read beforehand.
+
+        It first logs the parameter groups again if they, the scheduler or the session have changed.
+        """
         if is_compiling():
             self._untraced(self._before, stepped, args, kwargs)
             return
@@ -211,7 +214,10 @@ class OptimizerHooks:
             self._updates.faults.report("read the learning rate", error)
 
     def _after(self, stepped: TorchOptimizer, args: object, kwargs: object) -> None:
-        """Runs after a `step`: counts or queues the update, and logs evidence if that is due."""
+        """Runs after `optimizer.step`: records the update's rates, and at times a state snapshot.
+
+        An update with a tensor still on its device is queued, and recorded once that is read.
+        """
         if is_compiling():
             self._untraced(self._after, stepped, args, kwargs)
             return
@@ -248,7 +254,7 @@ class OptimizerHooks:
     def _queue_update(
         self, skip_flag: torch.Tensor | None, rates: Sequence[optimizers.Rate]
     ) -> None:
-        """Has an update counted once its tensors are read, which is at once if it has none."""
+        """Queues an update to be recorded once its rates and skip flag are read from the device."""
         values = [0.0 if skip_flag is None else skip_flag, *rates]
         self._updates.queue.add(map(token, values), self._count_unless_skipped)
 
@@ -262,7 +268,7 @@ class OptimizerHooks:
             self._count(rates)
 
     def _count(self, rates: Sequence[float]) -> None:
-        """Notes the rates of an update, at a new step or at one that another optimizer began."""
+        """Records an update's rates, and advances the run's step unless another optimizer has."""
         session = cast(Session, self.session)  # `_before` has bound one.
         updates, step = self._updates, session.step
         if self.last_step == step or updates.open_step != step or session.judged:
@@ -275,7 +281,10 @@ class OptimizerHooks:
             session.advance()
 
     def _look(self) -> None:
-        """Logs evidence of the update just made. That is rare, so it may wait for the device."""
+        """Logs a snapshot of the optimizer and its schedulers, unless the update was skipped.
+
+        That is rare, so it may wait for the device.
+        """
         self._updates.count_waiting()
         if self.session and not self._was_skipped:
             self._updates.look_at_update(self, self.session)

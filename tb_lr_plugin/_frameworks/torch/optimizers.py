@@ -20,7 +20,10 @@ Reading = Callable[[TorchOptimizer, ParamGroup], Rate]
 
 @dataclass(frozen=True)
 class RateRule:
-    """A way to find the rate of the groups that it `applies` to. With no reading, none is known."""
+    """How to read the effective learning rate of one kind of optimizer's parameter groups.
+
+    With neither `before` nor `after`, the rate cannot be known.
+    """
 
     applies: Callable[[ParamGroup], bool]
     #: Gives the rate of the coming update.
@@ -32,6 +35,7 @@ class RateRule:
 
 
 def _lr(optimizer: TorchOptimizer, group: ParamGroup) -> Rate:
+    """Returns a parameter group's `lr`, which for most optimizers is the effective rate."""
     return group["lr"]
 
 
@@ -173,7 +177,10 @@ def weight_count(group: ParamGroup) -> int:
 
 
 def on_host(value: object) -> float | None:
-    """Returns a finite plain number as a float, and else None. To read a tensor would wait."""
+    """Returns a finite Python number as a float, and None for anything else, even a tensor.
+
+    To read a tensor would wait for its device.
+    """
     return float(value) if isinstance(value, int | float) and math.isfinite(value) else None
 
 

@@ -85,7 +85,7 @@ def of_training(
 
 
 def _why_unforeseeable(scheduler: TorchScheduler) -> str | None:
-    """Returns a sentence on why a scheduler can have no plan, or None if it can have one."""
+    """Returns a sentence on why a scheduler's future rates cannot be computed, or else None."""
     if schedulers.needs_argument(scheduler):
         return f"{type(scheduler).__name__} depends on a metric, so it has no plan."
     optimizer = optimizers.unwrap(scheduler.optimizer)

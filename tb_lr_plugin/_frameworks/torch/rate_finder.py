@@ -26,7 +26,10 @@ def run(
     accumulation: int = 1,
     scaler: torch.amp.GradScaler | None = None,
 ) -> None:
-    """Trains a torch model at the ramp's rates until it is done. `snapshot` undoes all that."""
+    """Runs a learning-rate range test: trains a torch model at `ramp`'s rising rates.
+
+    `loss` maps a batch to its loss. `snapshot` is told what to restore afterwards.
+    """
     if isinstance(optimizer, list | tuple | dict):
         raise ValueError(rate_finder.SEVERAL_OPTIMIZERS.format(f"{len(optimizer)} optimizers"))
     is_optimizer = hasattr(optimizer, "param_groups")
@@ -63,7 +66,7 @@ def run(
 
 
 class RampedOptimizer:
-    """A hook that makes an optimizer update at the ramp's rate, unseen by any recording of it."""
+    """Makes an optimizer update at a range test's rates, with our recording hooks taken off."""
 
     def __init__(
         self,
@@ -103,15 +106,15 @@ class RampedOptimizer:
         self._ramp.add(loss, skipped=self._scale < before)
 
     def _set_rates(self, optimizer: TorchOptimizer, *_: object) -> None:
-        """Sets each group's rate to its share of the ramp's, just before an update."""
+        """Sets each group's `lr` to the range test's current rate, times the group's own ratio."""
         for group, ratio in zip(optimizer.param_groups, self._ratios, strict=False):
             group["lr"] = self._ramp.rate * ratio
 
 
 def keep(snapshot: Snapshot, *objects: object) -> None:
-    """Has the snapshot keep `objects` and torch's generators, with tensors in the host's memory.
+    """Has `snapshot` remember `objects` and torch's random state, to restore them on exit.
 
-    Raises ValueError in a job of several processes.
+    Tensors are copied to the host's memory. Raises ValueError in a job of several processes.
     """
     if sharding.world_size() > 1:
         raise ValueError(rate_finder.SEVERAL_PROCESSES)
@@ -121,7 +124,7 @@ def keep(snapshot: Snapshot, *objects: object) -> None:
 
 
 def teach(snapshot: Snapshot) -> None:
-    """Tells the snapshot how to keep torch's types, and has it keep torch's global generators."""
+    """Tells `snapshot` how to save and restore torch's types, and saves torch's random state."""
     opened = torch.nn.Module, torch.optim.Optimizer, torch.amp.GradScaler
     snapshot.keepers.update(dict.fromkeys(opened, Snapshot.keep_attributes))
     snapshot.keepers[torch.Tensor] = _keep_tensor
@@ -135,7 +138,7 @@ def teach(snapshot: Snapshot) -> None:
 
 
 def _keep_loader(snapshot: Snapshot, loader: torch.utils.data.DataLoader) -> None:
-    """Has the snapshot keep what decides the order of a DataLoader's batches."""
+    """Has `snapshot` restore a DataLoader's shuffling state, and sets its workers aside till then."""
     snapshot.keep_surface(loader)
     # Persistent workers have generators of their own, so the test starts others.
     private.detach_workers(loader)
@@ -179,6 +182,7 @@ def _finds_its_own_rate(group: ParamGroup) -> bool:
 
 
 def _has_momentum(group: ParamGroup) -> bool:
+    """Whether a parameter group has a nonzero momentum or first beta."""
     return bool(group.get("momentum") or group.get("beta1") or group.get("betas", [0])[0])
 
 

@@ -45,7 +45,7 @@ def is_sharded(optimizer: TorchOptimizer) -> bool:
 
 
 class FolderSaves:
-    """A describer of the checkpoint folders that are saved during one recording.
+    """Builds the save events of checkpoint folders that several ranks or threads may be writing.
 
     It tells from the files whether a save is complete, and asks no other rank.
     """
@@ -60,7 +60,10 @@ class FolderSaves:
         self._landing: tuple[int, threading.Thread] | None = None
 
     def describe(self, path: str, describe: Describe) -> SaveEvent:
-        """Describes a save that is complete on this rank, or that `async_save` has just begun."""
+        """Returns the save event for `path`, after waiting for the other ranks' files.
+
+        If `async_save` is still writing, the event is completed once that ends.
+        """
         if os.path.isfile(path) or not self._recording.writes():
             return describe(path)
         if savers := private.background_savers():

@@ -15,7 +15,7 @@ from tb_lr_plugin._record.settings import Settings
 
 
 def scaling(scaler: torch.amp.GradScaler | None, model: object = None) -> dict[str, bool]:
-    """Returns the setting that marks a run whose loss a GradScaler or DeepSpeed scales, or none.
+    """Returns `{"loss_scaling": True}` if a GradScaler or DeepSpeed scales the loss, or else {}.
 
     The setting explains a rate that runs ahead of its plan, since a trainer may step the scheduler
     on a skipped update.
@@ -25,7 +25,7 @@ def scaling(scaler: torch.amp.GradScaler | None, model: object = None) -> dict[s
 
 
 class TrainerAdapter(Adapter):
-    """The recording of one call of a torch trainer's loop."""
+    """The base class that records one training run of Lightning's or Hugging Face's Trainer."""
 
     def __init__(self, settings: Settings, model: torch.nn.Module, writes: bool) -> None:
         super().__init__(settings, Faults(), lambda: writes, model)
@@ -39,7 +39,7 @@ class TrainerAdapter(Adapter):
         raise NotImplementedError
 
     def catch_up(self) -> None:
-        """Counts the updates that still wait for their device, and logs evidence if it is due."""
+        """Records the updates not yet read from the device, and an optimizer snapshot if due."""
         self.updates.catch_up()
 
     def after_updates(self, action: Callable[[], None]) -> None:

@@ -65,11 +65,11 @@ class Updates:
         return True
 
     def count_waiting(self) -> None:
-        """Counts the updates that wait in the queue, which takes one read from their device."""
+        """Reads the queued updates' rates from their device, in one read, and records them."""
         self.queue.read(last_chance=True)
 
     def catch_up(self) -> None:
-        """Counts the updates that wait, and logs evidence of all optimizers if that is due."""
+        """Records the queued updates, and logs a snapshot of each optimizer's state if one is due."""
         self.count_waiting()
         log = self._evidence
         # A look may read weights, which a thread that only logs must not do.
@@ -104,7 +104,7 @@ class Updates:
         return names
 
     def look_at_update(self, updated: OptimizerHooks, session: Session) -> None:
-        """Logs evidence of an optimizer from within its `step`, while its gradients are there."""
+        """Logs a snapshot of an optimizer's state from within its `step`, while it has gradients."""
         self._training_thread = threading.get_ident()
         if self._evidence is None or self._evidence.session is not session:
             self._evidence = EvidenceLog(session)
@@ -120,7 +120,7 @@ class Updates:
         self.open_step = None
 
     def _look(self, log: EvidenceLog, updated: OptimizerHooks | None) -> None:
-        """Logs evidence of the optimizer that is updating or, between updates, of all."""
+        """Logs a state snapshot of the `updated` optimizer or, if that is None, of all of them."""
         with self.faults.guard("look at the schedule"):
             for hooks, optimizer in self.living():
                 due = hooks is updated or (updated is None and hooks.evidence.updates)
@@ -144,9 +144,9 @@ class Updates:
         )
 
     def _follow_detached(self, hooks: OptimizerHooks, optimizer: TorchOptimizer) -> None:
-        """Has an optimizer with no scheduler follow those left on the model's idle optimizers.
+        """Has an optimizer with no scheduler track those of the same model's unused optimizers.
 
-        That is the evidence of a scheduler that stayed behind when its optimizer was replaced.
+        That reveals a scheduler that stayed behind when its optimizer was replaced.
         """
         for other, held in self.living() if hooks.scheduler is None else ():
             if (scheduler := other.scheduler) is None:

@@ -77,7 +77,7 @@ class OptimizerWatcher(Watcher):
         return self.hooks.counter()
 
     def catch_up(self) -> None:
-        """Finds the run's step after any `load_state_dict`, and counts the updates that wait."""
+        """Finds the run's step after any `load_state_dict`, and records the queued updates."""
         while self.restored:
             self.restored.pop()._find_place()
         self.updates.catch_up()
@@ -99,10 +99,12 @@ class OptimizerWatcher(Watcher):
         return self._checksums
 
     def weights(self) -> list[torch.Tensor]:
+        """Returns the optimizer's parameters, or an empty list once it has been freed."""
         optimizer = self.hooks.optimizer
         return [] if optimizer is None else optimizers.tensors(optimizer)
 
     def is_sharded(self) -> bool:
+        """Whether each rank holds only a part of the optimizer's weights or state."""
         optimizer = self.hooks.optimizer
         return optimizer is not None and sharding.is_sharded(optimizer)
 
@@ -115,12 +117,13 @@ class OptimizerWatcher(Watcher):
         return {"scheduler": schedulers.small_state(scheduler) if alone else {}}
 
     def close(self) -> None:
+        """Removes the `state_dict` hooks from this optimizer, and the step hooks from all."""
         for handle in self._handles:
             handle.remove()
         self.updates.close()
 
     def _session(self) -> Session:
-        """Returns the attempt that an update belongs to, and logs the run's set-up in a new one."""
+        """Returns the current recording session. In a new one, logs devices and hyperparameters."""
         if self.restored:
             self.catch_up()
         session = self.loop.session
@@ -149,7 +152,7 @@ class OptimizerWatcher(Watcher):
         self.restored.add(self)
 
     def _find_place(self) -> None:
-        """Begins a new attempt if the state that was loaded is not that of the current step."""
+        """Works out the update count after a `load_state_dict`, and logs a resume if it differs."""
         self.updates.count_waiting()
         if (optimizer := self.hooks.optimizer) is None:
             return
