@@ -97,7 +97,10 @@ class _Stack:
         self._slots: list[Origins] = []
 
     def run(self, code: CodeType) -> None:
-        """Goes through the instructions once. Where two branches meet, their stacks are joined."""
+        """Simulates the bytecode once, noting what it does to which variables.
+
+        Where two branches meet, their stacks are joined.
+        """
         arriving = defaultdict[int, list[list[Origins]]](list)
         falls_through = True
         for step in dis.get_instructions(code):
@@ -203,6 +206,7 @@ class _Stack:
         self._found.actions.update((origin, action) for origin in origins)
 
     def _push(self, origin: str, count: int = 1) -> None:
+        """Pushes `count` values that come from `origin` onto the simulated stack."""
         self._slots += [frozenset([origin])] * count
 
     def _pop(self, count: int) -> list[Origins]:

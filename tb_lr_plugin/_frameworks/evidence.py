@@ -82,7 +82,7 @@ class EvidenceLog:
                 self._warn()
 
     def _warn(self) -> None:
-        """Runs the checks for training mistakes on the first updates, and warns of a certain one."""
+        """Checks the first updates for training mistakes, and warns of one that is certain."""
         attempt = Segment(
             0,
             self._start,
@@ -96,7 +96,7 @@ class EvidenceLog:
 
 
 def record_request(session: Session, request: Request) -> None:
-    """Logs the settings that a trainer was given, and warns of one that it certainly ignored."""
+    """Logs the settings that a trainer was given, and warns of one that it has ignored."""
     record, step = Evidence(request=request), session.step
     session.add(record)
     _warn_of(session, Segment(0, step, step, evidence=((step, record),)), key="request")

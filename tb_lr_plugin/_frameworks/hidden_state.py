@@ -73,7 +73,7 @@ class Purity:
 
     @property
     def reason(self) -> str:
-        """Why the schedule is left alone, as the end of a sentence whose subject it is."""
+        """Why the schedule is unsafe to call, as the end of a sentence whose subject it is."""
         if self.kind == "stateful":
             cause = f"keeps state or draws random numbers (`{self.part}`)"
         else:
@@ -114,7 +114,7 @@ class _Search:
         self._reach(schedule)
 
     def run(self) -> Purity:
-        """Judges each object that is reached, and each action on it, until nothing is new."""
+        """Returns whether the schedule is pure, by checking all that its code reaches and does."""
         done = -1
         # Code that is found late may act on an object that was found early.
         while done != len(self._done) and not self._stateful:
@@ -139,12 +139,12 @@ class _Search:
         return not known
 
     def _reach(self, value: Any, origin: str = ANYTHING) -> None:
-        """Adds an object to those that are to be judged, unless it is a constant."""
+        """Queues an object to be checked for side effects, unless it is a constant."""
         if not isinstance(value, _CONSTANTS):
             self._reached[origin, id(value)] = unwrapped(value)
 
     def _look_at(self, value: Any) -> None:
-        """Judges an object by what it is, and reaches whatever it holds."""
+        """Checks whether an object is stateful or opaque by its type, and queues what it holds."""
         held: Any = ()
         if isinstance(value, (Iterator, *_RANDOM)):
             self._found_state(_name(value))
@@ -194,7 +194,7 @@ class _Search:
         self._actions[origin].add(function.__name__)
 
     def _read(self, function: FunctionType, owner: Any = None) -> None:
-        """Notes the actions of a function of the user's, and reaches the variables that it uses.
+        """Scans a user's function for side effects, and queues the objects that it uses.
 
         `owner` is the function's first argument, if that is known.
         """
@@ -228,9 +228,10 @@ class _Search:
             self._reach(sys.modules.get(module))
 
     def _act(self, value: Any, action: str, origin: str) -> None:
-        """Judges one action on an object that it may be done to.
+        """Checks whether a call, assignment or attribute read would modify `value`.
 
-        An action on something `NEW` changes nothing that lasts, but may run the same methods.
+        If not, the code or attribute that it leads to is checked next. An action on something `NEW`
+        changes nothing that lasts, but may run the same methods.
         """
         if action == CALL:
             for name in ("__new__", "__init__", "__post_init__") if isinstance(value, type) else ():
@@ -262,7 +263,7 @@ class _Search:
         return changing and callable(method) and (action in _METHOD_OF or _is_library(method))
 
     def _follow_members(self, value: Any, name: str, origin: str) -> None:
-        """Reaches an attribute, in the object and in each of its classes, and runs no property."""
+        """Queues the attribute `name` of an object and its classes to be checked. Runs nothing."""
         is_class = isinstance(value, type)
         classes = (value if is_class else type(value)).__mro__
         # A torch scheduler's copy has a stand-in for the optimizer.
@@ -303,6 +304,7 @@ def _is_routine(value: Any) -> bool:
 
 
 def _is_wrapper(value: Any) -> bool:
+    """Whether a value wraps a function, as shown by its `__wrapped__` attribute."""
     return hasattr(value, "__wrapped__")
 
 
@@ -325,6 +327,7 @@ def _module(value: Any) -> str:
 
 
 def _package(value: Any) -> str:
+    """Returns the top-level package that defines a value, without leading underscores."""
     return _module(value).partition(".")[0].lstrip("_")  # `_bisect` is the core of `bisect`.
 
 
@@ -334,11 +337,12 @@ def _is_schedule(value: Any) -> bool:
 
 
 def _is_library(code: Any) -> bool:
-    """Whether a function or a class is judged by its name. Any other code is read."""
+    """Whether a function or a class comes from the standard library or a trusted package."""
     return _is_library_module(_module(code))
 
 
 def _is_library_module(name: str) -> bool:
+    """Whether a module is of the standard library, a trusted package or known schedules."""
     package = name.partition(".")[0]
     known = package in _TRUSTED or package in sys.stdlib_module_names
     return known or bool(_SCHEDULES.fullmatch(name))
@@ -352,9 +356,11 @@ def _is_published(value: Any) -> bool:
 
 
 def _full_name(value: Any) -> str:
+    """Returns a value's module and name, joined by a dot."""
     return f"{getattr(value, '__module__', None) or _module(value)}.{_name(value)}"
 
 
 def _name(value: Any) -> str:
+    """Returns a callable's own name, or else the name of the value's class."""
     name = getattr(value, "__name__", None) if callable(value) else None
     return name if isinstance(name, str) else type(value).__name__

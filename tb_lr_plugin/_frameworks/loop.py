@@ -55,7 +55,7 @@ class Watcher:
         return None
 
     def defer(self, action: Callable[[], None]) -> bool:
-        """Queues `action` until pending updates are read from the device. False if there are none."""
+        """Queues `action` behind updates not yet read from the device. False if there are none."""
         return False
 
     def sample(self) -> object:
@@ -79,7 +79,7 @@ class Watcher:
 
 
 class Loop(Adapter):
-    """The recording of a hand-written training loop, fed by a watcher of each optimizer or saver."""
+    """The recording of a hand-written training loop, fed by watchers of optimizers and savers."""
 
     unexplained_end = "finished"  # A Recorder need not be closed.
 
@@ -168,7 +168,7 @@ class Loop(Adapter):
             session.advance(updates)
 
     def describe(self, path: str) -> SaveEvent:
-        """Returns the save event of a checkpoint that the user wrote, perhaps one of several files."""
+        """Returns the save event of a checkpoint that the user wrote, perhaps in several files."""
         if not sys.modules.get("torch"):
             return self._describe(path)
         from tb_lr_plugin._frameworks.torch.sharding import FolderSaves
@@ -232,7 +232,7 @@ class Loop(Adapter):
                 other.close_unasked()
 
     def _describe(self, path: str, details: Mapping[str, Any] | None = None) -> SaveEvent:
-        """Returns the save event of the checkpoint at `path`, with `details` or else the watchers'."""
+        """Returns the save event of the checkpoint at `path`, with `details` or the watchers'."""
         details = self._details() if details is None else details
         # A format passes over a file that it cannot read, and so would over a handler's error.
         return self.uninterrupted(partial(save_at, path, details, whole=False))

@@ -36,7 +36,7 @@ def hparams(args: TrainingArguments, state: TrainerState) -> dict[str, object]:
 
 
 def warnings(settings: Settings, args: TrainingArguments) -> list[str]:
-    """Returns warnings if the Trainer's best metric is not ours, or a push would upload our copies."""
+    """Returns warnings if the Trainer's best metric is not ours, or a push would upload copies."""
     found = []
     if args.metric_for_best_model and settings.monitor:
         metric = _best_metric(args)

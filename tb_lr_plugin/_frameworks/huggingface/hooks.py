@@ -115,7 +115,7 @@ class TrainerFit(TrainerAdapter):
             self._log_removals()
 
     def end(self) -> None:
-        """Logs the final state and deleted checkpoints after `train` returns, and closes the log."""
+        """Logs the final state and deleted checkpoints after `train`, and closes the log."""
         with self.faults.guard("read the training arguments"):
             self.updates.count_waiting()
             arguments.record_request(self.session, self._args, self._state)
@@ -147,7 +147,7 @@ class TrainerFit(TrainerAdapter):
         return saves.write(path, uncompiled(self.model), self._args, self._state, self._objects)
 
     def _describe_run(self, args: TrainingArguments, state: TrainerState) -> None:
-        """Hooks into the optimizer, and logs the run's length, devices, groups and planned rates."""
+        """Hooks into the optimizer, and logs the run's length, devices, groups and future rates."""
         batches = private.batches_per_epoch(state)
         per_epoch = math.ceil(batches / args.gradient_accumulation_steps) if batches else None
         left = max(state.max_steps - state.global_step, 0)

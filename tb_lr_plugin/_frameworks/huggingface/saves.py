@@ -17,7 +17,7 @@ from tb_lr_plugin._record.saves import SaveEvent
 
 
 def describe(path: str, model: Module) -> SaveEvent:
-    """Returns the save event of a checkpoint folder, with details from `model` on how to load it."""
+    """Returns the save event of a checkpoint folder, with how to load it, as `model` tells."""
     return save_at(path, huggingface.details_of(path, model))
 
 

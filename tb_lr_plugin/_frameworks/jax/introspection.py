@@ -102,6 +102,7 @@ def describe(schedule: Callable[..., Any]) -> tuple[str, dict[str, Any]]:
 
 
 def _plain_part(name: str) -> Transformation:
+    """Classifies an optax transformation by name: "neutral", "preconditioner" or "other"."""
     if _NEUTRAL.fullmatch(name):
         return Transformation("neutral", name)
     preconditions = name.startswith("scale_by_") and not _SELF_TUNING.search(name)
@@ -109,6 +110,7 @@ def _plain_part(name: str) -> Transformation:
 
 
 def _by_state(state: Any) -> Transformation:
+    """Tells the kind of an optax transformation from the type of its state alone."""
     if type(state) in (tuple, list) or type(state).__name__ == "OrderedDict":
         return Transformation("chain", "chain")
     if isinstance(state, Mapping):
@@ -121,6 +123,7 @@ def _by_state(state: Any) -> Transformation:
 
 
 def is_optax(function: Any) -> bool:
+    """Whether a function was defined in the optax package."""
     return str(getattr(function, "__module__", "")).startswith("optax.")
 
 
@@ -130,5 +133,6 @@ def _maker(function: Any) -> str:
 
 
 def _closure(function: Any) -> dict[str, Any]:
+    """Returns the closure variables of an optax function by name, or {} for any other."""
     readable = inspect.isfunction(function) and is_optax(function)
     return hidden_state.closure(function) if readable else {}

@@ -31,6 +31,7 @@ class NnxWatcher(watcher.OptaxWatcher):
         self._noted = True
 
     def poll(self, session: Session) -> int:
+        """Copies the optimizer's state at a `Recorder.step`. Returns 0: steps advance later."""
         if not self._noted:
             self.note(self.watched.opt_state)
         self._noted = False
@@ -38,9 +39,11 @@ class NnxWatcher(watcher.OptaxWatcher):
 
 
 def watch(optimizer: NnxOptimizer, loop: Loop) -> Watcher:
+    """Returns a watcher of an NNX optimizer, which replaces any earlier optax one in `loop`."""
     watcher.make_room(loop)
     return NnxWatcher(optimizer, loop)
 
 
 def resolve(optimizer: NnxOptimizer) -> dict[str, float]:
+    """Returns the learning rate of each group's next update."""
     return watcher.resolve(optimizer.tx, optimizer.opt_state)

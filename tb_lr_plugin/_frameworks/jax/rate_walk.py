@@ -56,6 +56,7 @@ class GroupRate:
 
     @property
     def name(self) -> str:
+        """The group's name: its partition labels joined by "/", or else the default name."""
         return "/".join(self.labels) or DEFAULT_GROUP
 
     @property
@@ -76,12 +77,14 @@ class GroupRate:
         return math.nan if self.unknown else abs(self.factor)
 
     def describe(self, replicas: int) -> Group:
+        """Returns the log's record of this group: its optimizer, schedule, size and any caveat."""
         optimizer = self.optimizer or (None if self.unknown else "sgd")
         weights = self.weights // replicas if self.weights else None
         note = self.unknown or self.caveat
         return Group(self.name, optimizer, self.schedule, dict(self.settings), weights, note)
 
     def times(self, factor: Any) -> GroupRate:
+        """Returns the group with its rate times `factor`, or unknown if that is an array."""
         if jnp.ndim(factor):
             return replace(self, problem=f"it is an array, not one number. {_BY_HAND}")
         return replace(self, factor=factor if self.factor is None else self.factor * factor)
@@ -91,6 +94,7 @@ class GroupRate:
         return self if self.gated or self.count is not None else replace(self, count=count)
 
     def scheduled(self, schedule: Callable[..., Any]) -> GroupRate:
+        """Returns the group with `schedule`'s name added, and its settings if it is the first."""
         name, settings = introspection.describe(schedule)
         if self.schedule:
             return replace(self, schedule=f"{self.schedule} * {name}")
@@ -98,7 +102,10 @@ class GroupRate:
 
 
 def follow(optimizer: Any, state: Any, when: When) -> list[GroupRate]:
-    """Each group's rate. `optimizer` may be None: the state alone shows an injected rate."""
+    """Returns each group's learning rate, found by walking an optax optimizer and its state.
+
+    `when` says of which update. `optimizer` may be None: the state alone shows an injected rate.
+    """
     return _Walk(when).through(optimizer, state, GroupRate())
 
 
@@ -109,12 +116,14 @@ class _Walk:
     when: When
 
     def through(self, optimizer: Any, state: Any, group: GroupRate) -> list[GroupRate]:
+        """Returns the groups and rates that come of passing `group` through a transformation."""
         part = introspection.identify(optimizer, state)
         group = replace(group, hparams={**group.hparams, **part.hparams})
         groups: list[GroupRate] = getattr(self, part.kind)(part, state, group)
         return groups
 
     def chain(self, part: Transformation, state: Any, group: GroupRate) -> list[GroupRate]:
+        """Passes a group's rate through each transformation of an `optax.chain` in turn."""
         if part.holds and len(part.holds["parts"]) != len(state):
             raise ValueError("the state is not that of the watched optimizer")
         groups = [group]
@@ -123,6 +132,7 @@ class _Walk:
         return groups
 
     def partition(self, part: Transformation, state: Any, group: GroupRate) -> list[GroupRate]:
+        """Splits a group into one for each label of a `multi_transform`, if that affects rates."""
         states = state if isinstance(state, Mapping) else state.inner_states
         # Each branch is masked to its own weights, which its label already says.
         states = {key: s if states is state else s.inner_state for key, s in states.items()}
@@ -143,6 +153,7 @@ class _Walk:
         return [_overlapping(group)] if group.split else branches(group)
 
     def masked(self, part: Transformation, state: Any, group: GroupRate) -> list[GroupRate]:
+        """Passes a group through `optax.masked`. Its rate is unknown if masks make it differ."""
         inner = part.holds.get("inner")
         if introspection.identify(inner, state.inner_state).kind == "frozen":
             return [group]
@@ -157,6 +168,7 @@ class _Walk:
         return [replace(out, split=True) for out in self.through(inner, state.inner_state, group)]
 
     def multi_steps(self, part: Transformation, state: Any, group: GroupRate) -> list[GroupRate]:
+        """Passes a group through `optax.MultiSteps`, counting only the updates that it applies."""
         return [
             replace(
                 out,
@@ -167,6 +179,7 @@ class _Walk:
         ]
 
     def if_finite(self, part: Transformation, state: Any, group: GroupRate) -> list[GroupRate]:
+        """Passes a group through `apply_if_finite`, noting the updates that it has skipped."""
         skipped, idle = state.total_notfinite, state.notfinite_count != 0
         return [
             replace(out, skipped=out.skipped + skipped, idle=out.idle | idle)
@@ -174,6 +187,7 @@ class _Walk:
         ]
 
     def inject(self, part: Transformation, state: Any, group: GroupRate) -> list[GroupRate]:
+        """Rebuilds the optimizer inside `inject_hyperparams` from its values, and walks that."""
         if not part.holds:
             return [self._injected_alone(state, group)]
         values, schedules = dict(state.hyperparams), part.holds["schedules"]
@@ -196,9 +210,11 @@ class _Walk:
         return groups
 
     def scale(self, part: Transformation, state: Any, group: GroupRate) -> list[GroupRate]:
+        """Multiplies the group's rate by the constant factor of `optax.scale`."""
         return [group.times(part.holds["factor"])]
 
     def schedule(self, part: Transformation, state: Any, group: GroupRate) -> list[GroupRate]:
+        """Multiplies the group's rate by a schedule's value, if the schedule is safe to call."""
         schedule = part.holds["schedule"]
         group = group.scheduled(schedule).counted(state.count)
         if (purity := hidden_state.purity(schedule)).kind != "pure":
@@ -206,13 +222,19 @@ class _Walk:
         return [group.times(schedule(self._at(state)))]
 
     def plateau(self, part: Transformation, state: Any, group: GroupRate) -> list[GroupRate]:
+        """Multiplies the group's rate by the current scale of `reduce_on_plateau`."""
         name = " * ".join(filter(None, (group.schedule, "reduce_on_plateau")))
         return [replace(group.times(state.scale), schedule=name)]
 
     def frozen(self, part: Transformation, state: Any, group: GroupRate) -> list[GroupRate]:
+        """Sets the group's rate to 0, for `optax.set_to_zero`."""
         return [replace(group, factor=0.0, problem=None, optimizer=part.name)]
 
     def preconditioner(self, part: Transformation, state: Any, group: GroupRate) -> list[GroupRate]:
+        """Drops the rate found so far, since a step like Adam's cancels any earlier scaling.
+
+        The group's optimizer is named after the first such step.
+        """
         name = group.optimizer or part.name.removeprefix("scale_by_")
         group = replace(
             group, factor=None, problem=None, schedule=None, settings={}, optimizer=name
@@ -220,14 +242,17 @@ class _Walk:
         return [_noting(state, group)]
 
     def neutral(self, part: Transformation, state: Any, group: GroupRate) -> list[GroupRate]:
+        """Leaves the rate alone, for a step like clipping. Weight decay renames adam to adamw."""
         decays = part.name == "add_decayed_weights" and group.optimizer == "adam"
         return [_noting(state, replace(group, optimizer="adamw") if decays else group)]
 
     def stateless(self, part: Transformation, state: Any, group: GroupRate) -> list[GroupRate]:
+        """Marks the rate as unknown, since an empty state may hide a constant scale."""
         problem = f"the state does not show a constant rate or a chained scale. {_WATCH}"
         return [replace(group, problem=problem)]
 
     def other(self, part: Transformation, state: Any, group: GroupRate) -> list[GroupRate]:
+        """Marks the rate as unknown, since an unrecognised transformation may scale the update."""
         problem = f"{part.name} may scale the update. {_BY_HAND}"
         if part.name == "scale_by_schedule":
             problem = f"the state does not show a schedule. {_WATCH}"
@@ -262,6 +287,7 @@ class _Walk:
 
 
 def _overlapping(group: GroupRate) -> GroupRate:
+    """Marks a group's rate as unknown, because masks give its weights different rates."""
     problem = "masks give some weights a rate of their own. Use one optax.multi_transform."
     return replace(group, problem=problem)
 
@@ -272,7 +298,7 @@ def _left_alone(group: GroupRate, what: str, purity: hidden_state.Purity) -> Gro
 
 
 def _noting(state: Any, group: GroupRate) -> GroupRate:
-    """Takes from a plain part's state how many weights it covers and how often it has run."""
+    """Returns the group with its weight count and update count filled in from `state`."""
     fields = getattr(state, "_fields", ())
     name = next((name for name in _LIKE_WEIGHTS if name in fields), None)
     if name and group.weights is None and not group.split:

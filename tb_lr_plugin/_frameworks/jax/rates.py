@@ -37,7 +37,7 @@ class StateCopy(NamedTuple):
 
 @dataclass(frozen=True)
 class StateValues:
-    """A `StateCopy` that has been read. The last four fields have an item for each group."""
+    """An optax state's scalars on the host, with each group's rate and counts of updates."""
 
     integers: NDArray[Any]
     floats: NDArray[Any]
@@ -84,6 +84,7 @@ class OptaxRateReader:
 
     @property
     def known(self) -> list[bool]:
+        """For each group, whether its learning rate could be worked out."""
         return [not group.unknown for group in self._group_rates]
 
     def hparams(self, values: StateValues) -> dict[str, Setting]:
@@ -133,10 +134,15 @@ class OptaxRateReader:
         return np.array(rates, np.float64)
 
     def _is_scheduled(self, path: Path) -> bool:
+        """Whether the injected hyperparameter at `path` in the state follows a schedule."""
         own_state = (*path[:-2], GetAttrKey("hyperparams_states"), path[-1])
         return any(other[: len(path)] == own_state for other in self._paths)
 
     def _follow(self, when: When, integers: Any, floats: Any) -> tuple[list[Any], ...]:
+        """Rebuilds a state from its scalars, and returns each group's rate, count and skips.
+
+        The fourth list says whether each group's latest call changed no weights.
+        """
         leaves = list(self._skeleton)
         for column, index in enumerate(self._integers):
             leaves[index] = integers[column]
@@ -154,10 +160,12 @@ class OptaxRateReader:
 
 
 def is_ready(snapshot: StateCopy) -> bool:
+    """Whether the device has finished a copy, so that reading it will not wait."""
     return all(part is None or part.is_ready() for part in snapshot)
 
 
 def _stack(integers: list[Any], floats: list[Any]) -> tuple[Any, Any]:
+    """Stacks integer and float scalars into one array each, or None where there are none."""
     return (
         jnp.stack(integers).astype(jnp.int32) if integers else None,
         jnp.stack([jnp.asarray(value, float) for value in floats]) if floats else None,
@@ -180,13 +188,14 @@ def _table(arrays: Sequence[Any], dtype: type[np.generic]) -> NDArray[Any]:
 
 
 def _last(path: Path) -> str | None:
-    """The field that a path ends in, if `_leaf` can follow it."""
+    """Returns the attribute name that ends a pytree path, or None for any other kind of path."""
     if not path or not all(isinstance(key, GetAttrKey | DictKey | SequenceKey) for key in path):
         return None
     return str(path[-1].name) if isinstance(path[-1], GetAttrKey) else None
 
 
 def _leaf(tree: Any, path: Path) -> Any:
+    """Returns the array at a key path in a pytree, without any NNX variable around it."""
     for key in path:
         if type(key) is GetAttrKey:
             tree = getattr(tree, key.name)

@@ -25,14 +25,15 @@ class OrbaxManager(Protocol):
 
 
 def watch(manager: OrbaxManager, loop: Loop) -> Watcher:
+    """Returns a watcher that logs an Orbax manager's saves and deletions in `loop`."""
     return OrbaxManagerWatcher(manager, loop)
 
 
 class OrbaxManagerWatcher(Watcher):
-    """The watcher of an Orbax manager.
+    """Logs the checkpoints that an Orbax CheckpointManager saves and deletes.
 
-    The moment to secure a save is when the manager chooses what to rotate away: the save is
-    complete by then, so that costs no wait.
+    The best is secured when the manager chooses what to delete: the save is complete by then, so
+    that costs no wait.
     """
 
     watched: OrbaxManager
@@ -51,6 +52,7 @@ class OrbaxManagerWatcher(Watcher):
         self._patches.undo()
 
     def _save(self, save: Callable[..., bool], *args: Any, **kwargs: Any) -> bool:
+        """Wraps the manager's `save`, and logs the checkpoint if one was saved."""
         saved = save(*args, **kwargs)
         if saved:
             with self.loop.faults.guard("record a checkpoint"):
@@ -58,6 +60,7 @@ class OrbaxManagerWatcher(Watcher):
         return saved
 
     def _rotate(self, choose: Callable[[], list[int]]) -> list[int]:
+        """Wraps the manager's choice of old steps to delete: secures the best, and logs them."""
         steps = choose()
         with self.loop.faults.guard("record a checkpoint"):
             self._latest.set()
@@ -72,12 +75,14 @@ class OrbaxManagerWatcher(Watcher):
         return steps
 
     def _delete(self, delete: Callable[[int], None], step: int) -> None:
+        """Wraps the manager's `delete`: secures the best first, and logs the deletion."""
         self.loop.before_save()
         delete(step)
         with self.loop.faults.guard("record a deletion"):
             self.loop.session.log_removal(self._path(step), deletions.rotated("`manager.delete`"))
 
     def _record(self, arguments: Mapping[str, Any]) -> None:
+        """Logs the checkpoint that `save` has begun with `arguments`, unless it is dropped."""
         # With a `best_fn`, a poor checkpoint is deleted as soon as it is written.
         if arguments["step"] in self._rotated:
             return
@@ -101,8 +106,10 @@ class OrbaxManagerWatcher(Watcher):
         self.loop.log_save(lambda: save)
 
     def _wait(self) -> None:
+        """Waits for the manager's background save to end, and ignores its failure."""
         with contextlib.suppress(Exception):
             self.watched.wait_until_finished()
 
     def _path(self, step: int) -> str:
+        """Returns the folder into which the manager saves `step`."""
         return private.step_folder(self.watched, step)

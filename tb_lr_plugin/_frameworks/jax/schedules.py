@@ -47,6 +47,7 @@ class InBulk:
 
 
 def _in_blocks(compiled: Callable[..., Any], columns: tuple[NDArray[Any], ...]) -> Any:
+    """Applies a jitted function to rows in padded blocks of one size, and joins the results."""
     count = len(columns[0])
     blocks = []
     for start in range(0, count, _BLOCK):

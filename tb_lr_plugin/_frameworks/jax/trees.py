@@ -58,10 +58,12 @@ def unseen(path: str, writers: Mapping[str, set[int]]) -> list[str]:
 
 
 def _items(args: Any) -> dict[str, Any]:
+    """Returns the items of Orbax save arguments by name. A lone one is named "default"."""
     return dict(args.items()) if hasattr(args, "items") else {"default": args}
 
 
 def _trees(args: Any) -> dict[str, Any]:
+    """Returns the pytrees among Orbax save arguments, by their item's name."""
     items = _items(args).items()
     return {name: item.item for name, item in items if _KINDS.get(type(item).__name__) == "tree"}
 
@@ -81,6 +83,10 @@ def _nnx_parts(tree: Any) -> dict[str, str]:
 
 
 def _nnx_role(tree: Any) -> str | None:
+    """Returns what an NNX state holds: "optimizer", "model", "parameters" or "both".
+
+    It is None for anything but an NNX state.
+    """
     nnx = sys.modules.get("flax.nnx")
     if nnx is None or not isinstance(tree, nnx.State):
         return None

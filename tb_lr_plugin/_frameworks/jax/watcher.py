@@ -23,12 +23,13 @@ _MAX_UPDATES_IN_ONE_GO = 1_000_000
 
 
 def watch(optimizer: Any, loop: Loop) -> Watcher:
+    """Returns a watcher of an optax optimizer, which replaces any earlier one in `loop`."""
     make_room(loop)
     return OptaxWatcher(optimizer, loop)
 
 
 def make_room(loop: Loop) -> None:
-    """Stops watching an earlier optimizer, since one that comes later in a run replaces it."""
+    """Removes the loop's earlier optax watcher. Raises TypeError if that has not stepped yet."""
     if earlier := _watcher(loop):
         if not earlier.has_stepped:
             raise TypeError(
@@ -41,6 +42,7 @@ def make_room(loop: Loop) -> None:
 
 
 def step(state: Any, loop: Loop) -> None:
+    """Hands the state after an update to the loop's optax watcher, adding one if need be."""
     watcher = _watcher(loop)
     if watcher is None:
         loop.add(watcher := OptaxWatcher(None, loop))
@@ -85,12 +87,15 @@ class OptaxWatcher(Watcher):
 
     @property
     def has_stepped(self) -> bool:
+        """Whether any optimizer state has been handed in yet."""
         return self._reader is not None
 
     def counter(self) -> int | None:
+        """Returns the update count in the last state read, or None if it has none."""
         return self._counter
 
     def poll(self, session: Session) -> int | None:
+        """Warns that `step` was called without the optimizer's state, and counts nothing."""
         self.loop.faults.warn("an optax optimizer's rate needs its state: call `step(opt_state)`.")
         return None
 
@@ -107,15 +112,18 @@ class OptaxWatcher(Watcher):
             self.loop.uninterrupted(partial(self._read, count))
 
     def defer(self, action: Callable[[], None]) -> bool:
+        """Queues `action` behind states not yet read from the device. False if there are none."""
         if self._snapshots:
             self._snapshots[-1][1].append(action)
         return bool(self._snapshots)
 
     def catch_up(self) -> None:
+        """Waits for the device, and records the updates of all states not yet read."""
         if self._snapshots:
             self.loop.uninterrupted(partial(self._read, len(self._snapshots)))
 
     def _read(self, count: int) -> None:
+        """Reads the oldest `count` state copies, records their rates and runs queued actions."""
         snapshots, self._snapshots = self._snapshots[:count], self._snapshots[count:]
         if not self._reader or not snapshots:
             return
@@ -133,6 +141,10 @@ class OptaxWatcher(Watcher):
                 action()
 
     def _record(self, reader: OptaxRateReader, now: StateValues) -> None:
+        """Records the rates of the updates since the previous state, and advances the step.
+
+        A count that went back, or leapt too far, is taken for a restore and begins a new attempt.
+        """
         before, self._before = self._before, now
         updates = _updates(before, now)
         if not 0 <= min(updates) <= max(updates) <= _MAX_UPDATES_IN_ONE_GO:
@@ -160,6 +172,7 @@ class OptaxWatcher(Watcher):
             session.advance(most)
 
     def _introduce(self, reader: OptaxRateReader, session: Session, now: StateValues) -> None:
+        """Logs hyperparameters, devices and groups in a new session. Warns of unknown rates."""
         self._session, self._tracks = session, {}
         session.log_hparams(reader.hparams(now))
         session.set_up(Setup(jax.device_count(), jax.local_devices()[0].device_kind))
@@ -172,6 +185,7 @@ class OptaxWatcher(Watcher):
 
 
 def _watcher(loop: Loop) -> OptaxWatcher | None:
+    """Returns the loop's watcher of an optax optimizer, or None."""
     return next((w for w in loop.watchers if isinstance(w, OptaxWatcher)), None)
 
 

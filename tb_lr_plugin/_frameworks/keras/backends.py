@@ -23,7 +23,7 @@ class UnknowableError(Exception):
 
 @dataclass(frozen=True, eq=False)
 class Evaluator:
-    """A schedule in a form that gives the rates for many counts at once."""
+    """A function from an array of step counts to a schedule's learning rates at those counts."""
 
     evaluate: Callable[[Steps], Floats]
     #: It reads variables, so it has to be evaluated at the step and not at the flush.
@@ -69,7 +69,7 @@ def is_tracing(backend: str, *values: object) -> bool:
 
 
 def constant(backend: str, value: Any) -> float | None:
-    """The number that a trace takes `value` for, or None if the step will compute it."""
+    """Returns `value` as a float if it is fixed when the step is traced, or else None."""
     if backend == "tensorflow":
         tf = sys.modules["tensorflow"]
         value = tf.get_static_value(tf.convert_to_tensor(value)) if tf.is_tensor(value) else value
@@ -84,7 +84,10 @@ def is_compiling(backend: str) -> bool:
 
 
 def freeze(backend: str, schedule: Callable[[Any], Any], dtype: str) -> Evaluator:
-    """Traces `schedule` now, so that it keeps its Python state as the user's own trace did."""
+    """Returns an evaluator of `schedule` for many step counts, traced now on TensorFlow and JAX.
+
+    It thus keeps the schedule's Python state as the user's own compiled step did.
+    """
     if backend == "tensorflow":
         return _freeze_tensorflow(schedule, dtype)
     if backend == "jax":
@@ -114,6 +117,10 @@ def rate_of(value: Any) -> float:
 
 
 def _freeze_tensorflow(schedule: Callable[[Any], Any], dtype: str) -> Evaluator:
+    """Traces a schedule into a TensorFlow graph that gives the rates of many step counts.
+
+    Raises UnknowableError if the graph assigns variables, draws random numbers or runs Python.
+    """
     import tensorflow as tf
 
     def one(count: Any) -> Any:
@@ -140,6 +147,7 @@ def _freeze_tensorflow(schedule: Callable[[Any], Any], dtype: str) -> Evaluator:
 
 
 def _freeze_jax(schedule: Callable[[Any], Any], dtype: str) -> Evaluator:
+    """Traces a schedule with `jax.jit` into an evaluator of the rates at many step counts."""
     import jax
     import jax.numpy as jnp
 

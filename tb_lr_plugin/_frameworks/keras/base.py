@@ -10,7 +10,10 @@ from tb_lr_plugin._frameworks.keras.private import TfKerasCallback
 
 
 def _package() -> str:
-    """The Keras to extend. tf_keras takes a callback of Keras 3, but its users may lack that."""
+    """Returns "keras" or "tf_keras": the package whose Callback class ours extends.
+
+    tf_keras takes a callback of Keras 3, but its users may not have that installed.
+    """
     legacy = os.environ.get("TF_USE_LEGACY_KERAS", "").lower() in ("1", "true")
     return (
         "tf_keras"

@@ -16,7 +16,10 @@ from tb_lr_plugin._record.session import Session
 
 
 class KerasEvidence:
-    """Gathers the evidence of one `fit` or one watched optimizer. A fault becomes a warning."""
+    """Logs the state of Keras optimizers and rate callbacks, from which mistakes are found.
+
+    It serves one `fit` or one watched optimizer. An error in it becomes a warning.
+    """
 
     def __init__(self, setters: Sequence[Any] = ()) -> None:
         """`setters` are the `ReduceLROnPlateau` and `LearningRateScheduler` callbacks."""
@@ -28,7 +31,10 @@ class KerasEvidence:
         self._samples: dict[str, np.ndarray] = {}
 
     def look(self, session: Session, leaves: Sequence[Leaf], counts: Sequence[int]) -> None:
-        """Logs the optimizers, with their own `counts`, once the other callbacks have run."""
+        """Logs a snapshot of each optimizer and its schedule, if one is due.
+
+        `counts` are the optimizers' own step counters. Call it once the other callbacks have run.
+        """
         with session.faults.guard("look at the schedule"):
             if self._log is None or self._log.session is not session:
                 self._log, self._samples = EvidenceLog(session), {}
@@ -42,7 +48,7 @@ class KerasEvidence:
                 self._log.add(records, rates)
 
     def _of(self, leaf: Leaf, count: int) -> Evidence:
-        """Returns the record of one optimizer, whose own counter stands at `count`."""
+        """Returns a snapshot of one optimizer's updates, schedulers and weights at step `count`."""
         name, _ = optimizers.describe_source(leaf.source)
         if not callable(leaf.source):
             rate = backends.rate_of(leaf.source) if self._plateaus else None

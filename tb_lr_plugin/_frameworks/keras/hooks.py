@@ -61,6 +61,7 @@ class KerasFit(Adapter):
         self._closing_on_error(self._start, *private.find_fit(callback))
 
     def _start(self, callback_list: CallbackList | None, fit_frame: FrameType | None) -> None:
+        """Begins the recording: logs the set-up, and wraps the step, saves and callback hooks."""
         if fit_frame:
             # No hook tells of a Ctrl-C in Keras's own code, but the frame of `fit` is then freed.
             fit_frame.f_locals[f"tb_lr_plugin {id(self)}"] = _Closer(self)
@@ -87,13 +88,16 @@ class KerasFit(Adapter):
         patches.wrap(self.model, "evaluate", self._evaluate)
 
     def counter(self) -> int:
+        """Returns the highest count of updates among the optimizers, as far as recorded."""
         return self._steps.counter
 
     def catch_up(self) -> None:
+        """Waits for the device, and records all updates made so far."""
         if self.begun:
             self._steps.catch_up()
 
     def sample(self) -> object:
+        """Returns checksums of a few weights, or None if SwapEMAWeights swaps them."""
         # With averages swapped in and out, the saves themselves say where the validated ones are.
         return None if self._others.ema() else weights.sample(self.model.trainable_weights)
 
@@ -112,7 +116,7 @@ class KerasFit(Adapter):
         self._expecting_step, self._batches_done = True, batch
 
     def validated(self, values: Mapping[str, float]) -> None:
-        """Logs what a callback of the user's has measured on the current weights."""
+        """Logs metrics from a user's callback, and saves the weights if they are the best."""
         if not self._wrapper_works:
             self._steps.poll()
         self.catch_up()
@@ -123,7 +127,7 @@ class KerasFit(Adapter):
         self._save_if_best(others_may=ending and self._others.save_each_epoch())
 
     def epoch_end(self, epoch: int, logs: Logs | None) -> None:
-        """Takes the turn of our own callback at an epoch's end."""
+        """Handles our callback's `on_epoch_end`: logs the epoch, unless our wrapper will."""
         self._logs = logs
         if not self._surrounds and not self.closed:
             self._before_callbacks(epoch, logs)
@@ -135,7 +139,7 @@ class KerasFit(Adapter):
         self.finish(cut_short=stopped and self._epoch != self._epochs)
 
     def _before_callbacks(self, epoch: int, logs: Logs | None) -> None:
-        """Records an epoch's end, before any other callback has had its turn."""
+        """Logs an epoch's metrics before other callbacks run, and saves a best if none will."""
         if not self._wrapper_works:
             self._steps.poll()
         self._steps.epoch_ended()
@@ -153,6 +157,7 @@ class KerasFit(Adapter):
         self._evidence.look(self.session, self._steps.leaves, self._steps.counts)
 
     def _setup(self) -> Setup:
+        """Returns the run's replicas, device, updates per epoch and last step, where known."""
         replicas, device = workers.hardware(self.model)
         batches = self._batches
         plateau = bool(self._others.named("ReduceLROnPlateau"))
@@ -163,13 +168,17 @@ class KerasFit(Adapter):
         return Setup(replicas, device, int(batches) // every, last_step, plateau)
 
     def _watch_step(self) -> None:
+        """Starts a new count of updates, and wraps the model's `train_function` to feed it."""
         self._steps = FitSteps(self, self._step_patches, self._undisturbed)
         if getattr(self.model, "train_function", None) is not None:
             self._step_patches.wrap(self.model, "train_function", self._train)
             self._wrapped_step = self.model.train_function
 
     def _train(self, original: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
-        """Wraps one call of `model.train_function`."""
+        """Calls `model.train_function`, and records the rates and loss of its updates.
+
+        If the call raises, the recording is closed as interrupted.
+        """
         if not (self._expecting_step or self.closed) and self.model.history is not self._history:
             self.close("interrupted")  # This is a later `fit`, without us.
         if self.closed:
@@ -196,7 +205,10 @@ class KerasFit(Adapter):
         return result
 
     def _after_early_call(self) -> None:
-        """Makes the plan, which needs the first update. Loss scaling may skip the first calls."""
+        """Logs the hyperparameters after the first step, and the planned rates after an update.
+
+        Loss scaling may skip the first updates, so it tries again at steps 2, 4, 8 and so on.
+        """
         if self._steps.calls.bit_count() > 1:  # Ever fewer are waited for.
             return
         self._steps.catch_up()
@@ -231,6 +243,8 @@ class KerasFit(Adapter):
     def _around_epoch_end(
         self, original: Callable[..., Any], epoch: int, logs: Logs | None = None
     ) -> None:
+        """Wraps all callbacks' `on_epoch_end`, to record the epoch before and after they run."""
+
         def end_epoch() -> None:
             with self.faults.guard("record an epoch"):
                 self._before_callbacks(epoch, logs)
@@ -242,11 +256,16 @@ class KerasFit(Adapter):
         self._closing_on_error(end_epoch)
 
     def _before_train_end(self, original: Callable[..., Any], *args: Any, **kwargs: Any) -> None:
+        """Closes the recording, and only then runs the callbacks' `on_train_end`."""
         # From here on EarlyStopping and moving averages put other weights into the model.
         self._closing_on_error(self.end)
         original(*args, **kwargs)
 
     def _log_metrics(self, logs: Logs | None, state: Mapping[str, Any]) -> None:
+        """Logs the metrics in `logs` that are new this epoch, without learning rates.
+
+        `state` is stored with them, for a resume from their checkpoint.
+        """
         names = [name for name in logs or {} if name not in self._logged]
         self._logged.update(names)
         values = scalars({n: (logs or {})[n] for n in names if not _NOT_A_METRIC.fullmatch(n)})
@@ -265,7 +284,7 @@ class KerasFit(Adapter):
             self.session.log_hparams(hparams.of_training(steps.leaves, batch_size))
 
     def _position(self) -> Details:
-        """Returns where the current weights stand in the data. It is empty between epochs."""
+        """Returns the epochs and batches done so far, for a checkpoint. Empty between epochs."""
         if self._batches_done is None:
             return Details()
         if self._batches_done >= (self._batches or math.inf):

@@ -13,7 +13,10 @@ _RENAMED = {"beta_1": "beta1", "beta_2": "beta2", "global_clipnorm": "max_grad_n
 
 
 def of_training(leaves: list[optimizers.Leaf], batch_size: int | None = None) -> dict[str, Setting]:
-    """The settings by name. With several optimizers, each one's begin with its group's name."""
+    """Returns the hyperparameters to log: batch size, seed and each optimizer's settings.
+
+    With several optimizers, each one's settings are prefixed with its name.
+    """
     found = {"batch_size": batch_size, "seed": _seed()}
     settings: dict[str, Setting] = {key: value for key, value in found.items() if value is not None}
     for leaf in leaves:

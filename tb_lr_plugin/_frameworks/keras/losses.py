@@ -35,7 +35,10 @@ _BLUR, _WORST_CASE = 1e-3, 2e-2
 
 
 class BatchLosses:
-    """The recorder of `batch_loss` for one compiled step. It only ever reads from the model."""
+    """Records each batch's own loss, worked out from the sum and count of Keras's loss metric.
+
+    It serves one compiled training step, and only ever reads from the model.
+    """
 
     def __init__(self, model: Model) -> None:
         self._model, self._backend = model, backends.name_of(model)
@@ -48,11 +51,14 @@ class BatchLosses:
 
     @property
     def samples(self) -> int:
-        """What the metric had counted in this epoch at the last reading."""
+        """How many samples the loss metric had counted in this epoch when it was last read."""
         return int(self._last[1])
 
     def find(self, logs: Logs | None, state: JaxState | None) -> Sequence[Variable]:
-        """Finds what is behind the loss that the first call reports. Returns what to probe."""
+        """Finds the metric behind the loss in `logs`, and returns its sum and count variables.
+
+        The result is empty if there is none, as when a custom `train_step` returns a plain loss.
+        """
         loss = _loss_in(logs)
         means = [metric for metric in self._model.metrics if has_base(metric, "Mean")]
         for metric in sorted(means, key=lambda m: m.name != "loss") if loss is not None else ():
@@ -70,17 +76,20 @@ class BatchLosses:
         return self._variables
 
     def returned(self, logs: Logs | None) -> Any:
-        """The loss to put into a reading, for a step that has returned these logs."""
+        """Returns a copy of the loss in `logs` if no metric tracks it, and else 0.0."""
         loss = _loss_in(logs) if self._is_returned else None
         return 0.0 if loss is None else copy_of(self._backend, loss)
 
     def restart(self, reading: Reading) -> None:
-        """Takes in a reading from before a call. `evaluate` or an epoch's end resets the sums."""
+        """Takes the loss metric's sum and count in `reading` as the baseline for later batches.
+
+        `evaluate` and an epoch's end reset them.
+        """
         if self._variables:
             self._last = _sums(reading, self._variables)
 
     def add(self, session: Session, reading: Reading, calls: int, updated: bool) -> None:
-        """Notes the loss of the calls up to a reading, at the session's step."""
+        """Queues the mean loss of the batches since the previous `reading`, at the current step."""
         if self._variables:
             start, self._last = self._last, _sums(reading, self._variables)
             span = start, self._last, calls, updated
@@ -95,7 +104,10 @@ class BatchLosses:
 
 
 class Means:
-    """The resolver that turns spans into mean losses. It masks a span that joins the next."""
+    """Turns pairs of readings of a loss metric's sum and count into the mean losses between them.
+
+    A span that rounding would blur is masked, and merged into the next.
+    """
 
     def __init__(self) -> None:
         self._sum = self._count = self._worst = self._squares = 0.0
@@ -105,7 +117,10 @@ class Means:
         return np.ma.array([mean or 0.0 for mean in means], mask=[mean is None for mean in means])
 
     def _add(self, start: Sums, end: Sums, calls: int, updated: bool) -> float | None:
-        """Takes in one span. Returns the mean since the last point, if it is sharp enough."""
+        """Adds the metric's growth from `start` to `end`, and returns the mean loss so far.
+
+        It returns None, and goes on adding, until there is an update and rounding is small enough.
+        """
         if end[1] <= start[1]:  # The step itself resets the metric.
             start = _NOTHING
         if start == _NOTHING and self._worst > _BLUR * abs(self._sum):
@@ -124,14 +139,17 @@ class Means:
         return None if unsure else mean
 
     def _clear(self) -> None:
+        """Resets the accumulated loss, count and rounding error."""
         self._sum = self._count = self._worst = self._squares = 0.0
 
 
 def _loss_in(logs: Logs | None) -> Any:
+    """Returns the "loss" entry of a step's logs if it is a scalar, and else None."""
     loss = logs.get("loss") if isinstance(logs, Mapping) else None
     return loss if math.prod(getattr(loss, "shape", ())) == 1 else None
 
 
 def _sums(reading: Reading, variables: Sequence[Variable]) -> Sums:
+    """Returns the values that a metric's sum and count `variables` have in `reading`."""
     total, count = variables
     return reading[id(total)], reading[id(count)]

@@ -33,7 +33,7 @@ def is_optimizer(instance: object) -> bool:
 
 
 class Leaf:
-    """An optimizer of Keras 3 that wraps no other."""
+    """A uniform view of one innermost Keras 3 optimizer: its counter, rate source and weights."""
 
     hook = private.RATE_HOOK
 
@@ -66,11 +66,11 @@ class Leaf:
         return as_count(self.backend, count, self.count_dtype)
 
     def hook_rate(self, result: Any) -> Any:
-        """The rate that the `hook` has worked out, given what it returned."""
+        """Returns the learning rate, given what the optimizer's rate method has returned."""
         return result
 
     def effective(self, counts: Steps, rates: Floats) -> Floats:
-        """Applies what the optimizer itself does to the rate that it is given."""
+        """Returns `rates` after the optimizer's own warm-up or cap at these step counts."""
         optimizer = self.optimizer
         if has_base(optimizer, "ScheduleFreeAdamW") and optimizer.warmup_steps:
             updates = counts // self.accumulation + 1
@@ -89,12 +89,13 @@ class Leaf:
         return sum(math.prod(variable.shape) for variable in self.variables(model)) or None
 
     def limit(self) -> str | None:
-        """A note on what the curve cannot show."""
+        """Returns a caveat on what the recorded rate leaves out for this optimizer, or None."""
         if has_base(self.optimizer, "Muon") and getattr(self.optimizer, "adam_lr_ratio", 1) != 1:
             return "The weights that Muon leaves to AdamW get this rate times `adam_lr_ratio`."
         return None
 
     def describe(self, model: Model | None, source: Any, note: str | None) -> Group:
+        """Returns the log's record of this optimizer: its name, class, schedule and size."""
         schedule, settings = describe_source(source)
         kind = type(self.optimizer).__name__
         return Group(self.name, kind, schedule, settings, self.weights(model), note or self.limit())
@@ -107,21 +108,26 @@ class TfKerasLeaf(Leaf):
 
     @property
     def counter(self) -> Variable:
+        """The optimizer's `iterations` variable, which its schedule is given."""
         variable: Variable = self.optimizer.iterations
         return variable
 
     def hook_rate(self, result: Any) -> Any:
+        """Returns the optimizer's `learning_rate`, since its rate method returns nothing."""
         return self.optimizer.learning_rate
 
     def variables(self, model: Model | None = None) -> list[Variable]:
+        """Returns those of the model's weights that this optimizer trains, if that is known."""
         weights = [] if model is None else model.trainable_weights
         own = self._trained_among(weights)
         return own if own is not None else weights if self.name == DEFAULT_GROUP else []
 
     def _trained_among(self, weights: list[Variable]) -> list[Variable] | None:
+        """Returns those of `weights` that the optimizer trains, or None until it is built."""
         return private.trained_among(self.optimizer, weights)
 
     def limit(self) -> str | None:
+        """Returns a caveat, under loss scaling, that skipped updates are shown with a rate."""
         if self.scaled:
             return "tf_keras counts an update that loss scaling skipped, so it shows with a rate."
         return None
@@ -134,23 +140,29 @@ class TfKerasLegacyLeaf(TfKerasLeaf):
 
     @property
     def source(self) -> Any:
+        """The number, variable, schedule or callable that gives the optimizer its rate."""
         return private.legacy_rate_source(self.optimizer)
 
     @property
     def count_dtype(self) -> str:
+        """The type in which a legacy optimizer gives its schedule the step count."""
         return "float32"
 
     def _trained_among(self, weights: list[Variable]) -> list[Variable] | None:
+        """Returns None, since a legacy optimizer does not list the weights that it trains."""
         return None
 
     def hook_rate(self, result: Any) -> Any:
+        """Returns `result`: a legacy optimizer's rate method returns the rate itself."""
         return result
 
     def effective(self, counts: Steps, rates: Floats) -> Floats:
+        """Returns `rates` after the optimizer's own inverse-time `decay` at these step counts."""
         return np.asarray(rates / (1 + private.legacy_decay(self.optimizer) * counts))
 
 
 def is_schedule(source: object) -> bool:
+    """Whether an object is a Keras `LearningRateSchedule`."""
     return has_base(source, "LearningRateSchedule")
 
 
@@ -165,6 +177,7 @@ def describe_source(source: Any) -> tuple[str | None, dict[str, Any]]:
 
 
 def as_count(backend: str, count: int, dtype: str) -> Any:
+    """Returns a step count as a tensor of the backend, to call a schedule with."""
     if backend == "tensorflow":
         return sys.modules["tensorflow"].constant(count, dtype)
     return sys.modules["keras"].ops.convert_to_tensor(count, dtype)

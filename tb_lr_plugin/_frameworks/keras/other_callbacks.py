@@ -29,9 +29,11 @@ class OtherCallbacks:
         self._callbacks = callbacks
 
     def named(self, *names: str) -> list[Any]:
+        """Returns the callbacks that are of one of the Keras classes with these names."""
         return [callback for callback in self._callbacks if has_base(callback, *names)]
 
     def save_each_epoch(self) -> bool:
+        """Whether a checkpoint callback is set to save at each epoch's end."""
         return any(c.save_freq == "epoch" for c in self.named("ModelCheckpoint", "OrbaxCheckpoint"))
 
     def act_on_batches(self) -> bool:
@@ -46,7 +48,10 @@ class OtherCallbacks:
         return any(os.path.abspath(path).startswith(folder + os.sep) for folder in folders)
 
     def ema(self) -> str | None:
-        """Where the averaged weights are now, if validation runs on them."""
+        """Returns where SwapEMAWeights has the averaged weights: "in_model" or "in_optimizer".
+
+        It is None without that callback.
+        """
         for swapper in self.named("SwapEMAWeights"):
             return "in_model" if private.has_averages_in_model(swapper) else "in_optimizer"
         return None
@@ -67,6 +72,7 @@ class OtherCallbacks:
 
 
 def _absolute(path: str, is_template: bool) -> str:
+    """Makes a local path absolute. For a template, the working folder's braces are escaped."""
     if paths.is_url(path):
         return path
     here = os.getcwd().replace("{", "{{").replace("}", "}}") if is_template else os.getcwd()

@@ -15,11 +15,11 @@ from tb_lr_plugin._record.faults import suppress
 
 
 def of_fit(model: Model, steps: FitSteps, start: int, now: int, last: int) -> dict[str, Series]:
-    """The plan for the steps after `start`, up to `last`.
+    """Returns each optimizer's scheduled rates for the steps after `start`, up to `last`.
 
-    Call it once the first updates are recorded, which took the run to step `now`. By then the
-    step is traced, so the plan is of the schedule as the step has it, and asks it nothing more.
-    The result is empty where there is no plan. Raises `planning.NotPureError`.
+    Call it once the first updates are recorded, which took the run to step `now`. By then the step
+    is traced, so the plan is of the schedule as the step has it, and asks it nothing more. The
+    result is empty where there is no plan. Raises `planning.NotPureError`.
     """
     counts = {
         reader: count for reader, count in zip(steps.readers, steps.counts, strict=True) if count
@@ -71,7 +71,7 @@ def of_schedule(schedule: Any, counts: Steps) -> Floats:
 
 
 def _evaluator(reader: KerasRateReader) -> backends.Evaluator | None:
-    """Returns the evaluator for a plan, or None if more than the step has a say in the rate."""
+    """Returns an evaluator of future rates, or None unless they depend on the step alone."""
     source = reader.leaf.source
     if not optimizers.is_schedule(source):
         return None

@@ -100,12 +100,15 @@ class TfKerasCallback:
         self._supports_tf_logs = True
 
     def _implements_train_batch_hooks(self) -> bool:
+        """Tells tf_keras to call this callback around each training batch."""
         return True
 
     def _implements_test_batch_hooks(self) -> bool:
+        """Tells tf_keras not to call this callback around validation batches."""
         return False
 
     def _implements_predict_batch_hooks(self) -> bool:
+        """Tells tf_keras not to call this callback around prediction batches."""
         return False
 
 

@@ -25,7 +25,10 @@ Reading = Mapping[int, float]
 
 
 class Probe:
-    """A taker of readings on TensorFlow or torch. Call `read` before it holds `CAPACITY`."""
+    """Copies scalar variables on their TensorFlow or torch device, to read many copies at once.
+
+    One set of copies is a "reading". Call `read` before there are `CAPACITY` of them.
+    """
 
     def __init__(
         self, backend: str, variables: Sequence[Variable], summed: Sequence[Variable]
@@ -39,11 +42,11 @@ class Probe:
         self._copies: list[list[Any]] = []
 
     def take(self, state: JaxState | None, loss: Any) -> None:
-        """Takes a reading. `loss` is the one that the step has returned, or 0.0."""
+        """Copies the variables' current values and the step's `loss` (or 0.0), without waiting."""
         self._copies.append([*[copy() for copy in self._copiers], loss])
 
     def read(self) -> list[Reading]:
-        """The readings that were taken since the last call. It waits for the device."""
+        """Waits for the device, and returns the values of each `take` since the last call."""
         copies, self._copies = self._copies, []
         values = iter(numbers(self._backend, [copy for row in copies for copy in row]))
         readings: list[Reading] = []
@@ -56,7 +59,7 @@ class Probe:
 
 
 class JaxProbe(Probe):
-    """A taker of readings on JAX. They are gathered on the device, so two reads fetch them all."""
+    """Copies scalar variables into two tables on their JAX device, to read them all at once."""
 
     def __init__(
         self, model: Model | None, counters: Sequence[Variable], others: Sequence[Variable]
@@ -73,11 +76,13 @@ class JaxProbe(Probe):
         self._push = _push_on_jax()
 
     def take(self, state: JaxState | None, loss: Any) -> None:
+        """Appends the variables' current values and `loss` to the tables on the device."""
         values = [state[at[0]][at[1]] if state and at else v.value for v, at in self._places]
         self._tables = self._push(*self._tables, *values, *[loss] * (type(loss) is not float))
         self._count += 1
 
     def read(self) -> list[Reading]:
+        """Fetches the tables, and returns the values of each `take` since the last call."""
         count, self._count = self._count, 0
         tables = sys.modules["jax"].device_get(self._tables)
         rows = np.hstack(tables, dtype=np.float64)[CAPACITY - count :].tolist()
@@ -91,7 +96,7 @@ def new_probe(
     rates: Sequence[Variable] = (),
     sums: Sequence[Variable] = (),
 ) -> Probe:
-    """Returns the backend's probe for optimizers' counters and rates, and a metric's sums."""
+    """Returns an object that copies these counter, rate and metric variables, to read later."""
     if backend == "jax":
         return JaxProbe(model, counters, [*rates, *sums])
     return Probe(backend, [*counters, *rates], sums)
@@ -142,14 +147,14 @@ def _copier(backend: str, variable: Any) -> Callable[[], Any]:
 
 
 def _travelling(model: Model) -> list[list[Variable]]:
-    """The variables whose values are in a `JaxState`, apart from the trainable ones."""
+    """Returns a model's variables in the order of JAX's step state, less the trainable ones."""
     of_optimizer = getattr(model.optimizer, "variables", [])
     return [[], model.non_trainable_variables, of_optimizer, model.metrics_variables]
 
 
 @functools.cache
 def _push_on_jax() -> Callable[..., Any]:
-    """Returns the compiled function that appends one reading to a `JaxProbe`'s two tables."""
+    """Returns a jitted function that shifts a row of values into an integer and a float table."""
     jax = sys.modules["jax"]
     jnp = jax.numpy
 

@@ -25,7 +25,10 @@ TAKES = "a Keras model"
 def run(
     model: Model, data: Any, ramp: Ramp, snapshot: Snapshot, *, batch_size: int | None = None
 ) -> None:
-    """Trains a model along the ramp of rates. The snapshot undoes all of it afterwards."""
+    """Runs a learning-rate range test: trains a Keras model at `ramp`'s rising rates.
+
+    `snapshot` is told what to restore afterwards.
+    """
     _check(model, data)
     if _is_tf_data(data):
         from tb_lr_plugin._frameworks.tensorflow.rate_finder import shuffled_apart
@@ -64,6 +67,7 @@ def run(
 
 
 def _check(model: Model, data: Any) -> None:
+    """Raises unless the model is compiled, has data, and has one optimizer on one device."""
     if getattr(model, "optimizer", None) is None:
         raise ValueError("Compile the model with an optimizer before its range test.")
     if data is None:
@@ -78,7 +82,7 @@ def _check(model: Model, data: Any) -> None:
 
 
 def _build(model: Model, data: Any, batch_size: int | None) -> None:
-    """Makes the weights as `fit` would, from the same random numbers. They stay."""
+    """Builds the model's weights from one batch's shapes, as `fit` would. They are not undone."""
     with Snapshot() as snapshot:
         _keep(snapshot, data)
         batch = next(rate_finder.endless(functools.partial(_one_pass, data, batch_size)))
@@ -98,6 +102,7 @@ def _chosen_optimizers(model: Model) -> list[Any]:
 
 
 def _step(model: Model, batch: Any) -> float:
+    """Trains the model on one batch, and returns the loss."""
     logs = model.train_on_batch(*keras.utils.unpack_x_y_sample_weight(batch), return_dict=True)
     if "loss" not in logs:
         raise ValueError(f"The model's train_step must report a 'loss', and has only {list(logs)}.")
@@ -113,7 +118,10 @@ def _peak(leaf: optimizers.Leaf) -> float:
 
 
 def _settable_rate(leaf: optimizers.Leaf) -> Variable:
-    """Puts a variable in a schedule's place. On JAX it has to be one of the optimizer's own."""
+    """Returns the optimizer's rate variable, after replacing any schedule by a new variable.
+
+    On JAX it has to be one of the optimizer's own.
+    """
     if not isinstance(leaf.source, keras.Variable):
         private.set_rate_source(leaf.optimizer, leaf.optimizer.add_variable((), dtype="float32"))
     variable: Variable = leaf.source
@@ -121,7 +129,7 @@ def _settable_rate(leaf: optimizers.Leaf) -> Variable:
 
 
 def _keep(snapshot: Snapshot, data: Any) -> None:
-    """Tells the snapshot of Keras's types, and keeps the generators and the data's order."""
+    """Tells `snapshot` how to restore Keras's types, and saves random state and data order."""
     if "torch" in sys.modules:  # It may be the backend, or only load the data.
         from tb_lr_plugin._frameworks.torch.rate_finder import teach
 
@@ -138,6 +146,7 @@ def _keep(snapshot: Snapshot, data: Any) -> None:
 
 
 def _keep_variable(snapshot: Snapshot, variable: Variable) -> None:
+    """Has `snapshot` restore a Keras variable's current value on exit."""
     if keras.backend.backend() == "torch":
         snapshot.keep(variable.value)  # With its gradient.
     else:
@@ -145,6 +154,7 @@ def _keep_variable(snapshot: Snapshot, variable: Variable) -> None:
 
 
 def _one_pass(data: Any, batch_size: int | None) -> Iterator[Any]:
+    """Returns an iterator over one epoch of batches, from arrays or any data set of batches."""
     if isinstance(data, tuple | dict) or hasattr(data, "shape"):
         arrays = keras.utils.unpack_x_y_sample_weight(data)
         return private.numpy_batches(*arrays, batch_size=batch_size or 32, shuffle=True)

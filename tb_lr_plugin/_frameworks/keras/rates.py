@@ -43,7 +43,7 @@ _TRACED_UNSEEN = (
 
 @dataclass
 class TracedSource:
-    """The source of the rate, as a compiled step has it."""
+    """A rate's variable, schedule or callable, as it was when the training step was traced."""
 
     source: Any
     #: Its plain attributes at the time.
@@ -55,17 +55,22 @@ class TracedSource:
 
     @staticmethod
     def of(source: Any) -> "TracedSource":
+        """Captures a rate's source as it is now, with a copy of it if it is a schedule."""
         schedule = is_schedule(source)
         return TracedSource(source, _settings(source), copy.copy(source) if schedule else None)
 
     def matches(self, other: "TracedSource") -> bool:
+        """Whether two traces saw the same source, with the same settings and constant value."""
         constants = [t.frozen if isinstance(t.frozen, float) else None for t in (self, other)]
         same_source = self.source is other.source and self.settings == other.settings
         return same_source and constants[0] == constants[1]
 
 
 class KerasRateReader:
-    """The reader of one optimizer's rate. It watches the optimizer until `patches` are undone."""
+    """Finds and records the learning rate that one Keras optimizer applied in each update.
+
+    It watches the optimizer until `patches` are undone.
+    """
 
     def __init__(
         self, leaf: Leaf, patches: Patches, model: Model | None = None, compiled_step: object = None
@@ -92,23 +97,23 @@ class KerasRateReader:
 
     @property
     def traced(self) -> Evaluator | None:
-        """Gives the rate as the compiled step does, once an update has been recorded."""
+        """The evaluator of the schedule as the compiled step has it, or None if not yet known."""
         return self._trace.evaluator if self._trace and not self._trace.unknown else None
 
     @property
     def reads_variables(self) -> bool:
-        """Whether the traced schedule does, so that each update must be recorded at once."""
+        """Whether the traced schedule reads variables, so each update must be recorded at once."""
         return bool(self._trace and self._trace.evaluator and self._trace.evaluator.live)
 
     def take_asked(self) -> list[Asked]:
-        """What the optimizer has asked its schedule since the last call, outside of a trace."""
+        """Returns and clears the (step count, rate) pairs that the optimizer computed eagerly."""
         asked, self._asked = self._asked, []
         return asked
 
     def read_asked(self, asked: Sequence[Asked]) -> None:
-        """Reads the rates that the coming calls of `record` need. It waits for the device.
+        """Reads (step count, rate) pairs from the device, and keeps them for `record`.
 
-        Whoever reads `learning_rate` asks too, but for a count that an update then asks for again.
+        Whoever reads `learning_rate` adds a pair too, but for a count that an update then repeats.
         """
         copies = [copy for pair in asked for copy in pair]
         values = probe.numbers(self.leaf.backend, copies) if copies else []
@@ -123,10 +128,10 @@ class KerasRateReader:
         value: float | None,
         known: bool = True,
     ) -> int:
-        """Notes the updates that took the counter from `before` to `after`, and counts them.
+        """Records the rates of the updates from counter `before` to `after`, and counts them.
 
-        `source` gave their rate, and `value` is its reading if it is a variable. Unless the
-        variable is `known` to have had that value throughout, only the last update gets a point.
+        `source` gave their rate, and `value` is its value if it is a variable. Unless the variable
+        is `known` to have had that value throughout, only the last update gets a point.
         """
         if self._new_trace:
             self._adopt(session)
@@ -151,7 +156,7 @@ class KerasRateReader:
         return len(counts)
 
     def check(self, faults: Faults) -> None:
-        """Warns of a change to the rate that the compiled step cannot see."""
+        """Warns if the schedule was changed after tracing, so that the compiled step ignores it."""
         trace, source = self._trace, self.leaf.source
         if trace and (source is not trace.source or _settings(source) != trace.settings):
             faults.warn(
@@ -161,7 +166,10 @@ class KerasRateReader:
             )
 
     def _tokens(self, source: Any, value: float | None, counts: range) -> list[tuple[int, Any]]:
-        """Returns each count with its rate, or with the evaluator that gives it at the flush."""
+        """Pairs each step count with its rate, or with an evaluator that computes it later.
+
+        Raises UnknowableError if the rate cannot be had safely.
+        """
         if self._trace and self._trace.unknown:
             raise UnknowableError(self._trace.unknown)
         if not callable(source):
@@ -181,6 +189,7 @@ class KerasRateReader:
         return [(count, evaluator) for count in counts]
 
     def _evaluator(self, source: Any) -> Evaluator:
+        """Returns the cached evaluator of a schedule or callable, or raises UnknowableError."""
         unseen = self._trace is None
         trace = self._trace = self._trace or TracedSource.of(source)
         if trace.evaluator is None:
@@ -196,7 +205,10 @@ class KerasRateReader:
         return trace.evaluator
 
     def _freeze(self, trace: TracedSource, unseen: bool) -> Evaluator:
-        """Makes the evaluator of a source. That is `unseen` if we missed the step's tracing."""
+        """Builds an evaluator of a traced schedule or callable, or raises UnknowableError.
+
+        `unseen` says that the step was traced before we watched it.
+        """
         backend, dtype = self.leaf.backend, self.leaf.count_dtype
         if is_schedule(trace.source):
             # A copy from before the step's own call starts where that call did.
@@ -210,7 +222,7 @@ class KerasRateReader:
         return backends.freeze(backend, lambda _: trace.source(), dtype)
 
     def _resolve(self, tokens: Sequence[tuple[int, float | Evaluator]]) -> Floats:
-        """Turns the results of `_tokens` into rates, calling each evaluator once."""
+        """Returns the effective rates for pairs of a step count and a rate or its evaluator."""
         counts = np.array([count for count, _ in tokens], np.int64)
         rates = np.empty(len(tokens))
         deferred: dict[Evaluator, list[int]] = {}
@@ -224,7 +236,11 @@ class KerasRateReader:
         return self.leaf.effective(counts, rates)
 
     def _adopt(self, session: Session) -> None:
-        """Takes a new trace for the source of the rate, or gives up if two traces differ."""
+        """Accepts the rate source of the step's latest tracing, or marks the rate as unknown.
+
+        It is unknown if an earlier tracing saw another. A callable frozen to a constant is warned
+        of.
+        """
         new, self._new_trace = self._new_trace, None
         if new is None:
             return
@@ -268,6 +284,7 @@ class KerasRateReader:
 
 
 def _require_pure(source: Any, copied: bool = False) -> None:
+    """Raises UnknowableError unless calling the schedule is known to have no side effects."""
     if (purity := hidden_state.purity(source, copied)).kind != "pure":
         raise UnknowableError(f"The rate is not shown: its schedule {purity.reason}")
 

@@ -23,7 +23,7 @@ from tb_lr_plugin._record.saves import SaveEvent
 
 
 class SaveHooks:
-    """Wrappers around a model's saves during one `fit`, and the way to save it for the keeper."""
+    """Logs each save of a Keras model during one `fit`, and writes our own best checkpoints."""
 
     def __init__(
         self, recording: Recording, others: OtherCallbacks, position: Callable[[], Details]
@@ -48,6 +48,7 @@ class SaveHooks:
             return self._describe(self._write(stem), ema)
 
     def _write(self, stem: str) -> str:
+        """Saves the model to `stem`.keras, or else to `stem`.weights.h5, and returns the path."""
         if self._whole is None:
             self._whole = self._can_be_rebuilt()
         if self._whole:
@@ -65,6 +66,7 @@ class SaveHooks:
         return stem + ".weights.h5"
 
     def _can_be_rebuilt(self) -> bool:
+        """Whether the model is sure to load again from a whole-model `.keras` file."""
         model = self._model
         if not backends.is_stock(type(model)) and backends.is_stock(type(model).get_config):
             return False  # Keras would guess its constructor's arguments.
@@ -75,6 +77,7 @@ class SaveHooks:
         return False
 
     def _config(self) -> Details:
+        """Returns checkpoint details from the model's config. Raises if it cannot be serialized."""
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
             config = self._keras.saving.serialize_keras_object(self._model)
@@ -88,6 +91,7 @@ class SaveHooks:
         return len(optimizers.leaves_of_model(self._model)) > usual
 
     def _saved(self, original: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
+        """Wraps `model.save` and `save_weights`: logs the checkpoint, unless it is a backup."""
         result = original(*arguments, **options)
         with self._recording.faults.guard("record a checkpoint"):
             path = arguments[0] if arguments else options.get("filepath")
@@ -104,6 +108,7 @@ class SaveHooks:
         *arguments: Any,
         **options: Any,
     ) -> Any:
+        """Wraps an OrbaxCheckpoint's save: logs the checkpoint, unless Orbax skipped it."""
         self._recording.before_save()
         result = original(step, *arguments, **options)
         with self._recording.faults.guard("record a checkpoint"):
@@ -113,6 +118,7 @@ class SaveHooks:
         return result
 
     def _describe_step(self, saver: OrbaxCallback, step: int) -> SaveEvent:
+        """Returns the save event of the folder that an OrbaxCheckpoint is writing for `step`."""
         path = os.path.join(os.fspath(saver.directory), str(step))
         details = self._details(self._others.ema())
         weights_only = Details(weights_only=True, optimizer=False)
@@ -122,12 +128,14 @@ class SaveHooks:
         return SaveEvent(path, "keras-orbax", details, written_once=True, ready=ready, wait=wait)
 
     def _describe(self, path: str, ema: str | None) -> SaveEvent:
+        """Returns the save event of the checkpoint at `path`, with its format and details."""
         save = save_at(path, self._details(ema))
         if save.format == "tf-checkpoint":  # From `save_weights` in tf_keras.
             return dataclasses.replace(save, format="keras-weights")
         return save
 
     def _details(self, ema: str | None) -> Details:
+        """Returns what a resume must know: position in the data, package, EMA and optimizers."""
         details = self._position()
         if backends.is_legacy(self._model):
             details["package"] = "tf_keras"
@@ -139,6 +147,10 @@ class SaveHooks:
 
     @contextlib.contextmanager
     def _averaged_weights_in_model(self) -> Iterator[str | None]:
+        """Swaps the averaged weights into the model for a while, if SwapEMAWeights is in use.
+
+        Yields "in_model" then, and None without that callback.
+        """
         ema = self._others.ema()
         if ema != "in_optimizer":
             yield ema
@@ -153,6 +165,7 @@ class SaveHooks:
 
 
 def _swap(pairs: list[tuple[Variable, Variable]]) -> None:
+    """Exchanges the values of the two variables in each pair, exactly."""
     for first, second in pairs:
         one, other = first.numpy().copy(), second.numpy().copy()
         first.assign(other)

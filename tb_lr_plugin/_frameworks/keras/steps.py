@@ -23,7 +23,10 @@ _SECONDS_APART = 0.2
 
 
 class FitSteps(UpdateCounter):
-    """The counter of one compiled step's updates. Compiling again calls for a new one."""
+    """Records the updates, rates and losses of one compiled training step during `fit`.
+
+    Compiling the model again calls for a new one.
+    """
 
     def __init__(self, recording: Recording, patches: Patches, undisturbed: bool) -> None:
         """Watches the recording's model. It is `undisturbed` if no batch hook is the user's."""
@@ -49,7 +52,7 @@ class FitSteps(UpdateCounter):
         self._last: Reading = {}
 
     def before(self, state: JaxState | None) -> None:
-        """Takes a reading before a call of the step, if a callback may have changed something."""
+        """Copies the counters, rates and loss sums before a step, if they may have been changed."""
         # On JAX the state is a new object if a callback has had access to it.
         untouched = self._undisturbed or (state is not None and state is self._state)
         if not (self._is_current and untouched):
@@ -60,7 +63,7 @@ class FitSteps(UpdateCounter):
         self._state, self._in_call = state, True
 
     def after(self, logs: Logs | None, state: JaxState | None) -> None:
-        """Counts a call of the step that has returned, and takes a reading if one is due."""
+        """Counts a finished step, and copies the counters, rates and loss sums if that is due."""
         self._logs, self._state, self._in_call = logs, state, False
         self.calls += 1
         self._unread += 1
@@ -73,7 +76,7 @@ class FitSteps(UpdateCounter):
         self._take_unread()
 
     def poll(self) -> None:
-        """Stands in for `before` and `after` in a loop that does not call `train_function`.
+        """Copies the counters and rates, in a loop that does not call `train_function`.
 
         Call it as each batch begins: a variable rate is taken as it was at the last call.
         """
@@ -95,7 +98,7 @@ class FitSteps(UpdateCounter):
         self._state = self._logs = None
 
     def _take_unread(self) -> None:
-        """Takes one reading for all the calls since the last reading."""
+        """Copies the counters, rates and loss once, for all steps since they were last copied."""
         calls, self._unread = self._unread, 0
         self.take(calls or 1, self._state, self.losses.returned(self._logs) if calls else 0.0)
 
@@ -109,6 +112,10 @@ class FitSteps(UpdateCounter):
         self._metric_variables = self.losses.find(self._logs, self._state)
 
     def _record(self, interval: Interval, reading: Reading, counts: list[int]) -> None:
+        """Records the rates and the loss of the training steps between two device readings.
+
+        If no step ran between them, it only takes the new counters and sums as the baseline.
+        """
         last, self._last = self._last, reading
         if not interval.calls:
             self.counts = counts

@@ -25,7 +25,7 @@ _READ_AFTER_SECONDS, _READ_AFTER_CALLS, _READ_AT_THE_LATEST = 1.0, 8, 10.0
 
 @dataclass(slots=True)
 class Interval:
-    """What the host knows of the time between one reading and the next."""
+    """What happened between two copies of the optimizers' counters: steps run, rates computed."""
 
     #: How often the training step was called. With 0, only code of the user's has run.
     calls: int
@@ -36,7 +36,10 @@ class Interval:
 
 
 class UpdateCounter:
-    """The counter of some optimizers' updates. A subclass says what an interval means."""
+    """The base class that records Keras updates from bulk reads of their counters and rates.
+
+    A copy of those variables is a "reading". A subclass records the interval between two.
+    """
 
     def __init__(self, backend: str, model: Model | None = None) -> None:
         self.backend, self._model = backend, model
@@ -54,6 +57,7 @@ class UpdateCounter:
 
     @property
     def leaves(self) -> list[Leaf]:
+        """The optimizers whose updates are counted."""
         return [reader.leaf for reader in self.readers]
 
     @property
@@ -69,7 +73,10 @@ class UpdateCounter:
         self.counts.append(count)
 
     def take(self, calls: int, state: JaxState | None = None, loss: Any = 0.0) -> None:
-        """Ends an interval with a reading, and reads the waiting ones if that is due."""
+        """Copies the counters and rates on the device after `calls` training steps.
+
+        Now and then it also reads all the copies so far, and records their updates.
+        """
         if self._is_reading:  # This is a signal's handler.
             return
         sources = [reader.source for reader in self.readers]
@@ -89,7 +96,7 @@ class UpdateCounter:
             self.read()
 
     def read(self) -> None:
-        """Waits for the device, and records the updates up to the latest reading."""
+        """Waits for the device, and records the updates in all counter copies not yet read."""
         if self._is_reading or not self._probe or not self.waiting:
             return
         try:
@@ -108,7 +115,7 @@ class UpdateCounter:
             self._waiting_calls, self._last_read = 0, time.monotonic()
 
     def _record(self, interval: Interval, reading: Reading, counts: list[int]) -> None:
-        """Records an interval, which ended with this reading and these counters."""
+        """Records the training steps of `interval`, given the variables' values at its end."""
         raise NotImplementedError
 
     def _advance(
@@ -134,11 +141,12 @@ class UpdateCounter:
         return any(reader.reads_variables for reader in self.readers)
 
     def _change_probe(self) -> None:
-        """Reads what is waiting and drops the probe, so that the next reading makes a new one."""
+        """Records all pending updates, and has the variables to copy chosen anew next time."""
         self.read()
         self._probe = None
 
     def _new_probe(self, sources: list[Any]) -> Probe:
+        """Returns a copier of the optimizers' counters, rate variables and the loss's sums."""
         counters = [leaf.counter for leaf in self.leaves]
         # Optimizers may share one variable.
         variables = [*{id(s): s for s in sources if hasattr(s, "assign")}.values()]

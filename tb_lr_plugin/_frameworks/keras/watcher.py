@@ -30,6 +30,11 @@ class LoopSteps(UpdateCounter):
         self.introduced: tuple[Session, int] | None = None
 
     def _record(self, interval: Interval, reading: Reading, counts: list[int]) -> None:
+        """Records an interval's updates, and then runs the actions that waited for them.
+
+        A counter that went back means a restore, and begins a new attempt. The first update of an
+        attempt also logs the hardware and the hyperparameters.
+        """
         if any(now < before for now, before in zip(counts, self.counts, strict=True)):
             # A checkpoint was restored, and each call since has made one update.
             self.counts = [max(count - interval.calls, 0) for count in counts]
@@ -59,11 +64,13 @@ class KerasOptimizerWatcher(Watcher):
         self._find_leaves()
 
     def counter(self) -> int | None:
+        """Returns the highest count of updates among the loop's Keras optimizers."""
         if not self._steps.has_stepped:
             self._steps.counts = list(map(count_of, self._steps.leaves))
         return self._steps.counter
 
     def catch_up(self) -> None:
+        """Records pending updates, warns of an ignored schedule change, and logs a snapshot."""
         steps = self._steps
         if not self._counts_for_all:
             return
@@ -76,6 +83,7 @@ class KerasOptimizerWatcher(Watcher):
             self._evidence.look(self.loop.session, steps.leaves, steps.counts)
 
     def before_first_step(self) -> None:
+        """Sets the counts to start from, so that at most one update so far counts as new."""
         # Over one update since `watch` is taken for a checkpoint that was restored in between.
         self._find_leaves()
         steps = self._steps
@@ -84,6 +92,7 @@ class KerasOptimizerWatcher(Watcher):
         steps.has_stepped = True
 
     def poll(self, session: Session) -> int:
+        """Copies the counters and rates at a `Recorder.step`. Returns 0: steps advance later."""
         if self._counts_for_all:
             self._steps.has_stepped = True
             self._steps.take(1)
@@ -92,14 +101,17 @@ class KerasOptimizerWatcher(Watcher):
         return 0  # The steps advance when the counters are read.
 
     def defer(self, action: Callable[[], None]) -> bool:
+        """Queues `action` behind updates not yet read from the device. False if there are none."""
         if waiting := self._steps.waiting:
             waiting[-1].actions.append(action)
         return bool(waiting)
 
     def weights(self) -> Sequence[Variable]:
+        """Returns the variables that the optimizer trains."""
         return [weight for leaf in optimizers.leaves(self.watched) for weight in leaf.variables()]
 
     def sample(self) -> object:
+        """Returns checksums of a few weights, which tell whether the weights have changed."""
         return weights.sample(self.weights())
 
     def close(self) -> None:
@@ -115,16 +127,19 @@ class KerasOptimizerWatcher(Watcher):
 
 
 def watch(optimizer: Any, loop: Loop) -> Watcher:
+    """Returns a watcher that records each of a Keras optimizer's updates in `loop`."""
     return KerasOptimizerWatcher(optimizer, loop)
 
 
 def resolve(optimizer: Any) -> dict[str, float]:
+    """Returns the rate of the next update, by name, for each optimizer inside any wrappers."""
     return {
         leaf.name: _next_rate(leaf) for leaf in optimizers.distinct([*optimizers.leaves(optimizer)])
     }
 
 
 def _next_rate(leaf: optimizers.Leaf) -> float:
+    """Returns the effective learning rate that an optimizer's next update will apply."""
     # With gradient accumulation, the next update comes at the last of its micro-steps.
     count = (count_of(leaf) // leaf.accumulation + 1) * leaf.accumulation - 1
     source = leaf.source

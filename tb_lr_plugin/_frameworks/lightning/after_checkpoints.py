@@ -31,7 +31,7 @@ class AfterCheckpoints(Checkpoint):
         return Checkpoint.__bases__[0], ()
 
     def on_validation_end(self, trainer: Trainer, module: LightningModule) -> None:
-        """Logs new metrics, and saves the weights if they are the best and no other callback will."""
+        """Logs new metrics, and saves the weights if they are the best and nobody else will."""
         # After an epoch's last batch, the others have not had their turn yet.
         self._fit.measure(within_epoch=True, others_may=trainer.is_last_batch)
 

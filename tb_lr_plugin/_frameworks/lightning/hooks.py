@@ -69,7 +69,7 @@ class LightningFit(TrainerAdapter):
         self.updates.end_step()
 
     def end_batch(self, outputs: object) -> None:
-        """Adds up a batch's loss from `outputs`, and logs the mean once the optimizer has stepped."""
+        """Adds up a batch's loss from `outputs`, and logs the mean after each update."""
         trainer, loss = self._trainer, self.loss
         loss.add(outputs.get("loss") if isinstance(outputs, Mapping) else outputs)
         if (global_step := trainer.global_step) != self._global_step:

@@ -41,6 +41,7 @@ class TensorFlowManagerWatcher(Watcher):
         self._patches.undo()
 
     def _save(self, original: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
+        """Wraps the manager's `save`: logs the new checkpoint, and those that it deleted."""
         with self.loop.faults.guard("record a checkpoint"):
             self.loop.before_save()
             self._log_rotation()
@@ -52,6 +53,7 @@ class TensorFlowManagerWatcher(Watcher):
         return prefix
 
     def _log_save(self, prefix: str) -> None:
+        """Logs the checkpoint at `prefix`, which may still be being written in the background."""
         manager = self.watched
         if prefix in self._known:
             manager.sync()  # It replaces an older one, so its being listed would tell us nothing.
@@ -69,6 +71,7 @@ class TensorFlowManagerWatcher(Watcher):
         self.loop.log_save(lambda: save)
 
     def _log_rotation(self) -> None:
+        """Logs the removal of the checkpoints that the manager has deleted for `max_to_keep`."""
         limit = private.max_to_keep(self.watched)
         reason = deletions.rotated("the CheckpointManager", f"max_to_keep={limit}")
         listed = set(self.watched.checkpoints)
@@ -81,4 +84,5 @@ class TensorFlowManagerWatcher(Watcher):
 
 
 def watch(manager: TensorFlowManager, loop: Loop) -> Watcher:
+    """Returns a watcher that logs a CheckpointManager's saves and deletions in `loop`."""
     return TensorFlowManagerWatcher(manager, loop)

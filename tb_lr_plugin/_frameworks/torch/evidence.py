@@ -198,7 +198,7 @@ class OptimizerEvidence:
                 self._samples[index] = _RoundingSample.of(trained) if may_sample else None
 
     def _group(self, index: int) -> GroupState:
-        """Returns a group's intended rate, and whether it is empty, has no gradients or is stuck."""
+        """Returns a group's intended rate, and whether it is empty, unused or not changing."""
         sample, tensors = self._samples.get(index), self.optimizer.param_groups[index]["params"]
         return GroupState(
             configured=self._configured[index] if index < len(self._configured) else None,

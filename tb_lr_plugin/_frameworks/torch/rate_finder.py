@@ -138,7 +138,7 @@ def teach(snapshot: Snapshot) -> None:
 
 
 def _keep_loader(snapshot: Snapshot, loader: torch.utils.data.DataLoader) -> None:
-    """Has `snapshot` restore a DataLoader's shuffling state, and sets its workers aside till then."""
+    """Has `snapshot` restore a DataLoader's shuffling state, and sets its workers aside."""
     snapshot.keep_surface(loader)
     # Persistent workers have generators of their own, so the test starts others.
     private.detach_workers(loader)

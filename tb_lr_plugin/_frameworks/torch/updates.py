@@ -69,7 +69,7 @@ class Updates:
         self.queue.read(last_chance=True)
 
     def catch_up(self) -> None:
-        """Records the queued updates, and logs a snapshot of each optimizer's state if one is due."""
+        """Records the queued updates, and logs a snapshot of each optimizer's state if due."""
         self.count_waiting()
         log = self._evidence
         # A look may read weights, which a thread that only logs must not do.
@@ -104,7 +104,7 @@ class Updates:
         return names
 
     def look_at_update(self, updated: OptimizerHooks, session: Session) -> None:
-        """Logs a snapshot of an optimizer's state from within its `step`, while it has gradients."""
+        """Logs a snapshot of an optimizer from within its `step`, while it has gradients."""
         self._training_thread = threading.get_ident()
         if self._evidence is None or self._evidence.session is not session:
             self._evidence = EvidenceLog(session)
