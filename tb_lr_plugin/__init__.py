@@ -49,6 +49,7 @@ def __dir__() -> list[str]:
 
 
 def _installed_version() -> str:
+    """Returns this package's version from its metadata, or "0+unknown" if it has none."""
     from importlib import metadata
 
     try:

@@ -64,11 +64,13 @@ class LRCurveCallback(_Callback):
     def on_train_begin(
         self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **objects: Any
     ) -> None:
+        """Begins to record, after ending a training that an exception left open."""
         if self._fit:
             self._fit.close("interrupted")
         self._fit = TrainerFit(self._options, args, state, objects)
 
     def on_step_begin(self, *_: object, **objects: object) -> None:
+        """Saves the weights before they change, if they are a best that nobody has saved."""
         if self._fit:
             self._fit.save_if_best()
 
@@ -76,22 +78,27 @@ class LRCurveCallback(_Callback):
     on_epoch_begin = on_step_begin
 
     def on_step_end(self, *_: object, **objects: object) -> None:
+        """Records the loss of the update that has just ended."""
         if self._fit:
             self._fit.loss.end_update()
 
     def on_log(self, *_: object, logs: dict[str, Any], **objects: object) -> None:
+        """Records the training metrics that the Trainer logs."""
         if self._fit:
             self._fit.log_training(logs)
 
     def on_evaluate(self, *_: object, metrics: dict[str, Any], **objects: object) -> None:
+        """Records the metrics of an evaluation."""
         if self._fit:
             self._fit.log_evaluation(metrics)
 
     def on_save(self, *_: object, **objects: object) -> None:
+        """Records the checkpoint folder that the Trainer has just written."""
         if self._fit:
             self._fit.log_folder()
 
     def on_train_end(self, *_: object, **objects: object) -> None:
+        """Ends the recording."""
         if self._fit:
             self._fit.end()
         self._fit = None

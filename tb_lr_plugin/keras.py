@@ -75,11 +75,13 @@ class LRCurveCallback(Callback):
                 self._fit.validated(values)
 
     def on_train_begin(self, logs: Logs | None = None) -> None:
+        """Ends the recording of an earlier `fit` that an exception left open."""
         if self._fit:
             self._fit.close("interrupted")
         self._fit = None
 
     def on_epoch_begin(self, epoch: int, logs: Logs | None = None) -> None:
+        """Begins to record at the first epoch, when the optimizer is ready."""
         if self._fit is None:
             with self._faults.guard("begin recording"):
                 settings = self._options.for_training(self.model)
@@ -87,6 +89,7 @@ class LRCurveCallback(Callback):
 
     # There is no hook at a batch's end: one would turn off Keras's asynchronous dispatch.
     def on_train_batch_begin(self, batch: int, logs: Logs | None = None) -> None:
+        """Tells the recording which batch is about to be trained on."""
         try:
             if self._fit:
                 self._fit.batch_begin(batch)
@@ -94,11 +97,13 @@ class LRCurveCallback(Callback):
             self._faults.report("record a step", error)
 
     def on_epoch_end(self, epoch: int, logs: Logs | None = None) -> None:
+        """Records the epoch's metrics."""
         with self._faults.guard("record an epoch"):
             if self._fit:
                 self._fit.epoch_end(epoch, logs)
 
     def on_train_end(self, logs: Logs | None = None) -> None:
+        """Ends the recording."""
         if self._fit:
             self._fit.end()
         self._fit = None

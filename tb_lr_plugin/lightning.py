@@ -63,6 +63,7 @@ class LRCurveCallback(Callback):
         return {**vars(self), "_fit": None}
 
     def on_train_start(self, trainer: Trainer, module: LightningModule) -> None:
+        """Begins to record, unless this is a `fast_dev_run`."""
         if trainer.fast_dev_run:
             return
         self._fit = LightningFit(self._options, trainer)
@@ -71,33 +72,39 @@ class LRCurveCallback(Callback):
             AfterCheckpoints(self._fit, trainer)
 
     def on_train_epoch_start(self, trainer: Trainer, module: LightningModule) -> None:
+        """Records the metrics that the epoch before has left."""
         if self._fit:
             self._fit.measure(within_epoch=False)
 
     on_train_end = on_train_epoch_start
 
     def on_train_batch_start(self, trainer: Trainer, module: LightningModule, *_: object) -> None:
+        """Tells the recording that a batch is about to be trained on."""
         if self._fit:
             self._fit.begin_batch()
 
     def on_train_batch_end(
         self, trainer: Trainer, module: LightningModule, outputs: object, *_: object
     ) -> None:
+        """Records the batch's loss."""
         if self._fit:
             self._fit.end_batch(outputs)
 
     def on_validation_end(self, trainer: Trainer, module: LightningModule) -> None:
+        """Records the new metrics, unless that waits for the checkpoint callbacks."""
         if self._fit and self._runs_last:
             self._fit.measure(within_epoch=True)
 
     on_train_epoch_end = on_validation_end
 
     def on_fit_end(self, trainer: Trainer, module: LightningModule) -> None:
+        """Ends the recording, and notes whether the Trainer stopped early."""
         if self._fit:
             self._fit.finish(cut_short=trainer.should_stop)
         self._fit = None
 
     def teardown(self, trainer: Trainer, module: LightningModule, stage: str) -> None:
+        """Lets go of the module, so that it can be freed."""
         # Lightning lends each callback these methods, by which we would keep the module alive.
         for name in ("log", "log_dict"):
             self.__dict__.pop(name, None)
@@ -105,6 +112,7 @@ class LRCurveCallback(Callback):
     def on_exception(
         self, trainer: Trainer, module: LightningModule, exception: BaseException
     ) -> None:
+        """Ends the recording as interrupted, unless that waits for the checkpoint callbacks."""
         if self._fit and self._runs_last:
             self._fit.close("interrupted", exception)
         self._fit = None

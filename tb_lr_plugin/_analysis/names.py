@@ -88,6 +88,7 @@ def direction(name: str) -> Mode | None:
 
 
 def is_validation(name: str) -> bool:
+    """Returns whether a metric's name says that it was measured on the validation data."""
     return parse(name).split == "validation"
 
 

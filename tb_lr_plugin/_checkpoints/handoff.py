@@ -54,6 +54,7 @@ class _Source:
 
     @property
     def name(self) -> str:
+        """The last part of the checkpoint's path."""
         return paths.base_name(self.path)
 
     @property
@@ -63,6 +64,7 @@ class _Source:
 
     @property
     def is_folder(self) -> bool:
+        """Whether the checkpoint is a folder, and not a file or files with one prefix."""
         return all(member.startswith("/") for member in self.sizes)
 
     @property

@@ -146,6 +146,7 @@ def print_path(path: str) -> None:
 
 
 def print_json(value: object) -> None:
+    """Prints a value as indented JSON. It must hold no NaN or infinity."""
     click.echo(json.dumps(value, indent=2, allow_nan=False))
 
 

@@ -12,7 +12,8 @@ class Shaped(Protocol):
     """A weight of any framework, of which only the shape is read."""
 
     @property
-    def shape(self) -> Iterable[int]: ...
+    def shape(self) -> Iterable[int]:
+        """The length of each of the weight's dimensions."""
 
 
 class TrainedWeights:

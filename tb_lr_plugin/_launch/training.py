@@ -98,6 +98,7 @@ class Training:
 
 
 def _weights_of(optimizer: torch.optim.Optimizer) -> list[torch.Tensor]:
+    """Returns the weights of all the optimizer's groups."""
     return [weight for group in optimizer.param_groups for weight in group["params"]]
 
 

@@ -95,14 +95,17 @@ class Storage(Protocol):
     def has_lost(self, sizes: Mapping[str, int]) -> bool:
         """Whether one of these files is seen to be gone or of another size, with no wait."""
 
-    def read(self, path: str) -> bytes: ...
+    def read(self, path: str) -> bytes:
+        """Returns a file's whole content."""
 
     def blocks(self, path: str, size: int) -> Iterator[bytes]:
         """Yields the first `size` bytes of a file, a few MiB at a time."""
 
-    def write(self, path: str, data: bytes) -> None: ...
+    def write(self, path: str, data: bytes) -> None:
+        """Writes a whole file, in place of any that is there."""
 
-    def copy(self, source: str, target: str) -> None: ...
+    def copy(self, source: str, target: str) -> None:
+        """Copies the file at `source` to `target`."""
 
     def take_in(self, moves: Mapping[str, str], top: str) -> bool:
         """Moves local files from below the folder `top` to their places here, if that is instant.

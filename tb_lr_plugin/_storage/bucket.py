@@ -102,6 +102,7 @@ class BucketStorage:
         return False  # To ask would keep training waiting.
 
     def read(self, path: str) -> bytes:
+        """Downloads an object's whole content."""
         with driver_for(path) as driver:
             return bytes(driver.cat_file(path))
 
@@ -112,6 +113,7 @@ class BucketStorage:
                 yield driver.cat_file(path, start=start, end=min(start + _BLOCK, size))
 
     def write(self, path: str, data: bytes) -> None:
+        """Uploads a whole object, in place of any that is there."""
         with driver_for(path) as driver:
             driver.pipe_file(path, data)
 

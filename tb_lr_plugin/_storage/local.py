@@ -86,6 +86,7 @@ class LocalStorage:
         return {path: found.size for path, found in self.stats(sizes).items()} != sizes
 
     def read(self, path: str) -> bytes:
+        """Returns a file's whole content, without keeping its owner from deleting it."""
         with files.open_shared(path, "rb") as file:
             return file.read()
 
@@ -164,6 +165,7 @@ class LocalStorage:
         return DiskLog(path_of)
 
     def call_at_exit(self, function: Callable[[], None]) -> None:
+        """Has the function called as the interpreter exits."""
         atexit.register(function)
 
     def sync(self, paths: Collection[str]) -> None:

@@ -10,6 +10,7 @@ _BUCKETS = {"s3": "s3", "s3a": "s3", "gs": "gcs", "gcs": "gcs"}
 
 
 def is_url(path: str) -> bool:
+    """Returns whether a path begins with a scheme, such as "s3://"."""
     return _URL.match(path) is not None
 
 
@@ -72,6 +73,7 @@ def child(folder: str, name: str) -> str:
 
 
 def base_name(path: str) -> str:
+    """Returns what follows a path's last "/"."""
     return path.rpartition("/")[2]
 
 

@@ -25,6 +25,7 @@ class OpenedFile:
 
     @property
     def path(self) -> str:
+        """Where the file is now, which may be its kept copy."""
         return self.where.path
 
     @property

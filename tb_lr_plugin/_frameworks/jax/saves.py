@@ -17,11 +17,14 @@ from tb_lr_plugin._record.saves import SaveEvent
 class OrbaxManager(Protocol):
     """The parts of an Orbax `CheckpointManager` that we rely on."""
 
-    def save(self, step: int, *args: Any, **kwargs: Any) -> bool: ...
+    def save(self, step: int, *args: Any, **kwargs: Any) -> bool:
+        """Begins to save a step's checkpoint, and returns whether it did."""
 
-    def is_saving_in_progress(self) -> bool: ...
+    def is_saving_in_progress(self) -> bool:
+        """Returns whether a save is still being written in the background."""
 
-    def wait_until_finished(self) -> None: ...
+    def wait_until_finished(self) -> None:
+        """Waits until the saves in the background are complete."""
 
 
 def watch(manager: OrbaxManager, loop: Loop) -> Watcher:
@@ -49,6 +52,7 @@ class OrbaxManagerWatcher(Watcher):
         self._patches.wrap(manager, "delete", self._delete)
 
     def close(self) -> None:
+        """Stops following the manager's saves, and takes our wrappers off it."""
         self._patches.undo()
 
     def _save(self, save: Callable[..., bool], *args: Any, **kwargs: Any) -> bool:

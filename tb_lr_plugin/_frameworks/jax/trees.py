@@ -69,6 +69,7 @@ def _trees(args: Any) -> dict[str, Any]:
 
 
 def _is_from_optax(node: Any) -> bool:
+    """Returns whether the node's class is defined in optax."""
     return type(node).__module__.startswith("optax.")
 
 

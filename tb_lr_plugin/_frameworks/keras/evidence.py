@@ -97,5 +97,6 @@ class KerasEvidence:
 
 
 def _has_momentum(optimizer: object) -> bool:
+    """Returns whether a Keras optimizer has a fixed momentum above 0."""
     momentum = getattr(optimizer, "momentum", None)
     return isinstance(momentum, float) and momentum > 0

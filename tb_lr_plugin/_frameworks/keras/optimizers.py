@@ -27,6 +27,7 @@ def has_base(instance: object, *names: str) -> bool:
 
 
 def is_optimizer(instance: object) -> bool:
+    """Returns whether an object is an optimizer of Keras or tf_keras, legacy ones included."""
     return has_base(
         instance, "BaseOptimizer", "_BaseOptimizer", "OptimizerV2", "BaseLossScaleOptimizer"
     )

@@ -23,9 +23,11 @@ class Variable(Protocol):
     #: The backend's own variable or array. Only Keras 3 wraps one.
     value: Any
 
-    def numpy(self) -> np.ndarray: ...
+    def numpy(self) -> np.ndarray:
+        """Reads the variable's value from its device."""
 
-    def assign(self, value: object) -> object: ...
+    def assign(self, value: object) -> object:
+        """Gives the variable a new value."""
 
 
 class Metric(Protocol):
@@ -52,7 +54,8 @@ class Model(Protocol):
     trainable_variables: list[Variable]
     non_trainable_variables: list[Variable]
 
-    def train_on_batch(self, *batch: object, return_dict: bool) -> Logs: ...
+    def train_on_batch(self, *batch: object, return_dict: bool) -> Logs:
+        """Makes one training step on a batch, and returns its metrics."""
 
 
 class FitCallback(Protocol):
@@ -82,7 +85,8 @@ class Checkpointer(Protocol):
     #: The metadata of the newest checkpoint, with its `step`, or None.
     latest: Any
 
-    def wait(self) -> None: ...
+    def wait(self) -> None:
+        """Waits until the save in the background is complete."""
 
 
 class OrbaxCallback(Protocol):

@@ -172,6 +172,7 @@ def _one_pass(data: Any, batch_size: int | None) -> Iterator[Any]:
 
 
 def _is_tf_data(data: Any) -> bool:
+    """Returns whether the data is a `tf.data.Dataset`, without importing TensorFlow."""
     return "tensorflow" in sys.modules and isinstance(data, sys.modules["tensorflow"].data.Dataset)
 
 

@@ -115,6 +115,7 @@ class KerasOptimizerWatcher(Watcher):
         return weights.sample(self.weights())
 
     def close(self) -> None:
+        """Stops following the optimizer, and takes our wrappers off it."""
         self._patches.undo()
 
     def _find_leaves(self) -> None:

@@ -23,7 +23,8 @@ class TensorFlowManager(Protocol):
     checkpoints: list[str]
     latest_checkpoint: str | None
 
-    def sync(self) -> None: ...
+    def sync(self) -> None:
+        """Waits until the saves in the background are complete."""
 
 
 class TensorFlowManagerWatcher(Watcher):
@@ -38,6 +39,7 @@ class TensorFlowManagerWatcher(Watcher):
         self._patches.wrap(watched, "save", self._save)
 
     def close(self) -> None:
+        """Stops following the manager's saves, and takes our wrappers off it."""
         self._patches.undo()
 
     def _save(self, original: Callable[..., Any], *arguments: Any, **options: Any) -> Any:

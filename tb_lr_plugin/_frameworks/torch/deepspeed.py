@@ -19,7 +19,8 @@ _ZERO_CLASSES = {"DeepSpeedZeroOptimizer", "DeepSpeedZeroOptimizer_Stage3"}
 class _Engine(Protocol):
     """The DeepSpeedEngine that wraps a model."""
 
-    def fp16_enabled(self) -> bool: ...
+    def fp16_enabled(self) -> bool:
+        """Returns whether the engine trains in float16, and so scales its loss."""
 
 
 class ZeroOptimizer(Protocol):

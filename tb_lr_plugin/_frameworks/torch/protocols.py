@@ -21,15 +21,20 @@ class TorchOptimizer(Protocol):
     param_groups: list[ParamGroup]
     state: dict[Tensor, Any]
 
-    def zero_grad(self, set_to_none: bool = True) -> None: ...
+    def zero_grad(self, set_to_none: bool = True) -> None:
+        """Clears the gradients of the optimizer's weights."""
 
-    def register_step_pre_hook(self, hook: StepHook) -> RemovableHandle: ...
+    def register_step_pre_hook(self, hook: StepHook) -> RemovableHandle:
+        """Has the hook called before each `step`."""
 
-    def register_step_post_hook(self, hook: StepHook) -> RemovableHandle: ...
+    def register_step_post_hook(self, hook: StepHook) -> RemovableHandle:
+        """Has the hook called after each `step`."""
 
-    def register_state_dict_post_hook(self, hook: Callable[..., None]) -> RemovableHandle: ...
+    def register_state_dict_post_hook(self, hook: Callable[..., None]) -> RemovableHandle:
+        """Has the hook called after each `state_dict`."""
 
-    def register_load_state_dict_post_hook(self, hook: Callable[..., None]) -> RemovableHandle: ...
+    def register_load_state_dict_post_hook(self, hook: Callable[..., None]) -> RemovableHandle:
+        """Has the hook called after each `load_state_dict`."""
 
 
 class TorchScheduler(Protocol):
@@ -42,4 +47,5 @@ class TorchScheduler(Protocol):
     #: The scheduler's position: how often it has been stepped, be it by epoch or by update.
     last_epoch: int
 
-    def step(self, epoch: int | None = None) -> None: ...
+    def step(self, epoch: int | None = None) -> None:
+        """Moves the schedule on by one, and sets the optimizer's rates."""

@@ -47,4 +47,5 @@ class Room:
 
 
 def _megabytes(size: int) -> str:
+    """Returns a number of bytes as text, such as "4.2 MB"."""
     return f"{size / 1e6:,.1f} MB"
