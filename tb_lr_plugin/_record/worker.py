@@ -157,4 +157,3 @@ class _Job(Generic[_T]):
 
 def _nothing() -> None:
     """Does nothing. As a job, it wakes the thread or marks a place in its queue."""
-    pass

@@ -34,6 +34,9 @@ class Aim:
         self.instant, self.number, self.events = instant, number, 0
 
     def __call__(self, frame, event, argument):
+        # Python runs no handler between the end of a `with` block and its lock's release.
+        if event == "c_call" and argument.__name__ == "__exit__":
+            return
         self.events += 1
         if self.events == self.instant:
             sys.setprofile(None)

@@ -67,7 +67,7 @@ def _may_follow_metric(trial: Trial) -> bool:
 
 
 def _uncut(trial: Trial) -> Trial:
-    """Returns the trial as it would be if its rate had never been cut."""
+    """Returns a copy of the trial whose rate never falls, but stays at its highest value so far."""
     held = np.maximum.accumulate(trial.course.values)
     return replace(trial, course=Series(trial.course.steps, held))
 

@@ -69,10 +69,10 @@ def process_index() -> int:
     """Returns this process's index in the job, or 0 if JAX is not imported.
 
     `jax.process_index()` would start a backend, and take its memory, in a process that has only
-    imported JAX.
+    imported JAX. It also takes a lock, which the code that a signal handler interrupted may hold.
     """
     bridge = sys.modules.get("jax._src.xla_bridge")
-    if bridge and bridge.backends_are_initialized():
-        return int(bridge.process_index())
+    if bridge and (backend := bridge._default_backend) is not None:
+        return int(backend.process_index())
     distributed = sys.modules.get("jax._src.distributed")
     return int(distributed.global_state.process_id or 0) if distributed else 0

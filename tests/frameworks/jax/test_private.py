@@ -79,6 +79,6 @@ def test_a_single_process_has_index_0_and_no_store():
     from jax._src import distributed, xla_bridge
 
     jnp.ones(1)
-    assert xla_bridge.backends_are_initialized()
+    assert xla_bridge._default_backend.process_index() == 0
     assert distributed.global_state.process_id == 0
     assert (private.process_index(), private.coordination_client()) == (0, None)
