@@ -16,8 +16,8 @@ from tests.logs import only_run, record
 PACKAGE = Path(_analysis.__file__).parent
 MAY_IMPORT = set(
     "__future__ bisect collections contextlib csv dataclasses difflib enum functools html io "
-    "itertools json math numpy re statistics tb_lr_plugin textwrap traceback typing weakref "
-    "zlib".split()
+    "itertools json logging math numpy re statistics tb_lr_plugin textwrap traceback typing "
+    "weakref zlib".split()
 )
 MAY_NOT_USE = {"locate", "open", "FileIO", "fromfile", "tofile", "loadtxt", "memmap"}
 

@@ -116,7 +116,7 @@ def test_a_notebook_gets_a_chart_with_a_line_for_each_group():
     chart = ElementTree.fromstring(plan._repr_svg_())
     first, second = (
         np.array([point.split(",") for point in line.get("points").split()], float)[:, 1]
-        for line in chart.findall("{*}polyline")
+        for line in chart.findall(".//{*}polyline")
     )
     assert first[-1] == second[-1]
     assert first[-1] - first[0] == pytest.approx(2 * (second[-1] - second[0]))
@@ -163,4 +163,6 @@ def test_the_tab_gets_each_finding_with_its_place_on_the_axis(tmp_path):
     (finding,) = a["findings"]
     assert (finding["code"], finding["step"], finding["problem"]) == ("rate-zero", 40, True)
     assert b["findings"] == []
-    assert get("curves", run="a", x="epoch")["runs"][0]["findings"] == [finding | {"x": 2}]
+    assert get("curves", run="a", x="epoch")["runs"][0]["findings"] == [
+        finding | {"x": 2, "about_metric": False}
+    ]

@@ -2,6 +2,7 @@
 
 import faulthandler
 import functools
+import gc
 import os
 import signal
 import sys
@@ -179,7 +180,9 @@ def have_ended(threads):
     return not threads & our_threads()
 
 
-def test_ctrl_c_at_any_instant_leaves_the_process_as_it_was(tmp_path):
+def test_ctrl_c_at_any_instant_leaves_the_process_as_it_was(tmp_path, request):
+    gc.disable()  # Python drops what is raised in the collector's callbacks, and JAX has one.
+    request.addfinalizer(gc.enable)
     others = our_threads()
     whole_life(tmp_path / "first", Model(), Aim(None))  # It does the imports.
     whole_life(tmp_path / "counted", Model(), counter := Aim(None))

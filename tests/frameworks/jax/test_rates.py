@@ -2,6 +2,7 @@
 
 import math
 import sys
+import threading
 
 import jax
 import jax.numpy as jnp
@@ -119,11 +120,15 @@ def test_a_schedule_that_cannot_be_traced(tmp_path):
 
 def test_a_schedule_is_not_evaluated_at_each_step(tmp_path):
     calls = []  # A schedule that counted its own calls would be left alone.
-    sys.setprofile(lambda frame, event, _: frame.f_code is rising.__code__ and calls.append(event))
+    for module in (sys, threading):
+        module.setprofile(
+            lambda frame, how, _: frame.f_code is rising.__code__ and calls.append(how)
+        )
     try:
         run, _ = train(tmp_path, optax.sgd(rising), [1.0] * 200)
     finally:
         sys.setprofile(None)
+        threading.setprofile(None)
     assert len(run.learning_rates["default"].steps) == 200
     assert 1 < calls.count("call") < 5
 
