@@ -89,6 +89,11 @@ def purity(schedule: Any, copied: bool = False) -> Purity:
     return _Search(schedule, copied).run()
 
 
+def is_in(schedule: Any) -> bool:
+    """Returns whether a schedule has hidden state or may have, and so must not be called."""
+    return purity(schedule).kind != "pure"
+
+
 def closure(function: FunctionType) -> dict[str, Any]:
     """Returns, by name, the variables that a function has from the functions around it."""
     held = {}

@@ -195,7 +195,7 @@ class _Walk:
             # A schedule with a state of its own is not a function of the count.
             function = getattr(schedule, "schedule_fn", None)
             value = math.nan
-            if function is not None and hidden_state.purity(function).kind == "pure":
+            if function is not None and not hidden_state.is_in(function):
                 value = function(self._at(state.hyperparams_states[name]))
             values[name] = jnp.asarray(value, jnp.result_type(values[name]))
         factory = part.holds["factory"]

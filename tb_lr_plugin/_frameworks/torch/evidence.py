@@ -298,7 +298,7 @@ def _decay_end(scheduler: TorchScheduler) -> int | None:
     if type(scheduler) is not LambdaLR:
         return None
     function = cast(LambdaLR, scheduler).lr_lambdas[0]
-    return decay_end(function) if hidden_state.purity(function).kind == "pure" else None
+    return None if hidden_state.is_in(function) else decay_end(function)
 
 
 def _dtype(tensor: torch.Tensor) -> str:
