@@ -59,9 +59,10 @@ LAYOUTS = {
     "wrapped.pt": saving(wrapped),
     "module.pt": saving(lambda m, o, s: m),
     "mixed.pt": saving(lambda m, o, s: {**everything(m, o, s), "model": m}),
-    "script.pt": script,
     "model.safetensors": lambda path, m, o, s: safetensors.torch.save_file(m.state_dict(), path),
 }
+if hasattr(torch.jit, "save"):  # torch 2.16 has none.
+    LAYOUTS["script.pt"] = script
 WHOLE = ["module.pt", "mixed.pt", "script.pt"]
 RESUMABLE = ['it\'s "all".pth', "tutorial.tar", "nested.ckpt", "legacy.pt", "mixed.pt"]
 
