@@ -149,6 +149,7 @@ class AttemptLog:
             session.step += by
         with self._faults.guard("check the kept checkpoints"):
             self._reconciler.place(by)
+            self.saves.disown_earlier_bytes(self.moments.current)
         return by
 
     def add_metrics(

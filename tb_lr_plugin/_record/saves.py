@@ -18,6 +18,7 @@ from tb_lr_plugin._storage import DISK, FileStat, paths, storage_for
 from tb_lr_plugin._words import listed
 
 _TEXT = re.compile(r"\.(json|ya?ml|toml|txt|md|py)$")
+_STILL_HELD = "{} still held the bytes that were saved for {}"
 _LOG_LATER = "If you save in the background, log the checkpoint once that is done."
 
 
@@ -156,6 +157,17 @@ class CheckpointLog:
         self._disown(moment, logged)
         return bool(waiting or logged)
 
+    def disown_earlier_bytes(self, moment: Moment) -> None:
+        """Takes the score from a moment's saves whose bytes belong to an earlier attempt.
+
+        Call it when the attempt has found its step. Until then they could have been of this one.
+        """
+        has_stepped = moment.step != self._moments.start
+        for save in [save for save in moment.saves if has_stepped and not save.companion]:
+            if other := self.known.claim(save.fingerprint, moment):
+                self._disown(moment, [save])
+                self._report_stale(moment, _STILL_HELD.format(save.path, other))
+
     def look_for_late_saves(self) -> None:
         """Takes the score from checkpoints that were logged while their path still held an old
         file.
@@ -285,7 +297,7 @@ class CheckpointLog:
             return False
         moment.had_stale = True
         self.known.expect(path, moment)
-        self._report_stale(moment, f"{event.path} still held the bytes that were saved for {other}")
+        self._report_stale(moment, _STILL_HELD.format(event.path, other))
         return True
 
     def _report_stale(self, moment: Moment, cause: str) -> None:

@@ -40,7 +40,7 @@ def test_long_data_is_skipped_and_the_model_is_found(tmp_path, bulk, protocol, z
     found, megabytes = measured(tmp_path / "last")
     assert found.format == "torch"
     assert [part["keys"] for part in found.details["parts"]] == [["actor"]]
-    assert found.details["weights_only"] == (bulk == "text" and protocol == 2)
+    assert found.details["weights_only"] == (bulk == "text" and protocol == 2 and zipped)
     assert megabytes < 10
 
 

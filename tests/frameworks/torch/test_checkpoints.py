@@ -65,6 +65,9 @@ if hasattr(torch.jit, "save"):  # torch 2.16 has none.
     LAYOUTS["script.pt"] = script
 WHOLE = ["module.pt", "mixed.pt", "script.pt"]
 RESUMABLE = ['it\'s "all".pth', "tutorial.tar", "nested.ckpt", "legacy.pt", "mixed.pt"]
+#: These also get the snippet of a file that nobody looked into. That tries `weights_only`, under
+#: which torch 2.16 refuses the old format.
+BLIND = ["bare.pt", "legacy.pt" if torch.__version__ < "2.16" else 'it\'s "all".pth']
 
 IMPORT = "from tests.frameworks.torch import loop\n"
 OBJECTS = IMPORT + "model, optimizer, scheduler = loop.build(seed=1)\n"
@@ -124,7 +127,7 @@ def best_snippet(folder, kind):
 def results(folders):
     cases = {}
     makers = [(name, name, best_snippet) for name in LAYOUTS]
-    makers += [(f"blind {name}", name, blind_snippet) for name in ("bare.pt", "legacy.pt")]
+    makers += [(f"blind {name}", name, blind_snippet) for name in BLIND]
     for label, name, make in makers:
         before = IMPORT if name in WHOLE else OBJECTS
         restore, average = (make(folders[name], kind) for kind in ("restore", "average"))
@@ -136,7 +139,7 @@ def results(folders):
     return run_snippets(cases)
 
 
-@pytest.mark.parametrize("name", [*LAYOUTS, "blind bare.pt", "blind legacy.pt"])
+@pytest.mark.parametrize("name", [*LAYOUTS, *(f"blind {name}" for name in BLIND)])
 def test_the_overwritten_best_is_restored_and_averaged(results, truth, name):
     assert results[f"restore {name}"] == pytest.approx(min(truth.losses), rel=1e-6)
     index, left = truth.best - 1, survivors(truth)
@@ -144,7 +147,7 @@ def test_the_overwritten_best_is_restored_and_averaged(results, truth, name):
     loop.assert_mean(results[f"average {name}"], [truth.weights[i] for i in around])
 
 
-@pytest.mark.parametrize("name", [*RESUMABLE, "blind legacy.pt"])
+@pytest.mark.parametrize("name", [*RESUMABLE, f"blind {BLIND[-1]}"])
 def test_a_resume_equals_a_run_that_was_never_interrupted(results, truth, name):
     assert results[f"resume {name}"] == [truth.rates[3 * truth.best :], truth.weights[-1]]
 

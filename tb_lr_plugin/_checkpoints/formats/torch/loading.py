@@ -6,7 +6,7 @@ from tb_lr_plugin._checkpoints.formats.subject import call, literal
 from tb_lr_plugin._checkpoints.formats.torch.parts import Part, PartSource
 from tb_lr_plugin._checkpoints.formats.torch.roles import names_an_average
 
-TRUST = "# It holds Python objects, whose code runs on loading. Load only a checkpoint you trust."
+TRUST = "# Loading it this way can run code that is in it. Load only a checkpoint you trust."
 
 _ON_CPU = 'map_location="cpu"'
 _FLAT = "options=helpers.StateDictOptions(flatten_optimizer_state_dict=True)"

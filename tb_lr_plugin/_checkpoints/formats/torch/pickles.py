@@ -170,7 +170,8 @@ def _read(file: IO[bytes], zipped: bool) -> Outline:
             return Outline(too_large=True)
     reader = _OutlineReader(data)
     content = reader.load()
-    harmless = usual_protocol and all(map(_is_harmless, reader.origins))
+    # torch 2.16 refuses any file of the old format under `weights_only`.
+    harmless = zipped and usual_protocol and all(map(_is_harmless, reader.origins))
     own = [name.split(".")[1] for name in reader.origins if name.startswith("__main__.")]
     checksums = _checksums(file) if zipped else {}
     return Outline(content, harmless, own, checksums=checksums, storages=reader.storages)
