@@ -19,7 +19,7 @@ Write = Callable[[Path, list[float], list[float], dict[str, float]], None]
 
 
 def recorded(folder: Path, rates: list[float], losses: list[float], own: dict[str, float]) -> None:
-    with Recorder(folder, hparams=own) as recorder:
+    with Recorder(folder, hparams=own, verbose=False) as recorder:
         for epoch, loss in enumerate(losses):
             for rate in rates[epoch * STEPS : (epoch + 1) * STEPS]:
                 recorder.step(lr=rate)
@@ -41,7 +41,7 @@ def write_search(folder: Path, write: Write, grid: bool) -> None:
     """Ten warm-ups by ten rates by ten seeds, or else a warm-up and a rate for each run."""
     chance, length = random.Random(0), EPOCHS * STEPS
     for index in range(RUNS):
-        warmup = 20 * (index // 100 + 1) if grid else chance.randrange(10, 500)
+        warmup = 20 * (index // 100 + 1) if grid else chance.uniform(10, 500)
         power = -5 + (index % 10 if grid else chance.uniform(0, 9)) / 2
         rates = [
             10**power * min(step / warmup, (length - step) / (length - warmup))
