@@ -24,6 +24,8 @@ class LoggedSave:
     link_first: bool = False
     #: It is of a kind that lies beside the weights, such as a configuration or an optimizer.
     companion: bool = False
+    #: We wrote it ourselves, so it says nothing of the files that the user logged at that step.
+    ours: bool = False
     #: A few of the model's weights, as they were when it was logged.
     sample: object = None
     #: It turned out to hold other weights than those of its moment.

@@ -273,10 +273,12 @@ class CheckpointLog:
         """
         if not moment.had_stale:
             return
-        saves = [*moment.orphans, *moment.saves]
-        alone = all(save.companion for save in saves)
-        changed = moment.saves if alone else moment.orphans
-        moment.orphans, moment.saves = (saves, []) if alone else ([], saves)
+        ours = [save for save in moment.saves if save.ours]
+        scored = [save for save in moment.saves if not save.ours]
+        theirs = [*moment.orphans, *scored]
+        alone = all(save.companion for save in theirs)
+        changed = scored if alone else moment.orphans
+        moment.orphans, moment.saves = (theirs, ours) if alone else ([], [*ours, *theirs])
         for save in changed:
             self._log_digest(save.id, save.fingerprint, stale=alone)
             self._keeper.withdraw(moment, save)

@@ -119,7 +119,7 @@ class Keeper:
         own = {file_of(path, member) for member in stats}
         others = (BESIDE + file for file in DISK.below(staging) if f"{staging}/{file}" not in own)
         sizes = fingerprints.sizes_of(stats | stats_of(path, others, DISK))
-        save = LoggedSave(checkpoint, "", records.Fingerprint(sizes, ""))
+        save = LoggedSave(checkpoint, "", records.Fingerprint(sizes, ""), ours=True)
         self._own_bytes = save.size
         linked = (n for m, n in sizes.items() if DISK.is_through_link(file_of(path, m), staging))
         self.room.check(sum(linked), staging)
