@@ -86,10 +86,18 @@ class CheckpointLog:
         self._ids: dict[str, str] = {}
         self.known = KnownBytes(moments)
         self._count = 0
+        # Hashing replaces a save's first stamp, which is the one that a new save's can match.
+        as_logged = {
+            record.id: record.fingerprint
+            for earlier in history.attempts
+            for _, record in earlier.records
+            if isinstance(record, records.Checkpoint)
+        }
         for moment in (moment for earlier in history.attempts for moment in earlier.moments):
             for save in moment.saves:
                 self._ids[save.path] = save.id
-                self.known.claim(save.fingerprint, moment)
+                for fingerprint in filter(None, (as_logged[save.id], save.fingerprint)):
+                    self.known.claim(fingerprint, moment)
 
     def add(self, seen: SeenSave, moment: Moment) -> None:
         """Logs a checkpoint, now or once it is completely written, and has it copied if it is a

@@ -5,6 +5,7 @@ from pathlib import Path
 import pytest
 
 from tb_lr_plugin import LRCurveWarning, Recorder
+from tb_lr_plugin._checkpoints import fingerprints
 from tests.logs import only_run, record
 
 
@@ -32,3 +33,15 @@ def test_an_old_optimizer_beside_an_old_model_after_a_save_of_our_own(tmp_path):
                 recorder.log_checkpoint(file)
     scored = [saved for saved in only_run(tmp_path / "run").checkpoints if saved.epoch == 2]
     assert [Path(saved.path).name for saved in scored if saved.metrics] == ["own.bin"]
+
+
+def test_a_large_file_of_an_earlier_attempt_is_known_without_its_hash(tmp_path, monkeypatch):
+    monkeypatch.setattr(fingerprints, "_HASHED_BYTES_A_SECOND", 1)
+    last = tmp_path / "last.bin"
+    record(tmp_path / "run", [3.0, 2.0], save=lambda epoch: last)
+    with pytest.warns(LRCurveWarning) as said, Recorder(tmp_path / "run") as recorder:
+        recorder.step(0.1)
+        recorder.log_metrics({"val_loss": 1.0}, epoch=1)
+        recorder.log_checkpoint(last)
+        assert any("still held the bytes" in str(warning.message) for warning in said)
+    assert only_run(tmp_path / "run").best(restorable=True).value == 2.0
