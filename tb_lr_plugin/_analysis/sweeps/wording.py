@@ -132,7 +132,7 @@ def _failures(
     if fell := sum(kind == "fell-to-chance" for p in points for kind in p.outcomes.values()):
         dead = sum(len(point.diverged) for point in points)
         which = f"{fell} of them" if fell < dead else "It" if dead == 1 else "They"
-        yield f"{which} ended at a poor loss, without blowing up."
+        yield f"{which} ended at a poor loss."
     if risky := [p for p in points if p.diverged and cost(p.mean, mode) < cost(best.mean, mode)]:
         yield f"The runs that did not diverge did better at {_rates(risky)}."
 

@@ -90,7 +90,7 @@ def test_where_none_moved_there_is_no_best_rate(tmp_path):
 def test_a_dead_run_that_learned_a_little_is_not_said_to_be_at_chance(tmp_path):
     sweep = judged(tmp_path, {1e-4: SLOW, 1e-2: falling(0.2), 1.0: [2.1, *[1.9] * 9]})
     assert sweep.points[-1].outcomes == {"1.0": "fell-to-chance"}
-    assert "It ended at a poor loss, without blowing up." in sweep.message
+    assert "It ended at a poor loss." in sweep.message
     assert "chance" not in sweep.message
 
 
