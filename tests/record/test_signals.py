@@ -17,6 +17,7 @@ import pytest
 from tb_lr_plugin import Recorder
 from tb_lr_plugin._checkpoints import fingerprints
 from tb_lr_plugin._frameworks.patches import Patches
+from tb_lr_plugin._record.best import own_saves
 from tb_lr_plugin._record.faults import Faults
 from tests.logs import only_run
 from tests.support import run_python
@@ -191,6 +192,7 @@ def test_ctrl_c_at_any_instant_leaves_the_process_as_it_was(tmp_path, request):
         with pytest.raises(KeyboardInterrupt):
             whole_life(folder, model, Aim(instant, signal.SIGINT))
         assert vars(model) == {}, instant
+        assert not own_saves.under_way(), instant
         assert have_ended(our_threads() - others), instant
         assert not list(folder.glob("run/lr_curve/best/.staging*")), instant
 
