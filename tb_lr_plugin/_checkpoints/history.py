@@ -20,7 +20,7 @@ Records = Sequence[tuple[int, records.Record]]
 class CheckpointHistory:
     """What the log says about one checkpoint: its save, its backup copy, and any loss of either."""
 
-    saved: records.Checkpoint
+    saved: records.Save
     #: The latest word on the keeper's copy. It stays when the copy is deleted.
     copy: records.Copy | None = None
     #: Why the file that was saved is gone, and why the copy is.
@@ -74,9 +74,9 @@ def histories(attempts: Sequence[Records]) -> dict[str, CheckpointHistory]:
     for attempt in attempts:
         logged = (record for _, record in attempt if isinstance(record, records.Metrics))
         epochs = {record.moment: record.epoch for record in logged if record.epoch is not None}
-        files = Counter(r.moment for _, r in attempt if isinstance(r, records.Checkpoint))
+        files = Counter(r.moment for _, r in attempt if isinstance(r, records.Save))
         for step, saved in attempt:
-            if isinstance(saved, records.Checkpoint):
+            if isinstance(saved, records.Save):
                 found[saved.id] = CheckpointHistory(saved, has_companions=files[saved.moment] > 1)
                 if earlier := by_place[saved.place]:
                     epoch = epochs.get(saved.moment)

@@ -148,7 +148,7 @@ class Metrics(Fields, frozen=True):
     repeats: bool = False
 
 
-class Checkpoint(Fields, frozen=True):
+class Save(Fields, frozen=True):
     """A record of a saved checkpoint: its path, its format and the fingerprint of its files."""
 
     id: str
@@ -224,7 +224,7 @@ Record = (
     | Rates
     | Preview
     | Metrics
-    | Checkpoint
+    | Save
     | Digest
     | Copy
     | NotKept
@@ -245,7 +245,7 @@ KINDS: dict[str, type[Record]] = {
     "plan": Plan,
     "preview": Preview,
     "metrics": Metrics,
-    "checkpoint": Checkpoint,
+    "checkpoint": Save,
     "digest": Digest,
     "copy": Copy,
     "not_kept": NotKept,

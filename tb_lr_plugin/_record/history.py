@@ -49,7 +49,7 @@ class EarlierAttempt:
         self.landmarks = [
             Landmark(step, getattr(record, "epoch", None), getattr(record, "counter", None))
             for step, record in self.records
-            if isinstance(record, records.Metrics | records.Checkpoint)
+            if isinstance(record, records.Metrics | records.Save)
             or (isinstance(record, records.Chunk) and record.metrics)
         ]
         #: The states of its weights that were saved. `History` fills the list.
@@ -133,7 +133,7 @@ class History:
         """Returns the states of the weights that an attempt saved, with their scores and saves."""
         moments: dict[int, Moment] = {}
         for step, record in attempt.records:
-            if not isinstance(record, records.Metrics | records.Checkpoint):
+            if not isinstance(record, records.Metrics | records.Save):
                 continue
             new = Moment(attempt.header.number, record.moment, step, over=step < attempt.end)
             moment = moments.setdefault(record.moment, new)

@@ -91,7 +91,7 @@ class CheckpointLog:
             record.id: record.fingerprint
             for earlier in history.attempts
             for _, record in earlier.records
-            if isinstance(record, records.Checkpoint)
+            if isinstance(record, records.Save)
         }
         for moment in (moment for earlier in history.attempts for moment in earlier.moments):
             for save in moment.saves:
@@ -341,9 +341,9 @@ class CheckpointLog:
         taken: records.Fingerprint | None,
         counter: int | None,
     ) -> None:
-        """Writes a save's `Checkpoint` record."""
+        """Writes the log's record of a save."""
         details = dict(event.details)
-        saved = records.Checkpoint(
+        saved = records.Save(
             new_id, moment.number, place, event.format, taken, details, counter
         )
         self._attempt.log(saved, moment.step)

@@ -16,7 +16,7 @@ _UPLOAD_SHARE, _LONGEST_INTERVAL = 0.01, 60.0
 #: What each part of the file must start with, to make sense by itself.
 _PREAMBLE = (records.Attempt, records.Shift, records.Setup, records.Group)
 #: The records that, like a validation, are uploaded at the next flush whatever the interval.
-_URGENT = (records.Checkpoint, records.Copy, records.NotKept, records.Removal, records.End)
+_URGENT = (records.Save, records.Copy, records.NotKept, records.Removal, records.End)
 
 
 class Writer:

@@ -312,7 +312,7 @@ def test_a_log_in_a_bucket_leads_nowhere_else(bucket, gate, tmp_path):
         records.Place(relative="../../other/file"),
         records.Place(relative=str(tmp_path / "file")),
     ):
-        saved = records.Checkpoint("id", 1, place, "torch", records.Fingerprint({"": 1}, "0"))
+        saved = records.Save("id", 1, place, "torch", records.Fingerprint({"": 1}, "0"))
         assert (
             Locator(f"{bucket.url}/run", None).locate(CheckpointHistory(saved)).status
             == "unchecked"

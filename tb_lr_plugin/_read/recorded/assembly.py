@@ -91,7 +91,7 @@ class _AttemptRecords:
 
         The key is the "moment": the number that a checkpoint's record shares with its metrics.
         """
-        moments = {saved.moment: _MomentValues() for _, saved in self.each(records.Checkpoint)}
+        moments = {saved.moment: _MomentValues() for _, saved in self.each(records.Save)}
         for _, logged in self.each(records.Metrics) if moments else ():
             if moment := moments.get(logged.moment):
                 values = {name: float(value) for name, value in logged.values.items()}
@@ -166,7 +166,7 @@ def _segment(
     end = max([start, highest + attempt.shift, *lasts])
 
     checkpoints = {}
-    for step, saved in sorted(attempt.each(records.Checkpoint), key=_model_first):
+    for step, saved in sorted(attempt.each(records.Save), key=_model_first):
         moment = _MomentValues() if known[saved.id].stale else moments[saved.moment]
         details = {**saved.details, **moment.state}
         locate = partial(locator.locate, known[saved.id])
@@ -196,7 +196,7 @@ def _segment(
     )
 
 
-def _model_first(pair: tuple[int, records.Checkpoint]) -> tuple[int, int, bool, bool]:
+def _model_first(pair: tuple[int, records.Save]) -> tuple[int, int, bool, bool]:
     """Returns a sort key that puts the model's file first among those that were saved together."""
     step, saved = pair
     name = paths.base_name(saved.place.relative or saved.place.absolute or "")
