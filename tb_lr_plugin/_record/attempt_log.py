@@ -35,10 +35,10 @@ KEEP_APART = (
 
 @dataclass(frozen=True)
 class StartingPoint:
-    """What is known of the step at which a training starts or resumes. The first usable field
-    counts.
+    """What is known of the step at which a training starts or resumes.
 
-    With none, it starts from 0, and is moved if its first epoch shows it to be a resume.
+    The first usable field counts. With none, the training starts from 0, and is moved if its first
+    epoch shows it to be a resume.
     """
 
     #: The optimizer's own count of updates.
@@ -50,8 +50,7 @@ class StartingPoint:
 
 
 class AttemptLog:
-    """The logger of one attempt, which is a stretch of training from a start or a resume to its
-    end.
+    """The logger of one attempt: a stretch of training from a start or a resume to its end.
 
     It logs rates, metrics and checkpoints, and has the best checkpoints copied. It is not
     thread-safe. A method's `step` is the session's step when it was called, since training may have
@@ -94,10 +93,6 @@ class AttemptLog:
 
     # The run's description
 
-    def add(self, record: records.Record, step: int) -> None:
-        """Adds a record to the log, to be stored with the next flush."""
-        self.writer.add(record, step)
-
     def describe(self, group: records.Group, step: int) -> None:
         """Logs a parameter group, unless the log already has it in just this form."""
         if self._groups.get(group.name) != group:
@@ -118,9 +113,7 @@ class AttemptLog:
         self.series.plan(groups, session.reached)
 
     def bind_monitor(self, settings: Settings) -> None:
-        """Logs which metric ranks the checkpoints, now that it is known, and finds earlier bests by
-        it.
-        """
+        """Logs which metric ranks the checkpoints, and finds the run's earlier bests by it."""
         self._attempt.settings, self.moments.monitor = settings, settings.monitor
         self.writer.add(self._header(settings), self._session.start)
         self._reconcile()
@@ -257,9 +250,7 @@ class AttemptLog:
         self.keeper.before_rotation()
 
     def look_after_saves(self) -> None:
-        """Logs the asynchronous saves, hashes and copies that have finished, and retries failed
-        copies.
-        """
+        """Logs the background saves, hashes and copies that are done. Retries failed copies."""
         self.saves.settle()
         self._background.collect()
         self.keeper.retry()
@@ -333,9 +324,7 @@ class AttemptLog:
         return self.moments.current if self.moments.current.step == step else None
 
     def _secure_scored(self) -> None:
-        """Has the checkpoints of the weights just validated copied, once, if they are among the
-        best.
-        """
+        """Has the checkpoints of the latest validation copied, once, if they are among the best."""
         moment, self._scored = self._scored, None
         if moment:
             self.keeper.secure(moment)
@@ -355,7 +344,8 @@ class AttemptLog:
             moment.value = values.get(monitor or "")
         if log:
             numbers = {name: records.to_number(value) for name, value in values.items()}
-            self.add(records.Metrics(moment.number, numbers, moment.epoch, repeats=True), step)
+            repeated = records.Metrics(moment.number, numbers, moment.epoch, repeats=True)
+            self.writer.add(repeated, step)
 
     def _report_change(self, moment: Moment) -> None:
         """Warns that the weights were changed between their validation and their save."""

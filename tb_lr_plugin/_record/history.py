@@ -115,10 +115,9 @@ class History:
         return max(earlier, key=lambda mark: mark.epoch or 0).step if earlier else 0
 
     def mark_line(self, start: int | None) -> None:
-        """Marks each earlier saved state of the weights as leading to step `start`, or as
-        abandoned.
+        """Sets `on_line` of each earlier moment: whether it leads to the step `start`.
 
-        The mark is `on_line`. With None, the end of the latest attempt stands for `start`.
+        With None, the end of the latest attempt stands for `start`.
         """
         trained = [a for a in self.attempts if a.end > a.start or a.landmarks]
         segments = [Segment(index, a.start, a.end) for index, a in enumerate(trained)]

@@ -121,9 +121,7 @@ class Moments:
         return self.current if self.current.step == step else self._next(step)
 
     def saved(self, step: int) -> Moment:
-        """Notes that a checkpoint is being saved, and returns the state of the weights that it
-        holds.
-        """
+        """Notes that a checkpoint is being saved, and returns the moment of its weights."""
         now = self.current
         stepless = step == self.start
         if step != now.step or (stepless and self._saves_first and now.names):
@@ -132,9 +130,7 @@ class Moments:
         return now
 
     def aside(self, step: int) -> Moment:
-        """Returns a new state of the weights without making it current, as for a save with no
-        score.
-        """
+        """Returns a new moment and leaves the current one, as for a save that has no score."""
         self._count += 1
         return Moment(self._attempt, self._count, step)
 

@@ -175,9 +175,7 @@ class SeriesLog:
                 yield name, Series(np.array(steps[name], np.int64), np.array(_numbers(own)))
 
     def _fresh(self, key: chunks.Key, epoch: int | None, points: Series) -> Iterator[_Column]:
-        """Yields a series without the points whose steps go back, and writes a few as plain
-        scalars.
-        """
+        """Yields a series without any point whose step goes back. Writes a few as plain scalars."""
         mirror = self._mirrors[key]
         before = np.maximum.accumulate(np.append((mirror.last or [0])[0], points.steps[:-1]))
         # A group has one rate a step; the first that was noted stands.

@@ -133,9 +133,7 @@ class Recording:
         return self._worker.call(partial(self._open_session, point, writes))
 
     def begin_again(self) -> None:
-        """Ends the session, so that the next use opens a new one, as after a checkpoint is
-        restored.
-        """
+        """Ends the session, so that the next use opens a new one, as after a restore."""
         if session := self._session:
             session.before_end()
             self._worker.call(self._end_session)
@@ -162,9 +160,7 @@ class Recording:
             self._worker.join()
 
     def close_unasked(self) -> None:
-        """Closes a recording that the user left open. An uncaught exception marks it as
-        interrupted.
-        """
+        """Closes a recording that the user left open, as interrupted if an exception ended it."""
         error = _uncaught_error()
         if error is None or id(error) == self._older_error:
             self.close(self.unexplained_end)
@@ -225,9 +221,7 @@ class Recording:
                 self.session.log_save(save, self.counter(), None if vouched else self._sample())
 
     def before_save(self) -> None:
-        """Copies the best earlier checkpoints, which the coming save may delete. A fault only
-        warns.
-        """
+        """Copies the best checkpoints, which the coming save may delete. A fault only warns."""
         if not own_saves.under_way():
             with self.faults.guard("record a checkpoint"):
                 self.catch_up()
@@ -273,7 +267,7 @@ class Recording:
         """Stops recording and watching. It is harmless to call it again, at any point."""
         if not self.closed:
             # Loading the best checkpoint just before the end must not hide how the run ended.
-            self._end = End(outcome, *_described(error)) if outcome else None
+            self._end = _end_record(outcome, error) if outcome else None
             counter = None
             with self.faults.guard("record the last steps"):
                 self.catch_up()
@@ -355,12 +349,14 @@ def _uncaught_error() -> BaseException | None:
     return getattr(sys, "last_value", None)
 
 
-def _described(error: BaseException | None) -> tuple[str | None, str | None]:
-    """Returns an exception's type name and the first line of its message, for the `End` record."""
+def _end_record(outcome: Outcome, error: BaseException | None) -> End:
+    """Returns the record of how a training ended, with any exception's type and first line."""
+    if error is None:
+        return End(outcome)
     message = None
     with suppress(Exception):
         message = str(error).partition("\n")[0][:_LONGEST_MESSAGE]
-    return (None, None) if error is None else (type(error).__name__, message or None)
+    return End(outcome, type(error).__name__, message or None)
 
 
 def _close_at_exit(storage: Storage) -> None:

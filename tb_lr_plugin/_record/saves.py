@@ -100,9 +100,7 @@ class CheckpointLog:
                     self.known.claim(fingerprint, moment)
 
     def add(self, seen: SeenSave, moment: Moment) -> None:
-        """Logs a checkpoint, now or once it is completely written, and has it copied if it is a
-        best.
-        """
+        """Logs a checkpoint once it is completely written, and has it copied if it is a best."""
         for earlier in [other for other in self.unfinished if other.seen.path == seen.path]:
             self.unfinished.remove(earlier)
             if earlier.moment is not moment:
@@ -177,8 +175,7 @@ class CheckpointLog:
                 self._report_stale(moment, _STILL_HELD.format(save.path, other))
 
     def look_for_late_saves(self) -> None:
-        """Takes the score from checkpoints that were logged while their path still held an old
-        file.
+        """Takes the score from checkpoints that were logged while their path held an old file.
 
         It also deletes their copies, and warns. Call it right after an update. See `KnownBytes`.
         """
@@ -274,8 +271,7 @@ class CheckpointLog:
         self._settle_companions(moment)
 
     def _settle_companions(self, moment: Moment) -> None:
-        """Takes the score from side files, such as a config, while no valid weights file is beside
-        them.
+        """Takes the score from side files, such as a config, while no weights lie beside them.
 
         They alone would pass for the best. They get the score back when weights are saved.
         """
@@ -311,9 +307,7 @@ class CheckpointLog:
         return True
 
     def _report_stale(self, moment: Moment, cause: str) -> None:
-        """Warns that a checkpoint held old weights and gets no score, and logs it if a best is
-        lost.
-        """
+        """Warns that a checkpoint held old weights and gets no score. A lost best is logged too."""
         self._keeper.missed(moment, cause, warned=True)
         message = f"{cause}, so it gets no score and is not kept as the best. {_LOG_LATER}"
         self._faults.warn(message, key="stale")
@@ -343,9 +337,7 @@ class CheckpointLog:
     ) -> None:
         """Writes the log's record of a save."""
         details = dict(event.details)
-        saved = records.Save(
-            new_id, moment.number, place, event.format, taken, details, counter
-        )
+        saved = records.Save(new_id, moment.number, place, event.format, taken, details, counter)
         self._attempt.log(saved, moment.step)
 
     def _new_id(self) -> str:

@@ -42,9 +42,7 @@ class Session:
         """Logs a record at the current step, with the next flush."""
 
     def log_hparams(self, found: Mapping[str, records.Setting]) -> None:
-        """Logs the hyperparameters that an adapter has found. Those that the user gave override
-        them.
-        """
+        """Logs the hyperparameters that an adapter has found, and the user's own, which prevail."""
         if values := {**found, **self.settings.hparams}:
             self.add(records.Hparams(values))
 

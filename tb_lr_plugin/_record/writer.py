@@ -60,9 +60,7 @@ class Writer:
             self.file.add(frame(events.encode(Entry(header, 0, wall_time, (blob,)))))
 
     def mirror(self, scalars: Mapping[str, float], step: int, wall_time: float) -> None:
-        """Buffers ordinary scalars, for a TensorBoard without the plugin, unless too much is
-        unstored.
-        """
+        """Buffers plain scalars for TensorBoard's own tabs, unless too much is still unstored."""
         if self.file.held < _MAX_BACKLOG:
             self.file.add(frame(events.encode_scalars(scalars, step, wall_time)))
 

@@ -56,7 +56,7 @@ class WritingSession(Session):
 
     def add(self, record: records.Record) -> None:
         """Queues a record to be logged at the current step, without waiting."""
-        self._post("write the log", partial(self._log.add, record, self.step))
+        self._post("write the log", partial(self._log.writer.add, record, self.step))
 
     def describe(self, group: records.Group) -> None:
         """Queues a record of an optimizer's parameter group, unless the log has it already."""

@@ -99,7 +99,7 @@ class BucketStorage:
 
     def has_lost(self, sizes: Mapping[str, int]) -> bool:
         """Returns False: to check for missing files in a bucket would keep training waiting."""
-        return False  # To ask would keep training waiting.
+        return False
 
     def read(self, path: str) -> bytes:
         """Downloads an object's whole content."""
@@ -143,7 +143,7 @@ class BucketStorage:
 
     def remove_within(self, top: str, path: str) -> None:
         """Deletes one object. `top` is unused, since a bucket has no empty folders to clear."""
-        self.remove(path)  # A bucket has neither links nor folders of its own.
+        self.remove(path)
 
     def scratch_for(self, folder: str) -> str:
         """Returns the system's temporary folder, in which files are prepared for upload."""

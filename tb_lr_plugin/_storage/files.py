@@ -91,5 +91,5 @@ if sys.platform == "win32":
 else:
 
     def _descriptor(path: str, flags: int) -> int:
-        """A pipe could have taken the file's name since we looked, so it does not block."""
+        """Opens a file without blocking, since a pipe could have taken its name meanwhile."""
         return os.open(path, flags | os.O_NONBLOCK, 0o666)

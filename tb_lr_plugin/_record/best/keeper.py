@@ -81,10 +81,9 @@ class Keeper:
         self._move_on(moment)
 
     def secure(self, moment: Moment, saves: Iterable[LoggedSave] | None = None) -> None:
-        """Copies these checkpoints, by default all of the weights', if the weights are among the
-        best.
+        """Copies the checkpoints of these weights, if the weights are among the best.
 
-        Those of the weights that training resumed from are copied too.
+        Those of the weights that training resumed from are copied too. `saves` limits it to some.
         """
         if moment.saves and (moment is self.resumed_from or self.wants(moment)):
             for save in saves or self._shelf.uncopied(moment):
@@ -110,8 +109,7 @@ class Keeper:
         staging: str,
         log: Callable[[records.Place, records.Fingerprint], None],
     ) -> None:
-        """Keeps a checkpoint that we saved ourselves, and all else in its folder `staging`, as a
-        best.
+        """Keeps a checkpoint that we saved ourselves as a best, with all else in `staging`.
 
         `log` is called to record the save.
         """
@@ -177,8 +175,9 @@ class Keeper:
             self._warn(moment, cause, f"{type(error)} {getattr(error, 'errno', '')}", again)
 
     def retry(self, now: bool = False) -> None:
-        """Tries the failed copies again, `now` or if their pause is over, and deletes beaten
-        copies.
+        """Tries the failed copies again, and deletes the copies that better ones have replaced.
+
+        Without `now`, a failed copy waits until its pause is over.
         """
         if self._retries and (now or time.monotonic() >= self._retry_at):
             retries, self._retries = self._retries, {}
@@ -282,9 +281,7 @@ class Keeper:
             self._prune()
 
     def _move_on(self, moment: Moment) -> None:
-        """Stops protecting the copy of the checkpoint that training resumed from, after a later
-        save.
-        """
+        """Frees the copy of the checkpoint that training resumed from, once a later one exists."""
         if self.resumed_from and moment.step > self.resumed_from.step:
             self.resumed_from = None
             self._prune()

@@ -35,8 +35,7 @@ class Reconciler:
         self._killed = {attempt.header.number for attempt in alike if attempt.outcome is None}
 
     def begin(self, start: int | None) -> None:
-        """Takes over the run's earlier kept copies, clears what a kill left, and copies missed
-        bests.
+        """Takes over the run's kept copies, clears what a kill left, and copies any missed best.
 
         `start` is the step that training resumes from, or None while that is unknown.
         """

@@ -32,9 +32,7 @@ class Room:
         self._their_bytes, self._their_path = max(self._their_bytes, total), save.path
 
     def check(self, size: int, folder: str) -> None:
-        """Raises OSError unless the folder's disk has room for `size` bytes and the user's next
-        save.
-        """
+        """Raises OSError unless the disk has room for `size` bytes and the user's next save."""
         if (space := DISK.space(folder)) is None:
             return
         theirs = DISK.space(self._their_path) if self._their_path else None

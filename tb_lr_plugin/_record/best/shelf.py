@@ -91,14 +91,13 @@ class Shelf:
         return self._at(moment).files[file] > 0
 
     def has_whole(self, moment: Moment) -> bool:
-        """Whether these weights have a copy of a self-contained checkpoint, which needs no other
-        file.
-        """
+        """Whether these weights have a copy of a checkpoint that needs no other file."""
         return self._at(moment).whole > 0
 
     def lacks(self, moment: Moment, save: LoggedSave) -> bool:
-        """Whether a checkpoint needs a copy: its weights have none from its path, and no complete
-        one.
+        """Whether a checkpoint still needs a copy.
+
+        It does unless its weights have one from the same path, or one that needs no other file.
         """
         return not self.has_whole(moment) and not self._at(moment).sources[save.path]
 

@@ -55,9 +55,7 @@ class BestStore:
         self._prefix = f"{_STAGING}{processes.this_one()}-"
 
     def home(self, label: str, checkpoint: str) -> str:
-        """Returns the folder for the kept copies of one state of the weights, named by label and
-        id.
-        """
+        """Returns the folder for the kept copies of one state of the weights."""
         return f"{self.folder}/{label}-{checkpoint}"
 
     def manifest_path(self, home: str, checkpoint: str) -> str:
