@@ -1,4 +1,4 @@
-"""Writes each types.ts from the server's structs. Run it as `python frontend/write_types.py`."""
+"""Writes types.ts from the server's structs. Run it as `python frontend/write_types.py`."""
 
 import ast
 import itertools
@@ -11,13 +11,12 @@ from typing import Any, Literal, Union, get_args, get_origin
 
 import msgspec
 
-from tb_lr_plugin._server import schema, sweeps_schema
+from tb_lr_plugin._server import schema
 
 TARGET = Path(__file__).parent / "src" / "types.ts"
-SWEEPS_TARGET = TARGET.parent / "sweeps" / "types.ts"
 HEADER = """\
-// The server's answers, generated from the structs in tb_lr_plugin/_server. Make changes there, and
-// run `python frontend/write_types.py`.
+// The server's answers, generated from tb_lr_plugin/_server/schema.py. Make changes there, and run
+// `python frontend/write_types.py`.
 """
 PLAIN = {
     bool: "boolean",
@@ -40,9 +39,6 @@ def typescript(module: types.ModuleType = schema) -> str:
             declaration = f"export type {name} = {_type(alias, aliases)};\n"
             blocks.append(_comment(_text_above(node, lines)) + declaration)
             aliases[name] = alias
-        elif isinstance(node, ast.ImportFrom) and node.module == sweeps_schema.__name__:
-            names = ", ".join(alias.name for alias in node.names)
-            blocks.append(f'import type {{ {names} }} from "./sweeps/types";\n')
         elif isinstance(node, ast.ClassDef) and getattr(module, node.name).__struct_fields__:
             blocks.append("".join(_interface(getattr(module, node.name), node, lines, aliases)))
     return "\n".join(blocks)
@@ -104,4 +100,3 @@ def _comment(text: str, indent: str = "") -> str:
 
 if __name__ == "__main__":
     TARGET.write_text(typescript(), encoding="utf-8")
-    SWEEPS_TARGET.write_text(typescript(sweeps_schema), encoding="utf-8")

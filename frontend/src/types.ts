@@ -1,7 +1,5 @@
-// The server's answers, generated from the structs in tb_lr_plugin/_server. Make changes there, and
-// run `python frontend/write_types.py`.
-
-import type { Comparison } from "./sweeps/types";
+// The server's answers, generated from tb_lr_plugin/_server/schema.py. Make changes there, and run
+// `python frontend/write_types.py`.
 
 export type Mode = "min" | "max";
 
@@ -18,13 +16,15 @@ export type MarkKind = "drop" | "resume" | "restart" | "early-stop" | "non-finit
 
 export type OutcomeKind = "learned" | "blew-up" | "fell-to-chance" | "never-moved" | "unfinished" | "unclear";
 
+export type Verdict = "bracketed" | "try-higher" | "try-lower";
+
 export type SnippetKind = "restore" | "resume" | "average";
 
 /** JSON has no non-finite numbers, so they travel as words. */
 export type Value = number | "NaN" | "Infinity" | "-Infinity";
 
 /** A save that the log knows of, and the state of its files. */
-export interface Checkpoint {
+export interface ShownCheckpoint {
   /** Unique within the run, and stable across reloads. */
   id: string;
   run: string;
@@ -53,7 +53,7 @@ export interface Checkpoint {
 }
 
 /** The best value of a metric in one run. */
-export interface Best {
+export interface ShownBest {
   run: string;
   metric: string;
   mode: Mode;
@@ -61,32 +61,32 @@ export interface Best {
   step: number;
   epoch: number | null;
   /** Null when that epoch was never saved, or could not be kept. */
-  checkpoint: Checkpoint | null;
+  checkpoint: ShownCheckpoint | null;
 }
 
 /** A checkpoint that can be restored now. */
-export interface Offer {
+export interface ShownOffer {
   kind: OfferKind;
-  checkpoint: Checkpoint;
+  checkpoint: ShownCheckpoint;
   /** Why it is offered, and what is not known of it. */
   text: string;
 }
 
 /** What became of a run's best. */
-export interface Account {
+export interface ShownAccount {
   state: State;
   /** The state in a word or two. */
   summary: string;
   /** Why there is no best, why it cannot be restored, or how to read it. Often empty. */
   text: string;
   /** What there is instead of a best that can be restored, the likeliest first. */
-  offers: Offer[];
+  offers: ShownOffer[];
   /** For a run without the chosen metric: those that it has. */
   metrics: string[];
 }
 
 /** Something that looks wrong in a run, or is worth a note. */
-export interface Finding {
+export interface ShownFinding {
   code: string;
   step: number;
   /** The evidence and the likely fix. */
@@ -108,10 +108,10 @@ export interface RunSummary {
    */
   swatch: number;
   /** Null when the run has no finite value of the metric, or the direction is unknown. */
-  best: Best | null;
+  best: ShownBest | null;
   /** Set only when `best` cannot be restored and another epoch can. */
-  best_restorable: Best | null;
-  account: Account;
+  best_restorable: ShownBest | null;
+  account: ShownAccount;
   /** How it came out. A run of a sweep is also judged beside the others. */
   outcome: OutcomeKind;
   last: Value | null;
@@ -121,7 +121,75 @@ export interface RunSummary {
   notes: string[];
   /** One sentence on what the rate did. */
   story: string | null;
-  findings: Finding[];
+  findings: ShownFinding[];
+}
+
+/** One run of a sweep. */
+export interface SweepRun {
+  name: string;
+  /** Its best value of the metric; null if it has no finite one. */
+  value: number | null;
+  /** It is dead: it blew up, or fell to chance. */
+  diverged: boolean;
+  unfinished: boolean;
+  /** For the answer line: the best setting, where this is a sweep's best run and has another. */
+  remark: string | null;
+  /** How it came out. Its siblings may show more than its own log does. */
+  outcome: OutcomeKind;
+}
+
+/** The runs of a sweep that have one peak rate. */
+export interface SweepPoint {
+  rate: number;
+  runs: SweepRun[];
+  /** The mean and the standard deviation of those that finished and did not diverge. */
+  mean: number | null;
+  spread: number | null;
+}
+
+/** Runs that differ only in their peak rate and their seed, and which rate did best. */
+export interface ShownSweep {
+  /** What tells it from the other sweeps. */
+  label: string;
+  points: SweepPoint[];
+  verdict: Verdict | null;
+  best_rate: number | null;
+  tied: number[];
+  next_rates: number[];
+  /** What else differs between the runs. If anything does, they are no true sweep. */
+  varying: string[];
+  message: string;
+  /** Which rate the points are of: "rate", or one such as "rate of head" or "rate from step 41". */
+  swept: string;
+}
+
+/** A run's settings, but for those that all runs share. */
+export interface RunSettings {
+  run: string;
+  peak_rate: number | null;
+  values: Record<string, string>;
+}
+
+/** The loss at each of a range of rates. */
+export interface ShownRangeTest {
+  /** Its folder, named as a run is. */
+  name: string;
+  rates: number[];
+  losses: number[];
+  smoothed: number[];
+  suggestion: number | null;
+  message: string;
+}
+
+/** The part of the overview that helps to choose a rate. */
+export interface Comparison {
+  /** The one with the best mean first. */
+  sweeps: ShownSweep[];
+  /** Which sweep won at its own best rate, or that they are tied; null with fewer than two. */
+  conclusion: string | null;
+  /** Empty if no setting differs between the runs. */
+  settings: RunSettings[];
+  range_tests: ShownRangeTest[];
 }
 
 /** How many bytes of the logs have been read. */
@@ -186,7 +254,7 @@ export interface ChartPoint {
 }
 
 /** A stretch of steps, with both of its ends. */
-export interface Span {
+export interface StepRange {
   first: number;
   last: number;
 }
@@ -197,7 +265,7 @@ export interface RateCurve {
   /** Whether it is the run's own rate at the run's end. That curve comes first. */
   overall: boolean;
   /** The steps over which it is the run's own rate. */
-  leads: Span[];
+  leads: StepRange[];
   lines: Line[];
 }
 
@@ -217,7 +285,7 @@ export interface SeparateAxes {
 }
 
 /** A moment that the charts point out. */
-export interface Mark {
+export interface ShownMark {
   kind: MarkKind;
   x: number;
   step: number;
@@ -225,19 +293,19 @@ export interface Mark {
 }
 
 /** A finding, with its place on the chosen axis. */
-export interface PlacedFinding extends Finding {
+export interface PlacedFinding extends ShownFinding {
   x: number;
   /** Whether that place is on the metric's chart, and not on the rate's. */
   about_metric: boolean;
 }
 
 /** A checkpoint, with its place on the chosen axis. */
-export interface PlacedCheckpoint extends Checkpoint {
+export interface PlacedCheckpoint extends ShownCheckpoint {
   x: number;
 }
 
 /** A parameter group of an optimizer. */
-export interface Group {
+export interface ShownGroup {
   name: string;
   optimizer: string | null;
   schedule: string | null;
@@ -280,12 +348,12 @@ export interface RunCurves extends MetricCurves {
   as_logged: boolean;
   separate_axes: SeparateAxes | null;
   findings: PlacedFinding[];
-  marks: Mark[];
+  marks: ShownMark[];
   /** All of the run's checkpoints, whatever the window; none with `checkpoints=no`. */
   checkpoints: PlacedCheckpoint[];
   /** The files of a third-party run that match no step; none with `checkpoints=no`. */
-  unmatched: Checkpoint[];
-  groups: Group[];
+  unmatched: ShownCheckpoint[];
+  groups: ShownGroup[];
   replicas: number | null;
   device: string | null;
 }
@@ -312,7 +380,7 @@ export interface Failure {
 }
 
 /** The answer to GET checkpoint. */
-export interface CheckpointDetail extends Checkpoint {
+export interface CheckpointDetail extends ShownCheckpoint {
   /** Each group's rate at this step. */
   rates: Record<string, number>;
   snippets: Record<SnippetKind, Snippet | Failure>;

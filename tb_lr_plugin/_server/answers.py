@@ -53,14 +53,14 @@ def saves(run: RunData) -> dict[str, tuple[Segment, CheckpointInfo]]:
 
 def checkpoint(
     run: RunData, saved: CheckpointInfo, where: CheckpointLocation | None = None
-) -> schema.Checkpoint:
+) -> schema.ShownCheckpoint:
     """Converts a checkpoint to its form in an HTTP response, with its status, metrics and rate.
 
     Its files are looked up on disk unless `where` is given.
     """
     where, unmatched = where or saved.locate(), saved.id in _unmatched(run)
     *_, folder, name = ["", *re.split(r"[/\\]", where.path)]
-    return schema.Checkpoint(
+    return schema.ShownCheckpoint(
         id=saved.id,
         run=run.name,
         path=where.path,
@@ -101,7 +101,9 @@ def checkpoint_detail(
     )
 
 
-def findings(run: RunData, files: bool = True, outcome: Kind | None = None) -> list[schema.Finding]:
+def findings(
+    run: RunData, files: bool = True, outcome: Kind | None = None
+) -> list[schema.ShownFinding]:
     """Returns the problems and remarks that the diagnosis finds in a run, in a response's form.
 
     Without `files`, only those that need no look at checkpoints. `outcome` is how the run ended as
@@ -109,7 +111,7 @@ def findings(run: RunData, files: bool = True, outcome: Kind | None = None) -> l
     """
     own = all_findings(run, Interface.TAB) if files else log_findings(run)
     return [
-        schema.Finding(code=f.code, step=f.step, message=f.message, problem=f.problem)
+        schema.ShownFinding(code=f.code, step=f.step, message=f.message, problem=f.problem)
         for f in in_sweep(run, own, outcome)
     ]
 

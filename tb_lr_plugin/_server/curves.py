@@ -115,7 +115,9 @@ def of_run(run: RunData, view: View) -> schema.RunCurves:
         separate_axes=schema.SeparateAxes(metric=units[0], rate=units[1]) if units else None,
         findings=_findings(run, shown, view),
         marks=[
-            schema.Mark(kind=m.kind, x=view.place(m.segment, m.step), step=m.step, label=m.label)
+            schema.ShownMark(
+                kind=m.kind, x=view.place(m.segment, m.step), step=m.step, label=m.label
+            )
             for m in marks(run)
             if view.shows(m.segment)
         ],
@@ -158,9 +160,9 @@ def _named(run: RunData, metric: str, view: View) -> schema.NamedLines:
     return schema.NamedLines(metric, _metric_lines(run, spelling(run, metric), view))
 
 
-def _group(group: Group) -> schema.Group:
+def _group(group: Group) -> schema.ShownGroup:
     """Converts an optimizer's parameter group to its form in an HTTP response."""
-    return schema.Group(
+    return schema.ShownGroup(
         name=group.name,
         optimizer=group.optimizer,
         schedule=group.schedule,
@@ -278,7 +280,7 @@ def _curve(
         schema.Line(**line, abandoned=abandoned, thinned=thinned)
         for line, abandoned in _joined(lines)
     ]
-    leads = [schema.Span(p.first, p.last) for p in run.phases if p.group.name in groups]
+    leads = [schema.StepRange(p.first, p.last) for p in run.phases if p.group.name in groups]
     return schema.RateCurve(groups=groups, overall=run.overall in groups, leads=leads, lines=joined)
 
 

@@ -28,7 +28,6 @@ from tb_lr_plugin._format.rate_finder import RangeTest
 from tb_lr_plugin._format.records import Mode, to_number
 from tb_lr_plugin._server import answers, schema, sweeps
 from tb_lr_plugin._server.palette import Palette
-from tb_lr_plugin._server.sweeps_schema import Comparison
 from tb_lr_plugin._storage import paths
 
 #: A brief overview lists as many runs as the tab checks at first.
@@ -60,11 +59,11 @@ class Overviews:
         false while further runs are still being read.
         """
         self.palette.add(run.name for run in runs)
-        listed, comparison = _ranked(list(runs), metric, mode), Comparison()
+        listed, comparison = _ranked(list(runs), metric, mode), schema.Comparison()
         if brief and len(runs) > QUICK_RUNS:
             listed = listed[:BRIEF_RUNS]
         else:
-            comparison = sweeps.with_comparison(comparison, runs, metric, mode, range_tests)
+            comparison = sweeps.comparison(runs, metric, mode, range_tests)
             if all_read:
                 self._hand_out_colours(runs, (metric, mode), comparison)
         points = (point for sweep in comparison.sweeps for point in sweep.points)
@@ -86,7 +85,10 @@ class Overviews:
         return paths.normalized(self.log_dir) if self.log_dir else None
 
     def _hand_out_colours(
-        self, runs: Collection[RunData], choice: tuple[str | None, Mode | None], found: Comparison
+        self,
+        runs: Collection[RunData],
+        choice: tuple[str | None, Mode | None],
+        found: schema.Comparison,
     ) -> None:
         """Assigns the runs their colours, so that the repeats of one setting in a sweep share one.
 
@@ -96,7 +98,7 @@ class Overviews:
         metric = choose_metric(runs, None)
         default = metric, choose_mode(runs, metric or "", None)
         if choice != default:
-            found = sweeps.with_comparison(Comparison(), runs, *default, {})
+            found = sweeps.comparison(runs, *default, {})
         self.palette.hand_out(found.sweeps)
 
     def _summary(
@@ -153,13 +155,13 @@ def _smoothing(runs: Collection[RunData], metric: str | None) -> float:
     return statistics.median_low(weights or [0.0])
 
 
-def _account(told: Account) -> schema.Account:
+def _account(told: Account) -> schema.ShownAccount:
     """Converts the explanation of whether a run's best can be restored to a response's form.
 
     It includes the other checkpoints that are offered in its place.
     """
     offers = [
-        schema.Offer(
+        schema.ShownOffer(
             offer.kind,
             answers.checkpoint(told.run, offer.checkpoint, offer.location),
             offered([offer]),
@@ -168,7 +170,7 @@ def _account(told: Account) -> schema.Account:
         if offer.kind != "best"
     ]
     sentences = [told.reason if offers else told.text, caveat(told.best) if told.best else None]
-    return schema.Account(
+    return schema.ShownAccount(
         state=told.state,
         summary=told.summary,
         text=" ".join(filter(None, sentences)),
@@ -179,7 +181,7 @@ def _account(told: Account) -> schema.Account:
 
 def _best(
     told: Account, winner: Winner | None, where: CheckpointLocation | None = None
-) -> schema.Best | None:
+) -> schema.ShownBest | None:
     """Converts a run's best value and its checkpoint to a response's form; None without one.
 
     The checkpoint carries any caveat that `told` has on it.
@@ -190,7 +192,7 @@ def _best(
     for offer in told.offers:
         if saved and offer.checkpoint is winner.checkpoint:
             saved = replace(saved, doubt=offer.doubt)
-    return schema.Best(
+    return schema.ShownBest(
         run=winner.run.name,
         metric=winner.metric,
         mode=winner.mode,

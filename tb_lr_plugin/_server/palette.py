@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from tb_lr_plugin._server.sweeps_schema import Sweep
+from tb_lr_plugin._server.schema import ShownSweep
 
 
 class Palette:
@@ -19,7 +19,7 @@ class Palette:
         for name in runs:
             self.order.setdefault(name, len(self.order))
 
-    def hand_out(self, sweeps: Iterable[Sweep]) -> None:
+    def hand_out(self, sweeps: Iterable[ShownSweep]) -> None:
         """Assigns each known run a colour. Repeats of one setting in a sweep share theirs."""
         points = [point for sweep in sweeps if not sweep.varying for point in sweep.points]
         first_repeat: dict[str, str] = {}

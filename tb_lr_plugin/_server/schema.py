@@ -3,6 +3,9 @@
 frontend/src/types.ts is generated from this file, with its docstrings and `#:` comments. After a
 change here, run `python frontend/write_types.py`.
 
+A type whose name begins with `Shown` is the form in which the tab gets the package's class of
+the same name: `ShownFinding` for a `Finding`.
+
 In the JSON, a float that is not finite becomes null. The lists of numbers in a `Line` are NumPy
 arrays until `encoding` writes them.
 """
@@ -11,9 +14,8 @@ from typing import Any, Literal
 
 import msgspec
 
-from tb_lr_plugin._analysis import account, marks, model, outcome
+from tb_lr_plugin._analysis import account, marks, model, outcome, sweeps
 from tb_lr_plugin._format import records
-from tb_lr_plugin._server.sweeps_schema import Comparison
 
 Mode = records.Mode
 #: "time" is seconds since the run began, without the pauses between attempts.
@@ -23,6 +25,7 @@ State = account.State
 OfferKind = account.OfferKind
 MarkKind = marks.MarkKind
 OutcomeKind = outcome.Kind
+Verdict = sweeps.Verdict
 SnippetKind = Literal["restore", "resume", "average"]
 #: JSON has no non-finite numbers, so they travel as words.
 Value = records.Number
@@ -32,7 +35,7 @@ class Answer(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     """The base of every answer and of its parts."""
 
 
-class Checkpoint(Answer, frozen=True):
+class ShownCheckpoint(Answer, frozen=True):
     """A save that the log knows of, and the state of its files."""
 
     #: Unique within the run, and stable across reloads.
@@ -62,7 +65,7 @@ class Checkpoint(Answer, frozen=True):
     rate: float | None
 
 
-class Best(Answer, frozen=True):
+class ShownBest(Answer, frozen=True):
     """The best value of a metric in one run."""
 
     run: str
@@ -72,19 +75,19 @@ class Best(Answer, frozen=True):
     step: int
     epoch: int | None
     #: Null when that epoch was never saved, or could not be kept.
-    checkpoint: Checkpoint | None
+    checkpoint: ShownCheckpoint | None
 
 
-class Offer(Answer, frozen=True):
+class ShownOffer(Answer, frozen=True):
     """A checkpoint that can be restored now."""
 
     kind: OfferKind
-    checkpoint: Checkpoint
+    checkpoint: ShownCheckpoint
     #: Why it is offered, and what is not known of it.
     text: str
 
 
-class Account(Answer, frozen=True):
+class ShownAccount(Answer, frozen=True):
     """What became of a run's best."""
 
     state: State
@@ -93,12 +96,12 @@ class Account(Answer, frozen=True):
     #: Why there is no best, why it cannot be restored, or how to read it. Often empty.
     text: str
     #: What there is instead of a best that can be restored, the likeliest first.
-    offers: list[Offer]
+    offers: list[ShownOffer]
     #: For a run without the chosen metric: those that it has.
     metrics: list[str]
 
 
-class Finding(Answer, frozen=True):
+class ShownFinding(Answer, frozen=True):
     """Something that looks wrong in a run, or is worth a note."""
 
     code: str
@@ -120,10 +123,10 @@ class RunSummary(Answer, frozen=True):
     #: Its colour in the tab, counted from 0. Only the repeats of one setting in a sweep share one.
     swatch: int
     #: Null when the run has no finite value of the metric, or the direction is unknown.
-    best: Best | None
+    best: ShownBest | None
     #: Set only when `best` cannot be restored and another epoch can.
-    best_restorable: Best | None
-    account: Account
+    best_restorable: ShownBest | None
+    account: ShownAccount
     #: How it came out. A run of a sweep is also judged beside the others.
     outcome: OutcomeKind
     last: Value | None
@@ -133,7 +136,81 @@ class RunSummary(Answer, frozen=True):
     notes: list[str]
     #: One sentence on what the rate did.
     story: str | None
-    findings: list[Finding]
+    findings: list[ShownFinding]
+
+
+class SweepRun(Answer, frozen=True):
+    """One run of a sweep."""
+
+    name: str
+    #: Its best value of the metric; null if it has no finite one.
+    value: float | None
+    #: It is dead: it blew up, or fell to chance.
+    diverged: bool
+    unfinished: bool
+    #: For the answer line: the best setting, where this is a sweep's best run and has another.
+    remark: str | None
+    #: How it came out. Its siblings may show more than its own log does.
+    outcome: OutcomeKind
+
+
+class SweepPoint(Answer, frozen=True):
+    """The runs of a sweep that have one peak rate."""
+
+    rate: float
+    runs: list[SweepRun]
+    #: The mean and the standard deviation of those that finished and did not diverge.
+    mean: float | None
+    spread: float | None
+
+
+class ShownSweep(Answer, frozen=True):
+    """Runs that differ only in their peak rate and their seed, and which rate did best."""
+
+    #: What tells it from the other sweeps.
+    label: str
+    points: list[SweepPoint]
+    verdict: Verdict | None
+    best_rate: float | None
+    tied: list[float]
+    next_rates: list[float]
+    #: What else differs between the runs. If anything does, they are no true sweep.
+    varying: list[str]
+    message: str
+    #: Which rate the points are of: "rate", or one such as "rate of head" or "rate from step 41".
+    swept: str
+
+
+class RunSettings(Answer, frozen=True):
+    """A run's settings, but for those that all runs share."""
+
+    run: str
+    peak_rate: float | None
+    values: dict[str, str]
+
+
+class ShownRangeTest(Answer, frozen=True):
+    """The loss at each of a range of rates."""
+
+    #: Its folder, named as a run is.
+    name: str
+    rates: list[float]
+    losses: list[float]
+    smoothed: list[float]
+    suggestion: float | None
+    message: str
+
+
+class Comparison(Answer, frozen=True, kw_only=True):
+    """The part of the overview that helps to choose a rate."""
+
+    #: The one with the best mean first.
+    sweeps: list[ShownSweep] = msgspec.field(default_factory=list)
+    #: Which sweep won at its own best rate, or that they are tied; null with fewer than two.
+    conclusion: str | None = None
+    #: Empty if no setting differs between the runs.
+    settings: list[RunSettings] = msgspec.field(default_factory=list)
+    range_tests: list[ShownRangeTest] = msgspec.field(default_factory=list)
 
 
 class Progress(Answer, frozen=True):
@@ -143,7 +220,7 @@ class Progress(Answer, frozen=True):
     total: int
 
 
-class Overview(Comparison, Answer, frozen=True):
+class Overview(Comparison, frozen=True):
     """The answer to GET runs."""
 
     #: The metric asked for, else the default; null when no run has a metric.
@@ -203,7 +280,7 @@ class ChartPoint(Answer, frozen=True):
     y: float
 
 
-class Span(Answer, frozen=True):
+class StepRange(Answer, frozen=True):
     """A stretch of steps, with both of its ends."""
 
     first: int
@@ -217,7 +294,7 @@ class RateCurve(Answer, frozen=True):
     #: Whether it is the run's own rate at the run's end. That curve comes first.
     overall: bool
     #: The steps over which it is the run's own rate.
-    leads: list[Span]
+    leads: list[StepRange]
     lines: list[Line]
 
 
@@ -238,7 +315,7 @@ class SeparateAxes(Answer, frozen=True):
     rate: str
 
 
-class Mark(Answer, frozen=True):
+class ShownMark(Answer, frozen=True):
     """A moment that the charts point out."""
 
     kind: MarkKind
@@ -247,7 +324,7 @@ class Mark(Answer, frozen=True):
     label: str
 
 
-class PlacedFinding(Finding, frozen=True):
+class PlacedFinding(ShownFinding, frozen=True):
     """A finding, with its place on the chosen axis."""
 
     x: float
@@ -255,13 +332,13 @@ class PlacedFinding(Finding, frozen=True):
     about_metric: bool
 
 
-class PlacedCheckpoint(Checkpoint, frozen=True):
+class PlacedCheckpoint(ShownCheckpoint, frozen=True):
     """A checkpoint, with its place on the chosen axis."""
 
     x: float
 
 
-class Group(Answer, frozen=True):
+class ShownGroup(Answer, frozen=True):
     """A parameter group of an optimizer."""
 
     name: str
@@ -306,12 +383,12 @@ class RunCurves(MetricCurves, frozen=True):
     as_logged: bool
     separate_axes: SeparateAxes | None
     findings: list[PlacedFinding]
-    marks: list[Mark]
+    marks: list[ShownMark]
     #: All of the run's checkpoints, whatever the window; none with `checkpoints=no`.
     checkpoints: list[PlacedCheckpoint]
     #: The files of a third-party run that match no step; none with `checkpoints=no`.
-    unmatched: list[Checkpoint]
-    groups: list[Group]
+    unmatched: list[ShownCheckpoint]
+    groups: list[ShownGroup]
     replicas: int | None
     device: str | None
 
@@ -341,7 +418,7 @@ class Failure(Answer, frozen=True):
     error: str
 
 
-class CheckpointDetail(Checkpoint, frozen=True):
+class CheckpointDetail(ShownCheckpoint, frozen=True):
     """The answer to GET checkpoint."""
 
     #: Each group's rate at this step.

@@ -1,38 +1,32 @@
-"""Builds what the overview says about sweeps and range tests. `sweeps_schema` has the types."""
+"""Builds what the overview says about sweeps and range tests."""
 
 import logging
 from collections.abc import Collection, Mapping
-from typing import TypeVar
-
-from msgspec.structs import replace
 
 from tb_lr_plugin._analysis import rate_finder, sweeps
 from tb_lr_plugin._analysis.model import RunData
 from tb_lr_plugin._analysis.sweeps.settings import varying
 from tb_lr_plugin._format.rate_finder import RangeTest
 from tb_lr_plugin._format.records import Mode
-from tb_lr_plugin._server import sweeps_schema as schema
+from tb_lr_plugin._server import schema
 
-_Overview = TypeVar("_Overview", bound=schema.Comparison)
 _logger = logging.getLogger("tb_lr_plugin")
 
 
-def with_comparison(
-    overview: _Overview,
+def comparison(
     runs: Collection[RunData],
     metric: str | None,
     mode: Mode | None,
     range_tests: Mapping[str, RangeTest],
-) -> _Overview:
-    """The overview with the sweeps of these runs, their differing settings and the range tests."""
+) -> schema.Comparison:
+    """Builds the overview's part on these runs' sweeps, differing settings and range tests."""
     try:
         found = sweeps.compare(runs, metric, mode) if metric and mode else []
         remarks = sweeps.remarks(found)
     except Exception:  # A fault of ours must not cost the rest of the overview.
         _logger.exception("LR Curve could not compare the runs, so it shows no sweeps")
         found, remarks = [], {}
-    return replace(
-        overview,
+    return schema.Comparison(
         sweeps=[_sweep(sweep, remarks) for sweep in found],
         conclusion=found[0].conclusion if found else None,
         settings=_settings(runs),
@@ -40,7 +34,7 @@ def with_comparison(
     )
 
 
-def _sweep(sweep: sweeps.Sweep, remarks: Mapping[str, str]) -> schema.Sweep:
+def _sweep(sweep: sweeps.Sweep, remarks: Mapping[str, str]) -> schema.ShownSweep:
     """Converts a learning-rate sweep to a response's form. `remarks` has notes by run name."""
 
     def point(each: sweeps.Point) -> schema.SweepPoint:
@@ -58,7 +52,7 @@ def _sweep(sweep: sweeps.Sweep, remarks: Mapping[str, str]) -> schema.Sweep:
         ]
         return schema.SweepPoint(each.rate, runs, each.mean, each.spread)
 
-    return schema.Sweep(
+    return schema.ShownSweep(
         label=sweep.label,
         points=list(map(point, sweep.points)),
         verdict=sweep.verdict,
@@ -87,7 +81,9 @@ def _settings(runs: Collection[RunData]) -> list[schema.RunSettings]:
     ]
 
 
-def _range_test(name: str, test: RangeTest) -> schema.RangeTest:
+def _range_test(name: str, test: RangeTest) -> schema.ShownRangeTest:
     """Converts a learning-rate range test to a response's form, with a sentence on its result."""
     message = rate_finder.sentence(test)
-    return schema.RangeTest(name, test.rates, test.losses, test.smoothed, test.suggestion, message)
+    return schema.ShownRangeTest(
+        name, test.rates, test.losses, test.smoothed, test.suggestion, message
+    )

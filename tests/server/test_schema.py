@@ -3,6 +3,7 @@
 import importlib.util
 import json
 import math
+import re
 from pathlib import Path
 from typing import get_args
 
@@ -22,6 +23,15 @@ def test_types_ts_is_what_the_structs_generate():
     assert TARGET.read_text(encoding="utf-8") == typescript(), "Run python frontend/write_types.py"
 
 
+def test_no_answer_shares_its_name_with_another_class_of_the_package():
+    def classes(path):
+        return set(re.findall(r"^class (\w+)", path.read_text(encoding="utf-8"), re.MULTILINE))
+
+    own = Path(schema.__file__)
+    others = [path for path in own.parents[1].rglob("*.py") if path != own]
+    assert classes(own) & set().union(*map(classes, others)) == set()
+
+
 @pytest.mark.parametrize(
     ("field", "expected"),
     [
@@ -30,7 +40,7 @@ def test_types_ts_is_what_the_structs_generate():
         ("read: str", "  read: string;\n"),
         ("read: int | None", "  read: number | null;\n"),
         ("read: list[Value | None]", "  read: (Value | null)[];\n"),
-        ("read: dict[Mode, list[Best]]", "  read: Record<Mode, Best[]>;\n"),
+        ("read: dict[Mode, list[ShownBest]]", "  read: Record<Mode, ShownBest[]>;\n"),
         ("read: int = msgspec.field(name='done')", "  done: number;\n"),
         ("#: A\n    #: comment.\n    read: int", "  /** A comment. */\n  read: number;\n"),
     ],
@@ -67,7 +77,7 @@ def test_real_answers_have_the_declared_types(tmp_path):
     assert tuple(made) == snippets.KINDS
     msgspec.convert(made["restore"], schema.Snippet)
     assert msgspec.convert(detail.pop("rates"), dict[str, float])
-    msgspec.convert(detail, schema.Checkpoint)
+    msgspec.convert(detail, schema.ShownCheckpoint)
     msgspec.convert(get("curves", 400), schema.Failure)
 
 

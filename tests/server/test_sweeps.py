@@ -2,15 +2,10 @@
 
 import msgspec
 
-from frontend.write_types import SWEEPS_TARGET, typescript
-from tb_lr_plugin._server import schema, sweeps_schema
+from tb_lr_plugin._server import schema
 from tests.analysis.sweeps.logs import grid, recorded
 from tests.read.logs import Log
 from tests.server.test_routes import server
-
-
-def test_types_ts_is_what_the_structs_generate():
-    assert SWEEPS_TARGET.read_text(encoding="utf-8") == typescript(sweeps_schema)
 
 
 def test_the_overview_has_the_sweeps_and_the_settings_that_differ(tmp_path):
@@ -19,7 +14,7 @@ def test_the_overview_has_the_sweeps_and_the_settings_that_differ(tmp_path):
     overview = msgspec.convert(server(tmp_path)("runs"), schema.Overview)
     (sweep,) = overview.sweeps
     assert [run.name for point in sweep.points for run in point.runs if run.remark] == ["0.001_0"]
-    assert overview.settings[-1] == sweeps_schema.RunSettings(
+    assert overview.settings[-1] == schema.RunSettings(
         "alone", 0.5, {"seed": "4611686018427387905"}
     )
 

@@ -4,7 +4,15 @@ import { bisectLeft, bisectRight } from "d3-array";
 import type { Range } from "../data/source";
 import { groupLabel } from "../format";
 import type { RunLookup } from "../state/dashboard";
-import type { Band, Line, Mark, MetricLine, PlacedCheckpoint, RunCurves, Span } from "../types";
+import type {
+  Band,
+  Line,
+  MetricLine,
+  PlacedCheckpoint,
+  RunCurves,
+  ShownMark,
+  StepRange,
+} from "../types";
 
 export type ChartKind = "metric" | "rate" | "extra";
 export type Role = "metric" | "twin" | "smooth" | "rate" | "group" | "plan" | "extra";
@@ -16,7 +24,7 @@ export interface Trace {
   /** The parameter groups whose rate or plan it is. */
   groups: string[];
   /** The steps over which it is the run's rate. */
-  leads: Span[];
+  leads: StepRange[];
   line: Line | MetricLine;
   /** Whether a value holds over the update that ends at its x. */
   stepped: boolean;
@@ -38,7 +46,7 @@ export function lookOf({ checkpoint: { status }, quiet }: Pin): PinLook {
 }
 
 export interface Flag {
-  kind: Mark["kind"] | "finding";
+  kind: ShownMark["kind"] | "finding";
   x: number;
   step: number;
   label: string;

@@ -4,7 +4,7 @@ import { useCheckpoint } from "../state/requests";
 import { answerAmong } from "../state/runs";
 import { freshSnippet } from "../state/snippets";
 import { SweepRemark } from "../sweeps";
-import type { Best } from "../types";
+import type { ShownBest } from "../types";
 import { CopyButton } from "./CopyButton";
 import { Failure, StatusChip, Swatch } from "./widgets";
 
@@ -74,7 +74,7 @@ export function AnswerLine({ dashboard }: { dashboard: Dashboard }) {
   );
 }
 
-function Facts({ best, dashboard }: { best: Best; dashboard: Dashboard }) {
+function Facts({ best, dashboard }: { best: ShownBest; dashboard: Dashboard }) {
   const { run, epoch, step, metric, value, checkpoint } = best;
   return (
     <button

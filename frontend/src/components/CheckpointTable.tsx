@@ -1,7 +1,7 @@
 import { useEffect, useMemo, useState } from "preact/hooks";
 import { formatCount, formatRate, formatValue } from "../format";
 import { type Dashboard, revealPanel } from "../state/dashboard";
-import type { Checkpoint, Value } from "../types";
+import type { ShownCheckpoint, Value } from "../types";
 import { Doubt, RunLabel, StatusChip, usePages } from "./widgets";
 
 const COLUMNS = ["run", "epoch", "step", "score", "rate", "status", "path"] as const;
@@ -9,7 +9,7 @@ const NUMERIC: readonly Column[] = ["epoch", "step", "score", "rate"];
 const PAGE_SIZE = 12;
 
 type Column = (typeof COLUMNS)[number];
-type Row = Omit<Checkpoint, "step"> & { step: number | null; score: Value | null };
+type Row = Omit<ShownCheckpoint, "step"> & { step: number | null; score: Value | null };
 
 const collator = new Intl.Collator("en", { numeric: true });
 

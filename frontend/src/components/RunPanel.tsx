@@ -1,6 +1,6 @@
 import { formatCount, plural } from "../format";
 import type { Dashboard } from "../state/dashboard";
-import type { Group, RunCurves } from "../types";
+import type { RunCurves, ShownGroup } from "../types";
 import { Properties } from "./Properties";
 import { Notice, usePages } from "./widgets";
 
@@ -33,7 +33,7 @@ export function RunPanel({ dashboard }: { dashboard: Dashboard }) {
   );
 }
 
-function describe({ optimizer, schedule, weights }: Group): string {
+function describe({ optimizer, schedule, weights }: ShownGroup): string {
   return [optimizer, schedule, weights !== null && plural(weights, "weight")]
     .filter(Boolean)
     .join(" · ");

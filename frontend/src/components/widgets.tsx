@@ -3,7 +3,7 @@
 import type { ComponentChildren } from "preact";
 import { useLayoutEffect, useState } from "preact/hooks";
 import { formatCount } from "../format";
-import type { Checkpoint, Status } from "../types";
+import type { ShownCheckpoint, Status } from "../types";
 
 const ICONS = {
   check: "M5 13l4 4L19 7",
@@ -50,7 +50,7 @@ const STATUS_MEANINGS: Record<Status | "unmatched" | "unusable", string> = {
   unchecked: "It could not be looked at from here.",
 };
 
-type Whereabouts = Pick<Checkpoint, "status" | "note" | "unmatched" | "restorable">;
+type Whereabouts = Pick<ShownCheckpoint, "status" | "note" | "unmatched" | "restorable">;
 
 function wordFor({ status, unmatched, restorable }: Whereabouts): keyof typeof STATUS_MEANINGS {
   if (status === "missing" || status === "overwritten") return status;
@@ -72,7 +72,7 @@ export function StatusChip({ checkpoint, quiet }: { checkpoint: Whereabouts; qui
 }
 
 /** What is not known of a checkpoint, if anything. */
-export function Doubt({ of: { doubt } }: { of: Pick<Checkpoint, "doubt"> }) {
+export function Doubt({ of: { doubt } }: { of: Pick<ShownCheckpoint, "doubt"> }) {
   return doubt ? <small class="doubt">{doubt}</small> : null;
 }
 

@@ -3,7 +3,7 @@
 import { useEffect, useMemo } from "preact/hooks";
 import { type CheckpointKey, type CurvesQuery, NotFound } from "../data/source";
 import { runColor, type Theme } from "../theme";
-import type { Checkpoint, CheckpointDetail, RunCurves, RunSummary, Value } from "../types";
+import type { CheckpointDetail, RunCurves, RunSummary, ShownCheckpoint, Value } from "../types";
 import { shortLabels } from "./labels";
 import { type Request, type Snapshot, useCheckpoint, useCurves } from "./requests";
 import {
@@ -50,9 +50,9 @@ export interface RunLookup {
   /** For places with little room: the part of its label that differs from the checked runs'. */
   shortLabelOf(run: string): string;
   /** The checkpoint's value of the chosen metric, however its run spells that. */
-  scoreOf(checkpoint: Checkpoint): Value | null;
+  scoreOf(checkpoint: ShownCheckpoint): Value | null;
   /** Whether it is gone as a matter of course, and nobody misses it. */
-  isQuiet(checkpoint: Omit<Checkpoint, "step">): boolean;
+  isQuiet(checkpoint: Omit<ShownCheckpoint, "step">): boolean;
 }
 
 const DEATHS: Partial<Record<RunSummary["outcome"], string>> = {

@@ -1,7 +1,7 @@
 /** Which runs are shown, and the best among them. The server has ranked them already. */
 
 import { RUNS_PER_REQUEST } from "../data/source";
-import type { Best, Checkpoint, Finding, RunSummary } from "../types";
+import type { RunSummary, ShownBest, ShownCheckpoint, ShownFinding } from "../types";
 import type { View } from "./view";
 
 /** How many of the best runs are checked until the user says otherwise. */
@@ -36,7 +36,7 @@ export function checkedRuns(runs: RunSummary[], { checked, on, off }: Checks): R
   return runs.filter((run) => added.has(run.name) || (base.has(run) && !removed.has(run.name)));
 }
 
-export type RunFinding = Finding & { run: string };
+export type RunFinding = ShownFinding & { run: string };
 
 /** Of the checked runs, and the problems of those that only the limit of "top" left unchecked. */
 export function findingsOf(matching: RunSummary[], checks: Checks): RunFinding[] {
@@ -64,18 +64,18 @@ export function withRuns(checks: Checks, names: string[], check: boolean): Check
 }
 
 /** The checkpoint that stands for a run: its best, or else the likeliest stand-in. */
-export function checkpointOf({ best, account }: RunSummary): Checkpoint | null {
+export function checkpointOf({ best, account }: RunSummary): ShownCheckpoint | null {
   return account.offers[0]?.checkpoint ?? best?.checkpoint ?? null;
 }
 
 export interface Answer {
   /** The first of the runs. Its account tells of the best, or of why there is none. */
   leader: RunSummary | null;
-  best: Best | null;
+  best: ShownBest | null;
   /** What the answer line's button copies. */
-  offered: Checkpoint | null;
+  offered: ShownCheckpoint | null;
   /** Its score, unless it is one of the leader's offers that has none. */
-  scored: Best | null;
+  scored: ShownBest | null;
 }
 
 export function answerAmong(runs: RunSummary[]): Answer {

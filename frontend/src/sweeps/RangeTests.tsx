@@ -1,17 +1,17 @@
 import { usePages } from "../components/widgets";
 import { formatRate } from "../format";
+import type { ShownRangeTest } from "../types";
 import { Axes, type Frame, polyline } from "./axes";
-import type { RangeTest } from "./types";
 
 /** Up to a little above where the loss began, since it ends orders of magnitude higher. */
-function frameOf({ losses, smoothed }: RangeTest): [number, number] {
+function frameOf({ losses, smoothed }: ShownRangeTest): [number, number] {
   const lowest = Math.min(...smoothed);
   const start = Math.max(...smoothed.slice(0, smoothed.indexOf(lowest) + 1));
   const fall = start - lowest;
   return [Math.min(lowest, ...losses), fall ? start + 0.3 * fall : Math.max(...smoothed)];
 }
 
-function Curve({ test, frame: { x, y, top, bottom } }: { test: RangeTest; frame: Frame }) {
+function Curve({ test, frame: { x, y, top, bottom } }: { test: ShownRangeTest; frame: Frame }) {
   const line = (losses: number[]) =>
     polyline(test.rates.map((rate, index) => [x(rate), y(losses[index] ?? 0, 20)]));
   return (
@@ -36,7 +36,7 @@ function Curve({ test, frame: { x, y, top, bottom } }: { test: RangeTest; frame:
 }
 
 /** The loss against the rate, one range test at a time. */
-export function RangeTests({ tests }: { tests: RangeTest[] }) {
+export function RangeTests({ tests }: { tests: ShownRangeTest[] }) {
   const { rows, pager } = usePages(tests, 1, "range tests");
   const [test] = rows;
   if (!test) return null;

@@ -1,7 +1,7 @@
 import { RunLabel, usePages } from "../components/widgets";
 import { formatRate, formatValue, NONE } from "../format";
 import type { Dashboard } from "../state/dashboard";
-import type { RunSettings } from "./types";
+import type { RunSettings } from "../types";
 
 interface Props {
   dashboard: Dashboard;

@@ -2,20 +2,20 @@ import { extent } from "d3-array";
 import { useMemo } from "preact/hooks";
 import { formatRate, formatValue } from "../format";
 import type { Dashboard } from "../state/dashboard";
+import type { ShownSweep } from "../types";
 import { Axes, type Frame, polyline } from "./axes";
 import { frameOf, lanesOf, type PlacedRun, placeRuns, STRIP } from "./layout";
 import { lookAt } from "./looks";
-import type { Sweep } from "./types";
 
 interface Props {
   dashboard: Dashboard;
-  sweeps: Sweep[];
+  sweeps: ShownSweep[];
   /** The index of the sweep that the pointer is on in the list of verdicts: all others fade. */
   spotlight: number | null;
   onPick(run: string): void;
 }
 
-function ratesOf(sweeps: Sweep[]): number[] {
+function ratesOf(sweeps: ShownSweep[]): number[] {
   const rates = sweeps.flatMap(({ points }) => points.map(({ rate }) => rate));
   return [...new Set(rates)].sort((a, b) => a - b);
 }
@@ -54,7 +54,7 @@ function Marks(props: Props & { frame: Frame; sign: number }) {
   );
   const fade = (index: number) => (spotlight !== null && spotlight !== index ? "dimmed" : "");
 
-  function means({ points, varying, best_rate }: Sweep, index: number) {
+  function means({ points, varying, best_rate }: ShownSweep, index: number) {
     if (varying.length) return null;
     const x = (rate: number) => frame.x(rate) + (lanes[index] ?? 0);
     const { y, top, bottom } = frame;

@@ -2,12 +2,12 @@ import { useState } from "preact/hooks";
 import { usePages } from "../components/widgets";
 import type { Dashboard } from "../state/dashboard";
 import { withRuns } from "../state/runs";
+import type { ShownSweep } from "../types";
 import { LOOKS, LookSample, lookAt } from "./looks";
 import { SweepChart } from "./SweepChart";
-import type { Sweep } from "./types";
 
 /** Which sweep won, each one's verdict, and their chart, a few sweeps at a time. */
-export function Sweeps({ dashboard, sweeps }: { dashboard: Dashboard; sweeps: Sweep[] }) {
+export function Sweeps({ dashboard, sweeps }: { dashboard: Dashboard; sweeps: ShownSweep[] }) {
   const { overview, matching, view, update } = dashboard;
   const [pointedAt, pointAt] = useState<number | null>(null);
   const { rows, pager } = usePages(sweeps, LOOKS.length, "sweeps", dashboard.subject);

@@ -1,17 +1,17 @@
 /** What the tab shows of sweeps, settings and range tests. */
 
 import type { Dashboard } from "../state/dashboard";
+import type { Comparison, ShownSweep, SweepRun } from "../types";
 import { RangeTests } from "./RangeTests";
 import { SettingsTable } from "./SettingsTable";
 import { Sweeps } from "./Sweeps";
-import type { Comparison, Sweep, SweepRun } from "./types";
 
 /** Where this share of the runs are in sweeps, those are what the user came for. */
 const MOSTLY = 0.7;
 /** Fewer runs make no picture. */
 const MIN_SCATTER = 3;
 
-function runsOf(sweep: Sweep): SweepRun[] {
+function runsOf(sweep: ShownSweep): SweepRun[] {
   return sweep.points.flatMap(({ runs }) => runs);
 }
 
@@ -24,7 +24,7 @@ interface Props {
 
 export function ComparisonCards({ dashboard, of, place }: Props) {
   const matching = new Set(dashboard.matching.map(({ name }) => name));
-  const inView = (sweep: Sweep) => runsOf(sweep).filter(({ name }) => matching.has(name));
+  const inView = (sweep: ShownSweep) => runsOf(sweep).filter(({ name }) => matching.has(name));
   const sweeps = of.sweeps.filter(
     (sweep) => inView(sweep).length >= (sweep.varying.length ? MIN_SCATTER : 1),
   );

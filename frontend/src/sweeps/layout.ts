@@ -2,8 +2,8 @@
 
 import { extent, least, min, pairs, quantile, sort } from "d3-array";
 import type { Range } from "../data/source";
+import type { ShownSweep, SweepPoint, SweepRun } from "../types";
 import type { Frame } from "./axes";
-import type { Sweep, SweepPoint, SweepRun } from "./types";
 
 /** The frame ends this many times further from the best than the better third of the rates. */
 const FAR = 4;
@@ -17,7 +17,7 @@ const SHIFTS = [0, 1, -1, 2, -2, 3, -3, 4, -4, 5, -5, 6, -6, 7, -7, 8, -8];
 const LANE = 30;
 
 /** The values near the best, with each sweep's best rate. `sign` is -1 where higher is better. */
-export function frameOf(sweeps: Sweep[], sign: number): Range {
+export function frameOf(sweeps: ShownSweep[], sign: number): Range {
   const costsOf = ({ runs }: SweepPoint) =>
     runs.flatMap(({ diverged, value }) => (diverged || value === null ? [] : sign * value));
   const points = sweeps
@@ -50,7 +50,7 @@ export interface PlacedRun {
 }
 
 /** Every run's mark, the best first. A mark moves sideways until it is clear of the better ones. */
-export function placeRuns(sweeps: Sweep[], lanes: number[], frame: Frame, sign: number) {
+export function placeRuns(sweeps: ShownSweep[], lanes: number[], frame: Frame, sign: number) {
   const wanted = sweeps.flatMap(({ points }, sweep) =>
     points.flatMap(({ rate, runs }) =>
       runs
