@@ -1,9 +1,10 @@
-/** Numbers as text. A small number never reads as 0. */
+/** Writes numbers as text, so that a small number never reads as 0. */
 
 import type { Axis, Value } from "./types";
 
 export const NONE = "–";
 
+/** Rounds to significant digits, with an exponent below `exponentBelow` and from ten million. */
 function significant(value: number, digits: number, exponentBelow: number): string {
   const rounded = Number(value.toPrecision(digits));
   const size = Math.abs(rounded);
@@ -11,6 +12,7 @@ function significant(value: number, digits: number, exponentBelow: number): stri
   return rounded.toExponential().replace("e+", "e");
 }
 
+/** Writes a metric's value to five digits, or a dash if there is none. */
 export function formatValue(value: Value | null | undefined): string {
   if (typeof value !== "number") return value ?? NONE;
   if (Math.abs(value) >= 1e5 && Math.abs(value) < 1e12) return formatCount(Math.round(value));
@@ -19,11 +21,12 @@ export function formatValue(value: Value | null | undefined): string {
   return text.includes(".") && !text.includes("e") ? value.toPrecision(5) : text;
 }
 
+/** Writes a rate to four digits, as "0.05" or "2.5e-4", or a dash if there is none. */
 export function formatRate(rate: Value | null | undefined): string {
   return typeof rate === "number" ? significant(rate, 4, 0.01) : (rate ?? NONE);
 }
 
-/** Labels in one notation, with as many digits as tell them apart. */
+/** Writes a y axis's labels in one notation, with as many digits as tell them apart. */
 export function formatTicks(ticks: number[]): string[] {
   const sizes = ticks.map(Math.abs).filter(Boolean);
   const exponents =
@@ -56,7 +59,7 @@ function formatDuration(seconds: number): string {
     .join(" ");
 }
 
-/** A position on an x axis, without the axis's name. */
+/** Writes a position on an x axis, without the axis's name. */
 export function formatX(x: number, unit: Axis | string): string {
   if (unit === "time") return formatDuration(x);
   if (unit === "step") return formatCount(Math.round(x));
@@ -68,7 +71,7 @@ export function formatX(x: number, unit: Axis | string): string {
 
 const compact = new Intl.NumberFormat("en-US", { notation: "compact", maximumFractionDigits: 9 });
 
-/** Long round counts are shortened, as in "250k". */
+/** Writes an x axis's labels. Long round counts are shortened, as in "250k". */
 export function formatXTicks(ticks: number[], unit: Axis | string): string[] {
   const round = ticks.every((tick) => tick % 1000 === 0) && (ticks.at(-1) ?? 0) >= 10_000;
   return ticks.map((tick) => {
@@ -79,11 +82,12 @@ export function formatXTicks(ticks: number[], unit: Axis | string): string[] {
   });
 }
 
-/** "epoch 7 · step 112", or the step alone. */
+/** Writes "epoch 7 · step 112", or the step alone where the epoch is not known. */
 export function formatPlace({ epoch, step }: { epoch: number | null; step: number }): string {
   return `${epoch === null ? "" : `epoch ${formatCount(epoch)} · `}step ${formatCount(step)}`;
 }
 
+/** Names the parameter groups that share a line: "head, body", or "head +5" for many. */
 export function groupLabel(groups: string[]): string {
   return groups.length > 2 ? `${groups[0]} +${groups.length - 1}` : groups.join(", ");
 }

@@ -5,7 +5,7 @@ import { pageFonts } from "./host/page";
 /** The bundled style sheets; build.mjs fills this in. */
 declare const STYLES: string;
 
-/** TensorBoard calls this in the plugin's frame, and a report in its own page. */
+/** Starts the tab. TensorBoard calls this in the plugin's frame, and a report in its own page. */
 export function render(): void {
   const style = document.createElement("style");
   style.textContent = pageFonts() + STYLES;

@@ -41,10 +41,10 @@ export const DARK: Theme = {
   faintest: 0.5,
 };
 
-/** Degrees. Hues that follow one another by this angle stay as far apart as they can. */
+/** The angle in degrees at which successive hues stay as far apart as they can. */
 const GOLDEN_ANGLE = 137.508;
 
-/** The colour of a run's `swatch`. No two swatches have the same. */
+/** Returns the colour of a run's `swatch`. No two swatches have the same colour. */
 export function runColor({ runs, lightness: [low, high] }: Theme, swatch: number): string {
   const lightness = low + (high - low) * ((swatch * Math.SQRT2) % 1);
   const hue = (swatch * GOLDEN_ANGLE) % 360;

@@ -17,6 +17,7 @@ import { Tooltip } from "./Tooltip";
 interface Props {
   dashboard: Dashboard;
   stack: Stack;
+  /** The run that the pointer is on in the list of runs. */
   spotlight: string | null;
 }
 
@@ -25,7 +26,7 @@ const JUMP = 0.1;
 const LOG_KEYS = { metric: "logMetric", rate: "logRate", extra: "logExtra" } as const;
 const LOG_LABELS = { metric: "Log metric", rate: "Log LR", extra: "Log extra chart" };
 
-/** Charts on one x axis, with their crosshair, tooltip and zoom. */
+/** A card with the charts that share one x axis, and their common crosshair, tooltip and zoom. */
 export function ChartStack({ dashboard, stack, spotlight }: Props) {
   const { view, update, curves } = dashboard;
   const { scenes, extent, finer } = useScenes(dashboard, stack);
@@ -39,6 +40,7 @@ export function ChartStack({ dashboard, stack, spotlight }: Props) {
     Object.fromEntries(Object.entries(view.zoom).filter(([key]) => !keys.includes(key)));
   const reset = () => update({ zoom: without(zoomKeys) });
 
+  /** Zooms the stack to `x` and one of its charts to `y`. Null leaves that axis as it is. */
   function setZoom(scene: Scene, x: Range | null, y: Range | null): void {
     const next = { ...view.zoom };
     const [from = 0, to = 0] =
@@ -53,6 +55,7 @@ export function ChartStack({ dashboard, stack, spotlight }: Props) {
     if (hover && from < to && (hover.x < from || hover.x > to)) setHover(null);
   }
 
+  /** Selects the checkpoint under the crosshair, or else the metric's point that has none. */
   function pick({ layer, pin, point }: Hover): void {
     if (pin) dashboard.select(layer.run, pin.checkpoint.id);
     else if (point?.trace.role === "metric") {

@@ -22,6 +22,7 @@ function Entry({ text, draw }: KeyEntry) {
   );
 }
 
+/** The row beside a chart's title that explains its strokes and markers. */
 export function Legend({ scene }: { scene: Scene }) {
   const entries = useMemo(() => keyOf(scene), [scene]);
   return (

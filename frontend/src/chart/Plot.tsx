@@ -9,19 +9,19 @@ import { areaOf, type Scene } from "./scene";
 
 interface Props {
   scene: Scene;
-  /** The margin that the y labels take. */
+  /** The width in pixels of the left margin, which holds the y labels. */
   left: number;
-  /** Whether it labels the x axis, as the lowest of a stack does. */
+  /** Whether this chart labels the x axis, as the lowest of a stack does. */
   labelled: boolean;
   overlay: Overlay;
   zoomed: boolean;
-  /** Shown when there is nothing to draw. */
+  /** The text that is shown when there is nothing to draw. */
   empty: string;
   /** The tooltip, while the crosshair is on this chart. */
   children: ComponentChildren;
   onHover(hover: Hover | null): void;
   onPick(hover: Hover): void;
-  /** Null leaves that axis as it is. */
+  /** Called at the end of a drag with the new ranges. Null leaves that axis as it is. */
   onZoom(x: Range | null, y: Range | null): void;
   onReset(): void;
   onKeyDown(event: KeyboardEvent): void;
@@ -29,14 +29,14 @@ interface Props {
 
 type Spot = readonly [x: number, y: number];
 
-/** A hand that drags along one axis strays this many pixels along the other. */
+/** A drag along one axis may stray this many pixels along the other. Chosen by eye. */
 const STRAY = 28;
-/** Any less is a click. */
+/** A drag of fewer pixels than this is a click. Chosen by eye. */
 const LEAST_DRAG = 5;
 /** The longest pause between the two clicks of a usual double-click. */
 const DOUBLE_CLICK_MS = 350;
 
-/** The pixels that a drag has covered on each axis; null for one that it leaves alone. */
+/** Returns the pixels that a drag covers on each axis; null for an axis that it leaves alone. */
 function covered([x0, y0]: Spot, [x1, y1]: Spot): [Range | null, Range | null] {
   const longest = Math.max(Math.abs(x1 - x0), Math.abs(y1 - y0), LEAST_DRAG);
   const span = (a: number, b: number): Range | null =>
@@ -44,7 +44,10 @@ function covered([x0, y0]: Spot, [x1, y1]: Spot): [Range | null, Range | null] {
   return [span(x0, x1), span(y0, y1)];
 }
 
-/** One chart: keeps its two canvases equal to the scene, and reports the pointer. */
+/**
+ * One chart, which paints its scene on a canvas and reports hovers, clicks, drags and keys. The
+ * crosshair has a second canvas on top.
+ */
 export function Plot(props: Props) {
   const { scene, overlay, labelled, left } = props;
   const holder = useRef<HTMLDivElement>(null);
@@ -75,7 +78,10 @@ export function Plot(props: Props) {
   const bottom = labelled ? MARGIN.labels : MARGIN.bottom;
   const area = areaOf(scene, size.width - left - MARGIN.right, size.height - MARGIN.top - bottom);
 
-  /** A blank canvas, with its origin at the plotting area's corner and CSS pixels for units. */
+  /**
+   * Clears a canvas, and returns its context with the origin at the plotting area's corner and CSS
+   * pixels for units. Null while the chart has no size.
+   */
   function cleared(canvas: HTMLCanvasElement | null): CanvasRenderingContext2D | null {
     const context = area.width > 0 && canvas?.getContext("2d");
     if (!context) return null;
@@ -100,6 +106,7 @@ export function Plot(props: Props) {
     if (context) paintOverlay(context, area, scene, overlay);
   }, [scene, size, ratio, left, labelled, overlay]);
 
+  /** Returns the pointer's place in the plotting area, or the nearest place on its edge. */
   function spotOf({ clientX, clientY }: MouseEvent): Spot {
     const box = holder.current?.getBoundingClientRect() ?? { left: 0, top: 0 };
     const within = (value: number, most: number) => Math.max(0, Math.min(value, most));

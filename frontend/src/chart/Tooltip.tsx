@@ -13,11 +13,15 @@ interface Props extends Told {
 }
 
 const COLUMNS = ["metric", "twin", "smooth", "rate", "plan", "extra"] as const;
-/** How near a flag has to be for its text to show, as a share of the window. */
+/** How near a flag has to be for its text to show, as a share of the window. Chosen by eye. */
 const FLAG_REACH = 0.015;
+/** The pixels between the crosshair and the tooltip. */
 const GAP = 16;
 
-/** Beside the crosshair, on the side with more room, and never outside what is scrolled into view. */
+/**
+ * Returns a ref that keeps the tooltip beside the crosshair, on the side with more room, and within
+ * what is scrolled into view. `share` is the crosshair's place, from 0 at the left to 1.
+ */
 function usePlacement(share: number) {
   const element = useRef<HTMLDivElement>(null);
   useLayoutEffect(() => {
@@ -36,7 +40,7 @@ function usePlacement(share: number) {
   return element;
 }
 
-/** Among one run's readings: the run's own rate at the crosshair, and its other groups' rates. */
+/** Splits one run's readings of rates into the run's own rate and its other groups' rates. */
 function ratesIn(row: Reading[]) {
   const rates = row.filter(({ trace }) => trace.role === "rate" || trace.role === "group");
   const leading = ({ trace, step }: Reading) =>
@@ -45,12 +49,13 @@ function ratesIn(row: Reading[]) {
   return { rate, others: rates.filter(({ trace }) => trace.label !== rate?.trace.label) };
 }
 
-/** The plan of the same groups as `rate`. Where the run has no rate yet, its first plan. */
+/** Finds the planned rate of the same groups as `rate`, or the first plan if there is no rate. */
 function planBeside(row: Reading[], rate: Reading | undefined): Reading | undefined {
   const fits = (group: string) => !rate || rate.trace.groups.includes(group);
   return row.find(({ trace }) => trace.role === "plan" && trace.groups.some(fits));
 }
 
+/** The box beside the crosshair, with a row of values for each run and the flags near it. */
 export function Tooltip({ hover, readings, scenes, dashboard }: Props) {
   const { window, unit } = scenes[0] ?? { window: [0, 1] as const, unit: "step" };
   const span = window[1] - window[0];
@@ -79,7 +84,10 @@ export function Tooltip({ hover, readings, scenes, dashboard }: Props) {
     .flatMap(({ flags, color }) => flags.map((flag) => ({ ...flag, color })))
     .filter(({ x }) => Math.abs(x - hover.x) <= FLAG_REACH * span);
 
-  /** A rounded epoch or time would hide how far off a point is, so most are placed by step. */
+  /**
+   * Words the place of a point that is not at the crosshair. A rounded epoch or time would hide how
+   * far off it is, so most points are placed by step.
+   */
   function whereElse({ x, step }: Reading): string {
     const whole = unit !== "time" && Number.isInteger(x);
     return whole ? formatCount(x) : `step ${formatCount(step)}`;

@@ -5,23 +5,27 @@ import { FONT } from "../theme";
 import { xTicks } from "./scale";
 import type { Area, Scene } from "./scene";
 
-/** Around the plotting area. The left margin depends on the labels; see `leftMargin`. */
+/**
+ * The pixels around the plotting area. `labels` replaces `bottom` under a chart that labels its x
+ * axis. The left margin depends on the y labels; see `leftMargin`.
+ */
 export const MARGIN = { top: 18, right: 24, bottom: 8, labels: 26 };
 
 const Y_TICKS = 5;
-/** Pixels between two labels of the x axis, roughly. */
+/** The rough distance in pixels between two labels of the x axis. */
 const X_SPACING = 100;
 const DIGIT_WIDTH = 6.6;
 const GAP = 8;
 
 const yTicks = ({ scale }: Scene) => scale?.ticks(Y_TICKS) ?? [];
 
-/** Fits the longest label of all these charts, so that stacked ones line up. */
+/** Returns a left margin that fits the longest y label of these charts, so that they line up. */
 export function leftMargin(scenes: Scene[]): number {
   const lengths = scenes.flatMap((scene) => formatTicks(yTicks(scene))).map(({ length }) => length);
   return Math.ceil(Math.max(6, ...lengths) * DIGIT_WIDTH) + 2 * GAP;
 }
 
+/** Paints a chart's grid and its y labels, and its x labels too if it is `labelled`. */
 export function paintAxes(
   context: CanvasRenderingContext2D,
   area: Area,

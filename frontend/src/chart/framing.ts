@@ -17,7 +17,10 @@ function visitLine(x: number[], y: (number | null)[], window: Range, visit: (y: 
   }
 }
 
-/** The bounds of all values in the window; null when none is finite. */
+/**
+ * Returns the bounds of the values in the window, or null when none is finite. With `roles`, the
+ * lines of other roles are left out.
+ */
 export function boundsOf(layers: Layer[], window: Range, roles?: Role[]): Bounds | null {
   let [low, high, least] = [Infinity, -Infinity, Infinity];
   const visit = (value: number) => {
@@ -36,20 +39,27 @@ export function boundsOf(layers: Layer[], window: Range, roles?: Role[]): Bounds
   return low > high ? null : { low, high, least };
 }
 
-/** A value this many times its run's first one, or worse, is no part of that run's usual range. */
+/** A value this many times its run's first one, or worse, is not framed. Chosen by eye. */
 const DIVERGED = 4;
-/** A run that trails this many times further than the one before it would flatten the leaders. */
+/**
+ * A run is not framed if it trails the best this many times further than the run before it does,
+ * since it would flatten the leaders. Chosen by eye.
+ */
 const OUTCLASSED = 8;
-/** The leaders' bests get at least one part in this many of the frame. */
+/** The leaders' bests get at least one part in this many of the frame. Chosen by eye. */
 const LEADERS_PART = 4;
 
-/** One of a run's curves in the window, as costs: lower is better. The best comes first. */
+/** The values of one of a run's curves in the window, as sorted costs: lower is better. */
 interface Course {
   layer: Layer;
   best: number;
   costs: Float64Array;
 }
 
+/**
+ * Collects the values of a run's lines of one role, without those where it diverged. `sign` is -1
+ * where higher is better. Null if the window has none.
+ */
 function courseOf(layer: Layer, window: Range, sign: number, wanted: Role): Course | null {
   const all: number[] = [];
   for (const { line, role } of layer.traces) {
@@ -62,8 +72,9 @@ function courseOf(layer: Layer, window: Range, sign: number, wanted: Role): Cour
 }
 
 /**
- * How far the frame reaches from the best cost. It goes by differences alone, so that a loss near
- * 0, a loss near 3 and an accuracy near 1 are framed alike.
+ * Returns how far the frame should reach from the best cost. It goes by differences alone, so that
+ * a loss near 0, a loss near 3 and an accuracy near 1 are framed alike. Its factors were chosen by
+ * eye.
  */
 function reachOf(ranked: Course[]): number {
   const living = ranked.filter(({ layer }) => !layer.dead);
@@ -86,8 +97,9 @@ function reachOf(ranked: Course[]): number {
 }
 
 /**
- * The values near the best, which tell the leading runs apart. That leaves out the first epochs and
- * the runs that trail far behind, except `pickedRun`. Null where all values fit about as well.
+ * Returns the range of values near the best, which tells the leading runs apart. That leaves out
+ * the first epochs and the runs that trail far behind, except `pickedRun`. Null where all values
+ * fit about as well.
  */
 export function nearBest(
   layers: Layer[],
@@ -119,10 +131,10 @@ export function nearBest(
   return sign > 0 ? [close, far] : [-far, -close];
 }
 
-/** Runs whose highest values differ by more than this would flatten each other on a linear scale. */
+/** Runs whose peaks are more than this many times apart get a log scale. Chosen by eye. */
 const MANY_TIMES = 30;
 
-/** The lowest of the runs' peaks, if they lie so far apart that the chart needs a log scale. */
+/** Returns the lowest of the runs' peaks if they are far enough apart to need a log scale. */
 export function lowestOfFarPeaks(layers: Layer[]): number | null {
   const bounds = layers.flatMap((layer) => boundsOf([layer], [-Infinity, Infinity]) ?? []);
   const [lowest = 0, highest = 0] = extent(bounds, ({ high }) => (high > 0 ? high : undefined));

@@ -5,6 +5,7 @@ import type { Flag, PinLook } from "./layers";
 
 type Context = CanvasRenderingContext2D;
 
+/** Calls `draw` with the origin moved to (x, y), and then restores the context. */
 export function at(context: Context, x: number, y: number, draw: () => void): void {
   context.save();
   context.translate(x, y);
@@ -12,6 +13,7 @@ export function at(context: Context, x: number, y: number, draw: () => void): vo
   context.restore();
 }
 
+/** Outlines a path and then fills it, so that only the outer half of the outline shows. */
 function shape(context: Context, path: Path2D, fill: string | null, stroke: string, width: number) {
   context.lineWidth = width;
   context.strokeStyle = stroke;
@@ -45,6 +47,7 @@ function exclamation(context: Context, color: string, theme: Theme): void {
   context.fill(EXCLAMATION);
 }
 
+/** Draws a checkpoint's marker. */
 export function pinGlyph(context: Context, look: PinLook, color: string, theme: Theme): void {
   if (look === "overwritten") exclamation(context, color, theme);
   else if (look === "missing") circle(context, 2.4, theme.surface, color);
@@ -52,7 +55,7 @@ export function pinGlyph(context: Context, look: PinLook, color: string, theme: 
   else circle(context, 1.8, color, "transparent");
 }
 
-/** An arrowhead with its tip at the origin. A `side` of -1 points up, and 1 down. */
+/** Draws an arrowhead with its tip at the origin. A `side` of -1 points up, and 1 down. */
 export function exitGlyph(context: Context, side: number, color: string, theme: Theme): void {
   const path = new Path2D(`M0 0l4.5 ${-8 * side}l-4.5 ${2.5 * side}l-4.5 ${-2.5 * side}z`);
   shape(context, path, color, theme.surface, 1.5);
@@ -69,6 +72,7 @@ const FLAG_SHAPES: Record<Flag["kind"], Path2D> = {
   finding: new Path2D("M0-6L6.5 5h-13z"),
 };
 
+/** Draws the symbol of an event, such as a resume or a finding. */
 export function flagGlyph(context: Context, kind: Flag["kind"], color: string, theme: Theme): void {
   shape(context, FLAG_SHAPES[kind], color, theme.surface, 2);
   if (kind !== "finding") return;
@@ -78,7 +82,7 @@ export function flagGlyph(context: Context, kind: Flag["kind"], color: string, t
   context.fill(EXCLAMATION);
 }
 
-/** Writes labels, leaving out those that would cover an earlier one. */
+/** Returns a function that writes a label beside a point, unless it would cover an earlier one. */
 export function labeller(context: Context, theme: Theme, width: number) {
   const taken: { left: number; right: number; y: number }[] = [];
   return (text: string, x: number, y: number, color: string, gap = 9): void => {

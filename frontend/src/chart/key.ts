@@ -15,6 +15,7 @@ export interface KeyEntry {
 
 export const SYMBOL_SIZE = 16;
 
+/** Returns a function that draws a short sample of a line of this role. */
 function stroke(theme: Theme, role: Role, alpha = STROKES[role].alpha): KeyEntry["draw"] {
   return (context) => {
     context.globalAlpha = alpha;
@@ -25,6 +26,7 @@ function stroke(theme: Theme, role: Role, alpha = STROKES[role].alpha): KeyEntry
   };
 }
 
+/** Whether any drawn line goes above or below the chart's frame. */
 function leavesFrame(scene: Scene): boolean {
   const drawn = scene.layers.map((layer) => ({ ...layer, traces: drawnTraces(scene, layer) }));
   const { scale } = scene;
@@ -34,7 +36,7 @@ function leavesFrame(scene: Scene): boolean {
   );
 }
 
-/** What is on the chart, and nothing else. */
+/** Returns a key entry for each kind of stroke and marker that the chart shows now. */
 export function keyOf(scene: Scene): KeyEntry[] {
   const { theme, kind } = scene;
   const { muted } = theme;

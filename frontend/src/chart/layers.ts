@@ -15,18 +15,23 @@ import type {
 } from "../types";
 
 export type ChartKind = "metric" | "rate" | "extra";
+/**
+ * What a line shows. "twin" is the training curve of the metric, and "smooth" its moving average.
+ * "rate" is the run's own rate, and "group" that of another parameter group.
+ */
 export type Role = "metric" | "twin" | "smooth" | "rate" | "group" | "plan" | "extra";
 
+/** One line on a chart, with what it shows. */
 export interface Trace {
   role: Role;
-  /** The twin's name, or the groups' where a run has several curves. */
+  /** The training curve's name, or the groups' names where a run has several rates. */
   label: string | null;
-  /** The parameter groups whose rate or plan it is. */
+  /** The parameter groups whose rate or plan the line shows. */
   groups: string[];
-  /** The steps over which it is the run's rate. */
+  /** The steps over which this line is the run's own rate. */
   leads: StepRange[];
   line: Line | MetricLine;
-  /** Whether a value holds over the update that ends at its x. */
+  /** Whether it is drawn as stairs: each value holds over the update that ends at its x. */
   stepped: boolean;
 }
 
@@ -35,16 +40,19 @@ export interface Pin {
   x: number;
   y: number | null;
   checkpoint: PlacedCheckpoint;
+  /** Whether the checkpoint is gone as a matter of course, such as by rotation. */
   quiet: boolean;
 }
 
 export type PinLook = "saved" | "replaced" | "missing" | "overwritten";
 
+/** Returns how a checkpoint's marker is drawn, given the state of its files. */
 export function lookOf({ checkpoint: { status }, quiet }: Pin): PinLook {
   if (quiet) return "replaced";
   return status === "missing" || status === "overwritten" ? status : "saved";
 }
 
+/** A symbol above a chart that points out an event or a finding. */
 export interface Flag {
   kind: ShownMark["kind"] | "finding";
   x: number;
@@ -52,6 +60,7 @@ export interface Flag {
   label: string;
 }
 
+/** All that one chart draws of one run. */
 export interface Layer {
   run: string;
   label: string;
@@ -66,12 +75,12 @@ export interface Layer {
 }
 
 /** The optional curves that the user has asked for. */
-interface Shown {
+interface OptionalCurves {
   twin: boolean;
   extra: string | null;
 }
 
-/** The start and the end of the points in the window, with one more on either side. */
+/** Returns the range of indexes of the points in the window, with one more on either side. */
 export function indexesIn(x: number[], [from, to]: Range): [start: number, end: number] {
   return [Math.max(bisectLeft(x, from) - 1, 0), Math.min(bisectRight(x, to) + 1, x.length)];
 }
@@ -82,7 +91,7 @@ function traces(lines: Line[], role: Role, label: string | null, more?: Partial<
     .map((line) => ({ role, label, groups: [], leads: [], line, stepped: false, ...more }));
 }
 
-function metricParts(run: RunCurves, { scoreOf, isQuiet }: RunLookup, shown: Shown) {
+function metricParts(run: RunCurves, { scoreOf, isQuiet }: RunLookup, shown: OptionalCurves) {
   const twin = shown.twin ? run.twin : null;
   return {
     traces: [
@@ -129,13 +138,14 @@ function rateParts(run: RunCurves) {
   };
 }
 
-function extraParts({ extra }: RunCurves, shown: Shown) {
+function extraParts({ extra }: RunCurves, shown: OptionalCurves) {
   // The curves of the metric that was picked before stay at hand until the new ones come.
   const lines = extra?.name === shown.extra ? extra.lines : [];
   return { traces: traces(lines, "extra", null), band: null, pins: [], best: null, flags: [] };
 }
 
-export function layerOf(run: RunCurves, kind: ChartKind, lookup: RunLookup, shown: Shown): Layer {
+/** Picks from a run's curves the lines, markers and flags that belong on one kind of chart. */
+export function layerOf(run: RunCurves, kind: ChartKind, lookup: RunLookup, shown: OptionalCurves): Layer {
   const parts = {
     metric: () => metricParts(run, lookup, shown),
     rate: () => rateParts(run),

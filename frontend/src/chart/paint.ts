@@ -20,6 +20,7 @@ import {
 
 type Context = CanvasRenderingContext2D;
 
+/** How each kind of line is drawn. Like the other sizes here, these were chosen by eye. */
 export const STROKES: Record<Role, { width: number; alpha: number; dash: number[] }> = {
   metric: { width: 1.75, alpha: 1, dash: [] },
   twin: { width: 1.25, alpha: 0.4, dash: [] },
@@ -30,17 +31,18 @@ export const STROKES: Record<Role, { width: number; alpha: number; dash: number[
   plan: { width: 1.1, alpha: 0.75, dash: [5, 5] },
 };
 export const ABANDONED_ALPHA = 0.35;
-/** The opacity of a band, and of the raw curve behind a smoothed one, as a share of the faintest. */
+/** The opacity of a band, and of a raw curve behind its average, as a share of `Theme.faintest`. */
 const RAW_SHARE = 0.35;
 /** Arrowheads of one line keep this many pixels apart. */
 const EXIT_SPACING = 60;
 /** Single updates show as stairs once they are this wide; narrower ones would only look jagged. */
 const STAIR_WIDTH = 12;
-/** Flags sit in the padding above the plotting area. */
+/** The y of the flags, which sit in the margin above the plotting area. */
 const FLAG_Y = -8;
-/** Markers with less room than this would bury the line, so they become ticks on the x axis. */
+/** Markers with fewer pixels each would bury the line, so they become ticks on the x axis. */
 const PIN_SPACING = 5;
 
+/** Begins a path along a line's points in the window, with a gap at each value that is null. */
 function followTrace(context: Context, area: Area, window: Range, { line, stepped }: Trace): void {
   context.beginPath();
   let previous: number | null = null;
@@ -72,12 +74,15 @@ function fillBand(context: Context, area: Area, { x, low, high }: Band): void {
   context.fill();
 }
 
-/** `faint` is one of a crowd, and `leader` one of its best; `bold` stands out from other runs. */
+/**
+ * How much a run's lines stand out. In a crowd a run is "faint", or a "leader" if it is among the
+ * best. A "bold" run stands out from all others.
+ */
 type Weight = "faint" | "leader" | "plain" | "bold";
 
 const WIDTHS: Record<Weight, number> = { faint: 0, leader: 0.85, plain: 1, bold: 1.35 };
 
-/** How opaque a line is. Only the raw curve behind a smoothed one may be too faint to follow. */
+/** Returns a line's opacity. Only a raw curve behind its average may be too faint to follow. */
 function opacityOf(scene: Scene, layer: Layer, trace: Trace, weight: Weight): number {
   const has = (role: Role) => layer.traces.some((other) => other.role === role);
   const raw = trace.role === "metric" && has("smooth") && !has("twin");
@@ -87,6 +92,7 @@ function opacityOf(scene: Scene, layer: Layer, trace: Trace, weight: Weight): nu
   return Math.max(own * inCrowd, scene.theme.faintest);
 }
 
+/** Paints one run's lines and its band, clipped to the plotting area. */
 function paintLines(context: Context, area: Area, scene: Scene, layer: Layer, weight: Weight) {
   context.save();
   context.beginPath();
@@ -117,7 +123,7 @@ function paintLines(context: Context, area: Area, scene: Scene, layer: Layer, we
   context.restore();
 }
 
-/** An arrowhead where a line leaves the frame or comes into it, or where it starts outside. */
+/** Paints an arrowhead where a run's line leaves the frame, comes into it or starts outside. */
 function paintExits(context: Context, area: Area, scene: Scene, layer: Layer): void {
   const { bottom = -Infinity, top = Infinity } = scene.scale ?? {};
   for (const { line, role } of layer.traces) {
@@ -149,6 +155,7 @@ function inFrame(scene: Scene, area: Area, point: { x: number; y: number | null 
   return inWindow(scene, point) && area.y(point.y) === area.yInFrame(point.y);
 }
 
+/** Paints a run's checkpoint markers, or ticks on the x axis where they are too many. */
 function paintPins(context: Context, area: Area, scene: Scene, { pins, color }: Layer): void {
   const shown = pins.filter((pin) => inFrame(scene, area, pin));
   if (shown.length * PIN_SPACING <= area.width) {
@@ -168,6 +175,7 @@ function paintPins(context: Context, area: Area, scene: Scene, { pins, color }: 
   });
 }
 
+/** Paints the star at a run's best value. It is hollow if that checkpoint is lost. */
 function paintStar(context: Context, area: Area, scene: Scene, layer: Layer): void {
   const { best, run, color, pins } = layer;
   if (!best || !inFrame(scene, area, best)) return;
@@ -190,9 +198,10 @@ const FLAG_WORDS = {
   "early-stop": "early stop",
   "non-finite": "non-finite",
 };
-/** A flag gets a word where the next one is at least this far off; the tooltip has the rest. */
+/** A flag gets a word where the next is at least this many pixels off; the tooltip has the rest. */
 const WORD_ROOM = 110;
 
+/** Paints the runs' flags above the chart, each with its word where there is room. */
 function paintFlags(context: Context, area: Area, scene: Scene, layers: Layer[], label: Label) {
   const flags = layers
     .flatMap(({ flags, color }) => flags.map((flag) => ({ ...flag, color })))
@@ -214,7 +223,10 @@ function paintFlags(context: Context, area: Area, scene: Scene, layers: Layer[],
   }
 }
 
-/** Each name sits a little further along its line than the one before, so close lines keep theirs. */
+/**
+ * Writes the groups' names on their lines. Each name sits a little further along than the one
+ * before, so that close lines keep theirs.
+ */
 function paintGroupNames(area: Area, scene: Scene, { traces, color }: Layer, label: Label): void {
   const named = traces.filter(
     ({ role, line }) => ["rate", "group"].includes(role) && !line.abandoned,
@@ -230,6 +242,7 @@ function paintGroupNames(area: Area, scene: Scene, { traces, color }: Layer, lab
   }
 }
 
+/** Paints the runs' flags, their groups' names, and a note on each best beyond the frame. */
 function paintNotes(context: Context, area: Area, scene: Scene, layers: Layer[]): void {
   const label = labeller(context, scene.theme, area.width);
   paintFlags(context, area, scene, layers, label);
@@ -242,6 +255,7 @@ function paintNotes(context: Context, area: Area, scene: Scene, layers: Layer[])
   for (const layer of layers) paintGroupNames(area, scene, layer, label);
 }
 
+/** Paints all runs of a chart, with the selected and the best ones on top. */
 export function paintScene(context: Context, area: Area, scene: Scene): void {
   const crowded = isCrowded(scene);
   const leading = (layer: Layer) => isDetailed(scene, layer);
@@ -279,7 +293,10 @@ export function paintScene(context: Context, area: Area, scene: Scene): void {
   }
 }
 
-/** What follows the pointer. It has its own canvas, so that a thousand runs need no redrawing. */
+/**
+ * The part of a chart that follows the pointer. It has its own canvas, so that a thousand runs need
+ * no redrawing.
+ */
 export interface Overlay {
   hover: Hover | null;
   readings: Reading[];
@@ -287,6 +304,7 @@ export interface Overlay {
   spotlight: string | null;
 }
 
+/** Paints the crosshair with a dot at each reading, and highlights the run under the pointer. */
 export function paintOverlay(context: Context, area: Area, scene: Scene, overlay: Overlay): void {
   const { hover, readings, spotlight } = overlay;
   const { theme } = scene;

@@ -3,6 +3,7 @@
 import { FONT, type Theme } from "../theme";
 import { SYMBOL_SIZE } from "./key";
 
+/** A run's entry in the key under the picture. */
 export interface RunKey {
   name: string;
   color: string;
@@ -10,8 +11,10 @@ export interface RunKey {
 
 const PAD = 16;
 const ROW = 22;
+/** The most runs that the key names. */
 const KEYED_RUNS = 25;
 
+/** Draws the page's charts as they are now into one picture, and returns it as a data URL. */
 export function chartsAsPng(caption: string, runs: RunKey[], theme: Theme): string {
   const charts = [...document.querySelectorAll<HTMLElement>(".plot")].flatMap((plot) => {
     const canvas = plot.querySelector<HTMLCanvasElement>(".picture");
@@ -33,7 +36,7 @@ export function chartsAsPng(caption: string, runs: RunKey[], theme: Theme): stri
     let y = PAD + ROW / 2;
     write(caption, PAD, y, 500);
     let x = PAD;
-    /** Moves on along the row, or to the next one, and returns where the text's symbol goes. */
+    /** Writes an entry of a key, on a new row if need be, and returns the x of its symbol. */
     const flow = (text: string): number => {
       const length = context.measureText(text).width + 2 * PAD + 4;
       if (x + length > width) [x, y] = [PAD, y + ROW];

@@ -14,7 +14,7 @@ export interface Hover {
   pin: Pin | null;
 }
 
-/** A logged point; never an interpolation. */
+/** A logged point of a line, as the tooltip tells it. It is never an interpolation. */
 export interface Reading {
   kind: ChartKind;
   layer: Layer;
@@ -25,15 +25,19 @@ export interface Reading {
   epoch: number | null;
 }
 
+/** The pointer catches a marker within this many pixels. Each reach was chosen by eye. */
 const PIN_REACH = 10;
 /** Points this many pixels to either side count too, since the tip of a spike is hard to hit. */
 const POINT_REACH = 5;
-/** From further away than this, x alone decides among the points of a line. */
+/** Those points to either side count only within this many pixels of the pointer. */
 const TIP_REACH = 20;
-/** Pixels added to the distance: a run wins over its plan, and a metric over its training curve. */
+/**
+ * The pixels added to a line's distance from the pointer, so that a rate wins over its plan, and a
+ * metric over its training curve.
+ */
 const HANDICAPS: Partial<Record<Role, number>> = { plan: 3, smooth: 12, twin: 14 };
 
-/** The item of the lowest cost, if that is below `limit`. */
+/** Returns the item of the lowest cost, if that cost is below `limit`. */
 function cheapest<T>(items: T[], cost: (item: T) => number, limit = Infinity): T | null {
   const found = least(items, cost);
   return found !== undefined && cost(found) < limit ? found : null;
@@ -52,30 +56,32 @@ function pointOf(kind: ChartKind, layer: Layer, trace: Trace, index: number): Re
   };
 }
 
-/** The point nearest to `x`. Several steps can share an x, and then `step` tells them apart. */
+/** Returns a line's point nearest to `x`. Where several share that x, `step` tells them apart. */
 export function read(kind: ChartKind, layer: Layer, trace: Trace, x: number, step: number | null) {
   const byStep = step === null ? -1 : bisectCenter(trace.line.step, step);
   const fits = trace.line.x[byStep] === x && trace.line.step[byStep] === step;
   return pointOf(kind, layer, trace, fits ? byStep : bisectCenter(trace.line.x, x));
 }
 
-/** Whether it was logged at the crosshair itself. */
+/** Whether a reading was logged at the crosshair itself, and not only near it. */
 export function isAt({ x, step, layer }: Reading, hover: Hover): boolean {
   return x === hover.x && (step === hover.step || layer.run !== hover.layer.run);
 }
 
+/** Returns the crosshair at a marker, or else at a point; null with neither. */
 function hoverOn(kind: ChartKind, layer: Layer, point: Reading | null, pin: Pin | null) {
   const place = pin ? { x: pin.x, step: pin.checkpoint.step } : point;
   return place && { kind, x: place.x, step: place.step, layer, point, pin };
 }
 
-/** The marker of the weights that a point of the metric was measured on. */
+/** Finds the marker of the checkpoint whose weights a point of the metric was measured on. */
 function pinOf({ layer, trace, x, y }: Reading): Pin | null {
   const pins =
     trace.role === "metric" ? layer.pins.filter((pin) => pin.x === x && pin.y === y) : [];
   return pins.find((pin) => pin.checkpoint.restorable) ?? pins[0] ?? null;
 }
 
+/** Snaps the crosshair to the point or marker nearest to a pixel of the plotting area. */
 export function hoverAt(scene: Scene, area: Area, left: number, top: number): Hover | null {
   const { kind, layers } = scene;
   const distance = ({ x, y }: { x: number; y: number | null }) =>
@@ -110,7 +116,10 @@ export function hoverAt(scene: Scene, area: Area, left: number, top: number): Ho
   return layer ? hoverOn(kind, layer, point?.layer === layer ? point : null, pin) : null;
 }
 
-/** For the keys: the selected run's first point or marker that lies `stride` or more from `from`. */
+/**
+ * Moves the crosshair by key: to the selected run's first point or marker that lies `stride` or
+ * more from `from`, or else to its last one in that direction.
+ */
 export function hoverBeside(scene: Scene, from: number | null, stride: number): Hover | null {
   const { kind, layers, window } = scene;
   const layer = layers.find(({ run }) => run === scene.selectedRun) ?? layers[0];

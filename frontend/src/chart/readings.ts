@@ -1,4 +1,4 @@
-/** What each run reads at the crosshair. The lines are thinned, so the source is asked as well. */
+/** Finds each run's values at the crosshair. Lines are thinned, so it asks the source as well. */
 
 import { useMemo } from "preact/hooks";
 import { source } from "../data";
@@ -10,17 +10,18 @@ import { layersOf } from "./scenes";
 
 /** The most runs that a tooltip lists. */
 const LISTED_RUNS = 8;
-/** The pointer has to rest this long, so that crossing a chart asks for nothing. */
+/** Raw points are asked for once the pointer has rested this long, not while it crosses a chart. */
 const REST_MS = 40;
-/** Enough columns that no raw point at the crosshair is thinned away. */
+/** The width that is asked for: enough that no raw point at the crosshair is thinned away. */
 const WIDTH = 500;
 
+/** What the tooltip tells: the crosshair's place, and the values there. */
 export interface Told {
   hover: Hover;
   readings: Reading[];
 }
 
-/** For the hovered run and the best others, a reading of each curve that reaches the crosshair. */
+/** Reads each line that reaches the crosshair, for the hovered run and the best others. */
 function readingsAt(charts: Pick<Scene, "kind" | "layers">[], hover: Hover): Reading[] {
   const readings: Reading[] = [];
   const listed = new Set([hover.layer.run]);
@@ -47,14 +48,15 @@ function readingsAt(charts: Pick<Scene, "kind" | "layers">[], hover: Hover): Rea
   return readings;
 }
 
-/** Whether its line may have lost a point that lies nearer to the crosshair. */
+/** Whether thinning may have dropped a point that lies nearer to the crosshair than this one. */
 function isDoubtful(reading: Reading, hover: Hover): boolean {
   return !isAt(reading, hover) && reading.trace.line.thinned;
 }
 
 /**
- * `drawn` has the nearest points of the lines on screen, and `told` those of the raw data. Until
- * these have come, or where the source has none, it has the former, which know their own place.
+ * Returns the values at the crosshair. `drawn` has the nearest points of the lines on screen, and
+ * `told` those of the raw data. Until the raw points have come, or where the source has none,
+ * `told` has the drawn ones.
  */
 export function useReadings(dashboard: Dashboard, scenes: Scene[], hover: Hover | null) {
   const drawn = useMemo(() => (hover ? readingsAt(scenes, hover) : []), [scenes, hover]);

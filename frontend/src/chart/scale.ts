@@ -4,15 +4,17 @@ import { ticks } from "d3-array";
 import { type ScaleContinuousNumeric, scaleLinear, scaleLog, scaleSymlog } from "d3-scale";
 import type { Range } from "../data/source";
 
+/** The lowest and the highest of the values that a scale has to hold. */
 export interface Bounds {
   low: number;
   high: number;
-  /** The smallest size that is not 0, where a log scale ends. */
+  /** The smallest magnitude that is not 0, where a log scale ends. */
   least: number;
 }
 
+/** A chart's y scale, which converts between values and heights. */
 export interface Scale {
-  /** 0 at the bottom of the chart, 1 at its top. */
+  /** Returns a value's height: 0 at the bottom of the chart, and 1 at its top. */
   fraction(value: number): number;
   /** The inverse of `fraction`. */
   value(fraction: number): number;
@@ -24,9 +26,10 @@ export interface Scale {
 
 /** The share of the height that stays empty at either edge. */
 const MARGIN = 0.06;
-/** Values that differ less than this many times have too few multiples of a power of ten. */
+/** A log axis that spans less than this factor gets linear ticks. Chosen by eye. */
 const NEARLY_LINEAR = 4;
 
+/** Returns a linear or a log scale that holds the bounds, with a margin at either edge. */
 export function scaleFor({ low, high, least }: Bounds, log: boolean): Scale {
   if (low === high) {
     const room = Math.abs(low) / 2;
@@ -46,7 +49,7 @@ export function linearScale(range: Range): Scale {
   return { ...frame, ticks: (count) => ticks(frame.bottom, frame.top, count) };
 }
 
-/** About `count` round values for a log axis between two positive ones. */
+/** Returns about `count` round values for a log axis between two positive values. */
 export function logTicks([low, high]: Range, count: number): number[] {
   if (high < NEARLY_LINEAR * low) return ticks(low, high, count);
   const scale = scaleLog().domain([low, high]);
@@ -54,7 +57,10 @@ export function logTicks([low, high]: Range, count: number): number[] {
   return scale.ticks(count).filter(scale.tickFormat(count, "e"));
 }
 
-/** Decades from `least` outwards on both sides. Where 0 is in range, it lies a short gap inside. */
+/**
+ * Returns a log scale whose decades run outwards from `least`, for either sign. Where 0 is in
+ * range, it lies a short gap from `least`.
+ */
 function logScale([low, high]: Range, least: number): Scale {
   const hasZero = low <= 0 && high >= 0;
   const decades = Math.log10(Math.max(high, -low) / least);
@@ -75,7 +81,7 @@ function logScale([low, high]: Range, least: number): Scale {
   };
 }
 
-/** About `count` round places on an x axis: whole steps, and times in hours, minutes or seconds. */
+/** Returns about `count` round places on an x axis: whole steps, or hours, minutes or seconds. */
 export function xTicks([from, to]: Range, unit: string, count: number): number[] {
   if (unit === "epoch") return ticks(from, to, count);
   if (unit !== "time") return ticks(from, to, Math.min(count, to - from));

@@ -5,13 +5,16 @@ import type { Theme } from "../theme";
 import type { ChartKind, Layer, Pin, Role } from "./layers";
 import type { Scale } from "./scale";
 
+/** All that is needed to paint one chart: its runs, its ranges and the selection. */
 export interface Scene {
   kind: ChartKind;
   title: string;
-  /** Ranked, the best first. */
+  /** A layer for each run, the best run first. */
   layers: Layer[];
+  /** The visible range of the x axis. */
   window: Range;
   unit: string;
+  /** The y scale; null when the window has no finite value. */
   scale: Scale | null;
   log: boolean;
   /** Whether the frame leaves values out until the user asks for all. */
@@ -36,6 +39,7 @@ export interface Area {
   yAt(pixel: number): number;
 }
 
+/** Maps a scene's window and scale onto a plotting area of this size. */
 export function areaOf({ window: [from, to], scale }: Scene, width: number, height: number): Area {
   // A canvas drops a line to a point that is millions of pixels away.
   const y = (limit: number) => (value: number | null) =>
@@ -61,13 +65,13 @@ export function isSelected({ selected }: Scene, { checkpoint }: Pin): boolean {
   return checkpoint.id === selected?.id && checkpoint.run === selected.run;
 }
 
-/** So many of the best runs decide the frame, and keep their colour and their star in a crowd. */
+/** How many of the best runs decide the frame, and stand out in a crowd. Chosen by eye. */
 export const LEADERS = 5;
 
-/** With more runs than this, only the selected and the hovered one show more than their line. */
+/** More runs than this are a crowd, in which most show only their lines. Chosen by eye. */
 const DETAILED_RUNS = 8;
 
-/** Whether it stands out from a crowd. */
+/** Whether a run is drawn in full and on top: the selected run, and in a crowd the winner too. */
 export function isDetailed(scene: Scene, { run }: Layer): boolean {
   return run === scene.selectedRun || (isCrowded(scene) && run === scene.winner);
 }
@@ -77,8 +81,8 @@ export function isCrowded(scene: Scene): boolean {
 }
 
 /**
- * The lines of a run that are drawn. A smoothed curve stands for its raw one, and in a crowd only a
- * run that is `detailed` shows more than its metric and its rates.
+ * Returns the lines of a run that are drawn. A smoothed curve stands for its raw one, and in a
+ * crowd only a run that is `detailed` shows more than its metric and its rates.
  */
 export function drawnTraces(scene: Scene, layer: Layer, detailed = isDetailed(scene, layer)) {
   const has = (role: Role) => layer.traces.some((trace) => trace.role === role);

@@ -11,10 +11,13 @@ import { scaleFor } from "./scale";
 import type { Scene } from "./scene";
 import { extentOf, type Stack } from "./stacks";
 
-/** A log scale that nobody asked for ends this far below the lowest peak, not where a decay does. */
+/**
+ * A log scale that the tab chose by itself ends this many times below the lowest peak, and not
+ * where a decay ends. Chosen by eye.
+ */
 const BELOW_PEAK = 100;
 
-/** The key of a chart's y zoom in `View.zoom`. */
+/** Returns the key of a chart's y zoom in `View.zoom`. */
 export function yZoomKey(stack: Stack, kind: ChartKind): string {
   return `${stack.id} ${kind}`;
 }
@@ -24,12 +27,13 @@ export function layersOf(dashboard: Dashboard, runs: RunCurves[], kind: ChartKin
   return runs.map((run) => layerOf(run, kind, dashboard, { twin, extra: view.extra }));
 }
 
-/** A raw training curve is not drawn behind its smoothed one, so it needs no room in the frame. */
+/** Drops a raw training curve that has a smoothed one: it is not drawn, so it needs no room. */
 function withoutRawTwin(layer: Layer): Layer {
   const smoothed = layer.traces.some(({ role }) => role === "smooth");
   return { ...layer, traces: layer.traces.filter(({ role }) => role !== "twin" || !smoothed) };
 }
 
+/** Chooses a chart's y scale: log or linear, and the range of values that it holds. */
 function framed(
   dashboard: Dashboard,
   stack: Stack,
@@ -56,7 +60,10 @@ function framed(
   return { scale: bounds && scaleFor(bounds, log), log, focusable: focus !== null };
 }
 
-/** The stack's scenes. In a zoom they come from finer curves, once those are there. */
+/**
+ * Returns a scene for each chart of a stack, the whole extent of its x axis, and the request for a
+ * zoom's finer curves. The scenes are of those curves once they have come.
+ */
 export function useScenes(dashboard: Dashboard, stack: Stack) {
   const { curvesQuery, revision, view, theme, overview, colorOf, selectedKey } = dashboard;
   const { runs, kinds, unit } = stack;

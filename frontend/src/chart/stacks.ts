@@ -12,12 +12,14 @@ export interface Stack {
   runs: RunCurves[];
 }
 
+/** The id of the stack for all runs whose rate and metric can share an x axis. */
 const SHARED = "x";
 
 function stackId(run: RunCurves, kind: "metric" | "rate"): string {
   return run.separate_axes ? `${kind}:${run.separate_axes[kind]}` : SHARED;
 }
 
+/** Sorts the runs' charts into stacks. `extra` adds a chart for one more metric. */
 export function stacksOf(runs: RunCurves[], axis: Axis, extra: boolean): Stack[] {
   const more: ChartKind[] = extra ? ["extra"] : [];
   const drawn = runs.filter((run) => run.on_axis);
@@ -48,7 +50,7 @@ export function stacksOf(runs: RunCurves[], axis: Axis, extra: boolean): Stack[]
   return [...stacks.values()];
 }
 
-/** From 0 to the last thing that these charts show of `runs`. */
+/** Returns the range of x that holds 0 and all that these kinds of chart show of the runs. */
 export function extentOf(runs: RunCurves[], kinds: ChartKind[]): Range {
   let [from, to] = [0, 0];
   for (const run of runs) {
@@ -69,13 +71,13 @@ export function extentOf(runs: RunCurves[], kinds: ChartKind[]): Range {
   return [from, to > from ? to : from + 1];
 }
 
-/** `span` around `centre`, moved and cut to lie within `extent`. */
+/** Returns a window of the length `span` around `centre`, moved and cut to lie within `extent`. */
 export function windowAround(centre: number, span: number, extent: Range): Range {
   const from = Math.max(extent[0], Math.min(centre - span / 2, extent[1] - span));
   return [from, Math.min(from + span, extent[1])];
 }
 
-/** The zoom that shows the spot of a finding: a fifth of its run. */
+/** Returns the zoom that shows a finding's place, with a fifth of its run around it. */
 export function zoomTo(run: RunCurves, finding: PlacedFinding): Record<string, Range> {
   const kind = finding.about_metric ? "metric" : "rate";
   const extent = extentOf([run], run.separate_axes ? [kind] : ["metric", "rate"]);

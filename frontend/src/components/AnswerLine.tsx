@@ -8,7 +8,7 @@ import type { ShownBest } from "../types";
 import { CopyButton } from "./CopyButton";
 import { Failure, StatusChip, Swatch } from "./widgets";
 
-/** The best epoch among the checked runs, and the code that brings it back. */
+/** The tab's top line: the best epoch among the checked runs, and a button for its restore code. */
 export function AnswerLine({ dashboard }: { dashboard: Dashboard }) {
   const { leader, best, offered, scored } = dashboard.answer;
   const detail = useCheckpoint(offered, dashboard);
@@ -74,6 +74,7 @@ export function AnswerLine({ dashboard }: { dashboard: Dashboard }) {
   );
 }
 
+/** A best value's run, epoch, step, score and checkpoint, as a button that selects it. */
 function Facts({ best, dashboard }: { best: ShownBest; dashboard: Dashboard }) {
   const { run, epoch, step, metric, value, checkpoint } = best;
   return (

@@ -9,7 +9,9 @@ import { EmptyState } from "./EmptyState";
 import { Workspace } from "./Workspace";
 import { Failure, Notice, usePages } from "./widgets";
 
-/** Asks for the runs, and shows whichever of loading, error, empty and the workspace applies. */
+/**
+ * The whole tab. It asks for the runs, and shows them, the progress, an error or the empty page.
+ */
 export function App() {
   const dark = useDarkMode();
   useLayoutEffect(() => {
@@ -70,6 +72,7 @@ export function App() {
   );
 }
 
+/** A notice of the log files that could not be read in full. */
 function Problems({ snapshot }: { snapshot: Snapshot }) {
   const { rows, pager } = usePages(snapshot.overview.problems, 3, "problems");
   if (!rows.length) return null;

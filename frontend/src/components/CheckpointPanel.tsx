@@ -10,6 +10,7 @@ import { Choice, Failure, Notice, StatusChip, Swatch } from "./widgets";
 
 /** Beyond this many groups, the overall rate stands for them. */
 const LISTED_RATES = 4;
+/** The most metrics that are offered for a run that lacks the chosen one. */
 const OFFERED_METRICS = 8;
 
 function properties({ rates, rate, metrics, size }: CheckpointDetail): Property[] {
@@ -25,7 +26,7 @@ function properties({ rates, rate, metrics, size }: CheckpointDetail): Property[
   ];
 }
 
-/** The server's account of a best that cannot be restored, or of why the run has none. */
+/** A notice of why a run's best is absent or cannot be restored, with what there is instead. */
 function Account({ run, dashboard }: { run: RunSummary; dashboard: Dashboard }) {
   const { text, offers, metrics } = run.account;
   if (!text) return null;
@@ -57,7 +58,7 @@ function Account({ run, dashboard }: { run: RunSummary; dashboard: Dashboard }) 
   );
 }
 
-/** For a click on a point of the metric that has no marker: what there is near it. */
+/** The note for a selected point that has no checkpoint, with a link to the nearest one. */
 function Unsaved({ step, dashboard }: { step: number; dashboard: Dashboard }) {
   const run = dashboard.curves.data.find(({ name }) => name === dashboard.selectedRun?.name);
   const [nearest] = (run?.checkpoints ?? [])
@@ -81,6 +82,7 @@ function Unsaved({ step, dashboard }: { step: number; dashboard: Dashboard }) {
   );
 }
 
+/** A checkpoint's path, scores, rates and size, and the tabs with its snippets. */
 function Details({
   checkpoint,
   dashboard,
@@ -126,10 +128,11 @@ function Details({
   );
 }
 
-/** The selected checkpoint and its snippets. */
+/** The side panel that shows the selected checkpoint and its snippets. */
 export function CheckpointPanel({ dashboard }: { dashboard: Dashboard }) {
   const { selected, selectedKey, selectedRun, unsaved } = dashboard;
-  // The one before stays, with nothing to copy, until the next has come: the panel does not jump.
+  // The previous checkpoint stays, with nothing to copy, until the next has come, so that the panel
+  // does not jump.
   const shown = useRef(selected.data);
   if (selected.data || !selected.pending || !selectedKey) shown.current = selected.data;
   const checkpoint = shown.current;

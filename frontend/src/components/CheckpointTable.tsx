@@ -13,7 +13,7 @@ type Row = Omit<ShownCheckpoint, "step"> & { step: number | null; score: Value |
 
 const collator = new Intl.Collator("en", { numeric: true });
 
-/** Rows without a finite value come last in both directions. */
+/** Sorts the rows by a column. Those without a finite value come last in both directions. */
 function sorted(rows: Row[], column: Column, descending: boolean): Row[] {
   const numeric = NUMERIC.includes(column);
   const sortable = (row: Row) => !numeric || typeof row[column] === "number";
@@ -25,7 +25,7 @@ function sorted(rows: Row[], column: Column, descending: boolean): Row[] {
   ];
 }
 
-/** The checked runs' checkpoints, the best first until a heading is clicked. */
+/** The table of the checked runs' checkpoints, the best first until a heading is clicked. */
 export function CheckpointTable({ dashboard }: { dashboard: Dashboard }) {
   const { curves, overview, scoreOf, selectedKey, view } = dashboard;
   const [order, setOrder] = useState<{ column: Column; descending: boolean } | null>(null);

@@ -5,13 +5,14 @@ import "prismjs/components/prism-python";
 // Prism would otherwise rewrite the page's <code> elements by itself.
 Prism.manual = true;
 
-/** Tokens become elements and text nodes, so nothing in the code is ever read as HTML. */
+/** Turns Prism's tokens into elements and text, so that nothing in the code is read as HTML. */
 function elements(tokens: Prism.TokenStream): ComponentChildren {
   if (typeof tokens === "string") return tokens;
   if (Array.isArray(tokens)) return tokens.map(elements);
   return <span class={`token-${tokens.type}`}>{elements(tokens.content)}</span>;
 }
 
+/** A block of Python with its syntax highlighted. */
 export function Code({ code }: { code: string }) {
   return (
     <pre class="code">

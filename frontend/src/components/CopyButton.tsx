@@ -3,18 +3,20 @@ import { NotFound } from "../data/source";
 import { copyNow, copyPromised } from "../host/transfer";
 import { Icon } from "./widgets";
 
+/** How long the button tells the outcome of a click. */
 const SHOWN_MS = 2500;
 
 interface Props {
   label: string;
   primary?: boolean;
   disabled?: boolean;
-  /** Called at the click. It throws NotFound if there is no longer anything to copy. */
+  /** Makes the text to copy, at the click. It throws NotFound if there is no longer any. */
   text(): Promise<string>;
   /** What the user has chosen. The outcome of a click is told only until that changes. */
   subject?: unknown;
 }
 
+/** How a click ended, in the words that the button shows. */
 interface Outcome {
   words: string;
   /** Text that came too late for the browser, and that the next click copies at once. */
@@ -35,6 +37,7 @@ async function copy(text: Promise<string>): Promise<Outcome> {
   }
 }
 
+/** A button that copies text to the clipboard, and then says whether that worked. */
 export function CopyButton({ label, primary, disabled, text, subject }: Props) {
   const [latest, setLatest] = useState<{ outcome: Outcome; subject: unknown } | null>(null);
   const outcome = latest && latest.subject === subject ? latest.outcome : null;

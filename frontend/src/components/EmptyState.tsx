@@ -3,6 +3,7 @@ import { Code } from "./Code";
 import { CopyButton } from "./CopyButton";
 import { PassedOver } from "./PassedOver";
 
+/** The page for a log directory with no runs, which shows how to record the first. */
 export function EmptyState({ overview }: { overview: Overview }) {
   const logDir = overview.log_dir;
   // A JSON string is a Python one too.

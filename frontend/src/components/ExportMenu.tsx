@@ -17,6 +17,7 @@ interface Props {
   onFailure(message: string | null): void;
 }
 
+/** The menu that downloads the raw points as CSV or JSON, and the charts as a PNG. */
 export function ExportMenu({ dashboard, onFailure }: Props) {
   const { checked, overview, query, colorOf } = dashboard;
   const [open, setOpen] = useState(false);

@@ -4,7 +4,7 @@ import type { Dashboard } from "../state/dashboard";
 import { type RunFinding, withRuns } from "../state/runs";
 import { Icon, Swatch, usePages } from "./widgets";
 
-/** What the checks found in the runs, problems first. A click zooms to the spot. */
+/** The card that lists what the checks found, problems first. A click zooms to a finding's step. */
 export function Findings({ dashboard }: { dashboard: Dashboard }) {
   const { findings, curves, view, update } = dashboard;
   const { rows, pager } = usePages(findings, 5, "findings", dashboard.subject);

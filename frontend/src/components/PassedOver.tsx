@@ -1,6 +1,6 @@
 import { usePages } from "./widgets";
 
-/** The files that look like logs and gave no run, each with the cause. */
+/** The card that lists the files that look like logs and gave no run, each with the cause. */
 export function PassedOver({ files }: { files: string[] }) {
   const { rows, pager } = usePages(files, 5, "files");
   if (!rows.length) return null;

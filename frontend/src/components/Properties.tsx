@@ -1,6 +1,6 @@
 export type Property = [name: string, value: string | null];
 
-/** Names and values in two columns. Those without a value are left out. */
+/** A list of names and values in two columns. A name without a value is left out. */
 export function Properties({ of }: { of: Property[] }) {
   return (
     <dl class="properties">

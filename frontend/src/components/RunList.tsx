@@ -12,6 +12,7 @@ interface Props {
   onSpotlight(run: string | null): void;
 }
 
+/** How many rows each key moves the focus by. */
 const ROW_KEYS: Record<string, number> = {
   ArrowDown: 1,
   ArrowUp: -1,
@@ -21,7 +22,7 @@ const ROW_KEYS: Record<string, number> = {
   Home: -Infinity,
 };
 
-/** The runs, ranked by their best value. */
+/** The list of runs, ranked by their best value, with its filter and its checkboxes. */
 export function RunList({ dashboard, onSpotlight }: Props) {
   const { matching, checked, view, update } = dashboard;
   const { rows, pager, start } = usePages(matching, 50, "runs", dashboard.subject);
@@ -101,14 +102,14 @@ export function RunList({ dashboard, onSpotlight }: Props) {
   );
 }
 
-/** Lets a long name wrap between its parts, and not inside "1e-04". */
+/** Marks where a long name may wrap: between its parts, and not inside "1e-04". */
 function breakable(name: string) {
   return name.split(/(?<=[/,_])/).flatMap((part) => [part, h("wbr", null)]);
 }
 
 interface RowProps extends Props {
   run: RunSummary;
-  /** What its label comes to beside the other rows. */
+  /** The run's label, without the words that all listed runs share if it is long. */
   text: string;
   checked: boolean;
   tabIndex: number;

@@ -4,7 +4,7 @@ import type { RunCurves, ShownGroup } from "../types";
 import { Properties } from "./Properties";
 import { Notice, usePages } from "./widgets";
 
-/** The selected run: what its rate did, its groups, and where it ran. */
+/** The side panel on the selected run: what its rate did, its groups, and where it ran. */
 export function RunPanel({ dashboard }: { dashboard: Dashboard }) {
   const run = dashboard.selectedRun;
   if (!run) return null;
@@ -39,6 +39,7 @@ function describe({ optimizer, schedule, weights }: ShownGroup): string {
     .join(" · ");
 }
 
+/** A run's parameter groups. Where they are drawn as a band, each has a box to draw it alone. */
 function Groups({ curves, dashboard }: { curves: RunCurves; dashboard: Dashboard }) {
   const { rows, pager } = usePages(curves.groups, 8, "groups");
   const picked = dashboard.view.groups;

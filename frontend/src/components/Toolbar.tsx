@@ -5,6 +5,7 @@ import { SMOOTHINGS } from "../state/view";
 import { ExportMenu } from "./ExportMenu";
 import { Choice, Icon, Notice } from "./widgets";
 
+/** The row of controls: the metric, the x axis, the training curve, an extra chart and export. */
 export function Toolbar({ dashboard }: { dashboard: Dashboard }) {
   const { overview, view, update, unknown } = dashboard;
   // A control shows a choice at once, ahead of the answer to it.

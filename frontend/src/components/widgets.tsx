@@ -58,7 +58,7 @@ function wordFor({ status, unmatched, restorable }: Whereabouts): keyof typeof S
   return unmatched ? "unmatched" : status;
 }
 
-/** A checkpoint's status. `quiet` is for one that is gone as a matter of course. */
+/** A chip with a checkpoint's status. `quiet` is for one that is gone as a matter of course. */
 export function StatusChip({ checkpoint, quiet }: { checkpoint: Whereabouts; quiet?: boolean }) {
   const word = wordFor(checkpoint);
   return (
@@ -71,7 +71,7 @@ export function StatusChip({ checkpoint, quiet }: { checkpoint: Whereabouts; qui
   );
 }
 
-/** What is not known of a checkpoint, if anything. */
+/** A warning that a checkpoint may not hold the expected weights, where there is such a doubt. */
 export function Doubt({ of: { doubt } }: { of: Pick<ShownCheckpoint, "doubt"> }) {
   return doubt ? <small class="doubt">{doubt}</small> : null;
 }
@@ -86,6 +86,7 @@ export function Notice(props: { kind: "error" | "info"; children: ComponentChild
   );
 }
 
+/** A notice of a failed request, with a button to try again. It shows nothing without an error. */
 export function Failure({ error, retry }: { error: Error | null; retry(): void }) {
   if (!error) return null;
   return (
@@ -106,7 +107,10 @@ interface ChoiceProps<T> {
   look?: "segmented" | "tabs";
 }
 
-/** Radio buttons underneath, so that the arrow keys and screen readers work. */
+/**
+ * A row of options of which one is chosen. They are radio buttons underneath, so that the arrow
+ * keys and screen readers work.
+ */
 export function Choice<T extends string>(props: ChoiceProps<T>) {
   return (
     <div class={props.look ?? "segmented"} role="radiogroup" aria-label={props.label}>
@@ -125,7 +129,10 @@ export function Choice<T extends string>(props: ChoiceProps<T>) {
   );
 }
 
-/** One page of `items`, and the control to turn it: null while all fit on one. */
+/**
+ * Splits `items` into pages, and returns the current page's `rows` and a `pager` to turn it, if
+ * there are several. A change of `subject` goes back to the first page.
+ */
 export function usePages<T>(items: T[], size: number, noun: string, subject = "") {
   const [wanted, setPage] = useState(0);
   // biome-ignore lint/correctness/useExhaustiveDependencies: another subject starts from the top.

@@ -3,10 +3,11 @@
 import type { CheckpointDetail, MetricCurves, NamedLines, Overview, StoredCurves } from "../types";
 import { NotFound, type Source } from "./source";
 
+/** The data of a report, once it is unpacked. */
 interface Report {
   /** Each distinct field value, once: the answers for different metrics share most of theirs. */
   values: unknown[];
-  /** By the JSON of a question, the answer's fields as indexes into `values`. */
+  /** Each question, with its answer's fields as indexes into `values`. */
   answers: [question: unknown[], fields: Record<string, number>][];
 }
 
@@ -16,6 +17,7 @@ async function unpack(base64: string): Promise<Report> {
   return new Response(stream).json();
 }
 
+/** Returns a source that answers from a report's own data, which is gzipped JSON in base64. */
 export function embeddedSource(base64: string): Source {
   const report = unpack(base64).then(({ values, answers }) => ({
     values,

@@ -1,4 +1,6 @@
-/** The plugin's routes. Their URLs are relative, so any --path_prefix works. */
+/**
+ * The source that asks the plugin's routes. Their URLs are relative, so any --path_prefix works.
+ */
 
 import type { Failure } from "../types";
 import { decodeCurves } from "./columns";
@@ -14,7 +16,7 @@ function url(route: string, parameters: Parameters): string {
   return `${route}?${search}`;
 }
 
-/** The route's response, once it has begun well. A failure is thrown with its cause. */
+/** Requests a route, and returns the response once its status is good. Else it throws the cause. */
 async function get(route: string, parameters: Parameters, signal?: AbortSignal) {
   const response = await fetch(url(route, parameters), { signal }).catch(() => {
     throw new Error("TensorBoard does not answer. Check that it is still running.");
@@ -25,7 +27,7 @@ async function get(route: string, parameters: Parameters, signal?: AbortSignal) 
   throw response.status === 404 ? new NotFound(message) : new Error(message);
 }
 
-/** Servers and proxies refuse URLs that are much longer. */
+/** The most characters in an export's URL. Servers and proxies refuse URLs that are much longer. */
 const MAX_URL = 7000;
 
 export const httpSource: Source = {

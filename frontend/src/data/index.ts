@@ -4,5 +4,5 @@ import type { Source } from "./source";
 
 const report = document.getElementById("lr-curve-report");
 
-/** A report carries its data; inside TensorBoard the server has it. */
+/** Where the tab gets its data: from the page in a report, and else from TensorBoard. */
 export const source: Source = report ? embeddedSource(report.textContent ?? "") : httpSource;

@@ -11,12 +11,14 @@ export interface Query {
   rate: string | null;
 }
 
+/** Which curves of a run are wanted, over which range and how finely. */
 export interface CurvesQuery extends Query {
   axis: Axis;
-  /** With a window, the answer need not repeat the checkpoints. */
+  /** The range of x; null for all of it. With a range, the answer may leave out the checkpoints. */
   window: Range | null;
-  /** Pixels to thin the series for. */
+  /** The width in pixels for which the lines are thinned. */
   width: number;
+  /** The parameter groups that get lines of their own even among many. */
   groups: string[];
   /** The weight of the training curve's moving average; 0 for none. */
   smoothing: number;
@@ -30,23 +32,25 @@ export interface CheckpointKey {
 }
 
 export interface Source {
-  /** With `brief`, a long list of runs may be cut to its best ones, which come sooner. */
+  /**
+   * Lists the runs, ranked. With `brief`, a long list may be cut to its best, which come sooner.
+   */
   overview(query: Query, signal: AbortSignal, brief?: boolean): Promise<Overview>;
-  /** Takes at most RUNS_PER_REQUEST runs. */
+  /** Gets the curves of at most `RUNS_PER_REQUEST` runs. */
   curves(runs: string[], query: CurvesQuery, signal: AbortSignal): Promise<RunCurves[]>;
   checkpoint(key: CheckpointKey, query: Query, signal: AbortSignal): Promise<CheckpointDetail>;
-  /** The raw points. Null if the source lacks them. */
+  /** The exports of the raw points; null if the source lacks them. */
   tables: Tables | null;
 }
 
 export interface Tables {
   /** Whether one request can name all these runs. */
   canName(runs: string[]): boolean;
-  /** Where the runs' table can be downloaded; no runs means all. It throws if that would fail. */
+  /** Returns the URL of the runs' table, or throws if it would fail. No runs means all runs. */
   url(format: "csv" | "json", runs: string[], query: Query): Promise<string>;
 }
 
 export const RUNS_PER_REQUEST = 25;
 
-/** The logs have no such metric, run or checkpoint. */
+/** The error for a metric, a run or a checkpoint that the logs do not have. */
 export class NotFound extends Error {}

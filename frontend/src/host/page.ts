@@ -12,6 +12,7 @@ function isDark(): boolean {
   return inTensorBoard ? page.document.body.classList.contains("dark-mode") : darkScheme.matches;
 }
 
+/** Whether the tab is dark. It follows TensorBoard's switch, and in a report the system's. */
 export function useDarkMode(): boolean {
   const [dark, setDark] = useState(isDark);
   useEffect(() => {
@@ -28,7 +29,7 @@ export function useDarkMode(): boolean {
   return dark;
 }
 
-/** Device pixels in a CSS pixel. It changes with the browser's zoom, and on another monitor. */
+/** Returns the device pixels in a CSS pixel, which change with the zoom and the monitor. */
 export function usePixelRatio(): number {
   const [, render] = useState(0);
   const ratio = devicePixelRatio;
@@ -42,12 +43,12 @@ export function usePixelRatio(): number {
   return ratio;
 }
 
-/** TensorBoard's reload button and its timer call `reload`. */
+/** Has TensorBoard's reload button and its timer call `reload`. */
 export function onReload(reload: () => void): void {
   if (inTensorBoard) frame.reload = reload;
 }
 
-/** TensorBoard's @font-face rules, which a frame does not inherit. */
+/** Returns TensorBoard's @font-face rules, which a frame does not inherit. */
 export function pageFonts(): string {
   if (!inTensorBoard) return "";
   const absolute = (_: string, path: string) => `url("${new URL(path, page.document.baseURI)}")`;
@@ -58,7 +59,7 @@ export function pageFonts(): string {
     .join("\n");
 }
 
-/** This plugin's entries in the page's fragment, where they outlive a switch of tabs. */
+/** Reads this plugin's entries from the page's fragment, where they outlive a switch of tabs. */
 export function readLink(): URLSearchParams {
   const entries = [...new URLSearchParams(page.location.hash.slice(1))];
   return new URLSearchParams(
@@ -68,6 +69,7 @@ export function readLink(): URLSearchParams {
   );
 }
 
+/** Replaces this plugin's entries in the page's fragment, without adding to the history. */
 export function writeLink(entries: URLSearchParams): void {
   const others = page.location.hash
     .slice(1)
@@ -79,7 +81,7 @@ export function writeLink(entries: URLSearchParams): void {
   page.history.replaceState(page.history.state, "", url);
 }
 
-/** Calls back when the user pastes another link or goes back. Returns how to stop. */
+/** Calls back when the user pastes another link or goes back. Returns a function that stops it. */
 export function onLinkChange(callback: () => void): () => void {
   page.addEventListener("hashchange", callback);
   return () => page.removeEventListener("hashchange", callback);

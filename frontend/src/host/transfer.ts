@@ -17,7 +17,7 @@ export async function copyPromised(text: Promise<string>): Promise<boolean> {
   }
 }
 
-/** Copies by the old command, and returns whether the browser allowed it. */
+/** Copies text at once with `execCommand`, and returns whether the browser allowed it. */
 export function copyNow(text: string): boolean {
   const focused = document.activeElement;
   const area = document.createElement("textarea");

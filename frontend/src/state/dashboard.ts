@@ -17,6 +17,7 @@ import {
 } from "./runs";
 import type { Update, View } from "./view";
 
+/** The state that every part of the tab is given: the runs, the view and the selection. */
 export interface Dashboard extends Snapshot, RunLookup {
   view: View;
   update: Update;
@@ -26,9 +27,9 @@ export interface Dashboard extends Snapshot, RunLookup {
   checked: RunSummary[];
   answer: Answer;
   findings: RunFinding[];
-  /** Changes with the filter and the ranking, when every list starts from its top. */
+  /** A key that changes with the filter and the ranking. Every list then starts from its top. */
   subject: string;
-  /** The checked runs from start to end, and the question that got them. */
+  /** The checked runs' curves from start to end, and the query that got them. */
   curves: Request<RunCurves[]>;
   curvesQuery: CurvesQuery;
   /** Whether training curves are drawn, and smoothed. */
@@ -42,16 +43,19 @@ export interface Dashboard extends Snapshot, RunLookup {
   reload(): void;
 }
 
+/** How the runs and their checkpoints are named, coloured and scored throughout the tab. */
 export interface RunLookup {
   colorOf(run: string): string;
   labelOf(run: string): string;
   /** How the run died, in the user's words; null for one that did not. */
   deathOf(run: string): string | null;
-  /** For places with little room: the part of its label that differs from the checked runs'. */
+  /** The part of a run's label that differs from the checked runs', for places with little room. */
   shortLabelOf(run: string): string;
   /** The checkpoint's value of the chosen metric, however its run spells that. */
   scoreOf(checkpoint: ShownCheckpoint): Value | null;
-  /** Whether it is gone as a matter of course, and nobody misses it. */
+  /**
+   * Whether a checkpoint is gone as a matter of course, such as by rotation, and is not the best.
+   */
   isQuiet(checkpoint: Omit<ShownCheckpoint, "step">): boolean;
 }
 
@@ -76,12 +80,18 @@ function runLookup({ overview }: Snapshot, checked: RunSummary[], theme: Theme):
   };
 }
 
-/** Pixels to thin for. Thinning keeps extremes, so many runs can do with fewer columns each. */
+/**
+ * Returns the width in pixels for which so many runs' lines are thinned. Thinning keeps the
+ * extremes, so many runs can do with fewer columns each.
+ */
 function resolution(runs: number): number {
   if (runs > 200) return 100;
   return runs > 25 ? 400 : Math.max(800, Math.round(screen.width * 0.6));
 }
 
+/**
+ * Derives the tab's state from the overview and the view, and asks for the curves that it needs.
+ */
 export function useDashboard(
   snapshot: Snapshot,
   view: View,
@@ -158,7 +168,10 @@ export function useDashboard(
   };
 }
 
-/** In a narrow window the panel lies below the charts, where a new selection would go unseen. */
+/**
+ * Scrolls the checkpoint panel, or a part of it, into view. In a narrow window the panel lies below
+ * the charts, where a new selection would go unseen.
+ */
 export function revealPanel(part = ""): void {
   requestAnimationFrame(() =>
     document.querySelector(`.checkpoint ${part}`)?.scrollIntoView({ block: "nearest" }),

@@ -2,10 +2,10 @@
 
 import type { RunSummary } from "../types";
 
-/** A name up to this long fits everywhere. */
+/** A label of up to this many characters fits everywhere, and is never shortened. */
 const SHORT = 28;
 
-/** Long labels without the words that all of them share. */
+/** Returns the runs' labels by name, the long ones with "…" for the words that all runs share. */
 export function shortLabels(runs: RunSummary[]): Map<string, string> {
   const split = runs.map(({ label }) => label.split(/(?<=[/,_ ]|-(?![\d.]))/));
   const shared = split.reduce(

@@ -11,12 +11,14 @@ import {
 } from "../data/source";
 import type { CheckpointDetail, Overview, RunCurves } from "../types";
 
+/** The state of a request: its latest data, its failure, and whether it is still under way. */
 export interface Request<T> {
   data: T;
   error: Error | null;
   pending: boolean;
 }
 
+/** A function that fetches something, and may `publish` a part of it before it ends. */
 type Load<T> = (signal: AbortSignal, publish: (partial: T) => void) => Promise<T>;
 
 /** Runs `load` whenever `inputs` change by value, and abandons the load before it. */
@@ -44,19 +46,23 @@ export function useRequest<T>(inputs: unknown, load: Load<T>): Request<T | null>
   return { data: state.data, error: pending ? null : state.error, pending };
 }
 
+/** The overview of the runs, with the query that it answers. */
 export interface Snapshot {
   overview: Overview;
   /** Whether every run has been read, and is listed. */
   whole: boolean;
   /** The choices in force, with the source's defaults filled in. */
   query: Query;
-  /** What was asked for but is not in the logs. */
+  /** The metric and the rate tag that the link asks for, where the logs do not have them. */
   unknown: string[];
-  /** Changes whenever the logs may have. */
+  /** A key that changes whenever the logs may have. */
   revision: string;
 }
 
-/** The overview, without those parts of a stale link that the logs do not have. */
+/**
+ * Gets the overview, and the query that worked. A stale link's metric or rate tag is dropped if the
+ * logs do not have it.
+ */
 async function closestOverview(
   asked: Query,
   signal: AbortSignal,
@@ -74,12 +80,15 @@ async function closestOverview(
   return [await source.overview(known, signal, brief), known];
 }
 
-/** The server itself waits for the read, so this pause only keeps a fault from spinning. */
+/**
+ * The pause between requests while the logs are being read. The server itself waits for the read,
+ * so this only keeps a fault from spinning.
+ */
 const POLL_MS = 50;
 
 /**
- * The overview, asked for again until all logs are read. With `brief`, it may list only the best
- * runs; `complete` then asks for the rest.
+ * Gets the overview, again and again until all logs are read. With `brief`, it may list only the
+ * best runs; `complete` then asks for the rest.
  */
 export function useSnapshot(asked: Query, reloads: number, brief: boolean) {
   const [completed, setCompleted] = useState(false);
@@ -108,16 +117,21 @@ export function useSnapshot(asked: Query, reloads: number, brief: boolean) {
   return { ...request, complete: useCallback(() => setCompleted(true), []) };
 }
 
+/** The curves that have come so far. */
 interface Fetched {
-  /** What the curves show. Those of another subject must not be drawn. */
+  /** A key for what the curves show. Curves of another subject must not be drawn. */
   subject: string;
-  /** `edition` is their age and resolution. Those of another edition do until the new ones come. */
+  /**
+   * Each run's curves. `edition` is a key for their age and resolution: curves of an older edition
+   * are drawn until the new ones come.
+   */
   byRun: Map<string, { edition: string; curves: RunCurves }>;
 }
 
+/** While batches of curves are still coming, the charts are redrawn at most this often. */
 const PUBLISH_MS = 700;
 
-/** The curves of `runs`, in that order. Asks only for what it lacks, a batch at a time. */
+/** Gets the curves of `runs`, in that order. It asks only for what it lacks, a batch at a time. */
 export function useCurves(
   runs: string[],
   query: CurvesQuery,
@@ -162,7 +176,10 @@ export function useCurves(
   return { ...request, data };
 }
 
-/** Never yields another checkpoint's answer, so a stale snippet cannot be copied. */
+/**
+ * Gets a checkpoint's details and snippets. While they are on their way the data is null, and never
+ * another checkpoint's, so a stale snippet cannot be copied.
+ */
 export function useCheckpoint(
   key: CheckpointKey | null,
   { query, revision }: Snapshot,

@@ -7,7 +7,7 @@ import type { View } from "./view";
 /** How many of the best runs are checked until the user says otherwise. */
 export const TOP_RUNS = RUNS_PER_REQUEST;
 
-/** The filter is a regular expression, as elsewhere in TensorBoard, or else plain text. */
+/** Returns the runs whose label matches the filter, as plain text or as a regular expression. */
 export function matchingRuns(runs: RunSummary[], filter: string): RunSummary[] {
   let pattern: RegExp | null;
   try {
@@ -25,7 +25,10 @@ function hasProblem({ findings }: RunSummary): boolean {
   return findings.some((finding) => finding.problem);
 }
 
-/** A broken run ranks last, so "top" also takes as many of those as it takes of the best. */
+/**
+ * Returns the runs that are checked. A broken run ranks last, so "top" takes up to as many runs
+ * with a problem as it takes of the best.
+ */
 export function checkedRuns(runs: RunSummary[], { checked, on, off }: Checks): RunSummary[] {
   const top = [
     ...runs.slice(0, TOP_RUNS),
@@ -38,7 +41,10 @@ export function checkedRuns(runs: RunSummary[], { checked, on, off }: Checks): R
 
 export type RunFinding = ShownFinding & { run: string };
 
-/** Of the checked runs, and the problems of those that only the limit of "top" left unchecked. */
+/**
+ * Returns the checked runs' findings, and the problems of the runs that only the limit of "top"
+ * left unchecked. Problems come first.
+ */
 export function findingsOf(matching: RunSummary[], checks: Checks): RunFinding[] {
   const checked = new Set(checkedRuns(matching, checks));
   const passedOver = ({ name }: RunSummary) =>
@@ -52,7 +58,7 @@ export function findingsOf(matching: RunSummary[], checks: Checks): RunFinding[]
     .sort((a, b) => Number(b.problem) - Number(a.problem));
 }
 
-/** The change that checks or unchecks these runs. */
+/** Returns the change to the view that checks or unchecks these runs. */
 export function withRuns(checks: Checks, names: string[], check: boolean): Checks {
   const { on, off } = checks;
   // Once runs are picked by hand, a new filter leaves them as they are.
@@ -63,21 +69,23 @@ export function withRuns(checks: Checks, names: string[], check: boolean): Check
     : { checked, on: others(on), off: [...others(off), ...names] };
 }
 
-/** The checkpoint that stands for a run: its best, or else the likeliest stand-in. */
+/** Returns the checkpoint that stands for a run: its best, or else the likeliest stand-in. */
 export function checkpointOf({ best, account }: RunSummary): ShownCheckpoint | null {
   return account.offers[0]?.checkpoint ?? best?.checkpoint ?? null;
 }
 
+/** What the tab's top line says about the checked runs. */
 export interface Answer {
-  /** The first of the runs. Its account tells of the best, or of why there is none. */
+  /** The run that ranks first. Its account tells of the best, or of why there is none. */
   leader: RunSummary | null;
   best: ShownBest | null;
-  /** What the answer line's button copies. */
+  /** The checkpoint whose restore code the top line's button copies. */
   offered: ShownCheckpoint | null;
-  /** Its score, unless it is one of the leader's offers that has none. */
+  /** The score of `offered`; null if that is one of the leader's offers that has none. */
   scored: ShownBest | null;
 }
 
+/** Finds the best of these ranked runs, and the best checkpoint that can be restored. */
 export function answerAmong(runs: RunSummary[]): Answer {
   const [leader = null] = runs;
   const best = leader?.best ?? null;

@@ -1,4 +1,4 @@
-/** Snippets as of the click. During training, a file can be gone since the last reload. */
+/** Makes a snippet at the click: during training, a file can be gone since the last reload. */
 
 import { source } from "../data";
 import { type CheckpointKey, NotFound } from "../data/source";
@@ -8,8 +8,8 @@ import { checkedRuns, matchingRuns } from "./runs";
 
 /**
  * Reads the logs again, and makes the snippet of the checkpoint that `choose` picks among the
- * checked runs. It throws NotFound if there is none now. Where the outcome is news, the tab
- * reloads to show it.
+ * checked runs. It throws NotFound if there is none now. If the code is not that which is `shown`,
+ * the tab reloads.
  */
 export async function freshSnippet(
   { query, view, reload }: Dashboard,

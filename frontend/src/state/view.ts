@@ -8,42 +8,51 @@ import type { Axis, SnippetKind } from "../types";
 export interface View extends Query {
   axis: Axis;
   logMetric: boolean;
-  /** Null takes a log scale where the runs would otherwise flatten each other. */
+  /** Whether the rate's scale is log. Null makes it so where runs would flatten each other. */
   logRate: boolean | null;
   logExtra: boolean | null;
   /** Whether the charts hold every value, and not only those that tell the runs apart. */
   showAll: boolean;
   /** Whether the training twin of the metric is drawn. Null leaves that to the dashboard. */
   twin: boolean | null;
-  /** One of `SMOOTHINGS`. Null takes the one that suits the logs. */
+  /**
+   * The training curve's smoothing, one of `SMOOTHINGS`. Null takes the one that suits the logs.
+   */
   smoothing: number | null;
   /** The metric of one more chart. */
   extra: string | null;
   filter: string;
-  /** Which runs are checked, apart from those in `on` and `off`. "only" ends with the filter. */
+  /**
+   * Which runs are checked, apart from those in `on` and `off`. "only" is like "none", but becomes
+   * "top" when the filter changes.
+   */
   checked: "top" | "all" | "none" | "only";
   on: string[];
   off: string[];
-  /** The selection. Without a run it follows the answer; without a checkpoint, the run's best. */
+  /** The selected run; null follows the tab's top line. */
   run: string | null;
+  /** The selected checkpoint's id; null is the selected run's best. */
   checkpoint: string | null;
   /** A selected point of the metric that has no checkpoint. */
   unsaved: [step: number, epoch: number | null] | null;
   snippet: SnippetKind;
-  /** Groups drawn on top of a band. */
+  /** The parameter groups that are drawn as lines on top of a band. */
   groups: string[];
-  /** On x by the id of a stack of charts, and on y by that and the kind of chart. */
+  /** The zoomed ranges: of x under a stack's id, and of y under `yZoomKey`. */
   zoom: Record<string, Range>;
 }
 
-/** The slider's positions. A report holds the same ones, from _analysis/smoothing.py. */
+/**
+ * The weights that the smoothing slider offers. _analysis/smoothing.py has the same, for reports.
+ */
 export const SMOOTHINGS = [0, 0.6, 0.9, 0.99, 0.999, 0.9999];
 
 export type Update = (change: Partial<View>) => void;
 
+/** One of the view's fields in a link: its value when absent, and how its text is read. */
 interface Field<T> {
   initial: T;
-  /** Undefined for text that is no such value; links are edited by hand and get cut short. */
+  /** Reads the value, or gives undefined for text that is none: links get edited and cut short. */
   parse(text: string): T | undefined;
 }
 
@@ -132,7 +141,10 @@ function toLink(view: View): URLSearchParams {
   return new URLSearchParams(chosen.map((key) => [key, spell(view[key])]));
 }
 
-/** A choice also undoes those that it outdates: a zoom belongs to the curves that it was made on. */
+/**
+ * Applies a change to the view, and undoes the choices that it outdates. A zoom, for one, belongs
+ * to the curves that it was made on.
+ */
 function changed(view: View, change: Partial<View>): View {
   const anew = (["filter", "metric", "mode", "rate", "axis"] as const).some((key) => key in change);
   const zooms = Object.entries(anew ? {} : view.zoom);
@@ -145,7 +157,7 @@ function changed(view: View, change: Partial<View>): View {
   return { ...view, ...(alone && { checked: "top", on: [] }), zoom, unsaved, ...change };
 }
 
-/** The view, kept equal to the page's link in both directions. */
+/** Returns the view and a function that changes it. The view and the page's link stay equal. */
 export function useView(): [View, Update] {
   const [view, setView] = useState(fromLink);
   useEffect(() => onLinkChange(() => setView(fromLink())), []);

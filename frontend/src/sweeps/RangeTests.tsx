@@ -3,7 +3,10 @@ import { formatRate } from "../format";
 import type { ShownRangeTest } from "../types";
 import { Axes, type Frame, polyline } from "./axes";
 
-/** Up to a little above where the loss began, since it ends orders of magnitude higher. */
+/**
+ * Returns the range of losses to show: up to a little above where the loss began, since it ends
+ * orders of magnitude higher.
+ */
 function frameOf({ losses, smoothed }: ShownRangeTest): [number, number] {
   const lowest = Math.min(...smoothed);
   const start = Math.max(...smoothed.slice(0, smoothed.indexOf(lowest) + 1));
@@ -35,7 +38,7 @@ function Curve({ test, frame: { x, y, top, bottom } }: { test: ShownRangeTest; f
   );
 }
 
-/** The loss against the rate, one range test at a time. */
+/** The card that plots the loss against the rate, one range test at a time. */
 export function RangeTests({ tests }: { tests: ShownRangeTest[] }) {
   const { rows, pager } = usePages(tests, 1, "range tests");
   const [test] = rows;

@@ -8,7 +8,7 @@ interface Props {
   settings: RunSettings[];
 }
 
-/** The settings in which the checked runs differ, the best run first. */
+/** The table of the settings in which the checked runs differ, the best run first. */
 export function SettingsTable({ dashboard, settings }: Props) {
   const byRun = new Map(settings.map((each) => [each.run, each]));
   const all = dashboard.checked.map(({ name, best }) => ({

@@ -20,7 +20,7 @@ function ratesOf(sweeps: ShownSweep[]): number[] {
   return [...new Set(rates)].sort((a, b) => a - b);
 }
 
-/** Each run's best value against its peak rate, with each rate's mean and spread. */
+/** The chart of each run's best value against its peak rate, with each rate's mean and spread. */
 export function SweepChart(props: Props) {
   const { dashboard, sweeps } = props;
   const { metric, mode } = dashboard.overview;
@@ -44,6 +44,7 @@ export function SweepChart(props: Props) {
   );
 }
 
+/** What the sweeps' chart draws inside its axes: the means, the spreads and a mark for each run. */
 function Marks(props: Props & { frame: Frame; sign: number }) {
   const { dashboard, sweeps, spotlight, frame, sign } = props;
   const lanes = lanesOf(sweeps.length, ratesOf(sweeps), frame.x);

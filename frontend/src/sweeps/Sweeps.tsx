@@ -6,7 +6,9 @@ import type { ShownSweep } from "../types";
 import { LOOKS, LookSample, lookAt } from "./looks";
 import { SweepChart } from "./SweepChart";
 
-/** Which sweep won, each one's verdict, and their chart, a few sweeps at a time. */
+/**
+ * The card that says which sweep won, with the verdicts and the chart of a few sweeps at a time.
+ */
 export function Sweeps({ dashboard, sweeps }: { dashboard: Dashboard; sweeps: ShownSweep[] }) {
   const { overview, matching, view, update } = dashboard;
   const [pointedAt, pointAt] = useState<number | null>(null);

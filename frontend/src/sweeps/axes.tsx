@@ -1,4 +1,4 @@
-/** The frame that both charts share: a log axis of rates, and a linear one of values. */
+/** The axes of the sweeps' and the range tests' charts: rates on a log x, and values on y. */
 
 import { pairs } from "d3-array";
 import { scaleLog } from "d3-scale";
@@ -8,9 +8,10 @@ import { logTicks, scaleFor } from "../chart/scale";
 import type { Range } from "../data/source";
 import { formatRate, formatTicks } from "../format";
 
+/** A chart's plotting area in pixels, with the places of rates and values in it. */
 export interface Frame {
   x(rate: number): number;
-  /** A value beyond the frame lies on its edge, or at most `overshoot` heights past it. */
+  /** Returns a value's y. Beyond the frame it is on the edge, or up to `overshoot` heights past. */
   y(value: number, overshoot?: number): number;
   left: number;
   right: number;
@@ -26,15 +27,17 @@ interface Props {
   values: Range;
   /** Rates to name on the axis, where they fit; otherwise it names round ones. */
   named?: number[];
-  /** Room above the values. */
+  /** The pixels that stay free above the values. */
   headroom?: number;
-  /** Room beside the lowest and the highest rate. */
+  /** The pixels that stay free beside the lowest and the highest rate. */
   inset?: number;
   children(frame: Frame): ComponentChildren;
 }
 
+/** The pixels that a rate's label needs on the x axis. */
 const LABEL_WIDTH = 46;
 
+/** An SVG chart with its grid and labels. `children` draws the data, given the frame. */
 export function Axes(props: Props) {
   const { height, rates, named = [], headroom = 0, inset = 22 } = props;
   const holder = useRef<HTMLDivElement>(null);
@@ -86,6 +89,7 @@ export function Axes(props: Props) {
   );
 }
 
+/** Returns the SVG path that joins these points. */
 export function polyline(points: (readonly [x: number, y: number])[]): string {
   return points.map(([x, y], index) => `${index ? "L" : "M"}${x} ${y}`).join("");
 }

@@ -6,9 +6,9 @@ import { RangeTests } from "./RangeTests";
 import { SettingsTable } from "./SettingsTable";
 import { Sweeps } from "./Sweeps";
 
-/** Where this share of the runs are in sweeps, those are what the user came for. */
+/** The sweeps' card goes above the curves if this share of the runs is in sweeps. Chosen by eye. */
 const MOSTLY = 0.7;
-/** Fewer runs make no picture. */
+/** The fewest runs that make a scatter worth showing, or put the sweeps' card above the curves. */
 const MIN_SCATTER = 3;
 
 function runsOf(sweep: ShownSweep): SweepRun[] {
@@ -18,10 +18,13 @@ function runsOf(sweep: ShownSweep): SweepRun[] {
 interface Props {
   dashboard: Dashboard;
   of: Comparison;
-  /** It is mounted both above and below the curves, and each card chooses its place. */
+  /** Which of the two instances this is, above the curves or below. Each card shows in one. */
   place: "above" | "below";
 }
 
+/**
+ * The cards for sweeps, range tests and differing settings that belong in one place of the page.
+ */
 export function ComparisonCards({ dashboard, of, place }: Props) {
   const matching = new Set(dashboard.matching.map(({ name }) => name));
   const inView = (sweep: ShownSweep) => runsOf(sweep).filter(({ name }) => matching.has(name));
@@ -48,7 +51,9 @@ export function OnlyRangeTests({ of }: { of: Comparison }) {
   );
 }
 
-/** A line under the answer, where its run is not of the best setting. */
+/**
+ * A line under the tab's top line that names a sweep's best setting, if the best run has another.
+ */
 export function SweepRemark({ of, run }: { of: Comparison; run: string }) {
   const remark = of.sweeps.flatMap(runsOf).find(({ name }) => name === run)?.remark;
   return remark ? <p class="sweep-remark">{remark}</p> : null;

@@ -5,18 +5,24 @@ import type { Range } from "../data/source";
 import type { ShownSweep, SweepPoint, SweepRun } from "../types";
 import type { Frame } from "./axes";
 
-/** The frame ends this many times further from the best than the better third of the rates. */
+/**
+ * The frame ends this many times further from the best than the better third of the rates does.
+ * Like the sizes below, it was chosen by eye.
+ */
 const FAR = 4;
-/** Dead runs lie in a strip above the values. */
+/** The height in pixels of the strip above the values, in which dead runs lie. */
 export const STRIP = 22;
-/** Pixels between two marks' centres, at which neither covers the other or takes its click. */
+/** The pixels between two marks' centres at which neither covers the other or takes its click. */
 const SPACING = 12;
 /** How far a mark may move sideways, in steps of half the spacing. Beyond that, marks overlap. */
 const SHIFTS = [0, 1, -1, 2, -2, 3, -3, 4, -4, 5, -5, 6, -6, 7, -7, 8, -8];
 /** The most pixels between the lanes that two sweeps get at one rate. */
 const LANE = 30;
 
-/** The values near the best, with each sweep's best rate. `sign` is -1 where higher is better. */
+/**
+ * Returns the range of values to show: those near the best, and those at each sweep's best rate.
+ * `sign` is -1 where higher is better.
+ */
 export function frameOf(sweeps: ShownSweep[], sign: number): Range {
   const costsOf = ({ runs }: SweepPoint) =>
     runs.flatMap(({ diverged, value }) => (diverged || value === null ? [] : sign * value));
@@ -33,13 +39,14 @@ export function frameOf(sweeps: ShownSweep[], sign: number): Range {
   return [low, high];
 }
 
-/** How far each sweep is moved sideways, so that those with the same rates stand side by side. */
+/** Returns each sweep's sideways shift in pixels, so that those with the same rates stand apart. */
 export function lanesOf(count: number, rates: number[], x: Frame["x"]): number[] {
   const room = min(pairs(rates), ([a, b]) => x(b) - x(a)) ?? Infinity;
   const lane = Math.min(LANE, room / (count + 1));
   return Array.from({ length: count }, (_, index) => (index - (count - 1) / 2) * lane);
 }
 
+/** A run of a sweep, with the pixel at which its mark is drawn. */
 export interface PlacedRun {
   run: SweepRun;
   rate: number;
@@ -49,7 +56,9 @@ export interface PlacedRun {
   y: number;
 }
 
-/** Every run's mark, the best first. A mark moves sideways until it is clear of the better ones. */
+/**
+ * Places every run's mark, the best first. Each moves sideways until it is clear of better ones.
+ */
 export function placeRuns(sweeps: ShownSweep[], lanes: number[], frame: Frame, sign: number) {
   const wanted = sweeps.flatMap(({ points }, sweep) =>
     points.flatMap(({ rate, runs }) =>
