@@ -24,7 +24,7 @@ PLAIN = {
     float: "number",
     str: "string",
     type(None): "null",
-    Any: "unknown",
+    object: "unknown",
 }
 
 

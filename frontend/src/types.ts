@@ -3,7 +3,7 @@
 
 export type Mode = "min" | "max";
 
-/** "time" is seconds since the run began, without the pauses between attempts. */
+/** What the x axis counts. "time" is seconds since the run began, less pauses between attempts. */
 export type Axis = "step" | "epoch" | "time";
 
 export type Status = "present" | "missing" | "overwritten" | "inferred" | "unchecked";
@@ -20,12 +20,12 @@ export type Verdict = "bracketed" | "try-higher" | "try-lower";
 
 export type SnippetKind = "restore" | "resume" | "average";
 
-/** JSON has no non-finite numbers, so they travel as words. */
+/** A metric's value. JSON has no non-finite numbers, so they travel as words. */
 export type Value = number | "NaN" | "Infinity" | "-Infinity";
 
 /** A save that the log knows of, and the state of its files. */
 export interface ShownCheckpoint {
-  /** Unique within the run, and stable across reloads. */
+  /** A key that is unique within the run, and stable across reloads. */
   id: string;
   run: string;
   path: string;
@@ -36,9 +36,12 @@ export interface ShownCheckpoint {
   status: Status;
   /** Whether its files are there, and are not known to lack a model. */
   restorable: boolean;
-  /** It was rotated away, rewritten by a later save, or dropped for a better one. */
+  /** Whether it was rotated away, rewritten by a later save, or dropped for a better one. */
   routine: boolean;
-  /** A third-party file that matches no step. Its `step` is 0, and means nothing. */
+  /**
+   * Whether it is a third-party file that matches no step. Its `step` is then 0, and means
+   * nothing.
+   */
   unmatched: boolean;
   /** What happened to it, as a sentence. */
   note: string | null;
@@ -46,7 +49,7 @@ export interface ShownCheckpoint {
   doubt: string | null;
   /** Its size in bytes. */
   size: number | null;
-  /** Measured on these very weights; empty when it was saved between validations. */
+  /** The metrics of these very weights; empty when it was saved between validations. */
   metrics: Record<string, Value>;
   /** The run's own rate at this step. */
   rate: number | null;
@@ -60,7 +63,7 @@ export interface ShownBest {
   value: number;
   step: number;
   epoch: number | null;
-  /** Null when that epoch was never saved, or could not be kept. */
+  /** The checkpoint of those weights; null when they were never saved, or could not be kept. */
   checkpoint: ShownCheckpoint | null;
 }
 
@@ -91,7 +94,7 @@ export interface ShownFinding {
   step: number;
   /** The evidence and the likely fix. */
   message: string;
-  /** False for a note, such as "still-improving". */
+  /** Whether something looks wrong. It is false for a note, such as "still-improving". */
   problem: boolean;
 }
 
@@ -100,16 +103,16 @@ export interface RunSummary {
   name: string;
   /** What to call it: its name, but the folder's for a run that is the log directory itself. */
   label: string;
-  /** Counts the runs in the order in which the server saw them; stable while the server lives. */
+  /** Its place in the order in which the server saw the runs; stable while the server lives. */
   color: number;
   /**
    * Its colour in the tab, counted from 0. Only the repeats of one setting in a sweep share
    * one.
    */
   swatch: number;
-  /** Null when the run has no finite value of the metric, or the direction is unknown. */
+  /** Its best value of the metric; null if it has no finite one, or the direction is unknown. */
   best: ShownBest | null;
-  /** Set only when `best` cannot be restored and another epoch can. */
+  /** The best epoch that can be restored. It is set only when `best` cannot be. */
   best_restorable: ShownBest | null;
   account: ShownAccount;
   /** How it came out. A run of a sweep is also judged beside the others. */
@@ -129,10 +132,10 @@ export interface SweepRun {
   name: string;
   /** Its best value of the metric; null if it has no finite one. */
   value: number | null;
-  /** It is dead: it blew up, or fell to chance. */
+  /** Whether the run is dead: it blew up, or fell to chance. */
   diverged: boolean;
   unfinished: boolean;
-  /** For the answer line: the best setting, where this is a sweep's best run and has another. */
+  /** A sentence that names the best setting, where this is a sweep's best run and has another. */
   remark: string | null;
   /** How it came out. Its siblings may show more than its own log does. */
   outcome: OutcomeKind;
@@ -149,7 +152,7 @@ export interface SweepPoint {
 
 /** Runs that differ only in their peak rate and their seed, and which rate did best. */
 export interface ShownSweep {
-  /** What tells it from the other sweeps. */
+  /** The settings that tell this sweep from the others. */
   label: string;
   points: SweepPoint[];
   verdict: Verdict | null;
@@ -170,7 +173,7 @@ export interface RunSettings {
   values: Record<string, string>;
 }
 
-/** The loss at each of a range of rates. */
+/** The result of a range test: the loss at each of a rising series of rates. */
 export interface ShownRangeTest {
   /** Its folder, named as a run is. */
   name: string;
@@ -183,11 +186,11 @@ export interface ShownRangeTest {
 
 /** The part of the overview that helps to choose a rate. */
 export interface Comparison {
-  /** The one with the best mean first. */
+  /** The sweeps, the one with the best mean first. */
   sweeps: ShownSweep[];
   /** Which sweep won at its own best rate, or that they are tied; null with fewer than two. */
   conclusion: string | null;
-  /** Empty if no setting differs between the runs. */
+  /** Each run's settings; empty if no setting differs between the runs. */
   settings: RunSettings[];
   range_tests: ShownRangeTest[];
 }
@@ -202,11 +205,11 @@ export interface Progress {
 export interface Overview extends Comparison {
   /** The metric asked for, else the default; null when no run has a metric. */
   metric: string | null;
-  /** Null when the metric's direction is unknown and the user has to pick one. */
+  /** Which direction is better; null when that is unknown and the user has to pick one. */
   mode: Mode | null;
   /** Every metric of every run, validation metrics first. */
   metrics: string[];
-  /** Ranked, the best first; runs without a best come last. */
+  /** The runs, the best first; those without a best come last. */
   runs: RunSummary[];
   /** How many runs `brief=yes` has left out. With any, nothing is said of sweeps or settings. */
   unlisted: number;
@@ -230,9 +233,9 @@ export interface Line {
   /** Null where the value is not finite. */
   y: (number | null)[];
   step: number[];
-  /** Steps that a later attempt took again: drawn faintly, as a side branch. */
+  /** Whether a later attempt took these steps again. They are drawn faintly, as a side branch. */
   abandoned: boolean;
-  /** Whether points may be left out. A window of no width has those at its x. */
+  /** Whether points may be left out. A window of no width gives all the points at its x. */
   thinned: boolean;
 }
 
@@ -314,7 +317,7 @@ export interface ShownGroup {
   weights: number | null;
   /** Why its rate cannot be known, or a limit of what is shown. */
   note: string | null;
-  /** Its scheduler has not been stepped in the latest attempt. */
+  /** Whether its scheduler has not been stepped in the latest attempt. */
   idle: boolean;
 }
 
@@ -339,7 +342,7 @@ export interface RunCurves extends MetricCurves {
   extra: NamedLines | null;
   /** False when the run has nothing on this axis, such as no epochs. */
   on_axis: boolean;
-  /** With many distinct curves: the overall one and those picked; `band` covers the rest. */
+  /** The applied rates. Of many, only the run's own and those picked; `band` covers the rest. */
   rates: RateCurve[];
   band: Band | null;
   /** The planned rate, drawn dashed. It may reach beyond the run's last step. */

@@ -134,7 +134,7 @@ def _unmatched(run: RunData) -> frozenset[str]:
 
 
 def _rates_at(run: RunData, curve: Curve | None, saves: Sequence[CheckpointInfo]) -> list[float]:
-    """The curve's rate at each of these checkpoints; NaN where that is not known."""
+    """Returns the curve's rate at each of these checkpoints; NaN where that is not known."""
     if not curve or run.separate_axes or not saves or saves[0].id in _unmatched(run):
         return [math.nan] * len(saves)
     rates: list[float] = curve.at(np.array([saved.step for saved in saves], np.int64)).tolist()

@@ -1,4 +1,4 @@
-"""A run's lines for one view of the charts, thinned to its pixels."""
+"""Builds a run's lines for one view of the charts, thinned to the view's pixels."""
 
 import math
 from bisect import bisect_left, bisect_right
@@ -20,10 +20,13 @@ from tb_lr_plugin._analysis.thinning import including, thin
 from tb_lr_plugin._format.records import Group, Mode
 from tb_lr_plugin._server import answers, schema
 
+#: With more distinct rates than this, a run's groups are drawn as a band. Chosen by eye.
 MAX_CURVES = 6
 
 #: A line's arrays, which have one length, by the name of their field.
 Columns = dict[str, Any]
+#: A function that returns a segment's applied rates, or its planned ones, by parameter group.
+RatesOf = Callable[[Segment], Mapping[str, Curve]]
 
 
 @dataclass(frozen=True)
@@ -38,7 +41,7 @@ class View:
     width: int = 1000
     #: Groups that are drawn one by one even among many.
     groups: Sequence[str] = ()
-    #: Whether to list the checkpoints. A zoom has them, and thousands of files would slow it.
+    #: Whether to list the checkpoints. The tab has them before a zoom, and thousands would slow it.
     checkpoints: bool = True
     #: The weight of the training curve's moving average; 0 for none.
     smoothing: float = 0.0
@@ -136,7 +139,7 @@ def of_run(run: RunData, view: View) -> schema.RunCurves:
 
 
 def of_metric(run: RunData, view: View) -> schema.MetricCurves:
-    """The run's lines of the view's metric and of its training curve, and its best point."""
+    """Builds the run's lines of the view's metric and its training curve, and its best point."""
     metric, twin = spelling(run, view.metric or ""), answers.twin(run, view.metric)
     best = best_of_run(run, metric, view.mode) if metric and view.mode else None
     return schema.MetricCurves(
@@ -217,7 +220,7 @@ def _metric_lines(
 
 
 def _smooth(run: RunData, segment: Segment, metric: str, part: slice, weight: float) -> Floats:
-    """The moving average over a part of a segment, fed by earlier values across a resume too."""
+    """Smooths a part of a segment's metric, starting from earlier values, across a resume too."""
     reach, values = memory(weight), segment.metrics[metric].values
     earlier = [
         s.metrics[metric]
@@ -250,10 +253,7 @@ def _after(first: Columns, start: int, second: Columns) -> Columns:
     return {name: np.concatenate([first[name][start:], second[name]]) for name in second}
 
 
-Curves = Callable[[Segment], Mapping[str, Curve]]
-
-
-def _distinct(run: RunData, segments: Sequence[Segment], curves: Curves) -> list[list[str]]:
+def _distinct(run: RunData, segments: Sequence[Segment], curves: RatesOf) -> list[list[str]]:
     """Returns the names of the parameter groups, gathered into lists with identical curves.
 
     The list with the run's main rate is first. Groups without points are left out.
@@ -267,7 +267,7 @@ def _distinct(run: RunData, segments: Sequence[Segment], curves: Curves) -> list
 
 
 def _curve(
-    run: RunData, groups: list[str], segments: Sequence[Segment], curves: Curves, view: View
+    run: RunData, groups: list[str], segments: Sequence[Segment], curves: RatesOf, view: View
 ) -> schema.RateCurve:
     """Builds the downsampled chart lines of the applied or planned rate that these groups share."""
     lines, thinned = [], False
@@ -300,7 +300,7 @@ def _thinned(segment: Segment, curve: Curve, view: View) -> tuple[Floats, Floats
 
 
 def _band(rest: Sequence[list[str]], segments: Sequence[Segment], view: View) -> schema.Band | None:
-    """The lowest and highest rate in each pixel, over the groups that are not drawn."""
+    """Builds the band of the lowest and highest rate in each pixel, over the groups in `rest`."""
     lines = [
         _thinned(segment, curve, view)
         for groups in rest

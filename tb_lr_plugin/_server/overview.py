@@ -30,9 +30,9 @@ from tb_lr_plugin._server import answers, schema, sweeps
 from tb_lr_plugin._server.palette import Palette
 from tb_lr_plugin._storage import paths
 
-#: A brief overview lists as many runs as the tab checks at first.
+#: A brief overview lists as many runs as the tab draws at first.
 BRIEF_RUNS = 25
-#: Checking up to this many runs takes a fraction of a second, so their overview is never brief.
+#: Diagnosing up to this many runs takes a fraction of a second, so their overview is never brief.
 QUICK_RUNS = 75
 
 
@@ -133,7 +133,7 @@ class Overviews:
 
 
 def _ranked(runs: list[RunData], metric: str | None, mode: Mode | None) -> list[RunData]:
-    """The runs with the best first, and those that have no best last."""
+    """Sorts the runs with the best first, and those that have no best last."""
     if metric is None or mode is None:
         return runs
     return best_first(

@@ -57,7 +57,7 @@ class Plugin(base_plugin.TBPlugin):
 
 
 def parse_spec(spec: str) -> dict[str, str]:
-    """The folders of `--logdir_spec name:path,path`, by the prefix that each gives to its runs."""
+    """Returns the folders of `--logdir_spec name:path,path`, by the prefix of their runs."""
     roots: dict[str, str] = {}
     items = [item for item in spec.split(",") if item]
     for item in items:

@@ -5,6 +5,7 @@ from concurrent.futures import Future, wait
 
 from tb_lr_plugin._read.directory import LogDirectory
 
+#: How long a request waits for a read before it answers with the runs so far. Chosen by eye.
 WAIT_SECONDS = 1.5
 
 

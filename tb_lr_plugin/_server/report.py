@@ -9,13 +9,11 @@ import gzip
 import html
 import math
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from importlib import resources
 from typing import get_args
 
 from msgspec.structs import asdict, replace
 
 from tb_lr_plugin._analysis.best import (
-    NotFoundError,
     all_metrics,
     choose_metric,
     choose_mode,
@@ -26,16 +24,20 @@ from tb_lr_plugin._analysis.model import Axis, RunData
 from tb_lr_plugin._analysis.smoothing import WEIGHTS
 from tb_lr_plugin._format.rate_finder import RangeTest
 from tb_lr_plugin._format.records import Mode
-from tb_lr_plugin._server import answers, curves, encoding, schema
+from tb_lr_plugin._server import answers, bundle, curves, encoding, schema
 from tb_lr_plugin._server.overview import Overviews
 
+#: A report holds the curves and rankings of at most this many metrics, to limit its size.
 MAX_METRICS = 20
 #: How many of a run's checkpoints get snippets, besides the best one by each metric.
 MAX_SNIPPETS = 100
-#: A zoom cannot ask for more, so a few runs get more columns than a screen has, and many share.
+#: The widths in pixels for which a report's lines are thinned. A zoom cannot ask for more points,
+#: so a few runs get more columns than a screen has, and many runs share the total.
 MAX_WIDTH, MIN_WIDTH, TOTAL_WIDTH = 4000, 200, 40_000
+#: The most pixels for the rate of a group in a band, since a run may have hundreds of those.
+PICKABLE_WIDTH = 400
 
-#: A question, as the frontend spells it, and its answer.
+#: A request, as the frontend spells it, and its response.
 Entry = tuple[list[str | float | None], schema.Answer]
 
 _PAGE = """<!doctype html>
@@ -69,16 +71,14 @@ def page(
 
     The logs' text is all in base64, never HTML.
     """
-    static = resources.files(__package__) / "static"
-    if not (static / "index.js").is_file():
-        raise NotFoundError("The frontend is not built. Install tb_lr_plugin again with pip.")
+    script = bundle.read("index.js")
     metric = choose_metric(runs, metric)
     direction = choose_mode(runs, metric or "", mode)
     data = _pack(_answers(runs, metric, direction, problems, log_dir, range_tests or {}))
     return _PAGE.format(
-        notices=html.escape((static / "THIRD_PARTY_NOTICES.txt").read_text(encoding="utf-8")),
+        notices=html.escape(bundle.read("THIRD_PARTY_NOTICES.txt").decode()),
         data=base64.b64encode(gzip.compress(data, compresslevel=6, mtime=0)).decode(),
-        script=base64.b64encode((static / "index.js").read_bytes()).decode(),
+        script=base64.b64encode(script).decode(),
     )
 
 
@@ -136,7 +136,8 @@ def _curves(run: RunData, view: curves.View) -> schema.StoredCurves:
     """
     answer, pickable = curves.of_run(run, view), []
     if answer.band:
-        every = dataclasses.replace(view, groups=list(run.groups), width=min(view.width, 400))
+        width = min(view.width, PICKABLE_WIDTH)
+        every = dataclasses.replace(view, groups=list(run.groups), width=width)
         drawn = [curve.groups for curve in answer.rates]
         pickable = [each for each in curves.of_run(run, every).rates if each.groups not in drawn]
     return schema.StoredCurves(**asdict(answer), pickable=pickable)

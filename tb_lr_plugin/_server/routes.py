@@ -3,8 +3,7 @@
 import logging
 import math
 from collections.abc import Callable, Iterable, Mapping
-from importlib import resources
-from typing import Any, get_args
+from typing import Any, TypeVar, get_args
 
 from msgspec.structs import replace
 from tensorboard.backend import http_util
@@ -17,12 +16,14 @@ from tb_lr_plugin._analysis.model import Axis, RunData
 from tb_lr_plugin._checkpoints.restorable import export_table
 from tb_lr_plugin._format.records import Mode
 from tb_lr_plugin._read.directory import LogDirectory
-from tb_lr_plugin._server import answers, curves, encoding, schema
+from tb_lr_plugin._server import answers, bundle, curves, encoding, schema
 from tb_lr_plugin._server.overview import Overviews
 from tb_lr_plugin._server.refresher import Refresher
 
+#: The most pixels that a request may have its lines thinned for, which is more than a screen has.
 MAX_WIDTH = 10_000
 
+_Choice = TypeVar("_Choice", bound=str)
 _logger = logging.getLogger("tb_lr_plugin")
 
 
@@ -33,7 +34,7 @@ class Routes:
         self._directory = LogDirectory(roots, checkpoint_dir)
         self._refresher = Refresher(self._directory)
         self._overviews = Overviews(next(iter(roots.values()), None))
-        self._handlers: dict[str, Callable[[Request], Any]] = {
+        self._handlers: dict[str, Callable[[Request], Response]] = {
             "index.js": self._bundle,
             "runs": self._overview,
             "curves": self._curves,
@@ -57,17 +58,13 @@ class Routes:
         except Exception as error:
             _logger.exception("LR Curve could not answer %s", request.full_path)
             response = _json(request, schema.Failure(f"{type(error).__name__}: {error}"), 500)
-        body: Iterable[bytes] = response(environ, start_response)
-        return body
+        return response(environ, start_response)
 
-    def _bundle(self, request: Request) -> Any:
+    def _bundle(self, request: Request) -> Response:
         """Serves the tab's JavaScript. Raises NotFoundError if it has not been built."""
-        bundle = resources.files(__package__) / "static" / "index.js"
-        if not bundle.is_file():
-            raise NotFoundError("The frontend is not built. Install tb_lr_plugin again with pip.")
-        return http_util.Respond(request, bundle.read_bytes(), "text/javascript")
+        return _respond(request, bundle.read("index.js"), "text/javascript")
 
-    def _overview(self, request: Request) -> Any:
+    def _overview(self, request: Request) -> Response:
         """Rereads the logs, and serves the ranked list of runs, with progress if still loading."""
         brief = _choice(request, "brief", ("yes", "no")) == "yes"
         done = self._refresher.refresh()
@@ -89,13 +86,13 @@ class Routes:
         )
         return _json(request, overview)
 
-    def _curves(self, request: Request) -> Any:
+    def _curves(self, request: Request) -> Response:
         """Serves the chart data of the requested runs, axis and range, as JSON or in binary."""
         runs = self._runs(request)
         wanted = [_run(runs, name) for name in request.args.getlist("run")]
         if not wanted:
             raise BadRequest("The parameter 'run' is required.")
-        axis: Any = _choice(request, "x", get_args(Axis)) or "step"
+        axis: Axis = _choice(request, "x", get_args(Axis)) or "step"
         low, high = _number(request, "from", -math.inf), _number(request, "to", math.inf)
         width = _number(request, "width", 1000)
         if low > high:
@@ -116,11 +113,10 @@ class Routes:
         binary = _choice(request, "format", ("json", "columns")) == "columns"
         answer = schema.Curves([curves.of_run(run, view) for run in wanted])
         if binary:
-            body = encoding.to_columns(answer)
-            return http_util.Respond(request, body, "application/octet-stream")
+            return _respond(request, encoding.to_columns(answer), "application/octet-stream")
         return _json(request, answer)
 
-    def _checkpoint(self, request: Request) -> Any:
+    def _checkpoint(self, request: Request) -> Response:
         """Serves one checkpoint's details and the code that restores it, given its run and id."""
         runs = self._runs(request)
         run, wanted = _run(runs, _required(request, "run")), _required(request, "id")
@@ -129,9 +125,9 @@ class Routes:
             return _json(request, answers.checkpoint_detail(run, *found, metric))
         raise NotFoundError(f"The run {run.name!r} has no checkpoint {wanted!r}.")
 
-    def _export(self, request: Request) -> Any:
+    def _export(self, request: Request) -> Response:
         """Streams the data of the requested runs, or of all, as a CSV or JSON download."""
-        form: Any = _choice(request, "format", get_args(export.Format)) or "csv"
+        form: export.Format = _choice(request, "format", get_args(export.Format)) or "csv"
         self._refresher.wait()
         runs = self._runs(request)
         wanted = [_run(runs, name) for name in dict.fromkeys(request.args.getlist("run") or runs)]
@@ -150,9 +146,15 @@ class Routes:
         return self._directory.runs(request.args.get("rate") or None)
 
 
-def _json(request: Request, body: schema.Answer, code: int = 200) -> Any:
+def _json(request: Request, body: schema.Answer, code: int = 200) -> Response:
     """Returns an HTTP response with this body as JSON and this status code."""
-    return http_util.Respond(request, encoding.to_json(body), "application/json", code=code)
+    return _respond(request, encoding.to_json(body), "application/json", code)
+
+
+def _respond(request: Request, body: bytes, content_type: str, code: int = 200) -> Response:
+    """Returns an HTTP response with the headers and the compression that TensorBoard's own have."""
+    response: Response = http_util.Respond(request, body, content_type, code=code)
+    return response
 
 
 def _run(runs: Mapping[str, RunData], name: str) -> RunData:
@@ -178,12 +180,13 @@ def _required(request: Request, name: str) -> str:
     return request.args[name]
 
 
-def _choice(request: Request, name: str, choices: tuple[str, ...]) -> str | None:
+def _choice(request: Request, name: str, choices: tuple[_Choice, ...]) -> _Choice | None:
     """Returns a query parameter, or None if absent. Raises BadRequest unless among `choices`."""
-    value = request.args.get(name) or None
-    if value is not None and value not in choices:
+    if not (value := request.args.get(name)):
+        return None
+    if value not in choices:
         raise BadRequest(f"{name!r} must be one of {', '.join(choices)}, not {value!r}.")
-    return value
+    return choices[choices.index(value)]
 
 
 def _number(request: Request, name: str, default: float) -> float:

@@ -10,7 +10,7 @@ In the JSON, a float that is not finite becomes null. The lists of numbers in a 
 arrays until `encoding` writes them.
 """
 
-from typing import Any, Literal
+from typing import Literal
 
 import msgspec
 
@@ -18,7 +18,7 @@ from tb_lr_plugin._analysis import account, marks, model, outcome, sweeps
 from tb_lr_plugin._format import records
 
 Mode = records.Mode
-#: "time" is seconds since the run began, without the pauses between attempts.
+#: What the x axis counts. "time" is seconds since the run began, less pauses between attempts.
 Axis = model.Axis
 Status = model.Status
 State = account.State
@@ -27,7 +27,7 @@ MarkKind = marks.MarkKind
 OutcomeKind = outcome.Kind
 Verdict = sweeps.Verdict
 SnippetKind = Literal["restore", "resume", "average"]
-#: JSON has no non-finite numbers, so they travel as words.
+#: A metric's value. JSON has no non-finite numbers, so they travel as words.
 Value = records.Number
 
 
@@ -38,7 +38,7 @@ class Answer(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
 class ShownCheckpoint(Answer, frozen=True):
     """A save that the log knows of, and the state of its files."""
 
-    #: Unique within the run, and stable across reloads.
+    #: A key that is unique within the run, and stable across reloads.
     id: str
     run: str
     path: str
@@ -49,9 +49,10 @@ class ShownCheckpoint(Answer, frozen=True):
     status: Status
     #: Whether its files are there, and are not known to lack a model.
     restorable: bool
-    #: It was rotated away, rewritten by a later save, or dropped for a better one.
+    #: Whether it was rotated away, rewritten by a later save, or dropped for a better one.
     routine: bool
-    #: A third-party file that matches no step. Its `step` is 0, and means nothing.
+    #: Whether it is a third-party file that matches no step. Its `step` is then 0, and means
+    #: nothing.
     unmatched: bool
     #: What happened to it, as a sentence.
     note: str | None
@@ -59,7 +60,7 @@ class ShownCheckpoint(Answer, frozen=True):
     doubt: str | None
     #: Its size in bytes.
     size: int | None
-    #: Measured on these very weights; empty when it was saved between validations.
+    #: The metrics of these very weights; empty when it was saved between validations.
     metrics: dict[str, Value]
     #: The run's own rate at this step.
     rate: float | None
@@ -74,7 +75,7 @@ class ShownBest(Answer, frozen=True):
     value: float
     step: int
     epoch: int | None
-    #: Null when that epoch was never saved, or could not be kept.
+    #: The checkpoint of those weights; null when they were never saved, or could not be kept.
     checkpoint: ShownCheckpoint | None
 
 
@@ -108,7 +109,7 @@ class ShownFinding(Answer, frozen=True):
     step: int
     #: The evidence and the likely fix.
     message: str
-    #: False for a note, such as "still-improving".
+    #: Whether something looks wrong. It is false for a note, such as "still-improving".
     problem: bool
 
 
@@ -118,13 +119,13 @@ class RunSummary(Answer, frozen=True):
     name: str
     #: What to call it: its name, but the folder's for a run that is the log directory itself.
     label: str
-    #: Counts the runs in the order in which the server saw them; stable while the server lives.
+    #: Its place in the order in which the server saw the runs; stable while the server lives.
     color: int
     #: Its colour in the tab, counted from 0. Only the repeats of one setting in a sweep share one.
     swatch: int
-    #: Null when the run has no finite value of the metric, or the direction is unknown.
+    #: Its best value of the metric; null if it has no finite one, or the direction is unknown.
     best: ShownBest | None
-    #: Set only when `best` cannot be restored and another epoch can.
+    #: The best epoch that can be restored. It is set only when `best` cannot be.
     best_restorable: ShownBest | None
     account: ShownAccount
     #: How it came out. A run of a sweep is also judged beside the others.
@@ -145,10 +146,10 @@ class SweepRun(Answer, frozen=True):
     name: str
     #: Its best value of the metric; null if it has no finite one.
     value: float | None
-    #: It is dead: it blew up, or fell to chance.
+    #: Whether the run is dead: it blew up, or fell to chance.
     diverged: bool
     unfinished: bool
-    #: For the answer line: the best setting, where this is a sweep's best run and has another.
+    #: A sentence that names the best setting, where this is a sweep's best run and has another.
     remark: str | None
     #: How it came out. Its siblings may show more than its own log does.
     outcome: OutcomeKind
@@ -167,7 +168,7 @@ class SweepPoint(Answer, frozen=True):
 class ShownSweep(Answer, frozen=True):
     """Runs that differ only in their peak rate and their seed, and which rate did best."""
 
-    #: What tells it from the other sweeps.
+    #: The settings that tell this sweep from the others.
     label: str
     points: list[SweepPoint]
     verdict: Verdict | None
@@ -190,7 +191,7 @@ class RunSettings(Answer, frozen=True):
 
 
 class ShownRangeTest(Answer, frozen=True):
-    """The loss at each of a range of rates."""
+    """The result of a range test: the loss at each of a rising series of rates."""
 
     #: Its folder, named as a run is.
     name: str
@@ -204,11 +205,11 @@ class ShownRangeTest(Answer, frozen=True):
 class Comparison(Answer, frozen=True, kw_only=True):
     """The part of the overview that helps to choose a rate."""
 
-    #: The one with the best mean first.
+    #: The sweeps, the one with the best mean first.
     sweeps: list[ShownSweep] = msgspec.field(default_factory=list)
     #: Which sweep won at its own best rate, or that they are tied; null with fewer than two.
     conclusion: str | None = None
-    #: Empty if no setting differs between the runs.
+    #: Each run's settings; empty if no setting differs between the runs.
     settings: list[RunSettings] = msgspec.field(default_factory=list)
     range_tests: list[ShownRangeTest] = msgspec.field(default_factory=list)
 
@@ -225,11 +226,11 @@ class Overview(Comparison, frozen=True):
 
     #: The metric asked for, else the default; null when no run has a metric.
     metric: str | None
-    #: Null when the metric's direction is unknown and the user has to pick one.
+    #: Which direction is better; null when that is unknown and the user has to pick one.
     mode: Mode | None
     #: Every metric of every run, validation metrics first.
     metrics: list[str]
-    #: Ranked, the best first; runs without a best come last.
+    #: The runs, the best first; those without a best come last.
     runs: list[RunSummary]
     #: How many runs `brief=yes` has left out. With any, nothing is said of sweeps or settings.
     unlisted: int
@@ -254,9 +255,9 @@ class Line(Answer, frozen=True):
     #: Null where the value is not finite.
     y: list[float | None]
     step: list[int]
-    #: Steps that a later attempt took again: drawn faintly, as a side branch.
+    #: Whether a later attempt took these steps again. They are drawn faintly, as a side branch.
     abandoned: bool
-    #: Whether points may be left out. A window of no width has those at its x.
+    #: Whether points may be left out. A window of no width gives all the points at its x.
     thinned: bool
 
 
@@ -344,12 +345,12 @@ class ShownGroup(Answer, frozen=True):
     name: str
     optimizer: str | None
     schedule: str | None
-    settings: dict[str, Any]
+    settings: dict[str, object]
     #: How many weights it covers.
     weights: int | None
     #: Why its rate cannot be known, or a limit of what is shown.
     note: str | None
-    #: Its scheduler has not been stepped in the latest attempt.
+    #: Whether its scheduler has not been stepped in the latest attempt.
     idle: bool
 
 
@@ -374,7 +375,7 @@ class RunCurves(MetricCurves, frozen=True):
     extra: NamedLines | None
     #: False when the run has nothing on this axis, such as no epochs.
     on_axis: bool
-    #: With many distinct curves: the overall one and those picked; `band` covers the rest.
+    #: The applied rates. Of many, only the run's own and those picked; `band` covers the rest.
     rates: list[RateCurve]
     band: Band | None
     #: The planned rate, drawn dashed. It may reach beyond the run's last step.

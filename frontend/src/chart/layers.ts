@@ -145,7 +145,12 @@ function extraParts({ extra }: RunCurves, shown: OptionalCurves) {
 }
 
 /** Picks from a run's curves the lines, markers and flags that belong on one kind of chart. */
-export function layerOf(run: RunCurves, kind: ChartKind, lookup: RunLookup, shown: OptionalCurves): Layer {
+export function layerOf(
+  run: RunCurves,
+  kind: ChartKind,
+  lookup: RunLookup,
+  shown: OptionalCurves,
+): Layer {
   const parts = {
     metric: () => metricParts(run, lookup, shown),
     rate: () => rateParts(run),
