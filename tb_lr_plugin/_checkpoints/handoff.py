@@ -45,7 +45,7 @@ class HandOff:
 
 
 @dataclass(frozen=True)
-class _Source:
+class _CopySource:
     """A file or folder to be copied, with the sizes and SHA-256 that its copy must have."""
 
     path: str
@@ -134,7 +134,7 @@ def hand_off(segment: Segment, saved: CheckpointInfo, dest: str, replace: bool) 
     return HandOff(path, True, tuple(remarks))
 
 
-def _source(where: CheckpointLocation) -> _Source:
+def _source(where: CheckpointLocation) -> _CopySource:
     """Returns a checkpoint's path, file sizes and SHA-256, against which its copy will be verified.
 
     The files are hashed if the log has no digest. Raises HandOffError if they are gone or change.
@@ -145,7 +145,7 @@ def _source(where: CheckpointLocation) -> _Source:
     if known and known.sha256:
         if not all(map(is_contained, known.members)):
             raise HandOffError(f"the log names a file outside of {where.path}.")
-        return _Source(where.path, known.members, known.sha256)
+        return _CopySource(where.path, known.members, known.sha256)
     storage = _storage.storage_for(where.path)
     before = stats_of(where.path, known.members, storage) if known else {}
     before = before or fingerprints.look(where.path, storage)
@@ -156,10 +156,10 @@ def _source(where: CheckpointLocation) -> _Source:
         known and known.members != sizes
     ):
         raise HandOffError(f"{where.path} has changed. Try again.")
-    return _Source(where.path, sizes, sha256)
+    return _CopySource(where.path, sizes, sha256)
 
 
-def _ends(placed: Mapping[str, _Source]) -> list[str]:
+def _ends(placed: Mapping[str, _CopySource]) -> list[str]:
     """Returns the suffixes that the copied files add to the destination path.
 
     That is `[""]` for a file or a folder. For a TensorFlow prefix it is those of its shards, and
@@ -169,7 +169,7 @@ def _ends(placed: Mapping[str, _Source]) -> list[str]:
     return sorted(main.sizes) if main and main.is_prefix else [""]
 
 
-def _check_free(target: str, placed: Mapping[str, _Source], replace: bool) -> None:
+def _check_free(target: str, placed: Mapping[str, _CopySource], replace: bool) -> None:
     """Raises HandOffError if copying a checkpoint to `target` would overwrite what it should not.
 
     The target must not be among the plugin's own copies of best checkpoints, or be a folder with
@@ -220,7 +220,7 @@ def _staging(home: str) -> Iterator[str]:
         shutil.rmtree(folder, ignore_errors=True)
 
 
-def _copy(source: _Source, path: str) -> None:
+def _copy(source: _CopySource, path: str) -> None:
     """Copies a source's files to `path`, verifies them and flushes them to the disk."""
     copies = [file_of(path, member) for member in source.sizes]
     for member, copy in zip(source.sizes, copies, strict=True):

@@ -33,7 +33,7 @@ class RecordedLocation(CheckpointLocation):
     folder_now: str | None
 
 
-class _Sighting(NamedTuple):
+class _PathStatus(NamedTuple):
     """A path at which a checkpoint was looked for, and its status there."""
 
     path: str
@@ -78,7 +78,7 @@ class Locator:
             return _unseen(shown, history, note)
         size = sum(fingerprint.members.values())
         copy = None if history.numbered else self._look_for_copy(history)
-        original: _Sighting | None
+        original: _PathStatus | None
         if history.is_own and copy:
             original, copy = copy, None
         elif copy and copy.status == "present":
@@ -94,7 +94,7 @@ class Locator:
         # Where the files cannot tell, the log still knows of a later save to the same path.
         blind = not storage_for(self._folder).instant or not fingerprint.sha256
         if original and original.status == "unchecked" and history.successor and blind:
-            original = _Sighting(original.path, "overwritten")
+            original = _PathStatus(original.path, "overwritten")
         lost = original is not None and original.status != "unchecked"
         usable = ("present", "unchecked") if lost and not history.copy_removal else ("present",)
         if copy and copy.status in usable:
@@ -104,14 +104,14 @@ class Locator:
             return _unseen(shown, history, note)
         return _bad_news(*original, history, size)
 
-    def _look_for_copy(self, history: CheckpointHistory) -> _Sighting | None:
+    def _look_for_copy(self, history: CheckpointHistory) -> _PathStatus | None:
         """Returns the path and status of the plugin's backup copy of a checkpoint, or None."""
         kept = history.copy_fingerprint
         return self._look(history.copy.place, kept, {}) if history.copy and kept else None
 
     def _look(
         self, place: Place, fingerprint: Fingerprint, stamps: Mapping[str, str], read: bool = True
-    ) -> _Sighting | None:
+    ) -> _PathStatus | None:
         """Checks each path where a checkpoint may be, and returns the first whose files match.
 
         With no match, it returns the path with the least bad status, or None if there is no path at
@@ -124,9 +124,11 @@ class Locator:
             )
             found = status_of(path, fingerprint, storage, path != place.absolute, stamps, read)
             if found == "present":
-                return _Sighting(path, found)
+                return _PathStatus(path, found)
             bad.setdefault(found, path)
-        return next((_Sighting(bad[status], status) for status in _BAD_NEWS if status in bad), None)
+        return next(
+            (_PathStatus(bad[status], status) for status in _BAD_NEWS if status in bad), None
+        )
 
     def _candidates(self, place: Place) -> Iterator[str | None]:
         """Yields the paths at which a saved checkpoint may be now, the likeliest first."""
@@ -194,7 +196,11 @@ def _joined(folder: str, relative: str) -> str | None:
 
 
 def _kept_copy(
-    copy: _Sighting, original: _Sighting | None, shown: str, history: CheckpointHistory, size: int
+    copy: _PathStatus,
+    original: _PathStatus | None,
+    shown: str,
+    history: CheckpointHistory,
+    size: int,
 ) -> CheckpointLocation:
     """Returns the location of a checkpoint's backup copy, with a note on the original's fate."""
     note = f"This is the kept copy of {original.path if original else shown}."

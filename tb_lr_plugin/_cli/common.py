@@ -30,11 +30,11 @@ Runs = Mapping[str, RunData]
 _MOST_NAMED = 10
 #: How long a read may take before its progress is shown. It is chosen by eye.
 _QUIET_SECONDS = 0.5
-#: The key of the `Reading` in click's context.
-_READING = "tb_lr_plugin.reading"
+#: The key of the `LogSource` in click's context.
+_LOG_SOURCE = "tb_lr_plugin.log_source"
 
 
-class Reading(NamedTuple):
+class LogSource(NamedTuple):
     """The LOGDIR argument of the current command, and the reader that loaded its runs."""
 
     logdir: str
@@ -68,7 +68,7 @@ def reads_logs(command: Callable[..., None]) -> Callable[..., None]:
         except OSError as error:
             raise click.UsageError(str(error)) from error
         _refresh(directory)
-        click.get_current_context().meta[_READING] = Reading(logdir, directory)
+        click.get_current_context().meta[_LOG_SOURCE] = LogSource(logdir, directory)
         for problem in directory.problems:
             remark(f"Warning: {problem}")
         try:
@@ -84,9 +84,9 @@ def reads_logs(command: Callable[..., None]) -> Callable[..., None]:
     return read
 
 
-def reading() -> Reading:
+def log_source() -> LogSource:
     """Returns the log directory that the current command has read."""
-    found: Reading = click.get_current_context().meta[_READING]
+    found: LogSource = click.get_current_context().meta[_LOG_SOURCE]
     return found
 
 
@@ -94,7 +94,7 @@ def run_name(run: RunData) -> str:
     """Returns a run's name for display. The run "." gets the name of the LOGDIR folder."""
     if run.name != ".":
         return run.name
-    return paths.base_name(paths.normalized(reading().logdir)) or run.name
+    return paths.base_name(paths.normalized(log_source().logdir)) or run.name
 
 
 def select(runs: Runs, name: str | None) -> list[RunData]:

@@ -30,7 +30,7 @@ def report(
       tb-lr report runs -o report.html
       tb-lr report runs --run cosine --metric val_accuracy -o cosine.html
     """
-    logdir, directory = common.reading()
+    logdir, directory = common.log_source()
     text = page(
         common.select(found, run),
         metric,

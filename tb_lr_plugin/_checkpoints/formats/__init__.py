@@ -18,7 +18,7 @@ from tb_lr_plugin._checkpoints.formats import (
     toolkits,
     torch,
 )
-from tb_lr_plugin._checkpoints.formats.base import Description, Format
+from tb_lr_plugin._checkpoints.formats.base import CheckpointFormat, Description
 from tb_lr_plugin._checkpoints.formats.torch_folders import accelerate, dcp, deepspeed
 from tb_lr_plugin._checkpoints.formats.torch_folders import lightning as lightning_folder
 from tb_lr_plugin._storage import storage_for
@@ -28,45 +28,53 @@ __all__ = ["FORMATS", "UNKNOWN", "Description", "describe", "guess", "holds_weig
 UNKNOWN = "unknown"
 
 #: By the name that a log stores. The first row that fits a path wins.
-FORMATS: Mapping[str, Format] = {
+FORMATS: Mapping[str, CheckpointFormat] = {
     # These come first, since their folders may have the names that imply Orbax or Hugging Face.
-    "accelerate": Format(accelerate, accelerate.Details, None, accelerate.recognise),
-    "lightning-sharded": Format(
-        lightning_folder, lightning_folder.Details, None, lightning_folder.recognise
+    "accelerate": CheckpointFormat(
+        accelerate, accelerate.AccelerateDetails, None, accelerate.recognise
     ),
-    "torch-dcp": Format(dcp, dcp.Details, None, dcp.recognise, dcp.holds_weights),
-    "deepspeed": Format(deepspeed, deepspeed.Details, None, deepspeed.recognise),
-    "tf-checkpoint": Format(
+    "lightning-sharded": CheckpointFormat(
+        lightning_folder, lightning_folder.ShardedLightningDetails, None, lightning_folder.recognise
+    ),
+    "torch-dcp": CheckpointFormat(dcp, dcp.DcpDetails, None, dcp.recognise, dcp.holds_weights),
+    "deepspeed": CheckpointFormat(deepspeed, deepspeed.DeepSpeedDetails, None, deepspeed.recognise),
+    "tf-checkpoint": CheckpointFormat(
         tensorflow,
-        tensorflow.Details,
+        tensorflow.TensorFlowDetails,
         r"(\.index|ckpt-\d+)$",
         tensorflow.recognise,
         tensorflow.holds_weights,
     ),
-    "orbax": Format(orbax, orbax.Details, r"(^|[/\\])\d+$", orbax.recognise),
-    "huggingface": Format(
+    "orbax": CheckpointFormat(orbax, orbax.OrbaxDetails, r"(^|[/\\])\d+$", orbax.recognise),
+    "huggingface": CheckpointFormat(
         huggingface,
-        huggingface.Details,
+        huggingface.HuggingFaceDetails,
         r"(^|[/\\])checkpoint-\d+$",
         huggingface.recognise,
         huggingface.holds_weights,
     ),
-    "keras": Format(keras, keras.Details, r"\.keras$", keras.recognise),
-    "keras-weights": Format(keras, keras.Details, r"\.weights\.(h5|hdf5|json)$"),
-    "keras-h5": Format(keras, keras.Details, r"\.(h5|hdf5)$"),
-    "keras-orbax": Format(keras, keras.Details),
-    "torch": Format(
+    "keras": CheckpointFormat(keras, keras.KerasDetails, r"\.keras$", keras.recognise),
+    "keras-weights": CheckpointFormat(keras, keras.KerasDetails, r"\.weights\.(h5|hdf5|json)$"),
+    "keras-h5": CheckpointFormat(keras, keras.KerasDetails, r"\.(h5|hdf5)$"),
+    "keras-orbax": CheckpointFormat(keras, keras.KerasDetails),
+    "torch": CheckpointFormat(
         torch,
-        torch.Details,
+        torch.TorchDetails,
         r"\.(pt|pth|pth\.tar|(bin|safetensors)(\.index\.json)?)$",
         torch.recognise,
         torch.holds_weights,
     ),
-    "lightning": Format(lightning, lightning.Details, r"\.ckpt$"),
+    "lightning": CheckpointFormat(lightning, lightning.LightningDetails, r"\.ckpt$"),
     # `torch.recognise` tells the toolkits' files, but for the archives of stable-baselines3.
-    **{name: Format(toolkit, toolkits.Details) for name, toolkit in toolkits.TOOLKITS.items()},
-    "stable-baselines3": Format(
-        toolkits.TOOLKITS["stable-baselines3"], toolkits.Details, None, toolkits.recognise_agent
+    **{
+        name: CheckpointFormat(toolkit, toolkits.ToolkitDetails)
+        for name, toolkit in toolkits.TOOLKITS.items()
+    },
+    "stable-baselines3": CheckpointFormat(
+        toolkits.TOOLKITS["stable-baselines3"],
+        toolkits.ToolkitDetails,
+        None,
+        toolkits.recognise_agent,
     ),
 }
 

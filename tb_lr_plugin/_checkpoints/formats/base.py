@@ -19,7 +19,7 @@ class Description:
     #: What its loader takes: a TensorFlow prefix has no ".index", and shards have their index.
     path: str
     format: str
-    #: The format's `Details`, as they are stored in the log.
+    #: The metadata as the log stores it, with the keys of `CheckpointFormat.details`.
     details: dict[str, Any] = field(default_factory=dict)
 
 
@@ -39,17 +39,13 @@ class SnippetWriter(Protocol):
         """Returns Python code that averages the weights with those of nearby checkpoints."""
 
 
-class NoDetails(typing.TypedDict):
-    """The empty metadata of a checkpoint format that can be loaded from its path alone."""
-
-
 @dataclass(frozen=True)
-class Format:
+class CheckpointFormat:
     """One checkpoint format: how to detect it, the type of its metadata, and its code generator."""
 
     writer: SnippetWriter
     #: A TypedDict in which every key is optional.
-    details: type = NoDetails
+    details: type
     #: A pattern that is found in the paths which imply this format.
     pattern: str | None = None
     #: Looks at a local path, given the format that its name implies. It returns None, at next to

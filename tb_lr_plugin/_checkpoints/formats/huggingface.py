@@ -46,8 +46,9 @@ _CHANGE_RATE = (
     "trainer.add_callback(ChangeRate())",
 )
 
-Details = TypedDict(
-    "Details",
+#: Metadata of a Hugging Face folder, from which the code that loads it is generated.
+HuggingFaceDetails = TypedDict(
+    "HuggingFaceDetails",
     {
         # Whether the folder has the optimizer's state.
         "optimizer": bool,
@@ -57,7 +58,7 @@ Details = TypedDict(
         "adapters": list[str],
         "active": list[str],
         # Where the weights are, if there are only shards of them.
-        "weights": weights.Weights,
+        "weights": weights.StoredWeights,
         # The file with the state dict of a model that has no `from_pretrained`.
         "state_file": str,
         # The name of the model's class, and whether that is the user's own.
@@ -77,20 +78,20 @@ def recognise(path: str, implied: str) -> Description | None:
     if not (implied == "huggingface" or has_sign or _is_pretrained(path)):
         return None
     optimizer = any(name.startswith(_OPTIMIZER) for name in os.listdir(path))
-    return Description(path, "huggingface", {"optimizer": optimizer, **of_folder(path)})
+    return Description(path, "huggingface", {"optimizer": optimizer, **_of_folder(path)})
 
 
-def holds_weights(details: Details, name: str) -> bool:
+def holds_weights(details: HuggingFaceDetails, name: str) -> bool:
     """Whether the folder has any file that could be a model's weights."""
     return not details.get("no_weights")
 
 
-def details_of(path: str, model: object) -> Details:
+def details_of(path: str, model: object) -> HuggingFaceDetails:
     """Returns metadata that only the in-memory model can tell about the folder it was saved to.
 
     That is its active PEFT adapters, its class name, or the file with its plain state dict.
     """
-    stored, kind = of_folder(path), type(model)
+    stored, kind = _of_folder(path), type(model)
     if "adapters" in stored:
         active = getattr(model, "active_adapters", ())
         return {"active": list(active() if callable(active) else active)}
@@ -105,7 +106,7 @@ def details_of(path: str, model: object) -> Details:
     return {"state_file": file} if file else {}
 
 
-def of_folder(path: str) -> Details:
+def _of_folder(path: str) -> HuggingFaceDetails:
     """Inspects a Hugging Face folder, and returns metadata on how it stores its weights.
 
     It tells PEFT adapters, sentence-transformers, sharded saves, a plain state dict and a folder
@@ -131,7 +132,7 @@ def of_folder(path: str) -> Details:
     return of_names(names)
 
 
-def of_names(names: Collection[str]) -> Details:
+def of_names(names: Collection[str]) -> HuggingFaceDetails:
     """Tells from a folder's file names if it has an adapter, sentence encoder or state dict.
 
     The result is that metadata, which is empty for an ordinary pretrained model.
@@ -147,7 +148,7 @@ def of_names(names: Collection[str]) -> Details:
     return {}
 
 
-def restore(subject: Subject[Details]) -> list[str]:
+def restore(subject: Subject[HuggingFaceDetails]) -> list[str]:
     """Returns Python code that loads the model, or its adapters, from a Hugging Face folder."""
     if parts := _parts(subject):
         return writer.restore(subject, parts)
@@ -159,7 +160,7 @@ def restore(subject: Subject[Details]) -> list[str]:
     return [*subject.header(needs, RESTORES), *imports, "", path, *body, "model.eval()"]
 
 
-def resume(subject: Subject[Details]) -> list[str]:
+def resume(subject: Subject[HuggingFaceDetails]) -> list[str]:
     """Returns Python code that has a Trainer carry on from a checkpoint folder."""
     if subject.details.get("optimizer") is False:
         raise subject.lacks_optimizer("let the Trainer save, with save_only_model off")
@@ -171,7 +172,7 @@ def resume(subject: Subject[Details]) -> list[str]:
     ]
 
 
-def average(subject: Subject[Details]) -> list[str]:
+def average(subject: Subject[HuggingFaceDetails]) -> list[str]:
     """Returns Python code that averages nearby folders' weights and evaluates the mean."""
     if "weights" in subject.details:
         evaluation = writer.Evaluation(("trainer (built around that model)",), _EVALUATE)
@@ -219,7 +220,7 @@ def _encoder_in(path: str) -> str:
     return kind if kind in _ENCODERS else _ENCODERS[0]
 
 
-def _parts(subject: Subject[Details]) -> list[Part]:
+def _parts(subject: Subject[HuggingFaceDetails]) -> list[Part]:
     """Returns where the folder's model is, if it must be loaded as a plain or sharded state dict.
 
     The list is empty if `from_pretrained` or the like loads it.
@@ -229,7 +230,7 @@ def _parts(subject: Subject[Details]) -> list[Part]:
     return weights.parts(subject.path, subject.details.get("weights"))
 
 
-def _adapted(subject: Subject[Details]) -> list[str]:
+def _adapted(subject: Subject[HuggingFaceDetails]) -> list[str]:
     """Returns code that loads the PEFT adapters onto `model`, and selects the active one."""
     first, *others = subject.details.get("adapters") or [_DEFAULT]
     lines = [f"model = peft.PeftModel.from_pretrained(model, {_place_of(first)}{_naming(first)})"]
@@ -253,7 +254,9 @@ def _naming(adapter: str) -> str:
     return "" if adapter == _DEFAULT else f", adapter_name={literal(adapter)}"
 
 
-def _pretrained(subject: Subject[Details], variable: str) -> tuple[list[str], list[str], list[str]]:
+def _pretrained(
+    subject: Subject[HuggingFaceDetails], variable: str
+) -> tuple[list[str], list[str], list[str]]:
     """Returns code that loads the pretrained model in the folder at `path` into `variable`.
 
     The three lists are the names that the user must define, the imports and the loading lines.

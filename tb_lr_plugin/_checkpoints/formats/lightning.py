@@ -3,7 +3,7 @@
 from tb_lr_plugin._checkpoints.formats.subject import RESUMES, Subject, identifier, literal
 from tb_lr_plugin._checkpoints.formats.torch import writer
 from tb_lr_plugin._checkpoints.formats.torch.choice import source_of
-from tb_lr_plugin._checkpoints.formats.torch.files import Loading
+from tb_lr_plugin._checkpoints.formats.torch.files import LoadingDetails
 from tb_lr_plugin._checkpoints.formats.torch.loading import TRUST
 from tb_lr_plugin._checkpoints.formats.torch.parts import Part
 
@@ -16,7 +16,7 @@ _MODULE = "the LightningModule"
 _WITHIN_EPOCH = "# It was saved within an epoch. Only a stateful data loader carries on from there."
 
 
-class Details(Loading, total=False):
+class LightningDetails(LoadingDetails, total=False):
     """Metadata of a Lightning checkpoint, from which the code that loads it is generated."""
 
     #: Whether the file has the optimizers' state.
@@ -30,12 +30,12 @@ class Details(Loading, total=False):
     package: str
 
 
-def restore(subject: Subject[Details]) -> list[str]:
+def restore(subject: Subject[LightningDetails]) -> list[str]:
     """Returns Python code that loads a `.ckpt` file's weights into the LightningModule."""
     return writer.restore(subject, _parts(subject))
 
 
-def resume(subject: Subject[Details]) -> list[str]:
+def resume(subject: Subject[LightningDetails]) -> list[str]:
     """Returns Python code that has a Lightning Trainer carry on from a checkpoint."""
     details = subject.details
     if details.get("optimizer") is False:
@@ -67,25 +67,25 @@ def resume(subject: Subject[Details]) -> list[str]:
     ]
 
 
-def average(subject: Subject[Details]) -> list[str]:
+def average(subject: Subject[LightningDetails]) -> list[str]:
     """Returns Python code that averages nearby `.ckpt` files and validates the mean."""
     return writer.average(subject, _parts(subject), VALIDATE)
 
 
-def _parts(subject: Subject[Details]) -> list[Part]:
+def _parts(subject: Subject[LightningDetails]) -> list[Part]:
     """Returns a list of one `Part`, which says that the model is the file's "state_dict" entry."""
     source = source_of(subject.path, subject.details)
     return [Part(source, "model", ("state_dict",), remark=_MODULE)]
 
 
-def _import_callback(subject: Subject[Details]) -> str:
+def _import_callback(subject: Subject[LightningDetails]) -> str:
     """Returns the line that imports LambdaCallback from the package that saved the file."""
     old = subject.details.get("package", "") == "pytorch_lightning"
     package = "pytorch_lightning" if old else "lightning.pytorch"
     return f"from {package}.callbacks import LambdaCallback"
 
 
-def _catch_up(subject: Subject[Details]) -> list[str]:
+def _catch_up(subject: Subject[LightningDetails]) -> list[str]:
     """Returns code that, on resuming, steps each plateau scheduler with the last epoch's metric.
 
     Lightning saves the checkpoint before such a scheduler has seen that value.
@@ -112,3 +112,7 @@ def _catch_up(subject: Subject[Details]) -> list[str]:
         "",
         "trainer.callbacks.append(LambdaCallback(on_train_batch_start=catch_up))",
     ]
+
+
+# The adapters still import it by this name.
+Details = LightningDetails

@@ -25,7 +25,7 @@ _IF_SAVED = ", if that was saved"
 _OPTIMIZER = re.compile(r"\b(opt|optim|count|mu|nu|trace)\b|opt_?state|optimi[sz]er", re.IGNORECASE)
 
 
-class Details(TypedDict, total=False):
+class OrbaxDetails(TypedDict, total=False):
     """Metadata of an Orbax checkpoint, from which the code that loads it is generated."""
 
     #: By the name of each saved item: "tree", "json" or "other".
@@ -60,7 +60,7 @@ def recognise(path: str, implied: str) -> Description | None:
     for name in names:
         if name != "metrics" and has(name, "metadata"):
             items.setdefault(name, "json")
-    details = Details(items=items) if items else Details()
+    details = OrbaxDetails(items=items) if items else OrbaxDetails()
     keys: list[str] = []
     for tree in (name for name in ("", *names) if has(name, "_METADATA")):
         with open_shared(os.path.join(path, tree, "_METADATA"), "rb") as file:
@@ -70,12 +70,12 @@ def recognise(path: str, implied: str) -> Description | None:
     return Description(path, "orbax", dict(details))
 
 
-def restore(subject: Subject[Details]) -> list[str]:
+def restore(subject: Subject[OrbaxDetails]) -> list[str]:
     """Returns Python code that loads an Orbax checkpoint into the user's pytrees."""
     return _load_one(subject, RESTORES)
 
 
-def resume(subject: Subject[Details]) -> list[str]:
+def resume(subject: Subject[OrbaxDetails]) -> list[str]:
     """Returns Python code that loads an Orbax checkpoint, and says where training goes on."""
     saved = subject.details.get("optimizer")
     if saved is False:
@@ -99,7 +99,7 @@ def resume(subject: Subject[Details]) -> list[str]:
     ]
 
 
-def average(subject: Subject[Details]) -> list[str]:
+def average(subject: Subject[OrbaxDetails]) -> list[str]:
     """Returns Python code that averages nearby Orbax checkpoints and evaluates the mean."""
     trees = _variables(subject, "tree")
     names = ", ".join(trees.values())
@@ -144,7 +144,7 @@ class _Nnx:
     it.
     """
 
-    def __init__(self, subject: Subject[Details]) -> None:
+    def __init__(self, subject: Subject[OrbaxDetails]) -> None:
         self.objects: list[str] = []
         #: The objects that are models.
         self.scored: list[str] = []
@@ -188,7 +188,7 @@ class _Nnx:
         return name
 
 
-def _load_one(subject: Subject[Details], does: str) -> list[str]:
+def _load_one(subject: Subject[OrbaxDetails], does: str) -> list[str]:
     """Returns the whole code that loads an Orbax checkpoint's pytrees and JSON items.
 
     `does` is the verb of its opening comment, such as "Restores".
@@ -218,7 +218,7 @@ def _load_one(subject: Subject[Details], does: str) -> list[str]:
     ]
 
 
-def _variables(subject: Subject[Details], kind: str) -> dict[str | None, str]:
+def _variables(subject: Subject[OrbaxDetails], kind: str) -> dict[str | None, str]:
     """Maps each saved Orbax item of a kind, "tree" or "json", to its variable in generated code.
 
     The key None stands for a pytree whose name is not known.
@@ -236,7 +236,7 @@ def _variables(subject: Subject[Details], kind: str) -> dict[str | None, str]:
     return {item: name for item, name in names.items() if listed[item] == kind}
 
 
-def _needs(subject: Subject[Details]) -> list[str]:
+def _needs(subject: Subject[OrbaxDetails]) -> list[str]:
     """Returns the text that lists the variables to build before running the loading code."""
     in_nnx = subject.details.get("nnx", {})
     plain = [name for item, name in _variables(subject, "tree").items() if item not in in_nnx]
@@ -258,3 +258,7 @@ def _load(trees: dict[str | None, str]) -> list[str]:
         f"{name} = checkpointer.restore(path / {literal(item)}, {name})"
         for item, name in trees.items()
     ]
+
+
+# The adapters still import it by this name.
+Details = OrbaxDetails

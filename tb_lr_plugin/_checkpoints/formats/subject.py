@@ -24,7 +24,7 @@ class SnippetError(LookupError):
 
 
 @dataclass(frozen=True)
-class File(Generic[_Details_co]):
+class SavedFile(Generic[_Details_co]):
     """One of several files that together are a checkpoint, such as "optimizer.pt"."""
 
     path: str
@@ -55,7 +55,7 @@ class Subject(Generic[_Details_co]):
     #: The run's best value of a metric.
     best: Callable[[str, Mode], float | None]
     #: The other files of the same format that belong to it.
-    companions: Sequence[File[_Details_co]] = ()
+    companions: Sequence[SavedFile[_Details_co]] = ()
     position: Position = "after-epoch"
     #: Sentences on what is not known of it.
     doubt: str | None = None

@@ -32,7 +32,7 @@ def without_optimizers(part):  # A compiled model's may differ from the one that
 """
 
 
-class Details(TypedDict, total=False):
+class TensorFlowDetails(TypedDict, total=False):
     """Metadata of a TensorFlow checkpoint, from which the code that loads it is generated."""
 
     #: The keywords that `tf.train.Checkpoint` was given, and those of them that are optimizers.
@@ -50,7 +50,7 @@ def recognise(path: str, implied: str) -> Description | None:
     """Returns the format and metadata of the TensorFlow checkpoint with this prefix, else None."""
     if not os.path.isfile(path + ".index"):
         return None
-    details: Details = {}
+    details: TensorFlowDetails = {}
     # A checkpoint of TensorFlow 1 has no objects to view.
     with contextlib.suppress(Exception):
         import tensorflow as tf
@@ -61,7 +61,7 @@ def recognise(path: str, implied: str) -> Description | None:
     return Description(path, "tf-checkpoint", dict(details))
 
 
-def details_of(checkpoint: object) -> Details:
+def details_of(checkpoint: object) -> TensorFlowDetails:
     """Returns the keys of an in-memory `tf.train.Checkpoint`, and which of them are optimizers.
 
     It reads no file, so it works before a save has been written.
@@ -72,7 +72,9 @@ def details_of(checkpoint: object) -> Details:
     return _details(children(checkpoint), children)
 
 
-def _details(top: Mapping[str, Any], children: Callable[[Any], Mapping[str, Any]]) -> Details:
+def _details(
+    top: Mapping[str, Any], children: Callable[[Any], Mapping[str, Any]]
+) -> TensorFlowDetails:
     """Returns metadata on a TensorFlow checkpoint's object graph: its keys and its optimizers.
 
     `top` has the top-level objects by key, and `children` lists any object's children.
@@ -97,13 +99,13 @@ def _details(top: Mapping[str, Any], children: Callable[[Any], Mapping[str, Any]
     }
 
 
-def holds_weights(details: Details, name: str) -> bool:
+def holds_weights(details: TensorFlowDetails, name: str) -> bool:
     """Whether a TensorFlow checkpoint holds anything besides optimizers."""
     keys = details.get("keys")
     return not keys or keys != details.get("optimizers")
 
 
-def restore(subject: Subject[Details]) -> list[str]:
+def restore(subject: Subject[TensorFlowDetails]) -> list[str]:
     """Returns Python code that loads a TensorFlow checkpoint's weights, without optimizers."""
     return [
         *subject.header(list(_models(subject).values()), RESTORES),
@@ -112,7 +114,7 @@ def restore(subject: Subject[Details]) -> list[str]:
     ]
 
 
-def resume(subject: Subject[Details]) -> list[str]:
+def resume(subject: Subject[TensorFlowDetails]) -> list[str]:
     """Returns Python code that loads all of a TensorFlow checkpoint, so that training goes on."""
     remarks, objects = [], _objects(subject)
     optimizers = [name for key, name in objects.items() if key not in _models(subject)]
@@ -137,7 +139,7 @@ def resume(subject: Subject[Details]) -> list[str]:
     ]
 
 
-def average(subject: Subject[Details]) -> list[str]:
+def average(subject: Subject[TensorFlowDetails]) -> list[str]:
     """Returns Python code that averages nearby checkpoints and evaluates the mean."""
     models = _models(subject).values()
     return [
@@ -162,7 +164,7 @@ def average(subject: Subject[Details]) -> list[str]:
     ]
 
 
-def _objects(subject: Subject[Details]) -> dict[str, str]:
+def _objects(subject: Subject[TensorFlowDetails]) -> dict[str, str]:
     """Maps each top-level key of the checkpoint to its variable's name in the generated code."""
     keys = subject.details.get("keys", ["model", "optimizer"])
     objects = {"root": "model"} if subject.details.get("rooted") else {}
@@ -174,13 +176,13 @@ def _objects(subject: Subject[Details]) -> dict[str, str]:
     return objects
 
 
-def _models(subject: Subject[Details]) -> dict[str, str]:
+def _models(subject: Subject[TensorFlowDetails]) -> dict[str, str]:
     """Maps each top-level key that is not an optimizer to its variable in the generated code."""
     optimizers = subject.details.get("optimizers", ["optimizer"])
     return {key: name for key, name in _objects(subject).items() if key not in optimizers}
 
 
-def _of_weights(subject: Subject[Details]) -> list[str]:
+def _of_weights(subject: Subject[TensorFlowDetails]) -> list[str]:
     """Returns code that builds a `tf.train.Checkpoint` of the models, without any optimizer.
 
     An optimizer with a schedule has other variables than one without, and would not match.
@@ -193,7 +195,7 @@ def _of_weights(subject: Subject[Details]) -> list[str]:
     return ["import tensorflow as tf", "", *helper, *checkpoint]
 
 
-def _read(subject: Subject[Details], path: str) -> list[str]:
+def _read(subject: Subject[TensorFlowDetails], path: str) -> list[str]:
     """Returns code that restores `checkpoint` from `path`, and asserts that its objects matched.
 
     `path` is a Python expression for the files' prefix.

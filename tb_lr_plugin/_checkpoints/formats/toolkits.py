@@ -26,7 +26,7 @@ _BY_KEYS = {
 }
 
 
-class Details(TypedDict, total=False):
+class ToolkitDetails(TypedDict, total=False):
     """Metadata of a checkpoint of a toolkit such as YOLO: whether its optimizer was stripped."""
 
     #: The training ended, and the toolkit then took the optimizer out of the file.
@@ -34,7 +34,7 @@ class Details(TypedDict, total=False):
 
 
 @dataclass(frozen=True)
-class Code:
+class CodeTemplate:
     """A template of code that loads a toolkit's checkpoint, with the objects that it needs."""
 
     needs: tuple[str, ...]
@@ -50,17 +50,17 @@ class Toolkit:
     """A generator of code that loads the checkpoints of one toolkit, such as YOLO or fairseq."""
 
     name: str
-    restores: Code
+    restores: CodeTemplate
     #: The code that resumes or, where no code can, words on what to do instead.
-    resumes: Code | str
+    resumes: CodeTemplate | str
     #: The lines that change the rate of a resume. See `Subject.change_of_rate`.
     changes_rate: tuple[str, ...] = ()
 
-    def restore(self, subject: Subject[Details]) -> list[str]:
+    def restore(self, subject: Subject[ToolkitDetails]) -> list[str]:
         """Returns Python code that loads a checkpoint with the toolkit's own loader."""
         return _lines(subject, self.restores, RESTORES, [])
 
-    def resume(self, subject: Subject[Details]) -> list[str]:
+    def resume(self, subject: Subject[ToolkitDetails]) -> list[str]:
         """Returns code that resumes training, or raises SnippetError with what to do instead."""
         if subject.details.get("stripped"):
             raise SnippetError(
@@ -71,7 +71,7 @@ class Toolkit:
             raise SnippetError(f"No snippet resumes from {subject.path}. Instead, {self.resumes}.")
         return _lines(subject, self.resumes, RESUMES, subject.change_of_rate(self.changes_rate))
 
-    def average(self, subject: Subject[Details]) -> list[str]:
+    def average(self, subject: Subject[ToolkitDetails]) -> list[str]:
         """Raises SnippetError, since no toolkit's checkpoints can be averaged."""
         raise SnippetError(f"There is no snippet that averages checkpoints of {self.name}.")
 
@@ -90,7 +90,7 @@ def of_torch_file(path: str, content: Mapping[Any, Any]) -> Description | None:
     return next((Description(path, name) for name in fits), None)
 
 
-def of_entries(toolkit: str, entries: Collection[str] | None) -> Details:
+def of_entries(toolkit: str, entries: Collection[str] | None) -> ToolkitDetails:
     """Returns metadata on whether YOLO stripped the optimizer from a file with these dict keys.
 
     It is empty for another toolkit, or if the keys are not known.
@@ -112,7 +112,9 @@ def recognise_agent(path: str, implied: str) -> Description | None:
     return Description(path, "stable-baselines3") if is_agent else None
 
 
-def _lines(subject: Subject[Details], code: Code, does: str, change: list[str]) -> list[str]:
+def _lines(
+    subject: Subject[ToolkitDetails], code: CodeTemplate, does: str, change: list[str]
+) -> list[str]:
     """Returns the full code that loads a toolkit's checkpoint, made from the template `code`.
 
     `does` is the verb of its opening comment, and `change` is advice on changing the learning rate.
@@ -141,13 +143,13 @@ _NO_BUFFER = "# Not restored: a replay buffer and VecNormalize's statistics, whi
 TOOLKITS = {
     "ultralytics": Toolkit(
         "Ultralytics",
-        Code((), ("model = YOLO(path)",), _YOLO),
-        Code((), ("model = YOLO(path)",), _YOLO, "model.train(resume=True)"),
+        CodeTemplate((), ("model = YOLO(path)",), _YOLO),
+        CodeTemplate((), ("model = YOLO(path)",), _YOLO, "model.train(resume=True)"),
         ('model.train(data=..., optimizer="AdamW", lr0=new_rate)  # In place of the resume.',),
     ),
     "yolov5": Toolkit(
         "YOLOv5",
-        Code(
+        CodeTemplate(
             ("YOLOv5's source folder as the working directory",),
             ('model = torch.hub.load(".", "custom", path=path, source="local")',),
             "import torch",
@@ -156,7 +158,7 @@ TOOLKITS = {
     ),
     "estimator": Toolkit(
         "Estimator",
-        Code(
+        CodeTemplate(
             (),
             (
                 "reader = tf.train.load_checkpoint(path)",
@@ -170,7 +172,7 @@ TOOLKITS = {
     ),
     "mmengine": Toolkit(
         "mmengine",
-        Code(
+        CodeTemplate(
             _MODEL,
             (
                 _PICKLED,
@@ -179,7 +181,7 @@ TOOLKITS = {
             ),
             "import torch",
         ),
-        Code(
+        CodeTemplate(
             ("cfg (the training's config)",),
             (
                 _PICKLED,
@@ -197,12 +199,12 @@ TOOLKITS = {
     ),
     "detectron2": Toolkit(
         "detectron2",
-        Code(
+        CodeTemplate(
             _MODEL,
             ("DetectionCheckpointer(model).load(path)",),
             "from detectron2.checkpoint import DetectionCheckpointer",
         ),
-        Code(
+        CodeTemplate(
             ("trainer (a DefaultTrainer, built as in training)",),
             (
                 "trainer.checkpointer.load(path)",
@@ -214,7 +216,7 @@ TOOLKITS = {
     ),
     "fairseq": Toolkit(
         "fairseq",
-        Code(
+        CodeTemplate(
             (),
             ("(model,), cfg, task = checkpoint_utils.load_model_ensemble_and_task([path])",),
             "from fairseq import checkpoint_utils",
@@ -223,8 +225,10 @@ TOOLKITS = {
     ),
     "stable-baselines3": Toolkit(
         "stable-baselines3",
-        Code(_AGENT, (_LOAD_AGENT,)),
-        Code(_AGENT, (_LOAD_AGENT, _NO_BUFFER), then="model.learn(..., reset_num_timesteps=False)"),
+        CodeTemplate(_AGENT, (_LOAD_AGENT,)),
+        CodeTemplate(
+            _AGENT, (_LOAD_AGENT, _NO_BUFFER), then="model.learn(..., reset_num_timesteps=False)"
+        ),
         ("model = type(model).load(path, env=model.get_env(), learning_rate=new_rate)",),
     ),
 }

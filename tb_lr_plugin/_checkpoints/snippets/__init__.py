@@ -9,7 +9,13 @@ from tb_lr_plugin._analysis.best import best_of_run, choose_metric, spelling
 from tb_lr_plugin._analysis.findings import RULES, findings
 from tb_lr_plugin._analysis.model import CheckpointInfo, CheckpointLocation, RunData, Segment
 from tb_lr_plugin._checkpoints.formats import FORMATS, holds_weights
-from tb_lr_plugin._checkpoints.formats.subject import File, SnippetError, Subject, comment, literal
+from tb_lr_plugin._checkpoints.formats.subject import (
+    SavedFile,
+    SnippetError,
+    Subject,
+    comment,
+    literal,
+)
 from tb_lr_plugin._checkpoints.restorable import account_of
 from tb_lr_plugin._checkpoints.snippets import neighbours
 from tb_lr_plugin._checkpoints.snippets.fetch import Fetch
@@ -69,7 +75,7 @@ def snippet(
         paths=[fetch.local(file.path) for file in averaged],
         best=best,
         companions=[
-            File(fetch.local(file.path), row.checked(file.details), _loss_of(file))
+            SavedFile(fetch.local(file.path), row.checked(file.details), _loss_of(file))
             for file in companions
         ],
         position=place,

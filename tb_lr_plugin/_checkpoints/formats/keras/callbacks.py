@@ -4,7 +4,7 @@ import contextlib
 import re
 from typing import Any
 
-from tb_lr_plugin._checkpoints.formats.keras.files import Details
+from tb_lr_plugin._checkpoints.formats.keras.files import KerasDetails
 from tb_lr_plugin._checkpoints.formats.subject import Subject, call, identifier, keywords, literal
 from tb_lr_plugin._format.records import Mode
 
@@ -35,7 +35,7 @@ def take_along(logs):
 """
 
 
-def rebuild(subject: Subject[Details], fits: int = 1) -> list[str]:
+def rebuild(subject: Subject[KerasDetails], fits: int = 1) -> list[str]:
     """Returns code that recreates Keras's built-in callbacks with their logged state, to resume.
 
     The code also sets the learning rate that the callbacks had left. With several `fits`, it
@@ -89,7 +89,7 @@ def rebuild(subject: Subject[Details], fits: int = 1) -> list[str]:
     return [*lines, f"callbacks = [{', '.join(names)}]"]
 
 
-def _arguments(subject: Subject[Details], arguments: dict[str, Any]) -> dict[str, str]:
+def _arguments(subject: Subject[KerasDetails], arguments: dict[str, Any]) -> dict[str, str]:
     """Returns each constructor argument of a Keras callback as code, adapted to a resumed training.
 
     Paths follow a moved project, Orbax gets a new folder, and a saver of only the best gets the

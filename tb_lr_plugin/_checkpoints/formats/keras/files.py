@@ -17,12 +17,12 @@ _NAMESPACES = "layers models initializers regularizers constraints optimizers lo
 _ALIAS = re.compile(r'"(bce|kld|mae|mape|mse|msle)"', re.I)
 
 #: One of Keras's own callbacks: its class's name, its arguments, and the attributes to put back.
-Callback = TypedDict(
-    "Callback", {"class": str, "arguments": dict[str, Any], "state": dict[str, Any]}
+StoredCallback = TypedDict(
+    "StoredCallback", {"class": str, "arguments": dict[str, Any], "state": dict[str, Any]}
 )
 
 
-class Details(TypedDict, total=False):
+class KerasDetails(TypedDict, total=False):
     """Metadata of a Keras checkpoint, from which the code that loads it is generated."""
 
     #: "tf_keras", where that wrote the file.
@@ -39,7 +39,7 @@ class Details(TypedDict, total=False):
     own_optimizers: bool
     #: Where the averaged weights that were validated are: "in_model" or "in_optimizer".
     ema: str
-    callbacks: list[Callback]
+    callbacks: list[StoredCallback]
     #: The rate of each optimizer once the epoch's callbacks had run.
     next_rates: list[float]
     #: Of a save within an epoch: the whole epochs behind it, and the batches of the next one.
@@ -83,7 +83,7 @@ def _index_of_shards(path: str) -> str | None:
         return index if b'"weight_map"' in file.read(1024) else None
 
 
-def of_config(config: Any) -> Details:
+def of_config(config: Any) -> KerasDetails:
     """Finds the custom objects and lambdas in a Keras config, which `load_model` must allow."""
     custom: list[str] = []
     lambdas = False
@@ -95,7 +95,7 @@ def of_config(config: Any) -> Details:
         if "module" in item and module.partition(".")[0] not in _IMPORTED_BY_KERAS:
             name = item.get("config") if kind == "function" else item.get("registered_name")
             custom += [name] if isinstance(name, str) else []
-    details: Details = {"custom_objects": list(dict.fromkeys(custom))} if custom else {}
+    details: KerasDetails = {"custom_objects": list(dict.fromkeys(custom))} if custom else {}
     if lambdas:
         details["lambdas"] = True
     return details
@@ -151,7 +151,7 @@ def _has_optimizer(weights: Mapping[str, Any]) -> bool:
     return any("optimizer" in name for name in weights) or any(True for _ in counts)
 
 
-def _package(version: str | bytes) -> Details:
+def _package(version: str | bytes) -> KerasDetails:
     """Returns `{"package": "tf_keras"}` for a Keras 2 version from 2.16 on, and else `{}`."""
     text = version.decode() if isinstance(version, bytes) else str(version)
     # Up to 2.15, Keras 2 was imported as `keras`.
@@ -165,3 +165,8 @@ def _objects(config: Any) -> Iterator[dict[str, Any]]:
     if isinstance(config, dict | list | tuple):
         for child in config.values() if isinstance(config, dict) else config:
             yield from _objects(child)
+
+
+# The adapters still import it by this name.
+Details = KerasDetails
+Callback = StoredCallback

@@ -1,7 +1,7 @@
 """Snippets for Keras's whole-model files, its weight files and its Orbax folders."""
 
 from tb_lr_plugin._checkpoints.formats.keras.callbacks import rebuild
-from tb_lr_plugin._checkpoints.formats.keras.files import Details
+from tb_lr_plugin._checkpoints.formats.keras.files import KerasDetails
 from tb_lr_plugin._checkpoints.formats.subject import (
     AVERAGES,
     COMPARE,
@@ -19,7 +19,7 @@ def set_rate(optimizer: str) -> str:
     return f"{optimizer}.learning_rate = new_rate  # A number, or a schedule where it had one."
 
 
-def restore(subject: Subject[Details]) -> list[str]:
+def restore(subject: Subject[KerasDetails]) -> list[str]:
     """Returns Python code that loads a Keras model, or its weights, as it was validated."""
     return [
         *subject.header(_needs(subject, compiled=_ema_apart(subject)), RESTORES),
@@ -29,7 +29,7 @@ def restore(subject: Subject[Details]) -> list[str]:
     ]
 
 
-def resume(subject: Subject[Details]) -> list[str]:
+def resume(subject: Subject[KerasDetails]) -> list[str]:
     """Returns Python code that loads a Keras model with its optimizer and callbacks' state."""
     if subject.details.get("optimizer") is False:
         raise subject.lacks_optimizer("save the compiled model as .keras")
@@ -65,7 +65,7 @@ def resume(subject: Subject[Details]) -> list[str]:
     return [*lines, "", *_carry_on(subject)]
 
 
-def average(subject: Subject[Details]) -> list[str]:
+def average(subject: Subject[KerasDetails]) -> list[str]:
     """Returns Python code that averages nearby Keras files and evaluates the mean."""
     needs = [*_needs(subject, compiled=True), "validation_data (as given to fit)"]
     body = [*_load(subject, "path", optimizer=_ema_apart(subject)), *_apply_ema(subject)]
@@ -91,7 +91,7 @@ def average(subject: Subject[Details]) -> list[str]:
     ]
 
 
-def _carry_on(subject: Subject[Details]) -> list[str]:
+def _carry_on(subject: Subject[KerasDetails]) -> list[str]:
     """Returns the end of the code that resumes Keras training, which follows the model's loading.
 
     It sets `initial_epoch`, recreates the callbacks, and shows in comments how to call `fit`.
@@ -123,23 +123,23 @@ def _carry_on(subject: Subject[Details]) -> list[str]:
     ]
 
 
-def _weights_only(subject: Subject[Details]) -> bool:
+def _weights_only(subject: Subject[KerasDetails]) -> bool:
     """Whether the checkpoint has only weights, so that the user must build the model."""
     return subject.format == "keras-weights" or subject.details.get("weights_only", False)
 
 
-def _ema_apart(subject: Subject[Details]) -> bool:
+def _ema_apart(subject: Subject[KerasDetails]) -> bool:
     """Whether validation ran on averaged weights that lie in the optimizer, not in the model."""
     return subject.details.get("ema", "") == "in_optimizer"
 
 
-def _custom_objects(subject: Subject[Details]) -> dict[str, str]:
+def _custom_objects(subject: Subject[KerasDetails]) -> dict[str, str]:
     """Maps each custom name in the file, such as "package>Class", to the variable for it."""
     listed = subject.details.get("custom_objects", [])
     return {name: identifier(name.rpartition(">")[2]) for name in listed}
 
 
-def _needs(subject: Subject[Details], compiled: bool) -> list[str]:
+def _needs(subject: Subject[KerasDetails], compiled: bool) -> list[str]:
     """Returns the objects that must exist before the snippet runs, for its header."""
     if not _weights_only(subject):
         return list(dict.fromkeys(_custom_objects(subject).values()))
@@ -148,7 +148,7 @@ def _needs(subject: Subject[Details], compiled: bool) -> list[str]:
     return [f"model (built {'and compiled ' if compiled else ''}as in training)"]
 
 
-def _imports(subject: Subject[Details], keras: bool = False, numpy: bool = False) -> list[str]:
+def _imports(subject: Subject[KerasDetails], keras: bool = False, numpy: bool = False) -> list[str]:
     """Returns the generated code's import lines. `keras` and `numpy` force those two imports."""
     whole = not _weights_only(subject)
     lines = []
@@ -162,7 +162,7 @@ def _imports(subject: Subject[Details], keras: bool = False, numpy: bool = False
     return [*lines, ""] if lines else []
 
 
-def _load(subject: Subject[Details], path: str, optimizer: bool) -> list[str]:
+def _load(subject: Subject[KerasDetails], path: str, optimizer: bool) -> list[str]:
     """Returns code that loads a Keras model, or only its weights, into the variable `model`.
 
     `path` is a Python expression. With `optimizer`, a weights file's optimizer state is loaded too.
@@ -199,7 +199,7 @@ def _load(subject: Subject[Details], path: str, optimizer: bool) -> list[str]:
     ]
 
 
-def _apply_ema(subject: Subject[Details]) -> list[str]:
+def _apply_ema(subject: Subject[KerasDetails]) -> list[str]:
     """Returns the lines that move the optimizer's averaged weights into the model, if needed."""
     if not _ema_apart(subject):
         return []

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import get_args
 
-from tb_lr_plugin._checkpoints.formats.subject import File, Subject, literal
+from tb_lr_plugin._checkpoints.formats.subject import SavedFile, Subject, literal
 from tb_lr_plugin._checkpoints.formats.torch import roles
-from tb_lr_plugin._checkpoints.formats.torch.files import Details, Loading, listed_parts
+from tb_lr_plugin._checkpoints.formats.torch.files import LoadingDetails, TorchDetails, listed_parts
 from tb_lr_plugin._checkpoints.formats.torch.parts import Part, PartSource, SourceKind
 from tb_lr_plugin._checkpoints.formats.torch.roles import Role
 from tb_lr_plugin._storage.paths import base_name
@@ -15,7 +15,7 @@ _ROLES: dict[str, Role] = {role: role for role in get_args(Role)}
 _UNSEEN = "The file could not be looked into, so the code tries the usual keys."
 
 
-def of_checkpoint(subject: Subject[Details]) -> list[Part]:
+def of_checkpoint(subject: Subject[TorchDetails]) -> list[Part]:
     """Returns the models, optimizers and other objects to load from a checkpoint's torch files.
 
     Each object is taken once. Another file of the same step may add one, as "optimizer.pt" does, or
@@ -23,7 +23,7 @@ def of_checkpoint(subject: Subject[Details]) -> list[Part]:
     """
     # Of two files with the same role, one that is there and was looked into is the better.
     others = sorted(subject.companions, key=lambda f: (bool(f.lost), "parts" not in f.details))
-    files = [File(subject.path, subject.details), *others]
+    files = [SavedFile(subject.path, subject.details), *others]
     contents = [_of_file(file, alone=not others) for file in files]
     chosen: list[Part] = []
     for parts in sorted(contents, key=lambda parts: not _models(parts)):
@@ -40,7 +40,7 @@ def of_checkpoint(subject: Subject[Details]) -> list[Part]:
     return chosen
 
 
-def source_of(path: str, details: Loading, member: str = "") -> PartSource:
+def source_of(path: str, details: LoadingDetails, member: str = "") -> PartSource:
     """Returns a record of how to read a torch file: as a pickle, TorchScript, safetensors or index.
 
     The file is at `path`, or at `member` in that folder.
@@ -71,7 +71,7 @@ def _is_another(model: Part, known: Sequence[Part]) -> bool:
     return not known or (model.doubt is None and all(map(differs, known)))
 
 
-def _of_file(file: File[Details], alone: bool) -> list[Part]:
+def _of_file(file: SavedFile[TorchDetails], alone: bool) -> list[Part]:
     """Returns the models, optimizers and so on in one torch file, with the validated one marked.
 
     They are guessed from the file's name if it was never inspected. `alone` says that the
@@ -98,7 +98,7 @@ def _of_file(file: File[Details], alone: bool) -> list[Part]:
     return parts
 
 
-def _seen(details: Details, source: PartSource, subject: str) -> list[Part]:
+def _seen(details: TorchDetails, source: PartSource, subject: str) -> list[Part]:
     """Turns the logged metadata on a torch file's models, optimizers and so on into named `Part`s.
 
     `subject` is the telling word of the file's name, such as "generator", which may name them.

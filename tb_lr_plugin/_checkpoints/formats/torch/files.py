@@ -11,7 +11,7 @@ from typing import Any, Literal, TypedDict
 from tb_lr_plugin._checkpoints.formats import toolkits
 from tb_lr_plugin._checkpoints.formats.base import Description
 from tb_lr_plugin._checkpoints.formats.torch import roles
-from tb_lr_plugin._checkpoints.formats.torch.pickles import Outline, StandIn, outline
+from tb_lr_plugin._checkpoints.formats.torch.pickles import FileStructure, StandIn, structure_of
 from tb_lr_plugin._storage.files import open_shared
 
 # These bound what is stored of a file, and how deep its parts are sought. They are chosen by eye.
@@ -56,7 +56,7 @@ class StoredPart(_PartPlace, total=False):
     unsure: bool
 
 
-class Loading(TypedDict, total=False):
+class LoadingDetails(TypedDict, total=False):
     """Metadata on how to load a torch file: `weights_only`, the user's classes, and TorchScript."""
 
     #: `torch.load(weights_only=True)` accepts it.
@@ -67,7 +67,7 @@ class Loading(TypedDict, total=False):
     script: bool
 
 
-class Details(Loading, total=False):
+class TorchDetails(LoadingDetails, total=False):
     """Metadata of a torch file, such as the objects in it, from which loading code is generated."""
 
     #: Absent where nobody looked into the file.
@@ -89,7 +89,7 @@ def recognise(path: str, implied: str) -> Description | None:
         return None
     if path.endswith(".safetensors"):
         return Description(path, "torch", {"parts": _of_safetensors(path)})
-    if (found := outline(path)) is None:
+    if (found := structure_of(path)) is None:
         return None
     if found.too_large:
         # The user saved it, and what fills it is seldom something that `weights_only` accepts.
@@ -113,7 +113,7 @@ def recognise(path: str, implied: str) -> Description | None:
     return Description(path, "torch", details)
 
 
-def holds_weights(details: Details, name: str) -> bool:
+def holds_weights(details: TorchDetails, name: str) -> bool:
     """Whether a file has a model: by its content where that is sure, and else by its name."""
     models = [part for part in listed_parts(details) if part["role"] == "model"]
     if "parts" in details and not (models and all(part.get("unsure") for part in models)):
@@ -121,7 +121,7 @@ def holds_weights(details: Details, name: str) -> bool:
     return roles.role_by_name(name) == "model"
 
 
-def listed_parts(details: Details) -> list[StoredPart]:
+def listed_parts(details: TorchDetails) -> list[StoredPart]:
     """Returns the models, optimizers and other objects that a torch file's metadata lists.
 
     If none is a model, an entry with a key such as "model" is added as an unsure one.
@@ -157,7 +157,7 @@ def _without_needless_guesses(parts: list[StoredPart]) -> list[StoredPart]:
     return [part for part in parts if part not in guesses[0 if has_model else 1 :]]
 
 
-def _parts(value: Any, keys: list[str | int], found: Outline) -> Iterator[StoredPart]:
+def _parts(value: Any, keys: list[str | int], found: FileStructure) -> Iterator[StoredPart]:
     """Yields the models, optimizers and the like in `value`, which `keys` lead to in the file."""
     attributes = getattr(value, "state", None)
     if isinstance(attributes, dict) and (role := roles.role_of_keys(attributes)):
@@ -177,7 +177,7 @@ def _parts(value: Any, keys: list[str | int], found: Outline) -> Iterator[Stored
                 yield from _parts(item, [*keys, key], found)
 
 
-def _weights_in(value: Any, keys: list[str | int], found: Outline) -> StoredPart | None:
+def _weights_in(value: Any, keys: list[str | int], found: FileStructure) -> StoredPart | None:
     """Returns metadata on the model if `value` looks like a state dict of weights, and else None.
 
     `keys` lead to it in the file. A dict of tensors that may be something else is marked as unsure.

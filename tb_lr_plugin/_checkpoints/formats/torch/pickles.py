@@ -1,4 +1,4 @@
-"""Outlines what `torch.save` wrote. It imports nothing, runs no code and reads no tensor.
+"""Reads the structure of a torch file. It imports nothing, runs no code and reads no tensor.
 
 The training thread waits for it, so its time and memory are bounded whatever the file holds.
 """
@@ -84,7 +84,7 @@ class StandIn(dict[Any, Any]):
 
 
 @dataclass(frozen=True)
-class Outline:
+class FileStructure:
     """The structure of a torch file, read without tensors and with placeholders for objects."""
 
     content: Any = None
@@ -105,7 +105,7 @@ class _TooLargeError(Exception):
     """A pickle has too many bytes or opcodes to be inspected quickly."""
 
 
-class _OutlineReader(pickle.Unpickler):
+class InertUnpickler(pickle.Unpickler):
     """An unpickler that imports and runs nothing: it makes a placeholder for every object."""
 
     def __init__(self, data: bytes) -> None:
@@ -129,7 +129,7 @@ class _OutlineReader(pickle.Unpickler):
         return reference[2]
 
 
-def outline(path: str) -> Outline | None:
+def structure_of(path: str) -> FileStructure | None:
     """Returns a torch file's structure without its tensors; None if it is no torch file."""
     with open_shared(path, "rb") as file:
         head = file.read(1024)
@@ -144,7 +144,7 @@ def outline(path: str) -> Outline | None:
         _, name_length, padding = _ZIP_HEADER.unpack_from(head)
         file.seek(max(os.fstat(file.fileno()).st_size - _TAIL_BYTES, 0))
         if b"/constants.pkl" in file.read():
-            return Outline(script=True)
+            return FileStructure(script=True)
         file.seek(_ZIP_HEADER.size)
         if not file.read(name_length).endswith(b"/data.pkl"):
             return None
@@ -152,7 +152,7 @@ def outline(path: str) -> Outline | None:
         return _read(file, zipped=True)
 
 
-def _read(file: IO[bytes], zipped: bool) -> Outline:
+def _read(file: IO[bytes], zipped: bool) -> FileStructure:
     """Unpickles a torch file's structure from the current position, with placeholders for objects.
 
     It also tells whether `weights_only` would accept the file. `zipped` says that it is a zip
@@ -167,14 +167,14 @@ def _read(file: IO[bytes], zipped: bool) -> Outline:
         try:
             data = _abridged(file)
         except _TooLargeError:
-            return Outline(too_large=True)
-    reader = _OutlineReader(data)
+            return FileStructure(too_large=True)
+    reader = InertUnpickler(data)
     content = reader.load()
     # torch 2.16 refuses any file of the old format under `weights_only`.
     harmless = zipped and usual_protocol and all(map(_is_harmless, reader.origins))
     own = [name.split(".")[1] for name in reader.origins if name.startswith("__main__.")]
     checksums = _checksums(file) if zipped else {}
-    return Outline(content, harmless, own, checksums=checksums, storages=reader.storages)
+    return FileStructure(content, harmless, own, checksums=checksums, storages=reader.storages)
 
 
 def _checksums(file: IO[bytes]) -> dict[str, int]:

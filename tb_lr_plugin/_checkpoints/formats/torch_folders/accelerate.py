@@ -14,11 +14,11 @@ _MODEL = re.compile(r"(?:pytorch_)?model(?:_fsdp)?(?:_(\d+))?(?:\.safetensors|\.
 _ACCELERATOR = "accelerator (with the same objects prepared and registered as in training)"
 
 
-class Details(TypedDict, total=False):
+class AccelerateDetails(TypedDict, total=False):
     """Metadata of an Accelerate checkpoint, from which the code that loads it is generated."""
 
     #: In the order in which they were prepared.
-    models: list[weights.Weights]
+    models: list[weights.StoredWeights]
     #: Whether it has an optimizer's state, and a scheduler's.
     optimizer: bool
     scheduler_saved: bool
@@ -35,7 +35,7 @@ def recognise(path: str, implied: str) -> Description | None:
     by_number = {int(match[1] or 0): name for name in names if (match := _MODEL.fullmatch(name))}
     models = [m for _, name in sorted(by_number.items()) if (m := weights.find(path, name))]
     of_engine = any(model["kind"] in ("deepspeed", "zero3") for model in models)
-    details = Details(
+    details = AccelerateDetails(
         models=models,
         optimizer=of_engine or any(name.startswith("optimizer") for name in names),
         scheduler_saved=of_engine or any(name.startswith("scheduler") for name in names),
@@ -44,14 +44,14 @@ def recognise(path: str, implied: str) -> Description | None:
     return Description(path, "accelerate", dict(details))
 
 
-def restore(subject: Subject[Details]) -> list[str]:
+def restore(subject: Subject[AccelerateDetails]) -> list[str]:
     """Returns Python code that loads the models of Accelerate's folder into one process."""
     if not subject.details.get("models"):  # A hook of the user's saves them, and loads them too.
         return [*subject.header([_ACCELERATOR], RESTORES), _load_state(subject)]
     return writer.restore(subject, weights.parts(subject.path, *subject.details["models"]))
 
 
-def resume(subject: Subject[Details]) -> list[str]:
+def resume(subject: Subject[AccelerateDetails]) -> list[str]:
     """Returns Python code that has an Accelerator load its state, so that training goes on."""
     details, lacking = subject.details, []
     if details.get("optimizer") is False:
@@ -70,11 +70,11 @@ def resume(subject: Subject[Details]) -> list[str]:
     ]
 
 
-def average(subject: Subject[Details]) -> list[str]:
+def average(subject: Subject[AccelerateDetails]) -> list[str]:
     """Returns Python code that averages nearby folders' models and evaluates the mean."""
     return writer.average(subject, weights.parts(subject.path, *subject.details.get("models", [])))
 
 
-def _load_state(subject: Subject[Details]) -> str:
+def _load_state(subject: Subject[AccelerateDetails]) -> str:
     """Returns the line of code that calls `accelerator.load_state` on the checkpoint's folder."""
     return f"accelerator.load_state({literal(subject.path)})"

@@ -36,7 +36,7 @@ class StoredEntry(_EntryPlace, total=False):
     adapter: bool
 
 
-class Details(TypedDict, total=False):
+class DcpDetails(TypedDict, total=False):
     """Metadata of a `torch.distributed.checkpoint` folder, from which loading code is generated."""
 
     #: Absent where its index could not be read.
@@ -57,28 +57,28 @@ def recognise(path: str, implied: str) -> Description | None:
     return Description(path, "torch-dcp") if unfinished else None
 
 
-def holds_weights(details: Details, name: str) -> bool:
+def holds_weights(details: DcpDetails, name: str) -> bool:
     """Whether a distributed checkpoint has a model. It is True if its index could not be read."""
     return any(part["role"] == "model" for part in _listed(details))
 
 
-def restore(subject: Subject[Details]) -> list[str]:
+def restore(subject: Subject[DcpDetails]) -> list[str]:
     """Returns Python code that loads a sharded folder's models into one process."""
     return writer.restore(subject, _parts(subject, on_ranks=False))
 
 
-def resume(subject: Subject[Details]) -> list[str]:
+def resume(subject: Subject[DcpDetails]) -> list[str]:
     """Returns Python code that loads a sharded folder on every rank, so that training goes on."""
     parts = _parts(subject, on_ranks=True)
     return writer.resume(subject, parts, subject.details.get("scheduler"), _SAVE_BOTH)
 
 
-def average(subject: Subject[Details]) -> list[str]:
+def average(subject: Subject[DcpDetails]) -> list[str]:
     """Returns Python code that averages nearby folders' models and evaluates the mean."""
     return writer.average(subject, _parts(subject, on_ranks=False))
 
 
-def _listed(details: Details) -> list[StoredEntry]:
+def _listed(details: DcpDetails) -> list[StoredEntry]:
     """Returns the folder's entries, or the usual model and optimizer if they are not known."""
     usual: list[StoredEntry] = [
         {"key": "model", "role": "model"},
@@ -87,7 +87,7 @@ def _listed(details: Details) -> list[StoredEntry]:
     return details.get("parts", usual)
 
 
-def _parts(subject: Subject[Details], on_ranks: bool) -> list[Part]:
+def _parts(subject: Subject[DcpDetails], on_ranks: bool) -> list[Part]:
     """Returns the models, optimizers and other objects to load from a distributed checkpoint.
 
     They are set up for loading on every rank if `on_ranks`, and else into one process.

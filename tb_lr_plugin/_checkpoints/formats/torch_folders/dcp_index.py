@@ -20,7 +20,7 @@ Keys = tuple[str | int, ...]
 
 
 @dataclass(frozen=True)
-class Index:
+class DcpIndex:
     """The shards and the entries that a `torch.distributed.checkpoint` folder's index lists."""
 
     #: The least size of each shard, by its name.
@@ -37,7 +37,7 @@ class _IndexReader(pickle.Unpickler):
         return type("StandIn", (StandIn,), {"origin": name})
 
 
-def read(folder: str) -> Index | None:
+def read(folder: str) -> DcpIndex | None:
     """Reads the shards and keys from a distributed checkpoint's ".metadata" file, or gives None.
 
     Rank 0 writes that file once every rank has saved.
@@ -52,11 +52,11 @@ def read(folder: str) -> Index | None:
     if len(data) <= MAX_BYTES:
         with contextlib.suppress(Exception):  # Another version may lay it out in another way.
             return _parsed(_IndexReader(io.BytesIO(data)).load().state, dict(shards))
-    return Index(shards)
+    return DcpIndex(shards)
 
 
-def _parsed(index: dict[str, Any], shards: dict[str, int]) -> Index:
-    """Builds an `Index` from the unpickled metadata's attributes and the shards' names."""
+def _parsed(index: dict[str, Any], shards: dict[str, int]) -> DcpIndex:
+    """Builds a `DcpIndex` from the unpickled metadata's attributes and the shards' names."""
     for piece in (place.state for place in index["storage_data"].values()):
         name = piece["relative_path"]
         shards[name] = max(shards[name], piece["offset"] + piece["length"])
@@ -65,4 +65,4 @@ def _parsed(index: dict[str, Any], shards: dict[str, int]) -> Index:
         tuple(nested.get(name, [name])): kind.origin == "TensorStorageMetadata"
         for name, kind in index["state_dict_metadata"].items()
     }
-    return Index(shards, entries)
+    return DcpIndex(shards, entries)

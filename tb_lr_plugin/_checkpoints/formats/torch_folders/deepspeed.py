@@ -10,10 +10,10 @@ from tb_lr_plugin._checkpoints.formats.torch import loading, writer
 from tb_lr_plugin._checkpoints.formats.torch_folders import weights
 
 
-class Details(TypedDict, total=False):
+class DeepSpeedDetails(TypedDict, total=False):
     """Metadata of a DeepSpeed checkpoint: where and how its weights are stored."""
 
-    weights: weights.Weights
+    weights: weights.StoredWeights
 
 
 def recognise(path: str, implied: str) -> Description | None:
@@ -31,12 +31,12 @@ def recognise(path: str, implied: str) -> Description | None:
     return Description(folder, "deepspeed", {"weights": weights.find(folder, "")})
 
 
-def restore(subject: Subject[Details]) -> list[str]:
+def restore(subject: Subject[DeepSpeedDetails]) -> list[str]:
     """Returns Python code that loads a DeepSpeed checkpoint's model into one process."""
     return writer.restore(subject, weights.parts(subject.path, subject.details.get("weights")))
 
 
-def resume(subject: Subject[Details]) -> list[str]:
+def resume(subject: Subject[DeepSpeedDetails]) -> list[str]:
     """Returns Python code that has a DeepSpeed engine load a checkpoint and train on."""
     return [
         *subject.header(["engine (from deepspeed.initialize, on as many ranks)"], RESUMES),
@@ -53,6 +53,6 @@ def resume(subject: Subject[Details]) -> list[str]:
     ]
 
 
-def average(subject: Subject[Details]) -> list[str]:
+def average(subject: Subject[DeepSpeedDetails]) -> list[str]:
     """Returns Python code that averages nearby checkpoints and evaluates the mean."""
     return writer.average(subject, weights.parts(subject.path, subject.details.get("weights")))

@@ -17,7 +17,7 @@ _FIRST_PART = f"zero_pp_rank_0_{_WHOLE_MODEL}"
 
 
 class _WeightsPlace(TypedDict):
-    """The required fields of `Weights`: how and where a model's weights are stored."""
+    """The required fields of `StoredWeights`: how and where a model's weights are stored."""
 
     kind: Literal["dcp", "deepspeed", "zero3", "file"]
     #: Their file or folder within the checkpoint. None where DeepSpeed's "latest" names it.
@@ -26,14 +26,14 @@ class _WeightsPlace(TypedDict):
     prefix: str
 
 
-class Weights(_WeightsPlace, total=False):
+class StoredWeights(_WeightsPlace, total=False):
     """Where one model's weights lie in a folder, as the log stores it."""
 
     #: They are a PEFT adapter, without the base model.
     adapter: bool
 
 
-def find(path: str, name: str) -> Weights | None:
+def find(path: str, name: str) -> StoredWeights | None:
     """Detects how a model's weights are stored at `name` in a checkpoint folder, or gives None.
 
     They may be one file, a distributed checkpoint or DeepSpeed's. A `name` of "" is the folder
@@ -44,12 +44,12 @@ def find(path: str, name: str) -> Weights | None:
         found = files.recognise(place, "torch")
         listed = found.details.get("parts") if found else None
         stored = listed[0] if listed else {}
-        weights = Weights(kind="file", name=name, prefix=stored.get("prefix", ""))
+        weights = StoredWeights(kind="file", name=name, prefix=stored.get("prefix", ""))
         return {**weights, "adapter": True} if stored.get("adapter") else weights
     if index := dcp_index.read(place):
         key = next((str(keys[0]) for keys in index.entries), "model")
         inner = [str(keys[-1]) for keys in index.entries if keys[0] == key]
-        weights = Weights(kind="dcp", name=name, prefix=f"{key}.{roles.wrapping(inner)}")
+        weights = StoredWeights(kind="dcp", name=name, prefix=f"{key}.{roles.wrapping(inner)}")
         return {**weights, "adapter": True} if roles.is_adapter(inner) else weights
     if os.path.isfile(os.path.join(place, _WHOLE_MODEL)):
         return {"kind": "deepspeed", "name": name, "prefix": ""}
@@ -58,7 +58,7 @@ def find(path: str, name: str) -> Weights | None:
     return None
 
 
-def parts(path: str, *models: Weights | None) -> list[Part]:
+def parts(path: str, *models: StoredWeights | None) -> list[Part]:
     """Returns a `Part`, which says how to load it, for each model in a checkpoint folder.
 
     Their variables will be "model", "model_1" and so on.
@@ -69,7 +69,7 @@ def parts(path: str, *models: Weights | None) -> list[Part]:
     ]
 
 
-def _part(path: str, weights: Weights) -> Part:
+def _part(path: str, weights: StoredWeights) -> Part:
     """Returns the `Part` that says which file and keys hold one model of a checkpoint folder."""
     member, prefix, adapter = weights["name"] or "", weights["prefix"], "adapter" in weights
     if weights["kind"] == "dcp":
