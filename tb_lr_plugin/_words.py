@@ -19,3 +19,8 @@ def listed(items: Iterable[str], most: int | None = None) -> str:
     if most is not None and len(named) > most:
         named[most:] = [f"{len(named) - most:,} more"]
     return " and ".join(filter(None, [", ".join(named[:-1]), *named[-1:]]))
+
+
+def printable(text: str) -> str:
+    """Escapes control characters, so that text from a log cannot end a line or steer a terminal."""
+    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from functools import cache, cached_property
 
 from tb_lr_plugin._analysis import sweeps
+from tb_lr_plugin._analysis.account import label
 from tb_lr_plugin._analysis.best import Winner
 from tb_lr_plugin._analysis.findings import Finding, in_sweep
 from tb_lr_plugin._analysis.model import CheckpointInfo, RunData, Segment, Status
@@ -63,7 +64,7 @@ class Checkpoint:
         return hash(self._saved)
 
     def __repr__(self) -> str:
-        return f"<Checkpoint of {snippets.label(self._saved)}, {self.status}: {self.path}>"
+        return f"<Checkpoint of {label(self._saved)}, {self.status}: {self.path}>"
 
 
 @dataclass(frozen=True)
@@ -92,7 +93,7 @@ class Run:
     `checkpoints` and `best` cover the abandoned attempts as well.
     """
 
-    def __init__(self, data: RunData, outcomes: Callable[[], Mapping[str, Kind]] = dict) -> None:
+    def __init__(self, data: RunData, outcomes: Callable[[], Mapping[str, Kind]]) -> None:
         self._data = data
         #: Gives the outcomes of the folder's runs in their sweeps, which takes a while at first.
         self._outcomes = outcomes
@@ -148,6 +149,11 @@ class Logs:
         outcomes = cache(lambda: sweeps.outcomes_in_sweeps(every))
         self.runs: dict[str, Run] = {data.name: Run(data, outcomes) for data in every}
 
+    @property
+    def _data(self) -> list[RunData]:
+        """The internal data of the runs that are in `runs` now."""
+        return [run._data for run in self.runs.values()]
+
     def best(
         self, metric: str | None = None, mode: str | None = None, restorable: bool = False
     ) -> Best | None:
@@ -164,8 +170,7 @@ class Logs:
             LookupError: No run has that metric.
             ValueError: Its direction is unknown, so `mode` is needed.
         """
-        runs = [run._data for run in self.runs.values()]
-        return _best(best_of_runs(runs, metric, mode, restorable))
+        return _best(best_of_runs(self._data, metric, mode, restorable))
 
     def compare(self, metric: str | None = None, mode: str | None = None) -> list[sweeps.Sweep]:
         """Finds the runs that differ only in peak rate and seed, and says which rate did best.
@@ -173,14 +178,14 @@ class Logs:
         The sweep with the best mean comes first. Runs whose other settings vary too come last, as
         one entry with no verdict. The arguments and the errors are those of `best`.
         """
-        return sweeps.compare([run._data for run in self.runs.values()], metric, mode)
+        return sweeps.compare(self._data, metric, mode)
 
     def __repr__(self) -> str:
         return f"<Logs of {len(self.runs)} runs>"
 
     def _repr_html_(self) -> str:
         """Shows a ranked table of the runs, and charts of the leading ones, in a notebook."""
-        return notebook.of_runs([run._data for run in self.runs.values()])
+        return notebook.of_runs(self._data)
 
 
 def load(

@@ -7,8 +7,7 @@ from typing import TYPE_CHECKING
 
 from tb_lr_plugin._analysis import markup
 from tb_lr_plugin._analysis.account import Account, caveat, format_value
-from tb_lr_plugin._analysis.best import choose_metric, choose_mode, spelling
-from tb_lr_plugin._analysis.directions import best_first
+from tb_lr_plugin._analysis.best import Winner, choose_metric, choose_mode, spelling
 from tb_lr_plugin._analysis.findings import Finding, in_sweep
 from tb_lr_plugin._analysis.landmarks import shape
 from tb_lr_plugin._analysis.marks import format_rate
@@ -17,7 +16,7 @@ from tb_lr_plugin._analysis.outcome import Kind
 from tb_lr_plugin._analysis.sketch import MOST_LINES, sketch, sketch_scores
 from tb_lr_plugin._analysis.story import story
 from tb_lr_plugin._analysis.sweeps import outcomes_in_sweeps, peak_rate
-from tb_lr_plugin._checkpoints.restorable import account_of, all_findings
+from tb_lr_plugin._checkpoints.restorable import all_findings, ranked_accounts
 from tb_lr_plugin._words import epoch_or_step
 
 if TYPE_CHECKING:
@@ -50,10 +49,7 @@ def of_run(run: RunData, findings: Iterable[Finding]) -> str:
     metric, (account,) = _ranked([run])
     sentences: list[str | None] = []
     if best := account.best:
-        sentences.append(
-            f"The best {best.metric} is {_value_and_place(best.value, best.epoch, best.step)}."
-        )
-        sentences.append(caveat(best))
+        sentences += [_score(best), caveat(best)]
     sentences += [account.text, story(run)]
     parts = [markup.heading(run.name), markup.paragraph(" ".join(filter(None, sentences)))]
     for finding in findings:
@@ -65,8 +61,7 @@ def of_run(run: RunData, findings: Iterable[Finding]) -> str:
 
 def of_best(best: Best) -> str:
     """Returns HTML with a best score, its checkpoint's path and the code that restores it."""
-    place = _value_and_place(best.value, best.epoch, best.step)
-    parts = [markup.heading(best.run), markup.paragraph(f"The best {best.metric} is {place}.")]
+    parts = [markup.heading(best.run), markup.paragraph(_score(best))]
     if (checkpoint := best.checkpoint) is None:
         return "".join([*parts, markup.paragraph("No checkpoint is known to hold those weights.")])
     parts.append(markup.paragraph(f"Its checkpoint is {checkpoint.path} ({checkpoint.status})."))
@@ -81,8 +76,7 @@ def _ranked(runs: Sequence[RunData]) -> tuple[str | None, list[Account]]:
     """Returns the default metric, and a summary of each run's best score by it, best first."""
     metric = choose_metric(runs, None)
     mode = choose_mode(runs, metric or "", None)
-    accounts = [account_of(run, metric, mode) for run in runs]
-    return metric, best_first(accounts, lambda a: a.best.value if a.best else None, mode)
+    return metric, ranked_accounts(runs, metric, mode)
 
 
 def _row(account: Account, outcome: Kind | None) -> list[object]:
@@ -97,9 +91,10 @@ def _row(account: Account, outcome: Kind | None) -> list[object]:
     return [run.name, *place, peak and format_rate(peak), account.summary, problems]
 
 
-def _value_and_place(value: float, epoch: int | None, step: int) -> str:
-    """Formats a score and when it was reached, such as "0.25, at epoch 3"."""
-    return f"{format_value(value)}, at {epoch_or_step(epoch, step)}"
+def _score(best: Best | Winner) -> str:
+    """Returns the sentence that gives a best score, and the epoch or step that reached it."""
+    place = epoch_or_step(best.epoch, best.step)
+    return f"The best {best.metric} is {format_value(best.value)}, at {place}."
 
 
 def _charts(runs: Iterable[RunData], metric: str | None, rates: str) -> str:

@@ -4,9 +4,8 @@ from __future__ import annotations
 
 import os
 from dataclasses import dataclass, field
-from html import escape
-from typing import Any
 
+from tb_lr_plugin._analysis import markup
 from tb_lr_plugin._analysis.findings import findings
 from tb_lr_plugin._analysis.model import RunData, Segment
 from tb_lr_plugin._analysis.series import Curve, Series
@@ -41,7 +40,7 @@ class PreviewResult(Series):
 
     def _repr_html_(self) -> str:
         """Shows the chart in a notebook, with the schedule's summary and problems below it."""
-        return self._repr_svg_() + "".join(f"<p>{escape(text)}</p>" for text in self._sentences())
+        return self._repr_svg_() + "".join(map(markup.paragraph, self._sentences()))
 
     def _sentences(self) -> list[str]:
         """Returns a sentence that sums up the schedule, and one for each problem or note on it."""
@@ -49,7 +48,7 @@ class PreviewResult(Series):
 
 
 def preview(
-    schedule: Any, steps: int, log_dir: str | os.PathLike[str] | None = None
+    schedule: object, steps: int, log_dir: str | os.PathLike[str] | None = None
 ) -> PreviewResult:
     """Computes a schedule's learning rate at each of `steps` updates, and leaves it unchanged.
 

@@ -8,11 +8,11 @@ import numbers
 import os
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from html import escape
 from typing import Any
 
 import numpy as np
 
+from tb_lr_plugin._analysis import markup
 from tb_lr_plugin._analysis.rate_finder import FEWEST_STEPS, sentence
 from tb_lr_plugin._analysis.series import Floats
 from tb_lr_plugin._analysis.sketch import sketch_range_test
@@ -52,7 +52,7 @@ class RangeTestResult:
 
     def _repr_html_(self) -> str:
         """Shows the chart in a notebook, with the sentence on the suggested rate below it."""
-        return f"{self._repr_svg_()}<p>{escape(repr(self))}</p>"
+        return self._repr_svg_() + markup.paragraph(repr(self))
 
 
 def find_learning_rate(

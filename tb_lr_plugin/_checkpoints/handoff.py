@@ -189,7 +189,8 @@ def _check_free(target: str, placed: Mapping[str, _CopySource], replace: bool) -
             if room[pattern] < 1:
                 raise HandOffError(f"{target} has other files, such as {file}. Give a new name.")
             # Orbax names its files by digests, and their number varies.
-            room[pattern] -= not _DIGEST.search(file)
+            if not _DIGEST.search(file):
+                room[pattern] -= 1
     if taken and not replace:
         raise OccupiedError(f"{taken[0]} exists, and is not this checkpoint.")
 

@@ -21,7 +21,7 @@ class CheckpointHistory:
     """What the log says about one checkpoint: its save, its backup copy, and any loss of either."""
 
     saved: records.Save
-    #: The latest word on the keeper's copy. It stays when the copy is deleted.
+    #: The latest record of the keeper's copy. It stays when the copy is deleted.
     copy: records.Copy | None = None
     #: Why the file that was saved is gone, and why the copy is.
     removal: Deletion | None = None

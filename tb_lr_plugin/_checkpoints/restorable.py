@@ -27,6 +27,17 @@ def account_of(
     return account.account(run, metric, mode, _files(interface))
 
 
+def ranked_accounts(
+    runs: Iterable[RunData],
+    metric: str | None,
+    mode: Mode | None,
+    interface: Interface = Interface.PYTHON,
+) -> list[Account]:
+    """Returns `account_of` each run, the best run first and those with no best score last."""
+    accounts = [account_of(run, metric, mode, interface) for run in runs]
+    return directions.best_first(accounts, lambda a: a.best.value if a.best else None, mode)
+
+
 def latest_of(run: RunData) -> Offer | None:
     """Returns the run's newest checkpoint that can be restored, with its location, or None."""
     return account.latest(run, _files())
@@ -59,9 +70,13 @@ def best_of_runs(
     if metric is None:
         return None
     if chosen is None:
-        question = directions.question(runs, metric)
-        raise ValueError(f"{question} Set {interface.spell('mode')} to 'min' or 'max'.")
+        raise ValueError(request_for_mode(runs, metric, interface))
     return best.best_among((best_in_run(run, metric, chosen, restorable) for run in runs), chosen)
+
+
+def request_for_mode(runs: Iterable[RunData], metric: str, interface: Interface) -> str:
+    """Returns sentences on why a metric's direction is unknown, and on the option that gives it."""
+    return f"{directions.question(runs, metric)} Set {interface.spell('mode')} to 'min' or 'max'."
 
 
 def all_findings(run: RunData, interface: Interface = Interface.PYTHON) -> list[Finding]:
@@ -69,7 +84,7 @@ def all_findings(run: RunData, interface: Interface = Interface.PYTHON) -> list[
     return findings(run, _files(interface))
 
 
-def review_of(run: RunData, interface: Interface = Interface.PYTHON) -> Review:
+def review_of(run: RunData, interface: Interface) -> Review:
     """Runs all diagnostic checks on a run, and returns their findings and the checks left unrun."""
     return review(run, _files(interface))
 

@@ -13,7 +13,8 @@ from tb_lr_plugin._checkpoints.members import stats_of
 from tb_lr_plugin._format.records import Fingerprint, Place
 from tb_lr_plugin._storage import Storage, paths, storage_for
 
-# One listing of a bucket's folder answers for all its checkpoints, and for every row of one view.
+#: For this long, one listing of a bucket's folder answers for all its checkpoints, and so for every
+#: row of one view. It is chosen by eye.
 _FRESH_SECONDS = 5.0
 #: The statuses of files that are not present, the least bad first.
 _BAD_NEWS: tuple[Status, ...] = ("unchecked", "overwritten", "missing")

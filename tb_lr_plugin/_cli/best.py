@@ -1,10 +1,9 @@
 """`tb-lr best`."""
 
-from typing import Any
-
 import click
 
 from tb_lr_plugin._analysis import sweeps
+from tb_lr_plugin._analysis.account import Offer
 from tb_lr_plugin._analysis.best import NotFoundError, Winner
 from tb_lr_plugin._analysis.model import CheckpointInfo, RunData
 from tb_lr_plugin._cli import choice, common
@@ -42,39 +41,46 @@ def best(
         raise click.UsageError("Pass --json or --path, not both.")
     selected = common.select(runs, run)
     if choice.wants_latest(selected, metric, latest):
-        _print_latest(selected, as_json, as_path)
-        return
-    winner = choice.best(selected, metric, mode, restorable)
-    where = winner.checkpoint.locate() if winner.checkpoint else None
-    if as_json:
-        common.print_json(as_fields(winner))
-    elif as_path:
-        if where is None or not where.restorable:
-            raise NotFoundError(f"{choice.why_not(selected, winner)} See --restorable.")
-        common.print_path(where.path)
+        chosen, offer = choice.latest(selected)
+        _print_latest(chosen, offer, as_json, as_path)
+        caveats = choice.caveats(chosen)
     else:
-        common.say(choice.describe_best(winner))
-        if where and where.restorable:
-            common.say(f"{where.path} ({where.status})")
-        else:
-            common.say(choice.why_not(selected, winner))
-        settings = sweeps.compare(selected, winner.metric, winner.mode)
-        if sentence := sweeps.remarks(settings).get(winner.run.name):
-            common.say(sentence)
-    for sentence in choice.caveats(winner.run, winner):
+        winner = choice.best(selected, metric, mode, restorable)
+        _print_best(selected, winner, as_json, as_path)
+        caveats = choice.caveats(winner.run, winner)
+    for sentence in caveats:
         (common.remark if as_json or as_path else common.say)(sentence)
 
 
-def as_fields(winner: Winner) -> dict[str, Any]:
+def as_fields(winner: Winner) -> dict[str, object]:
     """Returns a best score, with its run, metric, step, epoch and checkpoint, as a JSON dict."""
     fields = {name: getattr(winner, name) for name in ("metric", "mode", "value", "step", "epoch")}
     checkpoint = winner.checkpoint and _checkpoint_fields(winner.checkpoint)
     return {"run": winner.run.name, **fields, "checkpoint": checkpoint}
 
 
-def _print_latest(runs: list[RunData], as_json: bool, as_path: bool) -> None:
+def _print_best(runs: list[RunData], winner: Winner, as_json: bool, as_path: bool) -> None:
+    """Prints the best score of these runs and its checkpoint: in words, as JSON or as a path."""
+    where = winner.checkpoint.locate() if winner.checkpoint else None
+    if as_json:
+        common.print_json(as_fields(winner))
+    elif as_path:
+        if where is None or not where.restorable:
+            raise NotFoundError(f"{choice.why_not(runs, winner)} See --restorable.")
+        common.print_path(where.path)
+    else:
+        common.say(choice.describe_best(winner))
+        if where and where.restorable:
+            common.say(f"{where.path} ({where.status})")
+        else:
+            common.say(choice.why_not(runs, winner))
+        compared = sweeps.compare(runs, winner.metric, winner.mode)
+        if sentence := sweeps.remarks(compared).get(winner.run.name):
+            common.say(sentence)
+
+
+def _print_latest(run: RunData, offer: Offer, as_json: bool, as_path: bool) -> None:
     """Prints the newest checkpoint that can be restored: in words, as JSON or as a path."""
-    run, offer = choice.latest(runs)
     saved, where = offer.checkpoint, offer.location
     if as_json:
         unranked = dict.fromkeys(("metric", "mode", "value"))
@@ -85,11 +91,9 @@ def _print_latest(runs: list[RunData], as_json: bool, as_path: bool) -> None:
     else:
         common.say(f"{choice.describe(run, saved.epoch, saved.step)}, the latest")
         common.say(f"{where.path} ({where.status})")
-    for sentence in choice.caveats(run):
-        (common.remark if as_json or as_path else common.say)(sentence)
 
 
-def _checkpoint_fields(saved: CheckpointInfo) -> dict[str, Any]:
+def _checkpoint_fields(saved: CheckpointInfo) -> dict[str, object]:
     """Returns a checkpoint's current path and status, step, epoch and metrics as a JSON dict."""
     where = saved.locate()
     return {

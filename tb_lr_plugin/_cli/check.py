@@ -19,7 +19,7 @@ from tb_lr_plugin._analysis.sweeps import outcomes_in_sweeps
 from tb_lr_plugin._checkpoints.restorable import review_of
 from tb_lr_plugin._cli import common
 from tb_lr_plugin._cli.explain import known_code
-from tb_lr_plugin._words import counted, listed
+from tb_lr_plugin._words import counted, listed, printable
 
 #: Up to this many runs are named. A note that more of them have is printed once for all.
 _FEW_RUNS = 2
@@ -147,8 +147,8 @@ def _common_notes(reviews: Reviews) -> dict[str, list[RunData]]:
 
 def _print_run(run: RunData, findings: Sequence[Finding]) -> None:
     """Prints a run's name and a summary of its learning rate, with these findings under it."""
-    name = click.style(common.printable(common.run_name(run)), bold=True)
-    click.echo(f"{name}: {common.printable(story(run) or 'It has no learning rate.')}")
+    name = click.style(printable(common.run_name(run)), bold=True)
+    click.echo(f"{name}: {printable(story(run) or 'It has no learning rate.')}")
     for finding in findings:
         kind, color = ("problem", "red") if finding.problem else ("note", "cyan")
         _print(f"  {kind}", color, f" {finding}")
@@ -176,7 +176,7 @@ def _print_unchecked(reviews: Reviews, verbose: bool) -> None:
 
 def _print(label: str, color: str | None, text: str) -> None:
     """Prints a coloured label and its text, wrapped to the width of a terminal."""
-    line = f"{label}{common.printable(text)}"
+    line = f"{label}{printable(text)}"
     if sys.stdout.isatty():
         width = shutil.get_terminal_size().columns
         line = textwrap.fill(line, width, subsequent_indent="    ", break_on_hyphens=False)

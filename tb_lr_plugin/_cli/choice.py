@@ -20,6 +20,7 @@ from tb_lr_plugin._analysis.model import CheckpointInfo, RunData
 from tb_lr_plugin._checkpoints.restorable import account_of, best_of_runs, latest_of
 from tb_lr_plugin._cli import common
 from tb_lr_plugin._format.records import Mode
+from tb_lr_plugin._words import printable
 
 latest_option = click.option(
     "--latest", is_flag=True, help="The newest checkpoint that can be restored, not the best."
@@ -27,6 +28,10 @@ latest_option = click.option(
 
 #: An error stays readable with the accounts of this many runs.
 _MOST_RUNS = 3
+#: How many rival metrics are named. More would push the answer out of sight.
+_MOST_RIVALS = 10
+#: How the reader's note begins on a table whose epoch 0 may have been measured before training.
+_NOTE_ON_EPOCH_0 = "The table's epoch 0 "
 
 
 def wants_latest(runs: Sequence[RunData], metric: str | None, asked: bool) -> bool:
@@ -54,9 +59,9 @@ def best(
     runs: Sequence[RunData], metric: str | None, mode: str | None, restorable: bool = False
 ) -> Winner:
     """Returns these runs' best score with its checkpoint, or raises NotFoundError with why not."""
-    if winner := common.find_best(runs, metric, mode, restorable):
+    if winner := _find_best(runs, metric, mode, restorable):
         return winner
-    if restorable and (winner := common.find_best(runs, metric, mode)):
+    if restorable and (winner := _find_best(runs, metric, mode)):
         raise NotFoundError(why_not(runs, winner))
     metric = choose_metric(runs, metric)
     direction = choose_mode(runs, metric or "", mode)
@@ -82,11 +87,12 @@ def died(run: RunData) -> bool:
 def caveats(run: RunData, winner: Winner | None = None) -> list[str]:
     """Returns warnings to print with a chosen checkpoint.
 
-    They say that the run did not finish, that the best score or its match to a file is in doubt, or
-    that the weights are bad.
+    They say that the run did not finish, that the best score, its epoch's number or its match to a
+    file is in doubt, or that the weights are bad.
     """
     death = f"The run did not finish ({how_it_ended(run)} at step {run.steps})."
     sentences = [death if died(run) else None, caveat(winner) if winner else None]
+    sentences += [note for note in run.notes if note.startswith(_NOTE_ON_EPOCH_0)]
     if winner and (saved := winner.checkpoint):
         sentences.append(match_doubt(saved, saved.locate()))
         sentences.append(spoiled(run, winner.segment, saved, None))
@@ -101,6 +107,24 @@ def why_not(runs: Sequence[RunData], winner: Winner) -> str:
     if other and other.run is not winner.run:
         sentences.append(f"Of all runs, the best that can be restored is {describe_best(other)}.")
     return " ".join(filter(None, sentences))
+
+
+def _find_best(
+    runs: Sequence[RunData], metric: str | None, mode: str | None, restorable: bool = False
+) -> Winner | None:
+    """Returns the best score of these runs, with its checkpoint, or None.
+
+    If the metric was chosen by default, it names the alternatives on stderr. An unknown direction
+    is a usage error.
+    """
+    try:
+        winner = best_of_runs(runs, metric, mode, restorable, Interface.CLI)
+    except ValueError as error:
+        raise click.UsageError(printable(str(error))) from error
+    if winner and metric is None and (rivals := winner.run.rival_metrics):
+        others = ", ".join(rivals[:_MOST_RIVALS]) + (", ..." if len(rivals) > _MOST_RIVALS else "")
+        common.remark(f"This goes by {winner.metric}. To go by another, give --metric: {others}.")
+    return winner
 
 
 def _why_none(

@@ -5,31 +5,32 @@ import json
 import os
 import sys
 import threading
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Container, Iterable, Mapping, Sequence
+from typing import NamedTuple
 
 import click
 from rich import box
-from rich.console import Console
+from rich.console import Console, JustifyMethod
 from rich.progress import DownloadColumn, Progress
 from rich.table import Table
 from rich.text import Text
 
-from tb_lr_plugin._analysis.advice import Interface
-from tb_lr_plugin._analysis.best import NotFoundError, Winner
+from tb_lr_plugin._analysis.best import NotFoundError
 from tb_lr_plugin._analysis.model import RunData
 from tb_lr_plugin._api.logs import open_directory
-from tb_lr_plugin._checkpoints.restorable import best_of_runs
 from tb_lr_plugin._checkpoints.snippets import SnippetError
 from tb_lr_plugin._read.directory import LogDirectory
 from tb_lr_plugin._storage import paths
+from tb_lr_plugin._words import printable
 
 Runs = Mapping[str, RunData]
 
-#: How many passed-over files, or rival metrics, are named. More would push the answer out of sight.
+#: How many passed-over files are named. More would push the answer out of sight.
 _MOST_NAMED = 10
 #: How long a read may take before its progress is shown. It is chosen by eye.
 _QUIET_SECONDS = 0.5
+#: The width of a table in a pipe, which no row reaches, so that none is wrapped.
+_UNLIMITED_WIDTH = 100_000
 #: The key of the `LogSource` in click's context.
 _LOG_SOURCE = "tb_lr_plugin.log_source"
 
@@ -62,7 +63,9 @@ def reads_logs(command: Callable[..., None]) -> Callable[..., None]:
     @click.option("--checkpoint-dir", metavar="DIR", help="One more place to look for checkpoints.")
     @click.option("--rate-tag", metavar="TAG", help="In third-party logs, the learning rate's tag.")
     @functools.wraps(command)
-    def read(logdir: str, checkpoint_dir: str | None, rate_tag: str | None, **options: Any) -> None:
+    def read(
+        logdir: str, checkpoint_dir: str | None, rate_tag: str | None, **options: object
+    ) -> None:
         try:
             directory = open_directory(logdir, checkpoint_dir)
         except OSError as error:
@@ -107,29 +110,6 @@ def select(runs: Runs, name: str | None) -> list[RunData]:
     return [known[name]]
 
 
-def find_best(
-    runs: Sequence[RunData], metric: str | None, mode: str | None, restorable: bool = False
-) -> Winner | None:
-    """Returns the best score of these runs, with its checkpoint, or None.
-
-    If the metric was chosen by default, it names the alternatives on stderr. An unknown direction
-    is a usage error.
-    """
-    try:
-        winner = best_of_runs(runs, metric, mode, restorable, Interface.CLI)
-    except ValueError as error:
-        raise click.UsageError(printable(str(error))) from error
-    if winner and metric is None and (rivals := winner.run.rival_metrics):
-        others = ", ".join(rivals[:_MOST_NAMED]) + (", ..." if len(rivals) > _MOST_NAMED else "")
-        remark(f"This goes by {winner.metric}. To go by another, give --metric: {others}.")
-    return winner
-
-
-def printable(text: str) -> str:
-    """Escapes control characters, so that a name from a log cannot steer the terminal."""
-    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
-
-
 def say(text: str) -> None:
     """Prints a line of the answer to the standard output."""
     click.echo(printable(text))
@@ -151,7 +131,7 @@ def print_json(value: object) -> None:
 
 
 def print_table(
-    columns: Sequence[str], rows: Iterable[Sequence[object]], numeric: Iterable[int] = ()
+    columns: Sequence[str], rows: Iterable[Sequence[object]], numeric: Container[int] = ()
 ) -> None:
     """Prints a table, with the `numeric` columns aligned right.
 
@@ -159,13 +139,12 @@ def print_table(
     """
     terminal = sys.stdout.isatty()
     table = Table(box=box.SIMPLE_HEAD if terminal else None, pad_edge=False, show_edge=False)
-    right = set(numeric)
     for index, title in enumerate(columns):
-        justify: Any = "right" if index in right else "left"
+        justify: JustifyMethod = "right" if index in numeric else "left"
         table.add_column(Text(printable(title)), justify=justify, overflow="fold")
     for row in rows:
         table.add_row(*(Text("-" if cell is None else printable(str(cell))) for cell in row))
-    console = Console(width=None if terminal else 100_000)
+    console = Console(width=None if terminal else _UNLIMITED_WIDTH)
     with console.capture() as captured:
         console.print(table)
     click.echo("\n".join(line.rstrip() for line in captured.get().splitlines()))
@@ -180,6 +159,9 @@ def _first_few(sentences: Sequence[str]) -> Sequence[str]:
 
 def _refresh(directory: LogDirectory) -> None:
     """Reads the logs, with a progress bar on a terminal once that takes long enough to notice."""
+    if not sys.stderr.isatty():
+        directory.refresh()
+        return
     done = threading.Event()
 
     def show() -> None:
@@ -192,7 +174,7 @@ def _refresh(directory: LogDirectory) -> None:
                 read, total = directory.progress
                 progress.update(task, completed=read, total=total or None)
 
-    bar = threading.Thread(target=show if sys.stderr.isatty() else None)
+    bar = threading.Thread(target=show)
     bar.start()
     try:
         directory.refresh()

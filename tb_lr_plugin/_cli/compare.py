@@ -8,6 +8,7 @@ from tb_lr_plugin._analysis import sweeps
 from tb_lr_plugin._analysis.best import NotFoundError, choose_metric
 from tb_lr_plugin._analysis.marks import format_rate
 from tb_lr_plugin._cli import common
+from tb_lr_plugin._words import printable
 
 
 @click.command()
@@ -56,7 +57,7 @@ def _why_none(runs: common.Runs, metric: str | None) -> str:
 def _print(sweep: sweeps.Sweep) -> None:
     """Prints a learning-rate sweep: its label, a table of scores by rate, and its conclusion."""
     if sweep.label:
-        click.secho(common.printable(f"{sweep.label}:"), bold=True)
+        click.secho(printable(f"{sweep.label}:"), bold=True)
     if sweep.varying:
         rows = [
             [format_rate(point.rate), _number(value), name, _state(point, name)]
@@ -85,7 +86,9 @@ def _row(sweep: sweeps.Sweep, point: sweeps.Point) -> list[object]:
 
 def _state(point: sweeps.Point, name: str) -> str:
     """Returns "diverged", "unfinished" or "" for the named run at one rate of a sweep."""
-    return "diverged" if name in point.diverged else "unfinished" * (name in point.unfinished)
+    if name in point.diverged:
+        return "diverged"
+    return "unfinished" if name in point.unfinished else ""
 
 
 def _number(value: float | None, digits: int = 6) -> str | None:

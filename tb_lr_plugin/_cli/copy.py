@@ -5,6 +5,7 @@ import click
 from tb_lr_plugin._checkpoints import handoff
 from tb_lr_plugin._checkpoints.restorable import account_of
 from tb_lr_plugin._cli import choice, common
+from tb_lr_plugin._words import printable
 
 
 @click.command()
@@ -45,7 +46,7 @@ def copy(
         winner = choice.best(selected, metric, mode, restorable=True)
         assert winner.checkpoint
         segment, saved, what = winner.segment, winner.checkpoint, choice.describe_best(winner)
-        top = choice.best(selected, metric, mode)
+        top = choice.best(selected, winner.metric, winner.mode)
         if top.value != winner.value:
             reason = account_of(top.run, top.metric, top.mode).reason
             common.remark(f"Warning: The best is {choice.describe_best(top)}. {reason}")
@@ -53,10 +54,10 @@ def copy(
     try:
         done = handoff.hand_off(segment, saved, dest, force)
     except handoff.OccupiedError as error:
-        message = common.printable(f"{error} Pass --force to replace it.")
+        message = printable(f"{error} Pass --force to replace it.")
         raise click.ClickException(message) from error
     except (handoff.HandOffError, OSError) as error:
-        raise click.ClickException(f"Nothing was copied: {common.printable(str(error))}") from error
+        raise click.ClickException(f"Nothing was copied: {printable(str(error))}") from error
     common.remark(f"{'Copied' if done.copied else 'Already there:'} {what}.")
     for sentence in (*caveats, *done.remarks):
         common.remark(sentence)

@@ -12,6 +12,7 @@ from tb_lr_plugin._analysis.findings.rule import Rule
 from tb_lr_plugin._cli import common
 from tb_lr_plugin._words import listed
 
+#: Prose wraps at this column even in a wider terminal, as the commands' help does.
 _MAX_WIDTH = 100
 
 

@@ -16,6 +16,7 @@ import click
 
 from tb_lr_plugin._cli import common
 from tb_lr_plugin._record.settings import Settings
+from tb_lr_plugin._words import printable
 
 #: Python imports the `sitecustomize` of this folder as it starts, and that installs the hooks.
 _HOOKS = Path(__file__).parent.parent / "_launch" / "site"
@@ -79,7 +80,7 @@ def record(
     try:
         settings = Settings.checked(log_dir, monitor, mode or "auto", keep_best)
     except (OSError, TypeError, ValueError) as error:
-        raise click.UsageError(common.printable(str(error))) from error
+        raise click.UsageError(printable(str(error))) from error
     _check_that_hooks_reach(command)
     options = {
         "log_dir": log_dir and settings.log_dir,

@@ -2,14 +2,13 @@
 
 import click
 
-from tb_lr_plugin._analysis import directions
 from tb_lr_plugin._analysis.account import Account, caveat, format_value
 from tb_lr_plugin._analysis.advice import Interface
 from tb_lr_plugin._analysis.best import choose_metric, choose_mode
 from tb_lr_plugin._analysis.findings import how_it_ended
 from tb_lr_plugin._analysis.marks import format_rate
 from tb_lr_plugin._analysis.sweeps import peak_rate
-from tb_lr_plugin._checkpoints.restorable import account_of
+from tb_lr_plugin._checkpoints.restorable import ranked_accounts, request_for_mode
 from tb_lr_plugin._cli import common
 from tb_lr_plugin._cli.best import as_fields
 from tb_lr_plugin._cli.choice import died
@@ -31,8 +30,7 @@ def runs(found: common.Runs, metric: str | None, mode: str | None, as_json: bool
     listed = list(found.values())
     metric = choose_metric(listed, metric)
     direction = choose_mode(listed, metric or "", mode)
-    accounts = [account_of(run, metric, direction, Interface.CLI) for run in listed]
-    ranked = directions.best_first(accounts, lambda a: a.best.value if a.best else None, direction)
+    ranked = ranked_accounts(listed, metric, direction, Interface.CLI)
     if as_json:
         common.print_json(list(map(_fields, ranked)))
         return
@@ -44,7 +42,7 @@ def runs(found: common.Runs, metric: str | None, mode: str | None, as_json: bool
         rows = [[*row, how_it_ended(told.run)] for row, told in zip(rows, ranked, strict=True)]
     common.print_table(columns, rows, numeric=range(1, 7))
     if metric and not direction:
-        common.remark(f"{directions.question(listed, metric)} Set --mode to 'min' or 'max'.")
+        common.remark(request_for_mode(listed, metric, Interface.CLI))
     for sentence in dict.fromkeys(caveat(told.best) for told in ranked if told.best):
         if sentence:
             common.remark(sentence)

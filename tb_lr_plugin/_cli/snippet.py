@@ -46,11 +46,11 @@ def snippet(
     selected = common.select(runs, run)
     metric = choose_metric(selected, metric)
     if file is not None:
-        chosen, segment, saved = _named(selected, file)
+        chosen, segment, saved = _checkpoint_named(selected, file)
     elif epoch is not None or step is not None:
         chosen = selected[0] if len(selected) == 1 else choice.best(selected, metric, mode).run
         unit, number = ("step", step or 0) if epoch is None else ("epoch", epoch)
-        segment, saved = _at(chosen, unit, number)
+        segment, saved = _checkpoint_at(chosen, unit, number)
         if len(selected) > 1:
             name = common.run_name(chosen)
             common.remark(f"Using the best run, {name!r}. Pass --run for another.")
@@ -72,7 +72,7 @@ def _print_code(code: str) -> None:
     click.echo(code, nl=False)
 
 
-def _named(runs: list[RunData], name: str) -> tuple[RunData, Segment, CheckpointInfo]:
+def _checkpoint_named(runs: list[RunData], name: str) -> tuple[RunData, Segment, CheckpointInfo]:
     """Returns the checkpoint whose path is `name` or ends with it, with its run and segment."""
     files = [(run, *pair) for run in runs for pair in run.checkpoints()]
     files += [(run, run.segments[-1], saved) for run in runs for saved in run.unmatched]
@@ -86,7 +86,7 @@ def _named(runs: list[RunData], name: str) -> tuple[RunData, Segment, Checkpoint
     return there[matches[0]]
 
 
-def _at(run: RunData, unit: str, number: int) -> tuple[Segment, CheckpointInfo]:
+def _checkpoint_at(run: RunData, unit: str, number: int) -> tuple[Segment, CheckpointInfo]:
     """Returns the checkpoint at an "epoch" or a "step": of several, the latest restorable."""
 
     def distance(saved: CheckpointInfo) -> float:

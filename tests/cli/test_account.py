@@ -226,3 +226,12 @@ def test_weights_that_are_nan_are_not_offered_and_a_file_is_offered_once(tmp_pat
     with pytest.warns(UserWarning, match="still held the bytes"):
         assert train(tmp_path / "nan", [0.9, 0.4, *[float("nan")] * 3]) == ()
         assert [offer.kind for offer in train(tmp_path / "same", [0.4, None, None])] == ["unscored"]
+
+
+@pytest.mark.parametrize(("opening", "in_doubt"), [("0,3,2\n", True), ("0,,2\n", False)])
+def test_the_best_says_when_its_epoch_may_be_one_too_high(tmp_path, opening, in_doubt):
+    (tmp_path / "log.csv").write_text(f"epoch,loss,val_loss\n{opening}1,2,1\n2,1,0.5\n3,0.5,0.75\n")
+    assert ("each epoch is shown one too high" in tb_lr("best", tmp_path)) == in_doubt
+    as_json = CliRunner().invoke(main, ["best", str(tmp_path), "--json"])
+    assert json.loads(as_json.stdout)["epoch"] == (3 if in_doubt else 2)
+    assert ("one too high" in as_json.stderr) == in_doubt

@@ -129,3 +129,13 @@ def test_a_kept_copy_and_a_url_are_no_destination(tmp_path):
     kept = tb_lr("best", tmp_path / "run", "--path").strip()
     assert "kept copies" in tb_lr("copy", tmp_path / "run", kept, "--latest", "--force", status=1)
     assert "local path" in tb_lr("copy", tmp_path / "run", "memory://best", status=2)
+
+
+def test_rival_metrics_are_named_once(tmp_path):
+    run = tmp_path / "run"
+    run.mkdir()
+    (run / "log.csv").write_text("epoch,val_acc,val_f1\n1,0.5,0.5\n2,0.75,0.75\n3,0.6,0.6\n")
+    for epoch in (1, 2, 3):
+        (run / f"epoch_{epoch}.keras").write_text(f"weights {epoch}")
+    result = CliRunner().invoke(main, ["copy", str(run), str(tmp_path / "best.keras")])
+    assert (result.exit_code, result.stderr.count("This goes by val_acc")) == (0, 1)

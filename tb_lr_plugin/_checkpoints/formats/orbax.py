@@ -14,13 +14,14 @@ from tb_lr_plugin._checkpoints.formats.subject import (
     Subject,
     identifier,
     literal,
+    unused_identifier,
 )
 from tb_lr_plugin._storage.files import open_shared
 
 #: The variables of our own snippets, which no saved item may be named after.
 _TAKEN = (
     "jax jnp json nnx ocp os fsspec tempfile Path path paths checkpointer restored mean evaluate"
-)
+).split()
 _IF_SAVED = ", if that was saved"
 _OPTIMIZER = re.compile(r"\b(opt|optim|count|mu|nu|trace)\b|opt_?state|optimi[sz]er", re.IGNORECASE)
 
@@ -104,7 +105,7 @@ def average(subject: Subject[OrbaxDetails]) -> list[str]:
     trees = _variables(subject, "tree")
     names = ", ".join(trees.values())
     own = list(subject.paths).index(subject.path)
-    nnx = _Nnx(subject)
+    nnx = _NnxCode(subject)
     scored = ", ".join(nnx.scored) or names
     return [
         *subject.header([*_needs(subject), f"evaluate (takes {scored})"], AVERAGES),
@@ -137,7 +138,7 @@ def average(subject: Subject[OrbaxDetails]) -> list[str]:
     ]
 
 
-class _Nnx:
+class _NnxCode:
     """A builder of the extra code needed to restore an Orbax checkpoint into Flax NNX objects.
 
     It gathers the `nnx.state` lines that go before the loading, and the `nnx.update` lines after
@@ -151,7 +152,7 @@ class _Nnx:
         self.templates: list[str] = []
         self.updates: list[str] = []
         listed, trees = subject.details.get("nnx", {}), _variables(subject, "tree")
-        self._taken = [*_TAKEN.split(), *trees.values(), *_variables(subject, "json").values()]
+        self._taken = [*_TAKEN, *trees.values(), *_variables(subject, "json").values()]
         for item, tree in trees.items():
             if parts := listed.get(item or ""):
                 made = {key: self._add(tree, item, key, role) for key, role in parts.items()}
@@ -181,9 +182,7 @@ class _Nnx:
 
     def _name(self, wanted: str | None) -> str:
         """Reserves and returns an unused variable name, as near to `wanted` as can be."""
-        name = identifier(wanted)
-        while name in (*self._taken, *self.objects):
-            name += "_"
+        name = unused_identifier(wanted, [*self._taken, *self.objects])
         self.objects.append(name)
         return name
 
@@ -196,7 +195,7 @@ def _load_one(subject: Subject[OrbaxDetails], does: str) -> list[str]:
     texts = _variables(subject, "json")
     listed = subject.details.get("items", {})
     others = [identifier(item) for item, kind in listed.items() if kind not in ("tree", "json")]
-    nnx = _Nnx(subject)
+    nnx = _NnxCode(subject)
     return [
         *subject.header(_needs(subject), does),
         *(["import json"] if texts else []),
@@ -230,9 +229,7 @@ def _variables(subject: Subject[OrbaxDetails], kind: str) -> dict[str | None, st
     for item in listed:
         name = "state" if item == "default" else identifier(item)
         name += "_state" if item != "default" and item in subject.details.get("nnx", {}) else ""
-        while name in (*_TAKEN.split(), *names.values()):
-            name += "_"
-        names[item] = name
+        names[item] = unused_identifier(name, [*_TAKEN, *names.values()])
     return {item: name for item, name in names.items() if listed[item] == kind}
 
 
@@ -240,7 +237,7 @@ def _needs(subject: Subject[OrbaxDetails]) -> list[str]:
     """Returns the text that lists the variables to build before running the loading code."""
     in_nnx = subject.details.get("nnx", {})
     plain = [name for item, name in _variables(subject, "tree").items() if item not in in_nnx]
-    names = ", ".join([*_Nnx(subject).objects, *plain])
+    names = ", ".join([*_NnxCode(subject).objects, *plain])
     keys = [] if in_nnx else subject.details.get("keys", [])
     shape = f"a dict of {', '.join(map(identifier, keys))}, " if keys else ""
     return [f"{names} ({shape}built as in training)"]

@@ -1,17 +1,17 @@
-"""What a snippet is about, and the means to write it so that a log's text stays text."""
+"""The checkpoint that a snippet loads, and helpers that quote a log's text safely as code."""
 
 import keyword
 import math
 import re
 import textwrap
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Generic, Literal, TypeVar
 
 from tb_lr_plugin._analysis import names
 from tb_lr_plugin._analysis.account import format_value
 from tb_lr_plugin._format.records import Mode
-from tb_lr_plugin._words import epoch_or_step, listed
+from tb_lr_plugin._words import epoch_or_step, listed, printable
 
 _Details_co = TypeVar("_Details_co", covariant=True)
 
@@ -29,7 +29,7 @@ class SavedFile(Generic[_Details_co]):
 
     path: str
     details: _Details_co
-    #: A sentence on why it cannot be loaded.
+    #: A sentence on why the file cannot be loaded.
     lost: str | None = None
 
 
@@ -46,22 +46,22 @@ class Subject(Generic[_Details_co]):
     details: _Details_co
     step: int
     epoch: int | None
-    #: Whole epochs behind it, also when it was saved in the middle of one.
+    #: How many epochs were complete at the save, which may be in the middle of the next one.
     epochs_done: int
     metric: str | None
     value: float | None
     #: The checkpoints that an average takes: this one among its neighbours.
     paths: Sequence[str]
-    #: The run's best value of a metric.
+    #: Gives the run's best value of a metric.
     best: Callable[[str, Mode], float | None]
     #: The other files of the same format that belong to it.
     companions: Sequence[SavedFile[_Details_co]] = ()
     position: Position = "after-epoch"
-    #: Sentences on what is not known of it.
+    #: Sentences on what is not known of the checkpoint.
     doubt: str | None = None
     #: The entry of the file that the metrics were measured on, if not the model being trained.
     validated: str | None = None
-    #: Where a path of the time of training is now, if the project has moved.
+    #: Gives the place that a path of the time of training has now, if the project has moved.
     relocate: Callable[[str], str] = lambda path: path
     #: The name of each of `paths`, such as "epoch 3 (step 30)".
     path_labels: Sequence[str] = ()
@@ -104,8 +104,8 @@ class Subject(Generic[_Details_co]):
     def _score(self, metric: str, value: float, is_exact: bool, scored: str) -> str:
         """Returns a sentence with the checkpoint's logged score, for a comment in its code.
 
-        It is "Expect ..." if evaluating the loaded weights will give that score, and else "It had
-        ...".
+        It begins with "Expect" if evaluating the loaded weights will give that score, and else with
+        "It had".
         """
         name = metric if re.fullmatch(r"[\w/ .@()-]+", metric) else ascii(metric)
         score = f"{_inert(name)} = {format_value(value)}"
@@ -183,8 +183,7 @@ def comment(text: str) -> list[str]:
 
 def _inert(text: str) -> str:
     """Escapes text so that it can neither end a comment nor declare the file's encoding."""
-    printable = "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
-    return re.sub("coding(?=[:=])", "coding ", printable)
+    return re.sub("coding(?=[:=])", "coding ", printable(text))
 
 
 def _can_be_reproduced(metric: str) -> bool:
@@ -215,6 +214,14 @@ def identifier(name: object) -> str:
     """Returns the legal variable name that is nearest to `name`."""
     text = re.sub(r"\W|^(?=\d)", "_", str(name), flags=re.ASCII) or "_"
     return text + "_" if keyword.iskeyword(text) else text
+
+
+def unused_identifier(name: object, taken: Container[str]) -> str:
+    """Returns the legal variable name that is nearest to `name` and is not among those `taken`."""
+    variable = identifier(name)
+    while variable in taken:
+        variable += "_"
+    return variable
 
 
 def keywords(arguments: Mapping[str, str]) -> list[str]:

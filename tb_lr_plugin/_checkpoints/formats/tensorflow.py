@@ -3,7 +3,7 @@
 import contextlib
 import os
 from collections.abc import Callable, Mapping
-from typing import Any, TypedDict
+from typing import TypedDict
 
 from tb_lr_plugin._checkpoints.formats.base import Description
 from tb_lr_plugin._checkpoints.formats.keras.snippets import set_rate
@@ -14,9 +14,9 @@ from tb_lr_plugin._checkpoints.formats.subject import (
     RESUMES,
     Subject,
     call,
-    identifier,
     keywords,
     literal,
+    unused_identifier,
 )
 
 # A checkpoint of an object itself, and not of keys that name objects, has such children.
@@ -73,14 +73,14 @@ def details_of(checkpoint: object) -> TensorFlowDetails:
 
 
 def _details(
-    top: Mapping[str, Any], children: Callable[[Any], Mapping[str, Any]]
+    top: Mapping[str, object], children: Callable[[object], Mapping[str, object]]
 ) -> TensorFlowDetails:
     """Returns metadata on a TensorFlow checkpoint's object graph: its keys and its optimizers.
 
     `top` has the top-level objects by key, and `children` lists any object's children.
     """
 
-    def is_optimizer(node: Any) -> bool:
+    def is_optimizer(node: object) -> bool:
         return not _OF_AN_OPTIMIZER.isdisjoint(children(node))
 
     rooted = not _OF_A_ROOT.isdisjoint(top)
@@ -169,10 +169,7 @@ def _objects(subject: Subject[TensorFlowDetails]) -> dict[str, str]:
     keys = subject.details.get("keys", ["model", "optimizer"])
     objects = {"root": "model"} if subject.details.get("rooted") else {}
     for key in keys:
-        name = identifier(key)
-        while name in ("tf", "checkpoint", "restored", *objects.values()):
-            name += "_"
-        objects[key] = name
+        objects[key] = unused_identifier(key, ["tf", "checkpoint", "restored", *objects.values()])
     return objects
 
 

@@ -24,6 +24,10 @@ _BY_KEYS = {
     "detectron2": ("model", "trainer", "iteration"),
     "fairseq": ("model", "optimizer_history", "extra_state"),
 }
+# From this offset, a zip archive has the lengths of its first member's name and padding, and then
+# that name. stable-baselines3 writes "data" first.
+_NAME_LENGTH_OFFSET = 26
+_NAMED_DATA = b"\x04\x00\x00\x00data"
 
 
 class ToolkitDetails(TypedDict, total=False):
@@ -38,7 +42,7 @@ class CodeTemplate:
     """A template of code that loads a toolkit's checkpoint, with the objects that it needs."""
 
     needs: tuple[str, ...]
-    #: They may use the variable `path`.
+    #: The lines that load the checkpoint, which is in the variable `path`.
     lines: tuple[str, ...]
     imports: str | None = None
     #: The call that trains on, which is left to the user.
@@ -76,7 +80,7 @@ class Toolkit:
         raise SnippetError(f"There is no snippet that averages checkpoints of {self.name}.")
 
 
-def of_torch_file(path: str, content: Mapping[Any, Any]) -> Description | None:
+def of_torch_file(path: str, content: Mapping[Any, object]) -> Description | None:
     """Detects from a torch file's saved dict that YOLO, mmengine, detectron2 or fairseq wrote it.
 
     Returns its format and metadata, or None for any other file.
@@ -104,8 +108,9 @@ def recognise_agent(path: str, implied: str) -> Description | None:
     if not os.path.isfile(path):
         return None
     with open_shared(path, "rb") as file:
-        # The first member's name lies here. Another program's list of members may be huge.
-        if file.read(34)[26:] != b"\x04\x00\x00\x00data":
+        # The first member is asked first, since another program's list of members may be huge.
+        file.seek(_NAME_LENGTH_OFFSET)
+        if file.read(len(_NAMED_DATA)) != _NAMED_DATA:
             return None
         with zipfile.ZipFile(file) as archive:
             is_agent = "_stable_baselines3_version" in archive.namelist()

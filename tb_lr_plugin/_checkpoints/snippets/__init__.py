@@ -25,7 +25,7 @@ from tb_lr_plugin._checkpoints.status import RecordedLocation
 from tb_lr_plugin._format.records import Mode
 from tb_lr_plugin._storage import paths
 
-__all__ = ["KINDS", "SnippetError", "label", "logged_with", "nearest", "snippet"]
+__all__ = ["KINDS", "SnippetError", "logged_with", "nearest", "snippet"]
 
 KINDS = ("restore", "resume", "average")
 
@@ -40,7 +40,7 @@ def snippet(
     """
     if kind not in KINDS:
         raise ValueError(f"kind must be one of {', '.join(KINDS)}, not {kind!r}.")
-    main, others = _files(run, segment, saved)
+    main, others = _model_and_others(run, segment, saved)
     if (row := FORMATS.get(main.format)) is None:
         raise SnippetError(f"There is no snippet for the format of {main.path}.")
     saved, metric = main.saved, spelling(run, metric or choose_metric([run], None) or "")
@@ -75,7 +75,7 @@ def snippet(
         paths=[fetch.local(file.path) for file in averaged],
         best=best,
         companions=[
-            SavedFile(fetch.local(file.path), row.checked(file.details), _loss_of(file))
+            SavedFile(fetch.local(file.path), row.checked(file.details), _why_gone(file))
             for file in companions
         ],
         position=place,
@@ -118,7 +118,7 @@ def logged_with(segment: Segment, saved: CheckpointInfo) -> list[CheckpointInfo]
     ]
 
 
-def _files(
+def _model_and_others(
     run: RunData, segment: Segment, saved: CheckpointInfo
 ) -> tuple[OpenedFile, list[OpenedFile]]:
     """Locates the files saved at a checkpoint's step, and returns the model's file and the rest.
@@ -136,7 +136,7 @@ def _files(
         main = min(models, key=lambda file: not file.where.restorable, default=main)
     if not main.where.restorable:
         instead = nearest(run, lambda other: abs(other.step - saved.step))
-        raise SnippetError(f"{_loss_of(main) or main.where.state} {instead}")
+        raise SnippetError(f"{_why_gone(main) or main.where.state} {instead}")
     return main, [file for file in files if file is not main]
 
 
@@ -146,7 +146,7 @@ def _has_model(file: OpenedFile) -> bool:
     return is_known and holds_weights(file.format, file.details, paths.base_name(file.path))
 
 
-def _loss_of(file: OpenedFile) -> str | None:
+def _why_gone(file: OpenedFile) -> str | None:
     """Returns sentences on what became of a file that is gone, and None for one that exists."""
     if file.where.exists:
         return None

@@ -14,7 +14,7 @@ from tb_lr_plugin._storage.paths import base_name
 
 #: A neighbour lies within this many validations, or within this share of the run. On a digits
 #: model, the mean of epochs 5 to 7 beat the best of them, and that of epochs 1 to 5 was worse.
-NEAR_VALIDATIONS, NEAR_SHARE = 2, 0.1
+_NEAR_VALIDATIONS, _NEAR_SHARE = 2, 0.1
 
 
 def around(
@@ -59,7 +59,7 @@ def _reach(run: RunData, line: Sequence[Segment], metric: str | None) -> int:
         steps = [np.array([saved.step for part in line for saved in part.checkpoints], np.int64)]
     gaps = np.diff(np.unique(np.concatenate(steps))).astype(float)
     pace = float(np.median(gaps)) if len(gaps) else 0.0
-    return int(max(NEAR_VALIDATIONS * pace, NEAR_SHARE * run.steps))
+    return int(max(_NEAR_VALIDATIONS * pace, _NEAR_SHARE * run.steps))
 
 
 def _alike(

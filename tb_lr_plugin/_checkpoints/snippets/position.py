@@ -18,9 +18,10 @@ def position(run: RunData, segment: Segment, saved: CheckpointInfo) -> tuple[int
     """
     if saved in run.unmatched:
         return 0, "unknown"
+    # The reader of a third-party log has already counted its epochs from 1.
+    from_0 = not run.as_logged and _counts_from_0(run)
     if saved.epoch is not None:
-        # The reader of a third-party log has already counted its epochs from 1.
-        count = saved.epoch + (not run.as_logged and _counts_from_0(run))
+        count = saved.epoch + 1 if from_0 else saved.epoch
         # A loop that validates several times in an epoch gives each of them that epoch's number.
         went_on = any(
             ((readings.epochs == saved.epoch) & (readings.steps > saved.step)).any()
@@ -32,7 +33,8 @@ def position(run: RunData, segment: Segment, saved: CheckpointInfo) -> tuple[int
     if (scale := segment.scales.get("epoch")) is None:
         return 0, "no-epochs"
     done, begun = divmod(float(scale.to_x(np.array([saved.step]))[0]) + _ROUNDING, 1)
-    done += not run.as_logged and _counts_from_0(run) and saved.step >= _end_of_epoch_0(run)
+    if from_0 and saved.step >= _end_of_epoch_0(run):
+        done += 1
     return int(done), "within-epoch" if begun > 2 * _ROUNDING else "after-epoch"
 
 

@@ -158,6 +158,15 @@ def test_an_index_restores_and_averages_its_shards(tmp_path):
     assert results == {name: [1.0 if name.startswith("restore") else 1.5] for name in cases}
 
 
+def test_shards_in_a_trainer_s_folder_are_read_as_safetensors(tmp_path):
+    folder = save_shards(tmp_path / "checkpoint-1", "safetensors", 1.0).parent
+    (code,) = snippets_of([[folder]])
+    assert "torch.load(" not in code  # Older releases of torch read no safetensors.
+    scope = {}
+    exec(TIED + code, scope)
+    assert scope["model"][1].weight.tolist() == [[1.0, 1.0]] * 3
+
+
 KERAS = """
 import keras
 model = keras.Sequential([keras.Input([30]), *(keras.layers.Dense(30) for _ in range(3))])

@@ -2,7 +2,6 @@
 
 import contextlib
 import re
-from typing import Any
 
 from tb_lr_plugin._checkpoints.formats.keras.files import KerasDetails
 from tb_lr_plugin._checkpoints.formats.subject import Subject, call, identifier, keywords, literal
@@ -56,7 +55,7 @@ def rebuild(subject: Subject[KerasDetails], fits: int = 1) -> list[str]:
         ]
 
     names: list[str] = []
-    states: dict[str, dict[str, Any]] = {}
+    states: dict[str, dict[str, object]] = {}
     listed = subject.details.get("callbacks", [])
     for callback in listed:
         # An entry that we cannot rebuild is from a later release, or not ours.
@@ -89,7 +88,7 @@ def rebuild(subject: Subject[KerasDetails], fits: int = 1) -> list[str]:
     return [*lines, f"callbacks = [{', '.join(names)}]"]
 
 
-def _arguments(subject: Subject[KerasDetails], arguments: dict[str, Any]) -> dict[str, str]:
+def _arguments(subject: Subject[KerasDetails], arguments: dict[str, object]) -> dict[str, str]:
     """Returns each constructor argument of a Keras callback as code, adapted to a resumed training.
 
     Paths follow a moved project, Orbax gets a new folder, and a saver of only the best gets the
@@ -110,7 +109,7 @@ def _arguments(subject: Subject[KerasDetails], arguments: dict[str, Any]) -> dic
     return source
 
 
-def _is_absolute(arguments: dict[str, Any]) -> bool:
+def _is_absolute(arguments: dict[str, object]) -> bool:
     """Whether a callback's `filepath` or `directory` argument is absolute or a URL.
 
     It is True with neither. Logs of the first release have the path as it was given.
@@ -118,6 +117,6 @@ def _is_absolute(arguments: dict[str, Any]) -> bool:
     return all(re.match(r"[/\\]|\w+:", str(arguments[name])) for name in _PATHS & set(arguments))
 
 
-def _number(value: Any) -> Any:
+def _number(value: object) -> object:
     """Turns a logged string such as "inf" back into its float. Other values stay as they are."""
     return float(value) if isinstance(value, str) else value

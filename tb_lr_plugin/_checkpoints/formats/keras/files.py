@@ -83,7 +83,7 @@ def _index_of_shards(path: str) -> str | None:
         return index if b'"weight_map"' in file.read(1024) else None
 
 
-def of_config(config: Any) -> KerasDetails:
+def of_config(config: object) -> KerasDetails:
     """Finds the custom objects and lambdas in a Keras config, which `load_model` must allow."""
     custom: list[str] = []
     lambdas = False
@@ -158,7 +158,7 @@ def _package(version: str | bytes) -> KerasDetails:
     return {"package": "tf_keras"} if re.match(r"2\.(1[6-9]|[2-9]\d)", text) else {}
 
 
-def _objects(config: Any) -> Iterator[dict[str, Any]]:
+def _objects(config: object) -> Iterator[dict[str, Any]]:
     """Yields each serialized object, at any depth, in a Keras config."""
     if isinstance(config, dict) and isinstance(config.get("class_name"), str):
         yield config

@@ -38,7 +38,7 @@ def resume(subject: Subject[KerasDetails]) -> list[str]:
         *_imports(subject, keras=True),
         *_load(subject, literal(subject.path), optimizer=True),
     ]
-    if subject.format == "keras-h5" and subject.details.get("package", "") != "tf_keras":
+    if subject.format == "keras-h5" and not _is_of_tf_keras(subject):
         lines += [
             "",
             "# From this format Keras 3 builds the optimizer for no weights, and drops its state.",
@@ -128,6 +128,11 @@ def _weights_only(subject: Subject[KerasDetails]) -> bool:
     return subject.format == "keras-weights" or subject.details.get("weights_only", False)
 
 
+def _is_of_tf_keras(subject: Subject[KerasDetails]) -> bool:
+    """Whether Keras 2, as the package `tf_keras`, wrote the checkpoint."""
+    return subject.details.get("package") == "tf_keras"
+
+
 def _ema_apart(subject: Subject[KerasDetails]) -> bool:
     """Whether validation ran on averaged weights that lie in the optimizer, not in the model."""
     return subject.details.get("ema", "") == "in_optimizer"
@@ -155,8 +160,7 @@ def _imports(subject: Subject[KerasDetails], keras: bool = False, numpy: bool = 
     if whole and subject.format == "keras-orbax":
         lines += ["import os", "import shutil", "import tempfile", ""]
     if whole or keras:
-        legacy = subject.details.get("package", "") == "tf_keras"
-        lines.append("import tf_keras as keras" if legacy else "import keras")
+        lines.append("import tf_keras as keras" if _is_of_tf_keras(subject) else "import keras")
     if numpy:
         lines.append("import numpy as np")
     return [*lines, ""] if lines else []
@@ -168,7 +172,7 @@ def _load(subject: Subject[KerasDetails], path: str, optimizer: bool) -> list[st
     `path` is a Python expression. With `optimizer`, a weights file's optimizer state is loaded too.
     """
     if _weights_only(subject):
-        legacy = subject.details.get("package", "") == "tf_keras"
+        legacy = _is_of_tf_keras(subject)
         build = [
             "# An optimizer that is not built takes no state from the file.",
             'if hasattr(model.optimizer, "build"):' if legacy else "if not model.optimizer.built:",

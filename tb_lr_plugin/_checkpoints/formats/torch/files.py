@@ -21,7 +21,8 @@ _MAX_DEPTH = 3
 _MAX_KEYS, _MAX_ITEMS = 256, 32
 # The safetensors library itself refuses a header of over 100 MB. This is some 100,000 tensors.
 _MAX_HEADER_BYTES = 16 << 20
-_OF_LIGHTNING = "pytorch-lightning_version"
+#: The key that every checkpoint of Lightning has.
+LIGHTNING_KEY = "pytorch-lightning_version"
 _Half = Literal["float16", "bfloat16"]
 # By the names that `torch.save` and safetensors have for them.
 _HALVES: dict[str, _Half] = {
@@ -102,7 +103,7 @@ def recognise(path: str, implied: str) -> Description | None:
     if of_toolkit := toolkits.of_torch_file(path, content):
         return of_toolkit
     details: dict[str, Any] = {"weights_only": found.weights_only, "classes": found.own_names}
-    if _OF_LIGHTNING in content:
+    if LIGHTNING_KEY in content:
         details["optimizer"] = "optimizer_states" in content
         return Description(path, "lightning", details)
     parts = list(islice(_parts(found.content, [], found), MAX_PARTS))
@@ -136,7 +137,7 @@ def listed_parts(details: TorchDetails) -> list[StoredPart]:
 def _mentions_lightning(path: str) -> bool:
     """Whether the start of a torch file has the key that marks Lightning's checkpoints."""
     with open_shared(path, "rb") as file:
-        return _OF_LIGHTNING.encode() in file.read(4096)  # It is among the first keys.
+        return LIGHTNING_KEY.encode() in file.read(4096)  # It is among the first keys.
 
 
 def _of_safetensors(path: str) -> list[StoredPart]:
@@ -157,7 +158,7 @@ def _without_needless_guesses(parts: list[StoredPart]) -> list[StoredPart]:
     return [part for part in parts if part not in guesses[0 if has_model else 1 :]]
 
 
-def _parts(value: Any, keys: list[str | int], found: FileStructure) -> Iterator[StoredPart]:
+def _parts(value: object, keys: list[str | int], found: FileStructure) -> Iterator[StoredPart]:
     """Yields the models, optimizers and the like in `value`, which `keys` lead to in the file."""
     attributes = getattr(value, "state", None)
     if isinstance(attributes, dict) and (role := roles.role_of_keys(attributes)):
@@ -177,7 +178,7 @@ def _parts(value: Any, keys: list[str | int], found: FileStructure) -> Iterator[
                 yield from _parts(item, [*keys, key], found)
 
 
-def _weights_in(value: Any, keys: list[str | int], found: FileStructure) -> StoredPart | None:
+def _weights_in(value: object, keys: list[str | int], found: FileStructure) -> StoredPart | None:
     """Returns metadata on the model if `value` looks like a state dict of weights, and else None.
 
     `keys` lead to it in the file. A dict of tensors that may be something else is marked as unsure.
@@ -187,7 +188,7 @@ def _weights_in(value: Any, keys: list[str | int], found: FileStructure) -> Stor
     attributes = getattr(value, "state", None)
     made_by_module = isinstance(attributes, dict) and "_metadata" in attributes
     tensors = {name: _data_of(item) for name, item in value.items() if _is_tensor(item)}
-    has_layers = any("." in name or name in ("weight", "bias") for name in tensors)
+    has_layers = roles.has_layers(tensors)
     others = [name for name in value if name not in tensors and not name.endswith("_extra_state")]
     # People add entries such as "epoch" to a state dict before they save it.
     strays = [name for name in others if "." not in name and _is_plain(value[name])]
@@ -222,7 +223,7 @@ def _model(keys: list[str | int], names: list[str], types: list[str]) -> StoredP
     return part
 
 
-def _first_weight(module: StandIn) -> str:
+def _first_weight(module: object) -> str:
     """Returns the storage key of a pickled module's first parameter, or "" if it has none."""
     waiting = [module]
     for _ in range(_MAX_KEYS):  # A pickle can hold a circle.
@@ -241,11 +242,11 @@ def _data_of(tensor: StandIn) -> str:
     return source if isinstance(source, str) else ""
 
 
-def _is_tensor(value: Any) -> bool:
+def _is_tensor(value: object) -> bool:
     """Whether a value is the placeholder that our unpickler made for a tensor or a parameter."""
     return isinstance(value, StandIn) and "._rebuild_" in value.origin
 
 
-def _is_plain(value: Any) -> bool:
+def _is_plain(value: object) -> bool:
     """Whether a value is None, a number or a string."""
     return value is None or isinstance(value, int | float | str)

@@ -108,7 +108,8 @@ def assign(part: Part, state: str) -> list[str]:
 
 def _is_safetensors(source: PartSource) -> bool:
     """Whether a source is a safetensors file, or an index of such files."""
-    return source.kind == "safetensors" or source.path.endswith(".safetensors.index.json")
+    name = source.member or source.path
+    return source.kind == "safetensors" or name.endswith(".safetensors.index.json")
 
 
 def _unpickle(source: PartSource, place: str) -> list[str]:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Literal, get_args
 
-from tb_lr_plugin._checkpoints.formats.subject import identifier, literal
+from tb_lr_plugin._checkpoints.formats.subject import literal, unused_identifier
 from tb_lr_plugin._checkpoints.formats.torch.roles import USUAL_KEYS, Role
 
 #: How a source is read. An "index" lists shards. "dcp" is `torch.distributed.checkpoint`, read
@@ -100,9 +100,8 @@ def with_variables(parts: Sequence[Part]) -> list[Part]:
         alike = [part for part in parts if part.role == role]
         for part in alike:
             keeps_name = part.name and (len(alike) > 1 or role == "average")
-            variable = identifier(part.name) if keeps_name else role
-            while variable in (*_OUR_VARIABLES, *(other.name for other in named)):
-                variable += "_"
+            taken = [*_OUR_VARIABLES, *(other.name for other in named)]
+            variable = unused_identifier(part.name if keeps_name else role, taken)
             named.append(replace(part, name=variable))
     return named
 

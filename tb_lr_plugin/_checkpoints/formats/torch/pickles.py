@@ -17,9 +17,9 @@ from typing import IO, Any
 from tb_lr_plugin._storage.files import open_shared
 
 #: The largest pickle that is read, without its long strings and arrays: some 7,000 tensors.
-MAX_BYTES = 800_000
+_MAX_BYTES = 800_000
 #: The longest pickle that is abridged, as the old format's always is: some 2,500 tensors.
-MAX_OPCODES = 75_000
+_MAX_OPCODES = 75_000
 #: A longer string is taken for data, such as a NumPy array's, and is skipped.
 _LONG_BYTES = 1024
 # An empty set takes a hundred times as much memory as its opcodes. Nothing else comes near that.
@@ -67,18 +67,17 @@ class StandIn(dict[Any, Any]):
     #: The first argument of the call. That of a tensor is the name of its data in the archive.
     source: Any = None
 
-    def __init__(self, source: Any = None, /, *arguments: Any, **keywords: Any) -> None:
+    def __init__(self, source: object = None, /, *arguments: object, **keywords: object) -> None:
         self.source = source
 
     def __hash__(self) -> int:  # type: ignore[override]
         return id(self)
 
-    def __setstate__(self, state: Any) -> None:
+    def __setstate__(self, state: object) -> None:
         self.state = state
 
-    def extend(self, items: Any) -> None:
+    def extend(self, items: object) -> None:
         """Ignores the items that a pickle adds to a list-like object."""
-        pass
 
     append = extend
 
@@ -159,7 +158,7 @@ def _read(file: IO[bytes], zipped: bool) -> FileStructure:
     archive.
     """
     start = file.tell()
-    data = file.read(MAX_BYTES)
+    data = file.read(_MAX_BYTES)
     usual_protocol = data.startswith(pickle.PROTO + b"\x02")
     whole = zipped and _END_OF_MEMBER.search(data)
     if not whole or data.count(pickle.EMPTY_SET + pickle.MEMOIZE) > _MAX_SETS:
@@ -186,14 +185,14 @@ def _checksums(file: IO[bytes]) -> dict[str, int]:
 def _abridged(file: IO[bytes]) -> bytes:
     """Reads the next pickle, and returns it with long strings and bytes left empty."""
     kept, read = bytearray(), file.read
-    for _ in range(MAX_OPCODES):
+    for _ in range(_MAX_OPCODES):
         opcode = read(1)
         length = _ARGUMENTS[opcode]
         if length >= 0:
             argument = read(length)
         elif length == pickletools.UP_TO_NEWLINE:
             lines = 2 if opcode in (pickle.GLOBAL, pickle.INST) else 1
-            argument = b"".join(file.readline(MAX_BYTES) for _ in range(lines))
+            argument = b"".join(file.readline(_MAX_BYTES) for _ in range(lines))
         else:
             argument = read(_LENGTH_BYTES[length])
             length = int.from_bytes(argument, "little")
@@ -206,7 +205,7 @@ def _abridged(file: IO[bytes]) -> bytes:
             kept += opcode + argument
         if opcode == pickle.STOP:
             return bytes(kept)
-        if len(kept) > MAX_BYTES:
+        if len(kept) > _MAX_BYTES:
             break
     raise _TooLargeError
 

@@ -105,6 +105,11 @@ def wrapping(names: Iterable[str]) -> str:
     )
 
 
+def has_layers(names: Iterable[str]) -> bool:
+    """Whether any of these names of tensors is that of a layer's weight, such as "fc.bias"."""
+    return any("." in name or name in ("weight", "bias") for name in names)
+
+
 def is_adapter(names: Iterable[str]) -> bool:
     """Whether these are the names of a PEFT adapter's weights, saved without the base model."""
     return any(map(_SAVED_BY_PEFT.fullmatch, names))

@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
 
 from tb_lr_plugin._checkpoints.formats.subject import (
     AVERAGES,
@@ -36,7 +35,7 @@ class Evaluation:
 _BY_A_FUNCTION = Evaluation()
 
 
-def restore(subject: Subject[Any], held: Sequence[Part]) -> list[str]:
+def restore(subject: Subject[object], held: Sequence[Part]) -> list[str]:
     """Returns Python code that loads a torch checkpoint's models and puts them in eval mode.
 
     `held` lists the checkpoint's objects. A moving average that was validated is loaded too.
@@ -55,7 +54,10 @@ def restore(subject: Subject[Any], held: Sequence[Part]) -> list[str]:
 
 
 def resume(
-    subject: Subject[Any], held: Sequence[Part], scheduler: Mapping[str, Any] | None, advice: str
+    subject: Subject[object],
+    held: Sequence[Part],
+    scheduler: Mapping[str, object] | None,
+    advice: str,
 ) -> list[str]:
     """Returns Python code that loads all of a torch checkpoint's objects, to resume training.
 
@@ -88,7 +90,7 @@ def resume(
 
 
 def average(
-    subject: Subject[Any], held: Sequence[Part], evaluation: Evaluation = _BY_A_FUNCTION
+    subject: Subject[object], held: Sequence[Part], evaluation: Evaluation = _BY_A_FUNCTION
 ) -> list[str]:
     """Returns Python code that averages each model over nearby checkpoints, and scores it."""
     models = _models(subject, with_variables(held))
@@ -130,7 +132,9 @@ def mean_of(reading: Sequence[str], state: str) -> list[str]:
 
 
 def change_of_rate(
-    subject: Subject[Any], optimizers: Sequence[str] = ("optimizer",), scheduler: str = "scheduler"
+    subject: Subject[object],
+    optimizers: Sequence[str] = ("optimizer",),
+    scheduler: str = "scheduler",
 ) -> list[str]:
     """Returns commented-out code that gives the named optimizers a new learning rate on resuming.
 
@@ -146,7 +150,7 @@ def change_of_rate(
     )
 
 
-def _models(subject: Subject[Any], parts: Sequence[Part]) -> list[Part]:
+def _models(subject: Subject[object], parts: Sequence[Part]) -> list[Part]:
     """Returns those of the parts that are models. Raises SnippetError if there is none."""
     if models := [part for part in parts if part.role == "model"]:
         return models
@@ -184,7 +188,7 @@ def _doubts(parts: Sequence[Part]) -> list[str]:
     return list(dict.fromkeys(doubts))
 
 
-def _which_was_validated(subject: Subject[Any], parts: Sequence[Part]) -> list[str]:
+def _which_was_validated(subject: Subject[object], parts: Sequence[Part]) -> list[str]:
     """Returns a warning if the log does not say whether the model or its EMA was scored."""
     names = [*(part.name for part in parts), *filter(names_an_average, _unused_entries(parts))]
     if subject.validated or subject.value is None:
@@ -229,7 +233,7 @@ def _load_all(parts: Sequence[Part]) -> list[str]:
 
 
 def _scheduler_apart(
-    parts: Sequence[Part], logged: Mapping[str, Any] | None
+    parts: Sequence[Part], logged: Mapping[str, object] | None
 ) -> tuple[list[str], list[str]]:
     """Returns the needed variables and the code to resume a scheduler that may not be saved.
 

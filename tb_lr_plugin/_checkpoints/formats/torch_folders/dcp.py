@@ -135,7 +135,7 @@ def _find(entries: Mapping[Keys, bool], above: Keys = ()) -> list[StoredEntry]:
     tensors = [str(keys[0]) for keys, is_tensor in entries.items() if is_tensor and len(keys) == 1]
     # A dict of tensors may as well hold metrics or random states.
     is_named_so = bool(tensors) and re.search("model|net|state_dict", key)
-    if is_named_so or any("." in name or name in ("weight", "bias") for name in tensors):
+    if is_named_so or roles.has_layers(tensors):
         part = StoredEntry(key=key, role="model", prefix=roles.wrapping(tensors))
         return [{**part, "adapter": True} if roles.is_adapter(tensors) else part]
     inner: dict[str | int, dict[Keys, bool]] = {}

@@ -1,20 +1,18 @@
 """Reads the index of a `torch.distributed.checkpoint` folder. It imports and runs nothing."""
 
 import contextlib
-import io
 import os
-import pickle
 import re
 from dataclasses import dataclass, field
 from typing import Any
 
-from tb_lr_plugin._checkpoints.formats.torch.pickles import StandIn
+from tb_lr_plugin._checkpoints.formats.torch.pickles import InertUnpickler
 from tb_lr_plugin._storage.files import open_shared
 
 INDEX = ".metadata"
 SUFFIX = ".distcp"
 #: Some 100,000 pieces of tensors. Of a longer index only the shards' names are read.
-MAX_BYTES = 16 << 20
+_MAX_BYTES = 16 << 20
 
 Keys = tuple[str | int, ...]
 
@@ -29,14 +27,6 @@ class DcpIndex:
     entries: dict[Keys, bool] = field(default_factory=dict)
 
 
-class _IndexReader(pickle.Unpickler):
-    """An unpickler for the index, which imports nothing that the index names."""
-
-    def find_class(self, module: str, name: str) -> type:
-        """Returns an inert placeholder class for the named one, which is never imported."""
-        return type("StandIn", (StandIn,), {"origin": name})
-
-
 def read(folder: str) -> DcpIndex | None:
     """Reads the shards and keys from a distributed checkpoint's ".metadata" file, or gives None.
 
@@ -49,9 +39,9 @@ def read(folder: str) -> DcpIndex | None:
         data = file.read()
     if not (shards := {name.decode(): 0 for name in re.findall(rb"__\d+_\d+\.distcp", data)}):
         return None
-    if len(data) <= MAX_BYTES:
+    if len(data) <= _MAX_BYTES:
         with contextlib.suppress(Exception):  # Another version may lay it out in another way.
-            return _parsed(_IndexReader(io.BytesIO(data)).load().state, dict(shards))
+            return _parsed(InertUnpickler(data).load().state, dict(shards))
     return DcpIndex(shards)
 
 
@@ -62,7 +52,7 @@ def _parsed(index: dict[str, Any], shards: dict[str, int]) -> DcpIndex:
         shards[name] = max(shards[name], piece["offset"] + piece["length"])
     nested = index["planner_data"] or {}
     entries = {
-        tuple(nested.get(name, [name])): kind.origin == "TensorStorageMetadata"
+        tuple(nested.get(name, [name])): kind.origin.endswith(".TensorStorageMetadata")
         for name, kind in index["state_dict_metadata"].items()
     }
     return DcpIndex(shards, entries)

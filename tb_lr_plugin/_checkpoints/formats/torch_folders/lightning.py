@@ -6,7 +6,7 @@ from typing import Any
 from tb_lr_plugin._checkpoints.formats import lightning
 from tb_lr_plugin._checkpoints.formats.base import Description
 from tb_lr_plugin._checkpoints.formats.subject import Subject
-from tb_lr_plugin._checkpoints.formats.torch import pickles, writer
+from tb_lr_plugin._checkpoints.formats.torch import files, pickles, writer
 from tb_lr_plugin._checkpoints.formats.torch_folders import dcp_index, weights
 
 
@@ -25,7 +25,7 @@ def recognise(path: str, implied: str) -> Description | None:
         and (index := dcp_index.read(path))
         and (read := pickles.structure_of(rest))
     ):
-        if not read.too_large and "pytorch-lightning_version" not in read.content:
+        if not read.too_large and files.LIGHTNING_KEY not in read.content:
             return None  # Fabric lays its saves out in the same way.
         details = {"weights": weights.find(path, ""), "weights_only": read.weights_only}
         details["classes"] = read.own_names

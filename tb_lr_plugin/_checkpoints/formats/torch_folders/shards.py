@@ -43,5 +43,5 @@ def _lacking_in(folder: str, ranks: int, may_have_failed: bool) -> list[str] | N
         return [dcp_index.INDEX]
     # DeepSpeed has no index. Each rank writes one such file, and a barrier ends the save.
     if seen := sum(bool(_OF_ZERO.fullmatch(name)) for name in files):
-        return [f"*_optim_states.pt of {ranks - seen} of the {ranks} ranks"] * (seen < ranks)
+        return [f"*_optim_states.pt of {ranks - seen} of the {ranks} ranks"] if seen < ranks else []
     return None
