@@ -10,7 +10,7 @@ from tb_lr_plugin._analysis.model import RunData
 from tb_lr_plugin._format.rate_finder import RangeTest
 from tb_lr_plugin._read.existing.places import CheckpointFinder
 from tb_lr_plugin._read.file_index import FileIndex
-from tb_lr_plugin._read.runs import Run, ThirdPartyRun
+from tb_lr_plugin._read.runs import AssembledRun, ThirdPartyRun
 from tb_lr_plugin._read.tree import RunTree
 from tb_lr_plugin._storage.paths import normalized
 
@@ -18,11 +18,15 @@ from tb_lr_plugin._storage.paths import normalized
 class LogDirectory:
     """The runs below one or more roots, kept up to date by `refresh`.
 
-    It reads nothing before that. Other threads may look at it while one refreshes.
+    It reads nothing before the first refresh. Other threads may look at it while one refreshes.
     """
 
     def __init__(self, roots: Mapping[str, str], checkpoint_dir: str | None = None) -> None:
-        """Takes `roots`, which maps a prefix for run names (it may be empty) to a path or a URL."""
+        """Begins with no runs.
+
+        `roots` maps a prefix for run names, which may be empty, to a path or a URL.
+        `checkpoint_dir` is a folder in which the user says that the checkpoints are.
+        """
         paths = {prefix: normalized(root) for prefix, root in roots.items()}
         self._checkpoint_dir = normalized(checkpoint_dir) if checkpoint_dir else None
         self._file_index = FileIndex(list(paths.values()))
@@ -31,7 +35,7 @@ class LogDirectory:
             for prefix, root in paths.items()
         ]
         self._lock = threading.Lock()
-        self._runs: dict[str, Run] = {}
+        self._runs: dict[str, AssembledRun] = {}
         self._problems: list[str] = []
         self._passed_over: list[str] = []
         self._progress = (0, 0)
@@ -63,7 +67,7 @@ class LogDirectory:
         `rate_tag` names the rate in third-party runs. Raises NotFoundError if none has that tag.
         """
         if rate_tag is not None and not any(
-            rate_tag in r.accepted for r in self._third_party_runs()
+            run.has_tag(rate_tag) for run in self._third_party_runs()
         ):
             raise NotFoundError.among("rate tag", rate_tag, self.rate_tags)
         return {
@@ -112,12 +116,12 @@ class LogDirectory:
         done, total = self._progress
         self._progress = (min(done + count, total), total)
 
-    def _show(self, run: Run) -> None:
+    def _show(self, run: AssembledRun) -> None:
         """Makes a run visible to other threads before the refresh has ended."""
         with self._lock:
             self._runs[run.name] = run
 
-    def _snapshot(self) -> dict[str, Run]:
+    def _snapshot(self) -> dict[str, AssembledRun]:
         """Returns a copy of the runs, sorted by name, that a refresh will not change."""
         with self._lock:
             return dict(sorted(self._runs.items()))

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from tb_lr_plugin._format.records import BEST_FOLDER, FOLDER
-from tb_lr_plugin._read.file_index import FileIndex, Files, is_own, is_third_party
+from tb_lr_plugin._read.file_index import FileIndex, FileStates, is_own, is_third_party
 from tb_lr_plugin._read.passed_over import PICKLE, Likelihood, Reason
 from tb_lr_plugin._read.tables import metric_files
 from tb_lr_plugin._read.tables.headings import TRAINER_STATE, is_named_as_log
@@ -14,6 +14,7 @@ from tb_lr_plugin._read.tables.metric_files import MetricPlace
 from tb_lr_plugin._storage.paths import base_name, child, parent, resolved
 
 #: In a folder with more possible tables than this, only those named like a log are opened.
+#: Chosen by eye.
 MAX_UNNAMED = 1000
 
 #: The folders that are never entered. The second holds our copies of checkpoints.
@@ -61,9 +62,9 @@ class Discovered:
     """The files below a root that may be logs."""
 
     #: The event files, by their folder.
-    event_files: dict[str, Files] = field(default_factory=dict)
+    event_files: dict[str, FileStates] = field(default_factory=dict)
     #: The text files. Only their first bytes can tell which of them are logs.
-    tables: Files = field(default_factory=dict)
+    tables: FileStates = field(default_factory=dict)
     #: For those of the tables whose path says that they hold one metric: which, and of which run.
     metric_places: dict[str, MetricPlace] = field(default_factory=dict)
     #: The files that seem to be logs, of a kind that is not read.
@@ -92,9 +93,9 @@ def discover(root: str, file_index: FileIndex) -> Discovered:
 
 
 def _walk(root: str, file_index: FileIndex) -> Iterator[tuple[str, tuple[str, ...]]]:
-    """Yields each folder with its files' names.
+    """Yields each folder in and below the root, with its files' names.
 
-    A linked folder comes once, by its real name first.
+    A folder that links lead to comes only once, and under its real name if that is below the root.
     """
     real_root = resolved(root)
     queue, links, seen = deque([(root, real_root)]), deque[tuple[str, str]](), set()

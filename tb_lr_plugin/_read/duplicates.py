@@ -15,7 +15,7 @@ from tb_lr_plugin._read.logs import (
     LOG_KINDS,
     LOGGERS_FOLDER,
     ParsedLog,
-    folders_above,
+    folder_and_above,
     overlap,
     project_of,
 )
@@ -23,6 +23,7 @@ from tb_lr_plugin._read.scores import ScoreIndex, Scores, agree, agree_exactly, 
 from tb_lr_plugin._storage.paths import child
 
 #: Two logs of one training may sample its rate at other steps, so their peaks differ a little.
+#: The factor was chosen by eye.
 _PEAK_SLACK = 1.25
 
 
@@ -30,7 +31,6 @@ _PEAK_SLACK = 1.25
 class LogGroup:
     """The logs that record one and the same training, of which `log` is the one shown."""
 
-    #: The log that is shown.
     log: ParsedLog
     #: A second log, with the rate or the validation that the first lacks.
     complement: ParsedLog | None = None
@@ -172,7 +172,7 @@ class _Hosts:
         log = guest.log
         if log.recorded:
             return
-        for folder in (log.folder, *folders_above(log.folder)):
+        for folder in folder_and_above(log.folder):
             yield from self._by_folder.get(folder, ())
         if not log.spans:
             yield from self._by_project.get(log.folder, ())

@@ -7,8 +7,8 @@ from tb_lr_plugin._storage import storage_for
 from tb_lr_plugin._storage.paths import child, scheme
 from tb_lr_plugin._storage.scan import FileState, Listing, Scan, cause
 
-#: Files by their path.
-Files = dict[str, FileState]
+#: The state of each file, by its path.
+FileStates = dict[str, FileState]
 
 
 def is_own(name: str) -> bool:
@@ -50,6 +50,11 @@ class FileIndex:
         """Returns a file's state now, without the cache, so any thread may ask. Raises OSError."""
         return self.store(path).state(path)
 
+    def read(self, path: str, count: int) -> bytes:
+        """Returns a file's first `count` bytes, which are not cached. Raises OSError."""
+        with self.store(path).open(path) as read:
+            return read(0, count) if count else b""
+
     def begin(self) -> bool:
         """Starts a refresh, and returns whether any folder or file has changed since the last."""
         for store in self._stores.values():
@@ -72,7 +77,7 @@ class FileIndex:
         if isinstance(failure := self._listing(folder), str) and (failure or must_exist):
             self.problems.append(f"{folder} cannot be read: {failure or 'it does not exist'}.")
 
-    def files(self, folder: str, names: Iterable[str], report: bool = False) -> Files:
+    def files(self, folder: str, names: Iterable[str], report: bool = False) -> FileStates:
         """Returns by path the state, such as size and time, of each of these files that has one.
 
         With `report`, a file that exists and cannot be looked at is added to `problems`.

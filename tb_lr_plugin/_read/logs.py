@@ -3,24 +3,24 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Hashable, Iterator, Mapping
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Literal
+from typing import Literal, get_args
 
 from tb_lr_plugin._analysis.model import RunData
 from tb_lr_plugin._format.records import Setting
-from tb_lr_plugin._read.existing.folders import ScalarSource
 from tb_lr_plugin._read.existing.tags import SortedTags, classify
+from tb_lr_plugin._read.points import ScalarSource
 from tb_lr_plugin._read.scores import Scores
 from tb_lr_plugin._storage.paths import parent
 
-LogKind = Literal["recorded", "events", "metric files", "table"]
 #: Of two logs of one training, the one whose kind comes first here usually says more.
-LOG_KINDS: tuple[LogKind, ...] = ("recorded", "events", "metric files", "table")
+LogKind = Literal["recorded", "events", "metric files", "table"]
+LOG_KINDS: tuple[LogKind, ...] = get_args(LogKind)
 
 #: The wall times at which a file's first and last record were written.
-Span = tuple[float, float]
+TimeSpan = tuple[float, float]
 
 #: Where Lightning, Hugging Face and others put their logs, below the folder that they were given.
 LOGGERS_FOLDER = re.compile(
@@ -43,7 +43,7 @@ class ParsedLog:
     recorded: RunData | None = None
     sources: tuple[ScalarSource, ...] = ()
     #: When each event file was being written. Other kinds of log have no spans.
-    spans: tuple[Span, ...] = ()
+    spans: tuple[TimeSpan, ...] = ()
     hparams: Mapping[str, Setting] = field(default_factory=dict)
     notes: tuple[str, ...] = ()
     #: The text that tells the log from the other logs of its folder, such as its file's name.
@@ -54,6 +54,11 @@ class ParsedLog:
     alias: str | None = None
     #: A later training in the same file went at least as far, and so overwrote its checkpoints.
     outrun: bool = False
+
+    def __post_init__(self) -> None:
+        """Sorts a third party's tags now, so that a fault in that costs only this one log."""
+        if not self.recorded:
+            _ = self.tags
 
     @cached_property
     def tags(self) -> SortedTags:
@@ -66,20 +71,19 @@ class ParsedLog:
         return Scores.of_run(self.recorded) if self.recorded else Scores.of_tags(self.tags)
 
     @cached_property
+    def logged_tags(self) -> frozenset[str]:
+        """Every tag in the log, as its writer spelled it."""
+        return frozenset(tag for source in self.sources for file in source.files for tag in file)
+
+    @cached_property
     def writer(self) -> Hashable:
         """A key that is equal for two logs of a folder that the same code wrote."""
-        tags = frozenset(tag for source in self.sources for file in source.files for tag in file)
-        return self.kind, self.paths[0].rpartition(".")[2], tags
+        return self.kind, self.paths[0].rpartition(".")[2], self.logged_tags
 
     @property
     def is_empty(self) -> bool:
         """Whether the log is a third party's and has neither a rate nor a metric."""
         return not (self.recorded or self.tags.rates or self.tags.metrics)
-
-    def classified(self) -> ParsedLog:
-        """Sorts the log's tags now, so that a fault in that shows at once, and returns the log."""
-        _ = self.tags
-        return self
 
 
 def project_of(folder: str) -> str:
@@ -87,12 +91,13 @@ def project_of(folder: str) -> str:
     return LOGGERS_FOLDER.sub("", folder)
 
 
-def folders_above(folder: str) -> Iterator[str]:
-    """Yields the folders that hold this one, the nearest first."""
+def folder_and_above(folder: str) -> Iterator[str]:
+    """Yields a folder, and then the folders that hold it, the nearest first."""
+    yield folder
     while (above := parent(folder)) != folder:
         yield (folder := above)
 
 
-def overlap(first: tuple[Span, ...], second: tuple[Span, ...]) -> bool:
+def overlap(first: Sequence[TimeSpan], second: Sequence[TimeSpan]) -> bool:
     """Returns whether any span of time of the first overlaps any of the second."""
     return any(a[0] <= b[1] and b[0] <= a[1] for a in first for b in second)

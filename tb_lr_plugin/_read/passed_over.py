@@ -7,6 +7,7 @@ from typing import NamedTuple
 from tb_lr_plugin._read.logs import project_of
 from tb_lr_plugin._storage.paths import parent
 
+#: Beyond this many, the files that were passed over are only counted. Chosen by eye.
 MAX_LISTED = 50
 PICKLE = "pickles and NumPy files are not read. Save the history as CSV or JSON"
 

@@ -22,7 +22,7 @@ _OUTRUN = "A later training in the same file went at least as far, so it has the
 
 
 class ThirdPartyRun:
-    """A run that another writer logged.
+    """A run that another writer logged, of which the user may choose the series that is the rate.
 
     It keeps no file, so any thread can assemble it under another rate tag.
     """
@@ -40,15 +40,13 @@ class ThirdPartyRun:
         """The names of the run's series that the user can choose as the learning rate."""
         return [series.name for series in (*self._log.tags.rates, *self._log.tags.metrics)]
 
-    @cached_property
-    def accepted(self) -> set[str]:
-        """Every name that may be given as the rate: the `rate_tags`, and each tag as logged."""
-        logged = (tag for source in self._log.sources for file in source.files for tag in file)
-        return {*self.rate_tags, *logged}
+    def has_tag(self, tag: str) -> bool:
+        """Returns whether a name may be given as the rate: it is in `rate_tags`, or was logged."""
+        return tag in self._log.logged_tags or tag in self.rate_tags
 
     def data(self, rate_tag: str | None = None) -> RunData:
         """Returns the run, with this tag as its rate if it has the tag."""
-        tag = rate_tag if rate_tag is not None and rate_tag in self.accepted else None
+        tag = rate_tag if rate_tag is not None and self.has_tag(rate_tag) else None
         if tag not in self._assembled:
             run = self._assemble(tags.classify(self._log.folder, self._log.sources, tag))
             self._assembled.setdefault(tag, run)
@@ -61,7 +59,8 @@ class ThirdPartyRun:
         return replace(run, hparams=self._log.hparams, notes=notes)
 
 
-Run = RunData | ThirdPartyRun
+#: A run that we recorded, or one of another writer, whose rate tag can still be chosen.
+AssembledRun = RunData | ThirdPartyRun
 
 
 class RunPaths(NamedTuple):
@@ -114,24 +113,22 @@ class Assembler:
         tables = {home: log.paths for log, home in logs if not log.spans and not log.outrun}
         self._table_finder = self._finder.among(tables)
 
-    def assemble(self, training: LogGroup, name: str, home: str) -> Run | None:
+    def assemble(self, training: LogGroup, name: str, home: str) -> AssembledRun | None:
         """Builds one run from all logs of a training; None if a fault of ours prevents it."""
         log, others = training.log, (*training.twins, *filter(None, [training.earlier]))
         if log.recorded:
             return self._with_third_party(log.recorded, training) if others else log.recorded
         if others:
-            joined = partial(_joined, log, training.complement, others)
             inputs = log, training.complement, others
+            joined = partial(_joined, *inputs)
             log = self._memo.get(("joined", name), log.folder, inputs, joined) or log
-        return self._third_party(name, name, home, log)
+        return self._third_party(name, home, log)
 
-    def _third_party(
-        self, key: object, name: str, home: str, log: ParsedLog
-    ) -> ThirdPartyRun | None:
-        """Returns the run of a third-party log with its checkpoints, cached under `key`."""
+    def _third_party(self, name: str, home: str, log: ParsedLog) -> ThirdPartyRun | None:
+        """Returns the run of a third-party log with its checkpoints; None after a fault of ours."""
         found = CheckpointFiles() if log.outrun else self._checkpoints(home, log)
         make = partial(ThirdPartyRun, name, home, log, found, self._file_index)
-        return self._memo.get(("run", key), log.folder, (log, home, found), make)
+        return self._memo.get(("run", name, log.paths), log.folder, (log, home, found), make)
 
     def _checkpoints(self, home: str, log: ParsedLog) -> CheckpointFiles:
         """Returns the files near the folder `home` that could be this log's checkpoints."""
@@ -148,7 +145,7 @@ class Assembler:
         def data(log: ParsedLog | None) -> RunData | None:
             if log is None or log.kind != "events" or log.is_empty:
                 return None
-            run = self._third_party(log.paths, ours.name, log.folder, log)
+            run = self._third_party(ours.name, log.folder, log)
             return run.data() if run else None
 
         twins, earlier = tuple(filter(None, map(data, training.twins))), data(training.earlier)
@@ -161,7 +158,7 @@ class Assembler:
 def _joined(log: ParsedLog, complement: ParsedLog | None, others: Sequence[ParsedLog]) -> ParsedLog:
     """Returns the log plus the series of `complement` and the hyperparameters of `others`."""
     sources = (*log.sources, *(complement.sources if complement else ()))
-    return replace(log, sources=sources, hparams=_settings([*others, log])).classified()
+    return replace(log, sources=sources, hparams=_settings([*others, log]))
 
 
 def _settings(logs: Sequence[ParsedLog]) -> dict[str, Setting]:

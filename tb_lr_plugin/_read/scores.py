@@ -15,11 +15,15 @@ from tb_lr_plugin._analysis.model import RunData
 from tb_lr_plugin._analysis.series import Floats
 from tb_lr_plugin._read.existing.conventions import matches
 from tb_lr_plugin._read.existing.tags import SortedTags, TagSeries
+from tb_lr_plugin._read.points import FLOAT32_ERROR
 
 #: Logs with this share of equal scores agree. The rest may be of an attempt that one log forgot.
+#: Chosen by eye.
 _ENOUGH = 0.8
-#: Relative errors: of YOLO's five significant digits, and of an event file's float32.
-_ROUNDING, _FLOAT32 = 6e-5, 2e-7
+#: The relative error of a score with five significant digits, as YOLO logs it.
+_ROUNDING = 6e-5
+#: A value of this size is taken for a stand-in for infinity. Chosen by eye.
+_HUGE = 1e30
 #: Only a metric's first values are compared, and fewer still are indexed.
 _MOST_COMPARED, _MOST_INDEXED = 5000, 256
 #: A search of the index tries this many values, and returns this many logs.
@@ -33,7 +37,7 @@ class Scores:
     #: Each metric's first values, side branches included, without zeros and non-finite ones.
     metrics: Mapping[str, Floats]
     monitor: str | None
-    #: How many values the monitor has, and the longest series of rates.
+    #: The number of the monitor's values, and of those in the longest series of rates.
     validations: int
     rates: int
     peak_rate: float
@@ -42,7 +46,7 @@ class Scores:
     def of_run(run: RunData) -> Scores:
         """Takes from a run that we recorded the values by which duplicate logs are found."""
         metrics = {
-            name: _telling(s.metrics[name].values for s in run.segments if name in s.metrics)
+            name: _distinctive(s.metrics[name].values for s in run.segments if name in s.metrics)
             for name in run.metric_names
         }
         curves = [curve for part in run.segments for curve in part.rates.values()]
@@ -60,7 +64,7 @@ class Scores:
             return series.points.values[: -1 if repeated and len(series.points) > 1 else None]
 
         return Scores(
-            {series.name: _telling([of_training(series)]) for series in tags.metrics},
+            {series.name: _distinctive([of_training(series)]) for series in tags.metrics},
             tags.monitor.name if tags.monitor else None,
             len(of_training(tags.monitor)) if tags.monitor else 0,
             max((len(series.points) for series in tags.rates), default=0),
@@ -68,14 +72,14 @@ class Scores:
         )
 
     @cached_property
-    def signature(self) -> str | None:
+    def compared_by(self) -> str | None:
         """The name of the metric to compare logs by: the main one, or else the training loss."""
         return self.monitor or next(filter(names.is_overall_loss, self.metrics), None)
 
     @cached_property
     def values(self) -> Floats:
         """The first values of the log's main metric, or else of its training loss."""
-        return self.metrics.get(self.signature or "", np.empty(0))
+        return self.metrics.get(self.compared_by or "", np.empty(0))
 
     @cached_property
     def tolerance(self) -> float:
@@ -108,7 +112,7 @@ def agree(guest: Scores, host: Scores, one_is_enough: bool) -> bool | None:
     The result is None if the two logs have nothing that could differ. With `one_is_enough`, a
     single equal value of the same metric counts as agreement.
     """
-    if (name := guest.signature) is None:
+    if (name := guest.compared_by) is None:
         return None
     spelled = names.spelled_in(host.metrics, name)
     for candidate, values in host.metrics.items():
@@ -129,13 +133,13 @@ def agree_exactly(guest: Scores, host: Scores) -> bool:
     """Returns whether two logs have equal scores, with so many digits that chance is ruled out."""
     own = guest.values[np.abs(guest.values - guest.values.round(3)) > 1e-6]
     pairs = (sorted((own, values), key=len) for values in host.metrics.values())
-    return any(len(a) > 1 and _share(a, b, _FLOAT32, 0) >= _ENOUGH for a, b in pairs)
+    return any(len(a) > 1 and _share(a, b, FLOAT32_ERROR, 0) >= _ENOUGH for a, b in pairs)
 
 
 def supersedes(guest: Scores, host: Scores) -> bool:
     """Returns whether the log `guest` has all the rates and scores of `host`, and clearly more."""
-    if guest.signature and host.monitor:
-        logged = host.metrics[names.spelled_in(host.metrics, guest.signature) or host.monitor]
+    if guest.compared_by and host.monitor:
+        logged = host.metrics[names.spelled_in(host.metrics, guest.compared_by) or host.monitor]
         if len(logged) and _share(logged, guest.values, _ROUNDING, guest.tolerance) < 1:
             return False
     counts = [(guest.validations, host.validations), (guest.rates, host.rates)]
@@ -152,7 +156,7 @@ class ScoreIndex:
             (owner, values[:_MOST_INDEXED])
             for owner, scores in enumerate(logs)
             for name, values in scores.metrics.items()
-            if name == scores.signature or names.is_held_out(name) or names.is_overall_loss(name)
+            if name == scores.compared_by or names.is_held_out(name) or names.is_overall_loss(name)
         ]
         values = np.concatenate([np.empty(0), *(column for _, column in columns)])
         owners = np.repeat([owner for owner, _ in columns], [len(c) for _, c in columns])
@@ -173,10 +177,10 @@ class ScoreIndex:
         return [owner for owner, _ in votes.most_common(_LIKELIEST)]
 
 
-def _telling(parts: Iterable[Floats]) -> Floats:
+def _distinctive(parts: Iterable[Floats]) -> Floats:
     """Joins a metric's first values, without zeros and non-finite ones, which any log may have."""
     values = np.concatenate([part[:_MOST_COMPARED] for part in parts])[:_MOST_COMPARED]
-    return np.asarray(values[(np.abs(values) < 1e30) & (values != 0)])
+    return np.asarray(values[(np.abs(values) < _HUGE) & (values != 0)])
 
 
 def _peak(parts: Iterable[Floats]) -> float:

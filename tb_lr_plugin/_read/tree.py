@@ -8,7 +8,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterator, Sequence
 
 from tb_lr_plugin._format.records import FOLDER
 from tb_lr_plugin._read import duplicates, passed_over, runs
@@ -17,10 +17,10 @@ from tb_lr_plugin._read.duplicates import LogGroup
 from tb_lr_plugin._read.events.logs import EventLogs
 from tb_lr_plugin._read.existing.places import CheckpointFinder
 from tb_lr_plugin._read.file_index import FileIndex
-from tb_lr_plugin._read.logs import ParsedLog, folders_above
+from tb_lr_plugin._read.logs import ParsedLog, folder_and_above
 from tb_lr_plugin._read.memo import Memo
 from tb_lr_plugin._read.passed_over import Likelihood, Reason
-from tb_lr_plugin._read.runs import Assembler, Run
+from tb_lr_plugin._read.runs import AssembledRun, Assembler
 from tb_lr_plugin._read.tables.logs import TableLogs
 from tb_lr_plugin._storage.paths import child, parent
 
@@ -70,8 +70,8 @@ class RunTree:
         finder: CheckpointFinder,
         advance: Callable[[int], None],
         shown: Collection[str],
-        show: Callable[[Run], None],
-    ) -> list[Run]:
+        show: Callable[[AssembledRun], None],
+    ) -> list[AssembledRun]:
         """Reads what is new, and returns the runs. `advance` is told of the bytes as they are read.
 
         A run that is not yet among the names in `shown` is passed to `show` once its event files
@@ -101,11 +101,12 @@ class RunTree:
         return [run for run in made if run]
 
     def _stands_alone(self, log: ParsedLog) -> bool:
-        """Returns whether a log of event files is a run, and no duplicate of one of ours."""
-        holders = (log.folder, *folders_above(log.folder))
-        return bool(log.recorded) or not (log.is_empty or any(map(self._events.is_ours, holders)))
+        """Returns whether a log of event files surely is a run: ours, or outside any of ours."""
+        if log.recorded:
+            return True
+        return not (log.is_empty or any(map(self._events.is_ours, folder_and_above(log.folder))))
 
-    def _worth_showing(self, trainings: Iterable[LogGroup]) -> Iterator[LogGroup]:
+    def _worth_showing(self, trainings: Sequence[LogGroup]) -> Iterator[LogGroup]:
         """Yields the trainings to show as runs, and records why each other one is left out.
 
         Left out are empty logs, and tables with no rate and no validation beside a fuller log.
@@ -116,7 +117,6 @@ class RunTree:
             is_table = training.log.kind == "table"
             return is_table and not (training.scores.rates or training.scores.monitor)
 
-        trainings = list(trainings)
         full = {t.log.folder for t in trainings if not (t.log.is_empty or is_bare(t))}
         for training in trainings:
             log = training.log

@@ -15,9 +15,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tb_lr_plugin._read.events import scalars, wire
-from tb_lr_plugin._read.events.scalars import Points
 from tb_lr_plugin._read.events.scanner import RESIDUE, Offsets, unmasked, windows
 from tb_lr_plugin._read.events.wire import Field
+from tb_lr_plugin._read.points import Points
 
 Rows = NDArray[np.uint8]
 #: A tag, where its records start, and its points.

@@ -6,8 +6,9 @@ from collections.abc import Callable
 import numpy as np
 
 from tb_lr_plugin._read.events import bulk, scalars
-from tb_lr_plugin._read.events.scalars import Points, Scalar
+from tb_lr_plugin._read.events.scalars import Scalar
 from tb_lr_plugin._read.events.scanner import BAD_CHECKSUM, Block, Offsets, is_intact
+from tb_lr_plugin._read.points import Points
 
 #: A record of this many bytes or more is seldom one scalar, so it goes to the plain path.
 _TOO_LONG = 256

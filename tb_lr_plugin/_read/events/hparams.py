@@ -1,8 +1,10 @@
 """Reads the settings that Keras, PyTorch and Lightning log for TensorBoard's HParams plugin."""
 
+from __future__ import annotations
+
 import math
 from collections.abc import Iterator
-from typing import Any
+from typing import TYPE_CHECKING
 
 from google.protobuf.message import DecodeError
 from tensorboard.compat.proto import event_pb2
@@ -10,7 +12,11 @@ from tensorboard.compat.proto import event_pb2
 from tb_lr_plugin._format.records import Setting
 from tb_lr_plugin._read.events.scanner import Block
 
+if TYPE_CHECKING:
+    from google.protobuf.struct_pb2 import Value
+
 TAG = "_hparams_/session_start_info"
+#: A larger record of settings is left unread. Chosen by eye.
 MAX_RECORD = 1 << 20
 
 _TAG_BYTES = TAG.encode()
@@ -56,7 +62,7 @@ def _parse(data: bytes) -> dict[str, Setting]:
     return {name: _plain(each.hparams[name]) for each in sessions for name in sorted(each.hparams)}
 
 
-def _plain(value: Any) -> Setting:
+def _plain(value: Value) -> Setting:
     """Converts a protobuf `Value` to a number, a text, a bool or None."""
     kind = value.WhichOneof("kind")
     if kind == "number_value":

@@ -10,24 +10,23 @@ from functools import partial
 from tb_lr_plugin._format.records import FOLDER
 from tb_lr_plugin._read.events.tailing import EventFile, OwnFile, ThirdPartyFile
 from tb_lr_plugin._read.existing import folders
-from tb_lr_plugin._read.existing.folders import HPARAMS, ScalarSource
-from tb_lr_plugin._read.file_index import FileIndex, Files, is_own
-from tb_lr_plugin._read.logs import ParsedLog, folders_above, overlap
+from tb_lr_plugin._read.existing.folders import HPARAMS, FolderRole
+from tb_lr_plugin._read.file_index import FileIndex, FileStates, is_own
+from tb_lr_plugin._read.logs import ParsedLog, folder_and_above, overlap
 from tb_lr_plugin._read.memo import Memo
+from tb_lr_plugin._read.points import ScalarSource
 from tb_lr_plugin._read.recorded import assembly
 from tb_lr_plugin._storage.paths import base_name, parent
+from tb_lr_plugin._storage.scan import Scan
 
 
 @dataclass(frozen=True)
 class _Subfolder:
-    """One folder of a third-party run's event files, such as its "validation" folder.
+    """One folder of a third-party run's event files, such as its "validation" folder."""
 
-    `part` is what the folder's name says of the scalars. `keyed` is whether `add_scalars` wrote it.
-    """
-
+    role: FolderRole
+    #: The oldest comes first.
     files: tuple[ThirdPartyFile, ...]
-    part: str
-    keyed: bool
 
 
 class EventLogs:
@@ -47,8 +46,8 @@ class EventLogs:
         """Begins with no files. `name_of` gives the name of the run in a folder."""
         self._root, self._file_index, self._memo = root, file_index, memo
         self._name_of, self._checkpoint_dir = name_of, checkpoint_dir
-        self._states: Files = {}
-        self._files: dict[str, EventFile] = {}
+        self._states: FileStates = {}
+        self._files: dict[str, OwnFile | ThirdPartyFile] = {}
         #: Our files by their run's folder, and third-party ones by the folder that they are in.
         self._own: dict[str, list[OwnFile]] = {}
         self._third_party: dict[str, list[ThirdPartyFile]] = {}
@@ -75,19 +74,18 @@ class EventLogs:
         """Returns whether we recorded a run in the folder."""
         return folder in self._own
 
-    def look(self, by_folder: Mapping[str, Files]) -> int:
+    def look(self, by_folder: Mapping[str, FileStates]) -> int:
         """Updates which event files are followed, and returns how many bytes are still unread."""
         store, known = self._file_index.store(self._root), self._files
         self._states, self._files, self._own, self._third_party = {}, {}, {}, {}
         for folder, states in by_folder.items():
             self._states.update(states)
             for path in states:
-                kind = OwnFile if is_own(base_name(path)) else ThirdPartyFile
-                file = self._files[path] = known.get(path) or kind(store, path)
+                file = self._files[path] = known.get(path) or _event_file(store, path)
                 if isinstance(file, OwnFile):
                     home = parent(folder) if base_name(folder) == FOLDER else folder
                     self._own.setdefault(home, []).append(file)
-                elif isinstance(file, ThirdPartyFile):
+                else:
                     self._third_party.setdefault(folder, []).append(file)
         return sum(file.unread(self._states[path]) for path, file in self._files.items())
 
@@ -104,13 +102,11 @@ class EventLogs:
         for folder in self._parts_before_wholes():
             if others := self._third_party.get(folder):
                 self._update(others, advance)
-                home, part, keyed = (
-                    (folder, "", False) if folder in recorded else self._home(folder)
-                )
+                role = FolderRole(folder) if folder in recorded else self._role(folder)
                 ordered = tuple(sorted(others, key=lambda file: (file.span[0], file.path)))
-                subfolders[home].append(_Subfolder(ordered, part, keyed))
+                subfolders[role.home].append(_Subfolder(role, ordered))
             for key, parts in enumerate(_by_time(subfolders[folder], recorded.get(folder))):
-                inputs = tuple((part.part, _versions(part.files)) for part in parts)
+                inputs = tuple((part.role, _versions(part.files)) for part in parts)
                 make_other = partial(_third_party_log, folder, parts)
                 if parts and (log := self._memo.get(("events", key), folder, inputs, make_other)):
                     yield log
@@ -118,21 +114,18 @@ class EventLogs:
     def _recorded(self, home: str) -> ParsedLog | None:
         """Returns the log that we recorded in this folder, or None if it has no record yet."""
         files = self._own[home]
-        if not (contents := [file.content for file in files if file.content]):
+        if not (contents := [file.content for file in files if file.content.has_records]):
             return None
         run = assembly.assemble(self._name_of(home), home, contents, self._checkpoint_dir)
         paths, spans = zip(*((file.path, file.span) for file in files), strict=True)
         return ParsedLog("recorded", home, paths, recorded=run, spans=spans)
 
-    def _home(self, folder: str) -> tuple[str, str, bool]:
-        """Returns the run folder that a folder of event files belongs to, and its role there.
-
-        The role is a part's name, such as "validation", and whether `add_scalars` wrote the folder.
-        """
+    def _role(self, folder: str) -> FolderRole:
+        """Returns the run that a folder of event files belongs to, by its name and its tags."""
         files = self._third_party[folder]
         tags = {tag for file in files for tag in file.tags}
         has_hparams = any(file.hparams for file in files)
-        return folders.home_of(folder, tags, self._root, self._third_party, has_hparams)
+        return folders.role_of(folder, tags, self._root, self._third_party, has_hparams)
 
     def _run_folder(self, folder: str) -> str:
         """Returns the folder of the run that this folder belongs to, by names alone."""
@@ -149,7 +142,7 @@ class EventLogs:
         sizes: Counter[str] = Counter()
         for folder, files in self._third_party.items():
             size = self._size(files)
-            for holder in (folder, *folders_above(folder)):
+            for holder in folder_and_above(folder):
                 sizes[holder] += size
             if training := folders.training_twin(folder, self._third_party):
                 sizes[training] += size + 1
@@ -165,6 +158,11 @@ class EventLogs:
         for file in files:
             if file.state != self._states[file.path]:
                 file.update(self._states[file.path], advance)
+
+
+def _event_file(store: Scan, path: str) -> OwnFile | ThirdPartyFile:
+    """Returns a reader for the event file, of the class that its name calls for."""
+    return OwnFile(store, path) if is_own(base_name(path)) else ThirdPartyFile(store, path)
 
 
 def _versions(files: Sequence[EventFile]) -> Hashable:
@@ -196,10 +194,12 @@ def _third_party_log(folder: str, parts: Sequence[_Subfolder]) -> ParsedLog:
         folder,
         tuple(file.path for file in files),
         sources=tuple(
-            ScalarSource(part.part, tuple(file.scalars() for file in part.files), part.keyed)
+            ScalarSource(
+                part.role.part, tuple(file.scalars() for file in part.files), part.role.keyed
+            )
             for part in parts
-            if part.part != HPARAMS
+            if part.role.part != HPARAMS
         ),
         spans=tuple(file.span for file in files),
         hparams={name: value for file in files for name, value in file.hparams.items()},
-    ).classified()
+    )

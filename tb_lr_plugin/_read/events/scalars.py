@@ -3,17 +3,15 @@
 from __future__ import annotations
 
 import struct
-from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple, TypeVar
 
-import numpy as np
-from google.protobuf.message import DecodeError
-from numpy.typing import NDArray
+from google.protobuf.message import DecodeError, Message
 from tensorboard.compat.proto import event_pb2, summary_pb2, types_pb2
 
-from tb_lr_plugin._analysis.series import Floats, Steps
 from tb_lr_plugin._read.events import wire
 from tb_lr_plugin._storage.scan import ReadAt
+
+_M = TypeVar("_M", bound=Message)
 
 #: No summary value of more bytes is a scalar, so none is read.
 MAX_VALUE = 8 << 10
@@ -35,32 +33,6 @@ class Scalar(NamedTuple):
     step: int
     value: float
     time: float
-
-
-@dataclass(frozen=True, eq=False)
-class Points:
-    """The scalars of one tag, in the order in which they were logged."""
-
-    steps: Steps
-    values: Floats
-    times: Floats
-
-    def __len__(self) -> int:
-        return len(self.steps)
-
-    def __getitem__(self, which: slice | NDArray[np.intp] | NDArray[np.bool_]) -> Points:
-        return Points(self.steps[which], self.values[which], self.times[which])
-
-    @staticmethod
-    def join(parts: list[Points]) -> Points:
-        """Concatenates several sets of points, in the order given."""
-        if len(parts) == 1:
-            return parts[0]
-        return Points(
-            np.concatenate([part.steps for part in parts]),
-            np.concatenate([part.values for part in parts]),
-            np.concatenate([part.times for part in parts]),
-        )
 
 
 def parse(data: bytes) -> list[Scalar]:
@@ -95,7 +67,7 @@ def parse_large(read: ReadAt, start: int, length: int) -> list[Scalar]:
     return [Scalar(tag, event.step, number, event.wall_time) for tag, number in found]
 
 
-def _message(kind: Any, data: bytes) -> Any:
+def _message(kind: type[_M], data: bytes) -> _M:
     """Parses bytes as a protobuf message of this class. Raises ValueError."""
     try:
         return kind.FromString(data)
@@ -103,7 +75,7 @@ def _message(kind: Any, data: bytes) -> Any:
         raise ValueError(wire.MALFORMED) from error
 
 
-def _number(value: Any) -> float | None:
+def _number(value: summary_pb2.Summary.Value) -> float | None:
     """Returns the number in a `Summary.Value`, or None if it is no scalar."""
     kind = value.WhichOneof("value")
     if kind == "simple_value":

@@ -18,9 +18,12 @@ from tb_lr_plugin._storage.scan import ReadAt
 
 #: Protobuf cannot write a longer message.
 MAX_RECORD = 2**31 - 1
+#: A file is read in blocks of at most this many bytes.
 BLOCK = 2 << 20
+#: The bytes that a record has besides its data.
 FRAME = HEADER.size + FOOTER.size
 BAD_CHECKSUM = "its checksum is wrong"
+SHRANK = "it shrank while it was being read"
 #: The CRC-32C of any data that is followed by its own CRC-32C.
 RESIDUE = 0x48674BC7
 
@@ -31,11 +34,14 @@ _MASK_OFFSET = 0xA282EAD8
 _PEEK = 16 << 10
 #: How many records are stepped through between two looks at whether there is a quicker way.
 _STREAK = 8
+#: The length of a record below this fits into one byte, which a search can find.
+_SHORT = 256
 #: In a buffer of fewer bytes, stepping through the records is quicker than searching for them.
 _WORTH_A_SEARCH = 4 << 10
 _LENGTH = struct.Struct("<Q")
 #: In place of a header, these bytes take the CRC's register from the residue to zero.
 _CLEARING = np.void((RESIDUE ^ 0xFFFFFFFF).to_bytes(HEADER.size, "little"))
+#: A buffer is searched in slices of this many bytes, which stay in the processor's cache.
 _SLICE = 96 << 10
 # The top half of a length is zero, and some byte below it is not.
 _END_OF_LENGTH = re.compile(rb"[^\0]\0\0\0\0")
@@ -64,6 +70,11 @@ class Block:
     starts: Offsets
     lengths: Offsets
     read_file: ReadAt
+
+    @property
+    def end(self) -> int:
+        """The position in the block just after its last record, which may be past the buffer."""
+        return int(self.starts[-1] + self.lengths[-1]) + FOOTER.size
 
     def read(self, start: int, count: int) -> bytes:
         """Returns bytes from a position in the block, reading the file if it is past the buffer."""
@@ -98,9 +109,7 @@ class Scanner:
     It carries on where it stopped, and leaves a half-written last record for later.
     """
 
-    def __init__(
-        self, report: Callable[[int, str], None], instant: bool = True, dense: bool = True
-    ) -> None:
+    def __init__(self, report: Callable[[int, str], None], *, instant: bool, dense: bool) -> None:
         """Starts at the beginning of a file. `report` is given each damage's offset and cause.
 
         `instant` is False for a bucket. `dense` is for a third-party file: short records may fill
@@ -120,7 +129,7 @@ class Scanner:
             offset = self.offset
             buffer = read(offset, min(count, size - offset))
             if len(buffer) < HEADER.size:
-                raise OSError("it shrank while it was being read")
+                raise OSError(SHRANK)
             if self._lost:
                 self._search(buffer)
                 continue
@@ -254,7 +263,7 @@ def _heads(buffer: bytes, search: bool) -> Offsets:
         if len(lengths) == 1 and (row := _row_of(length).match(buffer, at)):
             parts.append(np.arange(at, row.end(), length + FRAME))
             at = row.end()
-        elif search and max(lengths) < 256:
+        elif search and max(lengths) < _SHORT:
             chains = chains or _Chains(buffer)
             if len(chain := chains.following(at)):
                 parts.append(chain)
@@ -284,7 +293,6 @@ class _Chains:
 
     def __init__(self, buffer: bytes) -> None:
         octets = np.frombuffer(buffer, np.uint8)
-        # In slices that stay in the processor's cache.
         heads = np.concatenate(
             [
                 at + _short_lengths(octets[at : at + _SLICE + 11])

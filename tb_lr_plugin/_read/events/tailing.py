@@ -8,24 +8,28 @@ from collections import defaultdict
 from collections.abc import Callable, Collection
 from dataclasses import replace
 
-from tb_lr_plugin._format import events, framing
+from tb_lr_plugin._format import events
 from tb_lr_plugin._format.records import Setting
 from tb_lr_plugin._read.events import hparams, wire
 from tb_lr_plugin._read.events.extraction import extract
-from tb_lr_plugin._read.events.scalars import Points
-from tb_lr_plugin._read.events.scanner import BAD_CHECKSUM, Block, Scanner
+from tb_lr_plugin._read.events.scanner import BAD_CHECKSUM, SHRANK, Block, Scanner
+from tb_lr_plugin._read.points import Points
 from tb_lr_plugin._read.recorded.files import RecordedFile
 from tb_lr_plugin._storage.scan import FileState, ReadAt, Scan, cause
 
+#: A larger record in a file of ours is taken for damage, and is not read into memory.
 MAX_OWN_RECORD = 64 << 20
+#: This many damaged records of a file are named, and the rest only mentioned. Chosen by eye.
 MAX_REPORTS = 10
 
+#: This many bytes at each end of what was read show whether a file was replaced. Chosen by eye.
 _EDGE_BYTES = 64
 
 
 class EventFile:
     """An event file that is read as it grows. Subclasses say what becomes of the records."""
 
+    #: Whether the file may be full of short records. See `Scanner`.
     _dense = True
 
     def __init__(self, store: Scan, path: str) -> None:
@@ -66,11 +70,7 @@ class EventFile:
                 for block in self._scanner.blocks(read, state.size):
                     self._take(block)
                     self._widen_span(block)
-                    end = (
-                        block.offset
-                        + int(block.starts[-1] + block.lengths[-1])
-                        + framing.FOOTER.size
-                    )
+                    end = block.offset + block.end
                     advance(max(end - done, 0))
                     done = max(end, done)
                 self._seen = self._edge_bytes(read)
@@ -82,7 +82,7 @@ class EventFile:
 
     def _reset(self) -> None:
         """Forgets all that was read, so that the file is read from its beginning."""
-        self._scanner = Scanner(self._report, self.store.instant, self._dense)
+        self._scanner = Scanner(self._report, instant=self.store.instant, dense=self._dense)
         self._seen = b""
         self._damage: dict[int, str] = {}
         self._unlisted = False
@@ -119,7 +119,7 @@ class EventFile:
 
 
 class OwnFile(EventFile):
-    """A file that our recorder wrote."""
+    """An event file that our recorder wrote, whose records gather in `content`."""
 
     _dense = False
 
@@ -132,7 +132,7 @@ class OwnFile(EventFile):
     def _take(self, block: Block) -> None:
         """Adds a block's records to `content`, and reports the damaged and oversized ones."""
         start, length = int(block.starts[-1]), int(block.lengths[-1])
-        missing = start + length + framing.FOOTER.size - len(block.buffer)
+        missing = block.end - len(block.buffer)
         if length > MAX_OWN_RECORD:
             why = f"it has {length:,} bytes, over {MAX_OWN_RECORD:,}"
             self._report(block.position(start), why)
@@ -140,7 +140,7 @@ class OwnFile(EventFile):
         elif missing > 0:
             rest = block.read(len(block.buffer), missing)
             if len(rest) < missing:
-                raise OSError("it shrank while it was being read")
+                raise OSError(SHRANK)
             block = replace(block, buffer=block.buffer + rest)
         sound = block.sound()
         faults = self.content.add(

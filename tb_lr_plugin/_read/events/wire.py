@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from tb_lr_plugin._storage.scan import ReadAt
 
+#: A message with more fields is refused, since stepping through them is slow. Chosen by eye.
 MAX_FIELDS = 100_000
 
 # A key is a field's number, times eight, plus its wire type.

@@ -10,10 +10,10 @@ import numpy as np
 from tb_lr_plugin._analysis.model import Scale
 from tb_lr_plugin._analysis.series import Floats, Steps
 from tb_lr_plugin._format.fields import MAX_STEP
-from tb_lr_plugin._read.events.scalars import Points
 from tb_lr_plugin._read.existing.restarts import AttemptPoints
 from tb_lr_plugin._read.existing.tags import SortedTags, TagSeries, gap
 from tb_lr_plugin._read.existing.units import SAME_COUNT, Units, fullest, steps_at
+from tb_lr_plugin._read.points import Points
 
 
 @dataclass(frozen=True)
@@ -68,8 +68,12 @@ def align(tags: SortedTags, units: Units, attempts: Sequence[AttemptPoints]) -> 
                 points[series] = replace(logged, steps=steps_at(logged.times, reference, before))
             elif series in epochs and (scale := own or counted):
                 points[series] = replace(logged, steps=_steps_of(epochs[series], scale))
-        dated = [series for series in epochs if axis == "epoch" or series in by_clock]
-        dated = [series for series in dated if axis == "epoch" or series not in tags.rates]
+        # Where nothing counts the epochs, a series that was logged by epoch shows their ends.
+        dated = [
+            series
+            for series in epochs
+            if axis == "epoch" or (series in by_clock and series not in tags.rates)
+        ]
         if own is None and dated:
             first = max(dated, key=lambda series: (series is tags.monitor, len(points[series])))
             own = _rising(points[first].steps, epochs[first])

@@ -6,7 +6,6 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any
 
 from tb_lr_plugin._analysis.model import CheckpointInfo, CheckpointLocation, Segment
 from tb_lr_plugin._checkpoints import contents, fingerprints, formats
@@ -50,6 +49,9 @@ def attach(
     """
     convention = line.convention
     paths = sorted((p for p in found.paths if _may_hold_model(p, home, convention)), key=_natural)
+    if not paths:
+        notes = [NO_CHECKPOINT] if line.monitor else []
+        return [built.segment for built in line.attempts], (), notes
     matcher = Matcher(line, home, found, file_index)
     matcher.match([numbers.parse(path) for path in paths])
     folders = dict(found.contents)
@@ -57,7 +59,7 @@ def attach(
     def info(listed: str, why: str, moment: SavePoint | None = None) -> CheckpointInfo:
         """Describes one file as a checkpoint. `why` says how it was matched, or why it was not."""
         path, kind = listed.removesuffix(".index"), _format(listed, convention)
-        details: dict[str, Any] = dict(huggingface.of_names(folders.get(path, ())))
+        details: dict[str, object] = dict(huggingface.of_names(folders.get(path, ())))
         if line.attempts[-1].final and base_name(path) in ("best.pt", convention.last_file):
             details["stripped"] = True
         if line.by_epoch and line.shift:
@@ -88,8 +90,12 @@ def attach(
     for doubt, doubted in matcher.doubts.items():
         for path in doubted:
             by_reason[_reason(doubt, path, convention)].append(path)
-    left = [(path, why) for why, doubted in by_reason.items() for path in doubted]
-    left = [(path, why) for path, why in left if path not in matcher.untied]
+    left = [
+        (path, why)
+        for why, doubted in by_reason.items()
+        for path in doubted
+        if path not in matcher.untied
+    ]
     left.sort(key=lambda pair: "best" not in base_name(pair[0]))
     unmatched = tuple(
         info(path, why) for path, why in left[: _MOST_SHARED if found.shared else None]
@@ -97,7 +103,7 @@ def attach(
     notes = [_note(doubted, why) for why, doubted in by_reason.items()]
     if strays := sorted(matcher.untied.difference(matcher.doubts.get("shared", ()))):
         notes.append(_note_on_strays(strays))
-    return segments, unmatched, [NO_CHECKPOINT] if not paths and line.monitor else notes
+    return segments, unmatched, notes
 
 
 def _may_hold_model(path: str, home: str, convention: Convention) -> bool:
@@ -130,7 +136,7 @@ def _model_first(match: Match) -> tuple[int, bool, bool]:
 
 def _reason(doubt: Doubt, path: str, convention: Convention) -> str:
     """Returns the sentence that tells the user why a file was not matched."""
-    chosen = f"{convention.name} chose it by {convention.best_by}"
+    chosen = convention.how_best_is_chosen
     if doubt == "fitness":
         return f"{chosen}, and the log does not tell at which epoch that was highest."
     if doubt == "unnumbered" and convention.best_by and "best" in base_name(path):

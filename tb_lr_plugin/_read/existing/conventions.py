@@ -58,7 +58,13 @@ class Convention:
     #: How it picks the file that it calls best: in words, and for "best.pt" as rules.
     best_by: str | None = None
     fitness: Sequence[Fitness] = ()
+    #: A sentence for the notes of each of its runs.
     note: str | None = None
+
+    @property
+    def how_best_is_chosen(self) -> str:
+        """A clause that tells the user by what the writer chose "it", the file called best."""
+        return f"{self.name} chose it by {self.best_by}"
 
 
 def _both(first: str, second: str) -> str:

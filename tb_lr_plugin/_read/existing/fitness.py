@@ -8,10 +8,10 @@ import numpy as np
 from tb_lr_plugin._analysis.series import Floats
 from tb_lr_plugin._read.existing.conventions import Fitness
 from tb_lr_plugin._read.existing.timeline import SavePoint, Timeline
+from tb_lr_plugin._read.points import FLOAT32_ERROR
 
 #: The scores are logged with five decimals, so a smaller lead may be one of rounding.
 _ROUNDING = 1e-5
-_FLOAT32 = 2e-7
 
 
 def best_moments(line: Timeline) -> list[SavePoint]:
@@ -67,6 +67,8 @@ def _last_of_best(total: Floats, blended: bool) -> list[int]:
     The last is the one, since a tie overwrites the file.
     """
     behind = total.max() - total
-    last = int(np.flatnonzero(behind <= _FLOAT32)[-1])
-    close = np.flatnonzero((behind > _FLOAT32) & (behind < _ROUNDING - _FLOAT32) & blended)
+    last = int(np.flatnonzero(behind <= FLOAT32_ERROR)[-1])
+    close = np.flatnonzero(
+        (behind > FLOAT32_ERROR) & (behind < _ROUNDING - FLOAT32_ERROR) & blended
+    )
     return [last, *close.tolist()]

@@ -1,12 +1,10 @@
 """Decides which folders of event files are parts of one run."""
 
 import re
-from collections.abc import Collection, Container, Mapping
-from dataclasses import dataclass
-from typing import Literal
+from collections.abc import Collection, Container
+from typing import NamedTuple
 
 from tb_lr_plugin._analysis import names
-from tb_lr_plugin._read.events.scalars import Points
 from tb_lr_plugin._storage.paths import base_name, child, parent
 
 _SPLIT = re.compile(r"train(ing|_inner)?|learn|val|valid|validation|eval|evaluation", re.I)
@@ -18,19 +16,15 @@ _DEPENDENT = re.compile(r"(eval|valid|validation)(\d+|[-_].+)|test(ing)?|dev|met
 HPARAMS = "add_hparams"
 
 
-@dataclass(frozen=True, eq=False)
-class ScalarSource:
-    """The scalars of one folder of event files, or of one table."""
+class FolderRole(NamedTuple):
+    """The run that a folder of event files belongs to, and which part of that run it is."""
 
-    #: What the folder's name says of the scalars, such as "validation"; empty for the run's own.
-    part: str
-    #: The points of each tag in each file, the oldest file first.
-    files: tuple[Mapping[str, Points], ...]
+    #: The run's folder.
+    home: str
+    #: What the folder's name says of its scalars, such as "validation"; empty for the run's own.
+    part: str = ""
     #: Whether `add_scalars` wrote the folder, in which case `part` is the key.
     keyed: bool = False
-    #: Only for a table: what its steps count, and what besides its tags tells its writer.
-    unit: Literal["step", "epoch"] | None = None
-    signs: tuple[str, ...] = ()
 
 
 def may_be_part(name: str) -> bool:
@@ -47,36 +41,37 @@ def training_twin(folder: str, logged: Container[str]) -> str | None:
     return twin if twin in logged else None
 
 
-def home_of(
+def role_of(
     folder: str, tags: Collection[str], root: str, logged: Container[str], has_hparams: bool
-) -> tuple[str, str, bool]:
+) -> FolderRole:
     """Works out which run a folder of event files belongs to, and what part of that run it is.
 
-    Returns the run's folder, the part's name (such as "val", or empty), and whether `add_scalars`
-    wrote the folder. `logged` are the folders that have event files.
+    `tags` are those in the folder's files. `logged` are all folders that have event files.
     """
     name, above = base_name(folder), parent(folder)
     if folder == root:
-        return folder, name if _SPLIT.fullmatch(name) and not _whole(tags) else "", False
+        return FolderRole(
+            folder, name if _SPLIT.fullmatch(name) and not _is_whole_run(tags) else ""
+        )
     if has_hparams and above in logged and re.fullmatch(r"\d{10}\.\d+", name):
-        return above, HPARAMS, False
+        return FolderRole(above, HPARAMS)
     if len(tags) == 1:
         (tag,) = tags
         prefix = tag.replace("/", "_") + "_"
         if name.startswith(prefix) and above in logged:  # PyTorch
-            return above, name.removeprefix(prefix), True
+            return FolderRole(above, name.removeprefix(prefix), keyed=True)
         home = above.removesuffix(f"/{tag}")
         if home != above and home in logged:  # tensorboardX
-            return home, name, True
-    if (training := training_twin(folder, logged)) and not _whole(tags):
-        return training, base_name(above), False
+            return FolderRole(home, name, keyed=True)
+    if (training := training_twin(folder, logged)) and not _is_whole_run(tags):
+        return FolderRole(training, base_name(above))
     accompanied = any(f in logged for f in (above, child(above, "train"), child(above, "learn")))
-    if (_SPLIT.fullmatch(name) or (accompanied and may_be_part(name))) and not _whole(tags):
-        return above, name, False
-    return folder, "", False
+    if (_SPLIT.fullmatch(name) or (accompanied and may_be_part(name))) and not _is_whole_run(tags):
+        return FolderRole(above, name)
+    return FolderRole(folder)
 
 
-def _whole(tags: Collection[str]) -> bool:
+def _is_whole_run(tags: Collection[str]) -> bool:
     """Returns whether the tags cover both training and validation, and so are a whole run's.
 
     Such a folder is no part of another run, even if it is called "train", as Ultralytics's is.

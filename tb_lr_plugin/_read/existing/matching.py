@@ -6,12 +6,14 @@ import os
 import re
 from collections import defaultdict
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Literal, NamedTuple
 
 import numpy as np
 
-from tb_lr_plugin._read.existing import fitness, habits, ties, trainer_state
+from tb_lr_plugin._read.existing import fitness, habits, trainer_state
 from tb_lr_plugin._read.existing.conventions import matches
+from tb_lr_plugin._read.existing.file_times import FileTimes
 from tb_lr_plugin._read.existing.numbers import CheckpointName
 from tb_lr_plugin._read.existing.places import CheckpointFiles
 from tb_lr_plugin._read.existing.timeline import SavePoint, Timeline
@@ -24,20 +26,11 @@ Doubt = Literal["unnumbered", "fitness", "numbering", "outside", "repeated", "sh
 Numbering = list[list[SavePoint]]
 
 _SAVE_COUNTER = re.compile(r"(?<!model\.)ckpt-\d+\.index$")
-#: This allows for coarse file times, and for an event file's last flush.
-_SLACK_SECONDS = 2
 #: A number up to this many for each file that is left, beyond the epochs, may count saves and not
 #: steps. Chosen by eye.
 _SAVES_PER_FILE = 2
 #: A score with more characters than one of two decimals has can tell runs apart.
 _SHORT_SCORE = len("0.12")
-#: A file belongs to a validation if its time is within this share of an epoch of it. That is half
-#: of the way to the middle between two validations.
-_NEAR_VALIDATION = 0.25
-#: Some file systems keep whole seconds, so their times cannot tell epochs this short apart.
-_SHORT_EPOCH_SECONDS = 1
-#: The last save may come this share of an attempt's duration after its log ends. Chosen by eye.
-_LATE_SAVE = 0.1
 _BY_NUMBER = "Matched by the number in its name; the log does not record saves."
 
 
@@ -58,7 +51,8 @@ class Matcher:
     def __init__(
         self, line: Timeline, home: str, found: CheckpointFiles, file_index: FileIndex
     ) -> None:
-        self._line, self._home, self._found, self._file_index = line, home, found, file_index
+        self._line, self._found, self._file_index = line, found, file_index
+        self._times = FileTimes(line, home, found)
         self.matched: list[Match] = []
         self.doubts: dict[Doubt, list[str]] = defaultdict(list)
         #: By a file's path: the moments that it may be of, if it is unmatched or its match unsure.
@@ -74,7 +68,7 @@ class Matcher:
         # The numbered come first, since a file with no number may be a link to one of them.
         for family in sorted(families.values(), key=lambda family: not family[0].numbered):
             paths = [name.path for name in family]
-            if self._found.outside and ties.predates(paths, self._line, self._found):
+            if self._found.outside and all(map(self._times.predates_run, paths)):
                 self.untied.update(paths)
             elif family[0].numbered:
                 self._match_family(family)
@@ -106,8 +100,8 @@ class Matcher:
             if len(moments) > 1:
                 self._doubt(name, "fitness", moments)
             else:
-                chosen = f"{convention.name} chose it by {convention.best_by}"
-                self._settle(name, moments, f"{chosen}, which was highest at this epoch.")
+                evidence = f"{convention.how_best_is_chosen}, which was highest at this epoch."
+                self._settle(name, moments, evidence)
         else:
             self._doubt(name, "unnumbered")
 
@@ -118,9 +112,7 @@ class Matcher:
 
         One outside the run's folder is marked as unrelated, unless it was written during the run.
         """
-        is_stray = self._found.outside and not ties.is_of_its_time(
-            name.path, self._line, self._found
-        )
+        is_stray = self._found.outside and not self._times.may_be_of_run(name.path)
         if is_stray:
             self.untied.add(name.path)
         if doubt == "shared" or not is_stray:
@@ -151,10 +143,8 @@ class Matcher:
 
         This saves matching a thousand files to each of a thousand runs, only to refuse them all.
         """
-        spans = [built.span for built in self._line.attempts]
-        first, last = min(spans)[0], max(end for _, end in spans) + ties.GRACE_SECONDS
         return bool(self._found.contents) or any(
-            name.scores or first <= self._found.written(name.path) <= last for name in family
+            name.scores or self._times.is_during_run(name.path) for name in family
         )
 
     def _last(self) -> list[SavePoint]:
@@ -170,16 +160,15 @@ class Matcher:
         The result is None if it is unclear what the numbers count.
         """
         line = self._line
-        epochs, steps, bare = (
-            [number for name in family if (number := getattr(name, kind)) is not None]
-            for kind in ("epoch", "step", "bare")
-        )
+        epochs = [name.epoch for name in family if name.epoch is not None]
+        steps = [name.step for name in family if name.step is not None]
+        bare = [name.bare for name in family if name.bare is not None]
         if len(steps) == len(family) and line.has_steps:
             numbering, first = self._by_step(steps), line.convention.first_file_epoch
             if len(epochs) < len(family) or first is None or not line.last_epoch:
                 return numbering
             # With several optimizers, Lightning's file names count more steps than its log.
-            if _agrees(numbering, [epoch + 1 - first for epoch in epochs]):
+            if _borne_out(family, numbering, partial(_names_epoch, first)):
                 return numbering
         if len(epochs) == len(family):
             return self._by_epoch(family, epochs)
@@ -238,35 +227,46 @@ class Matcher:
         def counting_from(first: int) -> Numbering:
             return [line.at_epoch(number + 1 - first) for number in numbers]
 
-        has_0, highest = min(numbers) == 0, max(numbers)
-        if has_0 and highest < line.last_epoch:
+        if min(numbers) == 0 and max(numbers) < line.last_epoch:
             return counting_from(0)
         first = line.convention.first_file_epoch
         if first is not None and matches(line.convention.own_files, family[0].path):
             return counting_from(first)
         numberings = counting_from(0), counting_from(1)
-        for evidence in (self._shows, self._written_then):
+        for evidence in (self._shows, self._times.is_at_validation):
             fitting = [
                 numbering for numbering in numberings if _borne_out(family, numbering, evidence)
             ]
             if len(fitting) == 1:
                 return fitting[0]
+        first = self._first_epoch_by_habit(family, numbers)
+        return None if first is None else numberings[first]
+
+    def _first_epoch_by_habit(
+        self, family: Sequence[CheckpointName], numbers: Sequence[int]
+    ) -> int | None:
+        """Returns 0 or 1, from which the files' epochs count, by the usual ways of saving.
+
+        The result is None if that does not settle it. Files whose count is only the likelier one
+        are noted in `possible`.
+        """
+        line, highest = self._line, max(numbers)
         from_0, from_1 = (habits.fitting(line, numbers, first) for first in (0, 1))
         if line.by_epoch and not line.shift:
             # A loop that logs its epochs from 1 seldom names its files from 0. That takes several
             # files that fit no other way, and less evidence only raises a doubt.
             if len(numbers) > 1 and from_0 and not from_1:
-                return numberings[0]
+                return 0
             if from_0 - {"multiples"}:
                 self.possible.update({name.path: self._either_epoch(name) for name in family})
-            return numberings[1]
+            return 1
         if bool(from_0) != bool(from_1):
-            return numberings[bool(from_1)]
+            return 1 if from_1 else 0
         # Files can be ahead of the log, which is flushed less often.
-        if has_0:
-            return numberings[0] if highest > line.last_epoch else None
+        if min(numbers) == 0:
+            return 0 if highest > line.last_epoch else None
         complete = len({n for n in numbers if n <= line.last_epoch}) == line.last_epoch
-        return numberings[1] if complete or highest == line.last_epoch else None
+        return 1 if complete or highest == line.last_epoch else None
 
     def _settle(self, name: CheckpointName, possible: list[SavePoint], evidence: str) -> None:
         """Matches a checkpoint to one of the `possible` points, or records why it stays unmatched.
@@ -275,8 +275,11 @@ class Matcher:
         """
         moments = possible
         if len(moments) > 1 or (moments and self._found.shared):
-            scored = self._scored(name, moments)
-            moments = scored or [moment for moment in moments if self._written_during(name, moment)]
+            moments = self._scored(name, possible) or [
+                moment
+                for moment in possible
+                if self._times.is_during_attempt(name.path, moment.attempt)
+            ]
         if len(moments) == 1:
             self.matched.append(Match(name, moments[0], evidence))
         elif not possible:
@@ -286,7 +289,7 @@ class Matcher:
 
     def _scored(self, name: CheckpointName, moments: list[SavePoint]) -> list[SavePoint]:
         """Returns the one point whose score the checkpoint states, in its name or its state."""
-        if stated := trainer_state.score(name.path, self._file_index):
+        if stated := trainer_state.stated_loss(name.path, self._file_index):
             found = [moment for moment in moments if stated.is_in(self._line.metrics(moment))]
         elif not self._found.shared or any(len(score) > _SHORT_SCORE for score in name.scores):
             found = [moment for moment in moments if self._shows(name, moment)]
@@ -298,37 +301,10 @@ class Matcher:
         """Returns whether a file's name has one of the scores that were logged at this point."""
         return bool(name.scores) and any(map(name.shows, self._line.metrics(moment).values()))
 
-    def _written_then(self, name: CheckpointName, moment: SavePoint) -> bool:
-        """Returns whether the file's time is near that of the validation at this point."""
-        times = self._line.attempts[moment.attempt].validated
-        if moment.index_ is None or len(times) < 2:
-            return False
-        epoch = (times[-1] - times[0]) / (len(times) - 1)
-        apart = abs(self._found.written(name.path) - times[moment.index_])
-        return bool(epoch > _SHORT_EPOCH_SECONDS and apart < _NEAR_VALIDATION * epoch)
-
-    def _written_during(self, name: CheckpointName, moment: SavePoint) -> bool:
-        """Returns whether a file was written during this attempt, and during no other run."""
-        time, attempts = self._found.written(name.path), self._line.attempts
-        first, last = attempts[moment.attempt].span
-        following = attempts[moment.attempt + 1 :]
-        # It reaches at most halfway to the next attempt, whose files the later ones are.
-        grace = min(
-            _LATE_SAVE * (last - first),
-            ties.GRACE_SECONDS,
-            *((built.span[0] - last) / 2 for built in following),
-        )
-        return first <= time <= last + max(grace, 0) and not any(
-            _began(path) <= time <= self._found.written(path) + _SLACK_SECONDS
-            for home, paths in self._found.neighbours.items()
-            if home != self._home
-            for path in paths
-        )
-
 
 def _hits(numbering: Numbering) -> int:
     """Counts the checkpoints for which one of the possible save points is a validation."""
-    return sum(any(moment.index_ is not None for moment in moments) for moments in numbering)
+    return sum(any(moment.validation is not None for moment in moments) for moments in numbering)
 
 
 def _borne_out(
@@ -346,18 +322,6 @@ def _borne_out(
     )
 
 
-def _agrees(numbering: Numbering, epochs: Sequence[int]) -> bool:
-    """Returns whether each checkpoint with possible save points has one in its given epoch.
-
-    It is False if no checkpoint has a possible save point.
-    """
-    return any(numbering) and all(
-        not moments or any(moment.epoch == epoch for moment in moments)
-        for moments, epoch in zip(numbering, epochs, strict=True)
-    )
-
-
-def _began(event_file: str) -> float:
-    """Returns the time in an event file's name, or 0 if there is none."""
-    stamp = re.search(r"tfevents\.(\d{9,10})\b", event_file)
-    return float(stamp[1]) if stamp else 0.0
+def _names_epoch(first: int, name: CheckpointName, moment: SavePoint) -> bool:
+    """Returns whether a file's name has this point's epoch, if names count epochs from `first`."""
+    return name.epoch is not None and moment.epoch == name.epoch + 1 - first

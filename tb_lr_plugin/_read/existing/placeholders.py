@@ -6,7 +6,7 @@ import numpy as np
 
 from tb_lr_plugin._analysis import names
 from tb_lr_plugin._analysis.series import Floats, Steps
-from tb_lr_plugin._read.events.scalars import Points
+from tb_lr_plugin._read.points import Points
 
 #: The values that may stand for "not measured".
 PLACEHOLDERS = (0, -1)

@@ -25,7 +25,7 @@ _HOLDER = re.compile(
 _MOST_FOLDERS = 5000
 
 #: The log files of each third-party run, by its folder.
-Runs = Mapping[str, Sequence[str]]
+LogFilesByRun = Mapping[str, Sequence[str]]
 
 
 @dataclass(frozen=True)
@@ -36,7 +36,7 @@ class CheckpointFiles:
     paths: tuple[str, ...] = ()
     #: Whether other runs would find the same. They are among `neighbours`.
     shared: bool = False
-    neighbours: Runs = field(default_factory=dict, compare=False)
+    neighbours: LogFilesByRun = field(default_factory=dict, compare=False)
     #: When a file was last written; NaN, which lies in no span of time, if that is unknown.
     written: Callable[[str], float] = field(default=lambda path: math.nan, compare=False)
     #: Whether they lie above the run's folder, and neither a name nor the user gave them to it.
@@ -57,8 +57,8 @@ class CheckpointFinder:
         self,
         file_index: FileIndex,
         checkpoint_dir: str | None,
-        runs: Runs,
-        tables: Runs | None = None,
+        runs: LogFilesByRun,
+        tables: LogFilesByRun | None = None,
     ) -> None:
         self._file_index = file_index
         self._checkpoint_dir = checkpoint_dir
@@ -69,7 +69,7 @@ class CheckpointFinder:
         self._contents = cache(self._trainer_folders)
         self._runs_below = cache(self._find_runs)
 
-    def among(self, tables: Runs) -> CheckpointFinder:
+    def among(self, tables: LogFilesByRun) -> CheckpointFinder:
         """Returns a new finder that also knows these runs, which were logged as CSV or JSON."""
         return CheckpointFinder(self._file_index, self._checkpoint_dir, self._runs, tables)
 
@@ -119,17 +119,17 @@ class CheckpointFinder:
                 return replace(found, outside=_named_for(home, found.paths) != found.paths)
         return CheckpointFiles()
 
-    def _claim(self, paths: tuple[str, ...], home: str, runs: Runs) -> CheckpointFiles:
+    def _claim(self, paths: tuple[str, ...], home: str, runs: LogFilesByRun) -> CheckpointFiles:
         """Picks from a folder's checkpoints those that may belong to the run in `home`.
 
         That is all if it is the only run, else those named after it, else all, marked as shared.
         """
-        if len(runs) == (home in runs):
+        if all(run == home for run in runs):
             return CheckpointFiles(paths)
         named = _named_for(home, paths)
         if named and not _named_for(home, [run for run in runs if run != home]):
             return CheckpointFiles(named)
-        return CheckpointFiles(paths, True, runs)
+        return CheckpointFiles(paths, shared=True, neighbours=runs)
 
     def _descend(self, folder: str, relative: str) -> str | None:
         """Returns the folder at a relative path below this one, or None if there is none."""
@@ -172,7 +172,7 @@ class CheckpointFinder:
                 holders.append(path)
         return tuple(paths), tuple(holders)
 
-    def _find_runs(self, top: str, depth: int) -> Runs:
+    def _find_runs(self, top: str, depth: int) -> LogFilesByRun:
         """Returns the runs down to `depth` below `top`, even outside the log directory."""
         runs, level = {}, [top]
         for _ in range(depth):

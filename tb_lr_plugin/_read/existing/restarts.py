@@ -7,11 +7,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tb_lr_plugin._analysis.series import Floats
-from tb_lr_plugin._read.events.scalars import Points
 from tb_lr_plugin._read.existing.tags import SortedTags, TagSeries, gap
+from tb_lr_plugin._read.points import Points
 
-#: In a run with more attempts than this, the oldest are merged into one.
+#: In a run with more attempts than this, the oldest are merged into one. Chosen by eye.
 MAX_ATTEMPTS = 500
+#: A series can show the restarts if it goes back at most this many times as often as the steadiest
+#: one, and a few times more. Both were chosen by eye.
+_FOLD_FACTOR, _SPARE_FOLDS = 2, 2
 
 #: The points that each series logged in one attempt.
 AttemptPoints = dict[TagSeries, Points]
@@ -26,12 +29,10 @@ def split(tags: SortedTags) -> tuple[list[AttemptPoints], TagSeries]:
     """
     points = {series: series.points for series in tags.every}
     folds = {series: _folds(series) for series in points}
-    for series in tags.key:
+    for series in tags.spanning:
         if series is not tags.monitor and _counts_within_epochs(series, folds[series], tags):
-            points[series], folds[series] = (
-                _unfolded(series.points, folds[series]),
-                folds[series][:0],
-            )
+            points[series] = _unfolded(series.points, folds[series])
+            folds[series] = np.empty(0, np.intp)
 
     first = _leader(tags, folds)
     cuts = folds[first][-(MAX_ATTEMPTS - 1) :]
@@ -57,17 +58,18 @@ def _leader(tags: SortedTags, folds: dict[TagSeries, Indices]) -> TagSeries:
 
     A validation would not do, since one can be run at any time and step.
     """
-    key = tags.key
-    fewest = min((len(folds[series]) for series in key if len(series.points) > 2), default=0)
+    fewest = min(
+        (len(folds[series]) for series in tags.spanning if len(series.points) > 2), default=0
+    )
 
     def rank(series: TagSeries) -> tuple[bool, bool, bool, int]:
         """Returns a sort key that is highest for the series that shows restarts best."""
         # A tag that is logged both by step and by epoch goes back far more often than the rest.
         within_files = len(np.setdiff1d(folds[series], series.joints)) if len(folds[series]) else 0
-        steady = within_files <= 2 * fewest + 2
+        steady = within_files <= _FOLD_FACTOR * fewest + _SPARE_FOLDS
         return steady, series is not tags.epochs, series is not tags.monitor, len(series.points)
 
-    return max(key, key=rank)
+    return max(tags.spanning, key=rank)
 
 
 def _folds(series: TagSeries) -> Indices:

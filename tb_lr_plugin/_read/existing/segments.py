@@ -8,13 +8,15 @@ from numpy.typing import NDArray
 
 from tb_lr_plugin._analysis.model import Axis, Readings, Scale, Segment
 from tb_lr_plugin._analysis.series import Curve, Floats, Series
-from tb_lr_plugin._read.events.scalars import Points
 from tb_lr_plugin._read.existing.axes import AlignedAttempt
 from tb_lr_plugin._read.existing.conventions import matches
 from tb_lr_plugin._read.existing.tags import SortedTags, TagSeries, gap
+from tb_lr_plugin._read.points import Points
 
 #: A run's time axis is interpolated between at most this many points.
 _TIME_ANCHORS = 2000
+#: An epoch's last step stays in that epoch, though rounding puts it this far past the end.
+_EPOCH_ROUNDING = 1e-9
 
 #: A choice among the points of a series.
 Which = slice | NDArray[np.intp]
@@ -56,7 +58,7 @@ def build(
         if aligned and first > attempts[0].points[lead].steps[0]:
             pace = max((a.points[lead].steps for a in attempts[: index + 1]), key=len)
             start = _resumed_at(tags, attempt, int(first), gap(pace), built[-1].segment)
-        built.append(_one(tags, lead, index, attempt, start, aligned))
+        built.append(_built(tags, lead, index, attempt, start, aligned))
     return built
 
 
@@ -73,7 +75,7 @@ def _resumed_at(
     return start
 
 
-def _one(
+def _built(
     tags: SortedTags,
     lead: TagSeries,
     index: int,
@@ -87,23 +89,11 @@ def _one(
     """
     leading = attempt.points[lead]
     last = int(leading.steps.max())
-    rates, metrics, out_of_order = {}, {}, {}
+    rates, joints = _rates(tags, attempt, start)
+    metrics, out_of_order = {}, {}
     validated: Floats = np.empty(0)
-    joints: set[int] = set()
     final: dict[str, float] = {}
     late = False
-    end = start
-    for series in tags.rates:
-        if points := attempt.points.get(series):
-            points = points[_forward(points, start)[0]]
-            if (repeated := points.steps[1:] == points.steps[:-1]).any():
-                points = points[np.append(~repeated, True)]
-            if len(points):
-                rates[series.name] = Curve.of(Series(points.steps, points.values))
-                if series.joints:
-                    began = np.isin(points.times, series.points.times[list(series.joints)])
-                    joints.update(points.steps[1:][began[1:] & ~began[:-1]].tolist())
-                end = max(end, int(points.steps[-1]))
     for series in tags.metrics:
         if points := attempt.points.get(series):
             logged, points = points, _tidied(tags, series, points, last)
@@ -112,7 +102,6 @@ def _one(
             onward, back = _forward(points, start)
             if len(kept := _readings(attempt, series, points, onward, aligned)):
                 metrics[series.name] = kept
-                end = max(end, int(kept.steps[-1]))
             if len(back):
                 out_of_order[series.name] = _readings(attempt, series, points, back, aligned)
             if series is tags.monitor:
@@ -124,12 +113,35 @@ def _one(
     if aligned and not lead.unit and (clock := _clock(leading)):
         scales["time"] = clock
     times = [t for points in attempt.points.values() for t in (points.times[0], points.times[-1])]
-    segment = Segment(
-        index, start, end, rates, metrics, scales=scales, joints=tuple(sorted(joints))
-    )
+    end = max([start, *(int(each.steps[-1]) for each in (*rates.values(), *metrics.values()))])
+    curves = {name: Curve.of(series) for name, series in rates.items()}
+    segment = Segment(index, start, end, curves, metrics, scales=scales, joints=joints)
     span = float(min(times)), float(max(times))
     ending = FinalValidation(final, late) if final else None
     return BuiltAttempt(segment, out_of_order, span, validated, ending)
+
+
+def _rates(
+    tags: SortedTags, attempt: AlignedAttempt, start: int
+) -> tuple[dict[str, Series], tuple[int, ...]]:
+    """Returns an attempt's rates from step `start` on, and the steps at which a later file begins.
+
+    Of several values at one step, the last is kept.
+    """
+    rates = {}
+    joints: set[int] = set()
+    for series in tags.rates:
+        if not (points := attempt.points.get(series)):
+            continue
+        points = points[_forward(points, start)[0]]
+        if (repeated := points.steps[1:] == points.steps[:-1]).any():
+            points = points[np.append(~repeated, True)]
+        if len(points):
+            rates[series.name] = Series(points.steps, points.values)
+            if series.joints:
+                began = np.isin(points.times, series.points.times[list(series.joints)])
+                joints.update(points.steps[1:][began[1:] & ~began[:-1]].tolist())
+    return rates, tuple(sorted(joints))
 
 
 def _tidied(tags: SortedTags, series: TagSeries, points: Points, last: int) -> Points:
@@ -175,7 +187,7 @@ def _readings(
 def epochs_at(ends: Scale, steps: Floats) -> Floats:
     """Returns the epoch that each step's update belongs to."""
     ends = Scale(np.append(0, ends.steps), np.append(0, ends.x))
-    return np.asarray(np.ceil(ends.to_x(steps) - 1e-9) + 0.0)
+    return np.asarray(np.ceil(ends.to_x(steps) - _EPOCH_ROUNDING) + 0.0)
 
 
 def _clock(points: Points) -> Scale | None:

@@ -13,10 +13,9 @@ import numpy as np
 from tb_lr_plugin._analysis import names
 from tb_lr_plugin._analysis.series import Steps
 from tb_lr_plugin._format.fields import MAX_STEP
-from tb_lr_plugin._read.events.scalars import Points
 from tb_lr_plugin._read.existing import placeholders
 from tb_lr_plugin._read.existing.conventions import Convention, matches, recognize
-from tb_lr_plugin._read.existing.folders import ScalarSource
+from tb_lr_plugin._read.points import Points, ScalarSource
 
 #: A series' first steps, up to this many, show how it is spaced.
 SAMPLED_STEPS = 1000
@@ -40,7 +39,9 @@ _OF_EPISODES = frozenset(["episode", "episodic", "ep", "cumulative"])
 class TagSeries:
     """All points that were logged under one tag in one folder, joined across its files."""
 
+    #: The name that it is shown under, which is unique in the run.
     name: str
+    #: The tag that it was logged under, and the `ScalarSource.part` that it was logged to.
     tag: str
     part: str
     points: Points
@@ -70,13 +71,17 @@ class SortedTags:
     #: The metrics that have as good a claim to be the monitor.
     rivals: list[TagSeries]
 
+    def is_main_validation(self, series: TagSeries) -> bool:
+        """Returns whether a series is the monitor, and is measured on held-out data."""
+        return series is self.monitor and self.validated
+
     @cached_property
     def every(self) -> list[TagSeries]:
         """All the series: rates, metrics and counters."""
         return [*self.rates, *self.metrics, *filter(None, (self.epochs, self.iterations))]
 
     @cached_property
-    def key(self) -> list[TagSeries]:
+    def spanning(self) -> list[TagSeries]:
         """The series that span the whole training: rates, training losses, main metric and epochs.
 
         If there are none of those, it is all series.
@@ -128,18 +133,17 @@ def classify(home: str, sources: Sequence[ScalarSource], rate_tag: str | None) -
     taken = {*copies, *counters, *rates}
     metrics = [series for series in found if series not in taken and not names.is_rate(series.tag)]
     measured = _without_placeholders(metrics, convention)
-    had_placeholders, metrics = measured != metrics, measured
-    main = _main_metrics(metrics, convention)
+    main = _main_metrics(measured, convention)
     return SortedTags(
         convention,
         rates,
-        metrics,
-        main[0] if main else _reward(metrics),
-        counters[0] if counters else _counted_epochs(metrics, convention),
-        copies[0] if copies else None,
-        bool(main),
-        had_placeholders,
-        main[1:],
+        measured,
+        monitor=main[0] if main else _reward(measured),
+        epochs=counters[0] if counters else _counted_epochs(measured, convention),
+        iterations=copies[0] if copies else None,
+        validated=bool(main),
+        had_placeholders=measured != metrics,
+        rivals=main[1:],
     )
 
 

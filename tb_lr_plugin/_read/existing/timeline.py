@@ -11,7 +11,8 @@ from tb_lr_plugin._analysis.model import Readings
 from tb_lr_plugin._read.existing.conventions import Convention
 from tb_lr_plugin._read.existing.segments import BuiltAttempt, epochs_at
 
-#: The last steps before a save are seldom logged, so it may be this far past the end. By eye.
+#: The last steps before a save are seldom logged, so it may be at this multiple of the last
+#: logged step. Chosen by eye.
 _UNLOGGED_END = 1.1
 
 
@@ -22,7 +23,7 @@ class SavePoint(NamedTuple):
     step: int
     epoch: int | None
     #: The index among the main metric's readings, if that was measured at this point.
-    index_: int | None
+    validation: int | None
 
 
 @dataclass(frozen=True)

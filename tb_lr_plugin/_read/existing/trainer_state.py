@@ -9,10 +9,11 @@ import numpy as np
 from tb_lr_plugin._checkpoints import formats
 from tb_lr_plugin._read.file_index import FileIndex
 
+#: A larger state is left unread, since each checkpoint has one. Chosen by eye.
 MAX_BYTES = 32 << 20
 
 
-class Score(NamedTuple):
+class StatedLoss(NamedTuple):
     """A loss, with its name in the Trainer's state and its tag in an event file."""
 
     key: str
@@ -25,7 +26,7 @@ class Score(NamedTuple):
         return metrics.get(self.key) == self.value or metrics.get(self.tag) == rounded
 
 
-def score(folder: str, file_index: FileIndex) -> Score | None:
+def stated_loss(folder: str, file_index: FileIndex) -> StatedLoss | None:
     """Returns the loss that a Trainer's checkpoint folder states for its own step, if any."""
     if formats.guess(folder) != "huggingface":
         return None
@@ -34,13 +35,12 @@ def score(folder: str, file_index: FileIndex) -> Score | None:
         size = file_index.state(path).size
         if size > MAX_BYTES:
             return None
-        with file_index.store(path).open(path) as read:
-            state = json.loads(read(0, size))
+        state = json.loads(file_index.read(path, size))
         rows = [row for row in state["log_history"] if row["step"] == state["global_step"]]
         for key, tag in (("eval_loss", "eval/loss"), ("loss", "train/loss")):
             for row in rows:
                 if key in row:
-                    return Score(key, tag, float(row[key]))
+                    return StatedLoss(key, tag, float(row[key]))
     except (OSError, ValueError, KeyError, TypeError, RecursionError, OverflowError):
         return None
     return None

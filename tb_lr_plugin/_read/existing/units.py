@@ -8,10 +8,10 @@ import numpy as np
 
 from tb_lr_plugin._analysis import names
 from tb_lr_plugin._analysis.series import Floats, Steps
-from tb_lr_plugin._read.events.scalars import Points
 from tb_lr_plugin._read.existing.conventions import matches
 from tb_lr_plugin._read.existing.restarts import AttemptPoints
 from tb_lr_plugin._read.existing.tags import SAMPLED_STEPS, SortedTags, TagSeries, gap
+from tb_lr_plugin._read.points import Points
 
 #: What a logged step counts. "other" is a counter of its own, such as samples seen.
 Unit = Literal["step", "epoch", "other"]
@@ -35,7 +35,7 @@ class Units:
 
 
 def infer(tags: SortedTags, attempts: Sequence[AttemptPoints], leader: TagSeries) -> Units:
-    """Works out whether each series' x counts steps, epochs or something else, and its offset.
+    """Works out what each series' logged step counts, such as steps or epochs, and its offset.
 
     The framework's convention decides, or else a comparison with the other series.
     """
@@ -51,40 +51,37 @@ def infer(tags: SortedTags, attempts: Sequence[AttemptPoints], leader: TagSeries
             return series.unit
         return "step" if matches(convention.by_step, series.tag) else None
 
-    def validates(series: TagSeries) -> bool:
-        """Returns whether the series is the run's main validation metric."""
-        return series is tags.monitor and tags.validated
-
     def reach(series: TagSeries) -> tuple[int, int]:
         """Returns a series' highest step, and then its number of points."""
         points = [attempt[series] for attempt in attempts if series in attempt]
         return max(int(p.steps.max()) for p in points), len(series.points)
 
-    key = tags.key
-    farthest = max(key, key=reach)
+    farthest = max(tags.spanning, key=reach)
     # Among series on one axis, the densest tells the step at a given time best.
     alike = [
         series
-        for series in key
+        for series in tags.spanning
         if known(series) == known(farthest) and reach(series)[0] * SAME_COUNT >= reach(farthest)[0]
     ]
     reference = tags.iterations or max(
         alike or [farthest], key=lambda t: (t is leader, len(t.points))
     )
     scale = {
-        series: _compare(*fullest(attempts, series, reference), validates(series))
+        series: _compare(*fullest(attempts, series, reference), tags.is_main_validation(series))
         for series in tags.every
     }
-    base = known(reference) or _unit_of_reference(tags, [t for t in key if scale[t] == "same"])
+    base = known(reference) or _unit_of_reference(
+        tags, [t for t in tags.spanning if scale[t] == "same"]
+    )
 
     units: dict[TagSeries, Unit] = {}
-    speaking = set(key)
+    spanning = set(tags.spanning)
     for series in tags.every:
         if unit := known(series) or (base if scale[series] == "same" else None):
             units[series] = unit
         else:
             dense = gap(series.points.steps) <= _MOST_EPOCHS_APART
-            repeated = len(series.points) > 1 or series in speaking
+            repeated = len(series.points) > 1 or series in spanning
             epochs = scale[series] == "coarser" and base == "step" and dense and repeated
             units[series] = "epoch" if epochs else "other"
     return Units(reference, units, _shifts(tags, units, reference))
@@ -132,14 +129,12 @@ def _unit_of_reference(tags: SortedTags, same_axis: Sequence[TagSeries]) -> Unit
     """Returns whether the run's axis counts steps or epochs, by the series that share that axis."""
     if tags.convention.step_shift is not None:
         return "step"
-    for series in same_axis:
-        points = series.points
-        if series is tags.epochs:
-            return "epoch" if np.abs(points.values - points.steps).max() <= 1 else "step"
+    if tags.epochs and tags.epochs in same_axis:
+        points = tags.epochs.points
+        return "epoch" if np.abs(points.values - points.steps).max() <= 1 else "step"
     for series in same_axis:
         each = gap(series.points.steps) == 1
-        validates = series is tags.monitor and tags.validated
-        if each and (validates or "epoch" in names.words(series.tag)):
+        if each and (tags.is_main_validation(series) or "epoch" in names.words(series.tag)):
             return "epoch"
     return "step"
 
@@ -149,7 +144,7 @@ def _shifts(
 ) -> dict[TagSeries, int]:
     """Returns what to add to each series' steps to get completed updates, or epochs from 1."""
     convention = tags.convention
-    by_epoch = [series for series in tags.key if units[series] == "epoch"]
+    by_epoch = [series for series in tags.spanning if units[series] == "epoch"]
     # A validation at 0 may be a baseline before training, so a training series is asked first.
     model = min(by_epoch, key=lambda t: (t is tags.monitor, -len(t.points)), default=None)
     shifts = {}

@@ -9,7 +9,7 @@ from tb_lr_plugin._analysis.model import Readings
 
 
 class GrowingArray:
-    """A growing array. A view that it has handed out never changes."""
+    """A NumPy array that can be appended to. A view that it has handed out never changes."""
 
     def __init__(self, dtype: DTypeLike) -> None:
         self._array: NDArray[Any] = np.empty(0, dtype)

@@ -34,7 +34,7 @@ from tb_lr_plugin._read.recorded.stored import ReadAgain, StoredRows, changed
 
 
 class RecordedFile:
-    """The content of one of our event files. It is false until it has taken in a record."""
+    """The content of one of our event files."""
 
     def __init__(self, path: str, read_again: ReadAgain | None) -> None:
         """Begins empty. Given `read_again`, the raw rates need not stay in memory."""
@@ -49,12 +49,15 @@ class RecordedFile:
         self.epochs: list[tuple[int, int, int]] = []
         #: Rising steps, and the time at which each was reached.
         self.steps, self.times = GrowingArray(np.float64), GrowingArray(np.float64)
+        #: The lowest and the highest step that a record has, as they are stored.
         self.lowest, self.highest = math.inf, -1
         self._time = -math.inf
         self._moment: tuple[int, int | None] = 0, None
         self._last: dict[Key, int] = {}
 
-    def __bool__(self) -> bool:
+    @property
+    def has_records(self) -> bool:
+        """Whether any record of ours has been taken in, other than a chunk of a plan."""
         return self.lowest < math.inf
 
     @property

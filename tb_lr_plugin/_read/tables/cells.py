@@ -11,6 +11,7 @@ from tb_lr_plugin._analysis import names
 from tb_lr_plugin._read.tables import headings
 
 #: A column with more different texts than this, such as one of dates, tells no runs apart.
+#: Chosen by eye.
 MAX_LABELS = 5000
 
 _BLANK = frozenset(
@@ -19,6 +20,7 @@ _BLANK = frozenset(
 #: What `str` makes of a tensor, of a NumPy number and of `scheduler.get_last_lr()`.
 _WRAPPED = re.compile(r"(?:tensor|tf\.Tensor|np\.float\d+)\(([^,()]+)(?:,.*)?\)|\[([^,]+)\]")
 _SPACES = re.compile(r"(?<=\d)[ '\u2019\u00a0\u202f](?=\d{3}(?!\d))")
+#: A number such as "1,500", whose mark could be a decimal one or set thousands apart.
 _EITHER = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")
 _DECIMAL = re.compile(r"[-+]?\d*([.,])\d+([eE][-+]?\d+)?")
 _GROUPED = {
@@ -29,6 +31,11 @@ _GROUPED = {
 
 class TableError(ValueError):
     """The error for a log that cannot be read. Its message is a clause that gives the cause."""
+
+
+def text_of(data: bytes) -> str:
+    """Decodes a text file's bytes as UTF-8, without a byte-order mark and without ever failing."""
+    return data.decode("utf-8-sig", errors="replace")
 
 
 def is_blank(cell: str) -> bool:
@@ -102,9 +109,8 @@ class Cells:
     @property
     def problems(self) -> list[str]:
         """A short message on each kind of fault in the table. A column of only text is no fault."""
-        unread = self._unread
-        wanted = {*self.columns, *headings.telling(unread), *filter(headings.is_counter, unread)}
-        cells = (clause for column, clause in unread.items() if column in wanted)
+        wanted = {*self.columns, *headings.essential(self._unread)}
+        cells = (clause for column, clause in self._unread.items() if column in wanted)
         return [*self._faults.values(), *cells]
 
     def report(self, clause: str, kind: str | None = None) -> None:
@@ -158,7 +164,7 @@ class Cells:
             where = f"in line {line}, {str(cell).strip()[:40]!r} under {column!r}"
             if not isinstance(error, TableError):
                 self._unread.setdefault(column, f"{where} was skipped: it is not a number")
-            elif headings.is_counter(column) or headings.telling([column]):
+            elif headings.essential([column]):
                 # Without this value, the best could be another.
                 raise TableError(f"{where} {error}") from None
             else:

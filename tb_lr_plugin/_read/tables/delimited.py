@@ -5,7 +5,7 @@ from __future__ import annotations
 import csv
 import io
 import re
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Sequence
 from functools import lru_cache
 from itertools import islice
@@ -13,7 +13,7 @@ from itertools import islice
 from tb_lr_plugin._read.tables import headings
 from tb_lr_plugin._read.tables.cells import Cells, TableError, decimal_marks, is_blank
 
-#: How far down a header may be.
+#: A header is sought within this many lines. Chosen by eye.
 MAX_TITLE_LINES = 50
 
 _DELIMITERS = ",;\t|"
@@ -26,14 +26,16 @@ _DECIMALS = re.compile(r"[.,]\d\d")
 #: What pandas calls the index of a table that it has saved and read again.
 _INDEX = ("", "Unnamed: 0", "index")
 _TOTALS = ("total", "totals", "grand total")
-#: A cell with this many cells above it, all longer, is not short by chance.
+#: The search for a header ends after this many lines that each match the one before. Chosen by eye.
+_ALIKE_LINES = 3
+#: A file's last cell is compared with this many cells above it. Chosen by eye.
+_CELLS_ABOVE = 100
+#: A cell with this many cells above it, all longer, is not short by chance. Chosen by eye.
 _ENOUGH_ABOVE = 3
 
 
 class Delimited:
     """The parser of a table whose cells are set apart by one character."""
-
-    by_line = True
 
     def __init__(
         self, delimiter: str, cells: Cells, title_lines: int = 0, header: Sequence[str] = ()
@@ -50,7 +52,7 @@ class Delimited:
         #: The line and the width of the header of a table that is no log, while its rows go on.
         self._other_table: tuple[int, int] | None = None
         #: The last cells of the latest rows, which show whether the very last one was cut off.
-        self._last_cells: list[str] = []
+        self._last_cells: deque[str] = deque(maxlen=_CELLS_ABOVE)
         self._open_ended = bool(header)
         if header:
             self._begin(0, list(header))
@@ -66,7 +68,7 @@ class Delimited:
         last_count, alike = 0, 0
         for index, line in enumerate(islice(lines, MAX_TITLE_LINES)):
             for delimiter in filter(line.__contains__, _DELIMITERS):
-                header = _header_in(line, delimiter)
+                header = [] if line[0].isdigit() else _header_in(line, delimiter)
                 if header and (any_metric or headings.may_be_log(name, header)):
                     rows = (_cells(row, delimiter) for row in lines)
                     marks = decimal_marks(header, rows, "." if delimiter == "," else None)
@@ -76,10 +78,10 @@ class Delimited:
             # Title lines are few or uneven, so rows that are alike are those of a data set.
             count = sum(map(line.count, _DELIMITERS))
             alike = alike + 1 if count == last_count > 1 and _is_filled(line) else 0
-            if alike > 2:
+            if alike == _ALIKE_LINES:
                 break
             last_count = count
-        if refused or name.lower().endswith((".csv", ".tsv")):
+        if refused or headings.is_named_as_csv(name):
             raise headings.no_log(refused or _cells(head.partition("\n")[0], ","))
         return None
 
@@ -106,7 +108,7 @@ class Delimited:
         if not (self._is_row(row) and len(row) <= len(self._header)) or self._other_table:
             self.feed(last_line)
             return
-        last, above = row[-1].strip(), self._last_cells[-100:]
+        last, above = row[-1].strip(), list(self._last_cells)
         if len(row) < len(self._header) or text.count('"') % 2 or _is_cut(last, above):
             self.cells.skip(line, "it has no line break, and seems to be cut off")
             return
@@ -157,7 +159,6 @@ class Delimited:
             self.cells.add(line, named, column and headings.split_in(column, named.get(column, "")))
             if len(row) >= len(self._header) and (last := row[len(self._header) - 1].strip()):
                 self._last_cells.append(last)
-                del self._last_cells[:-200]
 
     def _take_other(self, line: int, row: list[str]) -> None:
         """Handles a line that is no data row: adopts it if it is a header, or else skips it."""
@@ -181,7 +182,7 @@ class Delimited:
         Raises TableError if it names a counter, a rate or a validation metric twice.
         """
         twice = [name for name, count in Counter(header).items() if name and count > 1]
-        if doubled := [*headings.telling(twice), *filter(headings.is_counter, twice)]:
+        if doubled := headings.essential(twice):
             raise TableError(f"line {line} names two columns {doubled[0]!r}. Rename one of them")
         self._header = ["" if name in twice else name for name in header]
         self._counters = [i for i, name in enumerate(header) if headings.is_counter(name)]
@@ -208,14 +209,12 @@ def _is_filled(line: str) -> bool:
     return line.rstrip("\r\n")[-1:] not in _DELIMITERS
 
 
-def _header_in(line: str, delimiter: str) -> list[str]:
-    """Returns the columns' names if the line is a log's header, and else none."""
-    return [] if line[0].isdigit() else _header_of_line(line, delimiter)
-
-
 @lru_cache(maxsize=64)
-def _header_of_line(line: str, delimiter: str) -> list[str]:
-    """Returns the column names in a line, or none if it is no log's header. It is cached."""
+def _header_in(line: str, delimiter: str) -> list[str]:
+    """Returns the columns' names if the line is a log's header, and else none.
+
+    The result is cached, since the files of a data set all begin with one line.
+    """
     return _header(_cells(line, delimiter))
 
 

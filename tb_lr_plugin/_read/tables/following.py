@@ -3,21 +3,22 @@
 import zlib
 from collections.abc import Callable
 
-from tb_lr_plugin._read.events.scalars import Points
 from tb_lr_plugin._read.passed_over import Likelihood, NoLogError, Reason
 from tb_lr_plugin._read.tables import headings, metric_files, shapes
 from tb_lr_plugin._read.tables.cells import Cells, TableError
-from tb_lr_plugin._read.tables.json_rows import first_entry
-from tb_lr_plugin._read.tables.metric_files import MetricPlace
+from tb_lr_plugin._read.tables.json_rows import JsonDocument, first_entry
+from tb_lr_plugin._read.tables.metric_files import MetricFile, MetricPlace
 from tb_lr_plugin._read.tables.scalars import Table, tables_of
 from tb_lr_plugin._storage.paths import base_name
 from tb_lr_plugin._storage.scan import FileState, ReadAt, Scan, cause
 
+#: A larger table is refused, since it is parsed in memory.
 MAX_BYTES = 256 << 20
 #: All that is read of a file that is no log, unless its first lines are longer and seem a log's.
 HEAD_BYTES = 32 << 10
 MAX_HEAD_BYTES = 1 << 20
 
+#: This many of the last parsed bytes help to show whether a file was replaced. Chosen by eye.
 _EDGE_BYTES = 256
 #: A file that is no log is searched this far for a word that makes it worth naming.
 _OPENING_BYTES = 1 << 10
@@ -27,7 +28,7 @@ class TableFile:
     """A text file that may be a log, and what it held when it was last read."""
 
     def __init__(self, store: Scan, path: str, place: MetricPlace | None) -> None:
-        """Reads nothing yet.
+        """Begins to follow the file, which is first read by `update`.
 
         `place` is given where the path says that the file holds one metric.
         """
@@ -44,7 +45,7 @@ class TableFile:
         self.state: FileState | None = None
         #: The file holds trainings, or one metric of a training, or else there is a reason.
         self.tables: list[Table] = []
-        self.metric: tuple[MetricPlace, Points] | None = None
+        self.metric: MetricFile | None = None
         self.reason: Reason | None = None
         self.problems: list[str] = []
         self._parser: shapes.TableParser | None = None
@@ -98,7 +99,7 @@ class TableFile:
         """Turns the parsed cells into `tables`, or into `metric` if the file holds only one."""
         if self._place or headings.is_download(cells.columns):
             place = self._place or metric_files.of_download(self.path)
-            self.tables, self.metric = [], (place, metric_files.points_of(cells))
+            self.tables, self.metric = [], MetricFile(place, metric_files.points_of(cells))
         else:
             self.tables, self.metric = tables_of(self._name, cells), None
 
@@ -117,22 +118,23 @@ class TableFile:
             raise TableError(f"it has {state.size:,} bytes, and a table may have {MAX_BYTES:,}")
         data = head if len(head) == state.size else read(self._offset, state.size - self._offset)
         self._seen = None
-        if not parser.by_line:
+        if isinstance(parser, JsonDocument):
             parser.feed(data)
             return parser.cells
         # A carriage return at the very end may be half of a line break.
         end = max(data.rfind(b"\n"), data.rfind(b"\r", 0, -1)) + 1
         parser.feed(data[:end])
         self._offset += end
+        unfinished = data[end:]
         # A writer that was seen to end its lines is in the middle of any last one.
-        self._ends_lines = (grew and self._ends_lines) or not data[end:].strip()
-        if data.endswith(b"\r"):
-            parser.feed(data[end:])
+        self._ends_lines = (grew and self._ends_lines) or not unfinished.strip()
+        if unfinished.endswith(b"\r"):
+            parser.feed(unfinished)
             self._ends_lines = True
         elif self._ends_lines:
             self._seen = self._edges(read, head)
         else:
-            parser.feed_unfinished(data[end:])
+            parser.feed_unfinished(unfinished)
         return parser.cells
 
     def _new_parser(self, read: ReadAt, head: bytes, size: int) -> shapes.TableParser:

@@ -34,7 +34,7 @@ _STEPS = tuple(
 _EPOCHS = tuple(re.compile(_OWNER + p) for p in (r"epoch( (no|num|number|idx|index))?", r"epochs"))
 #: The columns whose cells may say that a row is of validation, the likeliest first.
 _SPLITS = ("phase", "split", "mode", "stage", "set", "subset", "type", "event", "dataset", "data")
-#: A column such as "is_train" says the same with these cells.
+#: What the cells of a yes-or-no column, such as "is_train", mean.
 _TRUTHS = {"true": True, "1": True, "yes": True, "false": False, "0": False, "no": False}
 _FLAG = re.compile(r"is[ _-]?(train|training|val|valid|validation|eval|test)", re.I)
 _MEASURES = frozenset(["score", "metric", "top1", "top5", "top"])
@@ -59,6 +59,16 @@ def seems_to_be_log(name: str, head: bytes) -> bool:
     return is_named_as_log(name) and not is_summary and (b"loss" in head or b"valid" in head)
 
 
+def is_named_as_csv(name: str) -> bool:
+    """Returns whether a file's name ends as that of a table with commas or tabs does."""
+    return name.lower().endswith((".csv", ".tsv"))
+
+
+def plain_words(column: str) -> str:
+    """Returns a column's name as lower-case words, such as "wall time" for "Wall_time"."""
+    return " ".join(names.words(column))
+
+
 def step_column(columns: Collection[str]) -> str | None:
     """Returns the column that counts steps, if there is one."""
     return _first(_STEPS, columns)
@@ -71,14 +81,14 @@ def epoch_column(columns: Collection[str]) -> str | None:
 
 def _first(patterns: Collection[re.Pattern[str]], columns: Collection[str]) -> str | None:
     """Returns the counting column that matches the earliest of these patterns, if any does."""
-    counters = [(" ".join(names.words(column)), column) for column in filter(is_counter, columns)]
+    counters = [(plain_words(column), column) for column in filter(is_counter, columns)]
     return next((column for p in patterns for text, column in counters if p.fullmatch(text)), None)
 
 
 @lru_cache(maxsize=1 << 16)
 def is_counter(column: str) -> bool:
     """Returns whether the column counts steps or epochs."""
-    text = " ".join(names.words(column))
+    text = plain_words(column)
     return any(pattern.fullmatch(text) for pattern in (*_STEPS, *_EPOCHS))
 
 
@@ -90,7 +100,7 @@ def may_be_setting(counter: str) -> bool:
 
 def may_be_batch_size(counter: str) -> bool:
     """Returns whether a column such as "batch" could be the size of a batch, and not a count."""
-    return list(names.words(counter))[-1:] == ["batch"]
+    return names.words(counter)[-1:] == ("batch",)
 
 
 def split_column(columns: Collection[str]) -> str | None:
@@ -117,13 +127,12 @@ def split_in(column: str, cell: str) -> str:
 @lru_cache(maxsize=1 << 16)
 def names_run(column: str) -> bool:
     """Returns whether the column's cells may say which of several runs a row is of."""
-    return _RUN.fullmatch(" ".join(names.words(column))) is not None
+    return _RUN.fullmatch(plain_words(column)) is not None
 
 
 def is_download(columns: Collection[str]) -> bool:
     """Returns whether the columns are those of a file that was downloaded from TensorBoard."""
-    spelled = {" ".join(names.words(column)) for column in columns}
-    return spelled >= _DOWNLOAD and not telling(columns)
+    return set(map(plain_words, columns)) >= _DOWNLOAD and not rates_and_validations(columns)
 
 
 def is_loss(column: str) -> bool:
@@ -139,7 +148,7 @@ def split_of_file(name: str, columns: Collection[str]) -> str:
     return "val" if split == "validation" else split or ""
 
 
-def telling(columns: Collection[str]) -> list[str]:
+def rates_and_validations(columns: Collection[str]) -> list[str]:
     """Returns the columns that mark a table as a log: its rates and its validation metrics.
 
     A data set's "valid_from" or "test_id" is neither.
@@ -154,6 +163,11 @@ def telling(columns: Collection[str]) -> list[str]:
         return names.is_held_out(column) and bool(measured or trained)
 
     return [column for column in columns if names.is_rate(column) or validates(column)]
+
+
+def essential(columns: Collection[str]) -> list[str]:
+    """Returns the columns that a log cannot be read without: rates, validations and counters."""
+    return [*rates_and_validations(columns), *filter(is_counter, columns)]
 
 
 def is_history(columns: Collection[str]) -> bool:
@@ -176,7 +190,7 @@ def may_be_log(name: str, columns: Collection[str], sparse: bool = False) -> boo
     """
     if not any(map(is_counter, columns)):
         return is_history(columns)
-    if telling(columns) or is_download(columns):
+    if rates_and_validations(columns) or is_download(columns):
         return True
     if split_of_file(name, columns) or split_column(columns):
         return any(map(names.direction, columns))
@@ -185,7 +199,7 @@ def may_be_log(name: str, columns: Collection[str], sparse: bool = False) -> boo
 
 def no_log(columns: Collection[str]) -> NoLogError:
     """Returns the error for a table whose columns are not those of a log."""
-    measured = telling(columns) or any(map(is_loss, columns))
+    measured = rates_and_validations(columns) or any(map(is_loss, columns))
     likelihood = Likelihood.MEDIUM if measured else Likelihood.LOW
     if any(map(is_counter, columns)):
         return NoLogError("it has no column of learning rates or of validation", likelihood)

@@ -12,13 +12,16 @@ from typing import Any
 from tb_lr_plugin._analysis import names
 from tb_lr_plugin._read.passed_over import Likelihood, NoLogError
 from tb_lr_plugin._read.tables import headings
-from tb_lr_plugin._read.tables.cells import Cells, TableError
+from tb_lr_plugin._read.tables.cells import Cells, TableError, text_of
 
-Row = dict[str, Any]
+JsonRow = dict[str, Any]
 
 #: Ray repeats a run's settings, among them its first rate, in every row.
 _SETTINGS = frozenset(["config", "args", "hparams"])
+#: Objects are searched for values down to this depth. Chosen by eye.
 _MAX_DEPTH = 8
+#: The keys of this many rows of a list decide whether the list is a log. Chosen by eye.
+_SAMPLED_ROWS = 1000
 #: After this many rows with no new key, a search for a log's keys goes on only if one is in sight.
 _ENOUGH_ROWS = 3
 #: How many characters are searched, where nothing suggests that a file is a log.
@@ -35,13 +38,12 @@ _COCO = {
     12: "AP AP50 AP75 AP_small AP_medium AP_large AR1 AR10 AR100 AR_small AR_medium AR_large",
     10: "AP AP50 AP75 AP_medium AP_large AR AR50 AR75 AR_medium AR_large",
 }
+_decode = json.JSONDecoder().raw_decode
 _SUMMARY = "it holds no list of epochs or steps in a shape that is known"
 
 
 class JsonLines:
     """The parser of a file with one JSON object in each line."""
-
-    by_line = True
 
     def __init__(self, split: str) -> None:
         self.cells = Cells(split=split)
@@ -53,13 +55,14 @@ class JsonLines:
 
         Raises NoLogError if the objects are not a log's.
         """
-        keys: Row = {}
+        keys: JsonRow = {}
         rows = alike = 0
         sight = len(head) if headings.is_named_as_log(name) else _NEAR
         for match in _LINE.finditer(head) if "{" in head else ():
             if not (row := _flat(_object_at(match[0].lstrip(), 0))):
                 continue
-            rows, alike = rows + 1, alike + 1 if row.keys() <= keys.keys() else 0
+            rows += 1
+            alike = alike + 1 if row.keys() <= keys.keys() else 0
             keys.update(row)
             if not alike and headings.may_be_log(name, keys, sparse=True):
                 is_only_row = rows == 1 and "{" not in head[match.end() :]
@@ -74,7 +77,7 @@ class JsonLines:
 
     def feed(self, data: bytes) -> None:
         """Adds each line's JSON object to `cells` as a row, and reports the broken ones."""
-        for line in io.StringIO(data.decode("utf-8-sig", errors="replace"), newline=""):
+        for line in io.StringIO(text_of(data), newline=""):
             self._line += 1
             if row := _object_at(line := line.strip(), 0):
                 _add(self.cells, self._line, row)
@@ -87,9 +90,10 @@ class JsonLines:
 
 
 class JsonDocument:
-    """The parser of a JSON file that holds a list of rows, or a list for each metric."""
+    """The parser of a JSON file that holds a list of rows, or a list for each metric.
 
-    by_line = False
+    Unlike the other parsers, it needs all of the file at once.
+    """
 
     def __init__(self, name: str, only: str | None = None) -> None:
         """Makes a parser for the file of this name. With `only`, just that key's rows are read."""
@@ -111,7 +115,7 @@ class JsonDocument:
         # A list of rows begins with its first, and an object may have its lists anywhere.
         seen = len(text) if text[0] == "{" and _may_measure(text) else _NEAR
         lists = {*_LIST.findall(text, 0, seen)} if text[0] == "{" or "hist" in name else set()
-        if headings.telling(lists) or any(map(headings.is_loss, lists)):
+        if headings.rates_and_validations(lists) or any(map(headings.is_loss, lists)):
             return cls(name)
         for start in islice(_ROWS.finditer(text, 0, seen), _ENOUGH_ROWS):
             if headings.may_be_log(name, _flat(_object_at(text, start.end())), sparse=True):
@@ -126,7 +130,7 @@ class JsonDocument:
         Raises TableError if it is not JSON, and NoLogError if it holds no history.
         """
         try:
-            content = json.loads(data.decode("utf-8-sig", errors="replace"))
+            content = json.loads(text_of(data))
         except (ValueError, RecursionError) as error:
             raise TableError(f"it is not JSON, or is still being written: {error}") from error
         if self._only:
@@ -140,13 +144,9 @@ class JsonDocument:
             for index, row in enumerate(rows, 1):
                 _add(self.cells, index, row | run, path[-1] if is_split else None)
 
-    def feed_unfinished(self, last_line: bytes) -> None:
-        """Parses these bytes as a whole JSON document, which needs no final line break."""
-        self.feed(last_line)
-
     def _tables(
         self, content: object, path: tuple[str, ...]
-    ) -> Iterator[tuple[tuple[str, ...], list[Row]]]:
+    ) -> Iterator[tuple[tuple[str, ...], list[JsonRow]]]:
         """Yields the rows of each table in the content, with the keys that lead to it."""
         if isinstance(content, list):
             rows = [row for row in content if isinstance(row, dict)]
@@ -154,7 +154,7 @@ class JsonDocument:
                 for number, history in enumerate(rows, 1):  # One for each fold, say.
                     yield from self._tables(history, (*path, str(number)))
                 return
-            keys = {key for row in rows[:1000] for key in _flat(row)}
+            keys = {key for row in rows[:_SAMPLED_ROWS] for key in _flat(row)}
             if self._only or headings.may_be_log((self._name, *path)[-1], keys, sparse=True):
                 yield path, rows
         elif isinstance(content, dict) and len(path) < _MAX_DEPTH:
@@ -165,14 +165,14 @@ class JsonDocument:
                 if key not in _SETTINGS:
                     yield from self._tables(inner, (*path, key))
 
-    def _rows_of_lists(self, lists: Mapping[str, list[Any]]) -> list[Row]:
+    def _rows_of_lists(self, lists: Mapping[str, list[Any]]) -> list[JsonRow]:
         """Turns a list for each metric into rows.
 
         Returns none unless the lists are a training's.
         """
         counted = any(map(headings.is_counter, lists))
         is_named = "loss" in lists or "hist" in self._name.lower()
-        measured = headings.telling(lists) or list(filter(headings.is_loss, lists))
+        measured = headings.rates_and_validations(lists) or list(filter(headings.is_loss, lists))
         if not (measured and (counted or headings.is_history(lists) or is_named)):
             return []
         main = min(measured, key=lambda name: (names.is_rate(name), names.preference(name)))
@@ -192,7 +192,7 @@ class JsonDocument:
 
 def first_entry(head: bytes) -> str:
     """Returns the first entry of a Trainer's history, which a training's checkpoints share."""
-    text = head.decode("utf-8-sig", errors="replace")
+    text = text_of(head)
     start = _HISTORY.search(text)
     return json.dumps(_object_at(text, start.end()) if start else {}, sort_keys=True)
 
@@ -202,12 +202,12 @@ def _may_measure(text: str) -> bool:
     return any(map(text.lower().__contains__, _USUAL_KEYS))
 
 
-def _is_of_lists(content: Row) -> bool:
+def _is_of_lists(content: JsonRow) -> bool:
     """Returns whether an object in a list is a whole history, and not one row of a training."""
     return not any(map(headings.is_counter, content)) and headings.is_history(dict(_lists(content)))
 
 
-def _lists(content: Row, prefix: str = "") -> Iterator[tuple[str, list[Any]]]:
+def _lists(content: JsonRow, prefix: str = "") -> Iterator[tuple[str, list[Any]]]:
     """Yields the name and the values of each list in an object, and in groups such as "val"."""
     for key, value in content.items():
         if isinstance(value, dict) and value and all(map(str.isdigit, value)):
@@ -221,23 +221,20 @@ def _lists(content: Row, prefix: str = "") -> Iterator[tuple[str, list[Any]]]:
                 yield from _lists(value, f"{key}/")
 
 
-def _object_at(text: str, start: int) -> Row:
+def _object_at(text: str, start: int) -> JsonRow:
     """Returns the JSON object that begins at this position; empty unless a whole one does."""
     if not text.startswith("{", start):
         return {}
     try:
-        found: Row = _decode(text, start)[0]
+        found: JsonRow = _decode(text, start)[0]
     except (ValueError, RecursionError):
         return {}
     return found
 
 
-_decode = json.JSONDecoder().raw_decode
-
-
-def _flat(row: Mapping[str, Any], depth: int = 0) -> Row:
+def _flat(row: Mapping[str, Any], depth: int = 0) -> JsonRow:
     """Returns the row with one value for each key: {"val": {"loss": 1}} becomes {"val/loss": 1}."""
-    flat: Row = {}
+    flat: JsonRow = {}
     for key, value in row.items():
         if isinstance(value, list):
             flat.update(_items(key, value))

@@ -9,14 +9,13 @@ from functools import partial
 
 from tb_lr_plugin._format.records import Setting
 from tb_lr_plugin._read.discovery import Discovered
-from tb_lr_plugin._read.events.scalars import Points
-from tb_lr_plugin._read.existing.folders import ScalarSource
-from tb_lr_plugin._read.file_index import FileIndex, Files
+from tb_lr_plugin._read.file_index import FileIndex, FileStates
 from tb_lr_plugin._read.logs import ParsedLog
 from tb_lr_plugin._read.memo import Memo
 from tb_lr_plugin._read.passed_over import Likelihood, Reason
+from tb_lr_plugin._read.points import Points, ScalarSource
 from tb_lr_plugin._read.tables.following import TableFile
-from tb_lr_plugin._read.tables.metric_files import MetricPlace
+from tb_lr_plugin._read.tables.metric_files import MetricFile
 from tb_lr_plugin._read.tables.settings import SideFiles
 from tb_lr_plugin._storage.paths import base_name, child, parent
 
@@ -29,8 +28,8 @@ _SAMPLED_NOTE = (
 )
 _DELETED = Reason("the run was deleted in MLflow", Likelihood.LOW)
 
-#: The files of one run that hold one metric each: by its path, each one's place and points.
-_Metrics = Mapping[str, tuple[MetricPlace, Points]]
+#: The files of one run that hold one metric each, by their paths.
+_Metrics = Mapping[str, MetricFile]
 
 
 class TableLogs:
@@ -42,7 +41,7 @@ class TableLogs:
     def __init__(self, root: str, file_index: FileIndex, memo: Memo) -> None:
         self._root, self._file_index, self._memo = root, file_index, memo
         self._side_files = SideFiles(file_index, memo)
-        self._states: Files = {}
+        self._states: FileStates = {}
         self._known: dict[str, TableFile] = {}
         #: Each checkpoint of a Trainer has the history so far, so of the files in one of these
         #: lists only the longest that is legible is read. Any other file is alone in its list.
@@ -85,10 +84,10 @@ class TableLogs:
         """Reads the files that have changed, and yields a log for each training in all files."""
         self._read = [file for files in self._alike for file in self._until_legible(files, advance)]
         self.reasons = {file.path: file.reason for file in self._read if file.reason}
-        runs: dict[tuple[str, str], dict[str, tuple[MetricPlace, Points]]] = defaultdict(dict)
+        runs: dict[tuple[str, str], dict[str, MetricFile]] = defaultdict(dict)
         for file in self._read:
             if file.metric:
-                runs[file.metric[0].folder, file.metric[0].run][file.path] = file.metric
+                runs[file.metric.place.folder, file.metric.place.run][file.path] = file.metric
             elif file.tables:
                 folder = self._folder(file)
                 hparams = self._side_files.settings(folder)
@@ -120,7 +119,7 @@ class TableLogs:
 
     def _metric_log(self, metrics: _Metrics) -> ParsedLog | None:
         """Returns the log of a run with a file for each metric, or None if MLflow deleted it."""
-        place, _ = next(iter(metrics.values()))
+        place = next(iter(metrics.values())).place
         # The root may lie inside the tracker's folder, as "dvclive/plots" does.
         folder = max(place.folder, self._root, key=len)
         hparams, alias = self._side_files.settings(place.folder), None
@@ -131,7 +130,7 @@ class TableLogs:
                 return None
             hparams = self._side_files.mlflow_params(child(place.folder, "params"))
             alias = self._mlflow_alias(folder, meta)
-        inputs = tuple(points for _, points in metrics.values()), repr(hparams), alias
+        inputs = tuple(metric.points for metric in metrics.values()), repr(hparams), alias
         make = partial(_log_of_metrics, folder, metrics, hparams, alias)
         return self._memo.get(("metric files", place.run), folder, inputs, make)
 
@@ -139,8 +138,8 @@ class TableLogs:
         """Returns an MLflow run's path, with the names of experiment and run for their ids."""
         if folder == self._root:
             return None
-        tagged = self._side_files.read(child(folder, "tags"), "mlflow.runName", whole=True)
-        name = tagged.get("") or meta.get("run_name") or base_name(folder)
+        tagged = self._side_files.value(child(folder, "tags"), "mlflow.runName")
+        name = tagged or meta.get("run_name") or base_name(folder)
         above = parent(folder)
         if above != self._root:
             experiment = self._side_files.read(above, "meta.yaml").get("name") or base_name(above)
@@ -167,7 +166,7 @@ def _table_logs(file: TableFile, folder: str, hparams: Mapping[str, Setting]) ->
             stem=(table.run.replace("/", " ") or stem) + number,
             outrun=table.outrun,
         )
-        logs.append(log.classified())
+        logs.append(log)
     return logs
 
 
@@ -177,10 +176,12 @@ def _log_of_metrics(
     """Makes one log of the files of a run that hold one metric each."""
     parts: dict[str, dict[str, Points]] = defaultdict(dict)
     # Of two downloads of one metric, the longer is the later.
-    for place, points in sorted(metrics.values(), key=lambda pair: len(pair[1])):
+    by_length = sorted(metrics.values(), key=lambda metric: len(metric.points))
+    for place, points in by_length:
         if len(points) and not place.tag.startswith("system/"):
             parts[place.part][place.tag] = points
-    sampled = place.tracker == "TensorBoard" and len(points) == _SAMPLED
+    place, longest = by_length[-1]
+    sampled = place.tracker == "TensorBoard" and len(longest) == _SAMPLED
     title = place.run or place.tracker
     return ParsedLog(
         "metric files",
@@ -194,4 +195,4 @@ def _log_of_metrics(
         title=title,
         stem=title,
         alias=alias,
-    ).classified()
+    )

@@ -7,12 +7,12 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from tb_lr_plugin._analysis import names
-from tb_lr_plugin._read.events.scalars import Points
 from tb_lr_plugin._read.existing import folders
 from tb_lr_plugin._read.file_index import FileIndex
 from tb_lr_plugin._read.passed_over import Likelihood, NoLogError
+from tb_lr_plugin._read.points import Points
 from tb_lr_plugin._read.tables import headings
-from tb_lr_plugin._read.tables.cells import Cells
+from tb_lr_plugin._read.tables.cells import Cells, text_of
 from tb_lr_plugin._read.tables.delimited import Delimited
 from tb_lr_plugin._read.tables.splitting import Grid
 from tb_lr_plugin._storage.paths import base_name, child, parent
@@ -38,6 +38,13 @@ class MetricPlace(NamedTuple):
     #: The subfolder that the metric was logged to, such as "validation"; see `ScalarSource`.
     part: str
     tag: str
+
+
+class MetricFile(NamedTuple):
+    """The content of a file that holds one metric, and the run and tag that it belongs to."""
+
+    place: MetricPlace
+    points: Points
 
 
 def in_folder(folder: str, files: Collection[str], file_index: FileIndex) -> dict[str, MetricPlace]:
@@ -75,7 +82,7 @@ def parser_for(place: MetricPlace, head: bytes) -> Delimited:
     """Returns the parser of a file of MLflow or of DVCLive. Raises NoLogError."""
     if place.tracker == "MLflow":
         return Delimited(" ", Cells(), header=_MLFLOW_COLUMNS)
-    if parser := Delimited.find("", head.decode("utf-8-sig", errors="replace"), any_metric=True):
+    if parser := Delimited.find("", text_of(head), any_metric=True):
         return parser
     raise NoLogError("it has no column of steps", Likelihood.MEDIUM)
 
@@ -87,7 +94,7 @@ def points_of(cells: Cells) -> Points:
     """
     grid = Grid.of(cells)
     step = headings.step_column(grid.columns)
-    spelled = {" ".join(names.words(column)): column for column in grid.columns if column != step}
+    spelled = {headings.plain_words(column): column for column in grid.columns if column != step}
     clocks = {spelled.pop(name): unit for name, unit in _TIME_IN_SECONDS.items() if name in spelled}
     if not (step and spelled):
         raise NoLogError("it has no row of numbers", Likelihood.LOW)

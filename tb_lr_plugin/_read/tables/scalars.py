@@ -7,9 +7,8 @@ import numpy as np
 
 from tb_lr_plugin._analysis import names
 from tb_lr_plugin._analysis.series import Floats
-from tb_lr_plugin._read.events.scalars import Points
-from tb_lr_plugin._read.existing.folders import ScalarSource
 from tb_lr_plugin._read.passed_over import Likelihood, NoLogError
+from tb_lr_plugin._read.points import Points, ScalarSource
 from tb_lr_plugin._read.tables import headings, splitting
 from tb_lr_plugin._read.tables.cells import Cells
 from tb_lr_plugin._read.tables.splitting import Grid, SparseColumn
@@ -82,7 +81,11 @@ def _table(name: str, grid: Grid) -> Table:
     ]
     # These two writers' logs are runs whatever they measure.
     is_known = measured and step and epoch and name in (headings.TRAINER_STATE, "metrics.csv")
-    if not (is_known or headings.telling(measured) or headings.has_training_metric(grid.columns)):
+    if not (
+        is_known
+        or headings.rates_and_validations(measured)
+        or headings.has_training_metric(grid.columns)
+    ):
         why = "it has no value of a learning rate, a loss or a validation metric"
         raise NoLogError(why, Likelihood.MEDIUM)
     if not grid.counter:

@@ -3,15 +3,20 @@
 import json
 import math
 from bisect import bisect_left
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 from itertools import islice
+from typing import TypeVar
 
 from tb_lr_plugin._format.records import Setting
 from tb_lr_plugin._read.file_index import FileIndex
 from tb_lr_plugin._read.memo import Memo
+from tb_lr_plugin._read.tables.cells import text_of
 from tb_lr_plugin._storage.paths import child
 
+_T = TypeVar("_T")
+
+#: A larger file is left unread, and so are further settings in one. Both were chosen by eye.
 MAX_BYTES = 256 << 10
 MAX_SETTINGS = 1000
 
@@ -35,47 +40,54 @@ class SideFiles:
     def mlflow_params(self, folder: str, depth: int = 0) -> dict[str, Setting]:
         """Returns the hyperparameters in a folder that has a file for each, as MLflow's does."""
         listing = self._file_index.listing(folder)
-        found = {name: self.read(folder, name, whole=True).get("") for name in listing.files}
+        found = {name: self.value(folder, name) for name in listing.files}
         for name in listing.folders if depth < _MAX_DEPTH else ():
             inner = self.mlflow_params(child(folder, name), depth + 1)
             found.update({f"{name}/{key}": value for key, value in inner.items()})
         return {name: value for name, value in found.items() if not name.startswith(".")}
 
-    def read(self, folder: str, name: str, whole: bool = False) -> Mapping[str, Setting]:
+    def read(self, folder: str, name: str) -> Mapping[str, Setting]:
         """Returns the values in a YAML or JSON file, with nested keys joined by "/".
 
-        With `whole`, the file's text is one value, under "". A file that cannot be read has none.
+        A file that is missing or cannot be read has none.
         """
+        return self._parsed(folder, name, partial(_settings_in, name)) or {}
+
+    def value(self, folder: str, name: str) -> Setting:
+        """Returns the one value that a file's whole text spells; None if it cannot be read."""
+        return self._parsed(folder, name, _setting)
+
+    def _parsed(self, folder: str, name: str, parse: Callable[[str], _T]) -> _T | None:
+        """Returns what `parse` makes of a file's text; None if it is missing or cannot be read."""
         files = self._file_index.listing(folder).files
-        present = name in files[(place := bisect_left(files, name)) : place + 1]
-        for path, state in self._file_index.files(folder, [name] if present else []).items():
-            parse = partial(self._parse, path, state.size, whole)
-            return self._memo.get(("side file", name), folder, state, parse) or {}
+        if name not in files[(place := bisect_left(files, name)) : place + 1]:
+            return None
+        path = child(folder, name)
+        state = self._file_index.files(folder, [name]).get(path)
+        if state is None or state.size > MAX_BYTES:
+            return None
+
+        def parse_file() -> _T | None:
+            try:
+                return parse(text_of(self._file_index.read(path, state.size)))
+            except OSError:
+                return None
+
+        return self._memo.get(("side file", name), folder, state, parse_file)
+
+
+def _settings_in(name: str, text: str) -> dict[str, Setting]:
+    """Returns the flat settings in the text of a YAML or JSON file, and none if it is malformed."""
+    import yaml  # Most logs have no such file, and need not wait for this import.
+
+    try:
+        # This loader makes only strings, lists and dicts, so a Python tag runs nothing.
+        content = json.loads(text) if name.endswith(".json") else yaml.load(text, yaml.BaseLoader)
+    except (ValueError, RecursionError, yaml.YAMLError):
         return {}
-
-    def _parse(self, path: str, size: int, whole: bool) -> dict[str, Setting]:
-        """Reads a YAML or JSON file into flat settings, or with `whole` its text as one value.
-
-        A file that is too large or cannot be read gives none.
-        """
-        import yaml  # Most logs have no such file, and need not wait for this import.
-
-        if size > MAX_BYTES:
-            return {}
-        try:
-            with self._file_index.store(path).open(path) as read:
-                text = read(0, size).decode("utf-8-sig", errors="replace") if size else ""
-            if whole:
-                return {"": _setting(text)}
-            # This loader makes only strings, lists and dicts, so a Python tag runs nothing.
-            content = (
-                json.loads(text) if path.endswith(".json") else yaml.load(text, yaml.BaseLoader)
-            )
-        except (OSError, ValueError, RecursionError, yaml.YAMLError):
-            return {}
-        # Aliases can make a small file endless, so the walk is cut off, and not its result.
-        walked = islice(_flat(content, "", 0), MAX_SETTINGS) if isinstance(content, dict) else ()
-        return {key: _setting(value) for key, value in walked if not isinstance(value, dict)}
+    # Aliases can make a small file endless, so the walk is cut off, and not its result.
+    walked = islice(_flat(content, "", 0), MAX_SETTINGS) if isinstance(content, dict) else ()
+    return {key: _setting(value) for key, value in walked if not isinstance(value, dict)}
 
 
 def _flat(content: Mapping[str, object], prefix: str, depth: int) -> Iterator[tuple[str, object]]:

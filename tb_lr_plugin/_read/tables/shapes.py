@@ -4,12 +4,14 @@ from typing import Protocol
 
 from tb_lr_plugin._read.passed_over import PICKLE, Likelihood, NoLogError
 from tb_lr_plugin._read.tables import headings
-from tb_lr_plugin._read.tables.cells import Cells, TableError
+from tb_lr_plugin._read.tables.cells import Cells, TableError, text_of
 from tb_lr_plugin._read.tables.delimited import Delimited
 from tb_lr_plugin._read.tables.json_rows import JsonDocument, JsonLines
 
 #: A log names its columns within this many bytes, or else at the start of a very long first line.
 _OPENING = 8 << 10
+#: A zero byte among this many first bytes marks a file as binary or UTF-16. Chosen by eye.
+_TEXT_BYTES = 200
 #: Each log has one of these in the name of a column, be it a counter's or a metric's.
 _WORDS = (b"epoch", b"step", b"iter", b"itr", b"update", b"batch", b"loss", b"acc", b"val")
 #: A very long first line is a log's only if one of these is within its first `_FIRST_KEYS` bytes.
@@ -17,18 +19,19 @@ _OF_TRAINING = (b"loss", b"epoch", b'lr"', b"lr,")
 _FIRST_KEYS = 1 << 10
 
 
-class TableParser(Protocol):
-    """The interface of a parser of one text log, which is fed the file's bytes in order."""
+class LineParser(Protocol):
+    """The interface of a parser of one text log, which is fed the file's lines as they come."""
 
     cells: Cells
-    #: Whether it can be fed whole lines as they come. Otherwise it needs all of the file at once.
-    by_line: bool
 
     def feed(self, data: bytes) -> None:
-        """Adds the rows in these bytes to `cells`. Raises TableError and NoLogError."""
+        """Adds the rows in these bytes to `cells`. Raises TableError."""
 
     def feed_unfinished(self, last_line: bytes) -> None:
         """Takes a last line that has no line break, or reports that it was cut off."""
+
+
+TableParser = LineParser | JsonDocument
 
 
 def parser_for(name: str, head: bytes) -> TableParser:
@@ -38,15 +41,15 @@ def parser_for(name: str, head: bytes) -> TableParser:
     if head.startswith(b"\x80"):
         is_named = headings.is_named_as_log(name)
         raise NoLogError(PICKLE, Likelihood.MEDIUM if is_named else Likelihood.LOW)
-    if b"\0" in head[:200]:
-        if name.lower().endswith((".csv", ".tsv")):
+    if b"\0" in head[:_TEXT_BYTES]:
+        if headings.is_named_as_csv(name):
             raise TableError("it is not UTF-8 text. If it is a log, save it as UTF-8")
         raise NoLogError("it is not UTF-8 text", Likelihood.LOW)
     # Most files beside a log are data, and this test spares parsing them.
     opening = head[: max(_OPENING, head.find(b"\n") + _OPENING // 2)].lower()
     if not any(map(opening.__contains__, _WORDS)):
         raise NoLogError("its first lines name no step, epoch or loss", Likelihood.LOW)
-    text = head.decode("utf-8-sig", errors="replace")
+    text = text_of(head)
     for shape in (JsonDocument, JsonLines, Delimited):
         if parser := shape.find(name, text):
             return parser

@@ -21,7 +21,7 @@ from tb_lr_plugin._read.tables.cells import Cells, TableError
 #: More than this many in one file are no trainings, but the rows of some other table.
 MAX_TRAININGS = 1000
 
-#: Runs of about one length have each count at least this often on average.
+#: Runs of about one length have each count at least this often on average. Chosen by eye.
 _REPEATED = 1.5
 #: Lengths of trials fall this often for each rise, or more; counts of a training do not. By eye.
 _FALLS_OF_TRIALS = 0.25
@@ -86,7 +86,9 @@ class Grid:
         Without such a column, the fullest other one that is no counter is used.
         """
         measured = [name for name in self.columns if not headings.is_counter(name)]
-        columns = (self.columns[name].rows for name in headings.telling(measured) or measured)
+        columns = (
+            self.columns[name].rows for name in headings.rates_and_validations(measured) or measured
+        )
         return max(columns, key=len, default=np.arange(len(self)))
 
     def by_row(self, name: str) -> Floats:
@@ -238,10 +240,7 @@ def _row_by_row(grid: Grid, cells: Cells) -> dict[str, Grid]:
 
 
 def _texts(name: str, grid: Grid, cells: Cells) -> NDArray[np.object_]:
-    """Returns the text of each row in a column of labels.
-
-    A number is given with the column's name.
-    """
+    """Returns the text of each row in a column of labels. A number is given as "<name>=3"."""
     texts = np.full(len(grid), "", object)
     if name in grid.columns:
         rows, values = grid.columns[name]
