@@ -124,7 +124,7 @@ class TableLogs:
         folder = max(place.folder, self._root, key=len)
         hparams, alias = self._side_files.settings(place.folder), None
         if place.tracker == "MLflow":
-            meta = self._side_files.read(place.folder, "meta.yaml")
+            meta = self._side_files.mlflow_meta(place.folder)
             if meta.get("lifecycle_stage") == "deleted":
                 self.reasons[place.folder] = _DELETED
                 return None
@@ -134,17 +134,17 @@ class TableLogs:
         make = partial(_log_of_metrics, folder, metrics, hparams, alias)
         return self._memo.get(("metric files", place.run), folder, inputs, make)
 
-    def _mlflow_alias(self, folder: str, meta: Mapping[str, Setting]) -> str | None:
+    def _mlflow_alias(self, folder: str, meta: Mapping[str, str]) -> str | None:
         """Returns an MLflow run's path, with the names of experiment and run for their ids."""
         if folder == self._root:
             return None
-        tagged = self._side_files.value(child(folder, "tags"), "mlflow.runName")
+        tagged = self._side_files.mlflow_tag(folder, "mlflow.runName")
         name = tagged or meta.get("run_name") or base_name(folder)
         above = parent(folder)
         if above != self._root:
-            experiment = self._side_files.read(above, "meta.yaml").get("name") or base_name(above)
-            above = child(parent(above), str(experiment))
-        return child(above, str(name))
+            experiment = self._side_files.mlflow_meta(above).get("name") or base_name(above)
+            above = child(parent(above), experiment)
+        return child(above, name)
 
 
 def _table_logs(file: TableFile, folder: str, hparams: Mapping[str, Setting]) -> list[ParsedLog]:

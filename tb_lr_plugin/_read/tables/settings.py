@@ -34,28 +34,27 @@ class SideFiles:
 
     def settings(self, folder: str) -> dict[str, Setting]:
         """Returns the hyperparameters in files such as "hparams.yaml" in a run's folder."""
-        found = (self.read(folder, name) for name in _SETTINGS_FILES)
-        return {key: value for settings in found for key, value in settings.items()}
+        found: dict[str, Setting] = {}
+        for name in _SETTINGS_FILES:
+            found.update(self._parsed(folder, name, partial(_settings_in, name)) or {})
+        return found
 
     def mlflow_params(self, folder: str, depth: int = 0) -> dict[str, Setting]:
         """Returns the hyperparameters in a folder that has a file for each, as MLflow's does."""
         listing = self._file_index.listing(folder)
-        found = {name: self.value(folder, name) for name in listing.files}
+        found = {name: self._parsed(folder, name, _setting) for name in listing.files}
         for name in listing.folders if depth < _MAX_DEPTH else ():
             inner = self.mlflow_params(child(folder, name), depth + 1)
             found.update({f"{name}/{key}": value for key, value in inner.items()})
         return {name: value for name, value in found.items() if not name.startswith(".")}
 
-    def read(self, folder: str, name: str) -> Mapping[str, Setting]:
-        """Returns the values in a YAML or JSON file, with nested keys joined by "/".
+    def mlflow_meta(self, folder: str) -> Mapping[str, str]:
+        """Returns the texts in the "meta.yaml" of an MLflow run or experiment, such as its name."""
+        return self._parsed(folder, "meta.yaml", _texts_in) or {}
 
-        A file that is missing or cannot be read has none.
-        """
-        return self._parsed(folder, name, partial(_settings_in, name)) or {}
-
-    def value(self, folder: str, name: str) -> Setting:
-        """Returns the one value that a file's whole text spells; None if it cannot be read."""
-        return self._parsed(folder, name, _setting)
+    def mlflow_tag(self, run_folder: str, name: str) -> str | None:
+        """Returns the text of one of an MLflow run's tags, or None if it has no such tag."""
+        return self._parsed(child(run_folder, "tags"), name, str.strip)
 
     def _parsed(self, folder: str, name: str, parse: Callable[[str], _T]) -> _T | None:
         """Returns what `parse` makes of a file's text; None if it is missing or cannot be read."""
@@ -77,17 +76,28 @@ class SideFiles:
 
 
 def _settings_in(name: str, text: str) -> dict[str, Setting]:
-    """Returns the flat settings in the text of a YAML or JSON file, and none if it is malformed."""
+    """Returns the settings in the text of a YAML or JSON file of this name."""
+    return {key: _setting(value) for key, value in _values_in(text, name.endswith(".json")).items()}
+
+
+def _texts_in(text: str) -> dict[str, str]:
+    """Returns the values in a YAML text as they are written, leaving out those that are null."""
+    values = _values_in(text, is_json=False)
+    return {key: str(value) for key, value in values.items() if value != "null"}
+
+
+def _values_in(text: str, is_json: bool) -> dict[str, object]:
+    """Returns the values in YAML or JSON, with nested keys joined by "/", or none if malformed."""
     import yaml  # Most logs have no such file, and need not wait for this import.
 
     try:
         # This loader makes only strings, lists and dicts, so a Python tag runs nothing.
-        content = json.loads(text) if name.endswith(".json") else yaml.load(text, yaml.BaseLoader)
+        content = json.loads(text) if is_json else yaml.load(text, yaml.BaseLoader)
     except (ValueError, RecursionError, yaml.YAMLError):
         return {}
     # Aliases can make a small file endless, so the walk is cut off, and not its result.
     walked = islice(_flat(content, "", 0), MAX_SETTINGS) if isinstance(content, dict) else ()
-    return {key: _setting(value) for key, value in walked if not isinstance(value, dict)}
+    return {key: value for key, value in walked if not isinstance(value, dict)}
 
 
 def _flat(content: Mapping[str, object], prefix: str, depth: int) -> Iterator[tuple[str, object]]:

@@ -40,6 +40,21 @@ def test_mlflows_names_and_parameters_become_names_and_settings(tmp_path):
     assert (only_run(run.parent).name, only_run(run).name) == ("small", ".")
 
 
+@pytest.mark.parametrize("name", ["1e-3", "0.10", "007", "0", "none"])
+@pytest.mark.parametrize("tagged", [False, True])
+def test_an_mlflow_name_that_looks_like_a_value_is_shown_as_written(tmp_path, name, tagged):
+    run = mlflow_run(tmp_path, 1, "null" if tagged else f"'{name}'", {"val_loss": LOSSES})
+    write(run.parent / "meta.yaml", f"name: '{name}'\n")
+    if tagged:
+        write(run / "tags" / "mlflow.runName", name)
+    assert only_run(tmp_path).name == f"mlruns/{name}/{name}"
+
+
+def test_an_mlflow_run_with_no_name_goes_by_its_id(tmp_path):
+    run = mlflow_run(tmp_path, 1, "null", {"val_loss": LOSSES})
+    assert only_run(tmp_path).name == f"mlruns/digits/{run.name}"
+
+
 @pytest.mark.parametrize("how", [{}, {"steps": [0] * 5}, {"more": " digits 5f3a"}])
 def test_mlflow_gives_the_best_epoch_with_or_without_steps(tmp_path, how):
     mlflow_run(tmp_path, 1, "small", {"val_loss": LOSSES}, **how)
