@@ -2,11 +2,16 @@
 
 `trials` reduces each run to what is compared. `grouping` sorts those into sweeps by their
 `settings`, `shapes` and `lengths`, `verdict` judges a sweep, and `labels` and `wording` word it.
+
+`compare` raises on a fault, since its caller asked for nothing else. `compare_with_remarks` and
+`outcomes_in_sweeps` add to another answer, which must survive such a fault, so they do not raise.
+
 A threshold whose comment gives no origin was chosen by eye, on the sweeps in the tests.
 """
 
 import logging
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 
 from tb_lr_plugin._analysis import markup
@@ -27,7 +32,16 @@ from tb_lr_plugin._analysis.sweeps.verdict import (
 )
 from tb_lr_plugin._format.records import Mode
 
-__all__ = ["Point", "Sweep", "Verdict", "compare", "outcomes_in_sweeps", "peak_rate", "remarks"]
+__all__ = [
+    "Point",
+    "Sweep",
+    "Verdict",
+    "compare",
+    "compare_with_remarks",
+    "outcomes_in_sweeps",
+    "peak_rate",
+    "remarks",
+]
 
 _logger = logging.getLogger("tb_lr_plugin")
 
@@ -107,6 +121,25 @@ def _log_fault(error: Exception) -> None:
     _logger.warning("LR Curve could not compare the runs, so each is judged alone: %r", error)
 
 
+@contextmanager
+def _surviving(on_fault: Callable[[Exception], None]) -> Iterator[None]:
+    """Hands an exception in comparing runs to `on_fault`, and goes on after the block."""
+    try:
+        yield
+    except Exception as error:  # It must not cost the runs their own best and findings.
+        on_fault(error)
+
+
+def compare_with_remarks(
+    runs: Collection[RunData], metric: str, mode: Mode
+) -> tuple[list[Sweep], dict[str, str]]:
+    """Returns the runs' sweeps, and the `remarks` on them. A fault is logged, and gives neither."""
+    with _surviving(_log_fault):
+        found = compare(runs, metric, mode)
+        return found, remarks(found)
+    return [], {}
+
+
 def outcomes_in_sweeps(
     runs: Collection[RunData], on_fault: Callable[[Exception], None] = _log_fault
 ) -> dict[str, Kind]:
@@ -115,12 +148,10 @@ def outcomes_in_sweeps(
     The result is by run name. An exception goes to `on_fault`, and the result is then empty.
     """
     by_name = {run.name: run for run in runs}
-    try:
+    with _surviving(on_fault):
         judged = (_outcomes(family, by_name) for family in grouping.families(runs))
         return {name: kind for outcomes in judged for name, kind in outcomes.items()}
-    except Exception as error:  # It must not cost the runs their own findings.
-        on_fault(error)
-        return {}
+    return {}
 
 
 def remarks(sweeps: Sequence[Sweep]) -> dict[str, str]:

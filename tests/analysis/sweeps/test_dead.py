@@ -6,9 +6,10 @@ import pytest
 from click.testing import CliRunner
 
 from tb_lr_plugin import load
+from tb_lr_plugin._analysis import sweeps
 from tb_lr_plugin._analysis.sweeps import grouping
 from tb_lr_plugin._cli import main
-from tests.analysis.sweeps.logs import falling, third_party
+from tests.analysis.sweeps.logs import falling, grid, third_party
 from tests.server.test_routes import server
 
 SLOW = [2.28, 2.2, 2.1, 2.0, 1.9, 1.8, 1.7, 1.6, 1.5, 1.4]
@@ -110,3 +111,24 @@ def test_a_fault_in_grouping_costs_no_run_its_own_findings(tmp_path, monkeypatch
     assert [finding["code"] for finding in slow["findings"]] == ["still-improving"]
     assert overview["sweeps"] == []
     assert "it shows no sweeps" in caplog.text
+
+
+@pytest.mark.parametrize("broken", ["grouping.families", "wording.message", "wording.remark"])
+def test_a_fault_in_comparing_only_costs_the_remarks(tmp_path, monkeypatch, caplog, broken):
+    grid(tmp_path, {1e-3: [0.35, 0.36], 1e-2: [0.27, 0.6]}, third_party)
+    runs = [run._data for run in load(tmp_path).runs.values()]
+    found, remarks = sweeps.compare_with_remarks(runs, "val_loss", "min")
+    assert (found, list(remarks)) == (sweeps.compare(runs), ["0.01_0"])
+
+    monkeypatch.setattr(f"{sweeps.__name__}.{broken}", lambda *arguments: 1 / 0)
+    assert sweeps.compare_with_remarks(runs, "val_loss", "min") == ([], {})
+    assert "ZeroDivisionError" in caplog.text
+
+
+def test_a_fault_in_a_comparison_that_was_asked_for_is_not_taken_for_no_sweep(
+    tmp_path, monkeypatch
+):
+    judged(tmp_path, {1e-4: SLOW, 1e-2: falling(0.2)})
+    monkeypatch.setattr(grouping, "families", lambda runs: 1 / 0)
+    with pytest.raises(ZeroDivisionError):
+        load(tmp_path).compare()
