@@ -15,6 +15,7 @@ import numpy as np
 from tb_lr_plugin._analysis import best, directions, names, outcome
 from tb_lr_plugin._analysis.advice import Interface
 from tb_lr_plugin._analysis.best import Winner
+from tb_lr_plugin._analysis.marks import non_finite_word
 from tb_lr_plugin._analysis.model import CheckpointInfo, CheckpointLocation, RunData, Segment
 from tb_lr_plugin._analysis.outcome.losses import loss_names
 from tb_lr_plugin._format.records import Mode
@@ -146,10 +147,10 @@ def account(run: RunData, metric: str | None, mode: Mode | None, files: Files) -
 def best_of(run: RunData, metric: str, mode: Mode, files: Files) -> Winner | None:
     """Returns the run's best value of `metric`, with a restorable checkpoint of it, if any."""
     winner = best.best_of_run(run, metric, mode)
-    top = best.peak(run, winner.metric, mode) if winner else None
-    if winner is None or top is None or len(top.saves) < 2:
+    if winner is None or len(winner.saves) < 2:
         return winner
-    return replace(winner, checkpoint=next(filter(files.can_restore, top.saves), top.saves[0]))
+    restorable = filter(files.can_restore, winner.saves)
+    return replace(winner, checkpoint=next(restorable, winner.checkpoint))
 
 
 def best_restorable(run: RunData, metric: str, mode: Mode, files: Files) -> Winner | None:
@@ -183,7 +184,7 @@ def spoiled(
     for name in filter(None, dict.fromkeys((metric, *loss_names(run)))):
         around = [saved.metrics[name]] if name in saved.metrics else _around(segment, name, saved)
         if around and not any(map(math.isfinite, around)):
-            return f"The {name} was {'NaN' if math.isnan(around[0]) else 'infinite'} by then."
+            return f"The {name} was {non_finite_word(around[0])} by then."
     return None if outcome.is_good(run, saved) else "The run had already gone wrong by then."
 
 
@@ -336,7 +337,7 @@ def _unscored(winner: Winner, reach: float, files: Files) -> Iterator[Offer]:
     for segment, saved in candidates:
         if not spoiled(run, segment, saved, metric) and files.can_restore(saved):
             location = files.find(saved)
-            name = f"{_name(location)} ({label(saved, winner)})"
+            name = f"{_name(location.path)} ({label(saved, winner)})"
             doubt = f"No {metric} was measured on those weights."
             yield Offer("unscored", segment, saved, location, name, doubt)
 
@@ -346,19 +347,21 @@ def _unmatched(run: RunData, best_step: int | None, files: Files) -> Iterator[Of
 
     With no best, the nearest to the end of the run come first.
     """
+    if not run.unmatched:
+        return
     target = run.steps if best_step is None else best_step
 
     def distance(saved: CheckpointInfo) -> tuple[bool, float]:
         gaps = [abs(step - target) for step in saved.possible_steps]
         return not _may_be_best(saved, target), sum(gaps) / len(gaps) if gaps else math.inf
 
-    ending = outcome.outcome_of(run) if run.unmatched else None
-    last_good = (ending.last_good or 0) if ending and ending.dead else math.inf
+    ending = outcome.outcome_of(run)
+    last_good = (ending.last_good or 0) if ending.dead else math.inf
     sound = [saved for saved in run.unmatched if min(saved.possible_steps, default=0) <= last_good]
     for saved in islice(filter(files.can_restore, sorted(sound, key=distance)), _MOST_OFFERS):
         location = files.find(saved)
         doubt = unmatched_doubt(location)
-        yield Offer("unmatched", run.segments[-1], saved, location, _name(location), doubt)
+        yield Offer("unmatched", run.segments[-1], saved, location, _name(location.path), doubt)
 
 
 def _may_be_best(saved: CheckpointInfo, best_step: int) -> bool:
@@ -368,7 +371,7 @@ def _may_be_best(saved: CheckpointInfo, best_step: int) -> bool:
     return "best" in _name(saved.id).lower()  # A third-party checkpoint's id is its path.
 
 
-def _name(place: CheckpointLocation | str) -> str:
+def _name(path: str) -> str:
     """Returns the last part of a path, with its folder where it is a bare number."""
-    *_, folder, name = ["", *re.split(r"[/\\]", place if isinstance(place, str) else place.path)]
+    *_, folder, name = ["", *re.split(r"[/\\]", path)]
     return f"{folder}/{name}" if name.isdigit() else name

@@ -33,7 +33,7 @@ class NotFoundError(LookupError):
 
 
 @dataclass(frozen=True)
-class Peak:
+class _Peak:
     """A metric's best value in a run, with its step, its epoch and its checkpoints.
 
     Unlike a `Winner` it does not refer to the run, so it can be cached.
@@ -59,7 +59,10 @@ class Winner:
     value: float
     step: int
     epoch: int | None
+    #: The checkpoint that stands for those weights.
     checkpoint: CheckpointInfo | None
+    #: Every checkpoint of those weights, where the value is the run's best.
+    saves: tuple[CheckpointInfo, ...] = ()
 
     @property
     def not_kept(self) -> str | None:
@@ -133,10 +136,12 @@ def choose_mode(runs: Collection[RunData], metric: str, mode: str | None) -> Mod
 def best_of_run(run: RunData, metric: str, mode: Mode) -> Winner | None:
     """Returns the run's best raw value, abandoned attempts included, with its first checkpoint."""
     name = spelling(run, metric)
-    if name is None or (top := peak(run, name, mode)) is None:
+    if name is None or (top := _peak(run, name, mode)) is None:
         return None
     checkpoint = top.saves[0] if top.saves else None
-    return Winner(run, top.segment, name, mode, top.value, top.step, top.epoch, checkpoint)
+    return Winner(
+        run, top.segment, name, mode, top.value, top.step, top.epoch, checkpoint, top.saves
+    )
 
 
 def saved_candidates(run: RunData, metric: str, mode: Mode) -> Iterator[Winner]:
@@ -158,7 +163,7 @@ def best_among(winners: Iterable[Winner | None], mode: Mode) -> Winner | None:
 
 
 @per_run
-def peak(run: RunData, metric: str, mode: Mode) -> Peak | None:
+def _peak(run: RunData, metric: str, mode: Mode) -> _Peak | None:
     """Returns the run's best value of `metric`, which must be the run's own name for it."""
     heads = [
         (part, readings, index)
@@ -178,4 +183,4 @@ def peak(run: RunData, metric: str, mode: Mode) -> Peak | None:
         if saved.step == step and saved.metrics.get(metric) == value
         if epoch is None or saved.epoch in (None, epoch)
     )
-    return Peak(segment, value, step, epoch, saves)
+    return _Peak(segment, value, step, epoch, saves)

@@ -50,6 +50,11 @@ def format_rate(rate: float) -> str:
     return np.format_float_scientific(rate, 2, trim="-", exp_digits=1).replace(".e", "e")
 
 
+def non_finite_word(value: float) -> str:
+    """Returns "NaN" or "infinite", for a value that is one of the two."""
+    return "NaN" if np.isnan(value) else "infinite"
+
+
 def _non_finite(segment: Segment) -> Iterator[Mark]:
     """A mark at the segment's first value that is NaN or infinite, if it has one."""
     firsts = [
@@ -59,8 +64,7 @@ def _non_finite(segment: Segment) -> Iterator[Mark]:
     ]
     if firsts:
         step, name, value = min(firsts, key=lambda first: first[0])
-        label = f"{name} is {'NaN' if np.isnan(value) else 'infinite'}"
-        yield Mark("non-finite", segment, step, label)
+        yield Mark("non-finite", segment, step, f"{name} is {non_finite_word(value)}")
 
 
 def _drops(run: RunData) -> list[Mark]:

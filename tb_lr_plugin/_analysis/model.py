@@ -203,7 +203,7 @@ class RunData:
     def rates(self) -> dict[str, Curve]:
         """Each parameter group's learning rates by step, without those of abandoned segments."""
         curves = {
-            name: Curve(tuple(p for s in self.active for p in s.rates.get(name, Curve()).pieces))
+            name: Curve.joined(part.rates[name] for part in self.active if name in part.rates)
             for name in self.groups
         }
         return {name: curve for name, curve in curves.items() if curve}
@@ -222,7 +222,7 @@ class RunData:
     @cached_property
     def rate(self) -> Curve:
         """The run's main learning rate by step, that of its largest training group; or empty."""
-        return Curve(tuple(piece for phase in self.phases for piece in phase.curve.pieces))
+        return Curve.joined(phase.curve for phase in self.phases)
 
     @property
     def overall(self) -> str | None:

@@ -45,7 +45,7 @@ def phases(segments: Sequence[Segment]) -> tuple[Phase, ...]:
     found: list[Phase] = []
     for phase in (phase for segment in segments for phase in _of_segment(segment)):
         if found and is_same_setup(found[-1].group, phase.group):
-            found[-1] = Phase(phase.group, Curve(found[-1].curve.pieces + phase.curve.pieces))
+            found[-1] = Phase(phase.group, Curve.joined([found[-1].curve, phase.curve]))
         else:
             found.append(phase)
     return tuple(found)

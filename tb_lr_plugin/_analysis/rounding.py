@@ -16,7 +16,7 @@ def zeros_are_rounded(run: RunData, curve: Curve) -> bool:
 
     They are if the last rate above 0 had only one digit left, and the loss went on falling.
     """
-    if not (run.as_logged and curve) or curve.pieces[-1].outline.values[-1] != 0:
+    if not (run.as_logged and curve) or curve.last_rate != 0:
         return False
     points = shape(curve)
     steps, rates = points.steps, points.values

@@ -18,6 +18,9 @@ from tb_lr_plugin._analysis.thinning import BLOCK, outline_indices
 Steps = NDArray[np.int64]
 Floats = NDArray[np.float64]
 
+#: A few operations in float32, which has seven digits, change a value by less than this share.
+FLOAT32_ERROR = 1e-6
+
 
 @dataclass(frozen=True, eq=False)
 class Series:
@@ -110,6 +113,11 @@ class Curve:
         """Returns a curve that keeps these points in memory."""
         return Curve((Piece.of(series),) if len(series) else ())
 
+    @staticmethod
+    def joined(curves: Iterable[Curve]) -> Curve:
+        """Returns the curves one after the other, as one curve. It reads no file."""
+        return Curve(tuple(piece for curve in curves for piece in curve.pieces))
+
     def __len__(self) -> int:
         return sum(piece.count for piece in self.pieces)
 
@@ -122,6 +130,16 @@ class Curve:
     def last(self) -> int:
         """The step of the last point. The curve must not be empty."""
         return self.pieces[-1].last
+
+    @property
+    def first_rate(self) -> float:
+        """The rate at the first point. The curve must not be empty."""
+        return float(self.pieces[0].outline.values[0])
+
+    @property
+    def last_rate(self) -> float:
+        """The rate at the last point. The curve must not be empty."""
+        return float(self.pieces[-1].outline.values[-1])
 
     @property
     def is_constant(self) -> bool:
@@ -172,6 +190,10 @@ class Curve:
             points = self.pieces[home].around(steps[here].min(), steps[here].max())
             found[here] = points.values[np.searchsorted(points.steps, steps[here], "right") - 1]
         return found
+
+    def rate_at(self, step: int) -> float:
+        """Returns the rate of the latest update up to one step; NaN before the first."""
+        return float(self.at(np.array([step]))[0])
 
     def shifted(self, by: int) -> Curve:
         """Returns the same curve, so many steps later."""

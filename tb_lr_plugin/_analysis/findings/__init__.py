@@ -3,7 +3,7 @@
 A threshold whose comment gives no origin was chosen by eye, on the recipes in the tests.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass
 from traceback import format_exception
 from typing import get_args
@@ -34,8 +34,7 @@ from tb_lr_plugin._analysis.findings import (
 )
 from tb_lr_plugin._analysis.findings.course import CheckedRun
 from tb_lr_plugin._analysis.findings.ending import how_it_ended
-from tb_lr_plugin._analysis.findings.finding import Finding
-from tb_lr_plugin._analysis.findings.rule import Occasion, Rule, Topic
+from tb_lr_plugin._analysis.findings.rule import Finding, Occasion, Rule, Topic
 from tb_lr_plugin._analysis.model import RunData, Segment
 from tb_lr_plugin._analysis.outcome import DEAD, Kind, outcome_of
 from tb_lr_plugin._analysis.per_run import per_run
@@ -179,16 +178,13 @@ def _apply(run: RunData, files: Files | None, reads_files: bool) -> Review:
 
 
 def _combined(*results: Review) -> Review:
-    """Merges raw results into one review, without the findings that others explain."""
-    gaps = [gap for result in results for gap in result.unchecked]
-    found = [finding for result in results for finding in result.findings]
-    return Review(in_order(found), _by_reason(gaps))
+    """Merges raw results into one review, without the findings that others explain.
 
-
-def _by_reason(gaps: Sequence[Unchecked]) -> list[Unchecked]:
-    """Merges the checks that did not run for the same reason."""
-    merged: dict[str, Unchecked] = {}
-    for gap in gaps:
-        earlier = merged[gap.reason].codes if gap.reason in merged else ()
-        merged[gap.reason] = Unchecked(earlier + gap.codes, gap.reason, gap.traceback)
-    return list(merged.values())
+    The checks that did not run for the same reason become one entry.
+    """
+    by_reason: dict[str, Unchecked] = {}
+    for gap in (gap for result in results for gap in result.unchecked):
+        earlier = by_reason[gap.reason].codes if gap.reason in by_reason else ()
+        by_reason[gap.reason] = Unchecked(earlier + gap.codes, gap.reason, gap.traceback)
+    found = (finding for result in results for finding in result.findings)
+    return Review(in_order(found), list(by_reason.values()))

@@ -86,9 +86,9 @@ def overridden(checked: CheckedRun) -> Detection | None:
         name, built = seen.first_group, seen.latest.built_with
         if not built or name not in checked.last.rates:
             continue
-        applied = checked.last.rates[name].outline.values[0]
+        applied = checked.last.rates[name].first_rate
         if was := earlier.get(name):
-            kept = checked.run.rates[name].at(np.array([checked.last.start]))[0]
+            kept = checked.run.rates[name].rate_at(checked.last.start)
             # A rate that is built as what the decay had come to is no change.
             is_new = not is_within(APART, built, was) and not is_within(APART, built, applied)
             ignored = is_new and is_within(APART, applied, kept)

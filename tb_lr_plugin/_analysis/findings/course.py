@@ -8,14 +8,14 @@ import numpy as np
 
 from tb_lr_plugin._analysis import landmarks
 from tb_lr_plugin._analysis.account import Files
+from tb_lr_plugin._analysis.best import Winner, best_of_run, choose_mode
 from tb_lr_plugin._analysis.findings.clocks import Clocks, is_same
 from tb_lr_plugin._analysis.findings.declared import Argument, DeclaredSchedule, declared
 from tb_lr_plugin._analysis.findings.departures import Departure, departure
 from tb_lr_plugin._analysis.findings.observed import SeenOptimizer, SeenScheduler, observed
-from tb_lr_plugin._analysis.findings.ranking import ranked_best
 from tb_lr_plugin._analysis.model import RunData, Segment
 from tb_lr_plugin._analysis.phases import frozen_groups, is_same_setup, is_still_training
-from tb_lr_plugin._analysis.series import Curve, Series
+from tb_lr_plugin._analysis.series import FLOAT32_ERROR, Curve, Series
 from tb_lr_plugin._format.evidence import Evidence
 from tb_lr_plugin._format.records import Group
 
@@ -68,7 +68,7 @@ class RateCourse:
         steps, rates = self.levels.steps, self.levels.values
         gains = np.diff(rates)
         rises = steps[1:][gains > 0]
-        if len(rises) < 2 or (gains < -1e-6 * rates[1:]).any():
+        if len(rises) < 2 or (gains < -FLOAT32_ERROR * rates[1:]).any():
             return False
         return bool(self.end - rises[-1] < np.diff(rises).max())
 
@@ -128,11 +128,27 @@ class CheckedRun:
         named = [seen for seen in own if seen.latest.name == group.schedule]
         return named[0] if len(named) == 1 else None
 
+    @cached_property
+    def best(self) -> Winner | None:
+        """The best value of the monitored metric; None without one, or if it has no direction."""
+        monitor = self.run.monitor
+        mode = choose_mode([self.run], monitor, None) if monitor else None
+        return best_of_run(self.run, monitor, mode) if monitor and mode else None
+
+    @cached_property
+    def validations_after_best(self) -> int:
+        """How many of the validations that led to the latest weights came after the best."""
+        if self.best is None:
+            return 0
+        points = self.run.metric(self.best.metric)
+        # A loop that reports no steps has all of its validations at one.
+        own = np.flatnonzero((points.steps == self.best.step) & (points.values == self.best.value))
+        return len(points) - 1 - int(own[0]) if len(own) else len(points)
+
     @property
     def may_have_stopped_early(self) -> bool:
         """Whether a custom loop, which cannot say so, ended as early stopping would end it."""
-        best = ranked_best(self.run)
-        return not self.last.setup.last_step and best is not None and best.later >= MIN_PATIENCE
+        return not self.last.setup.last_step and self.validations_after_best >= MIN_PATIENCE
 
     @cached_property
     def epochs(self) -> int:
@@ -203,14 +219,13 @@ class CheckedRun:
             if name in frozen or (name not in last.rates and name not in last.plan):
                 continue
             segments = same_setup(self.run.active, name)
-            pieces = [piece for s in segments for piece in s.rates.get(name, Curve()).pieces]
-            applied = Curve(tuple(pieces))
+            curve = applied = Curve.joined(s.rates[name] for s in segments if name in s.rates)
             is_current = not applied or is_still_training(applied, latest)
             # A scheduler that was never stepped is not what moves the rate.
             is_unused = group.idle and applied and not applied.is_constant
             if ahead and is_current and name in last.plan:
-                pieces += last.plan[name].split(last.end)[1].split(end)[0].pieces
-            curve = Curve(tuple(pieces))
+                still_to_come = last.plan[name].split(last.end)[1].split(end)[0]
+                curve = Curve.joined([applied, still_to_come])
             if curve.signature in seen or not len(points := landmarks.shape(curve)):
                 continue
             seen.add(curve.signature)

@@ -4,7 +4,6 @@ import math
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import Any
 
 from tb_lr_plugin._format.records import Group
 
@@ -48,6 +47,8 @@ class DeclaredSchedule:
         return max(self.end_rate, self.end_share * peak)
 
 
+#: No real length or rate is this large. Anything smaller fits in a 64-bit step.
+_TOO_LARGE = 1e18
 # The finite decays, and the setting that holds their length.
 _LENGTHS = {
     "CosineDecay": "decay_steps",
@@ -72,17 +73,19 @@ _RAMPS = (
 
 def declared(group: Group) -> DeclaredSchedule:
     """Reads from a group's schedule and settings what the schedule is meant to do."""
-    return _read(group.schedule or "", group.settings)
+    return read_schedule(group.schedule or "", group.settings)
 
 
-def _read(name: str, settings: Mapping[str, Any]) -> DeclaredSchedule:
+def read_schedule(name: str, settings: Mapping[str, object]) -> DeclaredSchedule:
     """Works out a schedule's intended warm-up, decay and final rate from its name and settings.
 
     The settings come from the log, so any may be missing or ill-typed.
     """
     parts = settings.get("schedulers") or settings.get("schedules")
     if isinstance(parts, list) and parts and all(isinstance(part, dict) for part in parts):
-        read = [_read(str(part.get("schedule") or part.get("name")), part) for part in parts]
+        read = [
+            read_schedule(str(part.get("schedule") or part.get("name")), part) for part in parts
+        ]
         again = any(part.cyclic for part in read) or any(part.warmup for part in read[1:])
         handovers = settings.get("milestones") or settings.get("boundaries")
         total = read[-1].length and read[-1].length + _last_number(handovers)
@@ -91,8 +94,8 @@ def _read(name: str, settings: Mapping[str, Any]) -> DeclaredSchedule:
 
     def number(*keys: str) -> float:
         values = (settings.get(key) for key in keys)
-        found = (v[0] if isinstance(v, list) and v else v for v in values)
-        return next((v for v in found if isinstance(v, int | float) and 0 < v < 1e18), 0.0)
+        firsts = (v[0] if isinstance(v, list) and v else v for v in values)
+        return next(filter(None, map(_positive, firsts)), 0.0)
 
     def setting(*keys: str) -> Argument | None:
         return next((Argument(key, number(key)) for key in keys if number(key)), None)
@@ -125,5 +128,9 @@ def _read(name: str, settings: Mapping[str, Any]) -> DeclaredSchedule:
 
 def _last_number(values: object) -> float:
     """Returns the last entry of a list if that is a positive number, and else 0."""
-    last = values[-1] if isinstance(values, list) and values else None
-    return last if isinstance(last, int | float) and 0 < last < 1e18 else 0.0
+    return _positive(values[-1]) if isinstance(values, list) and values else 0.0
+
+
+def _positive(value: object) -> float:
+    """Returns a setting if it is a positive number of a believable size, and else 0."""
+    return value if isinstance(value, int | float) and 0 < value < _TOO_LARGE else 0.0

@@ -1,10 +1,9 @@
 """`loss-diverged`: the loss went up, and stayed up. `_analysis.outcome` decides; this words it."""
 
-import numpy as np
+import math
 
 from tb_lr_plugin._analysis.findings.course import CheckedRun
-from tb_lr_plugin._analysis.findings.finding import Finding
-from tb_lr_plugin._analysis.findings.rule import Detection, Need, rule
+from tb_lr_plugin._analysis.findings.rule import Detection, Finding, Need, rule
 from tb_lr_plugin._analysis.marks import format_rate
 from tb_lr_plugin._analysis.model import RunData
 from tb_lr_plugin._analysis.outcome import MOSTLY_LOST, is_good, outcome_of, rises, signs
@@ -123,9 +122,8 @@ def place(checked: CheckedRun, step: int) -> str:
 
 def rate_at(checked: CheckedRun, step: int) -> str | None:
     """Returns the run's rate at a metric's step, as text; None if the log does not tell."""
-    run = checked.run
-    rate = np.nan if run.separate_axes or not run.rate else run.rate.at(np.array([step]))[0]
-    return None if np.isnan(rate) else format_rate(rate)
+    rate = checked.run.rate.rate_at(step)
+    return None if checked.run.separate_axes or math.isnan(rate) else format_rate(rate)
 
 
 def rate_at_rise(checked: CheckedRun, rise: Rise) -> tuple[int, str]:

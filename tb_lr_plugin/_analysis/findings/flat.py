@@ -70,6 +70,4 @@ def _decayed_early(run: RunData) -> bool:
     if not run.rate:
         return False
     points, middle = run.rate.outline, (run.rate.first + run.rate.last) // 2
-    return bool(
-        run.rate.at(np.array([middle]))[0] < SPENT * points.values[points.steps <= middle].max()
-    )
+    return bool(run.rate.rate_at(middle) < SPENT * points.values[points.steps <= middle].max())

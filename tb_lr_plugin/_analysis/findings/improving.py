@@ -4,7 +4,6 @@ from typing import get_args
 
 from tb_lr_plugin._analysis.directions import as_cost
 from tb_lr_plugin._analysis.findings.course import CheckedRun
-from tb_lr_plugin._analysis.findings.ranking import ranked_best
 from tb_lr_plugin._analysis.findings.rule import Detection, Topic, rule
 from tb_lr_plugin._analysis.outcome import outcome_of
 from tb_lr_plugin._analysis.outcome.losses import finite, losses, noise
@@ -34,8 +33,8 @@ ANNEALED, ANNEALED_SHARE = 0.2, 0.05
 )
 def still_improving(checked: CheckedRun) -> Detection | None:
     """Notes a run whose last validation is its best, and which was still clearly improving."""
-    run, best = checked.run, ranked_best(checked.run)
-    if best is None or best.later or not (checked.finished or run.as_logged):
+    run, best = checked.run, checked.best
+    if best is None or checked.validations_after_best or not (checked.finished or run.as_logged):
         return None
     by_batch = [loss for loss in losses(run) if loss.in_blocks and not loss.held_out]
     outcome = outcome_of(run)
@@ -51,12 +50,11 @@ def still_improving(checked: CheckedRun) -> Detection | None:
     share = ANNEALED_SHARE if _is_annealed(checked) else SHARE
     if gain <= max(NOISES * noise(values[len(values) // 2 :]), share * size):
         return None
-    top = best.peak
-    where = epoch_or_step(top.epoch, top.step)
+    where = epoch_or_step(best.epoch, best.step)
     ended = "The run ended" if checked.finished else "The log ends"
     return Detection(
-        top.step,
-        f"{ended} on its best, {where} ({best.metric} {top.value:.6g}). Training for longer may "
+        best.step,
+        f"{ended} on its best, {where} ({best.metric} {best.value:.6g}). Training for longer may "
         "do better.",
         problem=False,
     )

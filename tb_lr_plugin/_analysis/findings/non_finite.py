@@ -6,6 +6,7 @@ from tb_lr_plugin._analysis import names
 from tb_lr_plugin._analysis.findings import divergence
 from tb_lr_plugin._analysis.findings.course import CheckedRun
 from tb_lr_plugin._analysis.findings.rule import Detection, rule
+from tb_lr_plugin._analysis.marks import non_finite_word
 from tb_lr_plugin._analysis.model import RunData
 from tb_lr_plugin._analysis.outcome import outcome_of
 from tb_lr_plugin._analysis.outcome.losses import non_finite_since
@@ -32,7 +33,7 @@ def non_finite(checked: CheckedRun) -> Detection | None:
         return None
     recovered, step, name, value = found
     rate = divergence.rate_at(checked, step)
-    became = "NaN" if np.isnan(value) else "infinite"
+    became = non_finite_word(value)
     then = f", where the rate was {rate}" if rate else ""
     sentences = [f"{name} became {became} at {divergence.place(checked, step)}{then}."]
     if recovered:

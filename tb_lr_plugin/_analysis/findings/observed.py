@@ -7,10 +7,9 @@ from itertools import takewhile
 
 import numpy as np
 
-from tb_lr_plugin._analysis.findings.declared import DeclaredSchedule, declared
+from tb_lr_plugin._analysis.findings.declared import DeclaredSchedule, read_schedule
 from tb_lr_plugin._analysis.model import Segment
 from tb_lr_plugin._format.evidence import BY_EPOCH, Evidence, GroupState, Scheduler
-from tb_lr_plugin._format.records import Group
 
 #: A pace is measured over at least this many updates.
 MIN_UPDATES = 7
@@ -66,7 +65,7 @@ class SeenScheduler:
     @property
     def declared(self) -> DeclaredSchedule:
         """The warm-up and decay that the scheduler's name and settings call for."""
-        return declared(Group("", None, self.latest.name, self.sightings[0].state.settings))
+        return read_schedule(self.latest.name, self.sightings[0].state.settings)
 
 
 @dataclass

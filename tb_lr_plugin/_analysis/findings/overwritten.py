@@ -7,11 +7,10 @@ from collections.abc import Sequence
 import numpy as np
 
 from tb_lr_plugin._analysis import names
-from tb_lr_plugin._analysis.best import choose_mode
+from tb_lr_plugin._analysis.best import Winner, choose_mode
 from tb_lr_plugin._analysis.directions import as_cost
 from tb_lr_plugin._analysis.findings.course import CheckedRun
 from tb_lr_plugin._analysis.findings.needs import OWN_LOG
-from tb_lr_plugin._analysis.findings.ranking import RankedBest, ranked_best
 from tb_lr_plugin._analysis.findings.rule import Detection, rule
 from tb_lr_plugin._analysis.model import CheckpointInfo, RunData, Segment
 from tb_lr_plugin._analysis.series import Floats
@@ -43,7 +42,7 @@ def best_overwritten(checked: CheckedRun) -> Detection | None:
         for saved in part.checkpoints:
             if "best" in names.words(_file_name(saved.path)):
                 saves_by_path[saved.path].append((part, saved))
-    if not saves_by_path or (best := ranked_best(run)) is None:
+    if not saves_by_path or (best := checked.best) is None:
         return None
     for path, saves in saves_by_path.items():
         latest = saves[-1][1]
@@ -55,7 +54,7 @@ def best_overwritten(checked: CheckedRun) -> Detection | None:
         cause = None
         if scored[top][0].attempt != scored[-1][0].attempt and _improve_by_attempt(scored, costs):
             cause = "The best score so far was forgotten at the resume: save and load it too."
-        elif len(scored) >= MIN_SAVES and _each_beat_the_last(run, best, scored):
+        elif len(scored) >= MIN_SAVES and _each_beat_the_last(best, scored):
             cause = "Each save beat only the validation before it: compare with the best so far."
         was = scored[top][1]
         return Detection(
@@ -93,9 +92,9 @@ def _improve_by_attempt(saves: Sequence[_Save], costs: Floats) -> bool:
     return bool((resumed | (np.diff(costs) <= 0)).all())
 
 
-def _each_beat_the_last(run: RunData, best: RankedBest, saves: Sequence[_Save]) -> bool:
+def _each_beat_the_last(best: Winner, saves: Sequence[_Save]) -> bool:
     """Whether the saves are at just those validations that beat the one before."""
-    points = run.metric(best.metric)
+    points = best.run.metric(best.metric)
     gains = np.diff(as_cost(points.values, best.mode), prepend=np.inf)
     saved = np.isin(points.steps, [saved.step for _, saved in saves])
     return bool((gains[saved] <= 0).all() and saved[:-1][gains[:-1] < 0].all())

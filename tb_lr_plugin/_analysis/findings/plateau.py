@@ -13,7 +13,8 @@ from tb_lr_plugin._analysis.findings.observed import SeenScheduler
 from tb_lr_plugin._analysis.findings.rule import Detection, rule
 from tb_lr_plugin._analysis.findings.setters import CUT
 from tb_lr_plugin._analysis.marks import format_rate
-from tb_lr_plugin._analysis.series import Floats
+from tb_lr_plugin._analysis.series import FLOAT32_ERROR, Floats
+from tb_lr_plugin._format.evidence import Plateau
 from tb_lr_plugin._format.records import Mode
 
 #: A validation is a clear gain if it beats the best so far by this share.
@@ -25,6 +26,7 @@ OVERFED = 4
 #: Among more losses of single batches than this, some are near any value.
 MAX_COMPARED = 10_000
 _WORDS = {"min": "falls", "max": "rises"}
+_OPPOSITE: dict[Mode, Mode] = {"min": "max", "max": "min"}
 
 
 @rule(
@@ -41,10 +43,7 @@ _WORDS = {"min": "falls", "max": "rises"}
 )
 def wrong_mode(checked: CheckedRun) -> Detection | None:
     """Detects a plateau scheduler whose "min" or "max" mode is the wrong one for its metric."""
-    for group, seen in _plateaus(checked):
-        state = seen.latest.plateau
-        if state is None:
-            continue
+    for group, seen, state in _plateaus(checked):
         given = list(_given(checked, state.best))
         if any(mode == state.mode for _, _, mode in given):
             continue
@@ -79,34 +78,33 @@ def wrong_mode(checked: CheckedRun) -> Detection | None:
 )
 def cuts_while_improving(checked: CheckedRun) -> Detection | None:
     """Detects a plateau scheduler that cut the rate although every validation was a new best."""
-    run = checked.run
-    mode = choose_mode([run], run.monitor, None) if run.monitor else None
-    if not mode or not run.monitor:
+    if (best := checked.best) is None:
         return None
+    run, mode = checked.run, best.mode
     # optax's plateau always looks for a minimum.
     unknown: dict[str, Mode] = {
         name: "min"
         for name, group in checked.last.groups.items()
         if (group.schedule or "").split(" * ") == ["reduce_on_plateau"]
     }
-    for group, seen in _plateaus(checked):
-        if (state := seen.latest.plateau) and not any(_given(checked, state.best)):
+    for group, _, state in _plateaus(checked):
+        if not any(_given(checked, state.best)):
             unknown[group] = state.mode
-    points = run.metric(run.monitor)
+    points = run.metric(best.metric)
     values = as_cost(points.values, mode)
     for group, its_mode in unknown.items():
         for step, rate in _cuts(checked, group)[:1]:
             before = values[points.steps < step]
             if len(before) >= GAINS - (its_mode != mode) and _all_gains(before):
                 opposite = (
-                    f"It has mode={its_mode!r}, and {run.monitor} {_WORDS[mode]} as it improves. "
+                    f"It has mode={its_mode!r}, and {best.metric} {_WORDS[mode]} as it improves. "
                     if its_mode != mode
                     else ""
                 )
                 return Detection(
                     step,
                     f"The plateau scheduler cut the rate to {format_rate(rate)} at "
-                    f"{checked.at(step)}, although {run.monitor} had been a new best each time. "
+                    f"{checked.at(step)}, although {best.metric} had been a new best each time. "
                     f"{opposite}Check which metric it is given, and how often.",
                     problem=its_mode != mode,
                 )
@@ -128,9 +126,8 @@ def cuts_while_improving(checked: CheckedRun) -> Detection | None:
 )
 def overfed(checked: CheckedRun) -> Detection | None:
     """Detects a plateau scheduler that is stepped several times with each validation result."""
-    for _, seen in _plateaus(checked):
-        first, latest = seen.sightings[0].state.plateau, seen.latest.plateau
-        if first is None or latest is None:
+    for _, seen, latest in _plateaus(checked):
+        if (first := seen.sightings[0].state.plateau) is None:
             continue
         occasions = latest.occasions - first.occasions
         results = _validations_given(checked, latest.best)
@@ -151,12 +148,12 @@ def overfed(checked: CheckedRun) -> Detection | None:
     return None
 
 
-def _plateaus(checked: CheckedRun) -> Iterator[tuple[str, SeenScheduler]]:
-    """Yields each plateau scheduler, with the name of its optimizer's first group."""
+def _plateaus(checked: CheckedRun) -> Iterator[tuple[str, SeenScheduler, Plateau]]:
+    """Yields for each plateau scheduler its first group's name, its record and its last state."""
     for optimizer in checked.optimizers:
         for seen in optimizer.own_schedulers:
             if seen.latest.plateau and seen.moves >= 0:
-                yield optimizer.first_group, seen
+                yield optimizer.first_group, seen, seen.latest.plateau
 
 
 def _given(checked: CheckedRun, best: float | None) -> Iterator[tuple[str, int, Mode]]:
@@ -164,14 +161,16 @@ def _given(checked: CheckedRun, best: float | None) -> Iterator[tuple[str, int, 
 
     Each comes with its sign, -1 if it was given negated, and the mode that would be right for that.
     """
+    if not best:
+        return
     run = checked.run
-    for name in run.metric_names if best else ():
+    for name in run.metric_names:
         mode = choose_mode([run], name, None)
         values = run.metric(name).values
-        if best and mode and (len(values) <= MAX_COMPARED or names.is_held_out(name)):
-            for sign in (1, -1):
-                if (np.abs(sign * values - best) <= 1e-6 * abs(best)).any():
-                    yield name, sign, mode if sign > 0 else "max" if mode == "min" else "min"
+        if mode and (len(values) <= MAX_COMPARED or names.is_held_out(name)):
+            for sign, right_mode in ((1, mode), (-1, _OPPOSITE[mode])):
+                if (np.abs(sign * values - best) <= FLOAT32_ERROR * abs(best)).any():
+                    yield name, sign, right_mode
 
 
 def _validations_given(checked: CheckedRun, best: float | None) -> int:

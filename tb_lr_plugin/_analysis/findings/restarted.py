@@ -1,6 +1,6 @@
 """`schedule-restarted`: after a resume, the schedule plays again from its beginning."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -13,8 +13,8 @@ from tb_lr_plugin._analysis.findings.rule import Detection, rule
 from tb_lr_plugin._analysis.findings.unfinished import OF_THE_SHAPE
 from tb_lr_plugin._analysis.landmarks import shape
 from tb_lr_plugin._analysis.marks import format_rate
-from tb_lr_plugin._analysis.model import Segment
-from tb_lr_plugin._analysis.series import Curve, Floats
+from tb_lr_plugin._analysis.model import RunData, Segment
+from tb_lr_plugin._analysis.series import Curve
 
 #: How many rates of the two beginnings are compared, and how closely.
 COMPARED, TOLERANCE = 50, 1e-4
@@ -46,33 +46,45 @@ MAX_JOINTS = 20
 )
 def restarted(checked: CheckedRun) -> Detection | None:
     """Detects a schedule that starts again from its beginning after training is resumed."""
-    for name in checked.run.groups:
-        parts = [part for segment in checked.run.active for part in by_file(segment, name)]
-        segments = same_setup(parts, name)
-        for index, resumed in enumerate(segments[1:], 1):
-            before = segments[index - 1].rates[name].pieces[-1].outline.values[-1]
-            replay = _replay(segments[0].rates[name], resumed.rates[name], before)
-            if replay and not is_deliberate(segments[:index], name, before):
-                fix = (
-                    "Pass initial_epoch to fit, which otherwise counts its epochs from the start."
-                    if len(repeats_epochs(segments[: index + 1])) > 1
-                    else "Restore the optimizer and the scheduler with the weights, as the resume "
-                    "snippet does."
-                )
-                doubt = may_have_been_over(segments[:index], name, before)
-                if doubt:
-                    fix = f"That is fine if a new round is meant. If not: {fix}"
-                return Detection(
-                    replay[0],
-                    f"{checked.rate_of(name)} went from {format_rate(before)} back to "
-                    f"{format_rate(replay[1])} after the resume at {checked.at(resumed.start)}, "
-                    f"and repeats the beginning of the run. {fix}",
-                    problem=not doubt,
-                )
+    for name, earlier, resumed in resumes_of(checked.run, checked.run.groups):
+        before = earlier[-1].rates[name].last_rate
+        replay = _replay(earlier[0].rates[name], resumed.rates[name], before)
+        if replay is None or is_deliberate(earlier, name, before):
+            continue
+        step, rate = replay
+        if len(repeats_epochs([*earlier, resumed])) > 1:
+            fix = "Pass initial_epoch to fit, which otherwise counts its epochs from the start."
+        else:
+            fix = (
+                "Restore the optimizer and the scheduler with the weights, as the resume snippet "
+                "does."
+            )
+        if doubt := may_have_been_over(earlier, name, before):
+            fix = f"That is fine if a new round is meant. If not: {fix}"
+        return Detection(
+            step,
+            f"{checked.rate_of(name)} went from {format_rate(before)} back to {format_rate(rate)} "
+            f"after the resume at {checked.at(resumed.start)}, and repeats the beginning of the "
+            f"run. {fix}",
+            problem=not doubt,
+        )
     return None
 
 
-def by_file(segment: Segment, name: str) -> Iterator[Segment]:
+def resumes_of(
+    run: RunData, groups: Iterable[str]
+) -> Iterator[tuple[str, Sequence[Segment], Segment]]:
+    """Yields each resume of each group: its name, the segments before, and the resumed segment.
+
+    Only resumes under the group's present schedule count.
+    """
+    for name in groups:
+        parts = same_setup([part for whole in run.active for part in _by_file(whole, name)], name)
+        for index in range(1, len(parts)):
+            yield name, parts[:index], parts[index]
+
+
+def _by_file(segment: Segment, name: str) -> Iterator[Segment]:
     """Splits the rates of the group `name` at each new event file, and yields a segment for each.
 
     A new file may be the only sign of a resume in a third-party log.
@@ -118,7 +130,7 @@ def is_deliberate(earlier: Sequence[Segment], name: str, before: float) -> bool:
     curves = [part.rates[name] for part in earlier]
     if all(curve.is_constant for curve in curves):
         return True  # Constant rates, which the user changes between attempts.
-    rates: Floats = shape(Curve(tuple(p for curve in curves for p in curve.pieces))).values
+    rates = shape(Curve.joined(curves)).values
     meant = declared(earlier[-1].group(name))
     if meant.cyclic or not len(rates) or _function_was_over(earlier[-1], name):
         return True
@@ -135,8 +147,7 @@ def may_have_been_over(earlier: Sequence[Segment], name: str, before: float) -> 
     """
     last = earlier[-1]
     group = last.group(name)
-    is_function = group.schedule in (None, "LambdaLR") and not declared(group).length
-    if not is_function:
+    if group.schedule not in (None, "LambdaLR") or declared(group).length:
         return False
     peak = max(part.rates[name].outline.values.max() for part in earlier)
     return bool(last.outcome == "finished" and before <= LOW_FLOOR * peak)

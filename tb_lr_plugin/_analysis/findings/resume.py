@@ -1,19 +1,17 @@
 """`resume-jump` and `scheduler-not-restored`: a resume does not carry on where the run stood."""
 
-from collections.abc import Iterator, Sequence
-
 import numpy as np
 
-from tb_lr_plugin._analysis.findings.course import CheckedRun, is_within, same_setup
+from tb_lr_plugin._analysis.findings.course import CheckedRun, is_within
 from tb_lr_plugin._analysis.findings.declared import declared
 from tb_lr_plugin._analysis.findings.needs import RATE, SCHEDULER, STATE
 from tb_lr_plugin._analysis.findings.observed import schedulers_of
-from tb_lr_plugin._analysis.findings.restarted import by_file, is_deliberate, may_have_been_over
+from tb_lr_plugin._analysis.findings.restarted import is_deliberate, may_have_been_over, resumes_of
 from tb_lr_plugin._analysis.findings.rule import Detection, rule
 from tb_lr_plugin._analysis.findings.unfinished import OF_THE_SHAPE
 from tb_lr_plugin._analysis.landmarks import levels, shape
 from tb_lr_plugin._analysis.marks import format_rate
-from tb_lr_plugin._analysis.model import Segment
+from tb_lr_plugin._analysis.model import RunData, Segment
 from tb_lr_plugin._analysis.series import Series, take
 
 #: The rate must change by this factor, and by this many times the changes on either side.
@@ -37,27 +35,26 @@ DUE = 0.05
 )
 def jump(checked: CheckedRun) -> Detection | None:
     """Detects a learning rate that jumps up, or drops abruptly, where training is resumed."""
-    for name, parts in _resumes(checked):
-        earlier, resumed = parts[-2:]
+    for name, earlier, resumed in resumes_of(checked.run, _trained(checked)):
         group = resumed.group(name)
-        old, new = (levels(shape(part.rates[name])) for part in (earlier, resumed))
+        old, new = (levels(shape(part.rates[name])) for part in (earlier[-1], resumed))
         if not (len(old) and len(new)) or group.note:
             continue
-        first = take(new, slice(1))
+        first_step, first_rate = int(new.steps[0]), float(new.values[0])
         # The first update comes before the scheduler's first step, and may differ from the rest.
         if len(new) > 1 and new.steps[1] == new.steps[0] + 1:
             new = take(new, slice(1, None))
         before, after = old.values[-1], new.values[0]
-        if is_within(JUMP, before, after) or is_deliberate(parts[:-1], name, before):
+        if is_within(JUMP, before, after) or is_deliberate(earlier, name, before):
             continue
-        if _was_due(checked, earlier, name, first):
+        if _was_due(checked.run, earlier[-1], name, first_step, first_rate):
             continue
         # A decay by stairs may well drop just there, but it never goes back up.
         back_up = before < min(after, old.values.max())
         sudden = _breaks_the_pace(old, new, resumed.start)
         if back_up or (sudden and not declared(group).stairs):
             # Where no schedule is known to be the same as before, a new phase may be meant.
-            may_be_meant = not group.schedule or may_have_been_over(parts[:-1], name, before)
+            may_be_meant = not group.schedule or may_have_been_over(earlier, name, before)
             return Detection(
                 resumed.start + 1,
                 f"{checked.rate_of(name)} went from {format_rate(before)} to {format_rate(after)} "
@@ -82,9 +79,8 @@ def jump(checked: CheckedRun) -> Detection | None:
 )
 def scheduler_not_restored(checked: CheckedRun) -> Detection | None:
     """Detects a scheduler whose step count began again from 0 at a resume, in mid-decay."""
-    for name, parts in _resumes(checked):
-        earlier, resumed = parts[-2:]
-        was, now = _positions(earlier, name), _positions(resumed, name)
+    for name, earlier, resumed in resumes_of(checked.run, _trained(checked)):
+        was, now = _positions(earlier[-1], name), _positions(resumed, name)
         group = resumed.group(name)
         meant = declared(group)
         if not (was and now and meant.length) or meant.cyclic:
@@ -100,16 +96,9 @@ def scheduler_not_restored(checked: CheckedRun) -> Detection | None:
     return None
 
 
-def _resumes(checked: CheckedRun) -> Iterator[tuple[str, Sequence[Segment]]]:
-    """Yields, for each group and each resume, the group's name and the segments up to that resume.
-
-    The last segment is the resumed one. Only resumes under the group's present schedule count.
-    """
-    for name in (course.group.name for course in checked.applied):
-        parts = [part for segment in checked.run.active for part in by_file(segment, name)]
-        parts = list(same_setup(parts, name))
-        for count in range(2, len(parts) + 1):
-            yield name, parts[:count]
+def _trained(checked: CheckedRun) -> list[str]:
+    """Returns the names of the groups that train, and of groups with equal rates only the first."""
+    return [course.group.name for course in checked.applied]
 
 
 def _positions(segment: Segment, name: str) -> list[int]:
@@ -120,14 +109,11 @@ def _positions(segment: Segment, name: str) -> list[int]:
     return [sighting.state.position for sighting in own[0].sightings] if lone else []
 
 
-def _was_due(checked: CheckedRun, earlier: Segment, name: str, new: Series) -> bool:
-    """Whether the earlier attempt went on to the rate `new` at the same step, or planned to."""
-    step = new.steps[:1]
-    rest = [s.rates.get(name) for s in checked.run.segments if s.attempt == earlier.attempt]
-    known = [c for c in (*rest, earlier.plan.get(name)) if c and c.last >= step[0]]
-    if not checked.run.as_logged and any(
-        np.isclose(c.at(step)[0], new.values[0], DUE, 0) for c in known
-    ):
+def _was_due(run: RunData, earlier: Segment, name: str, step: int, rate: float) -> bool:
+    """Whether the earlier attempt went on to this rate at this step, or planned to."""
+    rest = [part.rates.get(name) for part in run.segments if part.attempt == earlier.attempt]
+    known = [curve for curve in (*rest, earlier.plan.get(name)) if curve and curve.last >= step]
+    if not run.as_logged and any(np.isclose(c.rate_at(step), rate, DUE, 0) for c in known):
         return True
     handovers = earlier.group(name).settings.get("milestones")
     position = _positions(earlier, name)[-1:]

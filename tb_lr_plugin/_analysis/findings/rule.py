@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from typing import Literal
 
 from tb_lr_plugin._analysis.findings.course import CheckedRun
-from tb_lr_plugin._analysis.findings.finding import Finding
 
 #: What a rule is about. The manual lists the rules in this order.
 Topic = Literal["rate", "resume", "trainer", "weights", "loss", "run", "checkpoints"]
@@ -45,6 +44,22 @@ class Detection:
     message: str
     #: False for a note, which fails no check.
     problem: bool = True
+
+
+@dataclass(frozen=True)
+class Finding:
+    """A problem that a check found in a run, or a note on it."""
+
+    #: The rule's code, such as "rate-zero". Once released, it keeps its meaning.
+    code: str
+    step: int
+    #: The evidence and the likely fix.
+    message: str
+    #: False for a note, which fails no check.
+    problem: bool = True
+
+    def __str__(self) -> str:
+        return f"{self.code}: {self.message}"
 
 
 Detector = Callable[[CheckedRun], Detection | None]

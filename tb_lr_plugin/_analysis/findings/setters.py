@@ -47,7 +47,7 @@ def detached(checked: CheckedRun) -> Detection | None:
                 return Detection(
                     curve.first,
                     f"{checked.rate_of(optimizer.first_group)} stays at "
-                    f"{format_rate(curve.outline.values[0])}, because the {seen.latest.name} "
+                    f"{format_rate(curve.first_rate)}, because the {seen.latest.name} "
                     "belongs to another optimizer than the one that trains. Build the scheduler "
                     "on this optimizer, and then load its state_dict.",
                 )

@@ -56,7 +56,7 @@ def _never_stepped(checked: CheckedRun) -> Detection | None:
     group, updates = idle[0], len(last.rates[idle[0].name])
     if updates < MIN_STEPS or not _was_due(checked, group):
         return None
-    rate = format_rate(last.rates[group.name].outline.values[0])
+    rate = format_rate(last.rates[group.name].first_rate)
     fix = (
         "Lightning steps it once an epoch unless its config has interval='step'."
         if group.settings.get("interval") == "epoch"
@@ -125,7 +125,7 @@ def unseen(checked: CheckedRun) -> Detection | None:
         if len(curve) >= MIN_STEPS and _was_due(checked, checked.run.groups[name]):
             return Detection(
                 checked.last.start + 1,
-                f"{checked.rate_of(name)} stayed at {format_rate(curve.outline.values[0])} for "
+                f"{checked.rate_of(name)} stayed at {format_rate(curve.first_rate)} for "
                 f"{len(curve):,} steps. The optimizer has had a scheduler, which was not found, so "
                 "it may never be stepped. Pass it to `watch`.",
                 problem=False,

@@ -85,7 +85,7 @@ def _stays(checked: CheckedRun, course: RateCourse, step: int) -> Detection:
         )
     else:
         fix = explain(checked, course, course.declared.decay)
-    exact = course.points.values[-1] == 0 and course.curve.at(np.array([step]))[0] == 0
+    exact = course.points.values[-1] == 0 and course.curve.rate_at(step) == 0
     zero = "0" if exact else "practically 0"
     others = any(c.points.values[-1] > _limit(c) for c in checked.relevant if c.is_current)
     effect = "its weights learn nothing" if others else "nothing is learned"

@@ -209,7 +209,7 @@ def _ended_non_finite(run: RunData, step: int) -> RunOutcome:
     main = main_loss(run)
     if main is None or main.raw.steps[0] >= step:
         return RunOutcome("blew-up", step, non_finite=True)
-    rise = rises.departure(main) if rises.has_fallen(main) else rises.spike_without_gain(main)
+    rise = rises.latest_rise(main) if rises.has_fallen(main) else rises.spike_without_gain(main)
     if rise and rise.step < step and (_is_at_the_end(rise) or _is_fatal(run, rise)):
         return RunOutcome("blew-up", rise.step, rise, _last_good(rise), non_finite=True)
     before = int(main.raw.steps[main.raw.steps.searchsorted(step) - 1])

@@ -54,7 +54,7 @@ class Loss:
     @cached_property
     def end(self) -> float:
         """The level at which the loss ends: the median of the last eighth of its blocks."""
-        return float(np.median(self.values[-max(len(self.values) // 8, 1) :]))
+        return float(np.median(last_eighth(self.values)))
 
     @property
     def spread(self) -> float:
@@ -108,6 +108,11 @@ def finite(series: Series) -> Series:
     """Returns the points that are neither NaN, infinite nor nearly so."""
     kept = np.abs(series.values) < HUGE
     return series if kept.all() else take(series, kept)
+
+
+def last_eighth(values: Floats) -> Floats:
+    """Returns the last eighth of the values, and at least one, which show where a curve ends."""
+    return values[-max(len(values) // 8, 1) :]
 
 
 def noise(values: Floats) -> float:

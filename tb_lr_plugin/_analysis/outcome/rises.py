@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tb_lr_plugin._analysis.outcome.losses import Loss, noise
+from tb_lr_plugin._analysis.outcome.losses import Loss, last_eighth, noise
 from tb_lr_plugin._analysis.series import Floats
 
 #: A loss is up while it is above its lowest by this share of its size, or of half its fall.
@@ -84,10 +84,10 @@ def lasting_rise(loss: Loss) -> Rise | None:
         clear = not may_be_noise or np.median(up) - values.min() > NOISES_UP * noise(up)
         if not (lasts and high and clear):
             return None
-    return departure(loss)
+    return latest_rise(loss)
 
 
-def departure(loss: Loss) -> Rise | None:
+def latest_rise(loss: Loss) -> Rise | None:
     """Finds where the loss last left its lowest level, however briefly; None if it ends there."""
     down = _last_down(loss)
     if down == len(loss.values) - 1:
@@ -136,8 +136,7 @@ def is_well_under(value: float, start: float, share: float = NO_BETTER) -> bool:
 
 def _is_never_that_low_again(loss: Loss) -> bool:
     """Whether the last eighth of the loss's values are all well above its first value."""
-    last = loss.raw.values[-max(len(loss.raw) // 8, 1) :]
-    return bool(last.min() > loss.start + SHOT_UP * abs(loss.start))
+    return bool(last_eighth(loss.raw.values).min() > loss.start + SHOT_UP * abs(loss.start))
 
 
 def _size(loss: Loss) -> float:

@@ -12,7 +12,7 @@ from tb_lr_plugin._analysis.model import RunData
 from tb_lr_plugin._analysis.outcome import RunOutcome, outcome_of
 from tb_lr_plugin._analysis.per_run import per_run
 from tb_lr_plugin._analysis.plans import follows_metric
-from tb_lr_plugin._analysis.series import Curve, Series, Steps, join, take
+from tb_lr_plugin._analysis.series import FLOAT32_ERROR, Curve, Series, Steps, join, take
 from tb_lr_plugin._analysis.sweeps import settings
 from tb_lr_plugin._analysis.sweeps.stalls import Stalls
 from tb_lr_plugin._format.records import Mode, Outcome, Setting
@@ -78,7 +78,7 @@ class Trial:
     def cuts(self) -> Steps:
         """The steps at which the rate falls."""
         steps, rates = self.course.steps, self.course.values
-        return steps[1:][rates[1:] < rates[:-1] * (1 - 1e-6)]
+        return steps[1:][rates[1:] < rates[:-1] * (1 - FLOAT32_ERROR)]
 
 
 def peak_rate(run: RunData) -> float | None:
@@ -89,7 +89,7 @@ def peak_rate(run: RunData) -> float | None:
 def tidy(rate: float) -> float:
     """Returns the rate without the noise of float32 arithmetic: 0.001 for 0.0010000000475."""
     short = float(f"{rate:.4g}")
-    return short if abs(short - rate) <= 1e-6 * rate else rate
+    return short if abs(short - rate) <= FLOAT32_ERROR * rate else rate
 
 
 def highest(curve: Curve) -> float:
@@ -159,9 +159,8 @@ def _rate(run: RunData) -> Curve:
         return run.rate
     # A third-party log gives no sizes, and YOLO's first group, the biases, comes down to the
     # common rate from a fixed and higher one.
-    final = run.rate.pieces[-1].outline.values[-1]
     curves = (run.rates[name] for name in run.trained_groups)
-    alike = (curve for curve in curves if curve.pieces[-1].outline.values[-1] == final)
+    alike = (curve for curve in curves if curve.last_rate == run.rate.last_rate)
     return min(alike, key=highest, default=run.rate)
 
 
@@ -192,8 +191,8 @@ def _traits(run: RunData, swept: SweptRate, top: int) -> dict[str, Setting]:
         if swept.groups and name not in swept.groups:
             traits[f"rate of {name}"] = float(f"{highest(curve):.4g}")
         elif not swept.groups and curve.signature != _rate(run).signature:
-            step = np.array([min(max(top, curve.first), curve.last)])
-            theirs, ours = (float(each.at(step)[0]) for each in (curve, _rate(run)))
+            step = min(max(top, curve.first), curve.last)
+            theirs, ours = curve.rate_at(step), _rate(run).rate_at(step)
             if ours > 0 and theirs >= 0 and abs(theirs / ours - 1) > SAME_RATE:
                 traits[f"relative rate of {name}"] = float(f"{tidy(theirs / ours):.3g}")
     return traits
