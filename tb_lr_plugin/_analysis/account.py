@@ -53,7 +53,7 @@ class Files:
     """A way to look up where a checkpoint's files are now, which the caller supplies."""
 
     find: Callable[[CheckpointInfo], CheckpointLocation]
-    #: Where the user would name another folder to look in.
+    #: Where the user reads the advice, which decides how an option in it is spelled.
     interface: Interface = Interface.PYTHON
 
     @property
@@ -74,9 +74,9 @@ class Offer:
     segment: Segment
     checkpoint: CheckpointInfo
     location: CheckpointLocation
-    #: What a sentence calls it.
+    #: What a sentence calls the checkpoint, such as "epoch 3 (val_loss 0.25)".
     name: str
-    #: Sentences on what is not known of it. They go wherever it is offered.
+    #: Sentences on what is not known of the checkpoint. They go wherever it is offered.
     doubt: str | None = None
 
     @property
@@ -94,9 +94,9 @@ class Account:
     #: Why there is no best, or why it cannot be restored, in whole sentences. Empty if it can.
     reason: str
     best: Winner | None = None
-    #: Of the best's checkpoint, also where that is gone.
+    #: Where the best's checkpoint is, or was if it is gone.
     location: CheckpointLocation | None = None
-    #: The best alone if it can be restored, else what there is instead, the likeliest first.
+    #: The best alone if it can be restored, else the other checkpoints, the most promising first.
     offers: tuple[Offer, ...] = ()
     #: The sentences on what can be restored, where the best cannot.
     instead: str = ""

@@ -134,7 +134,7 @@ def choose_mode(runs: Collection[RunData], metric: str, mode: str | None) -> Mod
 
 
 def best_of_run(run: RunData, metric: str, mode: Mode) -> Winner | None:
-    """Returns the run's best raw value, abandoned attempts included, with its first checkpoint."""
+    """Returns the run's best raw value, abandoned attempts included, with its checkpoints."""
     name = spelling(run, metric)
     if name is None or (top := _peak(run, name, mode)) is None:
         return None

@@ -16,6 +16,7 @@ from tb_lr_plugin._format.records import Mode
 _FEWEST = 5
 #: A curve contradicts a clear name only if this share of its moves are for the worse, and it has
 #: lost this many times what it ever gained. A noisy metric of a poor run does neither.
+#: These, and the number above, were chosen by eye.
 _STEADY, _LOST_OVER_GAINED = 0.7, 20
 
 _T = TypeVar("_T")

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from tb_lr_plugin._analysis.model import RunData
 from tb_lr_plugin._analysis.series import Curve, Floats, Series, take
 
-#: A curve of more points is judged by its outline.
+#: A curve of more points than this is judged by its outline, so that no file is read.
 MAX_RAW = 32_768
 #: A fall of fewer moves than this fits any shape.
 MIN_MOVES = 4
@@ -58,7 +58,7 @@ def shape_of_fall(fall: Series, tolerance: float) -> str | None:
 def first_step(
     curve: Curve, test: Callable[[Floats], NDArray[np.bool_]], low: int, high: int
 ) -> int:
-    """Returns the first step after `low` whose rate passes `test`. That at `high` must pass."""
+    """Returns the first step after `low` whose rate passes `test`, given that `high`'s does."""
     for piece in curve.pieces:
         if piece.last > low and piece.first < high:
             points = piece.around(low, high)

@@ -9,7 +9,10 @@ import numpy as np
 from tb_lr_plugin._analysis.model import RunData, Segment
 from tb_lr_plugin._analysis.per_run import per_run
 
+#: A rate that drops more often than this is a staircase. Chosen by eye.
 MAX_DROPS = 12
+#: A drop leaves at most this share of the rate: nine tenths, with room for rounding.
+_LEFT_BY_A_DROP = 0.9001
 
 MarkKind = Literal["drop", "resume", "restart", "early-stop", "non-finite"]
 
@@ -26,7 +29,7 @@ class Mark:
 
 @per_run
 def marks(run: RunData) -> list[Mark]:
-    """The run's resumes, restarts, early stops, first non-finite values and drops of the rate."""
+    """Returns a mark for each resume, restart, early stop, first NaN and drop of the rate."""
     found: list[Mark] = []
     previous = None
     for segment in run.segments:
@@ -43,7 +46,7 @@ def marks(run: RunData) -> list[Mark]:
 
 
 def format_rate(rate: float) -> str:
-    """A rate to three digits, as "2.5e-5" or "0.01", so that a small one never reads as 0."""
+    """Formats a rate to three digits, as "2.5e-5" or "0.01", so a small one never reads as 0."""
     # In float32, 0.01 is a little less than that.
     if rate == 0 or 0.009995 <= abs(rate) < 1e4 or not np.isfinite(rate):
         return f"{rate:.3g}"
@@ -56,7 +59,7 @@ def non_finite_word(value: float) -> str:
 
 
 def _non_finite(segment: Segment) -> Iterator[Mark]:
-    """A mark at the segment's first value that is NaN or infinite, if it has one."""
+    """Yields a mark at the segment's first value that is NaN or infinite, if it has one."""
     firsts = [
         (int(readings.steps[bad[0]]), name, readings.values[bad[0]])
         for name, readings in segment.metrics.items()
@@ -68,7 +71,7 @@ def _non_finite(segment: Segment) -> Iterator[Mark]:
 
 
 def _drops(run: RunData) -> list[Mark]:
-    """Marks where the rate falls by a tenth or more in one step, from level to level."""
+    """Returns a mark wherever the rate falls by a tenth or more at once, from level to level."""
     curve = run.rate
     if not curve:
         return []
@@ -78,7 +81,8 @@ def _drops(run: RunData) -> list[Mark]:
     points = curve.series()
     rates = points.values
     level = np.concatenate(([True], rates[1:] == rates[:-1], [True]))
-    falls = np.flatnonzero((rates[1:] <= 0.9001 * rates[:-1]) & level[:-2] & level[2:]) + 1
+    steep = rates[1:] <= _LEFT_BY_A_DROP * rates[:-1]
+    falls = np.flatnonzero(steep & level[:-2] & level[2:]) + 1
     falls = falls[rates[falls] < rates[falls - 1]]
     if len(falls) > MAX_DROPS:
         return []  # A staircase: marking each stair would bury the curve.

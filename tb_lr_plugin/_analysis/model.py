@@ -62,11 +62,11 @@ class CheckpointLocation:
 
     path: str
     status: Status
-    #: What happened to it, as a sentence.
+    #: What happened to the checkpoint, as a sentence.
     note: str | None = None
     size: int | None = None
-    #: It is gone in the ordinary course of training: rotated away, rewritten by a later save, or
-    #: dropped for a better one.
+    #: Whether it went in the ordinary course of training: rotated away, rewritten by a later save,
+    #: or dropped for a better one.
     routine: bool = False
     #: Why its files give no model, in words that follow their path, such as "is empty".
     no_model: str | None = None
@@ -94,13 +94,13 @@ class CheckpointInfo:
     id: str
     step: int
     epoch: int | None
-    #: Measured on these very weights.
+    #: The metrics that were measured on these very weights.
     metrics: Mapping[str, float]
-    #: Chooses the snippets; see `formats.FORMATS`.
+    #: The name of its format in `formats.FORMATS`, which chooses the snippets.
     format: str
-    #: For the snippets. It comes from the log, so it is untrusted.
+    #: What the format noted of the files, for the snippets. It is from the log, so it is untrusted.
     details: Mapping[str, Any]
-    #: Looks at the files, each time that it is called.
+    #: A function that finds where the files are now, by looking anew at each call.
     locate: Callable[[], CheckpointLocation]
     #: Where the training saved it, as logged. Empty in a third-party log, which records no saves.
     path: str = ""
@@ -126,22 +126,26 @@ class Segment:
     checkpoints: tuple[CheckpointInfo, ...] = ()
     #: By step: why the keeper could not keep weights that were among the best.
     not_kept: Mapping[int, str] = field(default_factory=dict)
-    #: For "epoch" and "time". Readers give epochs as logged and wall times; `lineage` rebases both.
+    #: The mappings from steps to "epoch" and "time". Readers give epochs as logged and wall times,
+    #: and `lineage` counts both on across resumes.
     scales: Mapping[Axis, Scale] = field(default_factory=dict)
+    #: By group: the rates that the schedule would give.
     plan: Mapping[str, Curve] = field(default_factory=dict)
     #: The plan comes from `preview`, and not from the attempt's own schedule.
     previewed: bool = False
     groups: Mapping[str, Group] = field(default_factory=dict)
     setup: Setup = field(default_factory=Setup)
-    #: None while it runs, after a kill, in a third-party log, and for an attempt's earlier part.
+    #: How the attempt ended. It is None while that runs, after a kill, in a third-party log, and
+    #: for the earlier part of an attempt that was cut in two.
     outcome: Outcome | None = None
     #: The type and the message of the exception that interrupted it, where those are known.
     error: str | None = None
     error_message: str | None = None
-    #: Of the whole attempt, each with its step.
+    #: What was seen of the optimizers and schedulers in the whole attempt, each with its step.
     evidence: tuple[tuple[int, Evidence], ...] = ()
     #: The wall time of its attempt's last event, where that is known.
     ended_at: float = 0.0
+    #: Whether a later attempt went back to before these steps.
     abandoned: bool = False
     #: In a third-party log: the first step of each later file, where a resume may have carried on.
     joints: tuple[int, ...] = ()
@@ -159,20 +163,20 @@ class RunData:
     """
 
     name: str
-    #: From `attempts.lineage`: in the order in which they were trained.
+    #: The segments that `attempts.lineage` gives, in the order in which they were trained.
     segments: tuple[Segment, ...]
     monitor: str | None = None
     mode: Mode | None = None
     #: Sentences on what is missing or cannot be known.
     notes: tuple[str, ...] = ()
-    #: A third-party log: the rates are what its writer logged.
+    #: Whether this is a third-party log, whose rates are only what its writer logged.
     as_logged: bool = False
     #: The units of the metrics' and of the rates' steps, where the log cannot align the two.
     separate_axes: tuple[str, str] | None = None
     #: In a third-party log: checkpoints that match no step. They have step 0 and no metrics.
     unmatched: tuple[CheckpointInfo, ...] = ()
     hparams: Mapping[str, Setting] = field(default_factory=dict)
-    #: The latest range test in its folder. With nothing else there, it has no segments.
+    #: The latest range test in the run's folder. With nothing else there, the run has no segments.
     range_test: RangeTest | None = None
     #: In a third-party log: the metrics that have as good a claim to be the monitor.
     rival_metrics: tuple[str, ...] = ()

@@ -1,4 +1,4 @@
-"""Which plan a run is held to."""
+"""Decides which planned rates a run is compared with: its own, those of a preview, or none."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace

@@ -29,6 +29,10 @@ _SIGNIFICANT = 4.0
 _WINDOW = 12
 #: One or two losses at the end may be chance.
 _LAST = 3
+#: A loss has diverged only if it rose by this many standard deviations of the first losses.
+_DEVIATIONS = 3
+#: A rise or a fall must also be this share of the loss, which matters where there is no noise.
+_LEAST_RISE, _LEAST_FALL = 1e-3, 1e-5
 
 
 def sentence(test: RangeTest) -> str:
@@ -45,8 +49,8 @@ def has_diverged(rates: Sequence[float], losses: Sequence[float]) -> bool:
     if len(losses) < _BASELINE + _LAST:
         return False
     curve, level = _smoothed(rates, losses), np.mean(losses[:_BASELINE])
-    margin = max(level - curve[_BASELINE:].min(), 3 * np.std(losses[:_BASELINE]))
-    return bool(min(curve[-1], *losses[-_LAST:]) > level + margin + 1e-3 * abs(level))
+    margin = max(level - curve[_BASELINE:].min(), _DEVIATIONS * np.std(losses[:_BASELINE]))
+    return bool(min(curve[-1], *losses[-_LAST:]) > level + margin + _LEAST_RISE * abs(level))
 
 
 def read(rates: Sequence[float], losses: Sequence[float], momentum: bool) -> RangeTest:
@@ -88,7 +92,8 @@ def _has_fallen(losses: Floats) -> bool:
     # Differences leave out a fall that has already begun.
     noise = np.std(np.diff(losses[: max(len(before), _BASELINE)])) / math.sqrt(2)
     error = noise * math.sqrt(1 / len(before) + 1 / _WINDOW)
-    return bool(before.mean() - means.min() > _SIGNIFICANT * error + 1e-5 * abs(before.mean()))
+    fall = before.mean() - means.min()
+    return bool(fall > _SIGNIFICANT * error + _LEAST_FALL * abs(before.mean()))
 
 
 def _smoothed(rates: Sequence[float], losses: Sequence[float]) -> Floats:

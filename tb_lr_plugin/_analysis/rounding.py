@@ -5,7 +5,7 @@ import numpy as np
 from tb_lr_plugin._analysis.landmarks import shape
 from tb_lr_plugin._analysis.model import RunData
 from tb_lr_plugin._analysis.outcome.losses import main_loss, noise
-from tb_lr_plugin._analysis.series import Curve
+from tb_lr_plugin._analysis.series import FLOAT32_ERROR, Curve, Floats
 
 #: Writers of text logs round to this many decimal places; mmcv to 5.
 MIN_PLACES, MAX_PLACES = 3, 8
@@ -24,11 +24,17 @@ def zeros_are_rounded(run: RunData, curve: Curve) -> bool:
     if len(alive):
         # The coarsest decimal place of which every rate is a whole multiple.
         units = (10.0**-places for places in range(MIN_PLACES, MAX_PLACES + 1))
-        unit = next((u for u in units if np.allclose(rates, np.round(rates / u) * u, 1e-6, 0)), 0)
-        if not unit or round(rates[alive[-1]] / unit) >= 10:
+        unit = next((unit for unit in units if _are_multiples(rates, unit)), 0)
+        has_one_digit = unit and round(rates[alive[-1]] / unit) < 10
+        if not has_one_digit:
             return False
     if (loss := main_loss(run)) is None:
         return False
     later = loss.values[loss.firsts >= steps[alive.max(initial=-1) + 1]]
     half = len(later) // 2
     return bool(half and np.median(later[:half]) - np.median(later[half:]) > noise(later))
+
+
+def _are_multiples(rates: Floats, unit: float) -> bool:
+    """Whether every rate is a whole multiple of `unit`."""
+    return np.allclose(rates, np.round(rates / unit) * unit, rtol=FLOAT32_ERROR, atol=0)

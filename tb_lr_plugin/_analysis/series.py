@@ -75,7 +75,7 @@ class Piece:
     checksum: int
     #: A subset of the raw points with the first, the last and every block's extremes.
     outline: Series
-    #: May read a file, so prefer `outline` where it is enough.
+    #: Loads the raw points between two steps. It may read a file, so prefer `outline` if that does.
     around: PointLoader
 
     @staticmethod

@@ -15,9 +15,9 @@ BATCH_WEIGHT = 0.9
 
 
 def smooth(values: Floats, weight: float) -> Floats:
-    """Each value's mean with those before it, one that lies k back counting `weight ** k`.
+    """Returns the exponential moving average of the values, as TensorBoard's smoothing does.
 
-    That is TensorBoard's smoothing. A value that is not finite stays, and takes no part.
+    A value that lies k back counts `weight ** k`. One that is not finite stays, and takes no part.
     """
     finite = np.isfinite(values)
     if not finite.all():

@@ -1,4 +1,7 @@
-"""A sentence on what a run's rate did, for each of its phases."""
+"""A sentence on what a run's rate did, for each of its phases.
+
+A threshold whose comment gives no origin was chosen by eye.
+"""
 
 from collections.abc import Iterator
 from functools import partial

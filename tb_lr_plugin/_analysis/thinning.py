@@ -3,11 +3,12 @@
 import numpy as np
 from numpy.typing import NDArray
 
+#: An outline keeps the extremes of each block of this many points.
 BLOCK = 128
 
 
 def outline_indices(values: NDArray[np.float64]) -> NDArray[np.intp]:
-    """The indices of the first and the last value, and of every block's lowest and highest."""
+    """Returns the indices of the first and last value, and of each block's lowest and highest."""
     whole = len(values) // BLOCK * BLOCK
     blocks, offsets = values[:whole].reshape(-1, BLOCK), np.arange(0, whole, BLOCK)
     picks = [np.array([0, len(values) - 1]), offsets + blocks.argmin(1), offsets + blocks.argmax(1)]
@@ -23,9 +24,10 @@ def outline_indices(values: NDArray[np.float64]) -> NDArray[np.intp]:
 def thin(
     x: NDArray[np.float64], y: NDArray[np.float64], low: float, high: float, width: int
 ) -> NDArray[np.intp]:
-    """The indices of each pixel's first, lowest, highest and last point between `low` and `high`.
+    """Returns the indices of each pixel's first, lowest, highest and last point.
 
-    One point beyond either edge is kept too, so that the line reaches the edge.
+    The `width` pixels show `x` from `low` to `high`. One point beyond either edge is kept too, so
+    that the line reaches the edge.
     """
     start = max(int(x.searchsorted(low, "left")) - 1, 0)
     stop = min(int(x.searchsorted(high, "right")) + 1, len(x))
@@ -39,14 +41,17 @@ def thin(
 def including(
     picked: NDArray[np.intp], steps: NDArray[np.int64], wanted: NDArray[np.int64]
 ) -> NDArray[np.intp]:
-    """The `picked` indices into `steps`, and those of the `wanted` steps that lie between them."""
+    """Returns the `picked` indices into `steps`, plus those of the `wanted` steps among them."""
     wanted = wanted[(wanted >= steps[picked[0]]) & (wanted <= steps[picked[-1]])]
     at = steps.searchsorted(wanted).clip(picked[0])
     return _union([picked, at[steps[at] == wanted]]) if len(wanted) else picked
 
 
 def _extremes(y: NDArray[np.float64], starts: NDArray[np.intp]) -> NDArray[np.intp]:
-    """The indices of each bucket's two ends, its finite extremes and its first non-finite point."""
+    """Returns the indices of each bucket's ends, finite extremes and first non-finite point.
+
+    `starts` has the index at which each bucket of `y` begins.
+    """
     stops = np.concatenate([starts[1:], [len(y)]])
     picks = [starts, stops - 1]
     finite = np.isfinite(y)
@@ -67,7 +72,7 @@ def _extremes(y: NDArray[np.float64], starts: NDArray[np.intp]) -> NDArray[np.in
 
 
 def _union(parts: list[NDArray[np.intp]]) -> NDArray[np.intp]:
-    """The distinct indices, sorted. `np.unique` hashes, and is several times slower on so few."""
+    """Returns the distinct indices, sorted. On so few, `np.unique` is several times slower."""
     merged = np.concatenate(parts)
     merged.sort()
     return np.concatenate([merged[:1], merged[1:][merged[1:] != merged[:-1]]])

@@ -7,6 +7,7 @@ from tb_lr_plugin._analysis.findings.needs import RATE, SCHEDULER, STATE
 from tb_lr_plugin._analysis.findings.observed import SeenOptimizer, observed
 from tb_lr_plugin._analysis.findings.rule import Detection, Need, rule
 from tb_lr_plugin._analysis.marks import format_rate
+from tb_lr_plugin._analysis.series import Floats
 
 #: A schedule that stays under this share of its base rate has been scaled down.
 SCALED_DOWN = 0.02
@@ -18,6 +19,8 @@ APART = 1.2
 COLLAPSED = 1e-4
 #: Factors that are exactly those of a known decay are a problem once the rate is under this share.
 COMPOUNDED = 0.01
+#: A factor has shrunk if its logarithm is lower than that of the one before by this share.
+SHRINKS = 1e-3
 #: It takes this many rates to see a pattern in their ratios. They agree within this share, which
 #: allows for float32, and for that type they must be above this rate.
 MIN_LEVELS, RATIO_TOLERANCE, TINY = 5, 2e-3, 1e-30
@@ -27,6 +30,8 @@ MAX_SQUARED_BASE, SQUARE_TOLERANCE = 0.1, 0.02
 MIN_STEPS = 8
 #: A scheduler that is first seen beyond this position began before the log did.
 LATE = 1
+#: These schedulers replace the groups' rates as they are built, before anything can see them.
+_REPLACE_THE_RATES = {"OneCycleLR", "CyclicLR"}
 
 _BUILT_WITH = Need(
     "the rate that it was built with",
@@ -137,8 +142,7 @@ def groups_alike(checked: CheckedRun) -> Detection | None:
                 # They may be meant to part after a warm-up.
                 problem=checked.finished,
             )
-        # These two replace the groups' rates as they are built, before anything can see them.
-        replacing = {s.latest.name for s in seen.own_schedulers} & {"OneCycleLR", "CyclicLR"}
+        replacing = {s.latest.name for s in seen.own_schedulers} & _REPLACE_THE_RATES
         if replacing and seen.latest.same_options:
             return Detection(
                 checked.last.start + 1,
@@ -182,7 +186,7 @@ def compounding(checked: CheckedRun) -> Detection | None:
         exact = _are_multiples(logs) or _are_multiples(1 / ratios - 1)
         low = np.flatnonzero(rates < COLLAPSED * rates[0])
         collapses = len(low) and course.end - steps[low[0]] > course.length / 4
-        if exact or (collapses and (np.diff(logs) < 1e-3 * logs[1:]).all() and rates[-1] > 0):
+        if exact or (collapses and (np.diff(logs) < SHRINKS * logs[1:]).all()):
             shown = ", ".join(f"{ratio:.4g}" for ratio in ratios[[0, len(ratios) // 2, -1]])
             return Detection(
                 int(steps[2]),
@@ -225,13 +229,12 @@ def _ignores(checked: CheckedRun, seen: SeenOptimizer, built: float, applied: fl
     group = checked.run.groups[seen.first_group]
     base = group.settings.get("base_lr")
     if isinstance(base, float):
-        has_own_rates = group.schedule in ("OneCycleLR", "CyclicLR")
-        return not has_own_rates and not is_within(APART, base, built)
+        return group.schedule not in _REPLACE_THE_RATES and not is_within(APART, base, built)
     level = checked.last.rates[group.name].is_constant
     return bool(level and not group.note and applied > APART * built)
 
 
-def _are_multiples(values: np.ndarray) -> bool:
+def _are_multiples(values: Floats) -> bool:
     """Whether the values are 1, 2, 3 times the first, each perhaps repeated several times."""
     repeats = int(np.argmin(np.append(np.isclose(values, values[0], RATIO_TOLERANCE, 0), False)))
     expected = values[0] * (np.arange(len(values)) // repeats + 1)

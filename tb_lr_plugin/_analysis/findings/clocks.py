@@ -12,7 +12,7 @@ class Clocks:
 
     epochs: int
     updates: int
-    #: More than the updates under gradient accumulation.
+    #: Under gradient accumulation, there are more batches than updates.
     batches: int
 
     def fitting(self, length: float) -> set[str]:

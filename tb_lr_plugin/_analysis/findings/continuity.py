@@ -20,6 +20,10 @@ from tb_lr_plugin._analysis.series import Floats, take
 #: The loss must have fallen by this share of its first value, and by this many times its noise,
 #: for a return to that value to show.
 FALLEN, NOISES = 0.3, 6.0
+#: That noise is taken from at most this many values before the resume.
+RECENT = 100
+#: One batch's loss is noisy, so its level is the median of this many.
+FEW_BATCHES = 3
 #: The loss is back at its first value within this share of its fall.
 BACK = 0.35
 #: A loss that was not logged at once must fall again by this share. One that stays up may have
@@ -52,11 +56,12 @@ class Resume:
     """A point at which training was resumed, with the run's parts before and after it."""
 
     run: RunData
-    #: The last step before it.
+    #: The last step before the resume.
     step: int
-    #: The attempts on its two sides. A third-party log may show a resume only by a new file.
+    #: The attempts on the two sides. A third-party log may show a resume only by a new file.
     earlier: Segment
     later: Segment
+    #: The name of the group whose rate is the run's main one after the resume.
     group: str
 
     @cached_property
@@ -200,13 +205,12 @@ def _loss_is_back(resume: Resume) -> str | None:
         return None
     is_before = loss.raw.steps <= resume.step
     before, after = loss.raw.values[is_before], take(loss.raw, ~is_before)
-    # One batch's loss is noisy, so a few are taken.
-    few = 3 if loss.in_blocks else 1
+    few = FEW_BATCHES if loss.in_blocks else 1
     if len(before) < 3 * few or len(after) < few:
         return None
     first, last, now = map(np.median, (before[:few], before[-few:], after.values[:few]))
     fall = first - last
-    if fall <= max(FALLEN * abs(first), NOISES * noise(before[-100:])):
+    if fall <= max(FALLEN * abs(first), NOISES * noise(before[-RECENT:])):
         return None
     at_once = after.steps[0] == resume.step + 1
     relearned = np.median(after.values[-few:]) < now - RELEARNED * fall

@@ -23,6 +23,8 @@ from tb_lr_plugin._format.records import Group
 MIN_PATIENCE = 2
 #: Half way, a warm-up has made at least this share of its rise. A range test has made far less.
 RAMP = 0.15
+#: An outline with over this many points for each change of the rate has missed none of them.
+POINTS_PER_LEVEL = 4
 
 
 @dataclass(frozen=True)
@@ -32,11 +34,11 @@ class RateCourse:
     group: Group
     declared: DeclaredSchedule
     curve: Curve
-    #: See `landmarks.shape`.
+    #: The curve's finite points, thinned to its extremes if it is long.
     points: Series
-    #: Whether it reaches the end of the run.
+    #: Whether the curve reaches the end of the run.
     complete: bool
-    #: The step after which it began, and that at which it ends or is planned to end.
+    #: The step after which the schedule began, and that at which it ends or is planned to end.
     start: int
     last_step: int
     #: False for the group of an earlier phase, which other groups have taken over from.
@@ -55,7 +57,8 @@ class RateCourse:
     @property
     def is_exact(self) -> bool:
         """Whether `levels` has every change of the rate, as it has unless those are very many."""
-        return len(self.curve) <= landmarks.MAX_RAW or 4 * len(self.levels) < len(self.points)
+        is_raw = len(self.curve) <= landmarks.MAX_RAW
+        return is_raw or POINTS_PER_LEVEL * len(self.levels) < len(self.points)
 
     @cached_property
     def levels(self) -> Series:
@@ -91,7 +94,9 @@ class CheckedRun:
         #: The view of the checkpoints' files, for a rule that declares `reads_files`.
         self.files = files
         self.unit = landmarks.unit(run)
-        self.finished = self.last.outcome == "finished" or (run.as_logged and _ends(self.last))
+        self.finished = self.last.outcome == "finished" or (
+            run.as_logged and _shows_its_end(self.last)
+        )
 
     def at(self, step: int) -> str:
         """Returns words for a place, such as "step 1,200", or "epoch 3" in a log by epochs."""
@@ -260,7 +265,7 @@ class CheckedRun:
         return replace(course, declared=replace(course.declared, decay=decay, length=decay.value))
 
 
-def _ends(logged: Segment) -> bool:
+def _shows_its_end(logged: Segment) -> bool:
     """Whether a third-party log shows that its run is over."""
     # Hugging Face logs its runtime at the end, and detectron2 counts down the time that is left.
     left = logged.metrics.get("eta_seconds")

@@ -29,7 +29,7 @@ class DeclaredSchedule:
     """
 
     warmup: Argument | None = None
-    #: Of a finite decay; with `stairs`, the place of the first stair.
+    #: The length of a finite decay or, with `stairs`, the place of the first stair.
     decay: Argument | None = None
     stairs: bool = False
     #: Where the decay ends, as a rate or as a share of the peak.
@@ -37,9 +37,9 @@ class DeclaredSchedule:
     end_share: float = 0.0
     cyclic: bool = False
     cosine: bool = False
-    #: From its start to the end of its decay, or to its last stair.
+    #: The steps from the schedule's start to the end of its decay, or to its last stair.
     length: float | None = None
-    #: The rate that it was set to reach or to scale; 0 if that is not known.
+    #: The rate that the schedule was set to reach or to scale; 0 if that is not known.
     base: float = 0.0
 
     def floor(self, peak: float) -> float:

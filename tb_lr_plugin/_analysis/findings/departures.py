@@ -24,7 +24,7 @@ class Departure:
 
     #: The first step at which the two differ.
     first: int
-    #: The first at which they differ by more than a small delay explains, and the rates there.
+    #: The first step at which they differ by more than a small delay explains, and the rates there.
     step: int
     applied: float
     planned: float

@@ -17,6 +17,8 @@ NOISES, SHARE = 2.0, 0.02
 #: A rate that ends under the first share of its peak brings a late gain of its own, so there the
 #: gain must be the second share of the value.
 ANNEALED, ANNEALED_SHARE = 0.2, 0.05
+#: For a score between this and 1, the shares are of what it has left to gain.
+HIGH_SCORE = 0.5
 
 
 @rule(
@@ -46,7 +48,9 @@ def still_improving(checked: CheckedRun) -> Detection | None:
     late = max(round(LATE * len(values)), 1)
     gain = values[:-late].min() - values[-1]
     # A score such as an accuracy of 0.97 has only so much left to gain.
-    size = 1 + values[-1] if best.mode == "max" and -1 < values[-1] < -0.5 else abs(values[-1])
+    last = abs(values[-1])
+    is_near_full_marks = best.mode == "max" and HIGH_SCORE < -values[-1] < 1
+    size = 1 - last if is_near_full_marks else last
     share = ANNEALED_SHARE if _is_annealed(checked) else SHARE
     if gain <= max(NOISES * noise(values[len(values) // 2 :]), share * size):
         return None

@@ -1,4 +1,4 @@
-"""What rules need of a log. A need of one rule alone is declared beside that rule."""
+"""What a log must have for several of the rules to run. Other needs stand beside their rule."""
 
 from tb_lr_plugin._analysis.findings.rule import Need
 

@@ -19,7 +19,7 @@ from tb_lr_plugin._analysis.findings.rule import Detection, rule
     run that has not ended.
     """,
 )
-def check(checked: CheckedRun) -> Detection | None:
+def not_restorable(checked: CheckedRun) -> Detection | None:
     """Detects that the best weights have no usable checkpoint, and says why and what is left."""
     run, files = checked.run, checked.files
     if run.monitor is None or files is None:

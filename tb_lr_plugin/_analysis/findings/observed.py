@@ -76,7 +76,7 @@ class SeenOptimizer:
     #: All of its records, each with its step.
     records: list[tuple[int, Evidence]] = field(default_factory=list)
     groups: dict[str, GroupState] = field(default_factory=dict)
-    #: The step at which its groups were found to be as they are.
+    #: The step of the record that `groups` comes from.
     groups_step: int = 0
     schedulers: list[SeenScheduler] = field(default_factory=list)
 

@@ -13,6 +13,9 @@ from tb_lr_plugin._analysis.marks import format_rate
 SLIGHT, CLIMB = 0.01, 0.05
 #: An undeclared curve is a cosine if it stays within this share of its fall from one.
 FIT = 0.04
+#: A sampled curve misses the very trough, so the fit is looser by this much over the number of its
+#: samples: with a schedule that is known to be a cosine, and with any other.
+SAMPLING_DECLARED, SAMPLING_UNDECLARED = 2, 0.25
 #: An undeclared cosine with this many troughs may be meant as cycles.
 CYCLES = 3
 #: A warm-up has no cap at this many times its base rate or length, after the run and in it.
@@ -115,6 +118,5 @@ def _is_one_cosine(course: RateCourse, top: int, trough: int, crest: int) -> boo
     wave = slice(top + 1, crest + 1)
     angles = np.pi / 2 * (steps[wave] - steps[trough]) / (steps[trough] - middle)
     expected = rates[trough] + depth * (1 - np.cos(angles)) / 2
-    # A sampled curve misses the very trough by up to half of a sample.
-    room = FIT + (2 if declared else 0.25) / (trough - top)
+    room = FIT + (SAMPLING_DECLARED if declared else SAMPLING_UNDECLARED) / (trough - top)
     return bool(np.abs(rates[wave] - expected).max() <= room * depth)

@@ -11,7 +11,7 @@ from tb_lr_plugin._analysis.marks import format_rate
 
 #: A scheduler has cut the rate if it set it under this share of what it was.
 CUT = 0.95
-#: This share of its cuts must have been undone.
+#: A scheduler is overruled if this share of its cuts were undone.
 MOST = 0.8
 #: A decay is as good as over with this share left. A cosine has made 85% of its fall by then.
 LEFT, LEFT_OF_COSINE = 0.01, 0.25

@@ -12,7 +12,7 @@ from tb_lr_plugin._analysis.plans import follows_metric
 from tb_lr_plugin._format.evidence import BY_EPOCH
 from tb_lr_plugin._format.records import Group
 
-#: A stuck scheduler has missed this many epochs: in a run that is over, and in any other.
+#: A scheduler is stuck once it has missed this many epochs: in a finished run, and in any other.
 MISSED_WHEN_FINISHED, MISSED_WHILE_RUNNING = 2, 3
 #: A rate that stands still for fewer steps is not judged.
 MIN_STEPS = 10

@@ -12,8 +12,9 @@ from tb_lr_plugin._analysis.marks import format_rate
 
 #: A declared decay has barely begun if it has come less than this share of its way.
 BARELY = 0.25
-#: With no settings to go by, a curve is judged by its shape, which takes this many steps.
-MIN_UNDECLARED = 30
+#: With no settings to go by, a curve is judged by its shape, which takes this many steps, and
+#: this many different rates.
+MIN_UNDECLARED, MIN_LEVELS = 30, 4
 #: Such a curve has barely begun if it has fallen by less than this share of its peak.
 BARELY_UNDECLARED = 0.1
 #: A slow fall by epoch looks meant for updates if, over this many epochs or more, its pace would
@@ -173,7 +174,8 @@ def _barely_falls(
             return lowest == peak and top == 0
         return peak - lowest < BARELY * (peak - declared.floor(peak))
     steps, rates = course.points.steps[top:], course.points.values[top:]
-    if steps[-1] - steps[0] < max(course.length / 2, MIN_UNDECLARED) or len(np.unique(rates)) < 4:
+    is_brief = steps[-1] - steps[0] < max(course.length / 2, MIN_UNDECLARED)
+    if is_brief or len(np.unique(rates)) < MIN_LEVELS:
         return False
     # Of the shapes of a slow fall, only a cosine is sure to be finite.
     fall, early = peak - rates[-1], peak - np.interp((steps[0] + steps[-1]) / 2, steps, rates)

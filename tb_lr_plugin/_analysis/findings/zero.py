@@ -10,7 +10,7 @@ from tb_lr_plugin._analysis.landmarks import first_step
 from tb_lr_plugin._analysis.plans import follows_metric
 from tb_lr_plugin._analysis.rounding import zeros_are_rounded
 
-#: The share of the run that must be left.
+#: A rate is 0 too early if over this share of the run is left.
 MUCH = 0.25
 #: A rate counts as 0 at this share of its peak. A plateau that we were not told of gets to 1e-8.
 ZERO, ZERO_UNDECLARED = 1e-6, 1e-9

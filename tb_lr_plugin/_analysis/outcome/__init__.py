@@ -49,7 +49,7 @@ class RunOutcome:
     rise: Rise | None = None
     #: For a dead run, the last step whose weights are good; None if none is known to be.
     last_good: int | None = None
-    #: An overall loss ends NaN or infinite.
+    #: Whether an overall loss ends NaN or infinite.
     non_finite: bool = False
 
     @property

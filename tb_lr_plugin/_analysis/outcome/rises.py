@@ -42,7 +42,7 @@ class Rise:
     #: The last step at which the loss was down, and the first at which it was up.
     before: int
     step: int
-    #: Whether it had fallen before, so that the weights up to `before` are worth having.
+    #: Whether the loss had fallen before, so that the weights up to `before` are worth having.
     had_fallen: bool
 
     @property

@@ -24,6 +24,8 @@ THE_MEAN = 0.6
 #: Dead models all predict the mean, so runs at two high rates that stall at the same loss, to
 #: within this share, are dead if that loss is this many times the best run's.
 SAME_LEVEL, WORSE = 0.02, 1.25
+#: Those two rates must be over this factor apart.
+RATES_APART = 2
 #: A loss has stalled if its last half gained less than this share of it, beyond its noise.
 STALLED = 0.04
 #: A loss has spiked if it reached this many times the untrained loss.
@@ -155,7 +157,7 @@ def _has_a_twin(member: _Member, best: _Member, suspects: Sequence[_Member]) -> 
     ):
         return False
     return any(
-        other.rate > 2 * member.rate or member.rate > 2 * other.rate
+        other.rate > RATES_APART * member.rate or member.rate > RATES_APART * other.rate
         for other in suspects
         if abs(other.steadiest.end - level) <= SAME_LEVEL * level and other.stalled
     )

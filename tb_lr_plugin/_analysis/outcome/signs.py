@@ -31,8 +31,9 @@ ABRUPT, FAR = 0.8, 1.0
 #: A validation loss was calm before a leap if it stood within this share of its lowest. It has
 #: settled if the later half of this many values or more keeps within that share too.
 CALM, MIN_SETTLED = 0.1, 48
-#: A sudden rise makes this share of its way in one point, or this share in a twelfth of the run.
-AT_ONCE, SOON = 0.5, 0.8
+#: A sudden rise makes this share of its way in one point, or this share within one of so many
+#: equal parts of the run.
+AT_ONCE, SOON, PARTS = 0.5, 0.8, 12
 #: A gain is real from this many times the noise of single values.
 REAL_GAIN = 3.0
 #: A loss is at rest if it keeps within this share of its size.
@@ -187,7 +188,7 @@ def new_phase_began(run: RunData, rise: Rise) -> bool:
 def is_sudden(rise: Rise) -> bool:
     """Whether the loss made much of its way up at once. Overfitting and annealing climb slowly."""
     values = rise.loss.values
-    after, soon = values[values.argmin() :], max(len(values) // 12, 1)
+    after, soon = values[values.argmin() :], max(len(values) // PARTS, 1)
     height = after.max() - after[0]
     leaps = [(after[span:] - after[:-span]).max(initial=0) for span in (1, soon)]
     return bool(leaps[0] >= AT_ONCE * height or leaps[1] >= SOON * height)

@@ -50,13 +50,14 @@ _logger = logging.getLogger("tb_lr_plugin")
 class Sweep:
     """Runs that differ only in their peak rate and their seed, and which rate did best."""
 
-    #: What tells it from the other sweeps; empty if it is the only one.
+    #: What tells this sweep from the others; empty if it is the only one.
     label: str
     metric: str
     mode: Mode
-    #: By peak rate, the lowest first.
+    #: The results at each peak rate, the lowest rate first.
     points: list[Point]
-    #: None where other settings vary too, or fewer than two rates have a finished run.
+    #: Whether the best rate is inside the grid or at an edge. It is None where other settings vary
+    #: too, or fewer than two rates have a finished run.
     verdict: Verdict | None
     #: The rate with the best mean; None without a verdict, or if every run died.
     best_rate: float | None
@@ -65,7 +66,7 @@ class Sweep:
     next_rates: list[float]
     #: What else differs between the runs. If anything does, they are no true sweep.
     varying: list[str]
-    #: All of that in sentences.
+    #: The verdict, the ties and the next rates in sentences.
     message: str
     #: Which rate the points are of: "rate", or one such as "rate of head" or "rate from step 41".
     swept: str = "rate"
@@ -107,6 +108,7 @@ def compare(
         raise ValueError(f"Pass mode to say whether a low or a high {metric!r} is better.")
     families, by_name = grouping.families(runs), {run.name: run for run in runs}
     named = labels.labels([family for family in families if not family.varying])
+    # The group of the runs that are in no sweep comes last, if there is one.
     named.append("other runs" if named else "")
     found = [
         _sweep(family, label, by_name, metric, direction)

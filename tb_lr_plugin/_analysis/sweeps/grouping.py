@@ -30,10 +30,11 @@ class Family:
     """A set of runs that are plotted together: one sweep, or all the runs that are in none."""
 
     trials: list[Trial]
-    #: The names of those that have not come to their end.
+    #: The names of the runs that have not come to their end.
     unfinished: set[str]
     #: The settings that its runs share.
     settings: dict[str, Setting]
+    #: The number of steps that its runs were meant to have.
     length: int
     #: What differs between its runs besides the rate and the seed. In a sweep, nothing does.
     varying: tuple[str, ...] = ()

@@ -17,6 +17,8 @@ MAX_CUTS = 50
 SAME_TOP = 0.1
 #: Courses are compared at this many evenly spaced steps.
 _PROBES = 96
+#: A run shares another's fixed first or last rate if its own is at least this share of it.
+_SAME_END = 0.9
 
 
 def by_shape(trials: Sequence[Trial]) -> list[list[Trial]]:
@@ -145,7 +147,7 @@ def _agree(
     bases = [np.zeros_like(peaks)]
     for own, fixed in zip(ends.T[..., None], leader.course.values[[0, -1]], strict=True):
         if 0 < fixed <= leader.peak / 2:
-            bases.append(np.where((fixed <= peaks / 2) & (own >= 0.9 * fixed), fixed, 0))
+            bases.append(np.where((fixed <= peaks / 2) & (own >= _SAME_END * fixed), fixed, 0))
     apart = np.ones(theirs[0].shape, bool)
     for base in bases:
         low, high = base + (ours - base) * ((peaks - base) / (leader.peak - base))

@@ -58,6 +58,7 @@ class Trial:
     #: The settings that the log shows by itself, such as the optimizer.
     traits: Mapping[str, Setting]
     hparams: Mapping[str, Setting]
+    #: How many steps the run has made, and how many it was set to make, if its log says.
     steps: int
     planned: int | None
     ending: Outcome | None

@@ -25,6 +25,11 @@ ALIKE = 0.05
 FAR_LOWER = 10, 100
 #: Beyond the grid, the next rates keep its spacing, but are between these factors apart.
 MIN_SPACING, MAX_SPACING = 2, 10
+#: A grid such as 1, 3, 10 goes on with 30 and 100. Its spacing is between these factors, and its
+#: edge is within this share of a step from a power of the square root of 10.
+HALF_A_DECADE, ON_THE_GRID = (2.9, 3.4), 0.1
+#: Repeats whose spread is under this share of their mean differ only by rounding.
+SAME_SEED = 1e-12
 #: A next rate is rounded to one digit if that changes it by less than the first share, and is left
 #: out if it is within the second share of one that was tried.
 ONE_DIGIT, TRIED = 0.08, 0.1
@@ -35,8 +40,8 @@ class Point:
     """The results at one peak rate of a sweep: its runs' scores, and their mean and spread."""
 
     rate: float
-    #: The names of all of them, of the dead ones (which blew up or fell to chance), and of the
-    #: others that are unfinished.
+    #: The names of all runs at this rate, of the dead ones (which blew up or fell to chance), and
+    #: of the others that are unfinished.
     runs: list[str]
     diverged: list[str]
     unfinished: list[str]
@@ -56,8 +61,9 @@ class Judgement:
 
     verdict: Verdict | None = None
     best: Point | None = None
-    #: None where no rate was repeated, so that the noise is unknown.
+    #: The rates within seed noise of the best; None where no rate was repeated to show that noise.
     tied: list[Point] | None = None
+    #: The rate just above the best, if it killed a run or did far worse.
     cliff: Point | None = None
     next_rates: tuple[float, ...] = ()
     #: No run that is not dead ever moved, so the rates may all be too low, or all too high.
@@ -138,8 +144,7 @@ def tied_with(best: Point, rivals: Sequence[Point], near: Sequence[Point]) -> li
     ]
     freedom = sum(degrees for _, degrees in repeated)
     pooled = math.hypot(*(spread * math.sqrt(n / freedom) for spread, n in repeated))
-    # Repeats that differ only by rounding had the same seed.
-    if pooled <= 1e-12 * abs(best.mean or 0):
+    if pooled <= SAME_SEED * abs(best.mean or 0):
         return None
 
     def error(point: Point) -> float:
@@ -172,7 +177,8 @@ def _beyond(edge: Point, inner: Point) -> list[float]:
     ratio = edge.rate / inner.rate
     factor = min(max(ratio, 1 / ratio, MIN_SPACING), MAX_SPACING)
     start, halves = edge.rate, 2 * math.log10(edge.rate)
-    if 2.9 < factor < 3.4 and abs(halves - round(halves)) < 0.1:  # 1 and 3 go on with 10 and 30.
+    low, high = HALF_A_DECADE
+    if low < factor < high and abs(halves - round(halves)) < ON_THE_GRID:
         start, factor = 10 ** (round(halves) / 2), math.sqrt(10)
     return [start * factor ** (power if ratio > 1 else -power) for power in (1, 2)]
 
