@@ -4,7 +4,7 @@ import { formatRate, formatValue } from "../format";
 import type { Dashboard } from "../state/dashboard";
 import type { ShownSweep } from "../types";
 import { Axes, type Frame, polyline } from "./axes";
-import { frameOf, lanesOf, type PlacedRun, placeRuns, STRIP } from "./layout";
+import { frameOf, lanesOf, type PlacedRun, placeRuns, ratesOf, STRIP } from "./layout";
 import { lookAt } from "./looks";
 
 interface Props {
@@ -13,11 +13,6 @@ interface Props {
   /** The index of the sweep that the pointer is on in the list of verdicts: all others fade. */
   spotlight: number | null;
   onPick(run: string): void;
-}
-
-function ratesOf(sweeps: ShownSweep[]): number[] {
-  const rates = sweeps.flatMap(({ points }) => points.map(({ rate }) => rate));
-  return [...new Set(rates)].sort((a, b) => a - b);
 }
 
 /** The chart of each run's best value against its peak rate, with each rate's mean and spread. */

@@ -1,6 +1,6 @@
 /** Decides what the sweeps' chart frames, and where each run's mark lies. */
 
-import { extent, least, min, pairs, quantile, sort } from "d3-array";
+import { bisectCenter, extent, least, min, pairs, quantile, sort } from "d3-array";
 import type { Range } from "../data/source";
 import type { ShownSweep, SweepPoint, SweepRun } from "../types";
 import type { Frame } from "./axes";
@@ -39,6 +39,12 @@ export function frameOf(sweeps: ShownSweep[], sign: number): Range {
   return [low, high];
 }
 
+/** Returns the peak rates of these sweeps, each once and the lowest first. */
+export function ratesOf(sweeps: ShownSweep[]): number[] {
+  const rates = sweeps.flatMap(({ points }) => points.map(({ rate }) => rate));
+  return [...new Set(rates)].sort((a, b) => a - b);
+}
+
 /** Returns each sweep's sideways shift in pixels, so that those with the same rates stand apart. */
 export function lanesOf(count: number, rates: number[], x: Frame["x"]): number[] {
   const room = min(pairs(rates), ([a, b]) => x(b) - x(a)) ?? Infinity;
@@ -57,7 +63,8 @@ export interface PlacedRun {
 }
 
 /**
- * Places every run's mark, the best first. Each moves sideways until it is clear of better ones.
+ * Places every run's mark, the best first. Each moves sideways until it is clear of the better
+ * ones, but not so far that it would be taken for a run of the next rate.
  */
 export function placeRuns(sweeps: ShownSweep[], lanes: number[], frame: Frame, sign: number) {
   const wanted = sweeps.flatMap(({ points }, sweep) =>
@@ -70,6 +77,9 @@ export function placeRuns(sweeps: ShownSweep[], lanes: number[], frame: Frame, s
         }),
     ),
   );
+  const rates = ratesOf(sweeps);
+  const columns = rates.map((rate) => frame.x(rate));
+  const nearestRate = (x: number) => rates[bisectCenter(columns, x)];
   const placed: PlacedRun[] = [];
   for (const mark of sort(wanted, ({ run }) =>
     run.value === null ? Infinity : sign * run.value,
@@ -80,7 +90,9 @@ export function placeRuns(sweeps: ShownSweep[], lanes: number[], frame: Frame, s
         min(level, (other) => Math.hypot(other.x - x, other.y - mark.y)) ?? SPACING,
         SPACING - 0.01,
       );
-    const places = SHIFTS.map((shift) => mark.x + (shift * SPACING) / 2);
+    const places = SHIFTS.map((shift) => mark.x + (shift * SPACING) / 2).filter(
+      (x) => Math.abs(x - mark.x) <= SPACING / 2 || nearestRate(x) === mark.rate,
+    );
     placed.push({ ...mark, x: least(places, crowding) ?? mark.x });
   }
   return placed;
