@@ -6,6 +6,7 @@ from urllib.parse import parse_qs, urlsplit
 
 from playwright.sync_api import Page, expect
 
+from tb_lr_plugin import Recorder
 from tests.browser.conftest import Served
 from tests.browser.harness import open_alone
 from tests.browser.logs import train
@@ -56,3 +57,35 @@ def test_the_table_turns_to_a_checkpoint_picked_on_the_chart(page: Page, scratch
     tab.metric_chart.press("Enter")
     expect(tab.frame.locator(".checkpoints .pager")).to_contain_text("200 of 200")
     expect(tab.frame.locator("tr.selected")).to_contain_text("epoch_01.keras")
+
+
+def test_crowded_marks_stay_nearest_to_their_own_rate(page: Page, scratch: Served) -> None:
+    rates = [10.0**-power for power in range(10, 0, -1)]
+    for index, rate in enumerate(rates):
+        for seed in range(9 if index == 5 else 1):
+            with Recorder(scratch.logs / f"{index}_{seed}", hparams={"seed": seed}) as recorder:
+                recorder.step(lr=rate)
+                recorder.log_metrics({"val_loss": 1 + abs(index - 5)}, epoch=1)
+    marks = Tab(open_alone(page, scratch.url)).frame.locator(".sweeps [data-run]")
+    expect(marks).to_have_count(18)
+    x = marks.evaluate_all(
+        "marks => Object.fromEntries(marks.map(mark => [mark.dataset.run, mark.getCTM().e]))"
+    )
+    half_gap = (x["6_0"] - x["4_0"]) / 4
+    shifts = {x[f"5_{seed}"] - (x["4_0"] + x["6_0"]) / 2 for seed in range(9)}
+    assert len(shifts) > 4
+    assert max(map(abs, shifts)) <= half_gap
+
+
+def test_the_legend_of_a_crowd_names_only_the_arrowheads_that_are_drawn(
+    page: Page, scratch: Served
+) -> None:
+    for index in range(9):
+        train(scratch.logs / f"level_{index}", [1 + index / 10], saves=False)
+    # Only its rate falls below the frame, and a run in a crowd has no arrowheads.
+    train(scratch.logs / "decayed", [3], lambda step: 10.0**-step, saves=False)
+    tab = Tab(open_alone(page, scratch.url))
+    legend = tab.frame.locator(".legend").last
+    expect(legend).not_to_contain_text("off the chart")
+    tab.button("decayed").first.click()
+    expect(legend).to_contain_text("off the chart")

@@ -3,7 +3,7 @@
 import type { Theme } from "../theme";
 import { boundsOf } from "./framing";
 import { at, exitGlyph, flagGlyph, pinGlyph, star } from "./glyphs";
-import { lookOf, type Role } from "./layers";
+import { type Layer, lookOf, type Role } from "./layers";
 import { ABANDONED_ALPHA, STROKES } from "./paint";
 import { drawnTraces, isCrowded, isDetailed, type Scene } from "./scene";
 
@@ -26,9 +26,9 @@ function stroke(theme: Theme, role: Role, alpha = STROKES[role].alpha): KeyEntry
   };
 }
 
-/** Whether any drawn line goes above or below the chart's frame. */
-function leavesFrame(scene: Scene): boolean {
-  const drawn = scene.layers.map((layer) => ({ ...layer, traces: drawnTraces(scene, layer) }));
+/** Whether a line of these runs goes above or below the chart's frame. */
+function leavesFrame(scene: Scene, layers: Layer[]): boolean {
+  const drawn = layers.map((layer) => ({ ...layer, traces: drawnTraces(scene, layer) }));
   const { scale } = scene;
   const bounds = boundsOf(drawn, scene.window);
   return (
@@ -66,7 +66,7 @@ export function keyOf(scene: Scene): KeyEntry[] {
     ],
     [layers.some(({ best }) => best), "best", (context) => star(context, 7, muted, theme.surface)],
     [
-      leavesFrame(scene),
+      leavesFrame(scene, layers),
       "off the chart",
       (context) => at(context, 0, -4, () => exitGlyph(context, -1, muted, theme)),
     ],
