@@ -13,15 +13,15 @@ from dataclasses import dataclass, field
 class PendingSave:
     """A file that `torch.save` wrote and that is not yet logged, and which weights it holds."""
 
-    #: The absolute path that it wrote, and then each that it was renamed or copied to.
+    #: The file's absolute path, and then each path that it was renamed or copied to.
     paths: list[str]
-    #: The ids of the weights in training that it holds.
+    #: The ids of the weights in training that the file holds.
     held: frozenset[int]
     #: For each optimizer, the ids of all the weights that it was training.
     trained: list[frozenset[int]]
     #: A sample of the weights at that instant, to compare with `==`.
     weights: object
-    #: It holds an optimizer's state and nothing else.
+    #: Whether the file holds an optimizer's state and nothing else.
     is_optimizer: bool
 
     @property
@@ -42,9 +42,9 @@ class Pending:
     saves: list[PendingSave] = field(default_factory=list)
 
     def add_score(self, name: str, value: float, weights: object) -> bool:
-        """Notes a validation metric. Returns False instead if the weights have changed since the
-        step's first one.
+        """Notes a validation metric, and returns whether it was taken.
 
+        It is refused if the sample of the `weights` differs from that at the step's first score.
         A metric that comes again with another value is marked as `repeated`.
         """
         if self.scored_weights is None:

@@ -1,6 +1,5 @@
 """Reads a script's metrics from its `SummaryWriter` and from the lines that it prints."""
 
-import contextlib
 import functools
 import re
 from collections.abc import Callable, Mapping, Sequence
@@ -10,9 +9,9 @@ from typing import Any, TextIO
 #: Takes metrics that the script has just reported. It raises no fault of its own.
 Measured = Callable[[Mapping[str, float]], None]
 
-_LINE_END = re.compile(r"[\r\n]")
 _COLOUR = re.compile(r"\x1b\[[0-9;]*m")
 #: A progress bar of dots may never end its line, so only this many characters are remembered.
+#: Chosen by eye.
 _LONGEST_LINE = 10_000
 
 
@@ -64,7 +63,7 @@ class PrintedLines:
 
         def write_and_read(text: str) -> int:
             written = write(text)
-            *lines, rest = _LINE_END.split(self._unfinished + text)
+            *lines, rest = (self._unfinished + text).replace("\r", "\n").split("\n")
             self._unfinished = rest[-_LONGEST_LINE:]
             for line in lines:
                 self._match(_COLOUR.sub("", line))
@@ -78,7 +77,8 @@ class PrintedLines:
             if match := pattern.search(line):
                 numbers = {}
                 for name, text in match.groupdict(default="").items():
-                    # The closing lines name a group that never gave a number.
-                    with contextlib.suppress(ValueError):
+                    try:
                         numbers[name] = float(text.rstrip("%,;."))
+                    except ValueError:
+                        continue  # The closing lines name a group that never gave a number.
                 self._measured(numbers)

@@ -1,14 +1,13 @@
 """Counts what was captured from a plain torch script and what was not, and puts it into words."""
 
-import os
 import re
-from collections import Counter
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
 
 from tb_lr_plugin._launch.launch import Launch
 from tb_lr_plugin._words import counted, listed
 
+#: A list in a message names so many items, and counts the rest. Chosen by eye.
 _MOST_NAMED = 4
 
 
@@ -18,22 +17,22 @@ class Tally:
 
     trainings: int = 0
     optimizers: set[str] = field(default_factory=set)
-    #: How often each metric was logged, and which of the metrics are scores.
-    metrics: Counter[str] = field(default_factory=Counter)
+    #: The names of the metrics that were logged.
+    metrics: set[str] = field(default_factory=set)
+    #: The names that can decide a best: the monitored metric and the validation metrics.
     scores: set[str] = field(default_factory=set)
     #: Every name that came with a number, whether or not it was logged.
     seen: set[str] = field(default_factory=set)
+    #: The scores that came with several values between two updates.
     repeated: set[str] = field(default_factory=set)
+    #: The scores that came after the script had replaced the weights.
     of_other_weights: set[str] = field(default_factory=set)
     saves: int = 0
+    #: The names of the saved files that were not logged, since they lacked the weights in training.
     passed_over: set[str] = field(default_factory=set)
     saved_to_a_buffer: bool = False
     saved_on_another_thread: bool = False
     has_own_recorder: bool = False
-
-    def pass_over(self, path: str) -> None:
-        """Notes a saved file that was not logged, since it lacked the weights being trained."""
-        self.passed_over.add(os.path.basename(path))
 
     def lines(self, launch: Launch) -> Iterator[str]:
         """Yields the summary's lines: what was recorded, then which metrics and saves were not."""

@@ -25,7 +25,10 @@ if TYPE_CHECKING:
 
 
 class TorchScript:
-    """The hooks on torch, which turn what a script does into calls on a Recorder."""
+    """The hooks on torch, which turn what a script does into calls on a Recorder.
+
+    Those that may run at every step catch their faults with `try`, which is cheaper than a `guard`.
+    """
 
     def __init__(self, launch: Launch, faults: Faults, trainers: Trainers) -> None:
         self._launch, self._faults, self._trainers = launch, faults, trainers
@@ -57,7 +60,7 @@ class TorchScript:
                 self._made(optimizer)
 
         @functools.wraps(save)
-        def save_and_note(obj: object, f: Any, *arguments: Any, **options: Any) -> None:
+        def save_and_note(obj: object, f: object, *arguments: Any, **options: Any) -> None:
             save(obj, f, *arguments, **options)
             with self._faults.guard("follow torch.save"):
                 self._saved(obj, f)
@@ -75,7 +78,7 @@ class TorchScript:
         """
         if self._trainers.at_work or "torch" not in sys.modules:
             return
-        with self._faults.guard("follow a metric"):
+        try:
             self._tally.seen.update(metrics)
             pending = self._pending_now()
             for name, value in metrics.items():
@@ -83,6 +86,8 @@ class TorchScript:
                     self._add_score(pending, name, value)
                 elif not _is_rate(name):
                     pending.metrics[name] = value
+        except Exception as error:
+            self._faults.report("follow a metric", error)
 
     def closing_lines(self) -> list[str]:
         """Returns the lines to print at exit on what was and was not recorded from the script."""
@@ -99,13 +104,14 @@ class TorchScript:
 
         An optimizer that has not stepped before begins to be watched.
         """
-        with self._faults.guard("follow an update"):
+        try:
             if optimizer not in self._known:
                 self._adopt(optimizer)
             if self._newly_made:
                 self._newly_made.clear()
-            if self._pending:
-                self._log_pending()
+        except Exception as error:
+            self._faults.report("follow an update", error)
+        self._log_pending()
 
     def _adopt(self, optimizer: Optimizer) -> None:
         """Watches an optimizer that is about to make its first step, in the run that it belongs to.
@@ -147,10 +153,8 @@ class TorchScript:
                 self._log_pending()
             self._training.recorder.close()
         recorder = Recorder(**self._launch.arguments(self._launch.new_run()))
-        self._training, self._training_thread = (
-            Training(recorder, self._tally),
-            threading.get_ident(),
-        )
+        self._training = Training(recorder, self._tally)
+        self._training_thread = threading.get_ident()
         self._tally.trainings += 1
         return self._training
 
@@ -165,7 +169,7 @@ class TorchScript:
         if not pending.add_score(name, value, weights):
             self._tally.of_other_weights.add(name)
 
-    def _saved(self, saved: object, target: Any) -> None:
+    def _saved(self, saved: object, target: object) -> None:
         """Notes a finished `torch.save` and the weights in it, to be logged at the next update.
 
         A save to a buffer or on another thread is only noted for the summary at exit.
@@ -214,8 +218,10 @@ class TorchScript:
         """Hands the metrics and saves since the last update to the Recorder, and forgets them."""
         pending, self._pending = self._pending, None
         if pending and self._training:
-            with self._faults.guard("log the script's metrics and saves"):
+            try:
                 self._training.log(pending)
+            except Exception as error:
+                self._faults.report("log the script's metrics and saves", error)
 
 
 @functools.lru_cache(maxsize=4096)

@@ -1,17 +1,17 @@
 """One training of a plain torch script: its Recorder, and the weights that it updates."""
 
+import os
 import weakref
 from collections.abc import Mapping
 
 import torch
 
 from tb_lr_plugin import Recorder
+from tb_lr_plugin._frameworks.torch import optimizers
+from tb_lr_plugin._frameworks.torch.weights import few_of, is_at_hand
 from tb_lr_plugin._launch import weights
 from tb_lr_plugin._launch.pending import Pending, PendingSave
 from tb_lr_plugin._launch.tally import Tally
-
-#: This many tensors tell whether the weights changed between a score and a save.
-_SAMPLED_TENSORS = 4
 
 
 class Training:
@@ -34,21 +34,20 @@ class Training:
         """Has the Recorder record an optimizer's learning rate, and remembers its weights."""
         self.recorder.watch(optimizer)
         self._optimizers.add(optimizer)
-        self._weights.append(list(map(weakref.ref, _weights_of(optimizer))))
+        self._weights.append(list(map(weakref.ref, optimizers.tensors(optimizer))))
 
     def wraps_or_is_wrapped_by(self, optimizer: torch.optim.Optimizer) -> bool:
-        """Whether it and a watched optimizer make one update between them, as Lookahead's do."""
+        """Whether `optimizer` and a watched one make one update together, as with Lookahead."""
         return any(_holds(w, optimizer) or _holds(optimizer, w) for w in self._optimizers)
 
     def shares_weights_with(self, optimizer: torch.optim.Optimizer) -> bool:
         """Whether the optimizer has any weight that one of this run's optimizers has."""
         known = {id(reference()) for references in self._weights for reference in references}
-        return not known.isdisjoint(map(id, _weights_of(optimizer)))
+        return not known.isdisjoint(map(id, optimizers.tensors(optimizer)))
 
     def sample(self) -> object:
         """Returns a few of the present weights, to compare with `==`."""
-        trained = self._all_trained()
-        return weights.samples(trained[:: -(len(trained) // _SAMPLED_TENSORS + 1)])
+        return weights.samples(few_of(self._all_trained()[::-1]))
 
     def inspect(self, saved: object, path: str) -> PendingSave:
         """Notes which of the present weights are in an object that was just saved at `path`."""
@@ -59,12 +58,19 @@ class Training:
 
     def log(self, pending: Pending) -> None:
         """Hands a step's metrics and saves to the Recorder, and counts what had to be left out."""
-        self._tally.repeated.update(pending.repeated)
-        metrics = {n: value for n, value in pending.metrics.items() if n not in pending.repeated}
+        metrics = pending.metrics
+        for name in pending.repeated:
+            del metrics[name]
+            self._tally.repeated.add(name)
         epoch = self._epoch(metrics.pop("epoch")) if "epoch" in metrics else None
         if metrics:
             self.recorder.log_metrics(metrics, epoch)
-            self._tally.metrics.update(metrics.keys())
+            self._tally.metrics.update(metrics)
+        if pending.saves:
+            self._log_saves(pending)
+
+    def _log_saves(self, pending: Pending) -> None:
+        """Logs the saved files that hold the step's weights, and notes the names of the others."""
         live = pending.saves_of_live_weights()
         for save in pending.saves:
             if (path := save.path) is None:
@@ -73,7 +79,7 @@ class Training:
                 self.recorder.log_checkpoint(path)
                 self._tally.saves += 1
             elif not any(save.held and save.held <= other.held for other in live):
-                self._tally.pass_over(path)
+                self._tally.passed_over.add(os.path.basename(path))
 
     def _epoch(self, number: float) -> int | None:
         """Returns the script's epoch counted from 1, or None if it is no whole number."""
@@ -88,18 +94,13 @@ class Training:
         alive = [[reference() for reference in references] for references in self._weights]
         # A group may have been added since an optimizer's first step.
         return [
-            [w for w in some if w is not None and weights.is_readable(w) and w.requires_grad]
-            for some in [*alive, *map(_weights_of, self._optimizers)]
+            [w for w in some if w is not None and is_at_hand(w) and w.requires_grad]
+            for some in [*alive, *map(optimizers.tensors, self._optimizers)]
         ]
 
     def _all_trained(self) -> list[torch.Tensor]:
         """Returns the weights that are not frozen, of all optimizers, each once."""
         return list({id(w): w for some in self._trained() for w in some}.values())
-
-
-def _weights_of(optimizer: torch.optim.Optimizer) -> list[torch.Tensor]:
-    """Returns the weights of all the optimizer's groups."""
-    return [weight for group in optimizer.param_groups for weight in group["params"]]
 
 
 def _holds(outer: object, inner: object) -> bool:

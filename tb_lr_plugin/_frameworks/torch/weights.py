@@ -43,4 +43,6 @@ def tensors_of(model: torch.nn.Module) -> list[torch.Tensor]:
 def is_at_hand(tensor: torch.Tensor) -> bool:
     """Whether a tensor is safe to read. A subclass may be sharded, and wait for the other ranks."""
     ordinary = type(tensor) in (torch.nn.Parameter, torch.Tensor)
-    return ordinary and tensor.layout is torch.strided and not tensor.is_meta and tensor.numel() > 0
+    if not ordinary or tensor.is_meta or tensor.is_quantized:
+        return False
+    return tensor.layout is torch.strided and tensor.numel() > 0
