@@ -6,6 +6,7 @@ They are read back from the log, so they say what the tab and `tb-lr` will say.
 import os
 import shlex
 import subprocess
+from importlib.util import find_spec
 
 from tb_lr_plugin._analysis import account
 from tb_lr_plugin._analysis.model import RunData
@@ -31,10 +32,9 @@ def closing_lines(settings: Settings) -> str | None:
     found = "The checks found no problem."
     if problems:
         found = f"{counted(problems, 'problem')}: run `tb-lr check {folder}`."
-    tab = f"tensorboard --logdir {_quoted(_shown(_with_its_siblings(settings.log_dir)))}"
     return (
         f"tb_lr_plugin: {_best(run, settings)}\n"
-        f"tb_lr_plugin: {found} For the LR Curve tab, run `{tab}`."
+        f"tb_lr_plugin: {found} {_how_to_see(_with_its_siblings(settings.log_dir))}"
     )
 
 
@@ -60,8 +60,17 @@ def _best(run: RunData, settings: Settings) -> str:
     return said
 
 
+def _how_to_see(log_dir: str) -> str:
+    """Returns a sentence with a command that shows the charts of the runs in a folder."""
+    folder = _quoted(_shown(log_dir))
+    # TensorBoard leaves a URL to TensorFlow if that is installed, and TensorFlow knows only gs://.
+    if paths.scheme(log_dir) not in ("", "gs") and find_spec("tensorflow"):
+        return f"For the charts, run `tb-lr report {folder} -o report.html`."
+    return f"For the LR Curve tab, run `tensorboard --logdir {folder}`."
+
+
 def _with_its_siblings(log_dir: str) -> str:
-    """Returns the `--logdir` to suggest: the parent if named like "runs", or else `log_dir`."""
+    """Returns the folder to suggest: the parent if named like "runs", or else `log_dir`."""
     parent = paths.parent(log_dir)
     return parent if paths.base_name(parent) in ("runs", "logs", "lightning_logs") else log_dir
 
