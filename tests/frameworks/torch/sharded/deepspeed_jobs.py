@@ -67,11 +67,7 @@ def oracle(stage, watching, folder, rank):
 
 def loop(stage, if_best, folder, rank):
     def built(seed):
-        model = job.network(seed)
-        optimizer = torch.optim.Adam(model.parameters(), 0.02)
-        return engine_of(
-            model, optimizer, torch.optim.lr_scheduler.ExponentialLR(optimizer, 0.95), stage
-        )
+        return engine_of(*job.with_optimizer(job.network(seed)), stage)
 
     def train_epoch(engine):
         for _ in range(job.STEPS):

@@ -1,4 +1,4 @@
-"""FSDP2 with `torch.distributed.checkpoint`, in a plain loop."""
+"""FSDP2 and FSDP1 with `torch.distributed.checkpoint`, in a plain loop."""
 
 import shutil
 import time
@@ -7,7 +7,11 @@ from functools import partial
 import torch
 import torch.distributed as dist
 import torch.distributed.checkpoint as dcp
-from torch.distributed.checkpoint.state_dict import get_state_dict
+from torch.distributed.checkpoint.state_dict import (
+    StateDictOptions,
+    get_model_state_dict,
+    get_state_dict,
+)
 
 from tb_lr_plugin import Recorder, load
 from tests.frameworks.torch.sharded import job
@@ -42,6 +46,14 @@ def nested(recorder, folder, epoch, parts):
 
 def if_best(recorder, folder, epoch, parts):
     recorder.save_if_best(lambda path: dcp.save(state_of(*parts), checkpoint_id=path))
+
+
+def gathered(recorder, folder, epoch, parts):
+    """Rank 0 saves the whole model as one file, always under the same name."""
+    state = get_model_state_dict(parts[0], options=StateDictOptions(full_state_dict=True))
+    if dist.get_rank() == 0:
+        torch.save(state, folder / "last.pt")
+    recorder.log_checkpoint(folder / "last.pt")
 
 
 def failing(recorder, folder, epoch, parts):
@@ -81,8 +93,8 @@ def in_background(name):
     return job_of
 
 
-def loop(save, folder, rank):
-    parts, losses = job.sharded_training(), []
+def loop(save, folder, rank, shard=job.shard):
+    parts, losses = job.with_optimizer(shard(job.network())), []
     with Recorder(folder) as recorder:
         recorder.watch(parts[1], parts[2])
         for epoch in range(1, job.EPOCHS + 1):
@@ -92,24 +104,24 @@ def loop(save, folder, rank):
             save(recorder, folder, epoch, parts)
     result = {"losses": losses, "weights": job.weights(parts[0])}
     dist.barrier()
-    if save in (failing, own_disks):
+    if save in (failing, own_disks, gathered):
         return result
     if save is nested and rank == 0:
         # A restart writes into the files of the best's original.
-        for shard in (folder / "ckpt").glob("*/*.distcp"):
-            shard.write_bytes(bytes(shard.stat().st_size))
+        for file in (folder / "ckpt").glob("*/*.distcp"):
+            file.write_bytes(bytes(file.stat().st_size))
     dist.barrier()
-    scope = dict(zip(("model", "optimizer", "scheduler"), job.sharded_training(1), strict=True))
-    parts = tuple(scope.values())
+    parts = job.with_optimizer(shard(job.network(1)))
+    scope = dict(zip(("model", "optimizer", "scheduler"), parts, strict=True))
     exec(load(folder).best().checkpoint.snippet("resume"), scope)
     for _ in range(scope["initial_epoch"], job.EPOCHS):
         job.train_epoch(*parts)
     return {**result, "resumed": job.weights(parts[0])}
 
 
-def oracle(folder, rank):
+def oracle(folder, rank, shard=job.shard):
     """SGD has no state, so each save takes a step of its own to make some."""
-    model = job.shard(torch.nn.Linear(1, 2, bias=False, dtype=torch.float64))
+    model = shard(torch.nn.Linear(1, 2, bias=False, dtype=torch.float64))
     optimizer = torch.optim.SGD(model.parameters(), 1.0)
     scheduler = torch.optim.lr_scheduler.LambdaLR(optimizer, lambda t: t)
     falls = []
@@ -133,3 +145,8 @@ JOBS = {
     "async_to_one_name": in_background("last"),
     "oracle": oracle,
 }
+for kind, original in (("flat", False), ("original", True)):
+    fsdp1 = partial(job.shard_with_fsdp1, original_weights=original)
+    JOBS[f"oracle_fsdp1_{kind}"] = partial(oracle, shard=fsdp1)
+    for save in (rotating, if_best, gathered):
+        JOBS[f"{save.__name__}_fsdp1_{kind}"] = partial(loop, save, shard=fsdp1)

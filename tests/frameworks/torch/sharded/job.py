@@ -4,13 +4,14 @@ import json
 import os
 import sys
 import warnings
+from contextlib import nullcontext
 from datetime import timedelta
 from pathlib import Path
 
 import torch
 import torch.distributed as dist
 from torch.distributed.device_mesh import init_device_mesh
-from torch.distributed.fsdp import fully_shard
+from torch.distributed.fsdp import FullyShardedDataParallel, fully_shard
 
 RANKS = 2
 EPOCHS, STEPS = 4, 3
@@ -28,6 +29,11 @@ def shard(model):
     return fully_shard(model, mesh=init_device_mesh("cpu", (RANKS,)))
 
 
+def shard_with_fsdp1(model, original_weights):
+    cpu = torch.device("cpu")
+    return FullyShardedDataParallel(model, device_id=cpu, use_orig_params=original_weights)
+
+
 def train_loss(model):
     return (model(X) - 1).square().mean()
 
@@ -41,12 +47,13 @@ def val_loss(model):
 
 
 def weights(model):
-    whole = (p.full_tensor() if hasattr(p, "full_tensor") else p for p in model.parameters())
-    return torch.cat([p.detach().flatten() for p in whole]).tolist()
+    is_fsdp1 = isinstance(model, FullyShardedDataParallel)
+    with model.summon_full_params(model) if is_fsdp1 else nullcontext():
+        whole = (p.full_tensor() if hasattr(p, "full_tensor") else p for p in model.parameters())
+        return torch.cat([p.detach().flatten() for p in whole]).tolist()
 
 
-def sharded_training(seed=0):
-    model = shard(network(seed))
+def with_optimizer(model):
     optimizer = torch.optim.Adam(model.parameters(), 0.02)
     return model, optimizer, torch.optim.lr_scheduler.ExponentialLR(optimizer, 0.95)
 

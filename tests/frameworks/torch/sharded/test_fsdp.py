@@ -10,9 +10,14 @@ from tests.frameworks.torch.sharded import job
 from tests.support import run_python, run_snippets
 
 LIGHTNING = ["lightning", "lightnings_checkpoints"]
-KEPT = ["rotating", "if_best", "async"]
+ORACLES, RESUMED, GATHERED = ["oracle"], ["rotating", "if_best", "async"], []
 if "TB_LR_DEEPSPEED" in os.environ:  # `make test-sharded` has time for the rest.
-    KEPT += ["nested", "async_to_one_name", "accelerate", *LIGHTNING]
+    RESUMED += ["nested", "async_to_one_name", "accelerate", *LIGHTNING]
+    for fsdp1 in ("fsdp1_flat", "fsdp1_original"):
+        ORACLES += [f"oracle_{fsdp1}"]
+        RESUMED += [f"rotating_{fsdp1}", f"if_best_{fsdp1}"]
+        GATHERED += [f"gathered_{fsdp1}"]
+KEPT = RESUMED + GATHERED
 USERS_CODE = "from tests.frameworks.torch.sharded import job\n"
 LIGHTNING_MODEL = "from tests.frameworks.torch.sharded import module\nmodel = module.Lit(1)"
 
@@ -29,7 +34,7 @@ def root(tmp_path_factory):
             jobs = jobs | trainer_jobs.JOBS
         job.launch(sys.argv[1], {name: jobs[name] for name in names})
     """
-    run_python(code, folder, *KEPT, "oracle", "own_disks", "failing", cwd=folder, timeout=900)
+    run_python(code, folder, *KEPT, *ORACLES, "own_disks", "failing", cwd=folder, timeout=900)
     return folder
 
 
@@ -61,7 +66,7 @@ def test_the_best_is_kept_and_restores_into_one_process(root, restored, name):
     assert restored[name] == pytest.approx(min(first["losses"]), rel=1e-5)
 
 
-@pytest.mark.parametrize("name", KEPT)
+@pytest.mark.parametrize("name", RESUMED)
 def test_a_resume_on_both_ranks_is_exact(root, name):
     for report in job.reports(root, name):
         assert report["resumed"] == report["weights"]
@@ -72,10 +77,11 @@ def test_the_average_is_the_mean_of_the_neighbours(restored):
     np.testing.assert_allclose(restored["average"], mean, atol=1e-7)
 
 
-def test_the_step_that_makes_an_optimizers_state_is_no_update(root):
-    falls = job.reports(root, "oracle")[0]["falls"]
+@pytest.mark.parametrize("name", ORACLES)
+def test_the_rates_moved_the_weights_and_a_step_that_only_makes_state_is_no_update(root, name):
+    falls = job.reports(root, name)[0]["falls"]
     assert falls == pytest.approx([0, 1, 2, 3, 4])
-    assert_rates(run_of(root / "oracle").learning_rates["default"], falls)
+    assert_rates(run_of(root / name).learning_rates["default"], falls)
 
 
 def test_shards_on_another_disk_are_unchecked_with_one_warning(root):

@@ -3,7 +3,6 @@
 import time
 from functools import partial
 
-import torch
 import torch.distributed as dist
 from accelerate import Accelerator
 from lightning.pytorch.callbacks import ModelCheckpoint
@@ -47,9 +46,8 @@ def with_accelerate(folder, rank):
     """Not sharded, but each rank writes its random state, and no barrier follows."""
 
     def prepared(seed):
-        accelerator, model = Accelerator(cpu=True), job.network(seed)
-        optimizer = torch.optim.Adam(model.parameters(), 0.02)
-        scheduler = torch.optim.lr_scheduler.ExponentialLR(optimizer, 0.95)
+        accelerator = Accelerator(cpu=True)
+        model, optimizer, scheduler = job.with_optimizer(job.network(seed))
         accelerator.register_for_checkpointing(scheduler)
         return accelerator, (*accelerator.prepare(model, optimizer), scheduler)
 
