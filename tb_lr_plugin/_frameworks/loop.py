@@ -87,7 +87,7 @@ class Loop(Adapter):
         super().__init__(options.settings, Faults(), ranks.is_writer)
         self.watchers: list[Watcher] = []
         self._options, self._has_folder = options, options.is_given
-        #: Gives the first object that was watched. With no folder given, it names the training.
+        #: A weak reference to the first watched object, which decides a default folder.
         self._subject: Callable[[], object] = lambda: None
         self._given: dict[str, SeriesBuffer] = {}
         self._stepped = False
@@ -100,8 +100,7 @@ class Loop(Adapter):
             self._end_earlier(lambda other: other.settings.log_dir == self.settings.log_dir)
 
     def identify_by(self, watched: object) -> None:
-        """Remembers the first watched object, by which the run's folder is chosen if none was
-        given.
+        """Remembers the first watched object, which chooses the run's folder if none was given.
 
         An earlier loop that watches the same object, with the same monitored metric, is ended.
         """
@@ -153,7 +152,7 @@ class Loop(Adapter):
         super().begin_again()
         self._given = {}
 
-    def step(self, rates: Mapping[str, Any] | None) -> None:
+    def step(self, rates: Mapping[str, object] | None) -> None:
         """Advances the run by the updates since the last call, and records any `rates` given."""
         updates = self._poll() if self.watchers else 1
         self._stepped = True
@@ -209,7 +208,7 @@ class Loop(Adapter):
         counts = [n for w in self.watchers if (n := w.poll(self.session)) is not None]
         return max(counts, default=1)
 
-    def _note_rates(self, rates: Mapping[str, Any], ahead: int) -> None:
+    def _note_rates(self, rates: Mapping[str, object], ahead: int) -> None:
         """Notes rates that the user gave, for the session's step plus `ahead`."""
         session = self._session or self.begin()
         for name in rates:
@@ -254,7 +253,7 @@ class Loop(Adapter):
         return self._given[name]
 
 
-def _rate_token(rate: Any) -> Any:
+def _rate_token(rate: object) -> object:
     """Returns a rate as a float or, for a torch tensor, as a copy to be read later."""
     return token(rate) if is_tensor(rate) else number(rate)
 

@@ -35,7 +35,7 @@ class Options:
         #: Whether the user named the folder.
         self.is_given = log_dir is not None
         checked = Settings.checked(log_dir, monitor, mode, keep_best, hparams)
-        #: Unless the folder `is_given`, its `log_dir` is that of `runs`.
+        #: The checked arguments. With no folder given, `log_dir` is the default parent, `runs`.
         self.settings = replace(checked, verbose=bool(verbose))
         self._folder = self.settings.log_dir if self.is_given else None
 

@@ -1,6 +1,7 @@
 """Wraps methods of single objects, never of their classes, and takes the wrappers off again."""
 
 import operator
+import weakref
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -58,6 +59,20 @@ class Patches:
                 del attributes[name]
                 if top.replaced is not _ABSENT:
                     attributes[name] = top.replaced
+
+
+def while_alive(method: Callable[[], None]) -> Callable[[], None]:
+    """Returns a function that calls a bound method, unless its object has been freed by then.
+
+    It lets a recording take wrappers off a user's object without keeping that object alive.
+    """
+    reference = weakref.WeakMethod(method)
+
+    def call() -> None:
+        if living := reference():
+            living()
+
+    return call
 
 
 def unwrapped(method: Any) -> Any:

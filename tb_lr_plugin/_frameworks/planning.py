@@ -10,6 +10,7 @@ from tb_lr_plugin._analysis.series import Steps
 from tb_lr_plugin._frameworks import hidden_state
 
 #: A plan of a longer run holds half of its points at the start, and spreads the rest evenly.
+#: Chosen by eye.
 MAX_POINTS = 2000
 
 

@@ -13,7 +13,7 @@ from tb_lr_plugin._frameworks.jax import private as jax_private
 from tb_lr_plugin._frameworks.tensorflow import private as tensorflow_private
 from tb_lr_plugin._record import faults
 
-#: A store answers at once, unless the job is already broken.
+#: How long to wait for a store, which answers at once unless the job is broken. Chosen by eye.
 _STORE_SECONDS = 10
 
 _AGREEMENTS = itertools.count()

@@ -12,6 +12,7 @@ from tb_lr_plugin._checkpoints import deletions
 from tb_lr_plugin._format.records import Setup
 from tb_lr_plugin._frameworks.huggingface import arguments, folders, private, saves
 from tb_lr_plugin._frameworks.options import Options
+from tb_lr_plugin._frameworks.patches import while_alive
 from tb_lr_plugin._frameworks.torch import hparams, schedulers
 from tb_lr_plugin._frameworks.torch.private import uncompiled
 from tb_lr_plugin._frameworks.torch.sharding import FolderSaves
@@ -24,10 +25,12 @@ from tb_lr_plugin._record.values import tokens
 _TRAINING_METRICS = ("loss", "grad_norm")
 #: How the names end of what an evaluation reports beside its metrics.
 _NOT_METRICS = ("epoch", "_runtime", "_per_second", "_preparation_time", "num_input_tokens_seen")
+#: The Trainer counts epochs as a float, which may miss a whole number by this much. Chosen by eye.
+_ROUNDING_ERROR = 1e-9
 
 
 class TrainerFit(TrainerAdapter):
-    """The recording of one `Trainer.train`. No method raises, or waits for a rank's collective."""
+    """The recording of one `Trainer.train`. No method raises, or waits for another rank."""
 
     def __init__(
         self,
@@ -49,13 +52,16 @@ class TrainerFit(TrainerAdapter):
         super().__init__(settings, objects["model"], state.is_world_process_zero)
         self.on_close(self._objects.clear)
         self._output_dir = os.path.abspath(os.path.join(args.output_dir, trial or ""))
-        self._saves, self._folders = FolderSaves(self), list[str]()
+        self._saves = FolderSaves(self)
+        #: The checkpoint folders that the Trainer has saved and not yet rotated away.
+        self._folders: list[str] = []
         #: Whether an evaluation has been logged whose weights may still have to be saved.
         self._was_evaluated = False
         with self.faults.guard("watch the optimizer"):
             self._describe_run(args, state)
         with self.faults.guard("record the loss of each step"):
-            self.on_close(private.TrainerHooks(caller, self.loss.add, self.save_if_best).remover())
+            wrappers = private.TrainerHooks(caller, self.loss.add, self.save_if_best)
+            self.on_close(while_alive(wrappers.remove))
         with self.faults.guard("read the training arguments"):
             found = arguments.hparams(args, state) | hparams.of_optimizer(objects["optimizer"])
             self.session.log_hparams(hparams.plain(found))
@@ -132,7 +138,7 @@ class TrainerFit(TrainerAdapter):
         """Logs metrics at the current step, with the epoch if that step ends one."""
         with self.faults.guard("record the metrics"):
             done = self._state.epoch or 0.0
-            epoch = round(done) if done >= 1 and abs(done - round(done)) < 1e-9 else None
+            epoch = round(done) if done >= 1 and abs(done - round(done)) < _ROUNDING_ERROR else None
             self.log_any_metrics(tokens(metrics), epoch)
 
     def _log_removals(self) -> None:

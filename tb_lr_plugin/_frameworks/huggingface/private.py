@@ -7,7 +7,6 @@ tests/frameworks/huggingface/test_private.py shows that each still exists.
 import os
 import sys
 import traceback
-import weakref
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
@@ -73,22 +72,14 @@ class TrainerHooks:
         # In transformers 4 no hook comes between the last evaluation and this.
         self._patches.wrap(trainer, "_load_best_model", self._load_best_model)
 
-    def remover(self) -> Callable[[], None]:
-        """Returns a function that takes the wrappers off, and does not keep the Trainer alive."""
-        reference = weakref.ref(self._patches)
-
-        def remove() -> None:
-            if patches := reference():
-                patches.undo()
-
-        return remove
+    def remove(self) -> None:
+        """Takes the wrappers off the Trainer."""
+        self._patches.undo()
 
     def _training_step(
         self, step: Callable[..., Tensor], *args: object, **kwargs: object
     ) -> Tensor:
-        """Calls the Trainer's `training_step`, reports the batch's loss to `on_loss` and returns
-        it.
-        """
+        """Calls the Trainer's `training_step`, and tells `on_loss` the loss that it returns."""
         loss = step(*args, **kwargs)
         self._on_loss(loss)
         return loss

@@ -31,7 +31,7 @@ def run(trainer: Trainer, data: object, ramp: Ramp, snapshot: Snapshot) -> None:
     for holder in (trainer, trainer.train_dataset, trainer.data_collator):
         snapshot.keep_surface(holder)
 
-    callback = _RampCallback(trainer, ramp, snapshot)
+    callback = _HuggingFaceRamp(trainer, ramp, snapshot)
     # Without the callback that directs the flow, nothing is evaluated, logged or saved.
     trainer.callback_handler = copy.copy(trainer.callback_handler)
     trainer.callback_handler.callbacks = [callback]
@@ -44,7 +44,7 @@ def run(trainer: Trainer, data: object, ramp: Ramp, snapshot: Snapshot) -> None:
     trainer.train()
 
 
-class _RampCallback(TrainerCallback):
+class _HuggingFaceRamp(TrainerCallback):
     """A callback that sets each update's rate in a range test, and reports its loss to the test."""
 
     def __init__(self, trainer: Trainer, ramp: Ramp, snapshot: Snapshot) -> None:

@@ -40,7 +40,7 @@ def write(
         for name, part in parts.items():
             if part is not None:
                 torch.save(part.state_dict(), os.path.join(path, f"{name}.pt"))
-        file = _random_state_file(args.process_index, args.world_size)
+        file = f"rng_state_{args.process_index}.pth" if args.world_size > 1 else "rng_state.pth"
         torch.save(_random_state(args), os.path.join(path, file))
     state.save_to_json(os.path.join(path, "trainer_state.json"))
     return describe(path, model)
@@ -58,11 +58,6 @@ def _write_model(path: str, model: Module, args: TrainingArguments) -> None:
         safetensors.torch.save_file(state, f"{path}/model.safetensors", {"format": "pt"})
     else:
         torch.save(state, f"{path}/pytorch_model.bin")
-
-
-def _random_state_file(rank: int, ranks: int) -> str:
-    """Returns the name of the file from which the Trainer resumes a rank's random state."""
-    return f"rng_state_{rank}.pth" if ranks > 1 else "rng_state.pth"
 
 
 def _random_state(args: TrainingArguments) -> dict[str, Any]:

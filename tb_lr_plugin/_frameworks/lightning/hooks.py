@@ -13,7 +13,7 @@ from tb_lr_plugin._checkpoints.formats.lightning import Details
 from tb_lr_plugin._format.records import Setup
 from tb_lr_plugin._frameworks.classes import class_names
 from tb_lr_plugin._frameworks.lightning import private
-from tb_lr_plugin._frameworks.lightning.saves import SaveHooks
+from tb_lr_plugin._frameworks.lightning.saves import LightningSaves
 from tb_lr_plugin._frameworks.options import Options
 from tb_lr_plugin._frameworks.torch import hparams
 from tb_lr_plugin._frameworks.torch.trainer import TrainerAdapter, scaling
@@ -37,14 +37,14 @@ class LightningFit(TrainerAdapter):
         self._trainer = trainer
         settings = _settings_for(options, trainer)
         super().__init__(settings, trainer.lightning_module, trainer.is_global_zero)
-        self._saves: SaveHooks | None = None
+        self._saves: LightningSaves | None = None
         self._seen: dict[str, object] = dict(trainer.callback_metrics)
         #: What was logged since the last batch, and the epoch that this batch completed.
         self._logged: dict[str, float] = {}
         self._epoch: int | None = None
         self._global_step = trainer.global_step
         with self.faults.guard("watch the checkpoints"):
-            self._saves = SaveHooks(trainer, self)
+            self._saves = LightningSaves(trainer, self)
         with self.faults.guard("watch the optimizers"):
             self._follow_optimizers()
             self._describe_run()

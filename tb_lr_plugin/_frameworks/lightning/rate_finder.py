@@ -49,7 +49,7 @@ def run(
     vars(model)["configure_callbacks"] = list  # The test runs none of the module's own callbacks.
     _keep_process(snapshot, package)
     own = importlib.import_module(package).Trainer(
-        callbacks=[_RampCallback(ramp, snapshot)],
+        callbacks=[_LightningRamp(ramp, snapshot)],
         logger=importlib.import_module(f"{package}.loggers.logger").DummyLogger(),
         max_steps=ramp.most_updates,
         max_epochs=ramp.most_updates,
@@ -71,7 +71,7 @@ def run(
         raise
 
 
-class _RampCallback(Callback):
+class _LightningRamp(Callback):
     """A callback that sets each update's rate in a range test, and reports its loss to the test."""
 
     def __init__(self, ramp: Ramp, snapshot: Snapshot) -> None:

@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 _Path = str | os.PathLike[str]
 
 
-class SaveHooks:
+class LightningSaves:
     """Wrappers around the methods by which a Trainer saves and deletes its checkpoints.
 
     They are needed because no callback's hook is told a checkpoint's path.
@@ -48,7 +48,8 @@ class SaveHooks:
     def save_if_best(self, others_may: bool) -> None:
         """Saves the weights if they are among the best and nobody else has saved them.
 
-        Every rank must call it: the ranks collect a checkpoint together, and one writes it.
+        `others_may` says that another callback may still save these weights.
+        Every rank must call this: the ranks collect a checkpoint together, and one writes it.
         """
         strategy, recording = self._trainer.strategy, self._recording
         if not (

@@ -5,7 +5,6 @@ Its class names and attributes are read here and nowhere else. `make test-sharde
 
 import gc
 import sys
-import weakref
 from collections.abc import Callable
 from typing import Protocol, cast
 
@@ -54,24 +53,8 @@ def zero_around(optimizer: TorchOptimizer) -> ZeroOptimizer | None:
     return next((holder for holder in holders if _ZERO_CLASSES & class_names(holder)), None)
 
 
-def register_update_hooks(
-    optimizer: TorchOptimizer, before: StepHook, after: StepHook
-) -> Callable[[], None]:
-    """Has `before` and `after` called around each update, also where ZeRO steps the optimizer.
-
-    Returns a function that takes the hooks off again.
-    """
-    reference = weakref.ref(_ZeroHooks(optimizer, before, after))
-
-    def remove() -> None:
-        if hooks := reference():
-            hooks.remove()
-
-    return remove
-
-
-class _ZeroHooks:
-    """The step hooks on an optimizer that ZeRO may have wrapped, or may yet wrap.
+class ZeroHooks:
+    """Calls `before` and `after` around each update of an optimizer that ZeRO may wrap.
 
     ZeRO steps the optimizer once for each group or part of one, and hides the other groups
     meanwhile. So there an update is a call of ZeRO's own `step`. Only the optimizer and ZeRO hold

@@ -17,7 +17,7 @@ from torch.optim.lr_scheduler import LambdaLR, ReduceLROnPlateau
 from tb_lr_plugin._format.evidence import Evidence, GroupState, Plateau, Scheduler, WeightSample
 from tb_lr_plugin._frameworks import hidden_state
 from tb_lr_plugin._frameworks.evidence import HALF_PRECISION, SAMPLED, decay_end
-from tb_lr_plugin._frameworks.torch import schedulers
+from tb_lr_plugin._frameworks.torch import optimizers, schedulers
 from tb_lr_plugin._frameworks.torch.optimizers import on_host
 from tb_lr_plugin._frameworks.torch.protocols import ParamGroup, TorchOptimizer, TorchScheduler
 from tb_lr_plugin._frameworks.torch.weights import few_of, is_at_hand, spread
@@ -259,8 +259,7 @@ class _WeightTrace:
         # Vectors are left out: norms begin alike under any seed, and FSDP's shards are flat.
         matrices = [
             weight
-            for group in optimizer.param_groups
-            for weight in group["params"]
+            for weight in optimizers.tensors(optimizer)
             if weight.requires_grad and is_at_hand(weight)
             if weight.dim() > 1 and weight.is_floating_point()
         ]

@@ -10,6 +10,7 @@ import torch
 from torch.compiler import is_compiling
 
 from tb_lr_plugin._format.records import Group
+from tb_lr_plugin._frameworks.patches import while_alive
 from tb_lr_plugin._frameworks.torch import deepspeed, optimizers, private, schedulers
 from tb_lr_plugin._frameworks.torch.evidence import OptimizerEvidence
 from tb_lr_plugin._frameworks.torch.protocols import ParamGroup, TorchOptimizer, TorchScheduler
@@ -148,7 +149,7 @@ class OptimizerHooks:
     def _register(self, layer: TorchOptimizer) -> list[Callable[[], None]]:
         """Puts the hooks on an optimizer, and returns the functions that take them off."""
         if deepspeed.is_imported():
-            return [deepspeed.register_update_hooks(layer, self._before, self._after)]
+            return [while_alive(deepspeed.ZeroHooks(layer, self._before, self._after).remove)]
         before = layer.register_step_pre_hook(self._before)
         return [before.remove, layer.register_step_post_hook(self._after).remove]
 

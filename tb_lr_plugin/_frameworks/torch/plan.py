@@ -32,20 +32,15 @@ _CLOSED_FORM = (
 )
 
 
-class NoPlanError(ValueError):
-    """The error for a scheduler whose rates cannot be told in advance. The message says why."""
-
-
 def next_rates(scheduler: TorchScheduler, steps: int) -> dict[str, Series]:
     """Returns each group's rates at the next `steps` updates, numbered from 1.
 
-    The scheduler is taken to be stepped after every update.
-
-    The series end early where the scheduler refuses to go on, as OneCycleLR does.
+    The scheduler is taken to be stepped after every update. The series end early where it refuses
+    to go on, as OneCycleLR does. Raises ValueError if its rates cannot be told in advance.
     """
     scheduler = schedulers.unwrap(scheduler)
     if why := _why_unforeseeable(scheduler):
-        raise NoPlanError(why)
+        raise ValueError(why)
     with random_state_restored():
         return _plan(scheduler, np.arange(1, steps + 1), np.arange(steps), bounded=False)
 
@@ -71,7 +66,7 @@ def of_training(
     the scheduler has been stepped after that many. The result is empty where there is no plan.
     Raises `planning.NotPureError` if the scheduler is not safe to step ahead.
     """
-    if scheduler is None or steps < 1:
+    if scheduler is None:
         return {}
     scheduler = schedulers.unwrap(scheduler)
     if _why_unforeseeable(scheduler):

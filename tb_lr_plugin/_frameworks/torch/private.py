@@ -130,7 +130,8 @@ def background_savers() -> list[threading.Thread]:
                 if time.monotonic() > deadline:
                     break
                 thread.join(0.002)
-            savers += [thread] * saving
+            if saving:
+                savers.append(thread)
     return savers
 
 

@@ -42,7 +42,7 @@ def run(
     snapshot.keep_data(data)
     # Accelerate's wrapper would skip updates by its own count of accumulated batches.
     optimizer = optimizers.unwrap(optimizer)
-    trained = {id(weight) for group in optimizer.param_groups for weight in group["params"]}
+    trained = set(map(id, optimizers.tensors(optimizer)))
     if trained.isdisjoint(map(id, model.parameters())):
         raise ValueError("The optimizer has none of the model's weights. Is it an earlier model's?")
     updates = RampedOptimizer(optimizer, ramp, snapshot, scaler)

@@ -11,7 +11,6 @@ from torch.optim import Optimizer
 from torch.optim.lr_scheduler import LRScheduler, ReduceLROnPlateau
 
 from tb_lr_plugin._frameworks.torch import optimizers, private
-from tb_lr_plugin._frameworks.torch.private import children, milestones
 from tb_lr_plugin._frameworks.torch.protocols import TorchOptimizer, TorchScheduler
 from tb_lr_plugin._record import faults
 from tb_lr_plugin._record.values import plain
@@ -28,9 +27,9 @@ _MAX_STATE_LENGTH = 4000
 
 def unwrap(scheduler: TorchScheduler) -> TorchScheduler:
     """Returns the scheduler inside Accelerate's wrapper, or else the scheduler itself."""
-    return (
-        scheduler if hasattr(scheduler, "optimizer") else getattr(scheduler, "scheduler", scheduler)
-    )
+    if hasattr(scheduler, "optimizer"):
+        return scheduler
+    return getattr(scheduler, "scheduler", scheduler)
 
 
 def optimizer_of(scheduler: object) -> TorchOptimizer | None:
@@ -46,7 +45,7 @@ def position(scheduler: object) -> int | None:
     count = getattr(scheduler, "last_epoch", None)
     if isinstance(count, int):
         return count if count > 0 else 0
-    return next((n for n in map(position, children(scheduler)) if n is not None), None)
+    return next((n for n in map(position, private.children(scheduler)) if n is not None), None)
 
 
 def last_rate(scheduler: object) -> float | None:
@@ -73,7 +72,7 @@ def find(optimizer: TorchOptimizer) -> list[TorchScheduler]:
         kinds += kind.__subclasses__()
     # An instance refers to its class.
     every = [found for found in gc.get_referrers(*kinds) if type(found) in kinds]
-    parts = {id(child) for scheduler in every for child in children(scheduler)}
+    parts = {id(child) for scheduler in every for child in private.children(scheduler)}
     driven = [
         (scheduler, optimizers.layers(scheduler.optimizer)[-1])
         for scheduler in every
@@ -119,9 +118,9 @@ def settings(scheduler: TorchScheduler, index: int) -> dict[str, Any]:
     if (warmup := private.one_cycle_warmup(scheduler)) is not None:
         found["warmup_steps"] = warmup
         found["max_lr"] = scheduler.optimizer.param_groups[index].get("max_lr")
-    if (handovers := milestones(scheduler)) is not None:
+    if (handovers := private.milestones(scheduler)) is not None:
         found["milestones"] = handovers
-    if parts := children(scheduler):
+    if parts := private.children(scheduler):
         found["schedulers"] = [{"schedule": type(p).__name__, **settings(p, index)} for p in parts]
     return dict(plain(found))
 

@@ -117,5 +117,5 @@ def test_the_plan_ends_where_the_scheduler_does():
 
 
 def test_a_scheduler_that_depends_on_a_metric_has_no_plan():
-    with pytest.raises(plan.NoPlanError, match="ReduceLROnPlateau depends on a metric"):
+    with pytest.raises(ValueError, match="ReduceLROnPlateau depends on a metric"):
         plan.next_rates(lr_scheduler.ReduceLROnPlateau(two_groups()), 10)
