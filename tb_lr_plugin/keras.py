@@ -6,7 +6,7 @@ import os
 from collections.abc import Mapping
 from typing import Any
 
-from tb_lr_plugin._frameworks.keras.base import Callback
+from tb_lr_plugin._frameworks.keras.base import BaseCallback
 from tb_lr_plugin._frameworks.keras.hooks import KerasFit
 from tb_lr_plugin._frameworks.keras.protocols import Logs
 from tb_lr_plugin._frameworks.options import Options
@@ -16,7 +16,7 @@ from tb_lr_plugin._record.values import scalars
 __all__ = ["LRCurveCallback"]
 
 
-class LRCurveCallback(Callback):
+class LRCurveCallback(BaseCallback):
     """A callback that records the applied rate, the metrics and checkpoints, and keeps the best.
 
     Its place among the callbacks does not matter.

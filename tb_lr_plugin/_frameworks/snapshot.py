@@ -12,7 +12,7 @@ import numpy as np
 from tb_lr_plugin._frameworks.patches import unwrapped
 
 #: A function that tells a snapshot what to keep of an object of one type.
-Keeper = Callable[["Snapshot", Any], None]
+KeepFunction = Callable[["Snapshot", Any], None]
 
 #: The attributes through which a data loader reaches whatever may shuffle or augment.
 _LOADER_PARTS = ("base_dataloader", "batch_sampler", "sampler", "dataset", "collate_fn")
@@ -27,7 +27,7 @@ class Snapshot:
     """
 
     def __init__(self) -> None:
-        self.keepers: dict[type, Keeper] = {}
+        self.keepers: dict[type, KeepFunction] = {}
         #: For each type of random generator, how to get its state and how to set it.
         self.generators: dict[type, tuple[Callable[[Any], Any], Callable[[Any, Any], object]]] = {
             random.Random: (random.Random.getstate, random.Random.setstate),

@@ -25,7 +25,7 @@ from tb_lr_plugin._frameworks.jax.variables import array_of, arrays_of
 _COUNTS = ("count", "gradient_step")
 _INTEGERS = (*_COUNTS, "mini_step", "total_notfinite", "notfinite_count")
 
-Path = tuple[Any, ...]
+KeyPath = tuple[Any, ...]
 
 
 class StateCopy(NamedTuple):
@@ -56,7 +56,7 @@ class OptaxRateReader:
         leaves, self._structure = jax.tree_util.tree_flatten_with_path(arrays_of(state))
         if any(isinstance(leaf, jax.core.Tracer) for _, leaf in leaves):
             raise ValueError("`step` was called under `jax.jit`; call it after the jitted function")
-        self._paths: list[Path] = [path for path, _ in leaves]
+        self._paths: list[KeyPath] = [path for path, _ in leaves]
         # Holding on to the leaves themselves would keep a whole state in memory.
         self._skeleton = [
             jax.ShapeDtypeStruct(jnp.shape(leaf), getattr(leaf, "dtype", None) or np.float32)
@@ -133,7 +133,7 @@ class OptaxRateReader:
         rates = self._recounted(after.integers - back, np.tile(after.floats, (len(back), 1)))[0]
         return np.array(rates, np.float64)
 
-    def _is_scheduled(self, path: Path) -> bool:
+    def _is_scheduled(self, path: KeyPath) -> bool:
         """Whether the injected hyperparameter at `path` in the state follows a schedule."""
         own_state = (*path[:-2], GetAttrKey("hyperparams_states"), path[-1])
         return any(other[: len(path)] == own_state for other in self._paths)
@@ -187,14 +187,14 @@ def _table(arrays: Sequence[Any], dtype: type[np.generic]) -> NDArray[Any]:
     return table[..., 0]
 
 
-def _last(path: Path) -> str | None:
+def _last(path: KeyPath) -> str | None:
     """Returns the attribute name that ends a pytree path, or None for any other kind of path."""
     if not path or not all(isinstance(key, GetAttrKey | DictKey | SequenceKey) for key in path):
         return None
     return str(path[-1].name) if isinstance(path[-1], GetAttrKey) else None
 
 
-def _leaf(tree: Any, path: Path) -> Any:
+def _leaf(tree: Any, path: KeyPath) -> Any:
     """Returns the array at a key path in a pytree, without any NNX variable around it."""
     for key in path:
         if type(key) is GetAttrKey:

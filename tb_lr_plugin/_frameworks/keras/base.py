@@ -26,7 +26,7 @@ _keras = require(_package(), "tensorflow")
 _Base: Any = _keras.callbacks.Callback
 
 
-class Callback(TfKerasCallback, _Base):
+class BaseCallback(TfKerasCallback, _Base):
     """A callback that has what tf_keras asks of a callback, whichever Keras it extends."""
 
     def __init__(self) -> None:

@@ -23,7 +23,7 @@ from tb_lr_plugin._frameworks.keras import (
 from tb_lr_plugin._frameworks.keras.evidence import KerasEvidence
 from tb_lr_plugin._frameworks.keras.other_callbacks import OtherCallbacks
 from tb_lr_plugin._frameworks.keras.protocols import CallbackList, FitCallback, Logs
-from tb_lr_plugin._frameworks.keras.saves import SaveHooks
+from tb_lr_plugin._frameworks.keras.saves import KerasSaves
 from tb_lr_plugin._frameworks.keras.steps import FitSteps
 from tb_lr_plugin._frameworks.patches import Patches
 from tb_lr_plugin._record.faults import Faults
@@ -77,7 +77,7 @@ class KerasFit(Adapter):
         #: The steps that are yet to be planned: those after the first, up to the second.
         self._unplanned = (session.step, setup.last_step) if setup.last_step else None
         self._log_hparams()
-        self._saves = SaveHooks(self, self._others, self._position)
+        self._saves = KerasSaves(self, self._others, self._position)
         #: Whether we run around the other callbacks' `on_epoch_end`, and not among them.
         self._surrounds = callback_list is not None
         if callback_list is not None:

@@ -22,7 +22,7 @@ from tb_lr_plugin._record.recording import Recording
 from tb_lr_plugin._record.saves import SaveEvent
 
 
-class SaveHooks:
+class KerasSaves:
     """Logs each save of a Keras model during one `fit`, and writes our own best checkpoints."""
 
     def __init__(
