@@ -174,8 +174,7 @@ class _Search:
         """Judges a library's function or object by its name. Returns what it may call in turn."""
         owner = getattr(value, "__self__", None) if _is_routine(value) else None
         if owner is not None and not isinstance(owner, ModuleType):  # Such as `[1, 2].pop`.
-            self._reach(owner, origin := f"{id(value)} self")
-            self._actions[origin].add(value.__name__)
+            self._note_call(value, owner)
             return []
         words = _full_name(value).replace("_", " ")
         if _DRAWS.match(words) and not isinstance(value, ModuleType):
@@ -192,11 +191,16 @@ class _Search:
 
     def _follow_method(self, function: FunctionType, owner: Any) -> None:
         """Reads a method of the user's, or notes a library's method as an action on its owner."""
-        if not _is_library(function):
+        if _is_library(function):
+            self._note_call(function, owner)
+        else:
             self._read(function, owner)
-            return
-        self._reach(owner, origin := f"{id(function)} self")
-        self._actions[origin].add(function.__name__)
+
+    def _note_call(self, method: Any, owner: object) -> None:
+        """Queues the owner of a library's method to be checked, with the call as its action."""
+        origin = f"{id(method)} self"
+        self._reach(owner, origin)
+        self._actions[origin].add(method.__name__)
 
     def _read(self, function: FunctionType, owner: Any = None) -> None:
         """Scans a user's function for side effects, and queues the objects that it uses.

@@ -44,7 +44,7 @@ class GroupRate:
     #: The optimizer's settings other than the rate, such as its weight decay.
     hparams: Mapping[str, float] = field(default_factory=dict)
     weights: int | None = None
-    #: Of the updates that were applied. Without one, each call counts unless it is `skipped`.
+    #: How many updates were applied. Without a count, each call counts unless it is `skipped`.
     count: Any = None
     skipped: Any = 0
     #: The latest call changed no weights.
@@ -155,12 +155,13 @@ class _Walk:
     def masked(self, part: Transformation, state: Any, group: GroupRate) -> list[GroupRate]:
         """Passes a group through `optax.masked`. Its rate is unknown if masks make it differ."""
         inner = part.holds.get("inner")
-        if introspection.identify(inner, state.inner_state).kind == "frozen":
+        inner_part = introspection.identify(inner, state.inner_state)
+        if inner_part.kind == "frozen":
             return [group]
         alone = self.through(inner, state.inner_state, GroupRate())
         if not any(out.touched for out in alone):  # As for a weight decay that spares the biases.
             group = replace(group, hparams={**group.hparams, **alone[0].hparams})
-            return self.neutral(introspection.identify(inner, state.inner_state), None, group)
+            return self.neutral(inner_part, None, group)
         if group.factor is not None or group.split:
             return [_overlapping(group)]
         if all(out.factor is None and not out.problem for out in alone):

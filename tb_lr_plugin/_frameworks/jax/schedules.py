@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from tb_lr_plugin._analysis.series import Floats
 
+#: How many rows a compiled function gets at once. Chosen by eye.
 _BLOCK = 1024
 
 

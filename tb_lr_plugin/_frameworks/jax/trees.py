@@ -11,6 +11,7 @@ import jax
 from tb_lr_plugin._checkpoints.formats.orbax import Details, names_an_optimizer
 
 _KINDS = {"StandardSaveArgs": "tree", "PyTreeSaveArgs": "tree", "JsonSaveArgs": "json"}
+#: A dict with more keys is taken for weights, not for the parts of a checkpoint. Chosen by eye.
 _MOST_KEYS = 8
 
 

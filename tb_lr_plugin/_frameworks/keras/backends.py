@@ -4,7 +4,7 @@ import functools
 import sys
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeGuard
 
 import numpy as np
 
@@ -14,6 +14,7 @@ from tb_lr_plugin._frameworks.keras.protocols import Variable
 from tb_lr_plugin._record.tensors import read_together
 from tb_lr_plugin._record.values import number
 
+#: JAX gets the counts in blocks of one size, so that it compiles once. Chosen by eye.
 _JAX_BLOCK = 1024
 
 
@@ -26,7 +27,7 @@ class Evaluator:
     """A function from an array of step counts to a schedule's learning rates at those counts."""
 
     evaluate: Callable[[Steps], Floats]
-    #: It reads variables, so it has to be evaluated at the step and not at the flush.
+    #: Whether it has to be evaluated at the step and not at the flush, as if it reads variables.
     live: bool = False
 
 
@@ -39,7 +40,7 @@ def require_supported(keras: Any) -> None:
         )
 
 
-def is_legacy(instance: object) -> bool:
+def is_tf_keras(instance: object) -> bool:
     """Whether an object comes from tf_keras."""
     return any(package == "tf_keras" for package, _ in packages_and_classes(instance))
 
@@ -51,7 +52,17 @@ def is_stock(definition: Any) -> bool:
 
 def name_of(instance: object) -> str:
     """The backend that a model or an optimizer runs on."""
-    return "tensorflow" if is_legacy(instance) else str(sys.modules["keras"].backend.backend())
+    return "tensorflow" if is_tf_keras(instance) else str(sys.modules["keras"].backend.backend())
+
+
+def is_variable(value: object) -> TypeGuard[Variable]:
+    """Whether a value is a variable of Keras or of TensorFlow."""
+    return hasattr(value, "assign")
+
+
+def native(value: Any) -> Any:
+    """Returns the backend's own variable inside one of Keras 3, or any other value unchanged."""
+    return value.value if hasattr(value, "regularizer") else value
 
 
 def dtype_of(variable: Variable) -> str:
@@ -73,7 +84,7 @@ def constant(backend: str, value: Any) -> float | None:
     if backend == "tensorflow":
         tf = sys.modules["tensorflow"]
         value = tf.get_static_value(tf.convert_to_tensor(value)) if tf.is_tensor(value) else value
-        if value is None or hasattr(value, "assign"):
+        if value is None or is_variable(value):
             return None
     return None if backend == "jax" and is_tracing(backend, value) else rate_of(value)
 
@@ -108,12 +119,11 @@ def one_by_one(schedule: Callable[[Any], Any], dtype: str) -> Evaluator:
 
 def rate_of(value: Any) -> float:
     """The float in a number, a tensor or a variable. It waits for the device."""
-    if hasattr(value, "regularizer"):  # A variable of Keras 3, around one of its backend's.
-        value = value.value
-    if type(value).__name__ == "ResourceVariable":  # `numpy` runs a second op, and takes longer.
+    own = native(value)
+    if type(own).__name__ == "ResourceVariable":  # `numpy` runs a second op, and takes longer.
         read = sys.modules["tensorflow"].raw_ops.ReadVariableOp
-        return float(read(resource=value.handle, dtype=value.dtype))
-    return float(value.numpy()) if hasattr(value, "read_value") else number(value)
+        return float(read(resource=own.handle, dtype=own.dtype))
+    return float(own.numpy()) if hasattr(own, "read_value") else number(own)
 
 
 def _freeze_tensorflow(schedule: Callable[[Any], Any], dtype: str) -> Evaluator:

@@ -41,31 +41,33 @@ class KerasEvidence:
             self._looks += 1
             if self._plateaus or self._log.is_due():
                 pairs = zip(leaves, counts, strict=True)
-                records = [self._of(leaf, count) for leaf, count in pairs if count]
+                records = [self._snapshot(leaf, count) for leaf, count in pairs if count]
                 # A schedule may keep state, so only a variable is asked for its rate.
                 plain = [leaf for leaf in leaves if not callable(leaf.source)]
                 rates = [(Group(leaf.name), backends.rate_of(leaf.source)) for leaf in plain]
                 self._log.add(records, rates)
 
-    def _of(self, leaf: Leaf, count: int) -> Evidence:
+    def _snapshot(self, leaf: Leaf, count: int) -> Evidence:
         """Returns a snapshot of one optimizer's updates, schedulers and weights at step `count`."""
-        name, _ = optimizers.describe_source(leaf.source)
-        if not callable(leaf.source):
-            rate = backends.rate_of(leaf.source) if self._plateaus else None
-            schedulers = [self._plateau(callback, rate) for callback in self._plateaus]
-            schedulers += [Scheduler(BY_EPOCH, self._looks)] if self._by_epoch else []
-        else:
-            schedulers = (
-                [Scheduler(str(name), count)] if optimizers.is_schedule(leaf.source) else []
-            )
         return Evidence(
             optimizer=leaf.name,
             updates=count // leaf.accumulation,
             accumulation=leaf.accumulation,
-            schedulers=tuple(schedulers),
+            schedulers=tuple(self._schedulers(leaf.source, count)),
             groups={leaf.name: self._group(leaf, count // leaf.accumulation)},
             keeps_state=type(leaf.optimizer).__name__ != "SGD" or _has_momentum(leaf.optimizer),
         )
+
+    def _schedulers(self, source: object, count: int) -> list[Scheduler]:
+        """Describes what steers a rate: its schedule, or the callbacks that assign its variable."""
+        if optimizers.is_schedule(source):
+            name, _ = optimizers.describe_source(source)
+            return [Scheduler(str(name), count)]
+        if callable(source):
+            return []
+        rate = backends.rate_of(source) if self._plateaus else None
+        plateaus = [self._plateau(callback, rate) for callback in self._plateaus]
+        return [*plateaus, Scheduler(BY_EPOCH, self._looks)] if self._by_epoch else plateaus
 
     def _plateau(self, callback: PlateauCallback, rate: float | None) -> Scheduler:
         """Returns the state of a ReduceLROnPlateau callback, which has left the rate at `rate`."""

@@ -111,14 +111,12 @@ class KerasFit(Adapter):
             self._step_patches.undo()
             private.attach_state(self.model)
             self._watch_step()
-        if not self._wrapper_works:
-            self._steps.poll()
+        self._poll_unless_wrapped()
         self._expecting_step, self._batches_done = True, batch
 
     def validated(self, values: Mapping[str, float]) -> None:
         """Logs metrics from a user's callback, and saves the weights if they are the best."""
-        if not self._wrapper_works:
-            self._steps.poll()
+        self._poll_unless_wrapped()
         self.catch_up()
         private.attach_state(self.model)
         ending = self._batches_done is None and self.session.has_stepped
@@ -140,8 +138,7 @@ class KerasFit(Adapter):
 
     def _before_callbacks(self, epoch: int, logs: Logs | None) -> None:
         """Logs an epoch's metrics before other callbacks run, and saves a best if none will."""
-        if not self._wrapper_works:
-            self._steps.poll()
+        self._poll_unless_wrapped()
         self._steps.epoch_ended()
         self._epoch, self._batches_done, self._logged = epoch + 1, None, set()
         self._log_metrics(logs, {})
@@ -173,6 +170,11 @@ class KerasFit(Adapter):
         if getattr(self.model, "train_function", None) is not None:
             self._step_patches.wrap(self.model, "train_function", self._train)
             self._wrapped_step = self.model.train_function
+
+    def _poll_unless_wrapped(self) -> None:
+        """Looks at the optimizers, as long as the loop has not called our `train_function`."""
+        if not self._wrapper_works:
+            self._steps.poll()
 
     def _train(self, original: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
         """Calls `model.train_function`, and records the rates and loss of its updates.

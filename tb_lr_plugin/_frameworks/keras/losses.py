@@ -32,6 +32,8 @@ _NOTHING = (0.0, 0.0)
 # Each addition rounds the sum. Steps are merged until that blurs their mean by less than the
 # first share, and left out if it could add up to the second.
 _BLUR, _WORST_CASE = 1e-3, 2e-2
+#: A metric whose mean is this close to the reported loss is its source: a few float32 roundings.
+_SAME_LOSS = 1e-6
 
 
 class BatchLosses:
@@ -59,20 +61,21 @@ class BatchLosses:
 
         The result is empty if there is none, as when a custom `train_step` returns a plain loss.
         """
-        loss = _loss_in(logs)
+        if (loss := _loss_in(logs)) is None:
+            return ()
         means = [metric for metric in self._model.metrics if has_base(metric, "Mean")]
-        for metric in sorted(means, key=lambda m: m.name != "loss") if loss is not None else ():
+        for metric in sorted(means, key=lambda m: m.name != "loss"):
             variables = metric.total, metric.count
             probe = new_probe(self._backend, self._model, sums=variables)
             probe.take(state, 0.0)
             total, count = _sums(probe.read()[0], variables)
             reported = backends.rate_of(loss)
             if count and (
-                metric.name == "loss" or math.isclose(total / count, reported, rel_tol=1e-6)
+                metric.name == "loss" or math.isclose(total / count, reported, rel_tol=_SAME_LOSS)
             ):
                 self._variables = variables
                 break
-        self._is_returned = loss is not None and not self._variables
+        self._is_returned = not self._variables
         return self._variables
 
     def returned(self, logs: Logs | None) -> Any:
@@ -110,7 +113,7 @@ class Means:
     """
 
     def __init__(self) -> None:
-        self._sum = self._count = self._worst = self._squares = 0.0
+        self._clear()
 
     def __call__(self, spans: Sequence[Span]) -> Any:
         means = [self._add(*span) for span in spans]

@@ -3,7 +3,7 @@
 import math
 import re
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -39,7 +39,7 @@ class Leaf:
     hook = private.RATE_HOOK
 
     def __init__(self, optimizer: Any, name: str, scaled: bool) -> None:
-        if not backends.is_legacy(optimizer):
+        if not backends.is_tf_keras(optimizer):
             backends.require_supported(sys.modules["keras"])
         self.optimizer, self.name = optimizer, name
         #: Under loss scaling, which skips an update whose gradients overflow.
@@ -62,6 +62,10 @@ class Leaf:
         """The type in which a schedule gets the count."""
         return backends.dtype_of(self.counter)
 
+    def count(self) -> int:
+        """Reads the counter's value, and waits for the device to do so."""
+        return int(backends.rate_of(self.counter))
+
     def as_count(self, count: int) -> Any:
         """Returns a count as the tensor that a schedule is given."""
         return as_count(self.backend, count, self.count_dtype)
@@ -82,11 +86,11 @@ class Leaf:
         return rates
 
     def variables(self, model: Model | None = None) -> list[Variable]:
-        """The weights that it trains. Empty where they are not known."""
+        """The weights that the optimizer trains. Empty where they are not known."""
         return private.trained_variables(self.optimizer)
 
     def weights(self, model: Model | None) -> int | None:
-        """How many numbers it trains, if that is known."""
+        """How many numbers the optimizer trains, if that is known."""
         return sum(math.prod(variable.shape) for variable in self.variables(model)) or None
 
     def limit(self) -> str | None:
@@ -168,7 +172,7 @@ def is_schedule(source: object) -> bool:
 
 
 def describe_source(source: Any) -> tuple[str | None, dict[str, Any]]:
-    """The name and the settings of a schedule or a callable."""
+    """The name and the settings of a schedule or a callable. A variable has neither."""
     settings = {}
     if is_schedule(source):
         with suppress(Exception):  # A custom schedule need not have a config.
@@ -197,11 +201,7 @@ def leaves(optimizer: Any, name: str = DEFAULT_GROUP, scaled: bool = False) -> I
             if inner.built or not optimizer.built:
                 yield from leaves(inner, patterns.get(id(inner), f"group_{index}"), scaled)
     else:
-        legacy = has_base(optimizer, "OptimizerV2")
-        kind = (
-            TfKerasLegacyLeaf if legacy else TfKerasLeaf if backends.is_legacy(optimizer) else Leaf
-        )
-        yield kind(optimizer, _given_name(optimizer) or name, scaled)
+        yield _kind_of(optimizer)(optimizer, _given_name(optimizer) or name, scaled)
 
 
 def leaves_of_model(model: Model) -> list[Leaf]:
@@ -224,10 +224,10 @@ def leaves_of_model(model: Model) -> list[Leaf]:
     return distinct(found)
 
 
-def distinct(found: list[Leaf], taken: frozenset[str] = frozenset()) -> list[Leaf]:
+def distinct(found: Iterable[Leaf]) -> list[Leaf]:
     """Returns the optimizers without repeats, and renames those that share a name."""
     unique: dict[int, Leaf] = {}
-    names = set(taken)
+    names: set[str] = set()
     for leaf in found:
         if id(leaf.optimizer) not in unique:
             stem, number = leaf.name, 1
@@ -237,6 +237,11 @@ def distinct(found: list[Leaf], taken: frozenset[str] = frozenset()) -> list[Lea
             names.add(leaf.name)
             unique[id(leaf.optimizer)] = leaf
     return list(unique.values())
+
+
+def new_among(found: Iterable[Leaf], known: list[Leaf]) -> list[Leaf]:
+    """Returns the optimizers that are not yet `known`, each with a name of its own."""
+    return [leaf for leaf in distinct([*known, *found]) if leaf not in known]
 
 
 def moving_averages(model: Model) -> list[tuple[Variable, Variable]]:
@@ -250,6 +255,13 @@ def moving_averages(model: Model) -> list[tuple[Variable, Variable]]:
         )
         if average is not None
     ]
+
+
+def _kind_of(optimizer: object) -> type[Leaf]:
+    """Returns the class that gives a uniform view of this optimizer."""
+    if has_base(optimizer, "OptimizerV2"):
+        return TfKerasLegacyLeaf
+    return TfKerasLeaf if backends.is_tf_keras(optimizer) else Leaf
 
 
 def _given_name(optimizer: Any) -> str | None:

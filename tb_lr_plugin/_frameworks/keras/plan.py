@@ -56,13 +56,13 @@ def of_schedule(schedule: Any, counts: Steps) -> Floats:
     dtype = "int64" if backend == "tensorflow" else "int32"
     # A copy's variables are its own, so it may assign them.
     try:
-        copied, private = copy.deepcopy(schedule), True
+        copied, is_deep = copy.deepcopy(schedule), True
     except Exception:
-        copied, private = copy.copy(schedule), False
+        copied, is_deep = copy.copy(schedule), False
     # What cannot be traced, as with an `if` on the step, can still be called.
     with suppress(TypeError, backends.UnknowableError):
         return backends.freeze(backend, copied, dtype).evaluate(counts)
-    if not private:
+    if not is_deep:
         raise ValueError(f"A {type(schedule).__name__} can be neither traced nor copied.")
     copied = copy.deepcopy(schedule)
     return np.array(
@@ -78,7 +78,7 @@ def _evaluator(reader: KerasRateReader) -> backends.Evaluator | None:
     # A trace is a graph with no effects, and evaluating it runs none of the schedule's Python.
     if traced := reader.traced:
         return None if traced.live else traced
-    if any(hasattr(value, "assign") for value in vars(source).values()):
+    if any(map(backends.is_variable, vars(source).values())):
         return None
     planning.require_pure(source)
     return backends.freeze(reader.leaf.backend, copy.copy(source), reader.leaf.count_dtype)

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from tb_lr_plugin._frameworks.keras.backends import rate_of
+from tb_lr_plugin._frameworks.keras.backends import native, rate_of
 from tb_lr_plugin._frameworks.keras.protocols import Model, Variable
 from tb_lr_plugin._record.tensors import read_together
 
@@ -33,7 +33,7 @@ class Probe:
     def __init__(
         self, backend: str, variables: Sequence[Variable], summed: Sequence[Variable]
     ) -> None:
-        """Of each of the `summed`, as of a metric's variables, every replica holds its own part."""
+        """Probes one replica of each of the `variables`, and the total over all of the `summed`."""
         self._backend = backend
         parts = [(id(v), part) for v in variables for part in _replicas(backend, v)[:1]]
         parts += [(id(v), part) for v in summed for part in _replicas(backend, v)]
@@ -104,11 +104,10 @@ def new_probe(
 
 def copy_of(backend: str, value: Any) -> Any:
     """The present value of a variable, a tensor or a number, in a form that will not change."""
-    if hasattr(value, "regularizer"):  # A variable of Keras 3, around one of its backend's.
-        value = value.value
-    if backend == "torch" and hasattr(value, "detach"):
-        return value.detach().clone()
-    return _copier(backend, _replicas(backend, value)[0])() if hasattr(value, "handle") else value
+    own = native(value)
+    if backend == "torch" and hasattr(own, "detach"):
+        return own.detach().clone()
+    return _copier(backend, _replicas(backend, own)[0])() if hasattr(own, "handle") else own
 
 
 def numbers(backend: str, copies: Sequence[Any]) -> list[float]:
@@ -133,7 +132,7 @@ def _replicas(backend: str, variable: Any) -> Sequence[Any]:
 
     Reading a distributed variable as a whole may be a collective, which every worker must join.
     """
-    own = variable.value if hasattr(variable, "regularizer") else variable
+    own = native(variable)
     return getattr(own, "values", [own]) if backend == "tensorflow" else [own]
 
 

@@ -21,6 +21,11 @@ from tb_lr_plugin._frameworks.tensorflow import private as tensorflow_private
 
 TAKES = "a Keras model"
 
+#: The counts at which a schedule's peak is looked for. Chosen by eye, to cover any usual warm-up.
+_PEAK_COUNTS = np.unique(np.geomspace(1, 1e6, 60).astype(int) - 1).tolist()
+#: The batch size that `fit` takes if it is given none.
+_DEFAULT_BATCH_SIZE = 32
+
 
 def run(
     model: Model, data: Any, ramp: Ramp, snapshot: Snapshot, *, batch_size: int | None = None
@@ -56,8 +61,8 @@ def run(
     while not ramp.done:
         for rate, ratio in zip(rates, ratios, strict=True):
             rate.assign(ramp.rate * ratio)
-        count, loss = rate_of(largest.counter), _step(model, next(batches))
-        if rate_of(largest.counter) == count:
+        count, loss = largest.count(), _step(model, next(batches))
+        if largest.count() == count:
             ramp.add(loss, skipped=True)
             continue
         losses.append(loss)
@@ -113,8 +118,8 @@ def _peak(leaf: optimizers.Leaf) -> float:
     """Returns a group's highest rate, since its schedule may be at 0 now for a warm-up."""
     if not optimizers.is_schedule(leaf.source):
         return rate_of(leaf.optimizer.learning_rate)
-    schedule, counts = copy.copy(leaf.source), np.unique(np.geomspace(1, 1e6, 60).astype(int) - 1)
-    return max(rate_of(schedule(leaf.as_count(int(count)))) for count in counts)
+    schedule = copy.copy(leaf.source)
+    return max(rate_of(schedule(leaf.as_count(count))) for count in _PEAK_COUNTS)
 
 
 def _settable_rate(leaf: optimizers.Leaf) -> Variable:
@@ -157,7 +162,8 @@ def _one_pass(data: Any, batch_size: int | None) -> Iterator[Any]:
     """Returns an iterator over one epoch of batches, from arrays or any data set of batches."""
     if isinstance(data, tuple | dict) or hasattr(data, "shape"):
         arrays = keras.utils.unpack_x_y_sample_weight(data)
-        return private.numpy_batches(*arrays, batch_size=batch_size or 32, shuffle=True)
+        size = batch_size or _DEFAULT_BATCH_SIZE
+        return private.numpy_batches(*arrays, batch_size=size, shuffle=True)
     if batch_size is not None:
         raise TypeError("batch_size is for a tuple of arrays (x, y). Other data comes in batches.")
     if isinstance(data, list) and all(hasattr(item, "shape") for item in data) and data:

@@ -134,7 +134,8 @@ class KerasRateReader:
         is `known` to have had that value throughout, only the last update gets a point.
         """
         if self._new_trace:
-            self._adopt(session)
+            new, self._new_trace = self._new_trace, None
+            self._adopt(new, session.faults)
         every = self.leaf.accumulation
         counts = range(before + (every - 1 - before) % every, after, every)
         if not counts:
@@ -235,21 +236,18 @@ class KerasRateReader:
             rates[indices] = evaluator.evaluate(counts[indices])
         return self.leaf.effective(counts, rates)
 
-    def _adopt(self, session: Session) -> None:
+    def _adopt(self, new: TracedSource, faults: Faults) -> None:
         """Accepts the rate source of the step's latest tracing, or marks the rate as unknown.
 
-        It is unknown if an earlier tracing saw another. A callable frozen to a constant is warned
-        of.
+        The rate is unknown if an earlier tracing saw another source. A callable that the tracing
+        has turned into a constant gets a warning.
         """
-        new, self._new_trace = self._new_trace, None
-        if new is None:
-            return
         if self._trace is None:
             self._trace = new
             if hasattr(self._compiled_step, "__dict__"):
                 vars(self._compiled_step).setdefault(_TRACES, {})[id(self.leaf.optimizer)] = new
             if isinstance(new.frozen, float):
-                session.faults.warn(
+                faults.warn(
                     f"the learning rate is a callable, which a compiled step calls only when it is "
                     f"traced, so the rate stays at {new.frozen:g}. Use a LearningRateSchedule."
                 )

@@ -30,7 +30,7 @@ class KerasSaves:
     ) -> None:
         self._position = position
         self._recording, self._model, self._others = recording, recording.model, others
-        self._keras = sys.modules["tf_keras" if backends.is_legacy(self._model) else "keras"]
+        self._keras = sys.modules["tf_keras" if backends.is_tf_keras(self._model) else "keras"]
         #: How many times `write` was called.
         self.begun = 0
         self._whole: bool | None = None
@@ -137,7 +137,7 @@ class KerasSaves:
     def _details(self, ema: str | None) -> Details:
         """Returns what a resume must know: position in the data, package, EMA and optimizers."""
         details = self._position()
-        if backends.is_legacy(self._model):
+        if backends.is_tf_keras(self._model):
             details["package"] = "tf_keras"
         if ema:
             details["ema"] = ema

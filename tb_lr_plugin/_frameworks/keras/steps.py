@@ -8,9 +8,9 @@ import time
 from tb_lr_plugin._frameworks.keras import backends, optimizers
 from tb_lr_plugin._frameworks.keras.losses import BatchLosses
 from tb_lr_plugin._frameworks.keras.probe import JaxState, Reading
-from tb_lr_plugin._frameworks.keras.protocols import Logs
+from tb_lr_plugin._frameworks.keras.protocols import Logs, Model
 from tb_lr_plugin._frameworks.keras.rates import KerasRateReader
-from tb_lr_plugin._frameworks.keras.updates import Interval, UpdateCounter, count_of
+from tb_lr_plugin._frameworks.keras.updates import Interval, UpdateCounter
 from tb_lr_plugin._frameworks.patches import Patches, unwrapped
 from tb_lr_plugin._record.faults import suppress
 from tb_lr_plugin._record.recording import Recording
@@ -30,11 +30,12 @@ class FitSteps(UpdateCounter):
 
     def __init__(self, recording: Recording, patches: Patches, undisturbed: bool) -> None:
         """Watches the recording's model. It is `undisturbed` if no batch hook is the user's."""
-        super().__init__(backends.name_of(recording.model), model := recording.model)
+        model: Model = recording.model
+        super().__init__(backends.name_of(model), model)
         self._recording, self._patches, self._undisturbed = recording, patches, undisturbed
         function = unwrapped(getattr(model, "train_function", None))
         for leaf in optimizers.leaves_of_model(model):
-            self.add(KerasRateReader(leaf, patches, model, function), count_of(leaf))
+            self.add(KerasRateReader(leaf, patches, model, function), leaf.count())
         self.losses = BatchLosses(model)
         self.batches_per_call = int(backends.rate_of(getattr(model, "steps_per_execution", 1) or 1))
         #: How often the step has been called, and how often since the last reading.
@@ -105,10 +106,9 @@ class FitSteps(UpdateCounter):
     def _after_first_call(self) -> None:
         """Finds the loss's metric and a MultiOptimizer's parts, which the first call builds."""
         self._change_probe()
-        known, found = self.leaves, optimizers.leaves_of_model(self._recording.model)
-        for leaf in optimizers.distinct([*known, *found]):
-            if leaf not in known:
-                self.add(KerasRateReader(leaf, self._patches, self._model), 0)
+        found = optimizers.leaves_of_model(self._recording.model)
+        for leaf in optimizers.new_among(found, self.leaves):
+            self.add(KerasRateReader(leaf, self._patches, self._model), 0)
         self._metric_variables = self.losses.find(self._logs, self._state)
 
     def _record(self, interval: Interval, reading: Reading, counts: list[int]) -> None:

@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from operator import is_
 from typing import Any
 
-from tb_lr_plugin._frameworks.keras.backends import rate_of
+from tb_lr_plugin._frameworks.keras.backends import is_variable
 from tb_lr_plugin._frameworks.keras.optimizers import Leaf
 from tb_lr_plugin._frameworks.keras.probe import CAPACITY, JaxState, Probe, Reading, new_probe
 from tb_lr_plugin._frameworks.keras.protocols import Model, Variable
@@ -149,10 +149,5 @@ class UpdateCounter:
         """Returns a copier of the optimizers' counters, rate variables and the loss's sums."""
         counters = [leaf.counter for leaf in self.leaves]
         # Optimizers may share one variable.
-        variables = [*{id(s): s for s in sources if hasattr(s, "assign")}.values()]
+        variables = [*{id(s): s for s in sources if is_variable(s)}.values()]
         return new_probe(self.backend, self._model, counters, variables, self._metric_variables)
-
-
-def count_of(leaf: Leaf) -> int:
-    """An optimizer's counter, read at once."""
-    return int(rate_of(leaf.counter))

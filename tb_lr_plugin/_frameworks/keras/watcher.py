@@ -12,7 +12,7 @@ from tb_lr_plugin._frameworks.keras.evidence import KerasEvidence
 from tb_lr_plugin._frameworks.keras.probe import Reading
 from tb_lr_plugin._frameworks.keras.protocols import Variable
 from tb_lr_plugin._frameworks.keras.rates import KerasRateReader
-from tb_lr_plugin._frameworks.keras.updates import Interval, UpdateCounter, count_of
+from tb_lr_plugin._frameworks.keras.updates import Interval, UpdateCounter
 from tb_lr_plugin._frameworks.loop import Loop, Watcher
 from tb_lr_plugin._frameworks.patches import Patches
 from tb_lr_plugin._record.rates import DEFAULT_GROUP
@@ -66,7 +66,7 @@ class KerasOptimizerWatcher(Watcher):
     def counter(self) -> int | None:
         """Returns the highest count of updates among the loop's Keras optimizers."""
         if not self._steps.has_stepped:
-            self._steps.counts = list(map(count_of, self._steps.leaves))
+            self._steps.counts = [leaf.count() for leaf in self._steps.leaves]
         return self._steps.counter
 
     def catch_up(self) -> None:
@@ -87,7 +87,7 @@ class KerasOptimizerWatcher(Watcher):
         # Over one update since `watch` is taken for a checkpoint that was restored in between.
         self._find_leaves()
         steps = self._steps
-        pairs = zip(steps.counts, map(count_of, steps.leaves), strict=True)
+        pairs = zip(steps.counts, [leaf.count() for leaf in steps.leaves], strict=True)
         steps.counts = [now if now == before else max(now - 1, 0) for before, now in pairs]
         steps.has_stepped = True
 
@@ -114,17 +114,12 @@ class KerasOptimizerWatcher(Watcher):
         """Returns checksums of a few weights, which tell whether the weights have changed."""
         return weights.sample(self.weights())
 
-    def close(self) -> None:
-        """Stops following the optimizer, and takes our wrappers off it."""
-        self._patches.undo()
-
     def _find_leaves(self) -> None:
         """Takes in the optimizers inside this one. A MultiOptimizer knows them once it is built."""
         known = self._steps.leaves
         name = type(self.watched).__name__.lower() if known else DEFAULT_GROUP
-        for leaf in optimizers.distinct([*known, *optimizers.leaves(self.watched, name)]):
-            if leaf not in known:
-                self._steps.add(KerasRateReader(leaf, self._patches), count_of(leaf))
+        for leaf in optimizers.new_among(optimizers.leaves(self.watched, name), known):
+            self._steps.add(KerasRateReader(leaf, self._patches), leaf.count())
 
 
 def watch(optimizer: Any, loop: Loop) -> Watcher:
@@ -134,15 +129,14 @@ def watch(optimizer: Any, loop: Loop) -> Watcher:
 
 def resolve(optimizer: Any) -> dict[str, float]:
     """Returns the rate of the next update, by name, for each optimizer inside any wrappers."""
-    return {
-        leaf.name: _next_rate(leaf) for leaf in optimizers.distinct([*optimizers.leaves(optimizer)])
-    }
+    leaves = optimizers.distinct(optimizers.leaves(optimizer))
+    return {leaf.name: _next_rate(leaf) for leaf in leaves}
 
 
 def _next_rate(leaf: optimizers.Leaf) -> float:
     """Returns the effective learning rate that an optimizer's next update will apply."""
     # With gradient accumulation, the next update comes at the last of its micro-steps.
-    count = (count_of(leaf) // leaf.accumulation + 1) * leaf.accumulation - 1
+    count = (leaf.count() // leaf.accumulation + 1) * leaf.accumulation - 1
     source = leaf.source
     if optimizers.is_schedule(source):
         source = source(leaf.as_count(count))

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 from tb_lr_plugin._frameworks.keras.protocols import Variable
 
+# How many weights are read at a validation, and how many numbers one may have. Chosen by eye.
 _SAMPLED_VARIABLES = 8
 _LARGEST_SAMPLED = 1 << 20
 
