@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 from collections.abc import Mapping
-from typing import Any
 
 from tb_lr_plugin._frameworks.keras.base import BaseCallback
 from tb_lr_plugin._frameworks.keras.hooks import KerasFit
@@ -55,11 +54,11 @@ class LRCurveCallback(BaseCallback):
         """The folder of the latest `fit`. Before the first, it is the folder that one will get."""
         return self._options.log_dir
 
-    def __getstate__(self) -> dict[str, Any]:
+    def __getstate__(self) -> dict[str, object]:
         """A copy, even one that is made during `fit`, is a callback that has not yet recorded."""
         return {**vars(self), "_fit": None, "_faults": Faults()}
 
-    def log_metrics(self, metrics: Mapping[str, Any]) -> None:
+    def log_metrics(self, metrics: Mapping[str, object]) -> None:
         """Records numbers that a callback of yours has just measured on the current weights.
 
         Call it during `fit`, such as after a validation in mid-epoch. If the monitored metric is

@@ -12,7 +12,7 @@ import random
 import re
 import sys
 from collections import defaultdict, deque
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property, partial
 from inspect import getargs, isroutine
@@ -81,7 +81,7 @@ class Purity:
         return f"{cause}, so asking it again could change the training."
 
 
-def purity(schedule: Any, copied: bool = False) -> Purity:
+def purity(schedule: object, copied: bool = False) -> Purity:
     """Tells whether a function, a callable object or a torch scheduler is safe to call.
 
     `copied` says that a shallow copy will be called, which may assign its own attributes.
@@ -89,7 +89,7 @@ def purity(schedule: Any, copied: bool = False) -> Purity:
     return _Search(schedule, copied).run()
 
 
-def is_in(schedule: Any) -> bool:
+def is_in(schedule: object) -> bool:
     """Returns whether a schedule has hidden state or may have, and so must not be called."""
     return purity(schedule).kind != "pure"
 
@@ -106,10 +106,10 @@ def closure(function: FunctionType) -> dict[str, Any]:
 class _Search:
     """A search through the objects that one schedule can reach, up to the first sign of state."""
 
-    def __init__(self, schedule: Any, copied: bool) -> None:
+    def __init__(self, schedule: object, copied: bool) -> None:
         self._own_copy = schedule if copied else None
         #: The objects found so far, by their origin and id. See `bytecode` for origins and actions.
-        self._reached: dict[tuple[str, int], Any] = {}
+        self._reached: dict[tuple[str, int], object] = {}
         self._actions = defaultdict[str, set[str]](set)
         self._actions[NEW].update(_IMPLICIT, [] if callable(schedule) else ["step"])
         self._done: set[tuple[object, ...]] = set()
@@ -143,14 +143,14 @@ class _Search:
         self._done.add(work)
         return not known
 
-    def _reach(self, value: Any, origin: str = ANYTHING) -> None:
+    def _reach(self, value: object, origin: str = ANYTHING) -> None:
         """Queues an object to be checked for side effects, unless it is a constant."""
         if not isinstance(value, _CONSTANTS):
             self._reached[origin, id(value)] = unwrapped(value)
 
-    def _look_at(self, value: Any) -> None:
+    def _look_at(self, value: object) -> None:
         """Checks whether an object is stateful or opaque by its type, and queues what it holds."""
-        held: Any = ()
+        held: Iterable[object] = ()
         if isinstance(value, (Iterator, *_RANDOM)):
             self._found_state(_name(value))
         elif isinstance(value, MethodType) and isinstance(value.__func__, FunctionType):
@@ -170,7 +170,7 @@ class _Search:
         for item in held:
             self._reach(item)
 
-    def _look_at_library(self, value: Any) -> list[Any]:
+    def _look_at_library(self, value: Any) -> list[object]:
         """Judges a library's function or object by its name. Returns what it may call in turn."""
         owner = getattr(value, "__self__", None) if _is_routine(value) else None
         if owner is not None and not isinstance(owner, ModuleType):  # Such as `[1, 2].pop`.
@@ -189,7 +189,7 @@ class _Search:
             self._found_unknown(_name(value))
         return []
 
-    def _follow_method(self, function: FunctionType, owner: Any) -> None:
+    def _follow_method(self, function: FunctionType, owner: object) -> None:
         """Reads a method of the user's, or notes a library's method as an action on its owner."""
         if _is_library(function):
             self._note_call(function, owner)
@@ -202,7 +202,7 @@ class _Search:
         self._reach(owner, origin)
         self._actions[origin].add(method.__name__)
 
-    def _read(self, function: FunctionType, owner: Any = None) -> None:
+    def _read(self, function: FunctionType, owner: object = None) -> None:
         """Scans a user's function for side effects, and queues the objects that it uses.
 
         `owner` is the function's first argument, if that is known.
@@ -236,7 +236,7 @@ class _Search:
                 self._found_unknown(module)
             self._reach(sys.modules.get(module))
 
-    def _act(self, value: Any, action: str, origin: str) -> None:
+    def _act(self, value: object, action: str, origin: str) -> None:
         """Checks whether a call, assignment or attribute read would modify `value`.
 
         If not, the code or attribute that it leads to is checked next. An action on something `NEW`
@@ -259,7 +259,7 @@ class _Search:
         else:
             self._follow_members(value, action, origin)
 
-    def _changes(self, value: Any, action: str, origin: str) -> bool:
+    def _changes(self, value: object, action: str, origin: str) -> bool:
         """Whether an action would modify the object that it is done to."""
         if action == SET_ATTRIBUTE:
             fixed = isinstance(value, tuple) or (origin == ANYTHING and _is_routine(value))
@@ -271,10 +271,10 @@ class _Search:
         changing = action in _METHOD_OF or bool(_CHANGING.fullmatch(action))
         return changing and callable(method) and (action in _METHOD_OF or _is_library(method))
 
-    def _follow_members(self, value: Any, name: str, origin: str) -> None:
+    def _follow_members(self, value: object, name: str, origin: str) -> None:
         """Queues the attribute `name` of an object and its classes to be checked. Runs nothing."""
         is_class = isinstance(value, type)
-        classes = (value if is_class else type(value)).__mro__
+        classes = (value if isinstance(value, type) else type(value)).__mro__
         # A torch scheduler's copy has a stand-in for the optimizer.
         if name == "optimizer" and any(base.__name__ == "LRScheduler" for base in classes):
             return
@@ -307,17 +307,17 @@ class _Search:
         self._unknown = self._unknown or part
 
 
-def _is_routine(value: Any) -> bool:
+def _is_routine(value: object) -> bool:
     """Whether a value is a function or a method, and not a wrapper such as `jax.jit` makes."""
     return isinstance(value, FunctionType) or (isroutine(value) and not _is_wrapper(value))
 
 
-def _is_wrapper(value: Any) -> bool:
+def _is_wrapper(value: object) -> bool:
     """Whether a value wraps a function, as shown by its `__wrapped__` attribute."""
     return hasattr(value, "__wrapped__")
 
 
-def _function_of(member: Any) -> Any:
+def _function_of(member: object) -> object:
     """The function behind a property, a static method or a class method."""
     if isinstance(member, staticmethod | classmethod):
         return member.__func__
@@ -326,7 +326,7 @@ def _function_of(member: Any) -> Any:
     return member.fget if isinstance(member, property) else member
 
 
-def _module(value: Any) -> str:
+def _module(value: object) -> str:
     """Returns the name of the module that defines a function, a class, or an object's class."""
     if isinstance(value, FunctionType):  # `functools.wraps` copies `__module__`, but not globals.
         return str(value.__globals__.get("__name__"))
@@ -335,17 +335,17 @@ def _module(value: Any) -> str:
     return str((named and getattr(value, "__module__", None)) or type(value).__module__)
 
 
-def _package(value: Any) -> str:
+def _package(value: object) -> str:
     """Returns the top-level package that defines a value, without leading underscores."""
     return _module(value).partition(".")[0].lstrip("_")  # `_bisect` is the core of `bisect`.
 
 
-def _is_schedule(value: Any) -> bool:
+def _is_schedule(value: object) -> bool:
     """Whether a value comes from a library's module of learning-rate schedules."""
     return bool(_SCHEDULES.fullmatch(_module(value)))
 
 
-def _is_library(code: Any) -> bool:
+def _is_library(code: object) -> bool:
     """Whether a function or a class comes from the standard library or a trusted package."""
     return _is_library_module(_module(code))
 
@@ -357,19 +357,19 @@ def _is_library_module(name: str) -> bool:
     return known or bool(_SCHEDULES.fullmatch(name))
 
 
-def _is_published(value: Any) -> bool:
+def _is_published(value: object) -> bool:
     """Whether a library exports a value under its name, so that it wraps no code of the user's."""
     homes = map(str, (getattr(value, "__module__", None), _module(value), _package(value)))
     libraries = (sys.modules.get(home) for home in homes if _is_library_module(home))
     return any(getattr(library, _name(value), None) is value for library in libraries)
 
 
-def _full_name(value: Any) -> str:
+def _full_name(value: object) -> str:
     """Returns a value's module and name, joined by a dot."""
     return f"{getattr(value, '__module__', None) or _module(value)}.{_name(value)}"
 
 
-def _name(value: Any) -> str:
+def _name(value: object) -> str:
     """Returns a callable's own name, or else the name of the value's class."""
     name = getattr(value, "__name__", None) if callable(value) else None
     return name if isinstance(name, str) else type(value).__name__

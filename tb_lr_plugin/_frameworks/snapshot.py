@@ -5,11 +5,13 @@ from __future__ import annotations
 import random
 from collections import deque
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
 from tb_lr_plugin._frameworks.patches import unwrapped
+
+_State = TypeVar("_State")
 
 #: A function that tells a snapshot what to keep of an object of one type.
 KeepFunction = Callable[["Snapshot", Any], None]
@@ -68,12 +70,12 @@ class Snapshot:
         """
         self._undo.append(undo)
 
-    def keep_state(self, get: Callable[[], Any], put: Callable[[Any], object]) -> None:
+    def keep_state(self, get: Callable[[], _State], put: Callable[[_State], object]) -> None:
         """Calls `get` now, and has `put` called with its result as the context ends."""
         state = get()
         self.on_exit(lambda: put(state))
 
-    def keep(self, value: Any) -> None:
+    def keep(self, value: object) -> None:
         """Remembers the state of `value` and of all that it holds, to put that back at the end."""
         kind = type(value)  # Not `isinstance`: TensorFlow has proxies that pass for a dict.
         keeper = next((self.keepers[base] for base in kind.__mro__ if base in self.keepers), None)
@@ -126,7 +128,7 @@ class Snapshot:
             get, put = self.generators[type(value)]
             self.keep_state(lambda: get(value), lambda state: put(value, state))
 
-    def _keep_contents(self, container: Any) -> list[Any]:
+    def _keep_contents(self, container: Any) -> list[object]:
         """Remembers a container's items to restore on exit, and returns them (a dict's values)."""
         before = _contents(container)
 
@@ -145,7 +147,7 @@ class Snapshot:
         return before[1::2] if isinstance(container, dict) else before
 
 
-def _contents(container: Any) -> list[Any]:
+def _contents(container: Any) -> list[object]:
     """Returns a container's items as a list. Those of a dict are its keys and values in turn."""
     if isinstance(container, dict):
         return [part for pair in container.items() for part in pair]

@@ -51,12 +51,12 @@ class Transformation:
     #: Its settings that are plain numbers, such as a weight decay.
     hparams: Mapping[str, float] = field(default_factory=dict)
 
-    def child(self, key: Any) -> Any:
+    def child(self, key: object) -> object:
         """A part of a chain or of a partition, or None if only the state is known."""
         return self.holds["parts"][key] if self.holds else None
 
 
-def identify(optimizer: Any, state: Any) -> Transformation:
+def identify(optimizer: object, state: object) -> Transformation:
     """Tells what kind of transformation an optimizer is, or else what its state shows.
 
     `optimizer` is a transformation, its `update`, a dict of them, or None if it is not known.
@@ -65,7 +65,7 @@ def identify(optimizer: Any, state: Any) -> Transformation:
         return _by_state(state)
     if isinstance(optimizer, Mapping):
         return Transformation("partition", "optimizers", {"parts": optimizer})
-    update = getattr(optimizer, "update", optimizer)
+    update: Any = getattr(optimizer, "update", optimizer)
     name, held = _maker(update), _closure(update)
     if not is_optax(update):
         return Transformation("other", name)
@@ -88,7 +88,7 @@ def identify(optimizer: Any, state: Any) -> Transformation:
     return Transformation(kind, name, holds)
 
 
-def describe(schedule: Callable[..., Any]) -> tuple[str, dict[str, Any]]:
+def describe(schedule: Callable[..., object]) -> tuple[str, dict[str, object]]:
     """A schedule's name and settings. optax builds some from others, and those are what show."""
     name, held = _maker(schedule), _closure(schedule)
     if not is_optax(schedule):
@@ -109,7 +109,7 @@ def _plain_part(name: str) -> Transformation:
     return Transformation("preconditioner" if preconditions else "other", name)
 
 
-def _by_state(state: Any) -> Transformation:
+def _by_state(state: object) -> Transformation:
     """Tells the kind of an optax transformation from the type of its state alone."""
     if type(state) in (tuple, list) or type(state).__name__ == "OrderedDict":
         return Transformation("chain", "chain")
@@ -122,17 +122,18 @@ def _by_state(state: Any) -> Transformation:
     return Transformation("other", words) if words == "scale_by_schedule" else _plain_part(words)
 
 
-def is_optax(function: Any) -> bool:
+def is_optax(function: object) -> bool:
     """Whether a function was defined in the optax package."""
     return str(getattr(function, "__module__", "")).startswith("optax.")
 
 
-def _maker(function: Any) -> str:
+def _maker(function: object) -> str:
     """The name of the outermost function or class in which a function was defined."""
     return str(getattr(function, "__qualname__", type(function).__name__)).partition(".")[0]
 
 
-def _closure(function: Any) -> dict[str, Any]:
+def _closure(function: object) -> dict[str, Any]:
     """Returns the closure variables of an optax function by name, or {} for any other."""
-    readable = inspect.isfunction(function) and is_optax(function)
-    return hidden_state.closure(function) if readable else {}
+    if inspect.isfunction(function) and is_optax(function):
+        return hidden_state.closure(function)
+    return {}

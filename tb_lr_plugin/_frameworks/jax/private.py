@@ -3,8 +3,13 @@
 `tests/frameworks/jax/test_private.py` holds each name to the installed source.
 """
 
+from __future__ import annotations
+
 import sys
-from typing import Any
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from orbax.checkpoint import CheckpointManager
 
 #: optax keeps a rate, and the parts of a chain, nowhere but in the closure of an `update`. By the
 #: function that made a transformation: its kind, and optax's name for each variable that we need.
@@ -48,13 +53,13 @@ INJECTED_SETTINGS = {
 CHOOSE_ROTATION = "_get_old_steps_to_remove"
 
 
-def max_to_keep(manager: Any) -> int | None:
+def max_to_keep(manager: CheckpointManager) -> int | None:
     """The `max_to_keep` among an Orbax manager's options."""
     limit: int | None = manager._options.max_to_keep
     return limit
 
 
-def step_folder(manager: Any, step: int) -> str:
+def step_folder(manager: CheckpointManager, step: int) -> str:
     """The folder into which an Orbax manager saves a step."""
     return str(manager._get_write_step_directory(step, manager.directory))
 

@@ -5,7 +5,7 @@ that donates its state deletes the originals.
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
@@ -25,22 +25,23 @@ from tb_lr_plugin._frameworks.jax.variables import array_of, arrays_of
 _COUNTS = ("count", "gradient_step")
 _INTEGERS = (*_COUNTS, "mini_step", "total_notfinite", "notfinite_count")
 
-KeyPath = tuple[Any, ...]
+#: The keys that lead from the root of a pytree to one of its leaves.
+KeyPath = tuple[GetAttrKey | DictKey | SequenceKey, ...]
 
 
 class StateCopy(NamedTuple):
     """A copy of the scalars of a state, on the device."""
 
-    integers: Any
-    floats: Any
+    integers: jax.Array | None
+    floats: jax.Array | None
 
 
 @dataclass(frozen=True)
 class StateValues:
     """An optax state's scalars on the host, with each group's rate and counts of updates."""
 
-    integers: NDArray[Any]
-    floats: NDArray[Any]
+    integers: NDArray[np.int32]
+    floats: NDArray[np.floating]
     rates: list[float]
     #: -1 where the state counts nothing.
     counts: list[int]
@@ -51,7 +52,7 @@ class StateValues:
 class OptaxRateReader:
     """The reader of an optax optimizer's rates, for states of one structure."""
 
-    def __init__(self, optimizer: Any, state: Any) -> None:
+    def __init__(self, optimizer: object, state: object) -> None:
         self._optimizer = optimizer
         leaves, self._structure = jax.tree_util.tree_flatten_with_path(arrays_of(state))
         if any(isinstance(leaf, jax.core.Tracer) for _, leaf in leaves):
@@ -101,11 +102,11 @@ class OptaxRateReader:
                 found[name] = float(str(value))  # As it was typed, not as float32 has it.
         return found
 
-    def snapshot(self, state: Any) -> StateCopy:
+    def snapshot(self, state: object) -> StateCopy:
         """Copies a state's scalars on the device, and waits for nothing."""
         integers = [_leaf(state, self._paths[i]) for i in self._integers]
         floats = [_leaf(state, self._paths[i]) for i in self._floats]
-        return StateCopy(*_copy(integers, floats)) if integers or floats else StateCopy(None, None)
+        return _copy(integers, floats) if integers or floats else StateCopy(None, None)
 
     def read(self, snapshots: Sequence[StateCopy]) -> list[StateValues]:
         """Fetches copies from the device, and works out the rates that led to each state."""
@@ -138,7 +139,9 @@ class OptaxRateReader:
         own_state = (*path[:-2], GetAttrKey("hyperparams_states"), path[-1])
         return any(other[: len(path)] == own_state for other in self._paths)
 
-    def _follow(self, when: When, integers: Any, floats: Any) -> tuple[list[Any], ...]:
+    def _follow(
+        self, when: When, integers: jax.Array, floats: jax.Array
+    ) -> tuple[list[jax.Array], ...]:
         """Rebuilds a state from its scalars, and returns each group's rate, count and skips.
 
         The fourth list says whether each group's latest call changed no weights.
@@ -164,18 +167,18 @@ def is_ready(snapshot: StateCopy) -> bool:
     return all(part is None or part.is_ready() for part in snapshot)
 
 
-def _stack(integers: list[Any], floats: list[Any]) -> tuple[Any, Any]:
+def _stack(integers: list[jax.Array], floats: list[jax.Array]) -> StateCopy:
     """Stacks integer and float scalars into one array each, or None where there are none."""
-    return (
+    return StateCopy(
         jnp.stack(integers).astype(jnp.int32) if integers else None,
         jnp.stack([jnp.asarray(value, float) for value in floats]) if floats else None,
     )
 
 
-_copy = jax.jit(_stack)
+_copy: Callable[[list[jax.Array], list[jax.Array]], StateCopy] = jax.jit(_stack)
 
 
-def _table(arrays: Sequence[Any], dtype: type[np.generic]) -> NDArray[Any]:
+def _table(arrays: Sequence[jax.Array], dtype: type[np.generic]) -> NDArray[Any]:
     """Reads arrays into a table, with a row for each copy and a column for each leaf."""
     if arrays[0] is None:
         return np.zeros((len(arrays), 0), dtype)
@@ -194,7 +197,7 @@ def _last(path: KeyPath) -> str | None:
     return str(path[-1].name) if isinstance(path[-1], GetAttrKey) else None
 
 
-def _leaf(tree: Any, path: KeyPath) -> Any:
+def _leaf(tree: Any, path: KeyPath) -> jax.Array:
     """Returns the array at a key path in a pytree, without any NNX variable around it."""
     for key in path:
         if type(key) is GetAttrKey:

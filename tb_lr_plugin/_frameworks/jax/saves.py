@@ -17,7 +17,7 @@ from tb_lr_plugin._record.saves import SaveEvent
 class OrbaxManager(Protocol):
     """The parts of an Orbax `CheckpointManager` that we rely on."""
 
-    def save(self, step: int, *args: Any, **kwargs: Any) -> bool:
+    def save(self, step: int, *args: object, **kwargs: object) -> bool:
         """Begins to save a step's checkpoint, and returns whether it did."""
 
     def is_saving_in_progress(self) -> bool:
@@ -55,7 +55,7 @@ class OrbaxManagerWatcher(Watcher):
         """Stops following the manager's saves, and takes our wrappers off it."""
         self._patches.undo()
 
-    def _save(self, save: Callable[..., bool], *args: Any, **kwargs: Any) -> bool:
+    def _save(self, save: Callable[..., bool], *args: object, **kwargs: object) -> bool:
         """Wraps the manager's `save`, and logs the checkpoint if one was saved."""
         saved = save(*args, **kwargs)
         if saved:

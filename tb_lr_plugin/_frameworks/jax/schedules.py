@@ -15,7 +15,7 @@ from tb_lr_plugin._analysis.series import Floats
 _BLOCK = 1024
 
 
-def evaluate(schedule: Callable[[Any], Any], counts: ArrayLike) -> Floats:
+def evaluate(schedule: Callable[[jax.Array], object], counts: ArrayLike) -> Floats:
     """An optax schedule's, or a plain function's, value at each count.
 
     Counts are optax's: update k applies `schedule(k - 1)`.
@@ -32,11 +32,11 @@ class InBulk:
     All blocks have one size, so that it is compiled once.
     """
 
-    def __init__(self, function: Callable[..., Any]) -> None:
+    def __init__(self, function: Callable[..., object]) -> None:
         self._function = function
-        self._compiled: Callable[..., Any] | None = jax.jit(jax.vmap(function))
+        self._compiled: Callable[..., object] | None = jax.jit(jax.vmap(function))
 
-    def __call__(self, *columns: NDArray[Any]) -> Any:
+    def __call__(self, *columns: NDArray[np.generic]) -> Any:
         with _on_host(), jax.transfer_guard("allow"):  # The user's guard is for their own code.
             if self._compiled:
                 try:
@@ -47,7 +47,7 @@ class InBulk:
             return jax.tree.map(lambda *values: np.array(values), *rows)
 
 
-def _in_blocks(compiled: Callable[..., Any], columns: tuple[NDArray[Any], ...]) -> Any:
+def _in_blocks(compiled: Callable[..., object], columns: tuple[NDArray[np.generic], ...]) -> Any:
     """Applies a jitted function to rows in padded blocks of one size, and joins the results."""
     count = len(columns[0])
     blocks = []

@@ -1,21 +1,26 @@
 """What the arguments of an Orbax save tell of the checkpoint, before it is written."""
 
+from __future__ import annotations
+
 import glob
 import os
 import sys
 from collections.abc import Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import jax
 
 from tb_lr_plugin._checkpoints.formats.orbax import Details, names_an_optimizer
+
+if TYPE_CHECKING:
+    from orbax.checkpoint.args import CheckpointArgs
 
 _KINDS = {"StandardSaveArgs": "tree", "PyTreeSaveArgs": "tree", "JsonSaveArgs": "json"}
 #: A dict with more keys is taken for weights, not for the parts of a checkpoint. Chosen by eye.
 _MOST_KEYS = 8
 
 
-def details(args: Any) -> Details:
+def details(args: CheckpointArgs | None) -> Details:
     """Describes the checkpoint that Orbax will write for these arguments of `save`."""
     if args is None:
         return {}
@@ -35,7 +40,7 @@ def details(args: Any) -> Details:
     return found
 
 
-def writers(args: Any) -> dict[str, set[int]]:
+def writers(args: CheckpointArgs | None) -> dict[str, set[int]]:
     """Returns for each item the processes that must write it, as they hold a first replica."""
     found = {}
     for name, tree in _trees(args).items() if args and jax.process_count() > 1 else ():
@@ -58,23 +63,23 @@ def unseen(path: str, writers: Mapping[str, set[int]]) -> list[str]:
     ]
 
 
-def _items(args: Any) -> dict[str, Any]:
+def _items(args: CheckpointArgs) -> dict[str, CheckpointArgs]:
     """Returns the items of Orbax save arguments by name. A lone one is named "default"."""
     return dict(args.items()) if hasattr(args, "items") else {"default": args}
 
 
-def _trees(args: Any) -> dict[str, Any]:
+def _trees(args: CheckpointArgs) -> dict[str, object]:
     """Returns the pytrees among Orbax save arguments, by their item's name."""
     items = _items(args).items()
     return {name: item.item for name, item in items if _KINDS.get(type(item).__name__) == "tree"}
 
 
-def _is_from_optax(node: Any) -> bool:
+def _is_from_optax(node: object) -> bool:
     """Returns whether the node's class is defined in optax."""
     return type(node).__module__.startswith("optax.")
 
 
-def _nnx_parts(tree: Any) -> dict[str, str]:
+def _nnx_parts(tree: object) -> dict[str, str]:
     """Returns the role of each NNX state in a tree, by its key, as `Details.nnx` has them."""
     if role := _nnx_role(tree):
         return {"": role}

@@ -4,7 +4,6 @@ import math
 import time
 from collections.abc import Callable
 from functools import partial
-from typing import Any
 
 import jax
 
@@ -22,7 +21,7 @@ _READ_SECONDS = 1.0
 _MAX_UPDATES_IN_ONE_GO = 1_000_000
 
 
-def watch(optimizer: Any, loop: Loop) -> Watcher:
+def watch(optimizer: object, loop: Loop) -> Watcher:
     """Returns a watcher of an optax optimizer, which replaces any earlier one in `loop`."""
     make_room(loop)
     return OptaxWatcher(optimizer, loop)
@@ -41,7 +40,7 @@ def make_room(loop: Loop) -> None:
         loop.watchers.remove(earlier)
 
 
-def step(state: Any, loop: Loop) -> None:
+def step(state: object, loop: Loop) -> None:
     """Hands the state after an update to the loop's optax watcher, adding one if need be."""
     watcher = _watcher(loop)
     if watcher is None:
@@ -49,7 +48,7 @@ def step(state: Any, loop: Loop) -> None:
     watcher.note(state)
 
 
-def resolve(optimizer: Any, state: Any = None) -> dict[str, float]:
+def resolve(optimizer: object, state: object = None) -> dict[str, float]:
     """The rate of each group's next update. `optimizer` is None if only the state is known."""
     if state is None:
         raise TypeError(
@@ -73,7 +72,7 @@ class OptaxWatcher(Watcher):
     Only the device knows whether a call was an update, so the run's step catches up later.
     """
 
-    def __init__(self, optimizer: Any, loop: Loop) -> None:
+    def __init__(self, optimizer: object, loop: Loop) -> None:
         super().__init__(optimizer, loop)
         self.transformation = optimizer
         self._reader: OptaxRateReader | None = None
@@ -99,7 +98,7 @@ class OptaxWatcher(Watcher):
         self.loop.faults.warn("an optax optimizer's rate needs its state: call `step(opt_state)`.")
         return None
 
-    def note(self, state: Any) -> None:
+    def note(self, state: object) -> None:
         """Copies the scalars of the state that an update has returned, and reads earlier copies."""
         if self._reader is None:
             self._reader = OptaxRateReader(self.transformation, state)

@@ -4,6 +4,7 @@ import functools
 import sys
 from collections.abc import Callable
 from dataclasses import dataclass
+from types import ModuleType
 from typing import Any, TypeGuard
 
 import numpy as np
@@ -31,7 +32,7 @@ class Evaluator:
     live: bool = False
 
 
-def require_supported(keras: Any) -> None:
+def require_supported(keras: ModuleType) -> None:
     """Raises for a Keras before 3.5, whose optimizers lack the counter that a schedule gets."""
     if tuple(map(int, keras.__version__.split(".")[:2])) < (3, 5):
         raise RuntimeError(
@@ -45,7 +46,7 @@ def is_tf_keras(instance: object) -> bool:
     return any(package == "tf_keras" for package, _ in packages_and_classes(instance))
 
 
-def is_stock(definition: Any) -> bool:
+def is_stock(definition: object) -> bool:
     """Whether a class or a function is Keras's own."""
     return str(definition.__module__).startswith(("keras.", "tf_keras."))
 
@@ -79,7 +80,7 @@ def is_tracing(backend: str, *values: object) -> bool:
     return False
 
 
-def constant(backend: str, value: Any) -> float | None:
+def constant(backend: str, value: object) -> float | None:
     """Returns `value` as a float if it is fixed when the step is traced, or else None."""
     if backend == "tensorflow":
         tf = sys.modules["tensorflow"]
@@ -94,7 +95,7 @@ def is_compiling(backend: str) -> bool:
     return backend == "torch" and bool(sys.modules["torch"].compiler.is_compiling())
 
 
-def freeze(backend: str, schedule: Callable[[Any], Any], dtype: str) -> Evaluator:
+def freeze(backend: str, schedule: Callable[[object], object], dtype: str) -> Evaluator:
     """Returns an evaluator of `schedule` for many step counts, traced now on TensorFlow and JAX.
 
     It thus keeps the schedule's Python state as the user's own compiled step did.
@@ -106,7 +107,7 @@ def freeze(backend: str, schedule: Callable[[Any], Any], dtype: str) -> Evaluato
     return one_by_one(schedule, dtype)
 
 
-def one_by_one(schedule: Callable[[Any], Any], dtype: str) -> Evaluator:
+def one_by_one(schedule: Callable[[object], object], dtype: str) -> Evaluator:
     """Returns an evaluator that calls the schedule once for each count."""
     from keras import ops
 
@@ -117,7 +118,7 @@ def one_by_one(schedule: Callable[[Any], Any], dtype: str) -> Evaluator:
     return Evaluator(evaluate, live=True)
 
 
-def rate_of(value: Any) -> float:
+def rate_of(value: object) -> float:
     """The float in a number, a tensor or a variable. It waits for the device."""
     own = native(value)
     if type(own).__name__ == "ResourceVariable":  # `numpy` runs a second op, and takes longer.
@@ -126,19 +127,19 @@ def rate_of(value: Any) -> float:
     return float(own.numpy()) if hasattr(own, "read_value") else number(own)
 
 
-def _freeze_tensorflow(schedule: Callable[[Any], Any], dtype: str) -> Evaluator:
+def _freeze_tensorflow(schedule: Callable[[object], object], dtype: str) -> Evaluator:
     """Traces a schedule into a TensorFlow graph that gives the rates of many step counts.
 
     Raises UnknowableError if the graph assigns variables, draws random numbers or runs Python.
     """
     import tensorflow as tf
 
-    def one(count: Any) -> Any:
+    def one(count: tf.Tensor) -> tf.Tensor:
         rate = schedule(tf.cast(count, dtype))
         rate = tf.constant(rate, tf.float64) if isinstance(rate, float) else rate
         return tf.reshape(tf.cast(rate, tf.float64), [])
 
-    def many(counts: Any) -> Any:
+    def many(counts: tf.Tensor) -> tf.Tensor:
         with tf.device("CPU"):
             return tf.map_fn(one, counts, fn_output_signature=tf.float64, parallel_iterations=1)
 
@@ -156,12 +157,12 @@ def _freeze_tensorflow(schedule: Callable[[Any], Any], dtype: str) -> Evaluator:
     return Evaluator(lambda counts: traced(tf.constant(counts)).numpy(), live)
 
 
-def _freeze_jax(schedule: Callable[[Any], Any], dtype: str) -> Evaluator:
+def _freeze_jax(schedule: Callable[[object], object], dtype: str) -> Evaluator:
     """Traces a schedule with `jax.jit` into an evaluator of the rates at many step counts."""
     import jax
     import jax.numpy as jnp
 
-    def many(counts: Any) -> Any:
+    def many(counts: jax.Array) -> jax.Array:
         # `vmap` would be faster, but it rounds some schedules differently.
         return jax.lax.map(lambda count: jnp.reshape(jnp.asarray(schedule(count)), ()), counts)
 

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import TypeGuard
 
 import numpy as np
 
@@ -21,9 +21,9 @@ class KerasEvidence:
     It serves one `fit` or one watched optimizer. An error in it becomes a warning.
     """
 
-    def __init__(self, setters: Sequence[Any] = ()) -> None:
+    def __init__(self, setters: Sequence[object] = ()) -> None:
         """`setters` are the `ReduceLROnPlateau` and `LearningRateScheduler` callbacks."""
-        self._plateaus = [callback for callback in setters if hasattr(callback, "monitor")]
+        self._plateaus = [*filter(_is_plateau, setters)]
         self._by_epoch = len(setters) > len(self._plateaus)
         self._log: EvidenceLog | None = None
         self._looks = 0
@@ -96,6 +96,11 @@ class KerasEvidence:
         return GroupState(
             dtype=backends.dtype_of(largest), unchanged=unchanged, compared_after=updates
         )
+
+
+def _is_plateau(callback: object) -> TypeGuard[PlateauCallback]:
+    """Whether a callback that sets the rate is a `ReduceLROnPlateau`."""
+    return hasattr(callback, "monitor")
 
 
 def _has_momentum(optimizer: object) -> bool:

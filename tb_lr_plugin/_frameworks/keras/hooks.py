@@ -176,7 +176,7 @@ class KerasFit(Adapter):
         if not self._wrapper_works:
             self._steps.poll()
 
-    def _train(self, original: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
+    def _train(self, original: Callable[..., Any], *arguments: Any, **options: object) -> object:
         """Calls `model.train_function`, and records the rates and loss of its updates.
 
         If the call raises, the recording is closed as interrupted.
@@ -221,7 +221,9 @@ class KerasFit(Adapter):
             if not self._others.named(*_SET_THE_RATE):
                 self.plan(lambda: plan.of_fit(self.model, self._steps, start, now, last))
 
-    def _closing_on_error(self, original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    def _closing_on_error(
+        self, original: Callable[..., object], *args: object, **kwargs: object
+    ) -> object:
         """Calls a function, and ends the recording as interrupted if that raises."""
         try:
             return original(*args, **kwargs)
@@ -229,10 +231,10 @@ class KerasFit(Adapter):
             self.close("interrupted", error)
             raise
 
-    def _evaluate(self, original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    def _evaluate(self, original: Callable[..., object], *args: object, **kwargs: object) -> object:
         """Wraps `model.evaluate`, to read the last losses before validation resets the metrics."""
 
-        def validate() -> Any:
+        def validate() -> object:
             with self.faults.guard("record the last steps"):
                 self._steps.epoch_ended()
             return original(*args, **kwargs)
@@ -243,7 +245,7 @@ class KerasFit(Adapter):
         return original(*args, **kwargs)
 
     def _around_epoch_end(
-        self, original: Callable[..., Any], epoch: int, logs: Logs | None = None
+        self, original: Callable[..., object], epoch: int, logs: Logs | None = None
     ) -> None:
         """Wraps all callbacks' `on_epoch_end`, to record the epoch before and after they run."""
 
@@ -257,13 +259,15 @@ class KerasFit(Adapter):
 
         self._closing_on_error(end_epoch)
 
-    def _before_train_end(self, original: Callable[..., Any], *args: Any, **kwargs: Any) -> None:
+    def _before_train_end(
+        self, original: Callable[..., object], *args: object, **kwargs: object
+    ) -> None:
         """Closes the recording, and only then runs the callbacks' `on_train_end`."""
         # From here on EarlyStopping and moving averages put other weights into the model.
         self._closing_on_error(self.end)
         original(*args, **kwargs)
 
-    def _log_metrics(self, logs: Logs | None, state: Mapping[str, Any]) -> None:
+    def _log_metrics(self, logs: Logs | None, state: Mapping[str, object]) -> None:
         """Logs the metrics in `logs` that are new this epoch, without learning rates.
 
         `state` is stored with them, for a resume from their checkpoint.

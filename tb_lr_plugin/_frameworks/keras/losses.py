@@ -6,7 +6,6 @@ the sum over the growth of the count is the mean loss of the batches in between.
 
 import math
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 import numpy as np
 
@@ -78,7 +77,7 @@ class BatchLosses:
         self._is_returned = not self._variables
         return self._variables
 
-    def returned(self, logs: Logs | None) -> Any:
+    def returned(self, logs: Logs | None) -> object:
         """Returns a copy of the loss in `logs` if no metric tracks it, and else 0.0."""
         loss = _loss_in(logs) if self._is_returned else None
         return 0.0 if loss is None else copy_of(self._backend, loss)
@@ -115,7 +114,7 @@ class Means:
     def __init__(self) -> None:
         self._clear()
 
-    def __call__(self, spans: Sequence[Span]) -> Any:
+    def __call__(self, spans: Sequence[Span]) -> np.ma.MaskedArray:
         means = [self._add(*span) for span in spans]
         return np.ma.array([mean or 0.0 for mean in means], mask=[mean is None for mean in means])
 
@@ -146,7 +145,7 @@ class Means:
         self._sum = self._count = self._worst = self._squares = 0.0
 
 
-def _loss_in(logs: Logs | None) -> Any:
+def _loss_in(logs: Logs | None) -> object:
     """Returns the "loss" entry of a step's logs if it is a scalar, and else None."""
     loss = logs.get("loss") if isinstance(logs, Mapping) else None
     return loss if math.prod(getattr(loss, "shape", ())) == 1 else None

@@ -4,7 +4,7 @@ import math
 import re
 import sys
 from collections.abc import Iterable, Iterator, Mapping
-from typing import Any
+from typing import TypeGuard
 
 import numpy as np
 
@@ -12,7 +12,7 @@ from tb_lr_plugin._analysis.series import Floats, Steps
 from tb_lr_plugin._format.records import Group
 from tb_lr_plugin._frameworks.classes import class_names, packages_and_classes
 from tb_lr_plugin._frameworks.keras import backends, private
-from tb_lr_plugin._frameworks.keras.protocols import Model, Variable
+from tb_lr_plugin._frameworks.keras.protocols import KerasOptimizer, KerasSchedule, Model, Variable
 from tb_lr_plugin._record.faults import suppress
 from tb_lr_plugin._record.rates import DEFAULT_GROUP
 from tb_lr_plugin._record.values import plain
@@ -26,7 +26,7 @@ def has_base(instance: object, *names: str) -> bool:
     )
 
 
-def is_optimizer(instance: object) -> bool:
+def is_optimizer(instance: object) -> TypeGuard[KerasOptimizer]:
     """Returns whether an object is an optimizer of Keras or tf_keras, legacy ones included."""
     return has_base(
         instance, "BaseOptimizer", "_BaseOptimizer", "OptimizerV2", "BaseLossScaleOptimizer"
@@ -38,7 +38,7 @@ class Leaf:
 
     hook = private.RATE_HOOK
 
-    def __init__(self, optimizer: Any, name: str, scaled: bool) -> None:
+    def __init__(self, optimizer: KerasOptimizer, name: str, scaled: bool) -> None:
         if not backends.is_tf_keras(optimizer):
             backends.require_supported(sys.modules["keras"])
         self.optimizer, self.name = optimizer, name
@@ -53,7 +53,7 @@ class Leaf:
         return private.counter(self.optimizer)
 
     @property
-    def source(self) -> Any:
+    def source(self) -> object:
         """The variable, schedule or callable from which the optimizer takes its rate."""
         return private.rate_source(self.optimizer)
 
@@ -66,11 +66,11 @@ class Leaf:
         """Reads the counter's value, and waits for the device to do so."""
         return int(backends.rate_of(self.counter))
 
-    def as_count(self, count: int) -> Any:
+    def as_count(self, count: int) -> object:
         """Returns a count as the tensor that a schedule is given."""
         return as_count(self.backend, count, self.count_dtype)
 
-    def hook_rate(self, result: Any) -> Any:
+    def hook_rate(self, result: object) -> object:
         """Returns the learning rate, given what the optimizer's rate method has returned."""
         return result
 
@@ -99,7 +99,7 @@ class Leaf:
             return "The weights that Muon leaves to AdamW get this rate times `adam_lr_ratio`."
         return None
 
-    def describe(self, model: Model | None, source: Any, note: str | None) -> Group:
+    def describe(self, model: Model | None, source: object, note: str | None) -> Group:
         """Returns the log's record of this optimizer: its name, class, schedule and size."""
         schedule, settings = describe_source(source)
         kind = type(self.optimizer).__name__
@@ -114,10 +114,9 @@ class TfKerasLeaf(Leaf):
     @property
     def counter(self) -> Variable:
         """The optimizer's `iterations` variable, which its schedule is given."""
-        variable: Variable = self.optimizer.iterations
-        return variable
+        return self.optimizer.iterations
 
-    def hook_rate(self, result: Any) -> Any:
+    def hook_rate(self, result: object) -> object:
         """Returns the optimizer's `learning_rate`, since its rate method returns nothing."""
         return self.optimizer.learning_rate
 
@@ -144,7 +143,7 @@ class TfKerasLegacyLeaf(TfKerasLeaf):
     hook = private.LEGACY_RATE_HOOK
 
     @property
-    def source(self) -> Any:
+    def source(self) -> object:
         """The number, variable, schedule or callable that gives the optimizer its rate."""
         return private.legacy_rate_source(self.optimizer)
 
@@ -157,7 +156,7 @@ class TfKerasLegacyLeaf(TfKerasLeaf):
         """Returns None, since a legacy optimizer does not list the weights that it trains."""
         return None
 
-    def hook_rate(self, result: Any) -> Any:
+    def hook_rate(self, result: object) -> object:
         """Returns `result`: a legacy optimizer's rate method returns the rate itself."""
         return result
 
@@ -166,12 +165,12 @@ class TfKerasLegacyLeaf(TfKerasLeaf):
         return np.asarray(rates / (1 + private.legacy_decay(self.optimizer) * counts))
 
 
-def is_schedule(source: object) -> bool:
+def is_schedule(source: object) -> TypeGuard[KerasSchedule]:
     """Whether an object is a Keras `LearningRateSchedule`."""
     return has_base(source, "LearningRateSchedule")
 
 
-def describe_source(source: Any) -> tuple[str | None, dict[str, Any]]:
+def describe_source(source: object) -> tuple[str | None, dict[str, object]]:
     """The name and the settings of a schedule or a callable. A variable has neither."""
     settings = {}
     if is_schedule(source):
@@ -181,14 +180,16 @@ def describe_source(source: Any) -> tuple[str | None, dict[str, Any]]:
     return name, settings
 
 
-def as_count(backend: str, count: int, dtype: str) -> Any:
+def as_count(backend: str, count: int, dtype: str) -> object:
     """Returns a step count as a tensor of the backend, to call a schedule with."""
     if backend == "tensorflow":
         return sys.modules["tensorflow"].constant(count, dtype)
     return sys.modules["keras"].ops.convert_to_tensor(count, dtype)
 
 
-def leaves(optimizer: Any, name: str = DEFAULT_GROUP, scaled: bool = False) -> Iterator[Leaf]:
+def leaves(
+    optimizer: KerasOptimizer, name: str = DEFAULT_GROUP, scaled: bool = False
+) -> Iterator[Leaf]:
     """The optimizers inside any wrappers. `name` is for one that the user has not named."""
     if hasattr(optimizer, "inner_optimizer"):
         yield from leaves(optimizer.inner_optimizer, name, scaled=True)
@@ -206,7 +207,7 @@ def leaves(optimizer: Any, name: str = DEFAULT_GROUP, scaled: bool = False) -> I
 
 def leaves_of_model(model: Model) -> list[Leaf]:
     """All of a model's optimizers. A GAN keeps its own in attributes, beside an unused one."""
-    named: list[tuple[str, Any]] = [(DEFAULT_GROUP, getattr(model, "optimizer", None))]
+    named: list[tuple[str, object]] = [(DEFAULT_GROUP, getattr(model, "optimizer", None))]
     for attribute, value in list(vars(model).items()):
         if isinstance(value, Mapping):
             named += [
@@ -264,7 +265,7 @@ def _kind_of(optimizer: object) -> type[Leaf]:
     return TfKerasLeaf if backends.is_tf_keras(optimizer) else Leaf
 
 
-def _given_name(optimizer: Any) -> str | None:
+def _given_name(optimizer: KerasOptimizer) -> str | None:
     """The name that the user gave. Keras's own, such as "adam_3", vary from run to run."""
     legacy = has_base(optimizer, "OptimizerV2")
     name = private.legacy_name(optimizer) if legacy else str(optimizer.name or "")

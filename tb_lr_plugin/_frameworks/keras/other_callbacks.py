@@ -1,15 +1,20 @@
 """The other callbacks of a `fit`, and what a checkpoint's snippets must know of them."""
 
+from __future__ import annotations
+
 import inspect
 import os
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING
 
 from tb_lr_plugin._checkpoints.formats.keras.files import Callback
 from tb_lr_plugin._frameworks.keras import private
 from tb_lr_plugin._frameworks.keras.optimizers import has_base
 from tb_lr_plugin._record.values import plain
 from tb_lr_plugin._storage import paths
+
+if TYPE_CHECKING:
+    import keras
 
 # The stock callbacks that a resume rebuilds, with the state that Keras resets when `fit` begins.
 _STATE = {
@@ -25,10 +30,10 @@ _BATCH_HOOKS = ("on_batch_begin", "on_batch_end", "on_train_batch_begin", "on_tr
 class OtherCallbacks:
     """The callbacks of one `fit`, ours among them."""
 
-    def __init__(self, callbacks: Sequence[Any]) -> None:
+    def __init__(self, callbacks: Sequence[object]) -> None:
         self._callbacks = callbacks
 
-    def named(self, *names: str) -> list[Any]:
+    def named(self, *names: str) -> list[keras.callbacks.Callback]:
         """Returns the callbacks that are of one of the Keras classes with these names."""
         return [callback for callback in self._callbacks if has_base(callback, *names)]
 
@@ -79,7 +84,7 @@ def _absolute(path: str, is_template: bool) -> str:
     return os.path.normpath(os.path.join(here, path)).replace(os.sep, "/")
 
 
-def _arguments(callback: Any) -> dict[str, Any]:
+def _arguments(callback: keras.callbacks.Callback) -> dict[str, object]:
     """The arguments of a stock callback that differ from their defaults."""
     arguments = {}
     for name, parameter in inspect.signature(type(callback)).parameters.items():

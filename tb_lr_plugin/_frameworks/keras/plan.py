@@ -1,14 +1,13 @@
 """The rates that a Keras schedule is going to give, for a `fit` and for `preview`."""
 
 import copy
-from typing import Any
 
 import numpy as np
 
 from tb_lr_plugin._analysis.series import Floats, Series, Steps
 from tb_lr_plugin._frameworks import planning
 from tb_lr_plugin._frameworks.keras import backends, optimizers
-from tb_lr_plugin._frameworks.keras.protocols import Model
+from tb_lr_plugin._frameworks.keras.protocols import KerasSchedule, Model
 from tb_lr_plugin._frameworks.keras.rates import KerasRateReader
 from tb_lr_plugin._frameworks.keras.steps import FitSteps
 from tb_lr_plugin._record.faults import suppress
@@ -50,7 +49,7 @@ def of_fit(model: Model, steps: FitSteps, start: int, now: int, last: int) -> di
     return plan
 
 
-def of_schedule(schedule: Any, counts: Steps) -> Floats:
+def of_schedule(schedule: KerasSchedule, counts: Steps) -> Floats:
     """A schedule's rates at these counts. Raises ValueError if asking would change it."""
     backend = backends.name_of(schedule)
     dtype = "int64" if backend == "tensorflow" else "int32"

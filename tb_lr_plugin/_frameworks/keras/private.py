@@ -3,13 +3,26 @@
 `tests/frameworks/keras/test_private.py` holds each name to the installed source.
 """
 
+from __future__ import annotations
+
 import inspect
 import sys
 from collections.abc import Callable, Iterator, Mapping
 from types import FrameType
-from typing import Any
+from typing import TYPE_CHECKING
 
-from tb_lr_plugin._frameworks.keras.protocols import CallbackList, Model, Variable
+from tb_lr_plugin._frameworks.keras.protocols import (
+    CallbackList,
+    KerasOptimizer,
+    Model,
+    Strategy,
+    Variable,
+)
+
+if TYPE_CHECKING:
+    import keras
+    import tf_keras
+    from tf_keras.optimizers import legacy
 
 # Optimizers
 
@@ -20,68 +33,73 @@ TF_KERAS_RATE_HOOK = "_compute_current_learning_rate"
 LEGACY_RATE_HOOK = "_get_hyper"
 
 
-def counter(optimizer: Any) -> Variable:
+def counter(optimizer: keras.Optimizer) -> Variable:
     """The variable that a schedule of Keras 3 gets. It counts micro-steps; `iterations` doesn't."""
     variable: Variable = optimizer._iterations
     return variable
 
 
-def rate_source(optimizer: Any) -> Any:
+def rate_source(optimizer: keras.Optimizer) -> object:
     """The variable, schedule or callable that gives the rate. `learning_rate` would call it."""
     return optimizer._learning_rate
 
 
-def set_rate_source(optimizer: Any, source: Any) -> None:
-    """Replaces a schedule too, which assigning a number to `learning_rate` refuses to do."""
+def set_rate_source(optimizer: keras.Optimizer, source: object) -> None:
+    """Sets what gives the rate. Unlike an assignment to `learning_rate`, it replaces a schedule."""
     optimizer._learning_rate = source
 
 
-def legacy_rate_source(optimizer: Any) -> Any:
+def legacy_rate_source(optimizer: legacy.Optimizer) -> object:
     """As `rate_source`, for a legacy optimizer. It is a number until the first update."""
     return optimizer._hyper["learning_rate"]
 
 
-def legacy_decay(optimizer: Any) -> float:
+def legacy_decay(optimizer: legacy.Optimizer) -> float:
     """The `decay=` argument of a legacy optimizer."""
     return float(optimizer._initial_decay)
 
 
-def legacy_name(optimizer: Any) -> str:
+def legacy_name(optimizer: legacy.Optimizer) -> str:
     """The `name=` argument of a legacy optimizer."""
     return str(optimizer._name)
 
 
-def trained_variables(optimizer: Any) -> list[Variable]:
+def trained_variables(optimizer: keras.Optimizer) -> list[Variable]:
     """The weights that an optimizer of Keras 3 was built for."""
     return list(optimizer._trainable_variables)
 
 
-def trained_among(optimizer: Any, weights: list[Variable]) -> list[Variable] | None:
+def trained_among(
+    optimizer: tf_keras.optimizers.Optimizer, weights: list[Variable]
+) -> list[Variable] | None:
     """The weights that a new optimizer of tf_keras trains, or None until it is built."""
     if not getattr(optimizer, "_index_dict", None):
         return None
     return [weight for weight in weights if optimizer._var_key(weight) in optimizer._index_dict]
 
 
-def moving_averages(optimizer: Any) -> list[Variable | None]:
+def moving_averages(optimizer: keras.Optimizer) -> list[Variable | None]:
     """With `use_ema`, the average of each of the `trained_variables`, or None for one without."""
     return list(optimizer._model_variables_moving_average)
 
 
-def optimizer_chooser(multi_optimizer: Any) -> Callable[[Any], Any]:
+def optimizer_chooser(
+    multi_optimizer: keras.optimizers.MultiOptimizer,
+) -> Callable[[Variable], KerasOptimizer]:
     """The function or `OptimizerMap` by which a MultiOptimizer finds a weight's optimizer."""
-    chooser: Callable[[Any], Any] = multi_optimizer._optimizer_map
+    chooser: Callable[[Variable], KerasOptimizer] = multi_optimizer._optimizer_map
     return chooser
 
 
-def patterns(optimizer_map: Any) -> Mapping[str, Any]:
+def patterns(optimizer_map: keras.optimizers.OptimizerMap) -> Mapping[str, KerasOptimizer]:
     """The optimizers of an `OptimizerMap`, by the pattern of their weights' paths."""
     return dict(optimizer_map._optimizer_map)
 
 
-def strategy_of(optimizer: Any) -> Any:
+def strategy_of(optimizer: keras.Optimizer) -> Strategy | None:
     """The `tf.distribute` strategy in whose scope an optimizer was made, or None."""
-    return optimizer._distribution_strategy
+    strategy: Strategy | None = optimizer._distribution_strategy
+    return strategy
 
 
 # Training
@@ -130,7 +148,7 @@ def find_fit(callback: object) -> tuple[CallbackList | None, FrameType | None]:
     return callback_list, None
 
 
-def has_averages_in_model(swapper: Any) -> bool:
+def has_averages_in_model(swapper: keras.callbacks.SwapEMAWeights) -> bool:
     """Whether `SwapEMAWeights` has swapped the averaged weights into the model."""
     return bool(swapper._ema_weights_in_model)
 
@@ -151,24 +169,24 @@ def global_seed() -> int | None:
 # The range test, which is for Keras 3 alone
 
 
-def all_layers(model: Any) -> list[Any]:
+def all_layers(model: keras.Model) -> list[keras.Layer]:
     """A model and its layers at every depth."""
     return list(model._flatten_layers())
 
 
-def build_symbolically(model: Model, inputs: Any) -> None:
+def build_symbolically(model: Model, inputs: object) -> None:
     """Makes a model's weights as `fit` does, without running it on data."""
     sys.modules["keras.src.backend"].compute_output_spec(model, inputs)
 
 
-def numpy_batches(*data: Any, **options: Any) -> Iterator[Any]:
+def numpy_batches(*data: object, **options: object) -> Iterator[object]:
     """One pass over any data that `fit` takes."""
     adapter = sys.modules["keras.src.trainers.data_adapters"].get_data_adapter(*data, **options)
-    batches: Iterator[Any] = iter(adapter.get_numpy_iterator())
+    batches: Iterator[object] = iter(adapter.get_numpy_iterator())
     return batches
 
 
-def global_state() -> dict[str, Any]:
+def global_state() -> dict[str, object]:
     """This thread's global state of Keras. It has the global seed generator."""
     tracker: object = sys.modules["keras.src.backend.common.global_state"].GLOBAL_STATE_TRACKER
     return vars(tracker)

@@ -1,16 +1,21 @@
 """Copies a few scalar variables without waiting for their device, and reads the copies in bulk."""
 
+from __future__ import annotations
+
 import functools
 import sys
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from tb_lr_plugin._frameworks.keras.backends import native, rate_of
 from tb_lr_plugin._frameworks.keras.protocols import Model, Variable
 from tb_lr_plugin._record.tensors import read_together
+
+if TYPE_CHECKING:
+    from jax import Array
 
 #: How many readings may wait to be read. More would hardly lower the cost of the wait.
 CAPACITY = 64
@@ -19,7 +24,7 @@ RETURNED_LOSS = 0
 
 #: On JAX, the values that travel with the training step: those of the trainable, the other, the
 #: optimizer's and the metrics' variables. The variables themselves are empty meanwhile.
-JaxState = Sequence[Sequence[Any]]
+JaxState = Sequence[Sequence[object]]
 #: The values that the probed variables had at one instant.
 Reading = Mapping[int, float]
 
@@ -39,9 +44,9 @@ class Probe:
         parts += [(id(v), part) for v in summed for part in _replicas(backend, v)]
         self._keys = [key for key, _ in parts]
         self._copiers = [_copier(backend, part) for _, part in parts]
-        self._copies: list[list[Any]] = []
+        self._copies: list[list[object]] = []
 
-    def take(self, state: JaxState | None, loss: Any) -> None:
+    def take(self, state: JaxState | None, loss: object) -> None:
         """Copies the variables' current values and the step's `loss` (or 0.0), without waiting."""
         self._copies.append([*[copy() for copy in self._copiers], loss])
 
@@ -75,7 +80,7 @@ class JaxProbe(Probe):
         self._tables = sys.modules["jax"].device_put((integers, floats))
         self._push = _push_on_jax()
 
-    def take(self, state: JaxState | None, loss: Any) -> None:
+    def take(self, state: JaxState | None, loss: object) -> None:
         """Appends the variables' current values and `loss` to the tables on the device."""
         values = [state[at[0]][at[1]] if state and at else v.value for v, at in self._places]
         self._tables = self._push(*self._tables, *values, *[loss] * (type(loss) is not float))
@@ -102,7 +107,7 @@ def new_probe(
     return Probe(backend, [*counters, *rates], sums)
 
 
-def copy_of(backend: str, value: Any) -> Any:
+def copy_of(backend: str, value: object) -> object:
     """The present value of a variable, a tensor or a number, in a form that will not change."""
     own = native(value)
     if backend == "torch" and hasattr(own, "detach"):
@@ -110,13 +115,14 @@ def copy_of(backend: str, value: Any) -> Any:
     return _copier(backend, _replicas(backend, own)[0])() if hasattr(own, "handle") else own
 
 
-def numbers(backend: str, copies: Sequence[Any]) -> list[float]:
+def numbers(backend: str, copies: Sequence[object]) -> list[float]:
     """Reads what `copy_of` has given, with one wait for all that are alike."""
     if backend != "tensorflow":
         read = read_together if backend == "torch" else sys.modules["jax"].device_get
         return [copy if type(copy) is float else rate_of(copy) for copy in read(list(copies))]
-    tf, found = sys.modules["tensorflow"], list(copies)
-    alike: dict[Any, list[int]] = defaultdict(list)
+    tf = sys.modules["tensorflow"]
+    found: list[Any] = list(copies)
+    alike: dict[object, list[int]] = defaultdict(list)
     for index, copy in enumerate(found):
         if isinstance(copy, tf.Tensor):
             alike[copy.dtype, copy.ndim].append(index)
@@ -127,7 +133,7 @@ def numbers(backend: str, copies: Sequence[Any]) -> list[float]:
     return list(map(float, found))
 
 
-def _replicas(backend: str, variable: Any) -> Sequence[Any]:
+def _replicas(backend: str, variable: object) -> Sequence[object]:
     """The backend's own variables behind one of Keras's.
 
     Reading a distributed variable as a whole may be a collective, which every worker must join.
@@ -136,10 +142,10 @@ def _replicas(backend: str, variable: Any) -> Sequence[Any]:
     return getattr(own, "values", [own]) if backend == "tensorflow" else [own]
 
 
-def _copier(backend: str, variable: Any) -> Callable[[], Any]:
+def _copier(backend: str, variable: Any) -> Callable[[], object]:
     """Returns a function that copies a backend's own variable, without waiting for its device."""
     if backend == "torch":
-        clone: Callable[[], Any] = variable.detach().clone  # Keras assigns in place.
+        clone: Callable[[], object] = variable.detach().clone  # Keras assigns in place.
         return clone
     read = sys.modules["tensorflow"].raw_ops.ReadVariableOp
     return functools.partial(read, resource=variable.handle, dtype=variable.dtype)
@@ -152,20 +158,20 @@ def _travelling(model: Model) -> list[list[Variable]]:
 
 
 @functools.cache
-def _push_on_jax() -> Callable[..., Any]:
+def _push_on_jax() -> Callable[..., tuple[Array, Array]]:
     """Returns a jitted function that shifts a row of values into an integer and a float table."""
     jax = sys.modules["jax"]
     jnp = jax.numpy
 
-    def pushed(table: Any, values: Sequence[Any]) -> Any:
+    def pushed(table: Array, values: Sequence[object]) -> Array:
         """The table without its first row, and with the values, then zeros, as its last."""
         row = [jnp.reshape(value, ()).astype(table.dtype) for value in values]
         row += [0] * (table.shape[1] - len(row))
         return jnp.concatenate([table[1:], jnp.asarray([row], table.dtype)])
 
-    def push(integers: Any, floats: Any, *values: Any) -> tuple[Any, Any]:
+    def push(integers: Array, floats: Array, *values: object) -> tuple[Array, Array]:
         counters = integers.shape[1]
         return pushed(integers, values[:counters]), pushed(floats, values[counters:])
 
-    compiled: Callable[..., Any] = jax.jit(push)
+    compiled: Callable[..., tuple[Array, Array]] = jax.jit(push)
     return compiled

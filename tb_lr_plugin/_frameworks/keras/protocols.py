@@ -1,16 +1,15 @@
 """The parts of Keras's objects that the adapter relies on, in Keras 3 and in tf_keras.
 
-An optimizer has no protocol here, since its three kinds share almost nothing: `optimizers.Leaf` is
-what the rest of the adapter sees of it.
+A tensor's class depends on the backend, so it is an `object`, which `backends.rate_of` can read.
 """
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, Protocol
+from typing import Protocol
 
 import numpy as np
 
 #: What a training step returns, and what Keras hands to a callback: the metrics by name.
-Logs = Mapping[str, Any]
+Logs = Mapping[str, object]
 
 
 class Variable(Protocol):
@@ -21,13 +20,58 @@ class Variable(Protocol):
     #: A string in Keras 3, and an object with a `name` in tf_keras.
     dtype: object
     #: The backend's own variable or array. Only Keras 3 wraps one.
-    value: Any
+    value: object
 
     def numpy(self) -> np.ndarray:
         """Reads the variable's value from its device."""
 
     def assign(self, value: object) -> object:
         """Gives the variable a new value."""
+
+
+class KerasSchedule(Protocol):
+    """A `LearningRateSchedule`."""
+
+    def __call__(self, step: object, /) -> object: ...
+
+    def get_config(self) -> Mapping[str, object]:
+        """Returns the schedule's settings. One of the user's may raise instead."""
+
+
+class KerasOptimizer(Protocol):
+    """An optimizer of any of the three kinds. `optimizers.Leaf` hides how they differ."""
+
+    name: str | None
+    built: bool
+    iterations: Variable
+    #: Reading it calls a schedule.
+    learning_rate: object
+    #: Only a `MultiOptimizer` has these.
+    optimizers: Sequence["KerasOptimizer"]
+    #: Only a `ScheduleFreeAdamW` has it.
+    warmup_steps: int
+    #: Only an `Adafactor` has it.
+    relative_step: bool
+
+    def build(self, variables: Sequence[Variable]) -> None:
+        """Makes the optimizer's own variables for these weights."""
+
+    def add_variable(self, shape: Sequence[int], *, dtype: str) -> Variable:
+        """Gives the optimizer another variable of its own."""
+
+
+class Strategy(Protocol):
+    """A `tf.distribute.Strategy`."""
+
+    num_replicas_in_sync: int
+
+    def experimental_distribute_values_from_function(
+        self, make: Callable[[object], object], /
+    ) -> object:
+        """Returns a value for each replica, made by calling `make` there."""
+
+    def reduce(self, operation: str, values: object, /, *, axis: None) -> float:
+        """Combines the replicas' values. Every worker must call it."""
 
 
 class Metric(Protocol):
@@ -41,13 +85,13 @@ class Metric(Protocol):
 class Model(Protocol):
     """A compiled model."""
 
-    optimizer: Any
+    optimizer: KerasOptimizer
     history: object
     #: The compiled training step, once `fit` has made it.
-    train_function: Callable[..., Any] | None
+    train_function: Callable[..., object] | None
     steps_per_execution: int
     #: The `tf.distribute` strategy in whose scope it was made. Only TensorFlow has one.
-    distribute_strategy: Any
+    distribute_strategy: Strategy
     metrics: Sequence[Metric]
     metrics_variables: list[Variable]
     trainable_weights: list[Variable]
@@ -62,7 +106,7 @@ class FitCallback(Protocol):
     """A callback, once `fit` has told it of the model and of the training's length."""
 
     model: Model
-    params: Mapping[str, Any] | None
+    params: Mapping[str, int | None] | None
 
 
 class CallbackList(Protocol):
@@ -79,11 +123,16 @@ class PlateauCallback(Protocol):
     monitor_op: Callable[[float, float], object] | None
 
 
+class OrbaxMetadata(Protocol):
+    """What Orbax knows of one checkpoint."""
+
+    step: int
+
+
 class Checkpointer(Protocol):
     """Orbax's writer inside an `OrbaxCheckpoint`."""
 
-    #: The metadata of the newest checkpoint, with its `step`, or None.
-    latest: Any
+    latest: OrbaxMetadata | None
 
     def wait(self) -> None:
         """Waits until the save in the background is complete."""

@@ -6,7 +6,7 @@ import itertools
 import statistics
 import sys
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, cast
 
 import keras
 import numpy as np
@@ -14,7 +14,7 @@ import numpy as np
 from tb_lr_plugin._frameworks import rate_finder
 from tb_lr_plugin._frameworks.keras import optimizers, private, workers
 from tb_lr_plugin._frameworks.keras.backends import rate_of
-from tb_lr_plugin._frameworks.keras.protocols import Model, PyDataset, Variable
+from tb_lr_plugin._frameworks.keras.protocols import KerasOptimizer, Model, PyDataset, Variable
 from tb_lr_plugin._frameworks.rate_finder import Ramp
 from tb_lr_plugin._frameworks.snapshot import Snapshot
 from tb_lr_plugin._frameworks.tensorflow import private as tensorflow_private
@@ -28,7 +28,7 @@ _DEFAULT_BATCH_SIZE = 32
 
 
 def run(
-    model: Model, data: Any, ramp: Ramp, snapshot: Snapshot, *, batch_size: int | None = None
+    model: Model, data: object, ramp: Ramp, snapshot: Snapshot, *, batch_size: int | None = None
 ) -> None:
     """Runs a learning-rate range test: trains a Keras model at `ramp`'s rising rates.
 
@@ -71,7 +71,7 @@ def run(
             losses.clear()
 
 
-def _check(model: Model, data: Any) -> None:
+def _check(model: Model, data: object) -> None:
     """Raises unless the model is compiled, has data, and has one optimizer on one device."""
     if getattr(model, "optimizer", None) is None:
         raise ValueError("Compile the model with an optimizer before its range test.")
@@ -86,7 +86,7 @@ def _check(model: Model, data: Any) -> None:
         raise ValueError(rate_finder.SEVERAL_PROCESSES)
 
 
-def _build(model: Model, data: Any, batch_size: int | None) -> None:
+def _build(model: Model, data: object, batch_size: int | None) -> None:
     """Builds the model's weights from one batch's shapes, as `fit` would. They are not undone."""
     with Snapshot() as snapshot:
         _keep(snapshot, data)
@@ -98,7 +98,7 @@ def _build(model: Model, data: Any, batch_size: int | None) -> None:
     private.build_symbolically(model, inputs)
 
 
-def _chosen_optimizers(model: Model) -> list[Any]:
+def _chosen_optimizers(model: Model) -> list[KerasOptimizer]:
     """Returns the optimizers that an unbuilt MultiOptimizer will choose for the weights."""
     outer = getattr(model.optimizer, "inner_optimizer", model.optimizer)
     if not optimizers.has_base(outer, "MultiOptimizer"):
@@ -106,12 +106,12 @@ def _chosen_optimizers(model: Model) -> list[Any]:
     return list(map(private.optimizer_chooser(outer), model.trainable_variables))
 
 
-def _step(model: Model, batch: Any) -> float:
+def _step(model: Model, batch: object) -> float:
     """Trains the model on one batch, and returns the loss."""
     logs = model.train_on_batch(*keras.utils.unpack_x_y_sample_weight(batch), return_dict=True)
     if "loss" not in logs:
         raise ValueError(f"The model's train_step must report a 'loss', and has only {list(logs)}.")
-    return float(logs["loss"])
+    return rate_of(logs["loss"])
 
 
 def _peak(leaf: optimizers.Leaf) -> float:
@@ -129,11 +129,10 @@ def _settable_rate(leaf: optimizers.Leaf) -> Variable:
     """
     if not isinstance(leaf.source, keras.Variable):
         private.set_rate_source(leaf.optimizer, leaf.optimizer.add_variable((), dtype="float32"))
-    variable: Variable = leaf.source
-    return variable
+    return cast(Variable, leaf.source)
 
 
-def _keep(snapshot: Snapshot, data: Any) -> None:
+def _keep(snapshot: Snapshot, data: object) -> None:
     """Tells `snapshot` how to restore Keras's types, and saves random state and data order."""
     if "torch" in sys.modules:  # It may be the backend, or only load the data.
         from tb_lr_plugin._frameworks.torch.rate_finder import teach
@@ -158,7 +157,7 @@ def _keep_variable(snapshot: Snapshot, variable: Variable) -> None:
         snapshot.keep_state(lambda: np.array(variable.numpy()), variable.assign)
 
 
-def _one_pass(data: Any, batch_size: int | None) -> Iterator[Any]:
+def _one_pass(data: Any, batch_size: int | None) -> Iterator[object]:
     """Returns an iterator over one epoch of batches, from arrays or any data set of batches."""
     if isinstance(data, tuple | dict) or hasattr(data, "shape"):
         arrays = keras.utils.unpack_x_y_sample_weight(data)
@@ -177,12 +176,12 @@ def _one_pass(data: Any, batch_size: int | None) -> Iterator[Any]:
     return (batch for batch in data)
 
 
-def _is_tf_data(data: Any) -> bool:
+def _is_tf_data(data: object) -> bool:
     """Returns whether the data is a `tf.data.Dataset`, without importing TensorFlow."""
     return "tensorflow" in sys.modules and isinstance(data, sys.modules["tensorflow"].data.Dataset)
 
 
-def _items(data: PyDataset) -> Iterator[Any]:
+def _items(data: PyDataset) -> Iterator[object]:
     """A PyDataset's batches. Its workers and `on_epoch_end` would change it, so are not used."""
     count = data.num_batches
     order = itertools.count() if count is None else np.random.permutation(count).tolist()

@@ -8,7 +8,7 @@ step keeps that version of it for good, and so do we.
 import copy
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import cast
 
 import numpy as np
 
@@ -24,7 +24,7 @@ from tb_lr_plugin._record.rates import SeriesBuffer
 from tb_lr_plugin._record.session import Session
 
 #: The count for which an optimizer has asked its schedule, and the answer, perhaps on a device.
-Asked = tuple[Any, Any]
+Asked = tuple[object, object]
 
 # A trace outlives a `fit`, so the compiled step keeps its traces, by optimizer's id, under this
 # name. A table of ours would keep a model alive through a schedule that refers to it.
@@ -45,16 +45,16 @@ _TRACED_UNSEEN = (
 class TracedSource:
     """A rate's variable, schedule or callable, as it was when the training step was traced."""
 
-    source: Any
+    source: object
     #: Its plain attributes at the time.
-    settings: dict[str, Any]
+    settings: dict[str, object]
     #: A shallow copy of a schedule, or what a callable returned if that was a plain number.
-    frozen: Any
+    frozen: object
     evaluator: Evaluator | None = None
     unknown: str | None = None
 
     @staticmethod
-    def of(source: Any) -> "TracedSource":
+    def of(source: object) -> "TracedSource":
         """Captures a rate's source as it is now, with a copy of it if it is a schedule."""
         schedule = is_schedule(source)
         return TracedSource(source, _settings(source), copy.copy(source) if schedule else None)
@@ -91,7 +91,7 @@ class KerasRateReader:
         patches.wrap(leaf.optimizer, leaf.hook, self._watch_asking)
 
     @property
-    def source(self) -> Any:
+    def source(self) -> object:
         """The variable, schedule or callable that gives the next update its rate."""
         return self._trace.source if self._trace else self.leaf.source
 
@@ -124,7 +124,7 @@ class KerasRateReader:
         session: Session,
         before: int,
         after: int,
-        source: Any,
+        source: object,
         value: float | None,
         known: bool = True,
     ) -> int:
@@ -166,7 +166,9 @@ class KerasRateReader:
                 "the model again, or keep what changes in a variable."
             )
 
-    def _tokens(self, source: Any, value: float | None, counts: range) -> list[tuple[int, Any]]:
+    def _tokens(
+        self, source: object, value: float | None, counts: range
+    ) -> list[tuple[int, float | Evaluator]]:
         """Pairs each step count with its rate, or with an evaluator that computes it later.
 
         Raises UnknowableError if the rate cannot be had safely.
@@ -189,7 +191,7 @@ class KerasRateReader:
             return list(zip(counts, evaluator.evaluate(np.array(counts)).tolist(), strict=True))
         return [(count, evaluator) for count in counts]
 
-    def _evaluator(self, source: Any) -> Evaluator:
+    def _evaluator(self, source: object) -> Evaluator:
         """Returns the cached evaluator of a schedule or callable, or raises UnknowableError."""
         unseen = self._trace is None
         trace = self._trace = self._trace or TracedSource.of(source)
@@ -211,7 +213,7 @@ class KerasRateReader:
         `unseen` says that the step was traced before we watched it.
         """
         backend, dtype = self.leaf.backend, self.leaf.count_dtype
-        if is_schedule(trace.source):
+        if is_schedule(trace.frozen):
             # A copy from before the step's own call starts where that call did.
             _require_pure(trace.frozen, copied=not unseen)
             return backends.freeze(backend, trace.frozen, dtype)
@@ -219,8 +221,9 @@ class KerasRateReader:
             return Evaluator(lambda counts: np.full(len(counts), trace.frozen))
         if unseen or backend != "tensorflow":
             raise UnknowableError(_TRACED_UNSEEN if unseen else _CALLABLE_ON_JAX)
-        _require_pure(trace.source)
-        return backends.freeze(backend, lambda _: trace.source(), dtype)
+        function = cast(Callable[[], object], trace.source)
+        _require_pure(function)
+        return backends.freeze(backend, lambda _: function(), dtype)
 
     def _resolve(self, tokens: Sequence[tuple[int, float | Evaluator]]) -> Floats:
         """Returns the effective rates for pairs of a step count and a rate or its evaluator."""
@@ -254,7 +257,9 @@ class KerasRateReader:
         elif not self._trace.matches(new):
             self._trace.unknown = _RETRACED
 
-    def _watch_asking(self, original: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
+    def _watch_asking(
+        self, original: Callable[..., object], *arguments: object, **options: object
+    ) -> object:
         """Wraps the method in which the optimizer works out its rate, and notes what it got."""
         leaf = self.leaf
         if backends.is_compiling(leaf.backend) or arguments[:1] not in ((), ("learning_rate",)):
@@ -272,7 +277,7 @@ class KerasRateReader:
             raise_if_from_handler(error)
         return result
 
-    def _see_trace(self, trace: TracedSource, rate: Any) -> None:
+    def _see_trace(self, trace: TracedSource, rate: object) -> None:
         """Notes the source from which a step that is being traced has just taken this rate."""
         if not callable(trace.source):
             trace.source = self.leaf.source  # A legacy optimizer makes its variable only now.
@@ -281,13 +286,13 @@ class KerasRateReader:
         self._new_trace = trace
 
 
-def _require_pure(source: Any, copied: bool = False) -> None:
+def _require_pure(source: object, copied: bool = False) -> None:
     """Raises UnknowableError unless calling the schedule is known to have no side effects."""
     if (purity := hidden_state.purity(source, copied)).kind != "pure":
         raise UnknowableError(f"The rate is not shown: its schedule {purity.reason}")
 
 
-def _settings(source: Any) -> dict[str, Any]:
+def _settings(source: object) -> dict[str, object]:
     """Returns copies of a schedule's plain attributes, to tell later whether they changed."""
 
     def is_plain(value: object) -> bool:

@@ -8,7 +8,6 @@ import sys
 import warnings
 from collections.abc import Callable, Iterator
 from functools import partial
-from typing import Any
 
 from tb_lr_plugin._checkpoints.formats.keras.files import Details, of_config
 from tb_lr_plugin._frameworks.adapter import save_at
@@ -90,7 +89,9 @@ class KerasSaves:
         usual = len([*optimizers.leaves(compiled)]) if optimizers.is_optimizer(compiled) else 0
         return len(optimizers.leaves_of_model(self._model)) > usual
 
-    def _saved(self, original: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
+    def _saved(
+        self, original: Callable[..., object], *arguments: object, **options: object
+    ) -> object:
         """Wraps `model.save` and `save_weights`: logs the checkpoint, unless it is a backup."""
         result = original(*arguments, **options)
         with self._recording.faults.guard("record a checkpoint"):
@@ -105,9 +106,9 @@ class KerasSaves:
         saver: OrbaxCallback,
         original: Callable[..., object],
         step: int,
-        *arguments: Any,
-        **options: Any,
-    ) -> Any:
+        *arguments: object,
+        **options: object,
+    ) -> object:
         """Wraps an OrbaxCheckpoint's save: logs the checkpoint, unless Orbax skipped it."""
         self._recording.before_save()
         result = original(step, *arguments, **options)

@@ -9,7 +9,6 @@ import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from operator import is_
-from typing import Any
 
 from tb_lr_plugin._frameworks.keras.backends import is_variable
 from tb_lr_plugin._frameworks.keras.optimizers import Leaf
@@ -50,7 +49,7 @@ class UpdateCounter:
         self.waiting: list[Interval] = []
         self._probe: Probe | None = None
         #: For each reader, what gave the rate while the waiting readings were taken.
-        self._sources: list[Any] = []
+        self._sources: list[object] = []
         self._metric_variables: Sequence[Variable] = ()
         self._waiting_calls, self._last_read = 0, time.monotonic()
         self._is_reading = False
@@ -72,7 +71,7 @@ class UpdateCounter:
         self.readers.append(reader)
         self.counts.append(count)
 
-    def take(self, calls: int, state: JaxState | None = None, loss: Any = 0.0) -> None:
+    def take(self, calls: int, state: JaxState | None = None, loss: object = 0.0) -> None:
         """Copies the counters and rates on the device after `calls` training steps.
 
         Now and then it also reads all the copies so far, and records their updates.
@@ -145,7 +144,7 @@ class UpdateCounter:
         self.read()
         self._probe = None
 
-    def _new_probe(self, sources: list[Any]) -> Probe:
+    def _new_probe(self, sources: list[object]) -> Probe:
         """Returns a copier of the optimizers' counters, rate variables and the loss's sums."""
         counters = [leaf.counter for leaf in self.leaves]
         # Optimizers may share one variable.

@@ -1,7 +1,6 @@
 """Watches the Keras optimizers of a custom loop."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import numpy as np
 
@@ -10,7 +9,7 @@ from tb_lr_plugin._frameworks.keras import backends, hparams, optimizers, weight
 from tb_lr_plugin._frameworks.keras.backends import rate_of
 from tb_lr_plugin._frameworks.keras.evidence import KerasEvidence
 from tb_lr_plugin._frameworks.keras.probe import Reading
-from tb_lr_plugin._frameworks.keras.protocols import Variable
+from tb_lr_plugin._frameworks.keras.protocols import KerasOptimizer, Variable
 from tb_lr_plugin._frameworks.keras.rates import KerasRateReader
 from tb_lr_plugin._frameworks.keras.updates import Interval, UpdateCounter
 from tb_lr_plugin._frameworks.loop import Loop, Watcher
@@ -22,7 +21,7 @@ from tb_lr_plugin._record.session import Session
 class LoopSteps(UpdateCounter):
     """The counter of the updates of all Keras optimizers in one loop, which share its steps."""
 
-    def __init__(self, optimizer: Any, loop: Loop) -> None:
+    def __init__(self, optimizer: KerasOptimizer, loop: Loop) -> None:
         super().__init__(backends.name_of(optimizer))
         self._first_optimizer, self._loop = optimizer, loop
         self.has_stepped = False
@@ -53,7 +52,9 @@ class LoopSteps(UpdateCounter):
 class KerasOptimizerWatcher(Watcher):
     """The watcher of a Keras optimizer. The first one in a loop does the counting for all."""
 
-    def __init__(self, watched: Any, loop: Loop) -> None:
+    watched: KerasOptimizer
+
+    def __init__(self, watched: KerasOptimizer, loop: Loop) -> None:
         super().__init__(watched, loop)
         first = next((w for w in loop.watchers if isinstance(w, KerasOptimizerWatcher)), None)
         self._steps: LoopSteps = first._steps if first else LoopSteps(watched, loop)
@@ -122,12 +123,12 @@ class KerasOptimizerWatcher(Watcher):
             self._steps.add(KerasRateReader(leaf, self._patches), leaf.count())
 
 
-def watch(optimizer: Any, loop: Loop) -> Watcher:
+def watch(optimizer: KerasOptimizer, loop: Loop) -> Watcher:
     """Returns a watcher that records each of a Keras optimizer's updates in `loop`."""
     return KerasOptimizerWatcher(optimizer, loop)
 
 
-def resolve(optimizer: Any) -> dict[str, float]:
+def resolve(optimizer: KerasOptimizer) -> dict[str, float]:
     """Returns the rate of the next update, by name, for each optimizer inside any wrappers."""
     leaves = optimizers.distinct(optimizers.leaves(optimizer))
     return {leaf.name: _next_rate(leaf) for leaf in leaves}

@@ -1,16 +1,21 @@
 """Keras on several devices and machines."""
 
+from __future__ import annotations
+
 import os
 import sys
 import tempfile
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING
 
 from tb_lr_plugin._frameworks.keras import backends, optimizers, private
 from tb_lr_plugin._frameworks.keras.protocols import Model
 
+if TYPE_CHECKING:
+    import keras
 
-def hardware(owner: Any) -> tuple[int, str]:
+
+def hardware(owner: keras.Model | keras.Optimizer) -> tuple[int, str]:
     """The number of replicas of a model or an optimizer, and the kind of their device."""
     backend = backends.name_of(owner)
     if backend == "tensorflow":

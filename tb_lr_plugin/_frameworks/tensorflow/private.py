@@ -3,8 +3,13 @@
 `tests/frameworks/tensorflow/test_private.py` holds each name to the installed source.
 """
 
+from __future__ import annotations
+
 import sys
-from typing import Any
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    import tensorflow as tf
 
 _CONTEXT = "tensorflow.python.eager.context"
 
@@ -16,18 +21,18 @@ def global_seed() -> int | None:
     return seed
 
 
-def seed_generator() -> Any:
+def seed_generator() -> object:
     """The Python generator that seeds each random op. There is none until a seed is set."""
     return sys.modules[_CONTEXT].context()._rng if global_seed() is not None else None
 
 
-def max_to_keep(manager: Any) -> int | None:
+def max_to_keep(manager: tf.train.CheckpointManager) -> int | None:
     """The `max_to_keep=` argument of a CheckpointManager."""
     limit: int | None = manager._max_to_keep
     return limit
 
 
-def reshuffles(dataset: Any) -> bool:
+def reshuffles(dataset: tf.data.Dataset) -> bool:
     """Whether a data set, or one that it is made from, is shuffled anew in each pass."""
     is_shuffle = type(dataset).__name__ == "_ShuffleDataset"
     if is_shuffle and dataset._reshuffle_each_iteration:

@@ -1,7 +1,6 @@
 """Lets a range test read a `tf.data.Dataset` without changing the order of its later epochs."""
 
 import warnings
-from typing import Any
 
 import tensorflow as tf
 
@@ -9,7 +8,7 @@ from tb_lr_plugin._frameworks.tensorflow import private
 from tb_lr_plugin._warnings import LRCurveWarning
 
 
-def shuffled_apart(data: Any) -> Any:
+def shuffled_apart(data: tf.data.Dataset) -> tf.data.Dataset:
     """Returns a copy of a data set whose shuffles leave the original's order alone.
 
     Each pass advances a shuffle's generator, whose state can be neither read nor set. So the data

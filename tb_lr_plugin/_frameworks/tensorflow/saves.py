@@ -42,7 +42,7 @@ class TensorFlowManagerWatcher(Watcher):
         """Stops following the manager's saves, and takes our wrappers off it."""
         self._patches.undo()
 
-    def _save(self, original: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
+    def _save(self, original: Callable[..., Any], *arguments: object, **options: object) -> object:
         """Wraps the manager's `save`: logs the new checkpoint, and those that it deleted."""
         with self.loop.faults.guard("record a checkpoint"):
             self.loop.before_save()
