@@ -34,15 +34,22 @@ OF_THE_PACKAGE = """
 
 @pytest.mark.slow
 @pytest.mark.parametrize("flavor", ["jax", "torch", "tf_keras"])
-def test_what_depends_on_the_backend_passes_on(flavor, tmp_path):
+def test_what_depends_on_the_backend_passes_on(flavor, tmp_path, tmp_path_factory):
     files = [HERE / f"test_{part}.py" for part in PARTS]
     files.append(ROOT / "tests/analysis/findings/test_keras.py")
     left_out = OF_THE_ENGINE + OF_THE_PACKAGE * (flavor != "tf_keras")
     options = ["-q", "-p", "no:cacheprovider", f"--basetemp={tmp_path}", "--tb=short"]
+    env = {
+        **os.environ,
+        "KERAS_UNDER_TEST": flavor,
+        # Much of JAX's time goes into compiling, and many tests and snippets compile the same step.
+        "JAX_COMPILATION_CACHE_DIR": str(tmp_path_factory.mktemp("compiled")),
+        "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0",
+    }
     done = subprocess.run(
         [sys.executable, "-m", "pytest", *options, "-k", f"not ({' or '.join(left_out)})", *files],
         cwd=ROOT,
-        env={**os.environ, "KERAS_UNDER_TEST": flavor},
+        env=env,
         capture_output=True,
         text=True,
     )
