@@ -26,7 +26,8 @@ class Palette:
         for point in points:
             repeats = sorted((run.name for run in point.runs), key=self.order.__getitem__)
             first_repeat.update((name, repeats[0]) for name in repeats)
-        for name in list(self.order):
+        # By name, since the order in which runs were seen depends on how fast the logs were read.
+        for name in sorted(self.order):
             self._swatches.setdefault(first_repeat.get(name, name), len(self._swatches))
         self._first_repeat = first_repeat
 
