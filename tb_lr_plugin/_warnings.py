@@ -1,4 +1,6 @@
-"""The class of our warnings. Every layer may import this module."""
+"""The class of our warnings, and how much they tell. Every layer may import this module."""
+
+import os
 
 
 class LRCurveWarning(UserWarning):
@@ -10,3 +12,8 @@ class LRCurveWarning(UserWarning):
 
 
 LRCurveWarning.__module__ = "tb_lr_plugin"
+
+
+def shows_tracebacks() -> bool:
+    """Whether the user has set TB_LR_DEBUG, to see the traceback of a fault of ours."""
+    return os.environ.get("TB_LR_DEBUG", "") not in ("", "0")

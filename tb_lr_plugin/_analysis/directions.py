@@ -7,6 +7,7 @@ from typing import TypeVar
 import numpy as np
 
 from tb_lr_plugin._analysis import names
+from tb_lr_plugin._analysis.advice import Interface
 from tb_lr_plugin._analysis.model import RunData
 from tb_lr_plugin._analysis.per_run import per_run
 from tb_lr_plugin._analysis.series import Floats
@@ -53,6 +54,11 @@ def infer(runs: Iterable[RunData], metric: str) -> Mode | None:
         return None
     votes = [vote for run in runs if (vote := _vote(run, metric, mode)) is not None]
     return mode if sum(votes) >= 0 else None
+
+
+def request_for_mode(runs: Iterable[RunData], metric: str, interface: Interface) -> str:
+    """Returns sentences on why a metric's direction is unknown, and on the option that gives it."""
+    return f"{question(runs, metric)} Set {interface.spell('mode')} to 'min' or 'max'."
 
 
 def question(runs: Iterable[RunData], metric: str) -> str:

@@ -180,6 +180,8 @@ class RunData:
     range_test: RangeTest | None = None
     #: In a third-party log: the metrics that have as good a claim to be the monitor.
     rival_metrics: tuple[str, ...] = ()
+    #: In a third-party log: why its epochs' numbers may be off. It is among the notes too.
+    epoch_doubt: str | None = None
 
     @cached_property
     def active(self) -> tuple[Segment, ...]:

@@ -70,13 +70,8 @@ def best_of_runs(
     if metric is None:
         return None
     if chosen is None:
-        raise ValueError(request_for_mode(runs, metric, interface))
+        raise ValueError(directions.request_for_mode(runs, metric, interface))
     return best.best_among((best_in_run(run, metric, chosen, restorable) for run in runs), chosen)
-
-
-def request_for_mode(runs: Iterable[RunData], metric: str, interface: Interface) -> str:
-    """Returns sentences on why a metric's direction is unknown, and on the option that gives it."""
-    return f"{directions.question(runs, metric)} Set {interface.spell('mode')} to 'min' or 'max'."
 
 
 def all_findings(run: RunData, interface: Interface = Interface.PYTHON) -> list[Finding]:

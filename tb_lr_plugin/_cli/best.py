@@ -43,11 +43,11 @@ def best(
     if choice.wants_latest(selected, metric, latest):
         chosen, offer = choice.latest(selected)
         _print_latest(chosen, offer, as_json, as_path)
-        caveats = choice.caveats(chosen)
+        caveats = choice.caveats(runs, chosen)
     else:
         winner = choice.best(selected, metric, mode, restorable)
         _print_best(selected, winner, as_json, as_path)
-        caveats = choice.caveats(winner.run, winner)
+        caveats = choice.caveats(runs, winner.run, winner)
     for sentence in caveats:
         (common.remark if as_json or as_path else common.say)(sentence)
 
@@ -74,8 +74,8 @@ def _print_best(runs: list[RunData], winner: Winner, as_json: bool, as_path: boo
             common.say(f"{where.path} ({where.status})")
         else:
             common.say(choice.why_not(runs, winner))
-        compared = sweeps.compare(runs, winner.metric, winner.mode)
-        if sentence := sweeps.remarks(compared).get(winner.run.name):
+        _, remarks = sweeps.compare_with_remarks(runs, winner.metric, winner.mode)
+        if sentence := remarks.get(winner.run.name):
             common.say(sentence)
 
 

@@ -1,7 +1,6 @@
 """`tb-lr check`."""
 
 import dataclasses
-import os
 import shutil
 import sys
 import textwrap
@@ -19,6 +18,7 @@ from tb_lr_plugin._analysis.sweeps import outcomes_in_sweeps
 from tb_lr_plugin._checkpoints.restorable import review_of
 from tb_lr_plugin._cli import common
 from tb_lr_plugin._cli.explain import known_code
+from tb_lr_plugin._warnings import shows_tracebacks
 from tb_lr_plugin._words import counted, listed, printable
 
 #: Up to this many runs are named. A note that more of them have is printed once for all.
@@ -167,7 +167,7 @@ def _print_unchecked(reviews: Reviews, verbose: bool) -> None:
             continue
         where = f" in {_which(runs, reviews)}" if len(reviews) > 1 else ""
         _print("Not checked", None, f"{where}, because {gap.reason}: {', '.join(gap.codes)}.")
-        if gap.traceback and os.environ.get("TB_LR_DEBUG", "") not in ("", "0"):
+        if gap.traceback and shows_tracebacks():
             click.echo(gap.traceback, err=True)
     if codes := [code for code in RULES if code in summed_up]:
         where = " in one run or more" if len(reviews) > 1 else ""

@@ -15,8 +15,9 @@ from tb_lr_plugin._analysis.account import (
 )
 from tb_lr_plugin._analysis.advice import Interface
 from tb_lr_plugin._analysis.best import NotFoundError, Winner, choose_metric, choose_mode
-from tb_lr_plugin._analysis.findings import how_it_ended
+from tb_lr_plugin._analysis.findings import how_it_ended, in_sweep
 from tb_lr_plugin._analysis.model import CheckpointInfo, RunData
+from tb_lr_plugin._analysis.sweeps import outcomes_in_sweeps
 from tb_lr_plugin._checkpoints.restorable import account_of, best_of_runs, latest_of
 from tb_lr_plugin._cli import common
 from tb_lr_plugin._format.records import Mode
@@ -30,8 +31,6 @@ latest_option = click.option(
 _MOST_RUNS = 3
 #: How many rival metrics are named. More would push the answer out of sight.
 _MOST_RIVALS = 10
-#: How the reader's note begins on a table whose epoch 0 may have been measured before training.
-_NOTE_ON_EPOCH_0 = "The table's epoch 0 "
 
 
 def wants_latest(runs: Sequence[RunData], metric: str | None, asked: bool) -> bool:
@@ -84,19 +83,25 @@ def died(run: RunData) -> bool:
     return bool(run.active) and run.active[-1].outcome == "interrupted"
 
 
-def caveats(run: RunData, winner: Winner | None = None) -> list[str]:
+def caveats(runs: common.Runs, run: RunData, winner: Winner | None = None) -> list[str]:
     """Returns warnings to print with a chosen checkpoint.
 
     They say that the run did not finish, that the best score, its epoch's number or its match to a
-    file is in doubt, or that the weights are bad.
+    file is in doubt, or that the weights are bad. `runs` are all that were read.
     """
     death = f"The run did not finish ({how_it_ended(run)} at step {run.steps})."
     sentences = [death if died(run) else None, caveat(winner) if winner else None]
-    sentences += [note for note in run.notes if note.startswith(_NOTE_ON_EPOCH_0)]
+    sentences += [run.epoch_doubt, death_in_sweep(runs, run)]
     if winner and (saved := winner.checkpoint):
         sentences.append(match_doubt(saved, saved.locate()))
         sentences.append(spoiled(run, winner.segment, saved, None))
     return list(filter(None, sentences))
+
+
+def death_in_sweep(runs: common.Runs, run: RunData) -> str | None:
+    """Returns a warning if only the others of its sweep, among `runs`, show that a run is dead."""
+    outcome = outcomes_in_sweeps(runs.values()).get(run.name)
+    return next((finding.message for finding in in_sweep(run, [], outcome)), None)
 
 
 def why_not(runs: Sequence[RunData], winner: Winner) -> str:

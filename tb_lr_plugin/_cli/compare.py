@@ -5,6 +5,7 @@ import dataclasses
 import click
 
 from tb_lr_plugin._analysis import sweeps
+from tb_lr_plugin._analysis.advice import Interface
 from tb_lr_plugin._analysis.best import NotFoundError, choose_metric
 from tb_lr_plugin._analysis.marks import format_rate
 from tb_lr_plugin._cli import common
@@ -27,9 +28,9 @@ def compare(runs: common.Runs, metric: str | None, mode: str | None, as_json: bo
       tb-lr compare runs --metric val_accuracy --json | jq '.[0].best_rate'
     """
     try:
-        found = sweeps.compare(runs.values(), metric, mode)
+        found = sweeps.compare(runs.values(), metric, mode, Interface.CLI)
     except ValueError as error:
-        raise click.UsageError(str(error).replace("mode", "--mode", 1)) from error
+        raise click.UsageError(printable(str(error))) from error
     if as_json:
         common.print_json([dataclasses.asdict(sweep) for sweep in found])
         return

@@ -41,7 +41,7 @@ def copy(
         chosen, offer = choice.latest(selected)
         segment, saved = offer.segment, offer.checkpoint
         what = choice.describe(chosen, saved.epoch, saved.step)
-        caveats = choice.caveats(chosen)
+        caveats = choice.caveats(runs, chosen)
     else:
         winner = choice.best(selected, metric, mode, restorable=True)
         assert winner.checkpoint
@@ -50,7 +50,7 @@ def copy(
         if top.value != winner.value:
             reason = account_of(top.run, top.metric, top.mode).reason
             common.remark(f"Warning: The best is {choice.describe_best(top)}. {reason}")
-        caveats = choice.caveats(winner.run, winner)
+        caveats = choice.caveats(runs, winner.run, winner)
     try:
         done = handoff.hand_off(segment, saved, dest, force)
     except handoff.OccupiedError as error:

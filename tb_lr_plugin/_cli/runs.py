@@ -5,10 +5,11 @@ import click
 from tb_lr_plugin._analysis.account import Account, caveat, format_value
 from tb_lr_plugin._analysis.advice import Interface
 from tb_lr_plugin._analysis.best import choose_metric, choose_mode
+from tb_lr_plugin._analysis.directions import request_for_mode
 from tb_lr_plugin._analysis.findings import how_it_ended
 from tb_lr_plugin._analysis.marks import format_rate
 from tb_lr_plugin._analysis.sweeps import peak_rate
-from tb_lr_plugin._checkpoints.restorable import ranked_accounts, request_for_mode
+from tb_lr_plugin._checkpoints.restorable import ranked_accounts
 from tb_lr_plugin._cli import common
 from tb_lr_plugin._cli.best import as_fields
 from tb_lr_plugin._cli.choice import died

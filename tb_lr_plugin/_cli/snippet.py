@@ -63,6 +63,8 @@ def snippet(
             raise NotFoundError(choice.why_not(selected, winner))
         chosen, segment, saved = winner.run, winner.segment, winner.checkpoint
     _print_code(snippets.snippet(chosen, segment, saved, kind, metric))
+    if warning := choice.death_in_sweep(runs, chosen):
+        common.remark(warning)
 
 
 def _print_code(code: str) -> None:

@@ -8,13 +8,16 @@ import google_crc32c
 
 HEADER = struct.Struct("<QI")
 FOOTER = struct.Struct("<I")
-_LARGEST_OWN_RECORD = 64 << 20
+#: A larger record in a file of ours is taken for damage, and is not read into memory.
+MAX_OWN_RECORD = 64 << 20
+#: What TFRecord adds to a checksum after rotating it.
+MASK_OFFSET = 0xA282EAD8
 
 
 def masked_crc(data: bytes) -> int:
     """Returns the CRC-32C of some bytes, in the rotated form that TFRecord stores."""
     crc: int = google_crc32c.value(data)
-    return (((crc >> 15) | (crc << 17)) + 0xA282EAD8) & 0xFFFFFFFF
+    return (((crc >> 15) | (crc << 17)) + MASK_OFFSET) & 0xFFFFFFFF
 
 
 def frame(data: bytes) -> bytes:
@@ -27,7 +30,7 @@ def intact_records(file: IO[bytes]) -> Iterator[bytes]:
     """Yields the records whose checksums hold, up to the first damaged length or the torn tail."""
     while len(header := file.read(HEADER.size)) == HEADER.size:
         length, checksum = HEADER.unpack(header)
-        if checksum != masked_crc(header[:8]) or length > _LARGEST_OWN_RECORD:
+        if checksum != masked_crc(header[:8]) or length > MAX_OWN_RECORD:
             return
         data = file.read(length)
         if file.read(FOOTER.size) == FOOTER.pack(masked_crc(data)):

@@ -6,7 +6,6 @@ This module is imported at a process's start by `tb-lr record`, so it imports no
 
 import inspect
 import itertools
-import os
 import signal
 import sys
 import traceback
@@ -15,7 +14,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from types import FrameType
 
-from tb_lr_plugin._warnings import LRCurveWarning
+from tb_lr_plugin._warnings import LRCurveWarning, shows_tracebacks
 
 
 class Faults:
@@ -48,7 +47,7 @@ class Faults:
         # A full disk breaks each flush of the log, and is still one fault.
         key = "storage" if isinstance(error, OSError) else doing
         message = f"could not {doing} ({described(error)}). Training goes on."
-        if os.environ.get("TB_LR_DEBUG", "") not in ("", "0"):
+        if shows_tracebacks():
             message += "\n" + "".join(traceback.format_exception(error))
         self.warn(message, key)
 

@@ -1,6 +1,5 @@
 """Builds what the overview says about sweeps and range tests."""
 
-import logging
 from collections.abc import Collection, Mapping
 
 from tb_lr_plugin._analysis import rate_finder, sweeps
@@ -10,8 +9,6 @@ from tb_lr_plugin._format.rate_finder import RangeTest
 from tb_lr_plugin._format.records import Mode
 from tb_lr_plugin._server import schema
 
-_logger = logging.getLogger("tb_lr_plugin")
-
 
 def comparison(
     runs: Collection[RunData],
@@ -20,12 +17,7 @@ def comparison(
     range_tests: Mapping[str, RangeTest],
 ) -> schema.Comparison:
     """Builds the overview's part on these runs' sweeps, differing settings and range tests."""
-    try:
-        found = sweeps.compare(runs, metric, mode) if metric and mode else []
-        remarks = sweeps.remarks(found)
-    except Exception:  # A fault of ours must not cost the rest of the overview.
-        _logger.exception("LR Curve could not compare the runs, so it shows no sweeps")
-        found, remarks = [], {}
+    found, remarks = sweeps.compare_with_remarks(runs, metric, mode)
     return schema.Comparison(
         sweeps=[_sweep(sweep, remarks) for sweep in found],
         conclusion=found[0].conclusion if found else None,

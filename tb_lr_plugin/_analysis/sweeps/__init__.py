@@ -15,8 +15,9 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 
 from tb_lr_plugin._analysis import markup
+from tb_lr_plugin._analysis.advice import Interface
 from tb_lr_plugin._analysis.best import choose_metric, choose_mode
-from tb_lr_plugin._analysis.directions import cost
+from tb_lr_plugin._analysis.directions import cost, request_for_mode
 from tb_lr_plugin._analysis.marks import format_rate
 from tb_lr_plugin._analysis.model import RunData
 from tb_lr_plugin._analysis.outcome import DEAD, Kind, siblings
@@ -92,7 +93,10 @@ class Sweep:
 
 
 def compare(
-    runs: Collection[RunData], metric: str | None = None, mode: str | None = None
+    runs: Collection[RunData],
+    metric: str | None = None,
+    mode: str | None = None,
+    interface: Interface = Interface.PYTHON,
 ) -> list[Sweep]:
     """Groups runs into learning-rate sweeps, and finds each one's best rate by `metric`.
 
@@ -105,7 +109,7 @@ def compare(
     if metric is None:
         return []
     if direction is None:
-        raise ValueError(f"Pass mode to say whether a low or a high {metric!r} is better.")
+        raise ValueError(request_for_mode(runs, metric, interface))
     families, by_name = grouping.families(runs), {run.name: run for run in runs}
     named = labels.labels([family for family in families if not family.varying])
     # The group of the runs that are in no sweep comes last, if there is one.
@@ -120,7 +124,7 @@ def compare(
 
 def _log_fault(error: Exception) -> None:
     """Logs a warning that comparing the runs failed with this error."""
-    _logger.warning("LR Curve could not compare the runs, so each is judged alone: %r", error)
+    _logger.warning("LR Curve could not compare the runs, so each is judged alone", exc_info=error)
 
 
 @contextmanager
@@ -133,11 +137,14 @@ def _surviving(on_fault: Callable[[Exception], None]) -> Iterator[None]:
 
 
 def compare_with_remarks(
-    runs: Collection[RunData], metric: str, mode: Mode
+    runs: Collection[RunData], metric: str | None, mode: Mode | None
 ) -> tuple[list[Sweep], dict[str, str]]:
-    """Returns the runs' sweeps, and the `remarks` on them. A fault is logged, and gives neither."""
+    """Returns the runs' sweeps, and caveats on their best runs by run name.
+
+    There are none without a metric and its direction, or after a fault, which is logged.
+    """
     with _surviving(_log_fault):
-        found = compare(runs, metric, mode)
+        found = compare(runs, metric, mode) if metric and mode else []
         return found, remarks(found)
     return [], {}
 

@@ -112,7 +112,3 @@ def _catch_up(subject: Subject[LightningDetails]) -> list[str]:
         "",
         "trainer.callbacks.append(LambdaCallback(on_train_batch_start=catch_up))",
     ]
-
-
-# The adapters still import it by this name.
-Details = LightningDetails

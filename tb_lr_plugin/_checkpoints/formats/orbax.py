@@ -255,7 +255,3 @@ def _load(trees: dict[str | None, str]) -> list[str]:
         f"{name} = checkpointer.restore(path / {literal(item)}, {name})"
         for item, name in trees.items()
     ]
-
-
-# The adapters still import it by this name.
-Details = OrbaxDetails

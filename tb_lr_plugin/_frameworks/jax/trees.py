@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import jax
 
-from tb_lr_plugin._checkpoints.formats.orbax import Details, names_an_optimizer
+from tb_lr_plugin._checkpoints.formats.orbax import OrbaxDetails, names_an_optimizer
 
 if TYPE_CHECKING:
     from orbax.checkpoint.args import CheckpointArgs
@@ -20,7 +20,7 @@ _KINDS = {"StandardSaveArgs": "tree", "PyTreeSaveArgs": "tree", "JsonSaveArgs": 
 _MOST_KEYS = 8
 
 
-def details(args: CheckpointArgs | None) -> Details:
+def details(args: CheckpointArgs | None) -> OrbaxDetails:
     """Describes the checkpoint that Orbax will write for these arguments of `save`."""
     if args is None:
         return {}
@@ -28,7 +28,7 @@ def details(args: CheckpointArgs | None) -> Details:
     trees = _trees(args)
     tree = trees.get("default")
     keys = [*map(str, tree)] if isinstance(tree, Mapping) and len(tree) <= _MOST_KEYS else []
-    found = Details(items=items, keys=keys)
+    found = OrbaxDetails(items=items, keys=keys)
     nodes = jax.tree_util.tree_flatten_with_path(trees, is_leaf=_is_from_optax)[0]
     paths = (jax.tree_util.keystr(path) for path, _ in nodes)
     if any(_is_from_optax(node) for _, node in nodes) or any(map(names_an_optimizer, paths)):
@@ -80,7 +80,7 @@ def _is_from_optax(node: object) -> bool:
 
 
 def _nnx_parts(tree: object) -> dict[str, str]:
-    """Returns the role of each NNX state in a tree, by its key, as `Details.nnx` has them."""
+    """Returns the role of each NNX state in a tree, by its key, as `OrbaxDetails.nnx` has them."""
     if role := _nnx_role(tree):
         return {"": role}
     if not isinstance(tree, Mapping) or len(tree) > _MOST_KEYS:

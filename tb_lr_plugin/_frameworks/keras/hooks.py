@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping
 from types import FrameType
 from typing import Any
 
-from tb_lr_plugin._checkpoints.formats.keras.files import Details
+from tb_lr_plugin._checkpoints.formats.keras.files import KerasDetails
 from tb_lr_plugin._format.records import Setup
 from tb_lr_plugin._frameworks import ranks
 from tb_lr_plugin._frameworks.adapter import Adapter
@@ -289,17 +289,17 @@ class KerasFit(Adapter):
             batch_size = samples // steps.batches_per_call or None
             self.session.log_hparams(hparams.of_training(steps.leaves, batch_size))
 
-    def _position(self) -> Details:
+    def _position(self) -> KerasDetails:
         """Returns the epochs and batches done so far, for a checkpoint. Empty between epochs."""
         if self._batches_done is None:
-            return Details()
+            return KerasDetails()
         if self._batches_done >= (self._batches or math.inf):
-            return Details(epochs_done=self._epoch + 1, batches_done=0)
-        return Details(epochs_done=self._epoch, batches_done=self._batches_done)
+            return KerasDetails(epochs_done=self._epoch + 1, batches_done=0)
+        return KerasDetails(epochs_done=self._epoch, batches_done=self._batches_done)
 
-    def _state(self) -> Details:
+    def _state(self) -> KerasDetails:
         """Returns what a resume needs and a checkpoint lacks: callbacks' state, the next rates."""
-        state = Details()
+        state = KerasDetails()
         with self.faults.guard("record the callbacks' state"):
             if callbacks := self._others.state():
                 state["callbacks"] = callbacks

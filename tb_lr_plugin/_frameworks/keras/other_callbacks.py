@@ -7,7 +7,7 @@ import os
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from tb_lr_plugin._checkpoints.formats.keras.files import Callback
+from tb_lr_plugin._checkpoints.formats.keras.files import StoredCallback
 from tb_lr_plugin._frameworks.keras import private
 from tb_lr_plugin._frameworks.keras.optimizers import has_base
 from tb_lr_plugin._record.values import plain
@@ -61,7 +61,7 @@ class OtherCallbacks:
             return "in_model" if private.has_averages_in_model(swapper) else "in_optimizer"
         return None
 
-    def state(self) -> list[Callback]:
+    def state(self) -> list[StoredCallback]:
         """Describes the stock callbacks that a resume must rebuild, with their state."""
         stock = [c for c in self.named(*_STATE) if type(c).__name__ in _STATE]
         return [

@@ -9,7 +9,7 @@ import warnings
 from collections.abc import Callable, Iterator
 from functools import partial
 
-from tb_lr_plugin._checkpoints.formats.keras.files import Details, of_config
+from tb_lr_plugin._checkpoints.formats.keras.files import KerasDetails, of_config
 from tb_lr_plugin._frameworks.adapter import save_at
 from tb_lr_plugin._frameworks.keras import backends, optimizers, private
 from tb_lr_plugin._frameworks.keras.other_callbacks import OtherCallbacks
@@ -25,7 +25,7 @@ class KerasSaves:
     """Logs each save of a Keras model during one `fit`, and writes our own best checkpoints."""
 
     def __init__(
-        self, recording: Recording, others: OtherCallbacks, position: Callable[[], Details]
+        self, recording: Recording, others: OtherCallbacks, position: Callable[[], KerasDetails]
     ) -> None:
         self._position = position
         self._recording, self._model, self._others = recording, recording.model, others
@@ -75,7 +75,7 @@ class KerasSaves:
             return "lambdas" not in self._config()
         return False
 
-    def _config(self) -> Details:
+    def _config(self) -> KerasDetails:
         """Returns checkpoint details from the model's config. Raises if it cannot be serialized."""
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
@@ -122,7 +122,7 @@ class KerasSaves:
         """Returns the save event of the folder that an OrbaxCheckpoint is writing for `step`."""
         path = os.path.join(os.fspath(saver.directory), str(step))
         details = self._details(self._others.ema())
-        weights_only = Details(weights_only=True, optimizer=False)
+        weights_only = KerasDetails(weights_only=True, optimizer=False)
         details.update(weights_only if saver.save_weights_only else self._config())
         # Orbax renames the folder into place when it is complete.
         ready, wait = partial(os.path.isdir, path), saver.checkpointer.wait
@@ -135,7 +135,7 @@ class KerasSaves:
             return dataclasses.replace(save, format="keras-weights")
         return save
 
-    def _details(self, ema: str | None) -> Details:
+    def _details(self, ema: str | None) -> KerasDetails:
         """Returns what a resume must know: position in the data, package, EMA and optimizers."""
         details = self._position()
         if backends.is_tf_keras(self._model):

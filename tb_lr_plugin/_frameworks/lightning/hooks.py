@@ -9,7 +9,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from tb_lr_plugin._analysis.series import Steps
-from tb_lr_plugin._checkpoints.formats.lightning import Details
+from tb_lr_plugin._checkpoints.formats.lightning import LightningDetails
 from tb_lr_plugin._format.records import Setup
 from tb_lr_plugin._frameworks.classes import class_names
 from tb_lr_plugin._frameworks.lightning import private
@@ -107,7 +107,7 @@ class LightningFit(TrainerAdapter):
             state = self._plateaus(scalars(metrics)) if ends_epoch else None
             self.log_metrics(values, self._epoch, state)
 
-    def _plateaus(self, metrics: Mapping[str, float]) -> Details:
+    def _plateaus(self, metrics: Mapping[str, float]) -> LightningDetails:
         """Returns checkpoint details that list the ReduceLROnPlateau schedulers due a step.
 
         Lightning steps them after the epoch's saves, so a resume must make up for that step.

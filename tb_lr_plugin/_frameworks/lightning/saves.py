@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 import torch
 
 from tb_lr_plugin._checkpoints import deletions
-from tb_lr_plugin._checkpoints.formats.lightning import Details
+from tb_lr_plugin._checkpoints.formats.lightning import LightningDetails
 from tb_lr_plugin._frameworks.adapter import save_at
 from tb_lr_plugin._frameworks.lightning import private
 from tb_lr_plugin._frameworks.patches import Patches
@@ -43,7 +43,7 @@ class LightningSaves:
         #: Whether the save that is under way is ours, of a best that nobody else has saved.
         self._keeping = False
         asks_trust = "weights_only" in inspect.signature(trainer.fit).parameters
-        self._details = Details(asks_trust=asks_trust)
+        self._details = LightningDetails(asks_trust=asks_trust)
 
     def save_if_best(self, others_may: bool) -> None:
         """Saves the weights if they are among the best and nobody else has saved them.

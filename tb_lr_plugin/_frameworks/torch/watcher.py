@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 
 import torch
 
-from tb_lr_plugin._checkpoints.formats.torch import Details
+from tb_lr_plugin._checkpoints.formats.torch import TorchDetails
 from tb_lr_plugin._format.records import Setup
 from tb_lr_plugin._frameworks.loop import Loop, Watcher
 from tb_lr_plugin._frameworks.torch import (
@@ -108,7 +108,7 @@ class OptimizerWatcher(Watcher):
         optimizer = self.hooks.optimizer
         return optimizer is not None and sharding.is_sharded(optimizer)
 
-    def details(self) -> Details:
+    def details(self) -> TorchDetails:
         """Returns the scheduler's state, for the record of a checkpoint that the user has saved."""
         scheduler = self.hooks.scheduler
         if scheduler is None:

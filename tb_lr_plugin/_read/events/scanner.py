@@ -13,7 +13,7 @@ import google_crc32c
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from tb_lr_plugin._format.framing import FOOTER, HEADER, masked_crc
+from tb_lr_plugin._format.framing import FOOTER, HEADER, MASK_OFFSET, masked_crc
 from tb_lr_plugin._storage.scan import ReadAt
 
 #: Protobuf cannot write a longer message.
@@ -29,7 +29,6 @@ RESIDUE = 0x48674BC7
 
 Offsets = NDArray[np.intp]
 
-_MASK_OFFSET = 0xA282EAD8
 #: The least that is read at once, which is enough for the head of a large record.
 _PEEK = 16 << 10
 #: How many records are stepped through between two looks at whether there is a quicker way.
@@ -174,7 +173,7 @@ def is_intact(read: ReadAt, start: int, length: int) -> bool:
     crc = 0
     for at in range(start, start + length, BLOCK):
         crc = google_crc32c.extend(crc, read(at, min(BLOCK, start + length - at)))
-    masked = (((crc >> 15) | (crc << 17)) + _MASK_OFFSET) & 0xFFFFFFFF
+    masked = (((crc >> 15) | (crc << 17)) + MASK_OFFSET) & 0xFFFFFFFF
     return read(start + length, FOOTER.size) == FOOTER.pack(masked)
 
 
@@ -186,7 +185,7 @@ def windows(buffer: bytes | NDArray[np.uint8], dtype: DTypeLike) -> NDArray[Any]
 
 def unmasked(checksums: NDArray[np.uint32]) -> NDArray[np.uint32]:
     """Returns the plain CRC-32C of each checksum, which an event file stores rotated and offset."""
-    rotated = checksums - np.uint32(_MASK_OFFSET)
+    rotated = checksums - np.uint32(MASK_OFFSET)
     return np.asarray((rotated >> np.uint32(17)) | (rotated << np.uint32(15)))
 
 

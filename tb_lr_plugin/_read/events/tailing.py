@@ -9,6 +9,7 @@ from collections.abc import Callable, Collection
 from dataclasses import replace
 
 from tb_lr_plugin._format import events
+from tb_lr_plugin._format.framing import MAX_OWN_RECORD
 from tb_lr_plugin._format.records import Setting
 from tb_lr_plugin._read.events import hparams, wire
 from tb_lr_plugin._read.events.extraction import extract
@@ -17,8 +18,6 @@ from tb_lr_plugin._read.points import Points
 from tb_lr_plugin._read.recorded.files import RecordedFile
 from tb_lr_plugin._storage.scan import FileState, ReadAt, Scan, cause
 
-#: A larger record in a file of ours is taken for damage, and is not read into memory.
-MAX_OWN_RECORD = 64 << 20
 #: This many damaged records of a file are named, and the rest only mentioned. Chosen by eye.
 MAX_REPORTS = 10
 

@@ -52,6 +52,7 @@ def assemble(
         separate_axes=separate,
         unmatched=unmatched,
         rival_metrics=tuple(series.name for series in tags.rivals),
+        epoch_doubt=_epoch_doubt(tags, counted),
     )
 
 
@@ -106,11 +107,8 @@ def _notes(
         yield tags.convention.note
     if counted.of[counted.reference] == "epoch":
         yield "The log counts only epochs, so its steps are epochs."
-    if tags.monitor and _may_have_baseline(tags, tags.monitor, counted):
-        yield (
-            "The table's epoch 0 is taken for the first epoch of training, and is shown as epoch "
-            "1. If that row was measured before training, each epoch is shown one too high."
-        )
+    if doubt := _epoch_doubt(tags, counted):
+        yield doubt
     if separate:
         yield (
             f"The metric is logged by {separate[0]} and the rate by {separate[1]}, and nothing in "
@@ -126,13 +124,20 @@ def _notes(
         )
 
 
-def _may_have_baseline(tags: SortedTags, monitor: TagSeries, counted: units.Units) -> bool:
-    """Returns whether a table's validation at epoch 0, shown as epoch 1, may precede training.
+def _epoch_doubt(tags: SortedTags, counted: units.Units) -> str | None:
+    """Returns a warning if a table's validation at epoch 0, shown as epoch 1, may precede training.
 
     A writer that is known to count from 1 has no such row, so its 0 is an early version's count.
     """
-    shown_as_1 = monitor.points.steps[0] == 0 and counted.shift[monitor] == 1
-    return monitor.unit == "epoch" and bool(shown_as_1) and tags.convention.first_epoch != 1
+    monitor = tags.monitor
+    if not monitor or monitor.unit != "epoch" or tags.convention.first_epoch == 1:
+        return None
+    if monitor.points.steps[0] != 0 or counted.shift[monitor] != 1:
+        return None
+    return (
+        "The table's epoch 0 is taken for the first epoch of training, and is shown as epoch "
+        "1. If that row was measured before training, each epoch is shown one too high."
+    )
 
 
 def _names(series: Sequence[TagSeries]) -> str:

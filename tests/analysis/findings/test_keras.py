@@ -1,4 +1,7 @@
-"""The plan of a Keras `fit`. keras_fit/test_backends.py runs this on the other backends."""
+"""The plan of a Keras `fit`.
+
+tests/frameworks/keras/test_backends.py runs this on the other backends.
+"""
 
 import random
 

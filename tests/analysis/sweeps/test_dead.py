@@ -1,11 +1,14 @@
 """The dead runs of a sweep, some of which only their siblings reveal."""
 
 import json
+from functools import partial
+from pathlib import Path
 
+import numpy as np
 import pytest
 from click.testing import CliRunner
 
-from tb_lr_plugin import load
+from tb_lr_plugin import Recorder, load
 from tb_lr_plugin._analysis import sweeps
 from tb_lr_plugin._analysis.sweeps import grouping
 from tb_lr_plugin._cli import main
@@ -58,6 +61,30 @@ def test_a_death_that_only_the_sweep_reveals_is_a_finding_everywhere(tmp_path):
     assert [finding["code"] for finding in in_tab["findings"]] == ["loss-diverged"]
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("command", [["best"], ["snippet"], ["copy", "copied.safetensors"]])
+def test_a_checkpoint_of_such_a_run_comes_with_a_warning(tmp_path, monkeypatch, command):
+    from safetensors.numpy import save_file
+
+    monkeypatch.chdir(tmp_path)
+    sinking = [831, 40, 9, 5, 4.5, 4, 3.5, 3.1, 2.7, 2.3]
+    for rate, losses in {1e-4: SLOW, 1e-2: falling(0.2), 1.0: sinking}.items():
+        with Recorder(f"runs/{rate}", verbose=False) as recorder:
+            for epoch, loss in enumerate(losses, 1):
+                recorder.step(rate)
+                recorder.log_metrics({"val_loss": loss}, epoch)
+                recorder.save_if_best(partial(save_file, {"weight": np.zeros(1)}), "m.safetensors")
+
+    def output(run):
+        result = CliRunner().invoke(main, [command[0], "runs", *command[1:], "--run", run])
+        Path("copied.safetensors").unlink(missing_ok=True)
+        assert result.exit_code == 0, result.output
+        return result.output
+
+    assert "too high a rate has killed" in output("1.0")
+    assert "killed" not in output("0.0001")
+
+
 @pytest.mark.parametrize(("deadly", "is_cliff"), [(0.1, True), (3.0, False)])
 def test_a_death_far_above_the_best_rate_is_no_cliff(tmp_path, deadly, is_cliff):
     sweep = judged(tmp_path, {1e-4: SLOW, 1e-2: falling(0.2), deadly: AT_CHANCE})
@@ -106,11 +133,15 @@ def test_a_fault_in_grouping_costs_no_run_its_own_findings(tmp_path, monkeypatch
     assert [f.code for f in load(tmp_path).runs["0.0001"].findings] == ["still-improving"]
     assert "each is judged alone" in caplog.text
 
+    result = CliRunner().invoke(main, ["best", str(tmp_path)], catch_exceptions=False)
+    assert (result.exit_code, result.stdout.partition(":")[0]) == (0, "0.01")
+
+    caplog.clear()
     overview = server(tmp_path)("runs")
     (slow,) = (run for run in overview["runs"] if run["name"] == "0.0001")
     assert [finding["code"] for finding in slow["findings"]] == ["still-improving"]
     assert overview["sweeps"] == []
-    assert "it shows no sweeps" in caplog.text
+    assert "each is judged alone" in caplog.text
 
 
 @pytest.mark.parametrize("broken", ["grouping.families", "wording.message", "wording.remark"])

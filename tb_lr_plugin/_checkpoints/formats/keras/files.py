@@ -165,8 +165,3 @@ def _objects(config: object) -> Iterator[dict[str, Any]]:
     if isinstance(config, dict | list | tuple):
         for child in config.values() if isinstance(config, dict) else config:
             yield from _objects(child)
-
-
-# The adapters still import it by this name.
-Details = KerasDetails
-Callback = StoredCallback

@@ -28,7 +28,3 @@ def resume(subject: Subject[TorchDetails]) -> list[str]:
 def average(subject: Subject[TorchDetails]) -> list[str]:
     """Returns Python code that averages nearby torch files and evaluates the mean."""
     return writer.average(subject, of_checkpoint(subject))
-
-
-# The adapters still import it by this name.
-Details = TorchDetails
