@@ -19,13 +19,25 @@ def merged(
 ) -> RunData:
     """Returns our recorded run, plus the metrics and hyperparameters only third-party logs have.
 
-    `twins` are logs of the same training. `earlier` is another training in the same folder, and is
-    added as an abandoned branch.
+    `twins` are logs of the same training. `earlier` was logged in the same folder at another time.
+    If it is a training, it is added as an abandoned branch.
     """
     ours = replace(ours, hparams={**hparams, **ours.hparams})
     for twin in twins:
         ours = _with_extra_metrics(ours, twin)
+    if earlier and _is_an_evaluation(earlier):
+        # Nothing says which weights were measured, so the values belong to no step of ours.
+        left = listed(earlier.metric_names, most=5)
+        note = f"Only in TensorBoard's Scalars tab, since it was logged outside training: {left}."
+        return replace(ours, notes=(*ours.notes, note))
     return _with_earlier(ours, earlier) if earlier else ours
+
+
+def _is_an_evaluation(run: RunData) -> bool:
+    """Whether a log has no rate and all its values at one step, as Lightning's `test` leaves."""
+    readings = (readings for part in run.segments for readings in part.metrics.values())
+    ends = {step for each in readings for step in each.steps[[0, -1]].tolist()}
+    return not run.rates and len(ends) == 1
 
 
 def _with_extra_metrics(ours: RunData, twin: RunData) -> RunData:

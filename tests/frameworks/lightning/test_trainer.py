@@ -68,6 +68,23 @@ def test_a_rate_that_another_callback_sets_is_seen_in_any_order(tmp_path, order)
     assert_rates(run_of(tmp_path).learning_rates["default"], model.falls)
 
 
+def test_a_test_after_the_fit_is_not_taken_for_another_training(tmp_path):
+    class Tested(lit.Oracle):
+        def test_step(self, *_):
+            self.log("test_loss", 0.5)
+
+    model = Tested(scores=[3, 1, 2])
+    trainer = fit(tmp_path, model, ours=LRCurveCallback(), logger=True)
+    trainer.test(model, lit.batches(1), verbose=False)
+
+    run = data_of(trainer.log_dir)
+    assert [segment.abandoned for segment in run.segments] == [False]
+    assert [saved.step for _, saved in run.checkpoints()].count(12) == 1
+    assert "test_loss" not in run.metric_names
+    (note,) = run.notes
+    assert note.endswith("it was logged outside training: test_loss.")
+
+
 def test_an_update_that_the_scaler_skips_is_no_step(tmp_path):
     class Overflowing(lit.Oracle):
         def training_step(self, batch, index):
