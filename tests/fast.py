@@ -10,8 +10,8 @@ import sys
 import pytest
 
 HEAVY_PACKAGES = set(
-    "accelerate flax jax keras lightning moto optax orbax playwright tensorflow tf_keras "
-    "torch transformers".split()
+    "accelerate flax jax keras lightning moto optax orbax playwright safetensors tensorflow "
+    "tf_keras torch transformers".split()
 )
 HEAVY_FOLDERS = ("browser", "frameworks")
 

@@ -61,7 +61,6 @@ def test_a_death_that_only_the_sweep_reveals_is_a_finding_everywhere(tmp_path):
     assert [finding["code"] for finding in in_tab["findings"]] == ["loss-diverged"]
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("command", [["best"], ["snippet"], ["copy", "copied.safetensors"]])
 def test_a_checkpoint_of_such_a_run_comes_with_a_warning(tmp_path, monkeypatch, command):
     from safetensors.numpy import save_file
