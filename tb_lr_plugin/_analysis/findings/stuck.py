@@ -70,7 +70,7 @@ def _never_stepped(checked: CheckedRun) -> Detection | None:
 
 
 def _never_took_over(checked: CheckedRun) -> Detection | None:
-    """Finds a scheduler that never moved, although its optimizer's others had done their part."""
+    """Finds a scheduler that was never stepped, although its optimizer's others had finished."""
     for course in (course for course in checked.applied if course.complete):
         schedulers = checked.optimizer_of(course.group.name).own_schedulers
         unused = [s for s in schedulers if not s.latest.position and not s.declared.warmup]

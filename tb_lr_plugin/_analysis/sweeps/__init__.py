@@ -236,9 +236,9 @@ def _outcomes(family: grouping.Family, runs: Mapping[str, RunData]) -> dict[str,
 
 
 def _concluded(sweeps: list[Sweep]) -> list[Sweep]:
-    """Returns the sorted sweeps, with a sentence on which of them won added to the first.
+    """Returns the sweeps, with a sentence on which of them won added to the first.
 
-    They are unchanged unless at least two have a best rate.
+    They must come best first. They are unchanged unless at least two have a best rate.
     """
     ranked = [(sweep, best) for sweep in sweeps if (best := _best_point(sweep))]
     if len(ranked) < 2:

@@ -125,7 +125,7 @@ def _fall(trial: Trial) -> str:
 
 
 def _floor(trial: Trial) -> str:
-    """Returns words for where the trial's rate ends, such as "down to 10%"."""
+    """Returns words for a run's last rate as a share of its peak, such as "down to 10%"."""
     return f"down to {trial.course.values[-1] / trial.peak:.0%}"
 
 

@@ -67,7 +67,7 @@ class GroupRate:
 
     @property
     def touched(self) -> bool:
-        """Whether the walk has met anything that scales or preconditions the update."""
+        """Whether the optax chain so far gave the group a factor, an optimizer or a problem."""
         return self.factor is not None or bool(self.problem or self.optimizer)
 
     @property
