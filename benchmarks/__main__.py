@@ -4,6 +4,7 @@ import os
 import subprocess
 import sys
 
+failed = []
 for name, variables in (
     ("keras_fit --peers", {"KERAS_BACKEND": "tensorflow"}),
     ("keras_fit --peers", {"KERAS_BACKEND": "jax"}),
@@ -22,5 +23,8 @@ for name, variables in (
     ("rate_finder", {"KERAS_BACKEND": "jax"}),
 ):
     command = [sys.executable, "-m", *f"benchmarks.{name}".split()]
-    subprocess.run(command, env={**os.environ, **variables}, check=True)
+    if subprocess.run(command, env={**os.environ, **variables}).returncode:
+        failed.append(name)
     print(flush=True)
+if failed:
+    sys.exit(f"These benchmarks failed: {', '.join(failed)}")

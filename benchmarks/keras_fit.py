@@ -163,8 +163,7 @@ def measure_cpu(steps: int, constant: bool, policy: str, kind: type) -> None:
     def seconds(count: int, monitor: str | None = None) -> np.ndarray:
         gc.freeze()  # Else a full collection may walk all of TensorFlow inside one of our hooks.
         clock, x = CpuClock(), data[: count * BATCH]
-        with tempfile.TemporaryDirectory() as folder, warnings.catch_warnings():
-            warnings.simplefilter("ignore", LRCurveWarning)  # A short fit ends in its warm-up.
+        with tempfile.TemporaryDirectory() as folder:
             with clock.running():
                 ours = LRCurveCallback(folder, monitor, verbose=False)
                 model.fit(x, x, BATCH, callbacks=[ours], verbose=0)
@@ -199,16 +198,17 @@ def prepared(name: str, steps: int, constant: bool) -> Callable[[], float]:
     few = SHORT
     if make is ByHand and keras.backend.backend() == "jax":  # It evaluates the schedule eagerly.
         few, steps = few // 16, steps // 16
-    data = np.random.default_rng(0).normal(size=(steps * BATCH, 8)).astype("float32")
+    # The targets are noise. A loss that falls by many powers of ten would get fewer points.
+    data, targets = np.random.default_rng(0).normal(size=(2, steps * BATCH, 8)).astype("float32")
     model = tiny_model(steps, constant)
     options = {"epochs": EPOCHS, "verbose": 0, "validation_data": (data[:BATCH], data[:BATCH])}
 
     def seconds(count: int) -> float:
-        x = data[: count // EPOCHS * BATCH]
+        x, y = (whole[: count // EPOCHS * BATCH] for whole in (data, targets))
         with tempfile.TemporaryDirectory() as folder:
             model.optimizer.iterations.assign(0)
             callbacks = [make(folder)] if make else []
-            taken = timed(lambda: model.fit(x, x, BATCH, callbacks=callbacks, **options))
+            taken = timed(lambda: model.fit(x, y, BATCH, callbacks=callbacks, **options))
             if name == OURS:
                 run = load(folder).runs["."]
                 assert len(run.learning_rates["default"]) == count // EPOCHS * EPOCHS
@@ -243,10 +243,12 @@ def compare(names: list[str], steps: int, constant: bool, seconds: float) -> Non
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--steps", type=int, default=2048)
-    parser.add_argument("--seconds", type=float, default=280, help="for the wall time, or 0")
+    parser.add_argument("--seconds", type=float, default=160, help="for the wall time, or 0")
     parser.add_argument("--peers", action="store_true", help="also time the other ways to log")
     parser.add_argument("--cpu-steps", type=int, default=LONG, help="for the CPU time")
     options = parser.parse_args()
+    # A short fit ends long before its schedule, and we rightly warn of that.
+    warnings.filterwarnings("ignore", ".* in the plan", LRCurveWarning)
     print(f"Keras on {keras.backend.backend()}, CPU time in our code, {options.cpu_steps:,} steps")
     measure_cpu(options.cpu_steps, True, "float32", keras.Sequential)
     measure_cpu(options.cpu_steps, False, "float32", keras.Sequential)
